@@ -1,0 +1,1 @@
+"""Sets of operators. Each block states its IQCs and draws members of its set."""

@@ -1,0 +1,80 @@
+"""Frequency responses at many points from one decomposition."""
+
+import numpy as np
+import scipy.linalg
+
+from .systems import Array
+
+
+class Response:
+    """Evaluates C (zI - A)⁻¹ B + D: by residues if the eigenvectors are well conditioned, else on the Schur form.
+
+    A point whose real part is infinite gives D. Balance the states first.
+    """
+
+    def __init__(self, A: Array, B: Array, C: Array, D: Array):
+        self.D = D
+        self.poles, self._basis = np.linalg.eig(A)
+        self._triangle = None
+        try:
+            inverse = np.linalg.inv(self._basis)
+            modal = abs(inverse).max(initial=0) < 1e5
+        except np.linalg.LinAlgError:
+            modal = False
+        if not modal:
+            self._triangle, self._basis = scipy.linalg.rsf2csf(*scipy.linalg.schur(A))
+            inverse = self._basis.conj().T
+        self._B, self._C = inverse @ B, C @ self._basis
+        self._residues = (self._C.T[:, :, None] * self._B[:, None, :]).reshape(len(A), D.size)
+
+    def __call__(self, points: Array) -> Array:
+        """The response, indexed (point, output, input)."""
+        if self._triangle is None:
+            return (self._reciprocals(points, self.poles) @ self._residues).reshape(len(points), *self.D.shape) + self.D
+        return self._through(self._C, points) + self.D
+
+    def states(self, points: Array) -> Array:
+        """(zI - A)⁻¹ B, indexed (point, state, input)."""
+        return self._through(self._basis, points)
+
+    def _through(self, output: Array, points: Array) -> Array:
+        (n, m), T = self._B.shape, self._triangle
+        if T is None:
+            X = self._reciprocals(points, self.poles).T[:, :, None] * self._B[:, None, :]
+            X = X.reshape(n, len(points) * m)
+        else:
+            X = np.tile(self._B, (1, len(points))).astype(complex)
+            _substitute(T, X, np.repeat(self._reciprocals(points, T.diagonal()).T, m, axis=1))
+        return (output @ X).reshape(len(output), len(points), m).transpose(1, 0, 2)
+
+    @staticmethod
+    def _reciprocals(points: Array, poles: Array) -> Array:
+        gaps = points[:, None] - poles
+        gaps[gaps == 0] = 1e-100
+        return 1 / gaps
+
+
+def _substitute(T: Array, X: Array, reciprocals: Array) -> None:
+    """Back substitution in place, on all points at once."""
+    n = len(T)
+    if n <= 24:
+        for i in range(n - 1, -1, -1):
+            X[i] = (X[i] + T[i, i + 1 :] @ X[i + 1 :]) * reciprocals[i]
+        return
+    k = n // 2
+    _substitute(T[k:, k:], X[k:], reciprocals[k:])
+    X[:k] += T[:k, k:] @ X[k:]
+    _substitute(T[:k, :k], X[:k], reciprocals[:k])
+
+
+def frequency_grid(warped: Array, per_decade: int, extra: Array | tuple[float, ...] = ()) -> Array:
+    """Values of `nu` that resolve a response with these warped poles: both ends, a log grid, and each resonance."""
+    sizes = np.concatenate([abs(warped), np.asarray(extra, float)])
+    sizes = sizes[(sizes > 0) & (sizes < 1e100)]
+    low, high = (sizes.min(), sizes.max()) if len(sizes) else (1.0, 1.0)
+    count = int(per_decade * (np.log10(high / low) + 3.4)) + 1
+    sharp = warped[warped.imag > abs(warped.real) * max(1, per_decade / 8)]
+    offsets = np.array([0.0] if per_decade < 8 else [-2.5, -1, -0.4, 0, 0.4, 1, 2.5])
+    peaks = abs(sharp.imag[:, None] + sharp.real[:, None] * offsets).ravel()
+    spread = low / 50 * np.exp(np.arange(count) * (np.log(2500 * high / low) / (count - 1)))
+    return np.unique(np.concatenate([[0, np.inf], spread, peaks, extra]))

@@ -1,0 +1,69 @@
+"""The answer to every question."""
+
+import html
+from dataclasses import dataclass
+from typing import Any
+
+from .certificate import Certificate
+
+_BOUNDS = {"margin": "at least", "decay rate": "at least", "region": "at least"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """What was proven, what a real member reaches, and why not more. `bool(result)` is `result.certified`.
+
+    Attributes
+    ----------
+    question : what was asked, such as "stability", "gain", "margin", "rate" or "decay rate".
+    loop : what it was asked of.
+    certificate : the proof, which passed the toolbox's own check; `None` when nothing was proven.
+    attained : the worst value that a real member of the set was found to reach.
+    witness : that member.
+    reason : why nothing was proven, or what limits the bound, and what to try.
+    details : further labelled facts, such as the sign of the feedback and the multipliers' basis.
+    """
+
+    question: str
+    loop: Any
+    certificate: Certificate | None = None
+    attained: float | None = None
+    witness: Any = None
+    reason: str = ""
+    details: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def certified(self) -> bool:
+        return self.certificate is not None
+
+    @property
+    def bound(self) -> float | None:
+        """The proven value, on the safe side."""
+        return None if self.certificate is None else self.certificate.claim.bound
+
+    def __bool__(self) -> bool:
+        return self.certified
+
+    def verify(self, exact: bool = False) -> bool:
+        """Recheck the certificate; false if there is none."""
+        return self.certificate is not None and self.certificate.verify(exact)
+
+    def _rows(self) -> list[tuple[str, str]]:
+        verdict = "certified" if self.certified else "not certified"
+        if self.bound is not None:
+            verdict = f"{_BOUNDS.get(self.question, 'at most')} {self.bound:.7g} ({verdict})"
+        rows = [(self.question, verdict)]
+        if self.attained is not None:
+            rows.append(("attained", f"{self.attained:.7g}"))
+        if self.witness is not None:
+            rows.append(("worst case", str(self.witness)))
+        return [*rows, *self.details, *([("reason", self.reason)] if self.reason else [])]
+
+    def __repr__(self) -> str:
+        rows = self._rows()
+        width = max(len(label) for label, _ in rows)
+        return "\n".join(f"{label:{width}}  {text}" for label, text in rows)
+
+    def _repr_html_(self) -> str:
+        cells = (f"<tr><th>{html.escape(label)}</th><td>{html.escape(text)}</td></tr>" for label, text in self._rows())
+        return f"<table>{''.join(cells)}</table>"

@@ -1,0 +1,56 @@
+"""The search along one number for the strongest claim that can be proven."""
+
+import math
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
+
+Proof = TypeVar("Proof")
+
+
+class Trial(NamedTuple, Generic[Proof]):
+    """The proof found at one strength, if any, and an estimate of how much further proofs reach, if there is one."""
+
+    proof: Proof | None
+    room: float | None = None
+
+
+def climb(
+    attempt: Callable[[float], Trial[Proof]], first: float, weakest: float, strongest: float, tol: float
+) -> list[tuple[float, Proof]]:
+    """Find, to within `tol`, the greatest strength in [weakest, strongest] at which `attempt` succeeds.
+
+    Strengths are on a logarithmic scale, so `tol` is relative. Returns every success, the best last. The search
+    follows the trials' estimates and bisects where they are missing or poor. A failure is provisional, since the
+    engines learn from each success: it is tried again when a success has come much closer to it.
+    """
+    found: list[tuple[float, Proof]] = []
+    failures: list[tuple[float, float]] = []  # each with its distance from the best success when it was tried
+    x, stride, doubt = first, 0.05, 0
+    for _ in range(200):
+        proof, room = attempt(x)
+        if proof is not None:
+            found.append((x, proof))
+        else:
+            failures.append((x, x - found[-1][0] if found else math.inf))
+        if not found:
+            if x <= weakest:
+                break
+            x, stride = max(x - max(stride, -1.2 * (room or 0)), weakest), stride * 4
+            continue
+        low = found[-1][0]
+        high, distance = failures[-1] if failures else (strongest, 0.0)
+        if high - low <= tol:
+            if not failures or distance <= 16 * tol or x == high:
+                break
+            x = failures.pop()[0]
+            continue
+        doubt = doubt + 1 if proof is None else 0
+        if room is not None and doubt < 2 and low < x + room + tol and x + room < high + tol:
+            aim = x + room - max(0.45 * tol, 0.05 * abs(room) * (1 if proof is not None else 4))
+            x = min(max(aim, low + 0.95 * tol), high - 0.9 * tol)
+            x = x if x > low else (low + high) / 2
+        elif failures or high - low < 2 * stride:
+            x = (low + high) / 2
+        else:
+            x, stride = low + stride, stride * 4
+    return found
