@@ -13,6 +13,7 @@ from ..limits import within
 from ..response import Response
 from ..signals import Signals
 from ..systems import Array, Realization, realize
+from .members import Schedule
 
 Member = Any
 """A number or matrix (a constant gain), a python-control system, a `Schedule` of gains, or a static map of v.
@@ -104,6 +105,25 @@ class Block(ABC):
         return 0.0
 
     # What members do.
+
+    def nominal_member(self, dt: float) -> Member:
+        """The member that a simulation uses by default."""
+        return self.centre
+
+    def system(self, member: Member, dt: float) -> ct.NonlinearIOSystem:
+        """A member as a python-control system from v to w: a `StateSpace` if it is linear and time-invariant."""
+        if member is None:
+            raise ValueError(f"no member of this {type(self).__name__} is known, so it cannot be simulated")
+        if isinstance(member, ct.NonlinearIOSystem) and not isinstance(member, ct.LTI):
+            return member
+        linear = self.realize(member, dt)
+        if linear is not None:
+            return linear.system()
+
+        def output(t: float, x: Array, v: Array, params: Any) -> Array:
+            return np.dot(member.at(t, dt), v) if isinstance(member, Schedule) else member(v)
+
+        return ct.nlsys(None, output, inputs=self.nv, outputs=self.nw, dt=dt)
 
     def realize(self, member: Member, dt: float) -> Realization | None:
         """A member as a linear time-invariant system, or `None` if it is none."""

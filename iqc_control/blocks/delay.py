@@ -1,0 +1,136 @@
+"""Uncertain delays."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import control as ct
+import numpy as np
+from numpy.polynomial.legendre import legvander
+
+from ..limits import within
+from ..signals import Signals
+from ..systems import Array, Realization
+from .base import Block, Member, set_count, set_number, stretch
+from .delay_iqcs import state_delay
+from .members import Schedule, wander
+
+PADE_ORDER = 16
+"""Its phase is right to 1e-9 up to a lag of 12 radians."""
+
+WINDOW_ORDER = 32
+"""How many Legendre polynomials hold the recent input, when a varying delay is simulated in continuous time."""
+
+
+@dataclass(frozen=True, repr=False)
+class Delay(Block):
+    """w(t) = v(t - τ) with 0 <= τ <= max, the same τ for all `size` entries, and v = 0 before time 0.
+
+    In discrete time `max` and τ are whole numbers of steps. `rate` bounds the change of τ per step or time unit: 0 is
+    constant, `math.inf` arbitrary. A member is a delay, or a `Schedule` of delays.
+    """
+
+    max: float
+    size: int = 1
+    rate: float = 0.0
+    rounds_down: bool = field(default=False, kw_only=True, repr=False)
+    """Whether a fractional `max` stands for the whole steps below it, as it does while `margin()` grows it."""
+
+    diagonal = True
+
+    def __post_init__(self) -> None:
+        set_number(self, "max", least=0)
+        set_number(self, "rate", least=0, infinite=True)
+        set_count(self, "size")
+        super().__post_init__()
+
+    def bounds(self, dt: float) -> tuple[float, float]:
+        """The largest delay and the largest rate that members have in a timebase."""
+        if not dt:
+            return self.max, self.rate
+        steps = math.floor(self.max * (1 + 1e-12))
+        if self.max > steps * (1 + 1e-12) and not self.rounds_down:
+            raise ValueError(
+                f"in discrete time a delay counts whole steps, but max = {self.max:g}; "
+                f"if that is a time, give {math.ceil(self.max / dt * (1 - 1e-12))} steps of {dt:g}"
+            )
+        return steps, math.floor(min(self.rate, steps))
+
+    @property
+    def centre(self) -> Array:
+        return np.eye(self.size)
+
+    def state_iqcs(self, s: Signals) -> None:
+        state_delay(s, *self.bounds(s.time.dt))
+
+    def grown(self, factor: float) -> Self:
+        return replace(self, max=stretch(self.max, 0.0, factor), rounds_down=self.rounds_down or self.max % 1 < 1e-9)
+
+    def draw(self, rng: np.random.Generator, dt: float) -> Member:
+        longest, rate = self.bounds(dt)
+        return wander(rng, 0, longest, rate, dt, whole=bool(dt), span=longest)
+
+    @property
+    def freedom(self) -> int:
+        return 1
+
+    def member(self, u: Array, dt: float) -> Member:
+        delay = float(u[0]) * self.bounds(dt)[0]
+        return round(delay) if dt else delay
+
+    @property
+    def pace(self) -> float:
+        return self.rate / self.max if self.max else math.inf
+
+    def nominal_member(self, dt: float) -> Member:
+        return 0
+
+    def response(self, member: Member, points: Array, dt: float) -> Array:
+        """Exact. At infinite s, where a delay has no limit, it is 1."""
+        value = np.exp(-member * (np.log(points + 0j) if dt else np.where(np.isfinite(points), points, 0)))
+        return value[:, None, None] * np.eye(self.size)
+
+    def realize(self, member: Member, dt: float) -> Realization | None:
+        """A shift register in discrete time, and a Padé approximation in continuous time."""
+        if isinstance(member, Schedule):
+            return None
+        if not member:
+            return super().realize(1.0, dt)
+        matrices = self._register(int(member)) if dt else _pade(float(member))
+        A, B, C, D = (np.kron(M, np.eye(self.size)) for M in matrices)
+        return Realization(A, B, C, D, dt)
+
+    def system(self, member: Member, dt: float) -> ct.NonlinearIOSystem:
+        """Exact in discrete time. In continuous time it is accurate for inputs of up to two periods per delay."""
+        if not isinstance(member, Schedule):
+            return super().system(member, dt)
+        longest = float(np.max(member.values)) or 1.0
+        A, B = self._register(int(longest))[:2] if dt else _window(longest)
+
+        def update(t: float, x: Array, v: Array, params: Any) -> Array:
+            return (A @ x.reshape(len(A), -1) + B * v).ravel()
+
+        def output(t: float, x: Array, v: Array, params: Any) -> Array:
+            past, delay = x.reshape(len(A), -1), member.at(t, dt)
+            if dt:
+                return past[round(float(delay)) - 1] if delay >= 0.5 else v
+            return legvander(1 - 2 * delay / longest, len(A) - 1)[0] @ past
+
+        return ct.nlsys(update, output, inputs=self.size, outputs=self.size, states=len(A) * self.size, dt=dt)
+
+    def _register(self, steps: int) -> tuple[Array, ...]:
+        within("states", steps * self.size)
+        return np.eye(steps, k=-1), np.eye(steps, 1), np.eye(1, steps, steps - 1), np.zeros((1, 1))
+
+
+def _pade(delay: float) -> tuple[Array, ...]:
+    """A balanced all-pass, from the continued fraction of tanh(s delay / 2) in powers of 1 / s."""
+    links = np.diag(1 / np.sqrt(4.0 * np.arange(1, PADE_ORDER) ** 2 - 1), 1)
+    A = np.linalg.inv(links - links.T - np.diag(np.eye(PADE_ORDER)[0]))
+    return A * 2 / delay, A[:, :1] * 2 / math.sqrt(delay), A[:1] * 2 / math.sqrt(delay), 1 + 2 * A[:1, :1]
+
+
+def _window(length: float) -> tuple[Array, Array]:
+    """(A, B) whose states are the Legendre coefficients of the input over the last `length` time units."""
+    i, j = np.indices((WINDOW_ORDER, WINDOW_ORDER))
+    return -(2 * i + 1) * np.where(j < i, 1, (-1.0) ** (i + j)) / length, (2 * i[:, :1] + 1) / length
