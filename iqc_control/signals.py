@@ -1,6 +1,6 @@
 """The language in which a block states its IQCs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from .balls import Operand
 from .basis import Basis
+from .dissipation import dissipation
 from .lmi import Matrix, Program, placed, repeated, vstack
 from .systems import Array
 from .timebase import Time
@@ -66,7 +67,7 @@ class Signals:
     The block adds terms with `claim`. It asserts that for each of its members, and all admissible values of the
     unknowns, the terms' sum over time (weighted by rho^(-2k) or exp(2 decay t)) is not negative on every finite
     horizon; or, after `soft = True`, on the infinite horizon. It also asserts that its members join its nominal by a
-    continuous path of operators for which the same holds.
+    continuous path of operators for which the same holds, unless it sets `connected = False`.
 
     Unknowns come from `program`: `positive(n)`, `nonnegative()`, `unknown(kind, rows, columns)`, under
     `require(M, strict=False)` and `require_entries(M)`. The check tracks the rounding of all arithmetic on signals and
@@ -82,7 +83,8 @@ class Signals:
 
     def __init__(self, program: Program, time: Time, basis: Basis, nominal: Array, smooth: bool, finite: bool = False):
         self.program, self.time, self.basis = program, time, basis
-        self.smooth, self.finite, self.soft = smooth and not time.discrete, finite, False
+        self.smooth, self.finite = smooth and not time.discrete, finite
+        self.soft, self.connected = False, True
         self.nw, self.nv = nominal.shape
         self.width = 0
         self.v = self._source(self.nv)
@@ -94,7 +96,6 @@ class Signals:
         self.state_columns: list[int] = []
         self.unknown_columns: list[int] = []
         self.derivative_columns: list[int] = []
-        self.sections: list[Array] = []
         self._motions: list[Signal] = []
 
     def _source(self, size: int, columns: list[int] | None = None) -> Signal:
@@ -126,7 +127,6 @@ class Signals:
         """
         copies = len(signal) // B.shape[1]
         states = self._source(len(A) * copies, self.state_columns)
-        self.sections.append(A)
         drive = (repeated(B, copies) @ signal).over(self.width)
         self._motions.append(Signal(drive + placed(repeated(A, copies), drive.shape, 0, self.width - len(states))))
         return states
@@ -147,6 +147,37 @@ class Signals:
     def on_jump(self, weight: Matrix) -> None:
         """Claims that use `dv` hold only with v(0)' weight v(0) added, if v starts with a jump in continuous time."""
         self.jump_terms.append(_term(self.v, weight, None))
+
+    def require_sign(self, sign: int, inputs: Iterable[int]) -> Matrix:
+        """Require the claims' sum to have a sign at every frequency, when only these sources are driven.
+
+        This is the KYP lemma on the filter alone. Returns its storage matrix.
+        """
+        order = [*self.state_columns, *inputs]
+        Z = self.program.unknown("symmetric", len(self.state_columns))
+        form = dissipation(self.time, Z, [(1, self.motion()[:, order], Z)], self.form()[order, :][:, order])
+        self.program.require(form * float(sign), strict=False)
+        return Z
+
+    def harden(self) -> None:
+        """Make soft claims hard, by adding the change of a form in the filter's states.
+
+        If v stops at any time, what the claims then still add is not positive, so their sum so far is not negative
+        (thesis Lemma 9, with v = 0 as the first player's move).
+        """
+        if not self.soft:
+            return
+        if self.derivative_columns:
+            raise ValueError("its soft IQC uses dv/dt, and so has no finite-horizon form")
+        Z = self.require_sign(-1, [*range(self.nv, self.nv + self.nw), *self.unknown_columns])
+        if self.state_columns:
+            states, ahead = Signal(self.program.constant(np.eye(self.width)[self.state_columns])), stack(self._motions)
+            if self.time.discrete:
+                self.claim(ahead, Z)
+                self.claim(states * self.time.rho, -Z)
+            else:
+                self.claim(ahead + states * self.time.decay, Z * 2.0, states)
+        self.soft = False
 
     def motion(self) -> Matrix:
         """The next values, or the derivatives, of all filter states, over the sources."""

@@ -35,7 +35,7 @@ def climb(
         if not found:
             if x <= weakest:
                 break
-            x, stride = max(x - max(stride, -1.2 * (room or 0)), weakest), stride * 4
+            x, stride = max(x - max(stride, -1.2 * (room or 0)), weakest) if stride < 3 else weakest, stride * 6
             continue
         low = found[-1][0]
         high, distance = failures[-1] if failures else (strongest, 0.0)

@@ -1,0 +1,79 @@
+"""The two ways to a certificate, behind one interface."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..certificate import Certificate, certify
+from ..factorization.storage import Crossing
+from ..limits import within
+from ..lmi import Replay, Search
+from ..solvers.direct import Direct
+from .claim import LoopClaim
+from .exchange import Exchange, Solution, Tightness
+from .recovery import between, nominal_storage, recover
+
+
+class Refuted(ArithmeticError):
+    """A closer look showed that the multipliers cannot prove a claim that was proposed."""
+
+
+class Engine(Protocol):
+    def propose(self, claim: LoopClaim) -> Any | None:
+        """A solution that has not been checked, or `None` if the multipliers seem to allow none."""
+
+    def certify(self, proposal: Any) -> Certificate | None:
+        """Complete a proposal and check it. Raises `Refuted` if the search must start again."""
+
+    def room(self, stronger: LoopClaim, step: float) -> float | None:
+        """How much stronger than the last one a claim could be, if that can be estimated."""
+
+    def tightness(self) -> Tightness | None:
+        """Where the last proposal was tight, if that is known."""
+
+
+class FrequencyEngine(Exchange):
+    """Finds the multipliers alone, and P afterwards. Its cost grows as the cube of the states."""
+
+    def propose(self, claim: LoopClaim) -> Solution | None:
+        return self.solve(claim)
+
+    def certify(self, proposal: Solution) -> Certificate | None:
+        solution: Solution | None = proposal
+        for _ in range(6):
+            if solution is None:
+                raise Refuted
+            try:
+                return recover(solution)
+            except Crossing as crossing:
+                if not self.watch(np.r_[crossing.nu, between(crossing.nu)]):
+                    break
+                solution = self.solve(solution.claim)
+        return None
+
+
+class DirectEngine:
+    """Hands the whole inequality to the solver. Its cost grows as the sixth power of the states."""
+
+    def __init__(self, solver: str | None):
+        self.direct = Direct(solver)
+
+    def propose(self, claim: LoopClaim) -> tuple[LoopClaim, Any, list[Any]] | None:
+        within("states with P as an unknown", claim.extended(Search())[0].n)
+        program = Search()
+        claim.state_main(program)
+        solution = self.direct.solve(program)
+        return None if solution is None else (claim, *program.split(solution))
+
+    def certify(self, proposal: tuple[LoopClaim, Any, list[Any]]) -> Certificate | None:
+        claim, values, storages = proposal
+        if claim.needs_path:
+            system = claim.extended(Replay(values))[0]
+            storages = [*storages, nominal_storage(system.motion[:, : system.n], claim.time)]
+        return certify(claim, values, storages)
+
+    def room(self, stronger: LoopClaim, step: float) -> None:
+        return None
+
+    def tightness(self) -> None:
+        return None

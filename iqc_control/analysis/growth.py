@@ -1,0 +1,95 @@
+"""The choice of the multipliers' basis, from the loop and from where the last proof was tight."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..basis import Basis
+from ..systems import Array
+from ..timebase import Time
+from .loop import Loop
+
+MOST_STATES, MOST_LAGS = 10, 48  # of an automatic basis
+MOST_UNKNOWNS = 900
+
+
+class Growth:
+    """Proposes ever richer bases. Their poles are faster than the rate of `time`."""
+
+    def __init__(self, loop: Loop, time: Time):
+        self.time, self.blocks = time, loop.blocks
+        self.lags = any("lags" in block.uses for block in self.blocks)
+        self.poles = any(block.uses == ("poles",) for block in self.blocks)
+        self.modes = time.warp(loop.response.poles)
+        sizes = abs(self.modes[(self.modes.real < 0) & (abs(self.modes) < 1e100)])
+        self.range = (sizes.min(), sizes.max()) if len(sizes) else (1.0, 1.0)
+
+    def first(self, critical: float | None) -> Basis:
+        basis = Basis(lags=int(self.lags and self.time.discrete))
+        if self.poles or (self.lags and not self.time.discrete):
+            nu = math.sqrt(self.range[0] * self.range[1]) if critical is None else self._inside(critical)
+            richer = self._with(basis, [complex(-nu)])
+            return richer if self._unknowns(richer) <= MOST_UNKNOWNS / 6 else basis
+        return basis
+
+    def after(self, basis: Basis, tight: Array, weights: Array) -> Basis | None:
+        """The next basis, given the tight frequencies, heaviest first; `None` if there is none worth trying."""
+        richer, main = basis, self._inside(tight[0])
+        if self.lags:
+            richer = self._more_lags(basis, main)
+        if self.poles or (self.lags and (not self.time.discrete or main < 0.2)):
+            for _ in range(2):
+                pole = self._most_novel(richer, tight, weights)
+                larger = self._with(richer, [] if pole is None else [pole])
+                if len(self._warped(larger)) <= MOST_STATES and self._unknowns(larger) <= MOST_UNKNOWNS:
+                    richer = larger
+                if len(self._warped(richer)) >= len(self._warped(basis)) + 1 + (len(basis.poles) > 1):
+                    break
+        return None if richer == basis or self._unknowns(richer) > MOST_UNKNOWNS else richer
+
+    def _more_lags(self, basis: Basis, nu: float) -> Basis:
+        lags = min(max(2 * basis.lags, 3), MOST_LAGS)
+        period = 2 * math.pi / float(self.time.omega(nu))
+        step = period * min(0.25 * math.sqrt(lags), 1.0) / lags
+        if self.time.discrete and step < 1.5 * self.time.dt:
+            return replace(basis, lags=lags, step=None)
+        poles = basis.poles + (0.0,) * (self.time.discrete and 0.0 not in basis.poles)
+        return Basis(poles, lags, step) if lags > basis.lags else basis
+
+    def _most_novel(self, basis: Basis, tight: Array, weights: Array) -> complex | None:
+        """The candidate pole that the basis represents worst, counted by the weight of its frequency."""
+        known = self._warped(basis)
+        candidates: list[tuple[float, complex]] = []
+        for nu, weight in zip(tight[:6], np.sqrt(weights / weights[0]), strict=False):
+            nu = self._inside(nu)
+            candidates += [(weight, complex(-nu))] + [(0.55 * weight, complex(-nu * ratio)) for ratio in (1 / 6, 6)]
+            if not self.poles:
+                continue
+            others = abs(np.log(tight[(tight > 0) & (tight < math.inf)] / nu))
+            spacing = others[others > 1e-9].min(initial=0.5)
+            nearest = abs(self.modes - 1j * nu).min(initial=nu) / nu
+            for damping, merit in ((max(2 * spacing, 0.5 * nearest), 0.8), (nearest, 0.7), (0.4, 0.5)):
+                if damping < 0.7:
+                    candidates.append((merit * weight, nu * complex(-damping, math.sqrt(1 - damping**2))))
+        scores = [merit * np.prod(abs((pole - known) / (pole + known.conj()))) ** 0.5 for merit, pole in candidates]
+        best = int(np.argmax(scores))
+        return candidates[best][1] if scores[best] > 0.02 else None
+
+    def _inside(self, nu: float) -> float:
+        return float(min(max(nu, self.range[0] / 3), self.range[1] * 3))
+
+    def _warped(self, basis: Basis) -> Array:
+        poles = np.array(basis.poles, complex)
+        return self.time.warp(np.r_[poles, poles[poles.imag != 0].conj()])
+
+    def _with(self, basis: Basis, warped: Sequence[complex]) -> Basis:
+        poles = self.time.unwarp(np.array(warped, complex))
+        return replace(basis, poles=basis.poles + tuple(map(complex, poles)))
+
+    def _unknowns(self, basis: Basis) -> int:
+        """About how many unknowns the multipliers have."""
+        order = 1 + len(self._warped(basis))
+        per_entry = {("poles",): order**2, ("poles", "lags"): 4 * (order + basis.lags)}
+        return sum(per_entry.get(block.uses, 1) * (1 if block.ball else block.nv**2) for block in self.blocks)

@@ -1,0 +1,201 @@
+"""How each question is posed: what is claimed, over which range, and which real member is set beside the answer."""
+
+import math
+import numbers
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..basis import Basis
+from ..certificate import Certificate
+from ..limits import LIMITS
+from ..lmi import Search
+from ..response import frequency_grid
+from ..result import Result
+from ..solvers.backends import checked_solver
+from ..timebase import Time
+from . import reasons
+from .claim import LoopClaim
+from .engines import DirectEngine, FrequencyEngine
+from .extended import NoIQC, Scaling
+from .growth import Growth
+from .loop import Loop
+from .search import Prover, Range, at_strength, strength
+from .units import balanced_scaling
+from .witness import Witness
+from .worst import Hint, Worst, confirmed, unstable_member, worst_gain, worst_margin, worst_rate
+
+WIDE = math.log(1e6)  # how far a search goes from its first guess where nothing else bounds it
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords that all questions share, checked."""
+
+    tol: float
+    solver: str | None = None
+    basis: Basis | None = None
+    engine: str = "auto"
+    test: str = "auto"
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.tol, numbers.Real) and 0 < self.tol < 1):
+            raise ValueError(f"tol must be a number between 0 and 1, not {self.tol!r}")
+        if not isinstance(self.basis, Basis | None):
+            raise TypeError(f"basis must be an iqc.Basis, such as Basis(poles=[-1, -10]), not {self.basis!r}")
+        if self.engine not in ("auto", "frequency", "direct"):
+            raise ValueError(f"engine must be 'auto', 'frequency' or 'direct', not {self.engine!r}")
+        object.__setattr__(self, "solver", checked_solver(self.solver))
+
+
+class Question:
+    """One question about one loop."""
+
+    def __init__(self, loop: Loop, name: str, options: Options, time: Time, growing: tuple[bool, ...] = ()):
+        self.loop, self.name, self.options, self.time, self.growing = loop, name, options, time, growing
+        self.worst: Worst | None = None
+        self.unstable: Worst | None = None
+        self.prover: Prover | None = None
+        self._sought_unstable = False
+        basis = options.basis
+        if basis is not None and not loop.time.holds(np.array(basis.poles)).all():
+            raise ValueError(f"the basis poles must be stable in the loop's timebase, not {basis.poles}")
+        if basis is not None and basis.lags and basis.step is None and not time.discrete:
+            raise ValueError("in continuous time a basis with lags needs their step")
+
+    def answer(self) -> Result:
+        try:
+            nominal = bool(self.time.holds(self.loop.response.poles).all())
+        except np.linalg.LinAlgError:
+            return self._result(None, reasons.ILL_POSED)
+        try:
+            return self._result(self._certificate(nominal))
+        except NoIQC as error:
+            return self._result(None, str(error))
+
+    def _certificate(self, nominal: bool) -> Certificate | None:
+        loop, options = self.loop, self.options
+        if not nominal and (options.test == "soft" or self._has_members()):
+            return None
+        if nominal:
+            self.worst = self._search(False)
+        span = self._range(nominal)
+        if span.strongest < span.weakest:
+            return None
+        goal = at_strength(LoopClaim(loop, self.name, self.time, Basis(), _UNSCALED, 1.0, self.growing), span.first)
+        growth = Growth(loop, goal.time)
+        critical = None if self.worst is None else self.worst.nu
+        scaling = balanced_scaling(loop, goal.blocks, goal.time, goal.level if goal.performance else None)
+        goal = replace(goal, basis=options.basis or growth.first(critical), scaling=scaling)
+
+        certificate = None
+        for test, direct in self._routes(nominal):
+            claim = replace(goal, test=test)
+            if direct and self.prover is not None:
+                claim = replace(claim, basis=self.prover.claim.basis)
+                if (
+                    self.unstable is not None
+                    or claim.extended(Search())[0].n > LIMITS["states with P as an unknown"] / 2
+                ):
+                    break
+            engine = DirectEngine(options.solver) if direct else FrequencyEngine(claim, critical, options.solver)
+            prover = Prover(claim, engine, options.tol)
+            self.prover = self.prover or prover
+            certificate = prover.run(span, None if options.basis else growth, self._rethink)
+            if certificate is not None:
+                self.prover = prover
+                break
+        return certificate
+
+    def _routes(self, nominal: bool) -> list[tuple[str, bool]]:
+        """The tests to try in turn, each with whether it needs the direct engine."""
+        test, engine = self.options.test, self.options.engine
+        if test == "positive":
+            return [(test, True)]
+        routes = [("soft" if test == "auto" else test, engine == "direct")] if nominal else []
+        if test == "hard" or (test == "auto" and not self._has_members()):
+            routes += [("hard", True)] * (engine != "frequency" and ("hard", True) not in routes)
+        return routes
+
+    def _has_members(self) -> bool:
+        """Whether real members are known of every block, as they are unless it is given by its IQCs alone."""
+        return all(b.member(np.zeros(b.freedom), self.time.dt) is not None for b in self.loop.blocks)
+
+    def _search(self, thorough: bool) -> Worst | None:
+        loop, prover = self.loop, self.prover
+        bound = prover.proposals[-1][1].bound if prover and prover.proposals else None
+        if self.name == "gain":
+            return worst_gain(loop, self._hints(), thorough, bound)
+        if self.name == "margin":
+            return worst_margin(loop, self.growing, self._hints(), thorough, bound)
+        return None if self.name == "stability" else worst_rate(loop, self._hints(), thorough, bound)
+
+    def _hints(self) -> list[Hint]:
+        tight = None if self.prover is None else self.prover.tightness
+        if tight is None:
+            return []
+        inputs = np.pad(tight.inputs, ((0, 0), (0, self.loop.plant.D.shape[1] - tight.inputs.shape[1])))
+        return [Hint(float(nu), row) for nu, row in zip(tight.nu[:6], inputs, strict=False)]
+
+    def _rethink(self) -> float:
+        """Search harder for a real member, and return the strength that it rules out."""
+        assert self.prover is not None
+        if not self.prover.proposals and self.name != "margin":
+            return -math.inf if self._seek_unstable() else math.inf
+        found = [worst for worst in (self.worst, self._search(True)) if worst is not None]
+        self.worst = min(found, key=lambda worst: strength(self.name, worst.value), default=None)
+        return math.inf if self.worst is None else strength(self.name, self.worst.value)
+
+    def _seek_unstable(self) -> bool:
+        if not self._sought_unstable:
+            self.unstable, self._sought_unstable = unstable_member(self.loop, self.time, self._hints()), True
+        return self.unstable is not None
+
+    def _range(self, nominal: bool) -> Range:
+        loop, time, name = self.loop, self.time, self.name
+        if name == "stability":
+            return Range(0.0, 0.0, 0.0)
+        poles, known = loop.response.poles, self.worst is not None
+        if self.worst is not None:
+            value = self.worst.value
+        elif name == "gain":
+            G = loop.response(time.point(frequency_grid(time.warp(poles), 16)))[:, loop.nv :, loop.nw :]
+            value = float(np.linalg.norm(G, 2, axis=(1, 2)).max()) if nominal else 0.0
+        elif name == "margin":
+            value = math.inf
+        elif time.discrete:
+            value = float(abs(poles).max(initial=0)) if nominal else 0.0
+        else:
+            value = float(-poles.real.max(initial=-math.inf)) if nominal else math.inf
+        top = strength(name, value)
+        if top == -math.inf:
+            return Range(0.0, 0.0, top)
+        if top == math.inf:
+            return Range(-WIDE * (1 + (name == "gain")), 0.0, WIDE * (1 + (name == "gain")))
+        if name == "rate":
+            top = min(top, math.log1p(-1e-3) if known else math.log1p(-1e-2))
+        return Range(top - WIDE, top - 0.9 * math.log1p(self.options.tol) * 0.98, top)
+
+    def _result(self, certificate: Certificate | None, reason: str = "") -> Result:
+        loop, name, prover = self.loop, self.name, self.prover
+        worst, attained = self.worst, None
+        if certificate is None and (name != "margin" or worst is None or worst.value == 0) and self._seek_unstable():
+            worst = self.unstable
+        if worst is not None and name != "stability" and (worst is self.worst or "rate" in name):
+            attained = confirmed(loop, "rate" if "rate" in name else name, worst)
+            worst = worst if attained is not None or worst is self.unstable else None
+        witness = None if worst is None else Witness.of(loop, worst, self.time)
+        tight = None if prover is None else prover.tightness
+        if certificate is not None:
+            reason = reasons.limit(loop, certificate.claim, attained, tight, self.options.tol)
+        elif self.unstable is not None:
+            reason = reasons.unstable(loop, self.time, witness, reason)
+        elif not reason:
+            reason = reasons.unproven(loop, self.time, tight, None if prover is None else prover.failure)
+        details = [("feedback", f"w = {'+' if loop.sign > 0 else '-'}Δ(v), sign = {loop.sign:+d}")]
+        if certificate is not None and isinstance(claim := certificate.claim, LoopClaim):
+            details.append(("multipliers", f"{claim.basis} ({claim.test} test)"))
+        return Result(name, loop, certificate, attained, witness, reason, tuple(details))
+
+
+_UNSCALED = Scaling(np.zeros(0), np.zeros(0, int))

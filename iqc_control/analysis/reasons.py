@@ -1,0 +1,67 @@
+"""What a result says about why it is not better."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..blocks.devices import Deadzone, RateLimit, Saturation
+from ..certificate import Claim
+from ..timebase import Time
+from .exchange import Tightness
+from .loop import Loop
+from .search import strength
+
+ILL_POSED = "The loop is ill-posed: with the blocks at their nominal, the feedthrough of G leaves v undetermined."
+
+
+def unstable(loop: Loop, time: Time, witness: Any, known: str) -> str:
+    """A real member refutes the claim."""
+    if known == ILL_POSED:
+        return known
+    fault = "converges more slowly than that" if time.weighted else "is unstable or ill-posed"
+    return f"This member {fault}: {witness}. " + (_local_advice(loop) or "Check the sign, or ask for margin().")
+
+
+def unproven(loop: Loop, time: Time, tight: Tightness | None, failure: str | None) -> str:
+    """Nothing refutes the claim, and nothing proves it."""
+    if not time.holds(loop.response.poles).all():
+        fault = "too slow for this rate" if time.weighted else "unstable"
+        return f"The nominal loop is {fault}, hidden modes included. {_local_advice(loop) or 'Check the sign.'}"
+    if failure is not None:
+        return f"The solver failed: {failure}. Try a larger tol=, a smaller basis= or another solver=."
+    advice = _local_advice(loop) or "No unstable member was found: try margin(), or describe that block more closely."
+    return f"These multipliers cannot prove it{_where(loop, tight)}. {advice}"
+
+
+def limit(loop: Loop, claim: Claim, attained: float | None, tight: Tightness | None, tol: float) -> str:
+    """What keeps a proven bound from being better."""
+    question = getattr(claim, "question", "")
+    if claim.bound is None:
+        return "Every member is stable" + (" at this rate." if claim.time.weighted else ".")
+    gap = math.inf if attained is None else strength(question, attained) - strength(question, claim.bound)
+    if gap <= 1.5 * tol:
+        return "A real member attains the bound to within tol."
+    if tight is None and attained is None:
+        return "No member was found that limits it: the bound is as far as the search goes."
+    between = "" if attained is None else " The true value lies between the bound and what is attained."
+    return f"The multipliers prove no more{_where(loop, tight)}.{between}"
+
+
+def _where(loop: Loop, tight: Tightness | None) -> str:
+    if tight is None or not len(tight.blocks):
+        return ""
+    omega = float(loop.time.omega(tight.nu[0]))
+    frequency = f"frequency {omega:.4g} rad per time unit" if omega < math.inf else "infinite frequency"
+    return f": the inequality is tight at {frequency}, where {loop.label(int(np.argmax(tight.blocks)))} weighs most"
+
+
+def _local_advice(loop: Loop) -> str:
+    for k, block in enumerate(loop.blocks):
+        if isinstance(block, Saturation | Deadzone | RateLimit):
+            opened = not loop.time.holds(loop.response.poles).all()
+            cause = (
+                "opens an unstable or integrating loop when it saturates" if opened else "may allow only a local proof"
+            )
+            return f"{loop.label(k)} {cause}: use region(), or gain(energy=...)."
+    return ""

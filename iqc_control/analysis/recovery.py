@@ -1,0 +1,113 @@
+"""From multipliers that hold in the frequency domain to a checked certificate."""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.linalg
+
+from ..certificate import Certificate, certify
+from ..dissipation import dissipation
+from ..factorization.lyapunov import lyapunov
+from ..factorization.storage import Crossing, correction, least_storage
+from ..lmi import Replay
+from ..systems import Array
+from ..timebase import Time
+from .claim import LoopClaim
+from .exchange import Solution
+from .hard import refactoring
+from .sampled import adjoint
+
+
+def recover(solution: Solution) -> Certificate | None:
+    """Find P and check the claim. Raises `Crossing` if the inequality fails between the frequencies looked at.
+
+    P solves a Riccati equation with a margin added to the supply. The margin is the identity in coordinates in which
+    each state and input uses an equal share of the slack. If scaling the states one by one is not enough, they are mixed.
+    """
+    claim, values, samples = solution
+    slack = samples.slack(samples.multipliers(values), values, claim.level)
+    try:
+        frames = adjoint(np.linalg.inv(np.linalg.cholesky(slack)))
+    except np.linalg.LinAlgError:
+        raise Crossing(samples.nu[np.linalg.eigvalsh(slack)[:, 0] <= 0]) from None
+    states = samples.states() @ frames
+    n = states.shape[1]
+    responses = np.concatenate([states, frames], axis=1)
+    peaks = np.sqrt((responses.real**2 + responses.imag**2).sum(axis=2).max(axis=0))
+    peaks = np.maximum(peaks, 1e-9 * peaks[:n].max(initial=0)) if peaks[:n].any() else np.where(peaks > 0, peaks, 1)
+    exponents = np.frexp(peaks)[1]
+    responses /= np.ldexp(1.0, exponents)[:, None]
+    exponents[: len(claim.scaling.exponents)] += claim.scaling.exponents
+    claim = replace(claim, scaling=replace(claim.scaling, exponents=exponents))
+
+    crossing = None
+    for floor in (None, 1e-8, 1e-13) if n else (None,):
+        mixed, used = claim, responses
+        if floor is not None:
+            columns = responses[:, :n].swapaxes(0, 1).reshape(n, -1).copy().view(float)
+            triangle = np.linalg.qr(np.hstack([columns, np.sqrt(floor) * np.eye(n)]).T, mode="r").T
+            mixed = replace(claim, scaling=replace(claim.scaling, mixing=triangle))
+            used = np.concatenate([np.linalg.inv(triangle) @ responses[:, :n], responses[:, n:]], axis=1)
+        margin = 0.3 / np.linalg.eigvalsh(adjoint(used) @ used).max()
+        try:
+            certificate = _with_margin(mixed, values, margin)
+        except Crossing as found:
+            if _fails_between(solution, found.nu):
+                raise
+            crossing, certificate = found, None
+        if certificate is not None:
+            return certificate
+    if crossing is not None:
+        raise crossing
+    return None
+
+
+def _fails_between(solution: Solution, crossings: Array) -> bool:
+    """Whether the inequality really is violated, or nearly so, between the crossings."""
+    claim, values, samples = solution
+    nu = between(crossings)
+    if not len(nu):
+        return False
+    there = samples.spectrum.at(nu)
+    return bool(np.linalg.eigvalsh(there.slack(there.multipliers(values), values, claim.level)).min() <= 0)
+
+
+def between(crossings: Array) -> Array:
+    """One frequency inside each band that the crossings bound."""
+    return np.r_[crossings[:1] / 2, (crossings[1:] + crossings[:-1]) / 2, crossings[-1:] * 2]
+
+
+def _with_margin(claim: LoopClaim, values: Array, margin: float) -> Certificate | None:
+    system, Q = claim.extended(Replay(values))
+    n, time, motion = system.n, claim.time, system.motion
+    A, B, padded = motion[:, :n], motion[:, n:], Q + margin * np.eye(system.size)
+    try:
+        P = least_storage(*time.continuous(A, B, padded))
+    except Crossing:  # the margin may be too large between the frequencies looked at
+        padded = Q + margin / 50 * np.eye(system.size)
+        P = least_storage(*time.continuous(A, B, padded))
+    for _ in range(3):
+        inequality = dissipation(time, P, [(1, motion, P)], Q)
+        if _clearly_negative(inequality):
+            break
+        try:
+            P = P + correction(*time.continuous(A, B, inequality + padded - Q))
+        except Crossing:
+            return None
+    else:
+        return None
+    if claim.test == "hard":
+        X = refactoring(system)
+        claim, P = replace(claim, refactoring=X), P - X
+    return certify(claim, values, [P, nominal_storage(A, time)])
+
+
+def _clearly_negative(M: Array) -> bool:
+    """Whether a user's own test in double precision would find M negative definite."""
+    return scipy.linalg.lapack.dpotrf(-M - 1e-13 * np.diag(abs(M.diagonal())), lower=1, clean=0)[1] == 0
+
+
+def nominal_storage(A: Array, time: Time) -> Array:
+    """A storage matrix that shows A to be faster than the rate."""
+    F, _, weight = time.continuous(A, A[:, :0], np.eye(len(A)))
+    return lyapunov(F, weight)

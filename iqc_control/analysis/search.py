@@ -1,0 +1,141 @@
+"""The search for the strongest claim: over its strength, and over the multipliers' basis."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..basis import Basis
+from ..certificate import Certificate
+from ..solvers.backends import SolverFailure
+from ..solvers.climb import Trial, climb
+from ..timebase import Time
+from .claim import LoopClaim
+from .engines import Engine, Refuted
+from .exchange import Tightness
+from .growth import Growth
+
+
+def strength(question: str, value: float) -> float:
+    """A value on the logarithmic scale on which more is a stronger claim."""
+    merit = {"gain": 1 / value if value else math.inf, "rate": 1 - value, "stability": 1.0}.get(question, value)
+    return math.log(merit) if merit > 0 else -math.inf
+
+
+def at_strength(claim: LoopClaim, x: float) -> LoopClaim:
+    """The inverse of `strength`, applied to a claim."""
+    if claim.question == "rate":
+        return replace(claim, time=Time(claim.time.dt, rho=max(-math.expm1(x), 1e-6)))
+    if claim.question == "decay rate":
+        return replace(claim, time=Time(0.0, decay=math.exp(x)))
+    if claim.question == "stability":
+        return claim
+    return replace(claim, level=math.exp(-x if claim.question == "gain" else x))
+
+
+@dataclass
+class Range:
+    """The strengths to search, and the one to try first. Nothing is true beyond `strongest`."""
+
+    weakest: float
+    first: float
+    strongest: float
+
+
+class Prover:
+    """Runs the search with one engine. Afterwards `tightness` and `failure` say what stopped it."""
+
+    def __init__(self, claim: LoopClaim, engine: Engine, tol: float):
+        self.claim, self.engine, self.tol = claim, engine, math.log1p(tol) * 0.98
+        self.proposals: list[tuple[float, LoopClaim, Any]] = []
+        self.tightness: Tightness | None = None
+        self.failure: str | None = None
+
+    @property
+    def best(self) -> float:
+        return self.proposals[-1][0] if self.proposals else -math.inf
+
+    def run(self, span: Range, growth: Growth | None, rethink: Callable[[], float]) -> Certificate | None:
+        """Grow the basis until the best claim meets `span.strongest` or stops improving, and certify that claim.
+
+        `rethink` is called at most once, when progress is slow, for a lower `strongest`.
+        """
+        self._rethink: Callable[[], float] | None = rethink
+        for _ in range(4):
+            self._grow(span, growth)
+            if not self.proposals:
+                break
+            try:
+                return self._certified(span)
+            except Refuted:  # the engine now knows the frequencies that it had missed
+                span.first, self.proposals = self.best - self.tol, []
+        return None
+
+    def _grow(self, span: Range, growth: Growth | None) -> None:
+        stalls, rounds = 0, 0
+        while True:
+            before = self.best
+            self._climb(span if rounds == 0 else self._beyond(span))
+            if self._met(span):
+                break
+            rounds, stalls = rounds + 1, 0 if self.best > before + self.tol else stalls + 1
+            richer = None
+            if growth is not None and self.tightness is not None and stalls < (2 if self.proposals else 5):
+                richer = growth.after(self.claim.basis, self.tightness.nu, self.tightness.weights)
+            if self._rethink is not None and (stalls or richer is None or rounds >= 3):
+                span.strongest, self._rethink = min(span.strongest, self._rethink()), None
+            if richer is None or self._met(span) or span.strongest < span.weakest:
+                break
+            self.claim = replace(self.claim, basis=richer)
+
+    def _met(self, span: Range) -> bool:
+        return bool(self.proposals) and self.best >= span.strongest - self.tol
+
+    def _beyond(self, span: Range) -> Range:
+        start = min(self.best + self.tol, span.strongest - 0.9 * self.tol) if self.proposals else span.weakest
+        return Range(start, start, span.strongest)
+
+    def _climb(self, span: Range) -> None:
+        def attempt(x: float) -> Trial[tuple[LoopClaim, Any]]:
+            claim = self._at(x)
+            try:
+                proposal = self.engine.propose(claim)
+            except SolverFailure as failure:
+                self.failure = str(failure)
+                return Trial(None)
+            if proposal is not None and x >= span.strongest - self.tol:
+                return Trial((claim, proposal))
+            if proposal is None or self.tightness is None or x > self.best:
+                self.tightness = self.engine.tightness()
+            step = min(self.tol, 1e-4) / 10
+            room = self.engine.room(self._at(x + step), step) if span.weakest < span.strongest else None
+            return Trial(None if proposal is None else (claim, proposal), room)
+
+        first = max(min(span.first, span.strongest - 0.9 * self.tol), span.weakest)
+        self.proposals += [(x, *found) for x, found in climb(attempt, first, span.weakest, span.strongest, self.tol)]
+
+    def _at(self, x: float) -> LoopClaim:
+        return at_strength(self.claim, x)
+
+    def _certified(self, span: Range) -> Certificate | None:
+        """Check the best proposal. If rounding defeats it, back off in growing steps, then try the poorer bases."""
+        backoff, seen = self.tol, set[Basis]()
+        for x, claim, proposal in reversed(self.proposals):
+            if claim.basis in seen:
+                continue
+            seen.add(claim.basis)
+            for _ in range(5 if len(seen) == 1 else 2):
+                try:
+                    certificate = None if proposal is None else self.engine.certify(proposal)
+                    if certificate is not None or x <= span.weakest:
+                        break
+                    x, backoff = max(x - backoff, span.weakest), backoff * 5
+                    proposal = self.engine.propose(at_strength(claim, x))
+                except SolverFailure:
+                    certificate = None
+                    break
+            if certificate is not None:
+                self.failure = None
+                return certificate
+            self.failure = "its solution did not pass the check"
+        return None
