@@ -52,3 +52,24 @@ def _fit(rows: NDArray[np.intp], columns: NDArray[np.intp], logs: Floats, size: 
             break
         weights = faded
     return x
+
+
+def channel_scale(sizes: Floats) -> Floats:
+    """Powers of two `d` that bring the largest entry in each nonzero row of d[:, None] * sizes * d near 1."""
+    sizes = np.maximum(sizes, sizes.T)
+    known = sizes.diagonal() > 0
+    d = 1 / power_of_two(np.sqrt(sizes.diagonal()))
+    d = np.where(known, d, 1 / power_of_two((sizes * d * known).max(axis=1, initial=0)))
+    for _ in range(30):
+        step = power_of_two(np.sqrt((d[:, None] * sizes * d).max(axis=1, initial=0)))
+        if (step == 1).all():
+            break
+        d = d / step
+    return d
+
+
+def pencil_scale(sizes: Floats) -> tuple[Floats, Floats]:
+    """Powers of two that bring the nonzero entries of left[:, None] * sizes * right near 1, whatever their units."""
+    rows, columns = sizes.nonzero()
+    x = np.exp2(np.rint(_fit(rows, columns + len(sizes), np.log2(sizes[rows, columns]), sum(sizes.shape))))
+    return 1 / x[: len(sizes)], x[len(sizes) :]
