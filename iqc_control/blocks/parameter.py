@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
+from ..lft.arithmetic import Arithmetic
 from ..lmi import Matrix
 from ..signals import Signals
 from .base import Interval, set_number
@@ -15,7 +16,7 @@ def commuting_weight(s: Signals, n: int) -> Matrix:
 
 
 @dataclass(frozen=True, repr=False)
-class Parameter(Interval):
+class Parameter(Interval, Arithmetic):
     """A real number in [lo, hi], times the identity of order `size`.
 
     `rate` bounds its change per step or time unit: 0 is constant, `math.inf` arbitrary. `nominal`, by default the

@@ -1,0 +1,1 @@
+"""Arithmetic on uncertain numbers and systems, held as linear fractional transformations (LFTs)."""

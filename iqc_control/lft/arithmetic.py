@@ -1,0 +1,83 @@
+"""The arithmetic that parameters take part in."""
+
+import numbers
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import control as ct
+
+from .expressions import Atom, Expression, Symbolic, expression, point, variable
+from .systems import uncertain, whole
+
+
+def _pair(on_systems: Callable[[Any, Any], Any], on_numbers: Callable[[Any, Any], Expression]) -> tuple[Any, Any]:
+    """An operator's method and its reflection."""
+
+    def method(a: Any, b: Any) -> Any:
+        if isinstance(a, ct.InputOutputSystem) or isinstance(b, ct.InputOutputSystem):
+            return on_systems(uncertain(a), uncertain(b))
+        if isinstance(a, Symbolic | numbers.Real) and isinstance(b, Symbolic | numbers.Real):
+            return UncertainNumber(on_numbers(expression(a), expression(b)))
+        return NotImplemented
+
+    return method, lambda a, b: method(b, a)
+
+
+class Arithmetic(Symbolic):
+    """Gives `+`, `-`, `*`, `/` and whole powers to a class whose objects are each an `Atom`.
+
+    There is no conversion to `float`, so python-control and NumPy cannot freeze a parameter unnoticed.
+    """
+
+    @property
+    def expression(self: Any) -> Expression:
+        return variable(self)
+
+    __add__, __radd__ = _pair(operator.add, operator.add)
+    __sub__, __rsub__ = _pair(operator.sub, lambda a, b: a + -b)
+    __mul__, __rmul__ = _pair(operator.mul, operator.mul)
+    __truediv__, __rtruediv__ = _pair(operator.truediv, lambda a, b: a * b**-1)
+
+    def __neg__(self) -> "UncertainNumber":
+        return UncertainNumber(-self.expression)
+
+    def __pos__(self) -> "UncertainNumber":
+        return UncertainNumber(self.expression)
+
+    def __pow__(self, exponent: Any) -> "UncertainNumber":
+        return UncertainNumber(self.expression ** whole(exponent))
+
+
+class UncertainNumber(Arithmetic):
+    """A rational function of named parameters.
+
+    >>> import iqc_control as iqc
+    >>> k, m = iqc.Parameter(2, 6, name="k"), iqc.Parameter(1, 3, name="m")
+    >>> k / m
+    <UncertainNumber of k, m: nominal 2>
+    >>> (k / m).at(k=6, m=1)
+    6.0
+    """
+
+    def __init__(self, value: Expression):
+        self._expression = value
+
+    @property
+    def expression(self) -> Expression:
+        return self._expression
+
+    @property
+    def atoms(self) -> dict[str, Atom]:
+        return self._expression.atoms
+
+    def nominal(self) -> float:
+        """The value with every parameter at its nominal."""
+        return self.at()
+
+    def at(self, /, **values: float) -> float:
+        """The value with the named parameters as given, and the others at their nominal."""
+        return self._expression.at(point(self.atoms, values))
+
+    def __repr__(self) -> str:
+        return f"<UncertainNumber of {', '.join(self.atoms) or 'no parameter'}: nominal {self.nominal():.6g}>"

@@ -1,0 +1,225 @@
+"""Rational expressions in named real parameters, kept in the factored form in which they were written."""
+
+import hashlib
+import heapq
+import math
+import numbers
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..limits import within
+
+ROUNDING = 2.0**-46
+"""A sum this much smaller than its terms is rounding error, and counts as zero."""
+
+Box = Mapping[str, tuple[float, float]]
+
+
+class Atom(Protocol):
+    """What the arithmetic needs to know of a parameter. Equal atoms compare equal."""
+
+    @property
+    def name(self) -> Any: ...
+    @property
+    def lo(self) -> float: ...
+    @property
+    def hi(self) -> float: ...
+    @property
+    def rate(self) -> float: ...
+    @property
+    def middle(self) -> float: ...
+
+
+@dataclass(frozen=True, order=True)
+class Factor:
+    """A parameter, or a sum that stays in its brackets."""
+
+    key: str
+    names: frozenset[str] = field(compare=False)
+    inner: "Expression | None" = field(default=None, compare=False)
+
+
+Monomial = tuple[tuple[Factor, int], ...]
+
+
+class Expression:
+    """A sum of products of powers of factors, each product with a nonzero coefficient."""
+
+    def __init__(self, terms: Mapping[Monomial, float], atoms: Mapping[str, Atom]):
+        self.terms = {monomial: value for monomial, value in terms.items() if value}
+        if not all(map(math.isfinite, self.terms.values())):
+            raise ValueError("a coefficient of an uncertain expression is NaN or infinite")
+        factors = [factor for monomial in self.terms for factor, _ in monomial]
+        self.atoms = {name: atoms[name] for name in sorted({name for factor in factors for name in factor.names})}
+        self.depth: int = max((factor.inner.depth + 1 for factor in factors if factor.inner), default=0)
+        within("nested brackets in an uncertain expression", self.depth, 100)
+
+    def __bool__(self) -> bool:
+        return bool(self.terms)
+
+    def __add__(self, other: "Expression") -> "Expression":
+        terms = dict(self.terms)
+        for monomial, value in other.terms.items():
+            total = terms.get(monomial, 0.0) + value
+            terms[monomial] = 0.0 if abs(total) <= ROUNDING * abs(value) else total
+        return Expression(terms, merged([self.atoms, other.atoms]))
+
+    def __neg__(self) -> "Expression":
+        return self.times(-1.0)
+
+    def __mul__(self, other: "Expression") -> "Expression":
+        atoms = merged([self.atoms, other.atoms])
+        if not self.atoms or not other.atoms:
+            number, rest = (other, self) if self.atoms else (self, other)
+            return rest.times(number.terms.get((), 0.0))
+        (first, a), (second, b) = self._product(), other._product()
+        powers = dict(first)
+        for factor, power in second:
+            powers[factor] = powers.get(factor, 0) + power
+        return _from_product(powers, a * b, atoms)
+
+    def __pow__(self, exponent: int) -> "Expression":
+        if not self:
+            if exponent < 0:
+                raise ZeroDivisionError("division by zero")
+            return constant(exponent == 0)
+        monomial, value = self._product()
+        for factor, power in monomial:
+            if exponent < 0 < power:
+                _require_nonzero(Expression({((factor, 1),): 1.0}, self.atoms))
+        return _from_product({factor: power * exponent for factor, power in monomial}, value**exponent, self.atoms)
+
+    def times(self, number: float) -> "Expression":
+        return Expression({monomial: value * number for monomial, value in self.terms.items()}, self.atoms)
+
+    def _product(self) -> tuple[Monomial, float]:
+        """The expression as one term."""
+        if len(self.terms) == 1:
+            return next(iter(self.terms.items()))
+        ordered = sorted(self.terms.items())
+        unit = math.copysign(2.0 ** (math.frexp(ordered[0][1])[1] - 1), ordered[0][1])  # dividing by it is exact
+        spelling = [([(factor.key, power) for factor, power in monomial], value / unit) for monomial, value in ordered]
+        key = "sum " + hashlib.sha256(repr(spelling).encode()).hexdigest()
+        inner = Expression({monomial: value / unit for monomial, value in ordered}, self.atoms)
+        return ((Factor(key, frozenset(self.atoms), inner), 1),), unit
+
+    def span(self, box: Box, known: dict[Factor, tuple[float, float]] | None = None) -> tuple[float, float]:
+        """An interval that, up to rounding, holds every value over the box."""
+        known = {} if known is None else known
+        low = high = 0.0
+        for monomial, value in self.terms.items():
+            ends = [value]
+            for factor, power in monomial:
+                if factor not in known:
+                    known[factor] = factor.inner.span(box, known) if factor.inner else box[min(factor.names)]
+                a, b = known[factor]
+                if power < 0 and a <= 0 <= b:
+                    return -math.inf, math.inf
+                with np.errstate(all="ignore"):
+                    products = np.outer(ends, np.array([a, b, min(max(a, 0.0), b)]) ** power)
+                ends = [float(products.min()), float(products.max())]
+            low, high = low + ends[0], high + ends[-1]
+        return low, high
+
+    def at(self, values: Mapping[str, float]) -> float:
+        return self.span({name: (value, value) for name, value in values.items()})[0]
+
+
+class Symbolic:
+    """An object that stands for an `Expression`."""
+
+    @property
+    def expression(self) -> Expression:
+        raise NotImplementedError
+
+
+def constant(value: float) -> Expression:
+    return Expression({(): float(value)}, {})
+
+
+def variable(atom: Atom) -> Expression:
+    if not atom.name:
+        raise ValueError(
+            f"{atom!r} needs a name to take part in arithmetic, so that its uses are known to be one parameter: "
+            "add name=..."
+        )
+    return Expression({((Factor("name " + atom.name, frozenset([atom.name])), 1),): 1.0}, {atom.name: atom})
+
+
+def expression(value: Any, what: str = "an operand") -> Expression:
+    """A real number, a parameter or an uncertain number as an expression."""
+    if isinstance(value, Symbolic):
+        return value.expression
+    if not isinstance(value, numbers.Real | np.bool_):
+        raise TypeError(f"{what} must be a real number or an uncertain number, not {type(value).__name__}")
+    if not math.isfinite(value):
+        raise ValueError(f"{what} is NaN or infinite")
+    return constant(float(value))
+
+
+def merged(groups: Iterable[Mapping[str, Atom]]) -> dict[str, Atom]:
+    """All the atoms by name. A name may stand for one parameter only."""
+    atoms: dict[str, Atom] = {}
+    for name, atom in (item for group in groups for item in group.items()):
+        first = atoms.setdefault(name, atom)
+        if (first.lo, first.hi, first.rate, first.middle) != (atom.lo, atom.hi, atom.rate, atom.middle):
+            raise ValueError(f"two different parameters are named {name!r}: {first!r} and {atom!r}")
+    return atoms
+
+
+def point(atoms: Mapping[str, Atom], values: Mapping[str, Any]) -> dict[str, float]:
+    """A value for each parameter: the one given, after a check, or else its nominal."""
+    for name, value in values.items():
+        if name not in atoms:
+            raise ValueError(f"there is no parameter named {name!r}; the parameters are {sorted(atoms)}")
+        if not isinstance(value, numbers.Real):
+            raise TypeError(f"the value of {name} must be a real number, not {value!r}")
+        require_between(name, float(value), atoms[name].lo, atoms[name].hi)
+    return {name: float(values.get(name, atom.middle)) for name, atom in atoms.items()}
+
+
+def require_between(name: str, value: float, lo: float, hi: float) -> None:
+    """Refuse a value that is outside a range by more than rounding."""
+    if not (math.isfinite(value) and lo - ROUNDING * abs(lo) <= value <= hi + ROUNDING * abs(hi)):
+        raise ValueError(f"{name} = {value:.12g} is outside its range [{lo:.12g}, {hi:.12g}]")
+
+
+def _from_product(powers: Mapping[Factor, int], value: float, atoms: Mapping[str, Atom]) -> Expression:
+    monomial = tuple(sorted((factor, power) for factor, power in powers.items() if power))
+    within("repetitions of a factor in a power", max((abs(power) for _, power in monomial), default=0), 100)
+    if len(monomial) == 1 and monomial[0][1] == 1 and (inner := monomial[0][0].inner):
+        return inner.times(value)
+    return Expression({monomial: value}, atoms)
+
+
+def _require_nonzero(divisor: Expression) -> None:
+    """Search the ranges for a zero by bisection. One that the search misses shows up later as an ill-posed loop."""
+    atoms = divisor.atoms
+    nominal = divisor.at(point(atoms, {}))
+    signed = divisor.times(math.copysign(1, nominal))
+    whole = {name: (atom.lo, atom.hi) for name, atom in atoms.items()}
+    names = list(atoms)
+    pending = [(signed.span(whole)[0], 0, 0, whole)]
+    for step in range(1, 60 * len(names) + 200):
+        if not pending or pending[0][0] > ROUNDING * abs(nominal):
+            return
+        _, _, depth, box = heapq.heappop(pending)
+        inside = {name: (lo + hi) / 2 for name, (lo, hi) in box.items()}
+        lowest = {name: lo for name, (lo, _) in box.items()}
+        highest = {name: hi for name, (_, hi) in box.items()}
+        if not nominal or min(map(signed.at, (inside, lowest, highest))) <= 0 or _narrow(box, whole):
+            if signed.span(box)[0] > 0:
+                return
+            ranges = ", ".join(f"{name} in [{lo:g}, {hi:g}]" for name, (lo, hi) in whole.items())
+            raise ValueError(f"division by a quantity that can be zero, for {ranges}")
+        name = names[depth % len(names)]
+        for side, half in enumerate([(lowest[name], inside[name]), (inside[name], highest[name])]):
+            part = {**box, name: half}
+            heapq.heappush(pending, (signed.span(part)[0], -2 * step - side, depth + 1, part))
+
+
+def _narrow(box: Box, whole: Box) -> bool:
+    return all(hi - lo <= ROUNDING * (whole[name][1] - whole[name][0]) for name, (lo, hi) in box.items())

@@ -1,0 +1,125 @@
+"""Linear fractional transformations and their algebra."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from ..limits import within
+from ..systems import Array
+from .elimination import loop_inverse, product, row_basis
+
+Channel = str | None
+
+
+@dataclass(frozen=True, eq=False)
+class LFT:
+    """The map u -> y of [v; y] = M [w; u], with each entry of w made from the same entry of v.
+
+    A channel that bears a parameter's name multiplies by that parameter's deviation from its nominal. A channel marked
+    `None` is a state: it integrates, or delays by one step.
+    """
+
+    M: Array
+    channels: tuple[Channel, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not np.isfinite(self.M).all():
+            raise ValueError("the uncertain model overflows double precision")
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.M.shape[0] - len(self.channels), self.M.shape[1] - len(self.channels)
+
+    def where(self, channel: Channel) -> Array:
+        return np.flatnonzero([name == channel for name in self.channels])
+
+    def transposed(self) -> "LFT":
+        return LFT(self.M.T, self.channels)
+
+    def between(self, left: Array, right: Array) -> "LFT":
+        """The product left @ self @ right."""
+        k = len(self.channels)
+        M = np.vstack([self.M[:k], product(left, self.M[k:])])
+        return LFT(np.hstack([M[:, :k], product(M[:, k:], right)]), self.channels)
+
+    def fed_back(self, gain: Array) -> "LFT":
+        """With `gain` times the output added to the input. Raises `SingularLoop` if that is ill-posed."""
+        k = len(self.channels)
+        outputs = product(loop_inverse(product(self.M[k:, k:], gain)), self.M[k:])
+        return LFT(np.vstack([product(product(self.M[:k, k:], gain), outputs, self.M[:k]), outputs]), self.channels)
+
+    def __matmul__(self, other: "LFT") -> "LFT":
+        k, j = len(self.channels), len(other.channels)
+        driven = product(self.M[:, k:], other.M[j:])
+        top = np.hstack([other.M[:j, :j], np.zeros((j, k)), other.M[:j, j:]])
+        M = np.vstack([top, np.hstack([driven[:, :j], self.M[:, :k], driven[:, j:]])])
+        return LFT(M, other.channels + self.channels)
+
+    def exchanged(self) -> "LFT":
+        """With the roles of the first input and the first output swapped: for a scalar, the reciprocal."""
+        k = len(self.channels)
+        pivot, row, column = self.M[k, k], self.M[k], self.M[:, k]
+        M = product(column[:, None] / pivot, -row[None], self.M)
+        M[k], M[:, k], M[k, k] = -row / pivot, column / pivot, 1 / pivot
+        return LFT(M, self.channels)
+
+    def at(self, deviations: Mapping[str, float]) -> "LFT":
+        """With every parameter fixed, so that only the states are left as channels."""
+        states, k = self.where(None), len(self.channels)
+        fixed = [i for i, name in enumerate(self.channels) if name is not None]
+        gains = np.diag([deviations[name] for name in self.channels if name is not None])
+        rows, columns = (np.r_[states, k:size].astype(int) for size in self.M.shape)
+        closing = product(gains, loop_inverse(product(self.M[np.ix_(fixed, fixed)], gains)))
+        left = product(self.M[np.ix_(rows, fixed)], closing)
+        return LFT(product(left, self.M[np.ix_(fixed, columns)], self.M[np.ix_(rows, columns)]), (None,) * len(states))
+
+    def reduced(self) -> "LFT":
+        """The same map with the fewest parameter channels that linear changes within each parameter's own allow.
+
+        States are kept as they are, so the result holds for parameters that vary in time.
+        """
+        within("uses of parameters in one model", sum(name is not None for name in self.channels), 1000)
+        return self._reachable().transposed()._reachable().transposed()
+
+    def _reachable(self) -> "LFT":
+        """Restricted, for each parameter, to the subspace that its v can reach (a multidimensional Kalman form)."""
+        k, states = len(self.channels), self.where(None)
+        groups = {name: self.where(name) for name in self.channels if name is not None}
+        rows, columns = (np.r_[states, k:size].astype(int) for size in self.M.shape)
+        pivots = {name: np.zeros(0, int) for name in groups}
+        bases = {name: np.zeros((len(group), 0)) for name, group in groups.items()}
+        driven = {name: np.zeros((len(self.M), 0)) for name in groups}  # the columns of M that each basis spans
+        growing = True
+        while growing:
+            growing = False
+            for name, group in groups.items():
+                if len(pivots[name]) < len(group):
+                    sources = [bases[name], self.M[np.ix_(group, columns)], *(part[group] for part in driven.values())]
+                    found, V = row_basis(np.hstack(sources))
+                    if len(found) > len(pivots[name]):
+                        pivots[name], bases[name], driven[name] = found, V, product(self.M[:, group], V)
+                        growing = True
+        kept = np.concatenate([*(group[pivots[name]] for name, group in groups.items()), rows])
+        M = np.hstack([*driven.values(), self.M[:, columns]])[kept]
+        return LFT(M, tuple(self.channels[i] for i in kept if i < k))
+
+
+def appended(parts: Sequence[LFT]) -> LFT:
+    """The block-diagonal combination."""
+    M = block_diag(np.zeros((0, 0)), *(part.M for part in parts))
+    inner_rows, inner_columns = (
+        np.concatenate([[], *(np.arange(part.M.shape[axis]) < len(part.channels) for part in parts)]) for axis in (0, 1)
+    )
+    rows, columns = np.argsort(1 - inner_rows, kind="stable"), np.argsort(1 - inner_columns, kind="stable")
+    return LFT(M[np.ix_(rows, columns)], tuple(name for part in parts for name in part.channels))
+
+
+def connected(parts: Sequence[LFT], links: Array, inputs: Array, outputs: Array) -> LFT:
+    """The map r -> outputs [y; u], where u = links y + inputs r for the parts' stacked inputs u and outputs y."""
+    whole = appended(parts).fed_back(links)
+    p, k = whole.shape[0], len(whole.channels)
+    M = whole.between(product(outputs[:, p:], links, outputs[:, :p]), inputs).M
+    M[k:, k:] += outputs[:, p:] @ inputs
+    return LFT(M, whole.channels).reduced()

@@ -1,0 +1,107 @@
+"""An LFT for a matrix of expressions, with few repetitions.
+
+Parameters commute but their channels do not: k/J shares its J with c/J only if both divide last. So every product is
+built with its factors in one common order, the result is reduced, and the order is improved while that helps.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..limits import within
+from ..systems import Array
+from .elimination import row_basis
+from .expressions import Atom, Expression, Factor, Monomial
+from .matrices import LFT, appended
+
+Order = tuple[frozenset[str], ...]
+"""The factors, each known by the parameters in it, from the input side to the output side."""
+
+_TRIALS = 60
+
+
+def factored(known: Array, entries: Mapping[tuple[int, int], Expression], atoms: Mapping[str, Atom]) -> LFT:
+    """The matrix `known` plus the uncertain entries."""
+    terms = _terms(known.shape, entries)
+    divides: dict[frozenset[str], bool] = {}
+    for factor, power in _products(entries.values(), set()):
+        divides[factor.names] = divides.get(factor.names, False) or power < 0
+    order = tuple(sorted(divides, key=lambda names: (divides[names], sorted(names))))
+    best = _Builder(atoms, order).matrix(known, terms)
+    tried, moves = {order}, _moves(order)
+    while len(best.channels) > len(set(best.channels)) and len(tried) < _TRIALS and (order := next(moves, ())):
+        if order not in tried:
+            tried.add(order)
+            candidate = _Builder(atoms, order).matrix(known, terms)
+            if len(candidate.channels) < len(best.channels):
+                best, moves = candidate, _moves(order)
+    return best
+
+
+def _moves(order: Order) -> Iterator[Order]:
+    yield order[::-1]
+    for i, names in enumerate(order):
+        rest = order[:i] + order[i + 1 :]
+        yield (*rest, names)
+        yield (names, *rest)
+
+
+def _products(expressions: Iterable[Expression], seen: set[Factor]) -> Iterator[tuple[Factor, int]]:
+    """The factors whose order matters, with their powers."""
+    for monomial in (monomial for expression in expressions for monomial in expression.terms):
+        for factor, power in monomial:
+            if len(monomial) > 1:
+                yield factor, power
+            if factor.inner and factor not in seen:
+                seen.add(factor)
+                yield from _products([factor.inner], seen)
+
+
+def _terms(shape: tuple[int, ...], entries: Mapping[tuple[int, int], Expression]) -> list[tuple[Monomial, Array, Array]]:
+    """Each monomial with the two full-rank factors of its matrix of coefficients."""
+    places: dict[Monomial, dict[tuple[int, int], float]] = {}
+    for place, entry in entries.items():
+        for monomial, value in entry.terms.items():
+            places.setdefault(monomial, {})[place] = value
+    within("different products of parameters in one model", len(places), 1000)
+    terms = []
+    for monomial, values in sorted(places.items()):
+        coefficients = np.zeros(shape)
+        coefficients[tuple(zip(*values, strict=True))] = list(values.values())
+        rows, V = row_basis(coefficients)
+        terms.append((monomial, V, coefficients[rows]))
+    return terms
+
+
+@dataclass
+class _Builder:
+    atoms: Mapping[str, Atom]
+    order: Order
+    built: dict[Factor, LFT] = field(default_factory=dict)
+
+    def matrix(self, known: Array, terms: list[tuple[Monomial, Array, Array]]) -> LFT:
+        parts = [part for monomial, _, right in terms for part in [self.monomial(monomial)] * len(right)]
+        within("uses of parameters in one model", sum(len(part.channels) for part in parts), 1000)
+        left = np.hstack([np.eye(len(known)), *(left for _, left, _ in terms)])
+        right = np.vstack([np.eye(known.shape[1]), *(right for _, _, right in terms)])
+        return appended([LFT(known), *parts]).between(left, right).reduced()
+
+    def monomial(self, monomial: Monomial) -> LFT:
+        chain = LFT(np.ones((1, 1)))
+        ordered = sorted(monomial, key=lambda item: self.order.index(item[0].names)) if len(monomial) > 1 else monomial
+        for factor, power in ordered:
+            link = self.factor(factor) if power > 0 else self.factor(factor).exchanged()
+            within("uses of parameters in one model", len(chain.channels) + abs(power) * len(link.channels), 1000)
+            for _ in range(abs(power)):
+                chain = link @ chain
+        return chain
+
+    def factor(self, factor: Factor) -> LFT:
+        if factor not in self.built:
+            if factor.inner:
+                self.built[factor] = self.matrix(np.zeros((1, 1)), _terms((1, 1), {(0, 0): factor.inner}))
+            else:
+                (name,) = factor.names
+                self.built[factor] = LFT(np.array([[0, 1], [1, self.atoms[name].middle]]), (name,))
+        return self.built[factor]

@@ -1,0 +1,254 @@
+"""Linear systems that depend on uncertain parameters, and how they combine."""
+
+import numbers
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, NoReturn
+
+import control as ct
+import numpy as np
+
+from ..limits import within
+from ..systems import Array, Realization, common_dt, matrix, realize
+from .expressions import Atom, Symbolic, constant, expression, merged, point
+from .matrices import LFT, appended, connected
+from .ordering import factored
+from .ratios import Ratio, column, trimmed
+
+_RATIO_ORDER = 30
+"""Up to this order a transfer function keeps its polynomials, which only products with improper ones need."""
+
+
+def _refuse(*_: Any) -> NoReturn:
+    raise TypeError("an uncertain system cannot be simulated; take a member with .nominal() or .at(name=value)")
+
+
+def _binary(operation: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
+        if not isinstance(other, ct.InputOutputSystem | Symbolic | numbers.Real | np.ndarray | list):
+            return NotImplemented
+        return operation(uncertain(other), self) if reflected else operation(self, uncertain(other))
+
+    return method
+
+
+class UncertainSystem(ct.NonlinearIOSystem):
+    """A linear system whose matrices are rational in named parameters. `iqc.ss` and `iqc.tf` make them.
+
+    It combines with python-control systems, numbers and matrices through `*`, `+`, `-`, `/` and `feedback`, as they
+    do with each other. `iqc.interconnect` makes it a `Feedback`, of which questions can be asked.
+    """
+
+    __array_ufunc__ = None
+
+    def __init__(
+        self, lft: LFT | None, atoms: Mapping[str, Atom], dt: float | None, ratio: Ratio | None = None, **names: Any
+    ):
+        self.atoms, self.ratio = dict(atoms), ratio
+        if lft is not None:
+            self.lft = lft
+        outputs, inputs = (1, 1) if lft is None else lft.shape
+        states = len(ratio.den) - 1 if lft is None and ratio else len(self.lft.where(None))
+        within("states", states)
+        super().__init__(_refuse, _refuse, inputs=inputs, outputs=outputs, states=states, dt=dt)
+        self.update_names(**names)
+
+    def update_names(self, **names: Any) -> None:
+        """Rename the system, its inputs, outputs or states, with the keywords of `control.ss`."""
+        given = {key + "s" * (key in ("input", "output", "state")): value for key, value in names.items()}
+        super().update_names(**{key: value for key, value in given.items() if value is not None})
+        for kind in ("input", "output", "state"):
+            if len(getattr(self, f"{kind}_index")) != getattr(self, f"n{kind}s"):
+                raise ValueError(f"the {kind} names {given[kind + 's']} are not all different")
+
+    @cached_property
+    def lft(self) -> LFT:
+        """The realization, with the states and the parameters as its channels."""
+        assert self.ratio is not None
+        if self.ratio.excess < 0:
+            num, den = (len(polynomial) - 1 for polynomial in self.ratio)
+            raise ValueError(f"the uncertain transfer function is improper: its degree is {num} over {den}")
+        return column([self.ratio.num], self.ratio.den)
+
+    @property
+    def proper(self) -> bool:
+        return self.ratio is None or self.ratio.excess >= 0
+
+    @property
+    def repetitions(self) -> dict[str, int]:
+        """How often each parameter appears in the LFT. The cost and the conservatism of a proof grow with it."""
+        return {name: len(self.lft.where(name)) for name in sorted(self.atoms)}
+
+    def __repr__(self) -> str:
+        uses = [f"{name} x{count}" for name, count in self.repetitions.items()] if self.proper else ["improper"]
+        clock = f", dt={self.dt}" if self.dt else ""
+        signals = f"{self.input_labels} -> {self.output_labels}"
+        return f"<UncertainSystem {self.name}: {signals}, {', '.join([f'{self.nstates} states', *uses])}{clock}>"
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> None:
+        return None
+
+    _repr_markdown_ = _repr_html_
+
+    def nominal(self) -> ct.StateSpace:
+        """The system with every parameter at its nominal value."""
+        return self.at()
+
+    def at(self, /, **values: float) -> ct.StateSpace:
+        """The system with the named parameters at these values, and the others at their nominal."""
+        chosen = point(self.atoms, values)
+        M, n = self.lft.at({name: chosen[name] - atom.middle for name, atom in self.atoms.items()}).M, self.nstates
+        names = {"inputs": self.input_labels, "outputs": self.output_labels, "states": self.state_labels}
+        name = None if self._generic_name_check() else self.name
+        return Realization(M[:n, :n], M[:n, n:], M[n:, :n], M[n:, n:], self.dt).system(name=name, **names)
+
+    def feedback(self, other: Any = 1, sign: float = -1, **names: Any) -> "UncertainSystem":
+        """The loop y = self (r + sign * other y), as in `control.feedback`."""
+        back, (p, m) = uncertain(other), self.shape
+        if back.shape != (m, p):
+            raise ValueError(f"sizes do not match: a {p} by {m} system needs {m} by {p} in feedback, not {back.shape}")
+        gain = matrix(sign, "sign").item()
+        links = np.block([[np.zeros((m, p)), gain * np.eye(m)], [np.eye(p), np.zeros((p, m))]])
+        result = _combined(
+            self,
+            back,
+            lambda a, b: connected([a, b], links, np.eye(m + p, m), np.eye(p, 2 * (m + p))),
+            lambda a, b: a.feedback(b, gain),
+        )
+        result.update_names(**names)
+        return result
+
+    def append(self, other: Any) -> "UncertainSystem":
+        """The two systems side by side, as in `control.append`."""
+        return _combined(self, uncertain(other), lambda a, b: appended([a, b]).reduced(), None)
+
+    def __getitem__(self, key: Any) -> "UncertainSystem":
+        """The part [outputs, inputs], each given by index, slice, name or a list of them."""
+        if not isinstance(key, tuple) or len(key) != 2:
+            raise TypeError("an uncertain system is indexed by [outputs, inputs]")
+        rows, columns = _picked(key[0], self.output_labels), _picked(key[1], self.input_labels)
+        lft = self.lft.between(np.eye(self.noutputs)[rows], np.eye(self.ninputs)[:, columns]).reduced()
+        inputs, outputs = [self.input_labels[j] for j in columns], [self.output_labels[i] for i in rows]
+        return UncertainSystem(lft, self.atoms, self.dt, inputs=inputs, outputs=outputs, states=self.state_labels)
+
+    def __neg__(self) -> "UncertainSystem":
+        return uncertain(-1) * self
+
+    def __pow__(self, exponent: Any) -> "UncertainSystem":
+        count = whole(exponent)
+        within("repetitions of a factor in a power", abs(count), 100)
+        base, result = self._inverse() if count < 0 else self, uncertain(1 if self.issiso() else np.eye(self.ninputs))
+        for _ in range(abs(count)):
+            result = base * result
+        return result
+
+    def _inverse(self) -> "UncertainSystem":
+        if not self.issiso():
+            raise ValueError("only a system with one input and one output can be inverted")
+        ratio = self.ratio.inverse() if self.ratio else None
+        if ratio and ratio.excess:
+            return UncertainSystem(None, self.atoms, self.dt, ratio)
+        if ratio:
+            _ = ratio.den[-1] ** -1  # refuses a feedthrough that can vanish
+        if not self.lft.M[-1, -1]:
+            raise ValueError("the inverse of a system without direct feedthrough is improper")
+        return UncertainSystem(self.lft.exchanged(), self.atoms, self.dt, ratio)
+
+    def _times(self, other: "UncertainSystem") -> "UncertainSystem":
+        if self.ninputs != other.noutputs and not (self.issiso() or other.issiso()):
+            raise ValueError(f"sizes do not match: {self.ninputs} inputs cannot be driven by {other.noutputs} outputs")
+        size = other.noutputs if self.issiso() else self.ninputs
+
+        def spread(lft: LFT) -> LFT:
+            return appended([lft] * size) if lft.shape == (1, 1) else lft
+
+        return _combined(self, other, lambda a, b: (spread(a) @ spread(b)).reduced(), Ratio.times)
+
+    def _plus(self, other: "UncertainSystem") -> "UncertainSystem":
+        if self.shape != other.shape and not (self.issiso() or other.issiso()):
+            raise ValueError(f"sizes do not match: systems of shapes {self.shape} and {other.shape} cannot be added")
+        p, m = other.shape if self.issiso() else self.shape
+
+        def total(*parts: LFT) -> LFT:
+            left = np.hstack([np.ones((p, 1)) if part.shape == (1, 1) else np.eye(p) for part in parts])
+            right = np.vstack([np.ones((1, m)) if part.shape == (1, 1) else np.eye(m) for part in parts])
+            return appended(parts).between(left, right).reduced()
+
+        return _combined(self, other, total, Ratio.plus)
+
+    __mul__, __rmul__ = _binary(_times), _binary(_times, True)
+    __add__, __radd__ = _binary(_plus), _binary(_plus, True)
+    __sub__, __rsub__ = _binary(lambda a, b: a + -b), _binary(lambda a, b: a + -b, True)
+    __truediv__, __rtruediv__ = _binary(lambda a, b: a * b._inverse()), _binary(lambda a, b: a * b._inverse(), True)
+
+
+def uncertain(value: Any, what: str = "an operand") -> UncertainSystem:
+    """A system, a number or a matrix, with or without parameters, as an `UncertainSystem`."""
+    if isinstance(value, UncertainSystem):
+        return value
+    if isinstance(value, ct.InterconnectedSystem) and not isinstance(value, ct.LTI):
+        parts = [uncertain(part, f"part {part.name} of {what}") for part in value.syslist]
+        lft = connected([part.lft for part in parts], value.connect_map, value.input_map, value.output_map)
+        atoms, dt = merged(part.atoms for part in parts), common_dt(*(part.dt for part in parts))
+        return UncertainSystem(lft, atoms, dt, **names_of(value))
+    if isinstance(value, ct.InputOutputSystem):
+        ratio = None
+        if isinstance(value, ct.TransferFunction) and value.issiso():
+            num, den = (matrix(p[0, 0], what)[0, ::-1] for p in (value.num_array, value.den_array))
+            if max(len(num), len(den)) <= _RATIO_ORDER:
+                ratio = Ratio(trimmed([*map(constant, num)]), trimmed([*map(constant, den)]))
+        if ratio and ratio.excess < 0:
+            return UncertainSystem(None, {}, value.dt, ratio, **names_of(value))
+        G = realize(value, what)
+        lft = LFT(np.block([[G.A, G.B], [G.C, G.D]]), (None,) * len(G.A))
+        return UncertainSystem(lft, {}, G.dt, ratio, **names_of(value))
+    entries = np.array(value, object, ndmin=2)
+    lft, atoms = static(entries, what)
+    scalar = Ratio(trimmed([expression(entries.item())]), (constant(1),)) if entries.size == 1 else None
+    return UncertainSystem(lft, atoms, None, scalar)
+
+
+def static(entries: Array, what: str) -> tuple[LFT, dict[str, Atom]]:
+    """The LFT and the parameters of a two-dimensional array of numbers and uncertain numbers."""
+    found = {place: entry.expression for place, entry in np.ndenumerate(entries) if isinstance(entry, Symbolic)}
+    known = entries.copy()
+    for place in found:
+        known[place] = 0.0
+    atoms = merged(entry.atoms for entry in found.values())
+    return factored(matrix(known, what, "a matrix of real or uncertain numbers"), found, atoms), atoms
+
+
+def names_of(system: ct.InputOutputSystem) -> dict[str, Any]:
+    """The keywords that give another system this one's name and signal names."""
+    name = None if system._generic_name_check() else system.name
+    return {"name": name, "inputs": system.input_labels, "outputs": system.output_labels}
+
+
+def whole(exponent: Any) -> int:
+    if not (isinstance(exponent, numbers.Real) and float(exponent).is_integer()):
+        raise ValueError(f"only whole powers of an uncertain quantity are rational, not {exponent!r}")
+    return int(float(exponent))
+
+
+def _combined(
+    a: UncertainSystem, b: UncertainSystem, on_lfts: Callable[..., LFT], on_ratios: Callable[..., Ratio] | None
+) -> UncertainSystem:
+    """Proper systems are joined as a block diagram, and improper ones through their polynomials."""
+    atoms, dt = merged([a.atoms, b.atoms]), common_dt(a.dt, b.dt)
+    proper = a.proper and b.proper
+    ratio = None
+    if on_ratios and a.ratio and b.ratio and (not proper or a.nstates + b.nstates <= _RATIO_ORDER):
+        ratio = on_ratios(a.ratio, b.ratio)
+    return UncertainSystem(on_lfts(a.lft, b.lft) if proper or not ratio else None, atoms, dt, ratio)
+
+
+def _picked(key: Any, labels: list[str]) -> list[int]:
+    if isinstance(key, slice):
+        return list(range(len(labels)))[key]
+    if isinstance(key, list | tuple | np.ndarray):
+        return [index for item in key for index in _picked(item, labels)]
+    if isinstance(key, str) and key not in labels:
+        raise ValueError(f"there is no signal named {key!r}; the signals are {labels}")
+    return [labels.index(key) if isinstance(key, str) else range(len(labels))[key]]

@@ -1,0 +1,1 @@
+"""From equations and a block diagram to a `Feedback`."""

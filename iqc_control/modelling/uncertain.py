@@ -1,0 +1,174 @@
+"""`control.ss`, `control.tf` and `control.feedback`, with uncertain entries allowed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import control as ct
+import numpy as np
+
+from ..lft.expressions import Expression, Symbolic, expression, merged
+from ..lft.matrices import LFT, appended
+from ..lft.ratios import Polynomial, Ratio, column, trimmed
+from ..lft.systems import UncertainSystem, names_of, static, uncertain
+from ..systems import realize
+
+
+def ss(*args: Any, **keywords: Any) -> UncertainSystem | ct.StateSpace:
+    """A state-space system, as `control.ss` makes it, whose entries may be uncertain numbers.
+
+    `ss(A, B, C, D[, dt], name=, inputs=, outputs=, states=)` keeps the states as given. `ss(system, ...)` converts
+    or renames a system. Without any uncertain entry the result is a plain `StateSpace`.
+
+    >>> import iqc_control as iqc
+    >>> m, k = iqc.Parameter(1, 3, name="m"), iqc.Parameter(2, 6, name="k")
+    >>> spring = iqc.ss([[0, 1], [-k / m, -0.1 / m]], [0, 1 / m], [1, 0], 0)
+    >>> spring.repetitions
+    {'k': 1, 'm': 1}
+    >>> print(spring.at(k=5).dcgain())
+    0.2
+    """
+    if len(args) == 1:
+        system = uncertain(args[0], "the system")
+        states = {"states": args[0].state_labels} if isinstance(args[0], UncertainSystem | ct.StateSpace) else {}
+        keywords = names_of(system) | states | keywords
+        dt = keywords.pop("dt", system.dt)
+        copy = UncertainSystem(system.lft, system.atoms, dt, system.ratio, **keywords)
+        return copy if copy.atoms else copy.nominal()
+    if not _holds_parameter(args[:4]):
+        return ct.ss(*args, **keywords)
+    if len(args) not in (4, 5):
+        raise TypeError(f"ss takes a system, or A, B, C, D and optionally dt, not {len(args)} arguments")
+    entries = [_array(M, f"matrix {name}") for name, M in zip("ABCD", args, strict=False)]
+    zero = entries[3].ndim == 0 and not isinstance(args[3], Symbolic) and args[3] == 0
+    stand_ins = [np.ones(M.shape) for M in entries]
+    # python-control settles the shapes, the timebase and the names.
+    frame = ct.ss(*stand_ins[:3], 0 if zero else stand_ins[3], *args[4:], remove_useless_states=False, **keywords)
+    realize(frame, "the system")
+    A, B, C = (M.reshape(shaped.shape) for M, shaped in zip(entries, (frame.A, frame.B, frame.C), strict=False))
+    D = np.broadcast_to(entries[3], frame.D.shape) if zero else entries[3].reshape(frame.D.shape)
+    lft, atoms = static(np.block([[A, B], [C, D]]), "each of A, B, C and D")
+    states = (None,) * frame.nstates
+    names = names_of(frame) | {"states": frame.state_labels}
+    return UncertainSystem(LFT(lft.M, lft.channels + states), atoms, frame.dt, **names)
+
+
+def tf(*args: Any, **keywords: Any) -> UncertainSystem | ct.TransferFunction:
+    """A transfer function, as `control.tf` makes it, whose coefficients may be uncertain numbers.
+
+    `tf(num, den[, dt], name=, inputs=, outputs=)` stands for the equations den(s) x = u, y = num(s) x, which matters
+    only if a parameter varies in time. `tf("s")` and `tf("z")` build one by arithmetic, and `tf(system, ...)` renames
+    the result. Without any uncertain coefficient it is a `TransferFunction`.
+
+    >>> import iqc_control as iqc
+    >>> s, w = iqc.tf("s"), iqc.Parameter(9, 11, name="w")
+    >>> (w**2 / (s**2 + 0.2 * w * s + w**2)).repetitions
+    {'w': 2}
+    """
+    if len(args) == 1 and isinstance(args[0], UncertainSystem | Symbolic):
+        return ss(*args, **keywords)
+    if not _holds_parameter(args[:2]):
+        return _Deferring.of(ct.tf(*args, **keywords))
+    if len(args) not in (2, 3):
+        raise TypeError(f"tf takes a system, or num, den and optionally dt, not {len(args)} arguments")
+    nums, dens = _polynomials(args[0], "numerator"), _polynomials(args[1], "denominator")
+    if dens.size == 1:
+        dens = np.broadcast_to(dens, nums.shape)
+    if nums.shape != dens.shape:
+        raise ValueError(f"the numerators form a {nums.shape} matrix, but the denominators a {dens.shape} one")
+    if not all(dens.flat):
+        raise ValueError("a denominator is zero")
+    dynamic = any(len(polynomial) > 1 for polynomial in (*nums.flat, *dens.flat))
+    stand_in = np.ones((*nums.shape, 1 + dynamic)).tolist()
+    frame = ct.tf(stand_in, stand_in, *args[2:], **keywords)
+    atoms = merged(c.atoms for polynomial in (*nums.flat, *dens.flat) for c in polynomial)
+    if dynamic and frame.dt is None:
+        raise ValueError("the timebase is unspecified (dt=None): give dt=0 for continuous time, or a sample time")
+    if nums.size == 1:
+        system = UncertainSystem(None, atoms, frame.dt, Ratio(nums.item(), dens.item()), **names_of(frame))
+        _ = system.proper and system.lft  # a leading coefficient that can vanish is refused now
+        return system
+    for i, j in np.ndindex(nums.shape):
+        if len(nums[i, j]) > len(dens[i, j]):
+            raise ValueError(f"the entry from {frame.input_labels[j]} to {frame.output_labels[i]} is improper")
+    forms = _by_columns(nums, dens), _by_columns(nums.T, dens.T).transposed()
+    return UncertainSystem(min(forms, key=lambda lft: len(lft.where(None))), atoms, frame.dt, **names_of(frame))
+
+
+def feedback(sys1: Any, sys2: Any = 1, sign: float = -1, **names: Any) -> UncertainSystem | ct.StateSpace:
+    """`control.feedback`, with an uncertain system or number allowed in either place."""
+    return ss(uncertain(sys1, "sys1").feedback(sys2, sign, **names))
+
+
+def _deferred(name: str) -> Callable[..., Any]:
+    def method(self: ct.TransferFunction, *args: Any, **keywords: Any) -> Any:
+        if args and isinstance(args[0], UncertainSystem | Symbolic):
+            return getattr(uncertain(self), name)(*args, **keywords)
+        result = getattr(ct.TransferFunction, name)(self, *args, **keywords)
+        return _Deferring.of(result) if isinstance(result, ct.TransferFunction) else result
+
+    return method
+
+
+class _Deferring(ct.TransferFunction):
+    """A `TransferFunction` that can be divided by an uncertain quantity or closed around one, which its parent refuses."""
+
+    @classmethod
+    def of(cls, system: ct.TransferFunction) -> "_Deferring":
+        """A copy with floats for coefficients, since integers would overflow unnoticed in powers."""
+        num, den = ([[p * 1.0 for p in row] for row in part] for part in (system.num_array, system.den_array))
+        return cls(num, den, system.dt, **names_of(system))
+
+    __add__, __sub__, __mul__, __truediv__, __pow__, __neg__, feedback = map(
+        _deferred, ["__add__", "__sub__", "__mul__", "__truediv__", "__pow__", "__neg__", "feedback"]
+    )
+
+    def __rmul__(self, other: Any) -> Any:
+        return _Deferring.of(ct.TransferFunction(self).__rmul__(other))
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return _Deferring.of(ct.TransferFunction(self).__rtruediv__(other))
+
+
+def _holds_parameter(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype == object and any(map(_holds_parameter, value.flat))
+    return any(map(_holds_parameter, value)) if isinstance(value, list | tuple) else isinstance(value, Symbolic)
+
+
+def _array(value: Any, what: str) -> np.ndarray[Any, Any]:
+    entries = np.array(value, object)
+    for entry in entries.flat:
+        if isinstance(entry, list | tuple | np.ndarray):
+            raise ValueError(f"the rows of {what} differ in length")
+        expression(entry, f"an entry of {what}")
+    return entries
+
+
+def _polynomials(value: Any, what: str) -> np.ndarray[Any, Any]:
+    """A matrix of polynomials, from one list of coefficients or a matrix of such lists."""
+
+    def nested(item: Any) -> bool:
+        return isinstance(item, list | tuple) or np.ndim(item) > 0
+
+    def polynomial(item: Any) -> Polynomial:
+        return trimmed([expression(c, f"a coefficient of the {what}") for c in (item if nested(item) else [item])][::-1])
+
+    rows = value if nested(value) and any(map(nested, value)) else [[value]]
+    if not all(map(nested, rows)) or len({len(row) for row in rows}) != 1:
+        raise ValueError(f"the {what} must be a list of coefficients, or equally long rows of such lists")
+    table = np.empty((len(rows), len(rows[0])), object)
+    for i, j in np.ndindex(table.shape):
+        table[i, j] = polynomial(rows[i][j])
+    return table
+
+
+def _by_columns(nums: np.ndarray[Any, Any], dens: np.ndarray[Any, Any]) -> LFT:
+    """A realization in which the entries of a column that have the same denominator share their states."""
+    groups: dict[Any, list[int]] = {}
+    for i, j in np.ndindex(nums.shape):
+        den: tuple[Expression, ...] = dens[i, j]
+        if nums[i, j]:
+            groups.setdefault((j, *(frozenset(c.terms.items()) for c in den)), []).append(i)
+    parts = [column(nums[rows, key[0]], dens[rows[0], key[0]]) for key, rows in groups.items()]
+    left = np.eye(nums.shape[0])[:, [i for rows in groups.values() for i in rows]]
+    return appended(parts).between(left, np.eye(nums.shape[1])[[key[0] for key in groups]]).reduced()
