@@ -204,15 +204,13 @@ def _require_nonzero(divisor: Expression) -> None:
     names = list(atoms)
     pending = [(signed.span(whole)[0], 0, 0, whole)]
     for step in range(1, 60 * len(names) + 200):
-        if not pending or pending[0][0] > ROUNDING * abs(nominal):
+        least, _, depth, box = heapq.heappop(pending)
+        if least > 0:
             return
-        _, _, depth, box = heapq.heappop(pending)
         inside = {name: (lo + hi) / 2 for name, (lo, hi) in box.items()}
         lowest = {name: lo for name, (lo, _) in box.items()}
         highest = {name: hi for name, (_, hi) in box.items()}
         if not nominal or min(map(signed.at, (inside, lowest, highest))) <= 0 or _narrow(box, whole):
-            if signed.span(box)[0] > 0:
-                return
             ranges = ", ".join(f"{name} in [{lo:g}, {hi:g}]" for name, (lo, hi) in whole.items())
             raise ValueError(f"division by a quantity that can be zero, for {ranges}")
         name = names[depth % len(names)]

@@ -32,6 +32,12 @@ class LFT:
     def shape(self) -> tuple[int, int]:
         return self.M.shape[0] - len(self.channels), self.M.shape[1] - len(self.channels)
 
+    @property
+    def repeats(self) -> bool:
+        """Whether some parameter has more than one channel."""
+        names = [name for name in self.channels if name is not None]
+        return len(names) > len(set(names))
+
     def where(self, channel: Channel) -> Array:
         return np.flatnonzero([name == channel for name in self.channels])
 

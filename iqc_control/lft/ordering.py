@@ -30,7 +30,7 @@ def factored(known: Array, entries: Mapping[tuple[int, int], Expression], atoms:
     order = tuple(sorted(divides, key=lambda names: (divides[names], sorted(names))))
     best = _Builder(atoms, order).matrix(known, terms)
     tried, moves = {order}, _moves(order)
-    while len(best.channels) > len(set(best.channels)) and len(tried) < _TRIALS and (order := next(moves, ())):
+    while best.repeats and len(tried) < _TRIALS and (order := next(moves, ())):
         if order not in tried:
             tried.add(order)
             candidate = _Builder(atoms, order).matrix(known, terms)

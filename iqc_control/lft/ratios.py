@@ -1,6 +1,8 @@
 """Transfer functions whose coefficients are expressions."""
 
+import operator
 from collections.abc import Sequence
+from functools import reduce
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -14,33 +16,78 @@ from .ordering import factored
 Polynomial = tuple[Expression, ...]
 """Coefficients from the lowest power to the highest, which is not zero."""
 
+EXPANDED_ORDER = 6
+"""Up to this order, multiplying a transfer function out is tried as a way to save repetitions."""
+
 
 class Ratio(NamedTuple):
-    """A transfer function with one input and one output, which may be improper. Nothing cancels."""
+    """A transfer function with one input and one output, as a product of polynomials over another.
 
-    num: Polynomial
-    den: Polynomial
+    It may be improper, and nothing cancels.
+    """
+
+    nums: tuple[Polynomial, ...]
+    dens: tuple[Polynomial, ...] = ()
+
+    @property
+    def order(self) -> int:
+        return sum(len(den) - 1 for den in self.dens)
 
     @property
     def excess(self) -> int:
         """The relative degree."""
-        return len(self.den) - len(self.num)
+        return self.order - sum(len(num) - 1 for num in self.nums) if all(self.nums) else self.order + 1
 
     def times(self, other: "Ratio") -> "Ratio":
-        return Ratio(_product(self.num, other.num), _product(self.den, other.den))
+        return Ratio(self.nums + other.nums, self.dens + other.dens)
 
     def plus(self, other: "Ratio") -> "Ratio":
-        return Ratio(_sum(_product(self.num, other.den), _product(other.num, self.den)), _product(self.den, other.den))
+        num = _sum(_product(*self.nums, *other.dens), _product(*other.nums, *self.dens))
+        return Ratio((num,), self.dens + other.dens)
 
     def inverse(self) -> "Ratio":
-        if not self.num:
+        if not all(self.nums):
             raise ZeroDivisionError("division by a transfer function that is zero")
-        return Ratio(self.den, self.num)
+        return Ratio(self.dens, self.nums)
 
     def feedback(self, other: "Ratio", sign: float) -> "Ratio":
-        loop = self.times(other)
-        den = _sum(loop.den, tuple(coefficient.times(-sign) for coefficient in loop.num))
-        return Ratio(den, _product(self.num, other.den)).inverse()
+        den = _sum(_product(*self.dens, *other.dens), _product((constant(-sign),), *self.nums, *other.nums))
+        return Ratio(self.nums + other.dens).times(Ratio((den,)).inverse())
+
+    def check(self) -> None:
+        """Refuse a denominator whose leading coefficient can vanish."""
+        for den in self.dens:
+            _ = den[-1] ** -1
+
+    def realized(self) -> LFT:
+        """One controller form or, if that repeats constant parameters more often, a chain of them."""
+        polynomials = (*self.nums, *self.dens)
+        varying = any(atom.rate for p in polynomials for c in p for atom in c.atoms.values())
+        sections = [] if varying or not all(self.nums) else self._sections()
+        forms = []
+        if len(sections) > 1:
+            forms.append(reduce(operator.matmul, (column([num], den) for num, den in sections)).reduced())
+        if not forms or (forms[0].repeats and self.order <= EXPANDED_ORDER):
+            forms.append(column([_product(*self.nums)], _product(*self.dens)))
+        return min(forms, key=lambda lft: len(lft.channels))
+
+    def _sections(self) -> list[tuple[Polynomial, Polynomial]]:
+        """Proper factors. A numerator goes over a denominator that has its parameters, where it fits."""
+        one = (constant(1),)
+        sections = [(one, den) for den in (*self.dens, one)]
+        for num in sorted(self.nums, key=len, reverse=True):
+            sections.sort(key=lambda section: len(_names(num) & _names(section[1])))
+            top, bottom = sections.pop()
+            while len(top) + len(num) - 1 > len(bottom):
+                sections.sort(key=lambda section: len(section[1]) - len(section[0]))
+                other = sections.pop()
+                if len(other[0]) + len(num) - 1 <= len(other[1]):
+                    sections.append((top, bottom))
+                    top, bottom = other
+                else:
+                    top, bottom = _product(top, other[0]), _product(bottom, other[1])
+            sections.append((_product(top, num), bottom))
+        return [section for section in sections if section != (one, one)]
 
 
 def trimmed(coefficients: Sequence[Expression]) -> Polynomial:
@@ -54,7 +101,7 @@ def column(nums: Sequence[Polynomial], den: Polynomial) -> LFT:
     If all coefficients are constant in time, the states may be scaled by powers of a parameter: a natural frequency
     then appears once per state.
     """
-    _ = den[-1] ** -1  # refuses a leading coefficient that can vanish
+    Ratio((), (den,)).check()
     rows = [den, *nums]
     atoms = merged(coefficient.atoms for row in rows for coefficient in row)
     best = _companion(rows, constant(1))
@@ -82,8 +129,15 @@ def _sum(a: Polynomial, b: Polynomial) -> Polynomial:
     return trimmed([x + y for x, y in zip_longest(a, b, fillvalue=constant(0))])
 
 
-def _product(a: Polynomial, b: Polynomial) -> Polynomial:
-    total: Polynomial = ()
-    for shift, x in enumerate(a):
-        total = _sum(total, (constant(0),) * shift + tuple(x * y for y in b)) if x else total
-    return total
+def _product(*factors: Polynomial) -> Polynomial:
+    result: Polynomial = (constant(1),)
+    for factor in factors:
+        total: Polynomial = ()
+        for shift, x in enumerate(factor):
+            total = _sum(total, (constant(0),) * shift + tuple(x * y for y in result)) if x else total
+        result = total
+    return result
+
+
+def _names(polynomial: Polynomial) -> set[str]:
+    return {name for coefficient in polynomial for name in coefficient.atoms}

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -13,7 +14,7 @@ from ..systems import Array, Realization, common_dt, matrix, realize
 from .expressions import Atom, Symbolic, constant, expression, merged, point
 from .matrices import LFT, appended, connected
 from .ordering import factored
-from .ratios import Ratio, column, trimmed
+from .ratios import EXPANDED_ORDER, Ratio, trimmed
 
 _RATIO_ORDER = 30
 """Up to this order a transfer function keeps its polynomials, which only products with improper ones need."""
@@ -47,8 +48,10 @@ class UncertainSystem(ct.NonlinearIOSystem):
         self.atoms, self.ratio = dict(atoms), ratio
         if lft is not None:
             self.lft = lft
+        elif ratio:
+            ratio.check()
         outputs, inputs = (1, 1) if lft is None else lft.shape
-        states = len(ratio.den) - 1 if lft is None and ratio else len(self.lft.where(None))
+        states = ratio.order if lft is None and ratio else len(self.lft.where(None))
         within("states", states)
         super().__init__(_refuse, _refuse, inputs=inputs, outputs=outputs, states=states, dt=dt)
         self.update_names(**names)
@@ -66,9 +69,9 @@ class UncertainSystem(ct.NonlinearIOSystem):
         """The realization, with the states and the parameters as its channels."""
         assert self.ratio is not None
         if self.ratio.excess < 0:
-            num, den = (len(polynomial) - 1 for polynomial in self.ratio)
-            raise ValueError(f"the uncertain transfer function is improper: its degree is {num} over {den}")
-        return column([self.ratio.num], self.ratio.den)
+            degrees = f"{self.ratio.order - self.ratio.excess} over {self.ratio.order}"
+            raise ValueError(f"the transfer function {self.name} is improper: its degree is {degrees}")
+        return self.ratio.realized()
 
     @property
     def proper(self) -> bool:
@@ -151,7 +154,7 @@ class UncertainSystem(ct.NonlinearIOSystem):
         if ratio and ratio.excess:
             return UncertainSystem(None, self.atoms, self.dt, ratio)
         if ratio:
-            _ = ratio.den[-1] ** -1  # refuses a feedthrough that can vanish
+            ratio.check()
         if not self.lft.M[-1, -1]:
             raise ValueError("the inverse of a system without direct feedthrough is improper")
         return UncertainSystem(self.lft.exchanged(), self.atoms, self.dt, ratio)
@@ -198,7 +201,7 @@ def uncertain(value: Any, what: str = "an operand") -> UncertainSystem:
         if isinstance(value, ct.TransferFunction) and value.issiso():
             num, den = (matrix(p[0, 0], what)[0, ::-1] for p in (value.num_array, value.den_array))
             if max(len(num), len(den)) <= _RATIO_ORDER:
-                ratio = Ratio(trimmed([*map(constant, num)]), trimmed([*map(constant, den)]))
+                ratio = Ratio((trimmed([*map(constant, num)]),), (trimmed([*map(constant, den)]),))
         if ratio and ratio.excess < 0:
             return UncertainSystem(None, {}, value.dt, ratio, **names_of(value))
         G = realize(value, what)
@@ -206,7 +209,7 @@ def uncertain(value: Any, what: str = "an operand") -> UncertainSystem:
         return UncertainSystem(lft, {}, G.dt, ratio, **names_of(value))
     entries = np.array(value, object, ndmin=2)
     lft, atoms = static(entries, what)
-    scalar = Ratio(trimmed([expression(entries.item())]), (constant(1),)) if entries.size == 1 else None
+    scalar = Ratio((trimmed([expression(entries.item())]),)) if entries.size == 1 else None
     return UncertainSystem(lft, atoms, None, scalar)
 
 
@@ -238,10 +241,14 @@ def _combined(
     """Proper systems are joined as a block diagram, and improper ones through their polynomials."""
     atoms, dt = merged([a.atoms, b.atoms]), common_dt(a.dt, b.dt)
     proper = a.proper and b.proper
-    ratio = None
-    if on_ratios and a.ratio and b.ratio and (not proper or a.nstates + b.nstates <= _RATIO_ORDER):
-        ratio = on_ratios(a.ratio, b.ratio)
-    return UncertainSystem(on_lfts(a.lft, b.lft) if proper or not ratio else None, atoms, dt, ratio)
+    if not (on_ratios and a.ratio and b.ratio) or (proper and a.nstates + b.nstates > _RATIO_ORDER):
+        return UncertainSystem(on_lfts(a.lft, b.lft), atoms, dt)
+    lft = on_lfts(a.lft, b.lft) if proper else None
+    ratio = on_ratios(a.ratio, b.ratio)
+    if lft and lft.repeats and ratio.order <= EXPANDED_ORDER and not any(atom.rate for atom in atoms.values()):
+        with suppress(ValueError):  # a loop that is ill-posed somewhere in the ranges stays a block diagram
+            lft = min(lft, ratio.realized(), key=lambda form: len(form.channels))
+    return UncertainSystem(lft, atoms, dt, ratio)
 
 
 def _picked(key: Any, labels: list[str]) -> list[int]:

@@ -84,9 +84,7 @@ def tf(*args: Any, **keywords: Any) -> UncertainSystem | ct.TransferFunction:
     if dynamic and frame.dt is None:
         raise ValueError("the timebase is unspecified (dt=None): give dt=0 for continuous time, or a sample time")
     if nums.size == 1:
-        system = UncertainSystem(None, atoms, frame.dt, Ratio(nums.item(), dens.item()), **names_of(frame))
-        _ = system.proper and system.lft  # a leading coefficient that can vanish is refused now
-        return system
+        return UncertainSystem(None, atoms, frame.dt, Ratio((nums.item(),), (dens.item(),)), **names_of(frame))
     for i, j in np.ndindex(nums.shape):
         if len(nums[i, j]) > len(dens[i, j]):
             raise ValueError(f"the entry from {frame.input_labels[j]} to {frame.output_labels[i]} is improper")

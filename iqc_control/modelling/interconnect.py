@@ -1,0 +1,161 @@
+"""A `Feedback` from a block diagram."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import control as ct
+import numpy as np
+from scipy.linalg import block_diag
+
+from ..analysis.feedback import Feedback
+from ..blocks.base import Block
+from ..blocks.constraint import Constraint
+from ..blocks.deviation import Deviation
+from ..blocks.parameter import Parameter
+from ..lft.elimination import SingularLoop, loop_inverse, product
+from ..lft.expressions import merged
+from ..lft.matrices import LFT, appended, connected
+from ..lft.systems import UncertainSystem, names_of, uncertain
+from ..systems import Array, common_dt, realization
+from .wiring import Outline, Wiring, wire
+
+Names = str | Sequence[str] | None
+
+
+def interconnect(
+    parts: Any,
+    connections: Any = None,
+    inplist: Any = None,
+    outlist: Any = None,
+    *,
+    inputs: Names = None,
+    outputs: Names = None,
+    ignore_inputs: Names = None,
+    ignore_outputs: Names = None,
+) -> Feedback:
+    """Join python-control systems, uncertain systems and blocks by the names of their signals.
+
+    The conventions are those of `control.interconnect`: an input is the sum of all outputs of its name, `inputs` and
+    `outputs` name the performance channel d -> e, and `connections`, `inplist` and `outlist` wire by hand. A single
+    system keeps its own inputs and outputs. Loops of direct feedthrough are solved.
+
+    Raises `ValueError`, naming the signal, for an input that nothing drives, a part that drives nothing, an ill-posed
+    feedthrough loop and mixed timebases.
+
+    >>> import control as ct, iqc_control as iqc
+    >>> plant = iqc.tf([1], [iqc.Parameter(1, 2, name="m"), 1], inputs="f", outputs="y")
+    >>> actuator = iqc.Sector(0.5, 1, inputs="u", outputs="f")
+    >>> loop = iqc.interconnect([plant, actuator, ct.summing_junction(["r", "-y"], "u")], inputs="r", outputs="y")
+    >>> loop.analyze().certified
+    True
+    """
+    given = list(parts) if isinstance(parts, Iterable) else [parts]
+    if not given:
+        raise ValueError("there are no parts to connect")
+    items = [_converted(part, i) for i, part in enumerate(given)]
+    outlines = [_outline(item, original, i) for i, (item, original) in enumerate(zip(items, given, strict=True))]
+    if len(given) == 1 and connections is None:
+        if inputs is None and inplist is None:
+            inputs = [name for name in outlines[0].inputs if name not in outlines[0].outputs]
+        if outputs is None and outlist is None:
+            outputs = outlines[0].outputs
+    lists = {"inplist": inplist, "outlist": outlist, "inputs": inputs, "outputs": outputs}
+    wiring = wire(outlines, connections=connections, **{key: _listed(value, key) for key, value in lists.items()})
+    wiring.require_connected(_listed(ignore_inputs) or [], _listed(ignore_outputs) or [])
+    dt = wiring.timebase()
+
+    # A parameter that is a part and also appears in a system's entries is one parameter.
+    inside = {name for item in items if isinstance(item, UncertainSystem) for name in item.atoms}
+    items = [uncertain(p * np.eye(p.size)) if isinstance(p, Parameter) and p.name in inside else p for p in items]
+    atoms: Any = merged(item.atoms for item in items if isinstance(item, UncertainSystem))
+    _require_well_posed(items, wiring)
+    lft = _opened(items, wiring)
+    groups = {name: lft.where(name) for name in sorted(atoms) if name in lft.channels}
+    blocks = [
+        *(Deviation(replace(atoms[name], size=len(at), inputs=None, outputs=None)) for name, at in groups.items()),
+        *(item for item in items if isinstance(item, Block)),
+    ]
+    states, k = lft.where(None), len(lft.channels)
+    rows, columns = (np.concatenate([states, *groups.values(), np.arange(k, size)]).astype(int) for size in lft.M.shape)
+    M, n = lft.M[np.ix_(rows, columns)], len(states)
+    G = realization(M[:n, :n], M[:n, n:], M[n:, :n], M[n:, n:], dt, "the interconnection")
+    names = {"inputs": _labels(blocks, "w", wiring.inputs), "outputs": _labels(blocks, "v", wiring.outputs)}
+    return Feedback(G.system(**names), blocks)
+
+
+def _listed(value: Any, key: str = "") -> Any:
+    if isinstance(value, str):
+        return [value]
+    return list(value) if isinstance(value, tuple | np.ndarray) and not key.endswith("list") else value
+
+
+def _converted(part: Any, index: int) -> UncertainSystem | Block:
+    if isinstance(part, Block):
+        return part
+    if not isinstance(part, ct.InputOutputSystem):
+        raise TypeError(
+            f"part {index + 1} must be a system or a block, with names for its signals, not {type(part).__name__}; "
+            "a gain becomes one with iqc.ss(gain, inputs=, outputs=), and a Multiplier with iqc.Constraint"
+        )
+    what = f"the part from {part.input_labels} to {part.output_labels}"
+    system = uncertain(part, what)
+    if not system.proper:
+        raise ValueError(f"{what} is improper")
+    return system
+
+
+def _outline(item: UncertainSystem | Block, original: Any, index: int) -> Outline:
+    if isinstance(item, UncertainSystem):
+        title = names_of(original)["name"] or f"part {index + 1}"
+        return Outline(original.name, title, item.input_labels, item.output_labels, item.dt)
+    title = item.name or f"part {index + 1} ({type(item).__name__})"
+
+    def labels(given: Any, size: int, default: str) -> list[str]:
+        if given is None or (isinstance(given, str) and size > 1):
+            return [f"{given or default}[{i}]" for i in range(size)]
+        names = _listed(given)
+        if len(names) != size:
+            raise ValueError(f"{title} has {size} signals where it names {names}")
+        return names
+
+    dt = common_dt(*(Pi.dt for Pi in item.multipliers)) if isinstance(item, Constraint) else None
+    return Outline(item.name, title, labels(item.inputs, item.nv, "u"), labels(item.outputs, item.nw, "y"), dt)
+
+
+def _require_well_posed(items: list[UncertainSystem | Block], wiring: Wiring) -> None:
+    """The feedthrough loops must have one solution with the blocks at their centres, and also with the blocks open."""
+    for share in (1, 0):
+        direct = [_feedthrough(item.lft) if isinstance(item, UncertainSystem) else share * item.centre for item in items]
+        try:
+            loop_inverse(product(block_diag(*direct), wiring.links))
+        except SingularLoop as error:
+            signals = [wiring.signals("outputs")[i] for i in error.signals]
+            state = "at the nominal" if share else "with the blocks' outputs at zero"
+            raise ValueError(f"the algebraic loop through {signals} is ill-posed {state}") from None
+
+
+def _feedthrough(lft: LFT) -> Array:
+    return lft.M[len(lft.channels) :, len(lft.channels) :]
+
+
+def _opened(items: list[UncertainSystem | Block], wiring: Wiring) -> LFT:
+    """The map from the blocks' w and then d to the blocks' v and then e."""
+    is_block = np.array([isinstance(item, Block) for item in items])
+    v, w = is_block[wiring.owners("inputs")], is_block[wiring.owners("outputs")]
+    u, y, nv, nw = np.argsort(v, kind="stable"), np.argsort(w, kind="stable"), v.sum(), w.sum()
+    # All blocks together are a last part, which ignores v and puts out what further inputs give it.
+    parts = [item.lft for item in items if isinstance(item, UncertainSystem)]
+    links = np.vstack([wiring.links[np.ix_(u, y)], np.zeros((nw, len(y)))])
+    entries = np.roll(block_diag(wiring.entries[u], np.eye(nw)), nw, axis=1)
+    exits = np.pad(wiring.exits[:, np.r_[y, len(y) + u]], ((0, 0), (0, nw)))
+    exits = np.vstack([np.eye(nv, exits.shape[1], len(y) + len(u) - nv), exits])
+    return connected([appended(parts), LFT(np.eye(nw, nv + nw, nv))], links, entries, exits)
+
+
+def _labels(blocks: list[Block], letter: str, performance: list[str]) -> list[str]:
+    """Names for the blocks' channels of G, all different, and then the user's."""
+    prefix = letter
+    while any(name.partition("[")[0] == prefix for name in performance):
+        prefix += "_"
+    return [f"{prefix}[{i}]" for i in range(sum(getattr(block, "n" + letter) for block in blocks))] + performance

@@ -1,0 +1,123 @@
+"""The connections of a block diagram, as python-control reads them from the signals' names, and the checks on them."""
+
+import difflib
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import control as ct
+import numpy as np
+
+from ..systems import Array, common_dt
+
+
+class Outline(NamedTuple):
+    """A part from the outside. `title` is how messages call it."""
+
+    name: str | None
+    title: str
+    inputs: list[str]
+    outputs: list[str]
+    dt: float | None
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """u = links y + entries r, and e = exits [y; u], for the parts' stacked inputs u and outputs y."""
+
+    parts: Sequence[Outline]
+    links: Array
+    entries: Array
+    exits: Array
+    inputs: list[str]
+    outputs: list[str]
+
+    def owners(self, side: str) -> Array:
+        """For each entry of u ("inputs") or y ("outputs"), the index of its part."""
+        return np.repeat(np.arange(len(self.parts)), [len(getattr(part, side)) for part in self.parts])
+
+    def signals(self, side: str) -> list[str]:
+        return [signal for part in self.parts for signal in getattr(part, side)]
+
+    def timebase(self) -> float | None:
+        """The timebase of all parts. An error names the signal at which two meet."""
+        readers, writers, signals = self.owners("inputs"), self.owners("outputs"), self.signals("outputs")
+        for i, j in np.argwhere(self.links):
+            a, b = self.parts[writers[j]], self.parts[readers[i]]
+            common_dt(a.dt, b.dt, what=f"{a.title} and {b.title}, which the signal {signals[j]!r} joins,")
+        timed = {(part.dt is True, part.dt): part for part in self.parts}
+        for a, b in combinations(timed.values(), 2):
+            common_dt(a.dt, b.dt, what=f"the signals {a.outputs} of {a.title} and {b.outputs} of {b.title}")
+        return common_dt(*(part.dt for part in self.parts))
+
+    def require_connected(self, ignore_inputs: Sequence[str], ignore_outputs: Sequence[str]) -> None:
+        """Refuse an input that nothing drives, and a part that drives nothing. Other unused outputs get a warning."""
+        driven = self.links.any(axis=1) | self.entries.any(axis=1)
+        for i in self._loose("inputs", driven, ignore_inputs):
+            part, signal = self.parts[self.owners("inputs")[i]], self.signals("inputs")[i]
+            raise ValueError(
+                f"the input {signal!r} of {part.title} is not connected: no part has such an output, and it is not "
+                f"among the inputs{_suggestion(signal, [*self.signals('outputs'), *self.inputs])}"
+            )
+        read = self.links.any(axis=0) | self.exits[:, : self.links.shape[1]].any(axis=0)
+        owners, signals = self.owners("outputs"), self.signals("outputs")
+        loose = self._loose("outputs", read, ignore_outputs)
+        for j in loose:
+            if not read[owners == owners[j]].any():
+                raise ValueError(
+                    f"the output {signals[j]!r} of {self.parts[owners[j]].title} is not connected, so that part has no "
+                    f"effect; list it in outputs or ignore_outputs{_suggestion(signals[j], self.signals('inputs'))}"
+                )
+        if loose:
+            unused = [signals[j] for j in loose]
+            warnings.warn(f"unused outputs {unused}; list them in ignore_outputs if that is meant", stacklevel=3)
+
+    def _loose(self, side: str, used: Array, ignored: Sequence[str]) -> list[int]:
+        spellings = [
+            {name for base in (signal, signal.partition("[")[0]) for name in (base, f"{self.parts[owner].name}.{base}")}
+            for owner, signal in zip(self.owners(side), self.signals(side), strict=True)
+        ]
+        for name in ignored:
+            if not any(name in names for names in spellings):
+                raise ValueError(f"ignore_{side} lists {name!r}, but no part has that among its {side}")
+        return [i for i, names in enumerate(spellings) if not used[i] and names.isdisjoint(ignored)]
+
+
+def wire(parts: Sequence[Outline], **keywords: Any) -> Wiring:
+    """What `control.interconnect` makes of these parts and keywords."""
+    signals = {signal.partition("[")[0] for part in parts for signal in (*part.inputs, *part.outputs)}
+    by_name = keywords["connections"] is None and keywords["inplist"] is None and keywords["outlist"] is None
+    stand_ins, taken = [], set()
+    for i, part in enumerate(parts):
+        for side, labels in (("inputs", part.inputs), ("outputs", part.outputs)):
+            if bad := [label for label in labels if not label or label[0] == "-" or labels.count(label) > 1]:
+                raise ValueError(f"{bad[0]!r} among the {side} of {part.title} is repeated, empty or has a sign")
+        if part.name in taken and not by_name:
+            raise ValueError(f"two parts are named {part.name!r}, so their signals cannot be told apart")
+        usable = part.name and part.name not in taken and "." not in part.name and part.name[0] != "-"
+        name = part.name if usable and not (by_name and part.name in signals) else f"part {i}"
+        taken |= {part.name} if part.name else set()
+        stand_ins.append(ct.nlsys(None, np.zeros, name=name, inputs=part.inputs, outputs=part.outputs, dt=None))
+    try:
+        joined = ct.interconnect(stand_ins, check_unused=False, **keywords)
+    except ValueError as error:
+        missing = str(error).removeprefix("could not find signal ")
+        if missing == str(error):
+            raise
+        side = "inputs" if missing in (keywords["inplist"] or keywords["inputs"] or []) else "outputs"
+        known = [signal for part in parts for signal in getattr(part, side)]
+        raise ValueError(f"no part has the signal {missing!r} among its {side}{_suggestion(missing, known)}") from None
+    except IndexError as error:
+        raise ValueError(f"a connection, input or output refers to a part or signal that is not there: {error}") from None
+    for side, labels in (("inputs", joined.input_labels), ("outputs", joined.output_labels)):
+        if len(labels) != getattr(joined, f"n{side}"):
+            raise ValueError(f"a signal is listed twice in the {side} {keywords[side]}")
+    return Wiring(parts, joined.connect_map, joined.input_map, joined.output_map, joined.input_labels, joined.output_labels)
+
+
+def _suggestion(name: str, known: list[str]) -> str:
+    others = [other for other in dict.fromkeys(known) if other != name]
+    close = [other for other in others if other.lower() == name.lower()] or difflib.get_close_matches(name, others, 1)
+    return f" (did you mean {close[0]!r}?)" if close else ""
