@@ -1,0 +1,60 @@
+"""Checks on what users say about a method, and its conversion to exact numbers."""
+
+import math
+import numbers
+from collections.abc import Collection
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from ..systems import Array
+
+
+def number(value: Any, what: str, least: float = -math.inf, infinite: bool = False) -> float:
+    """A real number as a float."""
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.item()
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{what} must be a real number, not {value!r}")
+    if not (math.isfinite(value) or (infinite and value == math.inf)):
+        raise ValueError(f"{what} must be finite, not {value}")
+    if float(value) < least:
+        raise ValueError(f"{what} must be at least {least:g}, not {value}")
+    return float(value)
+
+
+def positive(value: Any, what: str, infinite: bool = False) -> float:
+    checked = number(value, what, infinite=infinite)
+    if checked <= 0:
+        raise ValueError(f"{what} must be positive, not {value}")
+    return checked
+
+
+def curvatures(m: Any, L: Any, infinite: bool = False) -> tuple[float, float]:
+    """The bounds of the class F(m, L)."""
+    m, L = number(m, "m", least=0), positive(L, "L", infinite)
+    if m > L:
+        raise ValueError(f"m must not exceed L, but m = {m} and L = {L}")
+    return m, L
+
+
+def one_of(value: Any, what: str, choices: Collection[str]) -> str:
+    if not (isinstance(value, str) and value in choices):
+        raise ValueError(f"{what} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
+def exact(array: Any) -> Array:
+    """Numbers as fractions, on which arithmetic does not round."""
+    return np.asarray(np.frompyfunc(Fraction, 1, 1)(np.asarray(array).astype(object)), object)
+
+
+def distribution(weights: Any, what: str) -> Array:
+    """Probabilities as fractions. A sum that misses one by rounding is made exact."""
+    if not (np.isfinite(np.asarray(weights, float)).all() and min(weights) >= 0):
+        raise ValueError(f"{what} must be finite and not negative")
+    weights = exact(weights)
+    if abs(weights.sum() - 1) > 1e-9:
+        raise ValueError(f"{what} must sum to one, not to {float(weights.sum()):.12g}")
+    return weights / weights.sum()

@@ -1,0 +1,113 @@
+"""Exact mean-square behaviour on scalar quadratics, which gives worst cases and caps every search."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from ..systems import Array
+from .averaged import BOUNDED, Sampling
+from .rates import Example
+from .reduction import Table, Terms
+
+
+def moment_change(change: Array) -> Array:
+    """The step of the second moments, minus the identity, when the step of the state is the identity plus `change`.
+
+    Rates near 1 keep their digits in this form.
+    """
+    eye = np.eye(len(change))
+    return np.kron(change, eye) + np.kron(eye, change) + np.kron(change, change)
+
+
+def moment_rate(change: Array) -> float:
+    """The rate rho of second moments whose step is the identity plus `change`."""
+    return math.sqrt(abs(1 + np.linalg.eigvals(change)).max()) if np.isfinite(change).all() else math.inf
+
+
+def table_rate(table: Table) -> float:
+    """The mean-square rate when every term of a class is L x² / 2, with the L of that class.
+
+    It follows from the linear recursion of the second moments of the means and the variances within the classes.
+    """
+    means, k = table.means(()), len(table.classes)
+    eye, size = np.eye(means.order, dtype=object), means.order**2
+    closing = np.vstack([eye, *(q[:, : means.order] for _, q, _ in means.on_each)])  # w = L v
+    moments = np.zeros((size + k, size + k))
+    moments[:size, :size] = moment_change((means.motion @ closing - eye).astype(float))
+    for a, (terms, chance) in enumerate(zip(table.classes, means.chances.astype(float), strict=True)):
+        spread, change = (rows[a].astype(float) @ closing.astype(float) for rows in (means.spreads, means.changes))
+        column, each = means.columns[a].astype(float), chance / terms.count
+        moments[:size, :size] += chance * np.kron(spread, spread)
+        moments[:size, size + a] = chance * np.kron(column, column).ravel()
+        moments[size + a, :size] = each * (1 - 1 / terms.count) * np.kron(change, change)
+        moments[size + a, size + a] = -each * (1 + 1 / terms.count) if terms.count > 1 else -1
+    return moment_rate(moments)
+
+
+def quadratic_classes(table: Table) -> Iterator[tuple[Terms, ...]]:
+    """Quadratic terms whose mean has the least or the greatest curvature: equal within a class, or as unequal."""
+    lo, hi = (mean_curvature(table.classes, side) for side in "mL")
+    for target, rounded in ((max(Fraction(table.m), lo), math.ceil), (min(Fraction(table.L), hi), math.floor)):
+        share = (target - lo) / (hi - lo) if hi > lo else Fraction(0)
+        even, uneven = [], []
+        for terms in table.classes:
+            between = float(Fraction(terms.m) + share * (Fraction(terms.L) - Fraction(terms.m)))
+            even.append(replace(terms, m=between, L=between))
+            steep = rounded(share * terms.count)
+            for count, curvature in ((steep, terms.L), (terms.count - steep, terms.m)):
+                uneven += [Terms(count, terms.probability, curvature, curvature)] * (count > 0)
+        yield tuple(even)
+        if len(even) < len(uneven) <= 8 and table.m <= mean_curvature(tuple(uneven), "L") <= table.L:
+            yield tuple(uneven)
+
+
+def mean_curvature(classes: tuple[Terms, ...], side: str) -> Fraction:
+    """The mean over all terms of the bound "m" or "L"."""
+    total = sum(terms.count * Fraction(getattr(terms, side)) for terms in classes)
+    return total / Fraction(sum(terms.count for terms in classes))
+
+
+def worst_table(table: Table) -> tuple[float, Example]:
+    """The slowest of those quadratics, with its rate."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        rates = {classes: table_rate(replace(table, classes=classes)) for classes in quadratic_classes(table)}
+    worst = max(rates, key=rates.__getitem__)
+    listed = ", ".join(f"{terms.count} of curvature {terms.L:.6g}" for terms in worst)
+    return rates[worst], Example(tuple((terms.count, terms.L) for terms in worst), f"quadratic terms: {listed}")
+
+
+def _sampled_quadratics(sampling: Sampling) -> Iterator[tuple[Array, Array, Example]]:
+    """Terms h x² / 2 + s x, with h at its two limits: the moments' change, what unit variance adds, and the member."""
+    A, B, C = sampling.update.A, sampling.update.B, sampling.update.C
+    for mean in (sampling.m, sampling.L):
+        deviation = math.sqrt(sampling.L - mean) * math.sqrt(mean - sampling.least)
+        for factor in dict.fromkeys((1 - sampling.relative_noise, 1 + sampling.relative_noise)):
+            spread = factor * deviation * B @ C
+            change = moment_change(A - np.eye(len(A)) + factor * mean * B @ C) + np.kron(spread, spread)
+            curvatures = f"{sampling.least:.6g} and {sampling.L:.6g}, on average " * (deviation > 0) + f"{mean:.6g}"
+            scaled = f"; gradients scaled by {factor:.6g}" * (factor != 1)
+            member = Example((mean, deviation, factor), f"quadratic terms of curvature {curvatures}{scaled}")
+            yield change, np.kron(factor * B, factor * B), member
+
+
+def worst_sampling(sampling: Sampling) -> tuple[float | None, Example | None]:
+    """The slowest of those quadratics, with its rate. None of them has bounded gradients."""
+    if sampling.assumption in BOUNDED:
+        return None, None
+    with np.errstate(over="ignore", invalid="ignore"):
+        rates = [(moment_rate(change), member) for change, _, member in _sampled_quadratics(sampling)]
+    return max(rates, key=lambda pair: pair[0])
+
+
+def worst_floor(sampling: Sampling) -> tuple[float | None, Example | None]:
+    """The one with the largest steady error, given that all converge."""
+    if sampling.assumption in BOUNDED:
+        return None, None
+    error = (sampling.update.E.T @ sampling.update.E).ravel()
+    floors = [
+        (error @ np.linalg.solve(-change, drive), member) for change, drive, member in _sampled_quadratics(sampling)
+    ]
+    return max(((floor.item(), member) for floor, member in floors), key=lambda pair: pair[0])

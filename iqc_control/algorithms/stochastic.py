@@ -1,0 +1,170 @@
+"""Stochastic gradient methods with a constant step (thesis chapter 6): a linear rate down to an error floor."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..certificate import certify
+from ..result import Result
+from ..systems import Array
+from .averaged import ASSUMPTIONS, BOUNDED, SampledClaim, Sampling
+from .floors import lowest_floors
+from .inputs import curvatures, number, one_of, positive
+from .quadratics import worst_floor, worst_sampling
+from .rates import Prover, checked_time, tolerance
+from .updates import Update, given_update, named_update
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stochastic:
+    """A method driven by sampled gradients. `sgd` and `sampled` make one.
+
+    The *variance* is the mean of |∇f_i(x*)|² over the terms, or the squared bound on the gradients under the
+    assumptions "quadratic_growth" and "bounded_gradient". Each question takes `lmi="lifted"` or `lmi="thesis"`. The
+    first is never worse: it keeps the mean gradient apart from the noise.
+    """
+
+    sampling: Sampling
+
+    def __repr__(self) -> str:
+        s = self.sampling
+        return f"Stochastic({len(s.update.A)} states, m={s.m:g}, L={s.L:g}, assumption={s.assumption!r})"
+
+    def rate(
+        self, floor: float | None = None, *, lmi: str = "lifted", tol: float | None = None, solver: str | None = None
+    ) -> Result:
+        """A proven rho with which the mean-square error approaches a floor as rho^(2k).
+
+        By default it is the rate of the lowest floor, so `rate()` and `floor()` hold together. A higher `floor` buys a
+        faster rate, and `floor=math.inf` asks for the fastest.
+        """
+        if floor is not None and positive(floor, "floor", infinite=True) == math.inf:
+            return self._prover(lmi, solver).best(1.0, tol)
+        lowest = self._lowest(None, "rate", lmi, 10 * tolerance(tol, 1e-4), solver)
+        if floor is None or lowest.bound is None:
+            return lowest
+        prover = self._prover(lmi, solver, float(floor))
+        result = prover.best(1.0, tol, slowest=1 - lowest.bound)
+        if result:
+            return replace(result, details=(("floor", f"{float(floor):.7g}"),))
+        return replace(result, reason=f"No rate was proven for that floor. The lowest is {lowest.details[0][1]}.")
+
+    def analyze(
+        self, rho: float | None = None, *, lmi: str = "lifted", tol: float | None = None, solver: str | None = None
+    ) -> Result:
+        """Whether the mean-square error provably stays bounded, with a transient at the rate `rho` if one is given."""
+        return self._prover(lmi, solver).holds(checked_time(1.0, rho), tol)
+
+    def floor(
+        self, rho: float | None = None, *, lmi: str = "lifted", tol: float | None = None, solver: str | None = None
+    ) -> Result:
+        """A bound on the steady mean-square error, per unit of variance, that is approached at the rate `rho`.
+
+        By default `rho` is the one that gives the lowest floor, which `rate()` reports. `tol` is relative.
+        """
+        if rho is not None and not checked_time(1.0, rho).weighted:
+            raise ValueError("a floor needs rho < 1")
+        result = self._lowest(rho, "floor", lmi, tolerance(tol, 1e-3), solver)
+        attained, witness = worst_floor(self.sampling) if result else (None, result.witness)
+        return replace(result, attained=attained, witness=witness)
+
+    def error_bound(
+        self, k: Any, distance: float = 1.0, variance: float = 1.0, rho: float | None = None, **options: Any
+    ) -> Array:
+        """A proven bound on the mean-square error after k steps, for a number or an array k; infinite if there is none.
+
+        The method starts at rest, `distance` from the minimizer. `rho` and the other options are those of `floor`.
+
+        >>> sgd(m=1, L=10, step=0.01).error_bound([100, 1000], distance=1, variance=2).round(3)
+        array([0.219, 0.016])
+        """
+        steps = np.asarray(k, float)
+        if not (steps >= 0).all():
+            raise ValueError(f"k must not be negative, not {k}")
+        distance, variance = number(distance, "distance", least=0), number(variance, "variance", least=0)
+        result = self.floor(rho, **options)
+        if result.certificate is None or result.bound is None:
+            return np.full(steps.shape, math.inf)[()]
+        proof, start = result.certificate, self.sampling.update.rest * distance
+        left = proof.rho ** (2 * steps)
+        spent = -np.expm1(2 * steps * math.log(proof.rho))
+        return (left * (start @ proof.P @ start) / proof.values[0] + spent * result.bound * variance) * (1 + 1e-12)
+
+    def _prover(self, lmi: str, solver: str | None, floor: float | None = None) -> Prover:
+        lifted = one_of(lmi, "lmi", ("lifted", "thesis")) == "lifted"
+        worst, advice = worst_sampling(self.sampling), "Try a shorter step or less momentum."
+        return Prover(self, lambda time: SampledClaim(self.sampling, lifted, time, floor), solver, *worst, advice)
+
+    def _lowest(self, rho: float | None, question: str, lmi: str, tol: float, solver: str | None) -> Result:
+        prover = self._prover(lmi, solver)
+        result = prover.best(1.0, tol / 10) if rho is None else prover.holds(checked_time(1.0, rho), None)
+        if result.certificate is None:
+            return replace(result, question=question)
+        proposals = lowest_floors(result.certificate, rho is None, tol, prover.engine.solver)
+        for claim, values, storages in proposals:
+            if proof := certify(replace(claim, question=question), values, storages):
+                other = ("rate", f"{proof.rho:.7g}") if question == "floor" else ("floor", f"{claim.floor:.7g}")
+                return replace(result, question=question, certificate=proof, details=(other,))
+        return replace(result, question=question, certificate=None, reason="The solver's floor failed the check.")
+
+
+def sgd(
+    m: float,
+    L: float | None,
+    step: float,
+    assumption: str = "convex",
+    relative_noise: float = 0,
+    momentum: float = 0,
+    momentum_form: str = "nesterov",
+    *,
+    error: str = "iterate",
+) -> Stochastic:
+    """Stochastic gradient descent on the mean g of terms f_i, which are drawn independently and uniformly.
+
+    | `assumption` | each f_i | g |
+    |---|---|---|
+    | "quadratic_growth" | convex, with bounded gradients along the run | g(x) - g(x*) >= m ‖x - x*‖² / 2 |
+    | "bounded_gradient" | bounded gradients along the run | m-strongly convex |
+    | "smooth" | L-smooth, perhaps nonconvex | in F(m, L) |
+    | "convex" | in F(0, L) | in F(m, L) |
+    | "strongly_convex" | in F(m, L) | in F(m, L) |
+
+    The first two do not use L, which may be `None`. `relative_noise` bounds an error of each sampled gradient, as a
+    share of its norm. `momentum_form` is "nesterov" or "heavy_ball". With `error="state"` the bounds are on the sum
+    of the squared errors of the last two iterates.
+
+    >>> round(sgd(m=1, L=10, step=0.01, assumption="strongly_convex").floor().bound, 5)
+    0.00527
+    """
+    update = named_update(step, momentum, momentum_form)
+    if one_of(error, "error", ("iterate", "state")) == "state":
+        if not momentum:
+            raise ValueError("error='state' needs momentum: without it the state is the iterate")
+        update = replace(update, E=np.array([[1, 0], [1, -update.B[0, 0] / update.B[1, 0]]]))
+    return _stochastic(update, m, L, assumption, relative_noise)
+
+
+def sampled(
+    A: Any,
+    B: Any,
+    C: Any,
+    m: float,
+    L: float | None,
+    assumption: str = "convex",
+    relative_noise: float = 0,
+    *,
+    E: Any = None,
+) -> Stochastic:
+    """Any method x+ = A x + B ∇f_i(C x), by its matrices for one coordinate (thesis Lemma 25).
+
+    The bounds are on E times the state's error, and E is C by default. The other arguments are those of `sgd`.
+    """
+    return _stochastic(given_update(A, B, C, E), m, L, assumption, relative_noise)
+
+
+def _stochastic(update: Update, m: Any, L: Any, assumption: Any, relative_noise: Any) -> Stochastic:
+    bounded = one_of(assumption, "assumption", ASSUMPTIONS) in BOUNDED
+    m, L = curvatures(m, math.inf if L is None and bounded else L, infinite=bounded)
+    return Stochastic(Sampling(update, m, L, assumption, number(relative_noise, "relative_noise", least=0)))
