@@ -92,6 +92,7 @@ def _clarabel(cost: Array, unit: Array, stacks: Sequence[Array], accuracy: float
     A = np.hstack(columns).T
     settings = clarabel.DefaultSettings()
     settings.verbose, settings.max_threads, settings.chordal_decomposition_enable = False, 1, False
+    settings.equilibrate_enable = False  # callers pass orthonormal data, on which it causes numerical errors
     settings.tol_gap_rel = settings.tol_gap_abs = settings.tol_feas = accuracy
     no_quadratic = scipy.sparse.csc_matrix((len(cost), len(cost)))
     problem = clarabel.DefaultSolver(
