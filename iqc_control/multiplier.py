@@ -206,7 +206,7 @@ class Multiplier:
     __rmul__ = __mul__
 
     def __truediv__(self, divisor: float) -> "Multiplier":
-        return self * (1 / divisor) if isinstance(divisor, numbers.Real) else NotImplemented
+        return self * (1 / divisor if divisor else math.inf) if isinstance(divisor, numbers.Real) else NotImplemented
 
     def scaled(self, rho: float | None = None, decay: float | None = None) -> "Multiplier":
         """The multiplier for the exponentially weighted signals (Theorem 4): Ψ(rho z) or Ψ(s - decay), with the same M.

@@ -55,16 +55,23 @@ def _fit(rows: NDArray[np.intp], columns: NDArray[np.intp], logs: Floats, size: 
 
 
 def channel_scale(sizes: Floats) -> Floats:
-    """Powers of two `d` that bring the largest entry in each nonzero row of d[:, None] * sizes * d near 1."""
+    """Powers of two `d` that bring the largest entry in each nonzero row of d[:, None] * sizes * d near 1.
+
+    Where entries off the diagonal dominate, many `d` do that. The diagonal chooses among them, which makes the choice
+    independent of units, unless it is so small that it may be rounding noise. Then the given units choose.
+    """
     sizes = np.maximum(sizes, sizes.T)
-    known = sizes.diagonal() > 0
+    known, given = sizes.diagonal() > 0, 1 / power_of_two(np.sqrt(sizes.max(initial=0)))
     d = 1 / power_of_two(np.sqrt(sizes.diagonal()))
-    d = np.where(known, d, 1 / power_of_two((sizes * d * known).max(axis=1, initial=0)))
-    for _ in range(30):
-        step = power_of_two(np.sqrt((d[:, None] * sizes * d).max(axis=1, initial=0)))
-        if (step == 1).all():
+    coupled = (sizes * d * known).max(axis=1, initial=0)
+    for start in (np.where(known, d, np.where(coupled > 0, 1 / power_of_two(coupled), given)), np.full(len(d), given)):
+        d = start
+        for _ in range(50):
+            d, last = np.maximum(d / power_of_two(np.sqrt((d[:, None] * sizes * d).max(axis=1))), given / 256), d
+            if (d == last).all():
+                break
+        if (d * sizes.diagonal() * d > 1e-6)[known].all():
             break
-        d = d / step
     return d
 
 

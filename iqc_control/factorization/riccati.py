@@ -45,7 +45,7 @@ def solve(popov: Popov, nv: int) -> Riccati:
     if zeros is not None and popov.time.holds(zeros).all() and residual <= RESIDUAL:
         nu = np.concatenate([[0, np.inf], np.unique(abs(popov.time.warp(zeros).imag))])
         _check_inertia(popov, nv, nu)
-        scale = channel_scale(abs(H))
+        scale = channel_scale(abs(H) * (abs(H) > ROUNDING * abs(H).max()))
         values, vectors = np.linalg.eigh(scale[:, None] * H * scale)
         if (values > 0).sum() == nv and abs(values).min() > ROUNDING:
             order = np.argsort(values < 0, kind="stable")
@@ -136,10 +136,10 @@ def _slicot(A: Array, B: Array, Q: Array, discrete: bool) -> Array:
 def _check_inertia(popov: Popov, nv: int, nu: Array) -> None:
     """Raise unless Π has nv positive eigenvalues and the others negative, beyond rounding, at these frequencies."""
     values, _, sizes = popov.with_errors(nu)
-    scales = np.array([channel_scale(size) for size in sizes])
-    eigenvalues = np.linalg.eigvalsh(values * scales[:, None] * scales[:, :, None])
-    m = eigenvalues.shape[1]
-    positive, negative = (eigenvalues > m * ROUNDING).sum(axis=1), (eigenvalues < -m * ROUNDING).sum(axis=1)
+    scales = np.array([channel_scale(size) for size in abs(values) + ROUNDING * sizes])
+    units, m = scales[:, None] * scales[:, :, None], values.shape[1]
+    eigenvalues, noise = np.linalg.eigvalsh(values * units), ROUNDING * (sizes * units).sum(axis=2).max(axis=1)[:, None]
+    positive, negative = (eigenvalues > noise).sum(axis=1), (eigenvalues < -noise).sum(axis=1)
     wrong, singular = (positive > nv) | (negative > m - nv), positive + negative < m
     if wrong.any() or singular.any():
         k = (wrong if wrong.any() else singular).argmax()

@@ -153,8 +153,9 @@ def _bezout(p: Array, q: Array, target: Array) -> tuple[Array, Array]:
     ]
     sizes = np.convolve(abs(p), abs(q))
     rows = np.ones(size) if not sizes.all() or size > len(sizes) else sizes[-size:]
-    target = np.pad(target, (size - len(target), 0))
-    solution = dgesvx(np.array(columns).T / rows[:, None], (target / rows)[:, None])[7][:, 0]
+    system, target = np.array(columns).T / rows[:, None], np.pad(target, (size - len(target), 0)) / rows
+    units = abs(system).max(axis=0)
+    solution = dgesvx(system / units, target[:, None], fact="N")[7][:, 0] / units
     return solution[:n], solution[n:]
 
 
