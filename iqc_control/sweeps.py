@@ -1,0 +1,215 @@
+"""One question over a grid of design values."""
+
+import inspect
+import math
+import numbers
+import os
+import sys
+import traceback
+from collections.abc import Callable, Generator, Iterable, Sized
+from concurrent.futures import CancelledError, Executor, Future
+from contextlib import closing, nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+
+from .limits import within
+from .result import Result
+from .systems import Array
+
+MOST_POINTS = 1_000_000
+
+Index = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a point has no outcome: the name of the exception, its message and its traceback.
+
+    It is text, because an exception need not survive the way back from a worker.
+    """
+
+    kind: str
+    message: str
+    traceback: str = ""
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        return cls(type(error).__name__, str(error), "".join(traceback.format_exception(error)))
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}"
+
+
+_INTERRUPTED = Failure("KeyboardInterrupt", "the sweep was interrupted before this point finished")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sweep:
+    """The outcomes of `sweep`. Each array has one dimension per axis, in the order of the keywords.
+
+    Attributes
+    ----------
+    axes : the values of each keyword.
+    outcomes : what the function returned; `None` where it failed.
+    errors : the `Failure` of each point that has no outcome, by its index.
+    """
+
+    axes: dict[str, Array]
+    outcomes: Array
+    errors: dict[Index, Failure]
+
+    @property
+    def bound(self) -> Array:
+        """Each result's proven bound, or the number that the function returned; NaN where there is none."""
+        return self._each(lambda outcome: outcome.bound if isinstance(outcome, Result) else outcome)
+
+    @property
+    def attained(self) -> Array:
+        """Each result's worst value found; NaN where there is none."""
+        return self._each(lambda outcome: outcome.attained if isinstance(outcome, Result) else None)
+
+    @property
+    def certified(self) -> Array:
+        """Whether each outcome is a certified result."""
+        return self._each(lambda outcome: isinstance(outcome, Result) and outcome.certified).astype(bool)
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether an interrupt ended the sweep early."""
+        return _INTERRUPTED in self.errors.values()
+
+    def point(self, index: int | Index) -> dict[str, Any]:
+        """The design values at an index of the arrays."""
+        return {name: axis.item(i) for (name, axis), i in zip(self.axes.items(), np.atleast_1d(index), strict=True)}
+
+    def _each(self, pick: Callable[[Any], Any]) -> Array:
+        values = (value if isinstance(value, numbers.Real) else math.nan for value in map(pick, self.outcomes.flat))
+        return np.fromiter(values, float).reshape(self.outcomes.shape)
+
+    def __repr__(self) -> str:
+        axes = " x ".join(f"{len(axis)} {name}" for name, axis in self.axes.items())
+        lines = [f"Sweep over {axes}: {self.certified.sum()} of {self.outcomes.size} certified, {len(self.errors)} failed"]
+        lines += [f"  at {self.point(index)}: {failure}" for index, failure in islice(self.errors.items(), 3)]
+        return "\n".join(lines)
+
+
+def sweep(function: Callable[..., Any], /, executor: Executor | None = None, **grid: Iterable[Any]) -> Sweep:
+    """Call `function(name=value, ...)` at every combination of the keywords' values.
+
+    `executor` is any `concurrent.futures` executor, such as a process pool or Dask's `client.get_executor()`; it is
+    left running. A point that raises, or whose worker dies, is recorded in `errors`. An interrupt ends the sweep and
+    returns the points that had finished. A progress bar shows on a terminal and in a notebook.
+
+    >>> import control as ct, iqc_control as iqc
+    >>> def stable(gain):
+    ...     return iqc.Feedback(ct.tf([gain], [1, 3, 3, 1]), iqc.Parameter(0, 1), sign=-1).analyze()
+    >>> iqc.sweep(stable, gain=[1, 7, 9]).certified.tolist()
+    [True, True, False]
+    """
+    from tqdm.auto import tqdm
+
+    if not grid:
+        raise ValueError("sweep needs at least one keyword with its values, such as gain=[1, 2, 3]")
+    if executor is not None and not isinstance(executor, Executor):
+        raise TypeError(
+            f"executor must be a concurrent.futures executor, not {type(executor).__name__}; "
+            "a Dask client gives one with client.get_executor()"
+        )
+    if not callable(function):
+        raise TypeError(f"the first argument must be a function of {list(grid)}, not {type(function).__name__}")
+    if inspect.isfunction(function):
+        try:
+            inspect.signature(function, follow_wrapped=False).bind(**grid)
+        except TypeError as error:
+            raise TypeError(f"{function.__name__} cannot be called with the keywords {list(grid)}: {error}") from None
+    axes = {name: _axis(name, values) for name, values in grid.items()}
+    shape = tuple(map(len, axes.values()))
+    within("points in a sweep", math.prod(shape), MOST_POINTS)
+    swept = Sweep(axes, np.full(shape, None), {})
+    tasks = ((index, partial(_evaluate, function, swept.point(index), os.getpid())) for index in np.ndindex(shape))
+    finished: dict[Index, Any] = {}
+    steps = _in_turn(tasks, finished) if executor is None else _in_parallel(tasks, finished, executor)
+    hidden = False if "ipykernel" in sys.modules else None  # None leaves it to whether there is a terminal
+    try:
+        with closing(steps), tqdm(total=math.prod(shape), unit="point", leave=False, disable=hidden) as bar:
+            for _ in steps:
+                bar.update()
+    except KeyboardInterrupt:
+        pass
+    for index in np.ndindex(shape):
+        outcome = finished.get(index, _INTERRUPTED)
+        (swept.errors if isinstance(outcome, Failure) else swept.outcomes)[index] = outcome
+    return swept
+
+
+def _axis(name: str, values: Any) -> Array:
+    """An array of numbers if the values are all of one such type, and of the objects themselves otherwise."""
+    if isinstance(values, str | bytes) or not np.iterable(values):
+        raise TypeError(f"{name} must be a list of values, not {values!r}; a fixed value is written {name}=[{values!r}]")
+    within("points in a sweep", len(values) if isinstance(values, Sized) else 0, MOST_POINTS)
+    listed = list(islice(values, MOST_POINTS + 1))
+    if not listed:
+        raise ValueError(f"{name} has no values")
+    if len(set(map(type, listed))) == 1 and isinstance(listed[0], numbers.Real):
+        return np.array(listed)
+    return np.fromiter(listed, object)
+
+
+def _evaluate(function: Callable[..., Any], point: dict[str, Any], caller: int) -> Any:
+    """The outcome at one point, or its `Failure`."""
+    from threadpoolctl import threadpool_limits
+
+    try:
+        with nullcontext() if os.getpid() == caller else threadpool_limits(1):
+            return function(**point)
+    except (Exception, SystemExit) as error:
+        return Failure.of(error)
+
+
+Tasks = Iterable[tuple[Index, Callable[[], Any]]]
+
+
+def _in_turn(tasks: Tasks, finished: dict[Index, Any]) -> Generator[None, None, None]:
+    for index, task in tasks:
+        finished[index] = task()
+        yield
+
+
+def _in_parallel(tasks: Tasks, finished: dict[Index, Any], executor: Executor) -> Generator[None, None, None]:
+    """Workers get one BLAS thread each, or they would fight over the cores. Threads share the caller's setting."""
+    from threadpoolctl import threadpool_limits
+
+    futures: dict[Future[Any], Index] = {}
+
+    def collect(future: Future[Any]) -> None:
+        error = CancelledError("the executor cancelled this point") if future.cancelled() else future.exception()
+        if isinstance(error, KeyboardInterrupt):
+            raise error
+        finished[futures[future]] = future.result() if error is None else Failure.of(error)
+
+    with threadpool_limits(1):
+        try:
+            for index, task in tasks:
+                try:
+                    futures[executor.submit(task)] = index
+                except Exception as error:
+                    finished[index] = Failure.of(error)
+                    yield
+            done: SimpleQueue[Future[Any]] = SimpleQueue()
+            for future in futures:
+                future.add_done_callback(done.put)  # unlike as_completed, this also reports a cancelled future
+            for _ in futures:
+                collect(done.get())
+                yield
+        finally:
+            for future in reversed(futures):
+                future.cancel()
+            for future in futures:
+                if future.done() and not future.cancelled():
+                    with suppress(KeyboardInterrupt):
+                        collect(future)
