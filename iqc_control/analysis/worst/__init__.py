@@ -1,0 +1,7 @@
+"""The search for the worst real member of a set, and the check of what it attains."""
+
+from .confirm import confirmed
+from .findings import Hint, Worst
+from .search import unstable_member, worst_gain, worst_margin, worst_rate
+
+__all__ = ["Hint", "Worst", "confirmed", "unstable_member", "worst_gain", "worst_margin", "worst_rate"]

@@ -1,0 +1,258 @@
+"""The four searches. Each tries linear time-invariant members first and, if thorough, then the others."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ...blocks.base import Member
+from ...systems import Array
+from ...timebase import Time
+from ..loop import Loop
+from .ascent import Summit, ascend, best
+from .confirm import confirmed
+from .family import Family
+from .findings import Hint, Worst
+from .growth import Growth
+from .orbits import Orbits, slopes
+from .peaks import Peaks
+from .spectrum import slowest
+from .switching import Switching, periods, switching
+from .threats import SMALL, Perturbed, Poles, Threat, Winding, affordable, linear
+
+_CLOSE = 1e-3
+
+
+@np.errstate(all="ignore")
+def worst_gain(
+    loop: Loop, hints: Sequence[Hint] = (), thorough: bool = False, bound: float | None = None
+) -> Worst | None:
+    """The largest induced 2-norm d -> e found. It means nothing if the set has unstable members.
+
+    `bound` is a proven value: the search stops within 0.1% of it. `None` if some block has no known member.
+    """
+    if not _has_members(loop) or not loop.ne or not loop.nd:
+        return None
+    family, enough = Family(loop), math.inf if bound is None else bound * (1 - _CLOSE)
+    peaks = Peaks(family, True, thorough, hints)
+    effort = affordable(peaks.cost, thorough, family.freedom)
+    starts = family.starts(effort.samples, hints)
+    if thorough and peaks.by_poles:  # the least damped member may resonate too sharply for any sample to notice
+        poles = Poles(family, loop.time)
+        rough = affordable(3 * poles.cost, True, family.freedom)
+        starts = np.vstack([starts, ascend(poles, poles.starts(rough, ()), rough, 0.0).u])
+
+    def height(U: Array) -> tuple[Array, Array]:  # the reciprocal stays smooth next to an instability
+        gains, nu = peaks(U)
+        return -1 / gains, nu
+
+    summit = ascend(height, starts, effort, -1 / max(enough, 1e-300))
+    worst = peaks.realized(summit.u, summit.nu)
+    if thorough and worst.value < enough:
+        for varied in _schedules(family, worst.members, _pulse(family, hints, worst.nu), loop.time, True):
+            value = confirmed(loop, "gain", varied)
+            worst = varied._replace(value=value) if value and value > worst.value * (1 + 1e-6) else worst
+    return worst
+
+
+@np.errstate(all="ignore")
+def worst_margin(
+    loop: Loop, growing: Sequence[bool], hints: Sequence[Hint] = (), thorough: bool = False, bound: float | None = None
+) -> Worst | None:
+    """The least factor found at which the blocks that grow, with the others as they are, hold an unstable member.
+
+    The value is at or just past the boundary for that member, which may also be ill-posed. `None` if none was found.
+    """
+    if not _has_members(loop):
+        return None
+    growth = Growth(loop, growing, hints, thorough, bound)
+    family, time = growth.family(1), loop.time
+    moving = [part for part, grows in zip(family.parts, growing, strict=True) if grows]
+    if family.freedom:
+        growth.lower(lambda grown: linear(grown, time, hints), levels=99 if any(p.block.freedom for p in moving) else 1)
+    u = growth.u if growth.worst is not None else family.middle
+    if family.balls:
+        growth.lower(lambda grown: Perturbed(grown, thorough, hints))
+    if thorough:
+        nu = _pulse(family, hints, growth.worst and growth.worst.nu)
+        for port in _maps(loop):
+            growth.lower(partial(Orbits, port=port))
+
+        def varied(grown: Family, period: float) -> Switching:
+            return switching(grown, grown.members(u), nu, period, time)
+
+        if not growth.settled:
+            level = growth.family(growth.worst.value if growth.worst else 2 * (bound or 1))
+            level = growth.family(math.sqrt(bound * growth.worst.value)) if bound and growth.worst else level
+            for period in _promising(partial(varied, level), periods(level, nu)):
+                growth.lower(partial(varied, period=period), rounds=3, gap=2e-3, levels=5)
+    return growth.worst
+
+
+@np.errstate(all="ignore")
+def worst_rate(
+    loop: Loop, hints: Sequence[Hint] = (), thorough: bool = False, bound: float | None = None
+) -> Worst | None:
+    """The largest spectral radius found or, in continuous time, the least decay rate. Infinite if ill-posed."""
+    if not _has_members(loop):
+        return None
+    time, sign = loop.time, 1 if loop.time.discrete else -1
+    if (ill := _ill_posed_centre(loop)) is not None:
+        return ill
+    family = Family(loop)
+    enough = math.inf if bound is None else sign * bound - _CLOSE * abs(bound - time.discrete)
+    worst = _rated(loop, _slowest_linear(family, hints, thorough, enough))
+    if worst is None or not thorough or sign * worst.value >= enough:
+        return worst
+    others = _orbits(family, hints) if worst.value < 1 else ()
+    for other in (*others, *_schedules(family, worst.members, _pulse(family, hints, worst.nu), time)):
+        value = confirmed(loop, "rate", other)
+        if value is not None and sign * (value - worst.value) > 1e-6 * abs(value - time.discrete):
+            worst = other._replace(value=value)
+    return worst
+
+
+@np.errstate(all="ignore")
+def unstable_member(loop: Loop, time: Time, hints: Sequence[Hint] = ()) -> Worst | None:
+    """A member that is ill-posed, or not faster than the rate of `time`. Its value is its own rate, confirmed."""
+    if not _has_members(loop):
+        return None
+    if (ill := _ill_posed_centre(loop)) is not None:
+        return ill
+    for suspect in _suspects(Family(loop), time, hints):
+        value = confirmed(loop, "rate", suspect)
+        if value is None:
+            continue
+        # The rate was rounded to the faster side, which must not acquit a pole on the boundary.
+        spare = time.rho - value if time.discrete else value - time.decay
+        if spare <= 1e-12 * (1 if time.discrete else abs(loop.response.poles).max(initial=0)):
+            return suspect._replace(value=value)
+    return None
+
+
+def _suspects(family: Family, time: Time, hints: Sequence[Hint]) -> Iterator[Worst]:
+    loop, threat = family.loop, linear(family, time, hints)
+    summit = best(threat, family.middle[None])
+    if summit.value < 0:
+        summit = _top(threat, hints, 0.0)
+    nearest = threat.worst(summit.u, summit.nu)
+    if summit.value >= 0:
+        yield nearest
+    if not time.holds(loop.response.poles).all():
+        yield Worst(math.nan, tuple(block.nominal_member(time.dt) for block in loop.blocks), None)
+    if family.balls:
+        top = _top(Perturbed(family, True, hints), hints, 0.0)
+        for past in (math.inf, 0.02, 1e-6) if top.value >= 0 else ():
+            yield Perturbed(family, True, hints, past).worst(top.u, top.nu)
+    yield from _orbits(family, hints)
+    if summit.value < 0:
+        yield from _schedules(family, nearest.members, _pulse(family, hints, nearest.nu), time)
+
+
+def _has_members(loop: Loop) -> bool:
+    return all(block.member(np.zeros(block.freedom), loop.time.dt) is not None for block in loop.blocks)
+
+
+def _ill_posed_centre(loop: Loop) -> Worst | None:
+    try:
+        _ = loop.shifted
+    except np.linalg.LinAlgError:
+        members = (
+            part.block.nominal_member(part.dt) if part.terms is None else part.centre for part in Family(loop).parts
+        )
+        return Worst(math.inf if loop.time.discrete else -math.inf, tuple(members), None)
+    return None
+
+
+def _top(threat: Threat, hints: Sequence[Hint], enough: float = math.inf) -> Summit:
+    effort = threat.effort(True)
+    return ascend(threat, threat.starts(effort, hints), effort, enough)
+
+
+def _rated(loop: Loop, worst: Worst) -> Worst | None:
+    pole = slowest(loop, worst.members)
+    return None if pole is None else Worst(pole.rate(loop.time.discrete), worst.members, pole.nu)
+
+
+def _slowest_linear(family: Family, hints: Sequence[Hint], thorough: bool, enough: float) -> Worst:
+    time = family.time
+    threat = Poles(family, time)
+    if family.order > SMALL:
+        return _slowest_sample(family, family.starts(27 if thorough else 8, hints))
+
+    def height(U: Array) -> tuple[Array, Array]:
+        poles = family.poles(U) if family.order else np.zeros((len(U), 1))
+        sizes = abs(poles) - 1 if time.discrete else poles.real
+        return np.where(threat.singularity(U) >= 1, np.inf, sizes.max(axis=1)), np.zeros(len(U))
+
+    effort = threat.effort(thorough)
+    return threat.worst(ascend(height, threat.starts(effort, hints), effort, enough - time.discrete).u, 0.0)
+
+
+def _slowest_sample(family: Family, U: Array) -> Worst:
+    """Bisect on the rate, keeping the samples that are slower than it, until one is left. Needs no eigenvalues."""
+    time, poles = family.time, family.loop.response.poles
+    nominal = np.log(abs(poles).max(initial=0.5)) if time.discrete else poles.real.max(initial=-1e-300)
+    low, high, step = -math.inf, math.inf, abs(nominal) / 2 or 1e-9
+    threat, exponent = None, nominal + step / 64
+    for _ in range(10):
+        threat = Winding(
+            family, replace(time, rho=math.exp(exponent)) if time.discrete else replace(time, decay=-exponent)
+        )
+        slower = threat(U)[0] >= 0
+        low, high, U = (exponent, high, U[slower]) if slower.any() else (low, exponent, U)
+        if len(U) == 1 or low == -math.inf:
+            break
+        exponent, step = (low + high) / 2 if high < math.inf else low + step, 4 * step
+    assert threat is not None
+    return threat.worst(U[0] if low > -math.inf else family.middle, 0.0)
+
+
+def _maps(loop: Loop) -> list[int]:
+    """The first few ports in which an orbit may be sustained."""
+    return [k for k, block in enumerate(loop.blocks) if loop.time.discrete and slopes(block) is not None][:6]
+
+
+def _orbits(family: Family, hints: Sequence[Hint]) -> Iterator[Worst]:
+    for port in _maps(family.loop):
+        threat = Orbits(family, port)
+        summit = _top(threat, hints, 0.0)
+        if summit.value >= 0:
+            yield threat.worst(summit.u, summit.nu)
+
+
+def _pulse(family: Family, hints: Sequence[Hint], nu: float | None) -> float:
+    """The frequency to which schedules are tuned: the critical one if it oscillates, or else one of the plant's."""
+    poles = family.loop.response.poles
+    if family.time.discrete:
+        return hints[0].nu if hints else nu or 0.0
+    sizes = abs(poles[poles != 0])
+    least, most = (sizes.min() / 30, sizes.max() * 30) if len(sizes) else (0, math.inf)
+    for candidate in (*(hint.nu for hint in hints), nu):
+        if candidate is not None and least < candidate < most:
+            return float(candidate)
+    return float(np.exp(np.log(sizes).mean())) if len(sizes) else 1.0
+
+
+def _promising(make: Callable[[float], Switching], tried: list[float]) -> list[float]:
+    """The two periods whose samples reach highest; the shorter wins a tie."""
+    if len(tried) <= 2:
+        return tried
+    heights = {}
+    for period in tried:
+        threat = make(period)
+        effort = affordable(threat.cost * len(tried), True, 3)
+        heights[period] = float(f"{best(threat, threat.starts(effort, ())).value:.9g}")
+    return sorted(tried, key=lambda period: -heights[period])[:2]
+
+
+def _schedules(
+    family: Family, members: Sequence[Member], nu: float, time: Time, performance: bool = False
+) -> Iterator[Worst]:
+    make = partial(switching, family, members, nu, time=time, performance=performance)
+    for period in _promising(make, periods(family, nu)):
+        threat = make(period)
+        summit = _top(threat, ())
+        yield threat.worst(summit.u, summit.nu)
