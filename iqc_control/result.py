@@ -1,6 +1,7 @@
 """The answer to every question."""
 
 import html
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,7 @@ class Result:
     witness : that member.
     reason : why nothing was proven, or what limits the bound, and what to try.
     details : further labelled facts, such as the sign of the feedback and the multipliers' basis.
+    rejected : whether `certificate` came from a file and failed the check. It is then there only to be inspected.
     """
 
     question: str
@@ -31,15 +33,16 @@ class Result:
     witness: Any = None
     reason: str = ""
     details: tuple[tuple[str, str], ...] = ()
+    rejected: bool = False
 
     @property
     def certified(self) -> bool:
-        return self.certificate is not None
+        return self.certificate is not None and not self.rejected
 
     @property
     def bound(self) -> float | None:
         """The proven value, on the safe side."""
-        return None if self.certificate is None else self.certificate.claim.bound
+        return None if self.certificate is None or self.rejected else self.certificate.claim.bound
 
     def __bool__(self) -> bool:
         return self.certified
@@ -47,6 +50,12 @@ class Result:
     def verify(self, exact: bool = False) -> bool:
         """Recheck the certificate; false if there is none."""
         return self.certificate is not None and self.certificate.verify(exact)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the loop, the claim and the certificate to one file, bit for bit, for `iqc.load` to read and recheck."""
+        from .storage import save
+
+        save(self, path)
 
     def _rows(self) -> list[tuple[str, str]]:
         verdict = "certified" if self.certified else "not certified"

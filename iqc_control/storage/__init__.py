@@ -1,0 +1,5 @@
+"""Proofs as files."""
+
+from .files import load, save
+
+__all__ = ["load", "save"]
