@@ -9,11 +9,12 @@ from typing import Any, ClassVar, Self
 import control as ct
 import numpy as np
 
+from ..basis import Basis
 from ..limits import within
 from ..response import Response
 from ..signals import Signals
 from ..systems import Array, Realization, realize
-from .members import Schedule
+from .members import Schedule, shares
 
 Member = Any
 """A number or matrix (a constant gain), a python-control system, a `Schedule` of gains, or a static map of v.
@@ -188,7 +189,17 @@ class Interval(Block):
         return gains[0] if len(gains) == 1 else np.diag(gains)
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
-        return self.member(np.clip(rng.uniform(-0.5, 1.5, self.freedom), 0, 1), dt)
+        return self.member(shares(rng, self.freedom), dt)
+
+
+def shorten_basis(s: Signals, order: int) -> None:
+    """Keep the block to those of the first basis poles that fit in a filter of this order."""
+    kept = []
+    for pole in s.basis.poles:
+        if order >= 1 + bool(pole.imag):
+            kept.append(pole)
+            order -= 1 + bool(pole.imag)
+    s.basis = Basis(tuple(kept))
 
 
 def stretch(value: float, centre: float, factor: float) -> float:

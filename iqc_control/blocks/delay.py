@@ -16,7 +16,7 @@ from .delay_iqcs import state_delay
 from .members import Schedule, wander
 
 PADE_ORDER = 16
-"""Its phase is right to 1e-9 up to a lag of 12 radians."""
+"""Its phase is right to 1e-10 up to a lag of 12 radians."""
 
 WINDOW_ORDER = 32
 """How many Legendre polynomials hold the recent input, when a varying delay is simulated in continuous time."""
@@ -27,7 +27,8 @@ class Delay(Block):
     """w(t) = v(t - τ) with 0 <= τ <= max, the same τ for all `size` entries, and v = 0 before time 0.
 
     In discrete time `max` and τ are whole numbers of steps. `rate` bounds the change of τ per step or time unit: 0 is
-    constant, `math.inf` arbitrary. A member is a delay, or a `Schedule` of delays.
+    constant, `math.inf` arbitrary. A discrete τ changes by at most `rate` n, rounded up, in any n steps, so 0.1 allows
+    one change in ten steps. A member is a delay, or a `Schedule` of delays.
     """
 
     max: float
@@ -44,39 +45,54 @@ class Delay(Block):
         set_count(self, "size")
         super().__post_init__()
 
-    def bounds(self, dt: float) -> tuple[float, float]:
-        """The largest delay and the largest rate that members have in a timebase."""
+    def longest(self, dt: float) -> float:
+        """The longest delay that a member has in a timebase."""
         if not dt:
-            return self.max, self.rate
+            return self.max
         steps = math.floor(self.max * (1 + 1e-12))
         if self.max > steps * (1 + 1e-12) and not self.rounds_down:
             raise ValueError(
                 f"in discrete time a delay counts whole steps, but max = {self.max:g}; "
                 f"if that is a time, give {math.ceil(self.max / dt * (1 - 1e-12))} steps of {dt:g}"
             )
-        return steps, math.floor(min(self.rate, steps))
+        return steps
+
+    @property
+    def uses(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("poles",) if self.rate < 1 else ()
 
     @property
     def centre(self) -> Array:
         return np.eye(self.size)
 
     def state_iqcs(self, s: Signals) -> None:
-        state_delay(s, *self.bounds(s.time.dt))
+        state_delay(s, self.longest(s.time.dt), self.rate)
 
     def grown(self, factor: float) -> Self:
-        return replace(self, max=stretch(self.max, 0.0, factor), rounds_down=self.rounds_down or self.max % 1 < 1e-9)
+        whole = self.rounds_down or math.isclose(self.max, round(self.max), rel_tol=1e-12)
+        return replace(self, max=stretch(self.max, 0.0, factor), rounds_down=whole) if self.max else self
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
-        longest, rate = self.bounds(dt)
-        return wander(rng, 0, longest, rate, dt, whole=bool(dt), span=longest)
+        longest = self.longest(dt)
+        if longest and self.rate == math.inf and rng.random() < 0.3:  # sample and hold
+            drawn = Schedule(np.array([0, longest]), np.array([0, longest]), longest + (1 if dt else 1e-9 * longest), True)
+        else:
+            drawn = wander(rng, 0, longest, self.rate, dt, span=longest or 1)
+        if not dt:
+            return drawn
+        if not isinstance(drawn, Schedule):
+            return round(drawn)
+        steps = np.arange(min(drawn.period, 1e5))
+        delays = np.floor([drawn(k) + 0.5 for k in steps])
+        return Schedule(steps, delays, drawn.period) if len(steps) == drawn.period else int(delays[0])
 
     @property
     def freedom(self) -> int:
         return 1
 
     def member(self, u: Array, dt: float) -> Member:
-        delay = float(u[0]) * self.bounds(dt)[0]
-        return round(delay) if dt else delay
+        delay = float(u[0]) * self.longest(dt)
+        return math.floor(delay + 0.5) if dt else delay
 
     @property
     def pace(self) -> float:
@@ -104,7 +120,7 @@ class Delay(Block):
         """Exact in discrete time. In continuous time it is accurate for inputs of up to two periods per delay."""
         if not isinstance(member, Schedule):
             return super().system(member, dt)
-        longest = float(np.max(member.values)) or 1.0
+        longest = max(math.ceil(member.values.max()), 1) if dt else float(member.values.max()) or 1.0
         A, B = self._register(int(longest))[:2] if dt else _window(longest)
 
         def update(t: float, x: Array, v: Array, params: Any) -> Array:
@@ -113,7 +129,7 @@ class Delay(Block):
         def output(t: float, x: Array, v: Array, params: Any) -> Array:
             past, delay = x.reshape(len(A), -1), member.at(t, dt)
             if dt:
-                return past[round(float(delay)) - 1] if delay >= 0.5 else v
+                return past[math.floor(delay + 0.5) - 1] if delay >= 0.5 else v
             return legvander(1 - 2 * delay / longest, len(A) - 1)[0] @ past
 
         return ct.nlsys(update, output, inputs=self.size, outputs=self.size, states=len(A) * self.size, dt=dt)

@@ -1,7 +1,9 @@
 """Members of blocks that are neither a number, a matrix nor a python-control system."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +15,13 @@ class Schedule:
     """A value (gain, matrix or delay) that varies periodically.
 
     It is `values[i]` at `times[i]`, with `times[0] = 0`, and is held until the next time or, with `ramp`, moves there
-    linearly. Time is in time units, or in steps for a discrete loop. With `whole`, a ramp is rounded to whole numbers.
+    linearly. Time is in time units, or in steps for a discrete loop.
     """
 
     times: Array
     values: Array
     period: float
     ramp: bool = False
-    whole: bool = False
 
     def __call__(self, t: float) -> Array:
         t = t % self.period
@@ -29,8 +30,7 @@ class Schedule:
             return self.values[i]
         following = (i + 1) % len(self.times)
         share = (t - self.times[i]) / ((self.times[following] or self.period) - self.times[i])
-        value = self.values[i] + share * (self.values[following] - self.values[i])
-        return np.floor(value + (0.5 + 1e-9)) if self.whole else value
+        return self.values[i] + share * (self.values[following] - self.values[i])
 
     def at(self, t: float, dt: float) -> Array:
         """The value at a time in time units, as a simulation with the timebase `dt` counts it."""
@@ -55,25 +55,46 @@ class PiecewiseLinear:
         return f"piecewise linear through {len(self.x)} points"
 
 
-def wander(
-    rng: np.random.Generator, lo: float, hi: float, rate: float, dt: float, whole: bool = False, span: float = 1.0
-) -> float | Schedule:
-    """A random value in [lo, hi], or a schedule of them that changes by at most `rate`. Extremes are common.
+@dataclass(frozen=True, eq=False)
+class Rotated:
+    """The static map R' f(R v), where R is orthogonal and f applies one of `maps` to each entry."""
 
-    `whole` keeps to whole numbers. `span` is a typical time between changes, where `rate` sets none.
-    """
-    values = lo + (hi - lo) * np.clip(rng.uniform(-0.7, 1.7, rng.integers(2, 6)), 0, 1)
-    values = np.round(values) if whole else np.clip(values, lo, hi)
-    if not rate or lo == hi or rng.random() < 0.2:
-        return float(values[0])
-    moves = abs(np.roll(values, -1) - values)
-    waits = span * rng.exponential(size=len(values))
+    maps: tuple[PiecewiseLinear, ...]
+    rotation: Array
+
+    def __call__(self, v: Array) -> Array:
+        return self.rotation.T @ np.array([f(entry) for f, entry in zip(self.maps, self.rotation @ v, strict=True)])
+
+    def __str__(self) -> str:
+        return f"{len(self.maps)} piecewise linear maps along orthogonal directions"
+
+
+def shares(rng: np.random.Generator, size: int | tuple[int, ...]) -> Array:
+    """Random numbers in [0, 1], half of them 0 or 1."""
+    return np.clip(rng.uniform(-0.5, 1.5, size), 0, 1)
+
+
+def rotation(rng: np.random.Generator, shape: tuple[int, int]) -> Array:
+    """A random matrix with orthonormal rows or columns."""
+    left, _, right = np.linalg.svd(rng.normal(size=shape), full_matrices=False)
+    return left @ right
+
+
+def switching(
+    rng: np.random.Generator, values: Sequence[Any], dt: float, rate: float = math.inf, span: float = 1.0
+) -> Schedule:
+    """A schedule through some values. It ramps at `rate` if that is finite, and else changes about once per `span`."""
+    points = np.array(values, float)
+    changes = np.roll(points, -1, axis=0) - points
+    moves = abs(changes) if changes.ndim == 1 else np.linalg.norm(changes, 2, axis=(1, 2))
+    waits, ramp = span * rng.exponential(size=len(points)), bool(math.isfinite(rate) or rng.random() < 0.5)
     if math.isfinite(rate):
-        waits = np.where(moves > 0, moves / rate * rng.choice([1 + 1e-12, 1 + 1e-12, 2], len(values)), waits)
-    elif whole or rng.random() < 0.3:
-        waits = np.where(rng.random(len(values)) < 0.5, moves + 1e-3 * waits, waits)  # a delay that holds its input
-    if dt:
-        waits = np.maximum(np.ceil(waits - 1e-9), 1)
-    ends = np.cumsum(waits)
-    ramp = math.isfinite(rate) or rng.random() < 0.5
-    return Schedule(np.r_[0, ends[:-1]], values, float(ends[-1]), ramp, whole)
+        waits = np.where(moves > 0, moves / rate * (1 + 1e-12), waits)
+    times = np.cumsum(np.r_[0, np.ceil(waits) if dt else waits])
+    return Schedule(times[:-1], points, float(times[-1]), ramp)
+
+
+def wander(rng: np.random.Generator, lo: float, hi: float, rate: float, dt: float, span: float = 1.0) -> Any:
+    """A random number in [lo, hi], or a schedule of them that changes by at most `rate`."""
+    values = [min(lo + (hi - lo) * share, hi) for share in shares(rng, int(rng.integers(2, 6))).tolist()]
+    return switching(rng, values, dt, rate, span) if rate and rng.random() < 0.8 else values[0]

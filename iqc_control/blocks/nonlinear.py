@@ -9,7 +9,7 @@ import numpy as np
 from ..signals import Signal, Signals
 from ..systems import Array
 from .base import Block, Interval, Member, set_count, set_number, stretch
-from .members import PiecewiseLinear
+from .members import PiecewiseLinear, Rotated, rotation, shares, switching
 from .zames_falb import popov, zames_falb
 
 
@@ -36,6 +36,14 @@ class Sector(Interval):
         s.claim(p, s.program.nonnegative(), q)
         if not self.varying and self.size == 1:
             popov(s, self.lo, self.hi)
+
+    def draw(self, rng: np.random.Generator, dt: float) -> Member:
+        width, n = self.top - self.lo, self.size
+        if rng.random() < 0.4:  # a map that need not be monotone
+            x = np.r_[-np.sort(rng.exponential(size=3))[::-1], 0, np.sort(rng.exponential(size=3))]
+            return PiecewiseLinear(x, x * (self.lo + width * shares(rng, 7)), self.lo + width * shares(rng, 1).item())
+        gains = [self.lo * np.eye(n) + width / 2 * (np.eye(n) + rotation(rng, (n, n))) for _ in range(4)]
+        return switching(rng, gains, dt) if self.varying else gains[0]
 
     @property
     def freedom(self) -> int:
@@ -73,8 +81,14 @@ class SlopeRestricted(Interval):
         return 1 if self.repeated else self.size
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
+        if self.repeated or self.size == 1:
+            return self.draw_map(rng)
+        return Rotated(tuple(self.draw_map(rng) for _ in range(self.size)), np.eye(self.size))
+
+    def draw_map(self, rng: np.random.Generator) -> PiecewiseLinear:
+        """A random map for one entry."""
         x = np.sort(rng.exponential(size=3))
-        left, right = np.clip(rng.uniform(-0.5, 1.5, (2, 3)), 0, 1) * (self.top - self.lo) + self.lo
+        left, right = shares(rng, (2, 3)) * (self.top - self.lo) + self.lo
         below, above = (np.cumsum(slopes * np.diff(x, prepend=0)) for slopes in (right if self.odd else left, right))
         return PiecewiseLinear(np.r_[-x[::-1], 0, x], np.r_[-below[::-1], 0, above], float(right[0]))
 
@@ -125,4 +139,5 @@ class Gradient(Block):
         return self.slopes.member(u, dt)
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
-        return self.slopes.draw(rng, dt)
+        maps = tuple(self.slopes.draw_map(rng) for _ in range(self.size))
+        return maps[0] if self.size == 1 else Rotated(maps, rotation(rng, (self.size, self.size)))

@@ -10,6 +10,7 @@ import numpy as np
 from ..lmi import repeated
 from ..signals import Signals
 from .base import Block, Member, count, set_number, stretch
+from .members import rotation, switching
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,8 +59,9 @@ class NormBounded(Block):
         return replace(self, bound=stretch(self.bound, 0.0, factor))
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
-        gain = rng.normal(size=self.shape)
-        gain *= self.bound / np.linalg.norm(gain, 2) * min(1 - 1e-15, rng.uniform(0, 2))
+        gain, *others = (rotation(rng, self.shape) * self.bound * min(1 - 1e-15, u) for u in rng.uniform(0, 3, 4))
+        if "poles" not in self.uses and rng.random() < 0.5:
+            return switching(rng, others, dt)
         pole = rng.uniform(-0.95, 0.95) if dt else -math.exp(rng.normal(0, 2))
         drive, direct = (1 - pole**2, -pole) if dt else (-2 * pole, -1.0)  # a first-order all-pass
         return ct.ss(pole * np.eye(self.nv), drive * np.eye(self.nv), gain, direct * gain, dt)

@@ -5,14 +5,23 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from ..lft.arithmetic import Arithmetic
-from ..lmi import Matrix
-from ..signals import Signals
-from .base import Interval, set_number
+import numpy as np
+
+from ..signals import Signal, Signals, stack
+from .base import Interval, Member, set_number
+from .members import wander
 
 
-def commuting_weight(s: Signals, n: int) -> Matrix:
-    """A matrix with a positive semidefinite symmetric part: the D and G scalings in one."""
-    return s.program.positive(n) + s.program.unknown("skew", n)
+def between(s: Signals, v: Signal, w: Signal, lo: float, hi: float, at_any_time: bool = False) -> None:
+    """Claim that w is at each time a real number in [lo, hi] times v: the D and G scalings, in one matrix.
+
+    With `at_any_time`, v and w are filter states, and the same fact bounds the claims' sum from below.
+    """
+    weight = s.program.positive(len(v)) + s.program.unknown("skew", len(v))
+    if at_any_time:
+        s.at_any_time(w - lo * v, -weight, hi * v - w)
+    else:
+        s.claim(w - lo * v, weight, hi * v - w)
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,15 +48,33 @@ class Parameter(Interval, Arithmetic):
                 raise ValueError(f"nominal = {self.nominal} is outside [{self.lo}, {self.hi}]")
 
     @property
+    def uses(self) -> tuple[str, ...]:  # type: ignore[override]
+        return () if self.rate == math.inf else ("poles",)
+
+    @property
     def middle(self) -> float:
         return (self.lo + self.hi) / 2 if self.nominal is None else self.nominal
 
     def state_iqcs(self, s: Signals) -> None:
-        # A constant commutes with any filter, so both sides stay nonnegative multiples of one signal.
-        p, q = s.w - self.lo * s.v, self.hi * s.v - s.w
-        if self.rate == 0:
-            p, q = s.lifted(p), s.lifted(q)
-        s.claim(p, commuting_weight(s, len(p)), q)
+        # The filtered copies z of v have the images δ z. A constant δ commutes with the filter. Otherwise δ z is the
+        # state of the same filter, driven also by the change of δ times z (the swapping lemma).
+        (A, B), n = s.basis.realization(s.time), self.size
+        if not len(A) or self.pace >= (1 if s.time.discrete else math.inf):
+            between(s, s.v, s.w, self.lo, self.hi)
+            return
+        z, drive = s.filter(A, B, s.v), s.w - self.middle * s.v
+        if self.rate:
+            moved = np.kron(A, np.eye(n)) @ z + np.kron(B, np.eye(n)) @ s.v if s.time.discrete else z
+            swapped = s.unknown_signal(len(z))
+            between(s, moved, swapped, -self.radius, self.radius)
+            drive, B = stack([drive, swapped * self.rate / self.radius]), np.hstack([B, np.eye(len(A))])
+        images = s.filter(A, B, drive) + self.middle * z
+        between(s, stack([s.v, z]), stack([s.w, images]), self.lo, self.hi)
+        if s.finite:
+            between(s, z, images, self.lo, self.hi, at_any_time=True)
+
+    def draw(self, rng: np.random.Generator, dt: float) -> Member:
+        return wander(rng, self.lo, self.hi, self.rate, dt)
 
     def grown(self, factor: float) -> Self:
         return replace(super().grown(factor), nominal=self.middle)

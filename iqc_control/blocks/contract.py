@@ -1,0 +1,137 @@
+"""A test of a block's IQCs against simulations of its members."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import scipy.linalg
+
+from ..basis import Basis
+from ..lmi import Linear, Search
+from ..signals import Signals
+from ..solvers.backends import minimize
+from ..systems import Array
+from ..timebase import Time
+from .base import Block, Member
+from .members import Schedule
+
+SAMPLES, KNOTS = 1200, 20  # of a continuous horizon, and of the inputs, which are linear between knots
+
+
+class Trial:
+    """A block's claims and a time grid. Signals are arrays indexed (time, entry, run)."""
+
+    def __init__(self, block: Block, time: Time, basis: Basis, finite: bool, smooth: bool, horizon: float):
+        self.block, self.time, self.program = block, time, Search()
+        self.s = Signals(self.program, time, basis.at(time), block.centre, smooth, finite)
+        block.state_iqcs(self.s)
+        self.step = 1 if time.discrete else horizon / SAMPLES
+        self.t = np.arange(int(horizon)) if time.discrete else (np.arange(SAMPLES) + 0.5) * self.step
+        self.envelope = time.rho**self.t * np.exp(-time.decay * self.t)
+
+    def states(self, A: Array, B: Array, u: Array) -> Array:
+        """The states of (A, B) from rest."""
+        n, drive = len(A), B @ u
+        x = np.zeros((len(u) + 1, *drive.shape[1:]))
+        if not self.time.discrete:
+            held = scipy.linalg.expm(np.block([[A, np.eye(n)], [np.zeros((n, 2 * n))]]) * self.step)
+            A, drive = held[:n, :n], held[:n, n:] @ drive
+        for k, push in enumerate(drive):
+            x[k + 1] = A @ x[k] + push
+        return x[:-1] if self.time.discrete else (x[:-1] + x[1:]) / 2
+
+    def output(self, member: Member, v: Array) -> Array:
+        """w, for a linear system, a schedule of gains, or a map that takes one column per sample."""
+        system = self.block.realize(member, self.time.dt)
+        if system is not None:
+            return system.D @ v + (system.C @ self.states(system.A, system.B, v) if len(system.A) else 0)
+        if isinstance(member, Schedule):
+            gains = np.array([member(t) for t in self.t])
+            return gains @ v if gains.ndim == 3 else gains[:, None, None] * v
+        return member(v.swapaxes(0, 1).reshape(v.shape[1], -1)).reshape(-1, len(v), v.shape[2]).swapaxes(0, 1)
+
+    def sources(self, respond: Callable[[Array], Array], knots: Array) -> Array:
+        """The sources, weighted by the rate, for inputs that pass through the knots in the horizon's first third."""
+        s, spacing = self.s, self.step * max(len(self.t) // (3 * KNOTS), 1)
+        offsets = self.t[:, None] / spacing - np.arange(KNOTS)
+        hats = np.maximum(1 - abs(offsets), 0) * self.envelope[:, None]
+        v = np.tensordot(hats, knots, 1)
+        out, x = respond(v), np.zeros((len(v), s.width, v.shape[2]))
+        x[:, : s.nv], x[:, s.nv : s.nv + s.nw] = v, out[:, : s.nw] - self.block.centre @ v
+        x[:, s.unknown_columns] = out[:, s.nw :]
+        if s.derivative_columns:
+            slopes = -np.sign(offsets) * (hats > 0) * self.envelope[:, None] / spacing - self.time.decay * hats
+            x[:, s.derivative_columns] = np.tensordot(slopes, knots, 1)
+        if s.state_columns:
+            x[:, s.state_columns] = self.states(s.motion()[:, s.state_columns], s.motion(), x)
+        return x / self.envelope[:, None, None]
+
+
+def check_block(
+    block: Block,
+    dt: float = 0,
+    basis: Basis | None = None,
+    *,
+    rho: float = 1.0,
+    decay: float = 0.0,
+    finite: bool = False,
+    smooth: bool = True,
+    horizon: float = 60,
+    members: int = 8,
+    seed: int = 0,
+    respond: Callable[[Trial, Member, Array], Array] = Trial.output,
+) -> None:
+    """Raise `AssertionError` if the centre or a drawn member is seen to break an IQC that the block claims.
+
+    For each member it alternates between the admissible multiplier that is worst for an input and the input that is
+    worst for a multiplier. Passing is evidence, not proof: it sees relative faults above 1e-6 in discrete time, and
+    above 2e-3 in continuous time.
+
+    Parameters
+    ----------
+    dt, basis, rho, decay : the timebase, the multipliers' dynamics, and the rate.
+    finite, smooth : as in `Signals`.
+    horizon : in steps or time units. Inputs end after a third of it; soft IQCs need the filters at rest by its end.
+    respond : maps (trial, member, v) to w, followed by the block's unknown signals if it has any.
+
+    Examples
+    --------
+    >>> import iqc_control as iqc
+    >>> check_block(iqc.Parameter(-1, 2), dt=1, basis=iqc.Basis(poles=[0.5]), rho=0.9)
+    """
+    trial = Trial(block, Time(float(dt), rho, decay), basis or Basis(), finite, smooth, horizon)
+    s, count, rng = trial.s, trial.program.count, np.random.default_rng(seed)
+    forms = (s.form(terms) for terms in (s.terms, s.jump_terms, s.instant_terms))
+    claims, jump, instant = (F.dense(count) if isinstance(F, Linear) else np.zeros((count, *F.shape)) for F in forms)
+    cones = trial.program.cones()
+    unit = sum(np.einsum("ucii->u", cone) for cone in cones)
+    cones.append((10 * unit[:, None] + np.hstack([np.eye(count), -np.eye(count)]))[..., None, None])
+    impulses = np.eye(KNOTS * s.nv).reshape(KNOTS, s.nv, -1)
+
+    for k in range(members + 1):
+        member = block.draw(rng, dt) if k else block.centre
+        end = len(trial.t) - 1 if s.soft else int(rng.integers(1, len(trial.t) // 2))
+        parts = [claims * trial.step, jump, -instant * (k % 2)]
+
+        def run(knots: Array, k: int = k, member: Member = member, end: int = end) -> list[Array]:
+            """The samples on which each part acts."""
+            rest = np.eye(s.nw + len(s.unknown_columns), s.nw) @ block.centre
+            x = trial.sources(lambda v: respond(trial, member, v) if k else rest @ v, knots)
+            return [x[:end], np.pad(knots[:1], [(0, 0), (0, s.width - s.nv), (0, 0)]), x[end : end + 1] * rho]
+
+        each, knots = run(impulses), rng.normal(size=impulses.shape[2])
+        for _ in range(3):
+            samples = run(impulses @ knots[:, None] * math.exp(rng.normal(0.5, 1)))
+            moments = [x[..., 0].T @ x[..., 0] for x in samples]
+            cost = sum(np.tensordot(F, M) for F, M in zip(parts, moments, strict=True))
+            y = minimize(cost / (np.linalg.norm(cost) or 1), unit, cones, None)[0]
+            found = [np.tensordot(y, F, 1) for F in parts]
+            sizes = [np.sqrt(M.diagonal()) for M in moments]
+            scale = sum(size @ abs(F) @ size for F, size in zip(found, sizes, strict=True))
+            if cost @ y < -(1e-6 if dt else 2e-3) * scale - 1e-7 * np.linalg.norm(cost) - 1e-12 * moments[0].trace():
+                raise AssertionError(
+                    f"{block} claims an IQC that its member {member} breaks: "
+                    f"by time {trial.t[end]:.4g} the sum is {cost @ y / scale:.2g} times its terms' size"
+                )
+            gram = sum(np.tensordot(x, F @ x, ([0, 1], [0, 1])) for F, x in zip(found, each, strict=True))
+            knots = np.linalg.eigh(gram)[1][:, 0]
