@@ -1,7 +1,7 @@
 """Matrices with a rigorous bound on their rounding error.
 
-`Ball` is fast: double precision, with a radius that covers every rounding. `Exact` is python-flint's ball
-arithmetic. Both behave like two-dimensional NumPy arrays and take arrays, numbers and fractions as exact operands,
+`Ball` is double precision, with a radius that covers every rounding, and `FineBall` carries more digits at a few
+times the cost. `Exact` is python-flint's ball arithmetic. All behave like two-dimensional NumPy arrays and take arrays, numbers and fractions as exact operands,
 so the code that states an inequality for a solver states it for the check too.
 """
 
@@ -65,21 +65,32 @@ class Operand:
 class Ball(Operand):
     """Every matrix within `rad` of `mid`, entry by entry. Valid while nothing underflows."""
 
-    def __init__(self, mid: Array, rad: Array | None = None):
-        self.mid, self.rad = mid, rad
+    def __init__(self, mid: Array, rad: Array | None = None, low: Array | None = None):
+        self.mid, self.rad, self.low = mid, rad, low
 
     @classmethod
-    def of(cls, value: Any) -> "Ball":
-        if isinstance(value, Ball):
+    def of(cls, value: Any) -> Self:
+        if isinstance(value, cls):
             return value
         value = np.asarray(value)
-        mid = value.astype(float, copy=False)
-        return cls(mid, EPS * abs(mid) if value.dtype == object else None)
+        return cls._of_fractions(value) if value.dtype == object else cls(value.astype(float, copy=False))
 
     @classmethod
-    def join(cls, parts: Sequence[Any], axis: int) -> "Ball":
+    def _of_fractions(cls, value: Array) -> Self:
+        mid = value.astype(float)
+        return cls(mid, EPS * abs(mid))
+
+    @classmethod
+    def join(cls, parts: Sequence[Any], axis: int) -> Self:
         balls = [cls.of(part) for part in parts]
-        return cls(np.concatenate([b.mid for b in balls], axis), np.concatenate([b.radius for b in balls], axis))
+
+        def joined(pieces: list[Array | None]) -> Any:
+            if all(piece is None for piece in pieces):
+                return None
+            filled = [np.zeros(b.shape) if piece is None else piece for b, piece in zip(balls, pieces, strict=True)]
+            return np.concatenate(filled, axis)
+
+        return cls(joined([b.mid for b in balls]), joined([b.rad for b in balls]), joined([b.low for b in balls]))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -87,55 +98,62 @@ class Ball(Operand):
 
     @property
     def radius(self) -> Array:
-        return np.zeros(self.mid.shape) if self.rad is None else self.rad
+        """A bound on the distance from `mid`."""
+        rad = np.zeros(self.shape) if self.rad is None else self.rad
+        return rad if self.low is None else (rad + abs(self.low)) * UP
 
-    def rearranged(self, move: Callable[[Array], Array]) -> "Ball":
-        return Ball(move(self.mid), None if self.rad is None else move(self.rad))
+    def rearranged(self, move: Callable[[Array], Array]) -> Self:
+        rad, low = self.rad, self.low
+        return type(self)(move(self.mid), rad if rad is None else move(rad), low if low is None else move(low))
 
-    def __neg__(self) -> "Ball":
-        return Ball(-self.mid, self.rad)
+    def __neg__(self) -> Self:
+        return type(self)(-self.mid, self.rad, None if self.low is None else -self.low)
 
-    def __add__(self, other: Any) -> "Ball":
-        other = Ball.of(other)
-        mid = self.mid + other.mid
-        rad = EPS * abs(mid)
+    def __add__(self, other: Any) -> Self:
+        other = self.of(other)
+        mid, rad, low = self._sum(other)
         for part in (self.rad, other.rad):
             if part is not None:
                 rad += UP * part
-        return Ball(mid, rad)
+        return type(self)(mid, rad, low)
 
-    def __mul__(self, other: Any) -> "Ball":
-        other = Ball.of(other)
+    def __mul__(self, other: Any) -> Self:
+        other = self.of(other)
+        mid, rad, low = self._times(other)
+        return type(self)(mid, _spread(self, other, np.multiply, rad, UP), low)
+
+    def __matmul__(self, other: Any) -> Self:
+        other = self.of(other)
+        error = (self.shape[1] + 3) * EPS
+        mid, rad, low = self._product(other, error)
+        return type(self)(mid, _spread(self, other, np.matmul, rad, 1 + error), low)
+
+    def __rmatmul__(self, other: Any) -> Self:
+        return self.of(other) @ self
+
+    # Each operation on the centres: its result, a bound on its error, and the result's low part.
+
+    def _sum(self, other: Self) -> tuple[Array, Array, Array | None]:
+        mid = self.mid + other.mid
+        return mid, EPS * abs(mid), None
+
+    def _times(self, other: Self) -> tuple[Array, Array, Array | None]:
         mid = self.mid * other.mid
-        return Ball(mid, _spread(self, other, np.multiply, EPS * abs(mid), UP))
+        return mid, EPS * abs(mid), None
 
-    def __matmul__(self, other: Any) -> "Ball":
-        other = Ball.of(other)
-        left, right = self.mid, other.mid
-        error = (left.shape[1] + 2) * EPS
-        if min(left.shape + right.shape) < 48:
-            mid, rad = left @ right, error * (abs(left) @ abs(right))
-        else:  # the leading bits multiply without error, so only the rest is rounded (Ozaki's splitting)
-            bits = (52 - math.ceil(math.log2(left.shape[1]))) // 2
-            left_top, right_top = _leading(left, bits, 1), _leading(right, bits, 0)
-            rest = np.hstack([left_top, left - left_top]), np.vstack([right - right_top, right])
-            mid = left_top @ right_top + rest[0] @ rest[1]
-            rad = EPS * abs(mid) + 2 * error * (abs(rest[0]) @ abs(rest[1]))
-        return Ball(mid, _spread(self, other, np.matmul, rad, 1 + error))
+    def _product(self, other: Self, error: float) -> tuple[Array, Array, Array | None]:
+        return self.mid @ other.mid, error * (abs(self.mid) @ abs(other.mid)), None
 
-    def __rmatmul__(self, other: Any) -> "Ball":
-        return Ball.of(other) @ self
-
-    def solve(self, right: Any) -> "Ball":
+    def solve(self, right: Any) -> Self:
         """`self⁻¹ right`. Raises `LinAlgError` unless `self` is provably invertible."""
         inverse = np.linalg.inv(self.mid)
-        guess = inverse @ Ball.of(right).mid
+        guess = inverse @ self.of(right).mid
         grow = 1 + (len(inverse) + 2) * EPS
         miss = (np.eye(len(inverse)) - inverse @ self).magnitude().sum(axis=1, keepdims=True) * grow
         if not miss.max() < 0.5:
             raise np.linalg.LinAlgError("not provably invertible")
-        step = (inverse @ (right - self @ guess)).magnitude()
-        return Ball(guess, (step + 2 * miss * step.max(axis=0, keepdims=True)) * UP)
+        step = inverse @ (right - self @ guess)
+        return type(self)(guess, 2 * UP * miss * step.magnitude().max(axis=0, keepdims=True)) + step
 
     def magnitude(self) -> Array:
         """An upper bound on the absolute value of each entry."""
@@ -163,8 +181,51 @@ class Ball(Operand):
             return n == 0
         scale = _unit_scale(self.mid.diagonal())
         M, rad = self.mid * scale, np.tril(self.radius * scale)
-        shift = (n + 3) * EPS * abs(M).trace() + (rad.sum(axis=0) + rad.sum(axis=1)).max() * (1 + n * EPS)
+        rad += rad.T
+        weights = np.sqrt(rad.sum(axis=0)) + 1e-100  # any positive weights bound the norm (Collatz and Wielandt)
+        shift = (n + 3) * EPS * abs(M).trace() + (rad @ weights / weights).max() * (1 + (n + 3) * EPS)
         return math.isfinite(shift) and dpotrf(M + side * shift * np.eye(n), lower=1, clean=0)[1] == 0
+
+
+class FineBall(Ball):
+    """A ball about `mid + low`, where `low` keeps what rounding to `mid` lost: at least six more digits."""
+
+    @classmethod
+    def _of_fractions(cls, value: Array) -> Self:
+        mid = value.astype(float)
+        low = np.asarray(np.frompyfunc(lambda x, near: Fraction(x) - Fraction(near), 2, 1)(value, mid)).astype(float)
+        return cls(mid, EPS * abs(low), low)
+
+    def _sum(self, other: Self) -> tuple[Array, Array, Array | None]:
+        mid, lost = _two_sum(self.mid, other.mid)
+        return _renormalized(mid, [lost] + [part.low for part in (self, other) if part.low is not None])
+
+    def _times(self, other: Self) -> tuple[Array, Array, Array | None]:
+        (a, a_rest), (b, b_rest) = self._split(26, ()), other._split(26, ())
+        return _renormalized(a * b, [a * b_rest, a_rest * other.mid])
+
+    def _product(self, other: Self, error: float) -> tuple[Array, Array, Array | None]:
+        """The leading bits multiply without error, so only the rest is rounded (Ozaki's splitting)."""
+        bits = (52 - math.ceil(math.log2(self.shape[1] + 1))) // 2
+        sizes = np.frexp([abs(self.mid).max(axis=0, initial=0), abs(other.mid).max(axis=1, initial=0)])[1]
+        even = np.ldexp(1.0, (sizes[1] - sizes[0]) // 2)  # so that no term of a sum takes all the leading bits
+        left, right = self.rearranged(lambda M: M * even), other.rearranged(lambda M: M / even[:, None])
+        (a, a_rest), (b, b_rest) = left._split(bits, 1), right._split(bits, 0)
+        first, second = np.hstack([a, a_rest]), np.vstack([b_rest, right.mid])
+        mid, low = _two_sum(a @ b, first @ second)
+        return mid, 2 * error * (abs(first) @ abs(second)), low
+
+    def _split(self, bits: int, axis: int | tuple[()]) -> tuple[Array, Array]:
+        """The entries rounded to `bits` bits of the largest along an axis, and the rest."""
+        unit = np.ldexp(1.0, np.frexp(abs(self.mid).max(axis=axis, keepdims=True, initial=0))[1] - bits)
+        top = np.rint(self.mid / unit) * unit
+        return top, self.mid - top if self.low is None else self.mid - top + self.low
+
+
+def _renormalized(top: Array, rest: list[Array]) -> tuple[Array, Array, Array]:
+    """An exact number plus small ones that are each right to three roundings."""
+    mid, low = _two_sum(top, sum(rest))
+    return mid, 3 * EPS * np.asarray(sum(map(abs, rest))), low
 
 
 def _spread(left: Ball, right: Ball, product: Callable[[Array, Array], Array], rad: Array, grow: float) -> Array:
@@ -176,10 +237,11 @@ def _spread(left: Ball, right: Ball, product: Callable[[Array, Array], Array], r
     return rad
 
 
-def _leading(M: Array, bits: int, axis: int) -> Array:
-    """M rounded to `bits` bits of the largest entry along an axis."""
-    unit = np.ldexp(1.0, np.frexp(abs(M).max(axis=axis, keepdims=True))[1] - bits)
-    return np.rint(M / unit) * unit
+def _two_sum(a: Array, b: Any) -> tuple[Array, Array]:
+    """The rounded sum, and exactly what the rounding lost (Knuth)."""
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
 
 
 def _unit_scale(diagonal: Array) -> Array:

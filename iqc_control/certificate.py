@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .balls import Ball, Exact
+from .balls import Ball, Exact, FineBall
 from .lmi import Matrix, Program, Replay
 from .systems import Array
 from .timebase import Time
@@ -111,17 +111,18 @@ def certify(claim: Claim, values: Array, storages: Sequence[Array]) -> Certifica
 def _check(claim: Claim, values: Array, storages: Sequence[Array], exact: bool) -> Inequality | None:
     if not all(np.isfinite(array).all() for array in (values, *storages)):
         return None
-    if not exact:
+    small = all(len(P) < 200 for P in storages)
+    for kind in () if exact else (Ball, FineBall) if small else (FineBall,):
         try:
             with np.errstate(all="raise"):
-                program = Replay(values, storages, Ball)
+                program = Replay(values, storages, kind)
                 rebuilt = _stated(claim, program)
                 if program.holds():
                     return rebuilt
                 if program.refuted():
                     return None
         except (ValueError, FloatingPointError):
-            pass  # double precision cannot decide
+            pass  # this precision cannot decide
 
     from flint import ctx
 

@@ -7,7 +7,7 @@ from .systems import Array
 
 
 class Response:
-    """Evaluates C (zI - A)⁻¹ B + D: by residues if the eigenvectors are well conditioned, else on the Schur form.
+    """Evaluates C (zI - A)⁻¹ B + D: by residues if they do not cancel much, else on the Schur form.
 
     A point whose real part is infinite gives D. Balance the states first.
     """
@@ -17,14 +17,15 @@ class Response:
         self.poles, self._basis = np.linalg.eig(A)
         self._triangle = None
         try:
-            inverse = np.linalg.inv(self._basis)
-            modal = abs(inverse).max(initial=0) < 1e5
+            self._B = np.linalg.solve(self._basis, B)
+            with np.errstate(all="ignore"):
+                modal = bool((abs(self._B).sum(axis=0) <= 1e7 * abs(B).sum(axis=0)).all())
         except np.linalg.LinAlgError:
             modal = False
         if not modal:
             self._triangle, self._basis = scipy.linalg.rsf2csf(*scipy.linalg.schur(A))
-            inverse = self._basis.conj().T
-        self._B, self._C = inverse @ B, C @ self._basis
+            self._B = self._basis.conj().T @ B
+        self._C = C @ self._basis
         self._residues = (self._C.T[:, :, None] * self._B[:, None, :]).reshape(len(A), D.size)
 
     def __call__(self, points: Array) -> Array:

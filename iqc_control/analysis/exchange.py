@@ -57,6 +57,7 @@ class Exchange:
         self.active = np.zeros(0)
         self.grid = np.zeros(0)
         self.frames = np.zeros((0, 0, 0))
+        self._magnitudes, self._weight = np.zeros((0, 0)), 0.0
         self._dense: Samples | None = None
         self._last: _Step | None = None
 
@@ -66,7 +67,7 @@ class Exchange:
         spectrum = dense.spectrum
         cones = spectrum.program.cones()
         for _ in range(ROUNDS):
-            samples, frames = spectrum.at(self.active), self._frames_at(self.active)
+            samples, frames = spectrum.at(self.active), self.frames[self._near(self.active)]
             stack = samples.stack(frames, claim.level)
             stacks = [stack, *_balanced(cones, abs(stack).max(axis=(1, 2, 3)))]
             slack, values, duals = centre(stacks, self.solver, [1.0] + [CONE_WEIGHT * CONE_SHARE] * (len(stacks) - 1))
@@ -77,7 +78,7 @@ class Exchange:
             lowest = _lowest(dense.slack(multipliers, values, claim.level), self.frames)
             nu, low = self._refined(dense, lowest, lambda nu: self._lowest_at(spectrum, nu, values, claim.level), slack)  # noqa: B023
             if low.min(initial=math.inf) > 0.15 * slack:
-                self._rescale(dense, multipliers, values[-1], claim.level)
+                self._magnitudes, self._weight = dense.magnitudes(multipliers), values[-1] if claim.performance else 1.0
                 return Solution(claim, values, spectrum.at(np.union1d(nu, self._telling(dense))))
             if not self._add(nu[np.argsort(low)][: min(12, int((low < 0.6 * slack).sum()))], spare=self._idle()):
                 break
@@ -92,9 +93,8 @@ class Exchange:
     def watch(self, nu: Array) -> bool:
         """Make frequencies active that the dense grid missed, and put them on it. False if none is new."""
         assert self._dense is not None
-        grid = np.union1d(self.grid, nu)
-        self.frames, self.grid = self._frames_at(grid), grid
-        self._dense = self._dense.spectrum.at(grid)
+        self._regrid(np.union1d(self.grid, nu))
+        self._dense = self._dense.spectrum.at(self.grid)
         return self._add(nu)
 
     def room(self, stronger: LoopClaim, step: float) -> float | None:
@@ -134,17 +134,18 @@ class Exchange:
 
     def _prepare(self, claim: LoopClaim) -> Samples:
         """The claim on the dense grid. Gains differ only in one number, so they share it."""
-        known = None if self._dense is None else self._dense.spectrum.claim
-        if self._dense is not None and known is not None and claim.performance and known.basis is claim.basis:
-            return self._dense
-        spectrum = Spectrum(claim, Search())
-        within("multiplier unknowns", spectrum.program.count)
-        if known is None or known.basis is not claim.basis:
-            self._lay_grid(spectrum)
-        self._dense = dense = spectrum.at(self.grid)
-        if self.frames.shape[1] != spectrum.size:
-            typical = np.random.default_rng(0).uniform(0.5, 1, spectrum.program.count)
-            self._rescale(dense, dense.multipliers(typical), 1.0, claim.level)
+        dense = self._dense
+        same_basis = dense is not None and dense.spectrum.claim.basis is claim.basis
+        if dense is None or not (same_basis and claim.performance):
+            spectrum = Spectrum(claim, Search())
+            within("multiplier unknowns", spectrum.program.count)
+            if not same_basis:
+                self._lay_grid(spectrum)
+            self._dense = dense = spectrum.at(self.grid)
+        if self._magnitudes.shape[1] != sum(route.shape[1] for route in dense.routes) or not self._weight:
+            typical = 0.5 + np.arange(dense.spectrum.program.count) * 0.618 % 0.5
+            self._magnitudes, self._weight = dense.magnitudes(dense.multipliers(typical)), 1.0
+        self.frames = dense.frames(self._magnitudes, self._weight, claim.level)
         return dense
 
     def _lay_grid(self, spectrum: Spectrum) -> None:
@@ -160,9 +161,7 @@ class Exchange:
             ripple = centre * np.tan(np.linspace(0, math.pi / 2, 4 * lags + 1)[1:-1])
         near = np.outer(self.critical, [0.75, 0.94, 1, 1.06, 1.33]).ravel()
         grid = frequency_grid(np.r_[self.warped, filters], 16, np.r_[near, ripple, self.active])
-        if len(self.grid):
-            self.frames = self._frames_at(grid)
-        self.grid = grid
+        self._regrid(grid)
         sizes = abs(np.r_[self.warped, filters, self.critical])
         coarse = np.r_[0, np.inf, near, ripple[2::6], abs(filters), filters.imag[filters.imag > 0]]
         if not len(self.active) and len(sizes):
@@ -173,17 +172,17 @@ class Exchange:
             coarse = np.r_[coarse, spread, grid[peaks[np.argsort(-heights[peaks])[:8]]]]
         self._add(coarse)
 
-    def _rescale(self, dense: Samples, multipliers: list[Array], weight: float, level: float) -> None:
-        size = dense.size(multipliers, weight, level)
-        size += 1e-13 * np.einsum("kii->ki", size)[:, :, None] * np.eye(size.shape[1])
-        self.frames = adjoint(np.linalg.inv(np.linalg.cholesky(size)))
+    def _regrid(self, grid: Array) -> None:
+        if len(self.grid):
+            self._magnitudes, self.frames = self._magnitudes[self._near(grid)], self.frames[self._near(grid)]
+        self.grid = grid
 
-    def _frames_at(self, nu: Array) -> Array:
-        return self.frames[np.searchsorted(self.grid, nu).clip(0, len(self.grid) - 1)]
+    def _near(self, nu: Array) -> Array:
+        return np.searchsorted(self.grid, nu).clip(0, len(self.grid) - 1)
 
     def _lowest_at(self, spectrum: Spectrum, nu: Array, values: Array, level: float) -> Array:
         samples = spectrum.at(nu)
-        return _lowest(samples.slack(samples.multipliers(values), values, level), self._frames_at(nu))
+        return _lowest(samples.slack(samples.multipliers(values), values, level), self.frames[self._near(nu)])
 
     def _refined(
         self, dense: Samples, lowest: Array, lowest_at: Callable[[Array], Array], slack: float

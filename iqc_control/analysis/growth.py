@@ -13,6 +13,7 @@ from .loop import Loop
 
 MOST_STATES, MOST_LAGS = 10, 48  # of an automatic basis
 MOST_UNKNOWNS = 900
+SLOW = 0.04  # below this nu, a period has too many samples for plain delays to span it
 
 
 class Growth:
@@ -34,12 +35,15 @@ class Growth:
             return richer if self._unknowns(richer) <= MOST_UNKNOWNS / 6 else basis
         return basis
 
-    def after(self, basis: Basis, tight: Array, weights: Array) -> Basis | None:
-        """The next basis, given the tight frequencies, heaviest first; `None` if there is none worth trying."""
+    def after(self, basis: Basis, tight: Array, weights: Array, stalled: bool) -> Basis | None:
+        """The next basis, given the tight frequencies, heaviest first; `None` if there is none worth trying.
+
+        Lags can leave a bound unmoved for long, so once it has `stalled` they go up in one large step.
+        """
         richer, main = basis, self._inside(tight[0])
         if self.lags:
-            richer = self._more_lags(basis, main)
-        if self.poles or (self.lags and (not self.time.discrete or main < 0.2)):
+            richer = self._more_lags(basis, main, 10 if stalled and not self.poles else 2)
+        if self.poles or (self.lags and (not self.time.discrete or main < SLOW)):
             for _ in range(2):
                 pole = self._most_novel(richer, tight, weights)
                 larger = self._with(richer, [] if pole is None else [pole])
@@ -49,11 +53,11 @@ class Growth:
                     break
         return None if richer == basis or self._unknowns(richer) > MOST_UNKNOWNS else richer
 
-    def _more_lags(self, basis: Basis, nu: float) -> Basis:
-        lags = min(max(2 * basis.lags, 3), MOST_LAGS)
+    def _more_lags(self, basis: Basis, nu: float, factor: int) -> Basis:
+        lags = min(max(factor * basis.lags, 3), MOST_LAGS)
         period = 2 * math.pi / float(self.time.omega(nu))
         step = period * min(0.25 * math.sqrt(lags), 1.0) / lags
-        if self.time.discrete and step < 1.5 * self.time.dt:
+        if self.time.discrete and (nu >= SLOW or step < 1.5 * self.time.dt):
             return replace(basis, lags=lags, step=None)
         poles = basis.poles + (0.0,) * (self.time.discrete and 0.0 not in basis.poles)
         return Basis(poles, lags, step) if lags > basis.lags else basis

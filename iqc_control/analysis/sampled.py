@@ -156,17 +156,24 @@ class Samples:
             total = total - adjoint(route) @ (Pi @ route)
         return total
 
-    def size(self, multipliers: list[Array], weight: float, level: float) -> Array:
-        """A positive definite form as large as the terms that cancel in the slack."""
-        error, disturbance = self._energies
-        total = weight * (disturbance + error / level**2)
-        for Pi, route, block in zip(multipliers, self.routes, self.spectrum.blocks, strict=True):
+    def magnitudes(self, multipliers: list[Array]) -> Array:
+        """For each input of each block, a weight on its square. Together they dominate the multipliers."""
+        parts = [np.zeros((len(self.nu), 0))]
+        for Pi, block in zip(multipliers, self.spectrum.blocks, strict=True):
             rows = abs(Pi) @ block.sizes * block.sizes
-            rows += (
-                1e-9 * rows.max(axis=1, keepdims=True) * (np.arange(rows.shape[1]) >= block.s.nv) + 1e-14 * rows.max()
+            outputs = np.arange(rows.shape[1]) >= block.s.nv
+            parts.append(
+                (rows + 1e-9 * rows.max(axis=1, keepdims=True) * outputs + 1e-14 * rows.max()) / block.sizes**2
             )
-            total = total + adjoint(route) @ (route * (rows / block.sizes**2)[:, :, None])
-        return total
+        return np.hstack(parts)
+
+    def frames(self, magnitudes: Array, weight: float, level: float) -> Array:
+        """Coordinates of the inputs in which the terms that cancel in the slack have size 1."""
+        error, disturbance = self._energies
+        routes = np.concatenate([self.error[:, :0], *self.routes], axis=1)
+        size = weight * (disturbance + error / level**2) + adjoint(routes) @ (routes * magnitudes[:, :, None])
+        size += 1e-13 * np.einsum("kii->ki", size)[:, :, None] * np.eye(size.shape[1])
+        return adjoint(np.linalg.inv(np.linalg.cholesky(size)))
 
     def states(self) -> Array:
         """The extended system's states for each input, in the coordinates of `loop.shifted`."""

@@ -81,7 +81,7 @@ class Prover:
             rounds, stalls = rounds + 1, 0 if self.best > before + self.tol else stalls + 1
             richer = None
             if growth is not None and self.tightness is not None and stalls < (2 if self.proposals else 5):
-                richer = growth.after(self.claim.basis, self.tightness.nu, self.tightness.weights)
+                richer = growth.after(self.claim.basis, self.tightness.nu, self.tightness.weights, stalls > 0)
             if self._rethink is not None and (stalls or richer is None or rounds >= 3):
                 span.strongest, self._rethink = min(span.strongest, self._rethink()), None
             if richer is None or self._met(span) or span.strongest < span.weakest:
