@@ -1,8 +1,33 @@
 """Optimization methods as feedback loops, and the jump systems that the random ones are."""
 
 from .cyclic import Cyclic, iag
+from .deterministic import first_order, gradient_descent, heavy_ball, nesterov, triple_momentum
 from .finite_sum import FiniteSum, sag, saga
+from .jump import JumpSystem
 from .reduction import Terms
+from .splitting import admm, douglas_rachford, proximal_gradient
 from .stochastic import Stochastic, sampled, sgd
+from .tuning import Tuning, tune
 
-__all__ = ["Cyclic", "FiniteSum", "Stochastic", "Terms", "iag", "sag", "saga", "sampled", "sgd"]
+__all__ = [
+    "Cyclic",
+    "FiniteSum",
+    "JumpSystem",
+    "Stochastic",
+    "Terms",
+    "Tuning",
+    "admm",
+    "douglas_rachford",
+    "first_order",
+    "gradient_descent",
+    "heavy_ball",
+    "iag",
+    "nesterov",
+    "proximal_gradient",
+    "sag",
+    "saga",
+    "sampled",
+    "sgd",
+    "triple_momentum",
+    "tune",
+]

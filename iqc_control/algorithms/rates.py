@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..analysis.extended import NoIQC
 from ..certificate import Certificate, Claim, certify
 from ..lmi import Search
 from ..result import Result
@@ -66,6 +67,10 @@ def checked_time(dt: float, rho: Any, decay: Any = None) -> Time:
     return Time(dt, 1.0 if rho is None else number(rho, "rho"), 0.0 if decay is None else number(decay, "decay", 0))
 
 
+def question_at(time: Time) -> str:
+    return "stability" if not time.weighted else "rate" if time.discrete else "decay rate"
+
+
 def iterating(time: Time) -> Time:
     """The timebase of a claim about an iteration, after checking it."""
     if not (time.discrete and 0 < time.rho <= 1):
@@ -100,8 +105,7 @@ class Prover:
             if found is None and time.weighted:  # approach it: each success re-centres the solver
                 self._ascend(time.dt, 0.0, 1 - time.rho if time.discrete else time.decay, tol)
                 found = self._attempt(time)
-        question = "stability" if not time.weighted else "rate" if time.discrete else "decay rate"
-        return self._result(question, found and certify(*found), time)
+        return self._result(question_at(time), found and certify(*found), time)
 
     def best(self, dt: float, tol: Any, fastest: float = 1.0, slowest: float = 0.0) -> Result:
         """The best rate, with 1 - rho or the decay rate between `slowest` and what is attained, or else `fastest`."""
@@ -117,7 +121,11 @@ class Prover:
         return attained is not None and (attained >= time.rho if time.discrete else attained <= time.decay)
 
     def _attempt(self, time: Time) -> Proposal | None:
-        return propose(self.claim_at(time), self.engine, _loss(time))
+        try:
+            return propose(self.claim_at(time), self.engine, _loss(time))
+        except NoIQC as error:
+            self.advice = str(error)
+            return None
 
     def _ascend(self, dt: float, slowest: float, fastest: float, tol: float) -> list[Proposal]:
         """Proposals at ever better rates. A strength is the logarithm of 1 - rho, or of the decay rate."""

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,11 @@ from .inputs import curvatures, number, one_of, positive
 from .quadratics import worst_floor, worst_sampling
 from .rates import Prover, checked_time, tolerance
 from .updates import Update, given_update, named_update
+
+
+class ClosedForm(NamedTuple):
+    rho: float
+    floor: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,6 +74,30 @@ class Stochastic:
         result = self._lowest(rho, "floor", lmi, tolerance(tol, 1e-3), solver)
         attained, witness = worst_floor(self.sampling) if result else (None, result.witness)
         return replace(result, attained=attained, witness=witness)
+
+    def closed_form(self) -> ClosedForm:
+        """The rate and the floor of plain SGD by the formulas of the thesis (Proposition 1 and Theorem 8).
+
+        They are what `rate(lmi="thesis")` and `floor(lmi="thesis")` prove, up to the tolerance.
+
+        >>> round(sgd(m=1, L=10, step=0.01).closed_form().floor, 6)
+        0.011111
+        """
+        s, update = self.sampling, self.sampling.update
+        m, L, step = s.m, s.L, -update.B[0, 0].item()
+        if s.relative_noise or update.A.shape != (1, 1) or update.C.item() != 1 or update.E.tolist() != [[1]]:
+            raise ValueError("the closed forms are for plain SGD, without momentum or relative noise")
+        # 1 - rho², what each step adds to the error, and the condition on the step
+        loss, added, short, limit = {
+            "quadratic_growth": (step * m, step**2, step * m <= 1, "at most 1/m"),
+            "bounded_gradient": (2 * step * m, step**2, 2 * step * m <= 1, "at most 1/(2m)"),
+            "smooth": (2 * step * (m - L * L * step), 2 * step**2, True, "below m/L²"),
+            "convex": (2 * step * m * (1 - L * step), 2 * step**2, True, "below 1/L"),
+            "strongly_convex": (2 * step * m * (1 - m * step), 2 * step**2, step <= 1 / (L + m), "at most 1/(L + m)"),
+        }[s.assumption]
+        if not (short and loss > 0 and step > 0):
+            raise ValueError(f"the closed form for {s.assumption!r} needs m > 0 and a step {limit}, not {step}")
+        return ClosedForm(math.sqrt(1 - loss), added / loss)
 
     def error_bound(
         self, k: Any, distance: float = 1.0, variance: float = 1.0, rho: float | None = None, **options: Any
@@ -136,7 +165,7 @@ def sgd(
     of the squared errors of the last two iterates.
 
     >>> round(sgd(m=1, L=10, step=0.01, assumption="strongly_convex").floor().bound, 5)
-    0.00527
+    0.00526
     """
     update = named_update(step, momentum, momentum_form)
     if one_of(error, "error", ("iterate", "state")) == "state":

@@ -1,0 +1,191 @@
+"""Loops whose matrices switch at random."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import control as ct
+import numpy as np
+
+from ..analysis.loop import Loop
+from ..basis import Basis
+from ..limits import within
+from ..result import Result
+from ..systems import Array, Realization, realize
+from ..timebase import Time
+from .inputs import distribution
+from .modes import JumpClaim, Modes
+from .moments import worst_member
+from .rates import Prover, checked_time, question_at, tolerance
+
+MOST_MODES = 200
+MOST_INPUTS = 100  # of one inequality: the blocks' outputs times the number of distinct [C D]
+STATES_FOR_DYNAMICS = 16  # above this the automatic basis is constant
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class JumpSystem:
+    """The loop v = G w, w = sign * Δ(v), where G switches at random between modes that share their state.
+
+    Parameters
+    ----------
+    modes : `StateSpace` systems of one size and timebase. The blocks sit on their first inputs and outputs.
+    delta : a block, a `Multiplier`, or a list of them, as in `Feedback`. It may be empty.
+    probabilities : in discrete time, of each mode, which is drawn anew at every step. By default they are equal.
+    transition : in place of that, a Markov chain. In discrete time entry (i, j) is the probability that mode j follows
+        mode i. In continuous time it is the rate of that jump, and each row sums to zero.
+    sign : +1 or -1, as in `Feedback`.
+
+    Notes
+    -----
+    The switching does not depend on the state, and a member of a block is fixed before the modes are drawn: it learns
+    of them only through its input. The questions take `tol`, `solver` and `basis`, as those of `Feedback` do.
+
+    Examples
+    --------
+    >>> lost, received = ct.ss(1.2, 0, 0, 0, dt=1), ct.ss(0.2, 0, 0, 0, dt=1)
+    >>> round(JumpSystem([lost, received], probabilities=[0.3, 0.7]).rate().bound, 3)
+    0.678
+    """
+
+    modes: Modes
+
+    def __init__(
+        self,
+        modes: Iterable[Any],
+        delta: Any = (),
+        probabilities: Any = None,
+        *,
+        transition: Any = None,
+        sign: int = +1,
+    ):
+        plants = _plants(modes)
+        first = Loop(plants[0], delta, sign)
+        loops = tuple(Loop(replace(plant, dt=first.plant.dt), first.delta, sign) for plant in plants)
+        checked = Modes(loops, _transition(len(loops), first.time.discrete, probabilities, transition))
+        object.__setattr__(self, "modes", checked)
+        within("inputs over all distinct [C D]", first.nw * len(set(checked.views)) * first.time.discrete, MOST_INPUTS)
+        checked.within_size(len(first.plant.A))
+
+    def __repr__(self) -> str:
+        loop = self.modes.loops[0]
+        clock = f"dt={loop.plant.dt}" if loop.time.discrete else "continuous"
+        sizes = f"{len(self.modes.loops)} modes, {len(loop.plant.A)} states"
+        return f"JumpSystem({sizes}, {clock}, {list(loop.delta)}, sign={loop.sign:+d})"
+
+    def analyze(
+        self,
+        rho: float | None = None,
+        *,
+        decay: float | None = None,
+        tol: float | None = None,
+        solver: str | None = None,
+        basis: Basis | None = None,
+    ) -> Result:
+        """Prove that every member is stable in mean square, at the rate `rho` (discrete) or `decay` (continuous)."""
+        time = checked_time(self.modes.time.dt, rho, decay)
+        return self._answer(question_at(time), lambda prover: prover.holds(time, tol), 2.0, solver, basis)
+
+    def rate(self, *, tol: float | None = None, solver: str | None = None, basis: Basis | None = None) -> Result:
+        """Prove how fast every member converges: the mean of ‖x‖² decays as ρ^(2k), or as exp(-2 decay t).
+
+        The bound is the smallest ρ, or the largest decay rate.
+        """
+        dt = self.modes.time.dt
+        tol = tolerance(tol, 1e-4 if dt else 1e-3)
+
+        def ask(prover: Prover) -> Result:
+            return prover.best(dt, tol, 1.0 if dt else 4 * max(self._speeds(), default=1.0))
+
+        return self._answer("rate" if dt else "decay rate", ask, 2 * tol, solver, basis)
+
+    def _answer(
+        self, question: str, ask: Callable[[Prover], Result], enough: float, solver: str | None, basis: Basis | None
+    ) -> Result:
+        """Ask with ever richer bases, until a bound is short of what is attained by at most the share `enough`."""
+        if not isinstance(basis, Basis | None):
+            raise TypeError(f"basis must be a Basis, not {basis!r}")
+        loop, results = self.modes.loops[0], []
+        try:
+            worst, automatic = worst_member(self.modes), list(self._bases())
+        except np.linalg.LinAlgError:
+            return Result(question, self, reason="A mode is ill-posed with a member of the blocks.")
+        for chosen in automatic if basis is None else [basis]:
+            result = ask(Prover(self, self._claims(chosen), solver, *worst, "Try a richer basis= or smaller blocks."))
+            details = (("feedback sign", f"{loop.sign:+d}"), ("basis", str(chosen))) * bool(loop.delta)
+            results.append(replace(result, details=details))
+            if result and self._merit(result.bound) >= (1 - enough) * (self._merit(result.attained) or math.inf):
+                break
+        return max(results, key=lambda result: (result.certified, self._merit(result.bound)))
+
+    def _merit(self, rate: float | None) -> float:
+        return 0.0 if rate is None else 1 - rate if self.modes.time.discrete else rate
+
+    def _claims(self, basis: Basis) -> Callable[[Time], JumpClaim]:
+        scalings = {}
+
+        def claim_at(time: Time) -> JumpClaim:
+            key = basis.at(time), time.weighted
+            if key not in scalings:
+                scalings[key] = self.modes.scaling(time, key[0])
+            return JumpClaim(self.modes, time, key[0], scalings[key])
+
+        return claim_at
+
+    def _speeds(self) -> Array:
+        """How fast the modes move about the blocks' centres, per step or time unit."""
+        poles = np.concatenate([loop.response.poles for loop in self.modes.loops])
+        speeds = abs(poles - self.modes.time.discrete)
+        return speeds[speeds > 1e-12 * speeds.max()]
+
+    def _bases(self) -> Iterator[Basis]:
+        """The constant basis, then one pole somewhat faster than the loop."""
+        loop, speeds = self.modes.loops[0], self._speeds()
+        yield Basis()
+        order = len(loop.plant.A) + 2 * sum(block.nv for block in loop.blocks if block.uses)
+        if len(loop.plant.A) < order <= STATES_FOR_DYNAMICS / math.sqrt(self.modes.storages) and len(speeds):
+            speed = 3 * math.exp(np.log(speeds).mean())
+            yield Basis(poles=(max(1 - speed, 0.0) if loop.time.discrete else -speed,))
+
+
+def _plants(modes: Any) -> list[Realization]:
+    if isinstance(modes, ct.InputOutputSystem) or not isinstance(modes, Iterable):
+        raise TypeError("modes must be a list of StateSpace systems")
+    given = list(modes)
+    within("modes", len(given), MOST_MODES)
+    for mode in given:
+        if not isinstance(mode, ct.StateSpace):
+            raise TypeError(f"modes share their state, so each must be a StateSpace, not {type(mode).__name__}")
+    plants = [realize(mode, f"mode {i}") for i, mode in enumerate(given)]
+    shapes = {(len(plant.A), *plant.D.shape) for plant in plants}
+    if len(shapes) != 1 or not len(plants[0].A):
+        raise ValueError(f"modes need one size and some states, but (states, outputs, inputs) are {sorted(shapes)}")
+    try:
+        dt = reduce(ct.common_timebase, (mode.dt for mode in given))
+    except ValueError:
+        raise ValueError(f"the modes have mixed timebases: dt = {[mode.dt for mode in given]}") from None
+    return [replace(plant, dt=dt) for plant in plants]
+
+
+def _transition(count: int, discrete: bool, probabilities: Any, transition: Any) -> Array:
+    if transition is None:
+        if not discrete:
+            raise ValueError("continuous modes need transition=, the rates of the jumps between them")
+        row = np.full(count, 1 / count) if probabilities is None else np.array(probabilities, float)
+        if row.shape != (count,):
+            raise ValueError(f"probabilities must have one entry for each of the {count} modes, not shape {row.shape}")
+        distribution(row, "probabilities")
+        return np.tile(row, (count, 1))
+    if probabilities is not None:
+        raise ValueError("give probabilities or transition, not both")
+    matrix = np.array(transition, float)
+    if matrix.shape != (count, count):
+        raise ValueError(f"transition must be {count} by {count}, one row for each mode, not {matrix.shape}")
+    for i, row in enumerate(matrix):
+        if discrete:
+            distribution(row, f"the probabilities in row {i} of transition")
+        elif not ((np.delete(row, i) >= 0).all() and row[i] <= 0 and abs(row.sum()) <= -1e-9 * row[i] < math.inf):
+            raise ValueError(f"row {i} of transition must hold finite rates that are not negative, and sum to zero")
+    return matrix

@@ -1,0 +1,174 @@
+"""The modes of a jump system with their law, and the dissipation inequality on them (thesis Theorem 7)."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..analysis.claim import multipliers
+from ..analysis.extended import Extended, NoIQC, Scaling, stated
+from ..analysis.loop import Loop, shift
+from ..basis import Basis
+from ..certificate import Inequality
+from ..dissipation import dissipation
+from ..limits import LIMITS, within
+from ..lmi import Matrix, Program, Replay, Search, placed
+from ..multiplier import Multiplier
+from ..scaling import power_of_two, state_scale
+from ..signals import Signals
+from ..systems import Array
+from ..timebase import Time
+from .inputs import distribution
+from .rates import RateClaim, iterating
+
+
+@dataclass(frozen=True, eq=False)
+class Modes:
+    """One loop per mode, all with the same blocks, and the `transition` matrix between them.
+
+    In discrete time its rows are probabilities. In continuous time its entries off the diagonal are rates.
+    """
+
+    loops: tuple[Loop, ...]
+    transition: Array
+
+    @property
+    def time(self) -> Time:
+        return self.loops[0].time
+
+    @cached_property
+    def laws(self) -> tuple[list[Array], list[int]]:
+        """The distinct laws of the next mode, in fractions, and the one that follows each mode.
+
+        Each law has its own storage, so independent switching has only one.
+        """
+        rows = [tuple(row) for row in self.transition]
+        distinct = {row: k for k, row in enumerate(dict.fromkeys(rows))}
+        return [distribution(row, "probabilities") for row in distinct], [distinct[row] for row in rows]
+
+    @property
+    def storages(self) -> int:
+        return len(self.laws[0]) if self.time.discrete else len(self.loops)
+
+    def within_size(self, states: int) -> None:
+        """Refuse more unknowns, in all storages together, than the largest single one has."""
+        name = "states with P as an unknown"
+        within(f"{name} ({self.storages} of P)", states, math.floor(LIMITS[name] / math.sqrt(self.storages)))
+
+    @cached_property
+    def views(self) -> list[int]:
+        """For each mode, the first one with the same C and D. The blocks cannot tell such modes apart."""
+        nv, nw, first = self.loops[0].nv, self.loops[0].nw, dict[tuple[float, ...], int]()
+        keys = (tuple(np.hstack([loop.plant.C[:nv], loop.plant.D[:nv, :nw]]).flat) for loop in self.loops)
+        return [first.setdefault(key, i) for i, key in enumerate(keys)]
+
+    @cached_property
+    def _envelope(self) -> Loop:
+        """The first loop, with a feedthrough to every entry of v that may jump, so that no IQC differentiates it."""
+        loop = self.loops[0]
+        D = np.any([other.plant.D != 0 for other in self.loops], axis=0)
+        D[np.any([other.plant.C != loop.plant.C for other in self.loops], axis=(0, 2))] = True
+        return Loop(replace(loop.plant, D=D.astype(float)), loop.delta, loop.sign)
+
+    def statements(self, program: Program, time: Time, basis: Basis) -> list[Signals]:
+        """The blocks' IQCs, each of which holds on every finite horizon of every sample path."""
+        loop = self._envelope
+        statements = stated(program, loop, loop.blocks, time, basis, False, True)
+        feedthrough = any(mode.plant.D[: loop.nv, : loop.nw].any() for mode in self.loops)
+        if any(s.soft or (feedthrough and not s.connected) for s in statements):
+            raise NoIQC("A jump system needs hard IQCs, and with a feedthrough PN ones.")
+        return statements
+
+    def scaling(self, time: Time, basis: Basis) -> Scaling:
+        """Powers of two that take the units out of the states and the channels."""
+        first, n = self.loops[0], len(self.loops[0].plant.A)
+        nv, nw = first.nv, first.nw
+        plants = (loop.ordered for loop in self.loops)
+        shifted = [shift(G.A, G.B[:, :nw], G.C[:nv], G.D[:nv, :nw], first.centre[:nw, :nv]) for G in plants]
+        changes = [(A - time.discrete * np.eye(n), *rest) for A, *rest in shifted]
+        A, B, C, D = (abs(np.array(part)).max(axis=0) for part in zip(*changes, strict=True))
+        states = state_scale(A, B, C, discrete=False)
+        v, channels, radii = C @ states, np.zeros(nw), np.ones(nw)
+        for _ in first.ports:
+            for port in first.ports:
+                channels[port.w] = v[port.v] if port.block.diagonal else v[port.v].max()
+                radii[port.w] = port.block.radius
+            v = C @ states + D @ (channels * radii)
+        channels = power_of_two(channels)
+
+        program = Search()
+        statements = self.statements(program, time, basis)
+        system = Extended(program, first, statements, Scaling(channels, np.zeros(0, int)), False)
+        self.within_size(system.n)
+        unknown = [[b.radius] * len(s.unknown_columns) for b, s in zip(first.blocks, statements, strict=True)]
+        sizes = np.concatenate([states, np.zeros(system.n - n), radii, *unknown])
+        for k in range(n, system.n):  # each filter state is about as large as what drives it
+            sizes[k] = abs(system.motion[k]) @ sizes / (abs(system.motion[k, k] - time.discrete) or 1)
+        return Scaling(channels, np.log2(power_of_two(sizes)).astype(int))
+
+
+@dataclass(frozen=True, eq=False)
+class JumpClaim(RateClaim):
+    """For every member of the blocks, the mean square of the state decays at twice the rate of `time`.
+
+    The certificate shows the inequality of the first storage. A and B are the expected motion, and Q includes what the
+    switching adds. The inputs are listed once for each distinct [C D] among the modes.
+    """
+
+    modes: Modes
+    time: Time
+    basis: Basis
+    scaling: Scaling
+
+    def state(self, program: Program) -> Inequality:
+        modes, time = self.modes, self.time
+        if time.dt != modes.time.dt or not (iterating(time) if time.discrete else time.decay >= 0):
+            raise ValueError("the claim's rate does not fit the modes")
+        statements = modes.statements(program, time, self.basis)
+        systems = [Extended(program, loop, statements, self.scaling, False) for loop in modes.loops]
+        storages = [program.storage(systems[0].n) for _ in range(modes.storages)]
+        forms = [s.form() for s in statements]
+        inequalities = []
+        for k, P in enumerate(storages):
+            motion, Q = (self._step if time.discrete else self._flow)(k, systems, storages, forms)
+            program.require(P)
+            program.require(-dissipation(time, P, [(1, motion, P)], Q))
+            inequalities.append(Inequality(motion[:, : systems[0].n], motion[:, systems[0].n :], Q))
+        return inequalities[0]
+
+    def _step(self, k: int, systems: list[Extended], storages: list[Matrix], forms: list[Matrix]) -> tuple[Any, Any]:
+        """The expected motion under law k, and the supply with all that the expected storage has beyond that."""
+        (laws, after), views, n, size = self.modes.laws, self.modes.views, systems[0].n, systems[0].size
+        law, P, possible = laws[k], storages[k], np.flatnonzero(laws[k])
+        seen = list(dict.fromkeys(views[i] for i in possible))
+        eye = np.eye(n + (size - n) * len(seen))
+        picks = {view: np.vstack([eye[:n], own]) for view, own in zip(seen, np.split(eye[n:], len(seen)), strict=True)}
+        motions = {i: systems[i].motion @ picks[views[i]] for i in possible}
+        mean: Matrix = sum(_weighted(motions[i], law[i]) for i in possible)
+        Q: Matrix = 0 * eye
+        for view, pick in picks.items() if forms else ():
+            Q = Q + pick.T @ systems[view].form(forms) @ pick * law[np.equal(views, view)].sum()
+        for i in possible:
+            spread = motions[i] - mean
+            Q = Q + spread.T @ P @ spread * law[i]
+            if after[i] != k:
+                Q = Q + motions[i].T @ (storages[after[i]] - P) @ motions[i] * law[i]
+        return mean, Q
+
+    def _flow(self, k: int, systems: list[Extended], storages: list[Matrix], forms: list[Matrix]) -> tuple[Any, Any]:
+        """The motion of mode k, and the supply with the expected change of the storage by jumps."""
+        rates, Q = self.modes.transition[k], systems[k].form(forms)
+        for i in np.flatnonzero(rates > 0):
+            Q = Q + placed((storages[i] - storages[k]) * rates[i], (systems[k].size,) * 2)
+        return systems[k].motion, Q
+
+    def multipliers(self, values: Array) -> tuple[Multiplier, ...]:
+        return multipliers(
+            self.modes.loops[0], self.modes.statements(Replay(values), self.time, self.basis), self.scaling
+        )
+
+
+def _weighted(M: Matrix, probability: Any) -> Matrix:
+    return M * (float(probability) if isinstance(M, np.ndarray) else probability)

@@ -1,0 +1,79 @@
+"""Methods for g + h, with g in F(m, L) and h any closed convex function, such as a constraint or an l1 penalty.
+
+The proximal map of h is the gradient of a convex, 1-smooth function. That of `step` g is the gradient of one with
+curvatures from 1 / (1 + step L) to 1 / (1 + step m). So each method is a loop around two `Gradient` blocks.
+"""
+
+import math
+
+import numpy as np
+
+from ..analysis.feedback import Feedback
+from ..blocks.nonlinear import Gradient
+from ..systems import Array
+from .deterministic import assembled
+from .inputs import curvatures, number, positive
+
+
+def proximal_gradient(m: float, L: float, step: float | None = None, momentum: float = 0) -> Feedback:
+    """x+ = prox(y - step ∇g(y)), with y = x + momentum (x - x_prev). The default step is 1 / L.
+
+    The blocks are named "gradient" and "prox". The performance channel goes from noise on the gradient to x.
+
+    >>> round(proximal_gradient(1, 10).rate().bound, 3)
+    0.9
+    """
+    m, L = curvatures(m, L)
+    step, momentum = positive(1 / L if step is None else step, "step"), number(momentum, "momentum")
+    x, *change, gradient, prox, noise = np.eye(5 if momentum else 4)
+    y = x + momentum * sum(change)
+    following = np.array([prox, prox - x][: 1 + len(change)])
+    blocks = [Gradient(m, L, name="gradient"), Gradient(0, 1, name="prox")]
+    return assembled(following, np.array([y, y - step * (gradient + noise), x]), blocks)
+
+
+def douglas_rachford(m: float, L: float, step: float | None = None, relaxation: float = 1) -> Feedback:
+    """x = prox of step g at z, then z+ = z + relaxation (prox of step h at 2x - z, minus x).
+
+    The default step is 1 / √(m L), and `relaxation=2` is Peaceman-Rachford. The blocks are named "smooth prox" and
+    "prox". The performance channel goes from an error of the first proximal map to x.
+
+    >>> round(douglas_rachford(1, 100).rate().bound, 3)
+    0.909
+    """
+    m, L = curvatures(m, L)
+    step = 1 / _geometric(m, L, "step") if step is None else positive(step, "step")
+    z, smooth, prox, noise = np.eye(4)
+    x = smooth + noise
+    return _two_maps(m, L, step, z + positive(relaxation, "relaxation") * (prox - x), [z, 2 * x - z, x])
+
+
+def admm(m: float, L: float, penalty: float | None = None, relaxation: float = 1) -> Feedback:
+    """ADMM in scaled form for g(x) + h(z) subject to x = z. The default penalty is √(m L).
+
+    With step = 1 / penalty: x = prox of step g at z - u, s = relaxation x + (1 - relaxation) z + u, z+ = prox of
+    step h at s, and u+ = s - z+. The state is s, and the blocks and the channel are those of `douglas_rachford`.
+
+    For a constraint A x + B z = c with an invertible A, divide m by the largest squared singular value of A, and L by
+    the smallest. The rate is then that of A x, B z and u.
+
+    >>> round(admm(1, 100, relaxation=1.5).rate().bound, 3)
+    0.864
+    """
+    m, L = curvatures(m, L)
+    penalty = _geometric(m, L, "penalty") if penalty is None else positive(penalty, "penalty")
+    s, smooth, z, noise = np.eye(4)
+    x = smooth + noise
+    return _two_maps(m, L, 1 / penalty, s + positive(relaxation, "relaxation") * (x - z), [2 * z - s, s, x])
+
+
+def _geometric(m: float, L: float, what: str) -> float:
+    if not m:
+        raise ValueError(f"the default {what} needs m > 0")
+    return math.sqrt(m) * math.sqrt(L)
+
+
+def _two_maps(m: float, L: float, step: float, following: Array, outputs: list[Array]) -> Feedback:
+    lo, hi = (1 - 1e-15) / (1 + step * L), min((1 + 1e-15) / (1 + step * m), 1.0)  # rounded outwards
+    blocks = [Gradient(lo, hi, name="smooth prox"), Gradient(0, 1, name="prox")]
+    return assembled(following[None], np.array(outputs), blocks)
