@@ -36,10 +36,10 @@ def without_copies(
 
     S = rounded(np.block([[A, B], [C, np.zeros((p, m))]]))
     removed: list[tuple[complex, list[int]]] = []
-    for pole in (pole for den, _, _ in written for pole in _critical_poles(den, discrete)):
+    for pole in dict.fromkeys(pole for den, _, _ in written for pole in _critical_poles(den, discrete)):
         orders = [_multiplicity(den, pole) for den, _, _ in written]
         spare = sum(order * count for order, (_, _, count) in zip(orders, written, strict=True))
-        spare -= _kept(sum(order * where for order, (_, where, _) in zip(orders, written, strict=True)))
+        spare -= _kept(np.tensordot(orders, [where for _, where, _ in written], 1))
         spare -= sum(abs(other - pole) <= 1e-6 * abs(pole) and np.dot(orders, at) > 0 for other, at in removed)
         if spare > 0:
             within("states in a transfer matrix whose entries share unstable poles (use a StateSpace)", n, 400)
@@ -90,10 +90,11 @@ def _polished(polynomial: Floats, root: complex) -> complex:
 
 def _multiplicity(polynomial: Floats, point: complex) -> int:
     """How many derivatives, the polynomial itself included, vanish at the point to rounding."""
-    order = 0
-    while abs(np.polyval(polynomial, point)) <= _CLEARLY * _ROUNDING * np.polyval(abs(polynomial), abs(point)):
-        polynomial, order = np.polyder(polynomial), order + 1
-    return order
+    order, powers = 0, np.arange(len(polynomial))[::-1]
+    terms = polynomial * point ** (powers - powers[0] * (abs(point) > 1)).astype(float)
+    while terms.any() and abs(terms.sum()) <= _CLEARLY * _ROUNDING * abs(terms).sum():
+        terms, order = terms * (powers - order) / len(powers), order + 1
+    return order if point else len(polynomial) - len(np.trim_zeros(polynomial, "b"))
 
 
 def _flushed(versions: NDArray[Any]) -> NDArray[Any]:

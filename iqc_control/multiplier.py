@@ -11,11 +11,12 @@ from scipy.linalg import block_diag
 
 from .factorization import riccati, split
 from .factorization.definite import is_positive
+from .factorization.fractions import transfer_factors
 from .factorization.game import Game, game
 from .factorization.pencil import Descriptor, refuse_boundary_poles
 from .factorization.popov import FactorizationError, Popov, symmetric_part
 from .multiplier_plot import default_frequencies, plot_multiplier
-from .systems import Array, Realization, balance, common_dt, matrix, polynomials, realization, realize
+from .systems import Array, Realization, balance, common_dt, matrix, realization, realize, stacked
 from .timebase import Time
 
 
@@ -47,11 +48,12 @@ class Multiplier:
 
     def __init__(self, Pi: Any, nv: int):
         if isinstance(Pi, ct.TransferFunction):
-            self._set(*_transfer_factors(Pi, nv))
+            _channels(nv, Pi.shape)
+            psi, M, derivative = transfer_factors(Pi, nv)
+            self._set(psi, M, nv, derivative)
             return
         system = realize(Pi, "Pi")
         _channels(nv, system.D.shape)
-        system = balance(system)[0]
         descriptor = Descriptor(np.eye(len(system.A)), system.A, system.B, system.C, system.D)
         self._set(*split.as_factors(*split.split_descriptor(descriptor, Time(system.dt or 0))), nv)
 
@@ -88,8 +90,7 @@ class Multiplier:
         if derivative:
             _channels(nv, (inputs - nv, inputs - nv))
             common_dt(psi.dt, 0, what="psi and the derivative of v")
-        if not np.array_equal(M, M.T):
-            split.check_hermitian(M[None], "M is not symmetric, so Pi is not Hermitian")
+        split.check_hermitian(M[None], "M is not symmetric, so Pi is not Hermitian")
         rho, decay = _rates(rho, decay, 0 if derivative else psi.dt)
         if len(psi.A):
             A, time = balance(psi)[0].A, Time(psi.dt or 0)
@@ -189,7 +190,7 @@ class Multiplier:
         dt = common_dt(self.dt, other.dt, what="the multipliers")
         rho = None if self.rho is None or other.rho is None else max(self.rho, other.rho)
         decay = None if self.decay is None or other.decay is None else min(self.decay, other.decay)
-        psi, M = _stacked(self.psi, other.psi, dt), block_diag(self.M, other.M)
+        psi, M = stacked(self.psi, other.psi, dt), block_diag(self.M, other.M)
         derivative, hard = self.derivative or other.derivative, self.hard and other.hard
         return object.__new__(type(self))._set(psi, M, self.nv, derivative, hard, rho, decay)
 
@@ -322,29 +323,11 @@ def _rates(rho: Any, decay: Any, dt: float | None) -> tuple[float | None, float 
     if (rho, decay) in ((0, None), (None, math.inf), (0, math.inf)):
         return 0.0, math.inf
     if rho is not None and decay is not None:
-        raise ValueError("give rho (discrete time) or decay (continuous time), not both")
+        if rho != 1 and decay != 0:
+            raise ValueError("give rho (discrete time) or decay (continuous time), not both")
+        rho, decay = (rho, None) if decay == 0 and (dt != 0 or rho != 1) else (None, decay)
     if dt is not None and (decay if dt else rho) is not None:
         raise ValueError(
             "this multiplier is " + ("discrete, so its rate is rho" if dt else "continuous, so its rate is decay")
         )
     return rho, decay
-
-
-def _stacked(a: Realization, b: Realization, dt: float | None) -> Realization:
-    """The outputs of both filters. The one with fewer inputs ignores the last ones."""
-    m = max(a.D.shape[1], b.D.shape[1])
-    B, D = (np.vstack([np.pad(M, ((0, 0), (0, m - M.shape[1]))) for M in pair]) for pair in ((a.B, b.B), (a.D, b.D)))
-    return Realization(block_diag(a.A, b.A), B, block_diag(a.C, b.C), D, dt)
-
-
-def _transfer_factors(Pi: ct.TransferFunction, nv: int) -> tuple[Realization, Array, int, bool]:
-    """psi, M, nv, and whether psi takes dv/dt."""
-    _channels(nv, Pi.shape)
-    entries, m = polynomials(Pi, "Pi"), Pi.ninputs
-    if Pi.dt is None and any(len(polynomial) > 1 for entry in entries.values() for polynomial in entry):
-        raise ValueError("Pi has an unspecified timebase (dt=None): give dt=0 for continuous time, or a sample time")
-    entries, weight = (entries, np.zeros(0)) if Pi.dt else split.popov_terms(entries, nv, m)
-    psi, M = split.as_factors(*split.split_transfer(entries, m, Time(Pi.dt or 0)))
-    if weight.any():
-        return _stacked(psi, realize(np.eye(m + nv)), 0), block_diag(M, weight), nv, True
-    return psi, M, nv, False

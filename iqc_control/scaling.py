@@ -1,10 +1,12 @@
 """Powers of two that take the units out of states and channels."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg.lapack import dgebal, dposv
+from scipy.linalg.lapack import dgebal, dposv, zgesv
 
-Floats = NDArray[np.float64]
+Floats = NDArray[Any]
 
 
 def power_of_two(sizes: Floats) -> Floats:
@@ -12,39 +14,53 @@ def power_of_two(sizes: Floats) -> Floats:
     return np.exp2(np.rint(np.log2(np.where(sizes > 0, sizes, 1.0))))
 
 
-def state_scale(A: Floats, B: Floats, C: Floats, discrete: bool) -> Floats:
+def state_scale(A: Floats, B: Floats, C: Floats, discrete: bool, unitless_channels: bool = False) -> Floats:
     """Powers of two `t` that balance A / t[:, None] * t, B / t[:, None] and C * t.
 
     Balancing A alone leaves the parts of a reducible A in whatever units they came. So first fit, in logarithms, one
     unit to each state and channel that brings every nonzero coupling near the typical rate of the system. That fit
-    is linear, so it undoes any change of units exactly.
+    is linear, so it undoes any change of units. Rounding noise in place of zeros can mislead it, which shows in a B
+    and a C that are far larger than the response needs. Their norms are then minimized.
     """
     (n, m), size = B.shape, len(A) + B.shape[1] + len(C)
     if n == 0:
         return np.ones(0)
+    A = A - discrete * np.eye(n)
     links = np.zeros((size, size))
-    links[:n, :n], links[:n, n : n + m], links[n + m :, :n] = abs(A - discrete * np.eye(n)), abs(B), abs(C)
+    links[:n, :n], links[:n, n : n + m], links[n + m :, :n] = abs(A), abs(B), abs(C)
     roots = np.sqrt(links[:n, :n])
     rates = (roots * roots.T).max(axis=1)
-    level = np.log2(rates[rates > 1e-12 * rates.max()]).mean() if rates.any() else 0.0
+    level = np.exp(np.log(rates[rates > 1e-12 * rates.max()]).mean()) if rates.any() else 1.0
     np.fill_diagonal(links, 0)
-    rows, columns = links.nonzero()
-    scale = np.exp2(np.rint(_fit(rows, columns, np.log2(links[rows, columns]) - level, size)[:n]))
-    scale *= dgebal((A - discrete * np.eye(n)) / scale[:, None] * scale, scale=1, permute=0)[3]
-    into, out = abs(B / scale[:, None]).max(initial=0), abs(C * scale).max(initial=0)
-    return scale * power_of_two(np.sqrt(into) / np.sqrt(out)) if into and out else scale
+    t = np.exp2(np.rint(_fit(links / level, np.arange(size) >= n)[:n]))
+    t *= dgebal(A / t[:, None] * t, scale=1, permute=0)[3]
+    if not (B.any() and C.any()):
+        return t
+    a, b, c = A / t[:, None] * t / level, B / t[:, None] / level, C * t
+    if not unitless_channels:
+        gains = abs(c @ zgesv((0.61 + 0.79j) * np.eye(n) - a, b)[2])
+        for _ in range(8):
+            inputs, outputs = (np.sqrt(np.where(top > 0, top, 1)) for top in (gains.max(axis=0), gains.max(axis=1)))
+            gains, b, c = gains / inputs / outputs[:, None], b / inputs, c / outputs[:, None]
+            if max(abs(np.log2(inputs)).max(), abs(np.log2(outputs)).max()) < 1:
+                break
+    into, out = abs(b).max(axis=1), abs(c).max(axis=0)
+    if into.max() * out.max() > 32 * max(1, (into * out).max()):
+        t *= power_of_two(np.exp(_least_norms(abs(a), into, out)))
+    return t * power_of_two(np.sqrt(abs(B / t[:, None]).max()) / np.sqrt(abs(C * t).max()))
 
 
-def _fit(rows: NDArray[np.intp], columns: NDArray[np.intp], logs: Floats, size: int) -> Floats:
-    """The x that makes logs + x[columns] - x[rows] small. Entries far below the rest, such as rounding noise, fade."""
-    x, weights = np.zeros(size), np.ones(len(logs))
-    for _ in range(6):
-        laplacian = np.zeros((size, size))
-        laplacian[rows, columns] = -weights
-        laplacian += laplacian.T
-        np.fill_diagonal(laplacian, 1e-9 - laplacian.sum(axis=1))
-        pull = weights * logs
-        step = dposv(laplacian, np.bincount(rows, pull, size) - np.bincount(columns, pull, size))[1]
+def _fit(links: Floats, pinned: Floats) -> Floats:
+    """The x that brings the nonzero entries of links * 2^(x - x[:, None]) near 1, and where that leaves a choice, the
+    pinned x near 0. Entries far below the rest, such as rounding noise, fade from the fit.
+    """
+    size, (rows, columns) = len(links), links.nonzero()
+    x, logs, weights = np.zeros(size), np.log2(links[rows, columns]), np.ones(len(rows))
+    for _ in range(4):
+        coupling, pull = np.zeros((size, size)), weights * logs
+        coupling[rows, columns] = weights
+        force = np.bincount(rows, pull, size) - np.bincount(columns, pull, size)
+        step = _diffuse(coupling, np.where(pinned, 1e-5, 1e-9), force)
         x += step
         logs = logs + step[columns] - step[rows]
         faded = (6 / np.maximum(-logs, 6)) ** 3
@@ -52,6 +68,43 @@ def _fit(rows: NDArray[np.intp], columns: NDArray[np.intp], logs: Floats, size: 
             break
         weights = faded
     return x
+
+
+def _least_norms(A: Floats, b: Floats, c: Floats) -> Floats:
+    """Logarithms of the state units that minimize log |b| + log |c| + |A off its diagonal|² / 2, a convex function.
+
+    Each entry of A is measured against the rates of its two states.
+    """
+    n, couplings = len(A), A - np.diag(A.diagonal())
+    rows, columns = couplings.max(axis=1), couplings.max(axis=0)
+    rates = np.maximum(A.diagonal(), np.sqrt(rows * columns))
+    rates = np.where(rates > 1e-6 * np.minimum(rows + columns, 1), rates, 1)
+    squares = couplings**2 / rates / rates[:, None]
+
+    def cost(x: Floats) -> float:
+        t = np.exp(2 * np.clip(x, -100, 100))
+        return float((1 / t) @ squares @ t + np.log(b**2 @ (1 / t)) + np.log(c**2 @ t))
+
+    x = np.zeros(n)
+    for _ in range(40):
+        t = np.exp(2 * x)
+        flow = np.zeros((n + 2, n + 2))  # the inputs and the outputs are two more nodes
+        flow[:n, :n] = squares * t / t[:, None]
+        flow[:n, n], flow[n + 1, :n] = b**2 / t / (b**2 @ (1 / t)), c**2 * t / (c**2 @ t)
+        force = np.append((flow.sum(axis=1) - flow.sum(axis=0))[:n], [0, 0])
+        step = _diffuse(flow, np.full(n + 2, 1e-3 / n), force / 2)[:n]
+        best = min((x + length * step / max(1, abs(step).max()) for length in 2.0 ** np.arange(-3, 5)), key=cost)
+        if not cost(x) - cost(best) > 0.02:
+            break
+        x = best
+    return x
+
+
+def _diffuse(weights: Floats, leak: Floats, force: Floats) -> Floats:
+    """Solve with the Laplacian of the graph that has these weights, plus a diagonal."""
+    laplacian = -weights - weights.T
+    np.fill_diagonal(laplacian, leak - laplacian.sum(axis=1))
+    return dposv(laplacian, force)[1]
 
 
 def channel_scale(sizes: Floats) -> Floats:
@@ -70,13 +123,24 @@ def channel_scale(sizes: Floats) -> Floats:
             d, last = np.maximum(d / power_of_two(np.sqrt((d[:, None] * sizes * d).max(axis=1))), given / 256), d
             if (d == last).all():
                 break
-        if (d * sizes.diagonal() * d > 1e-6)[known].all():
+        if (d * sizes.diagonal() * d > 1e-4)[known].all():
             break
     return d
 
 
-def pencil_scale(sizes: Floats) -> tuple[Floats, Floats]:
-    """Powers of two that bring the nonzero entries of left[:, None] * sizes * right near 1, whatever their units."""
-    rows, columns = sizes.nonzero()
-    x = np.exp2(np.rint(_fit(rows, columns + len(sizes), np.log2(sizes[rows, columns]), sum(sizes.shape))))
-    return 1 / x[: len(sizes)], x[len(sizes) :]
+def pencil_scale(sizes: Floats, n: int) -> tuple[Floats, Floats]:
+    """Powers of two for the equations and the states of a pencil, given the sizes of [[pencil, B], [C, 0]].
+
+    A fit in logarithms takes the units out, and then the pencil's rows and columns are brought to equal norms.
+    """
+    x = np.exp2(_fit(np.pad(sizes, ((0, sizes.shape[1]), (len(sizes), 0))), np.zeros(sum(sizes.shape), bool)))
+    left, right = 1 / x[:n], x[len(sizes) :][:n]
+    squares = (left[:, None] * sizes[:n, :n] * right) ** 2
+    squares += 1e-60 * squares.max(initial=0) + 1e-100
+    down = across = np.ones(n)
+    for _ in range(200):
+        down = 1 / (squares @ across)
+        across, last = 1 / (down @ squares), across
+        if (abs(across / last - 1) < 0.05).all():
+            break
+    return power_of_two(left * np.sqrt(down)), power_of_two(right * np.sqrt(across))

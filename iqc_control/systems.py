@@ -6,6 +6,7 @@ from typing import Any
 
 import control as ct
 import numpy as np
+from scipy.linalg import block_diag
 
 from .limits import within
 from .scaling import state_scale
@@ -47,8 +48,9 @@ def realize(system: Any, what: str = "G") -> Realization:
         for (i, j), (num, den) in entries.items():
             if len(num) > len(den):
                 raise ValueError(
-                    f"{what} is improper: entry [{i}, {j}], from {system.input_labels[j]} to {system.output_labels[i]}, "
-                    f"has a numerator of degree {len(num) - 1} over a denominator of degree {len(den) - 1}"
+                    f"{what} is improper: entry [{i}, {j}], from {system.input_labels[j]} to "
+                    f"{system.output_labels[i]}, has a numerator of degree {len(num) - 1} "
+                    f"over a denominator of degree {len(den) - 1}"
                 )
         return realization(*state_space(entries, system.shape, bool(system.dt)), system.dt, what)
     if isinstance(system, ct.FrequencyResponseData):
@@ -59,7 +61,7 @@ def realize(system: Any, what: str = "G") -> Realization:
         )
     if isinstance(system, tuple) and len(system) == 4 and np.ndim(system[0]) == 2:
         raise TypeError(f"{what} is a tuple of matrices; make it a system with control.ss(A, B, C, D, dt)")
-    D = matrix(system, what, "a StateSpace, a TransferFunction, a number or a matrix")
+    D = matrix(system, what, "a StateSpace, a TransferFunction (see control.combine_tf), a number or a matrix")
     return realization(np.zeros((0, 0)), np.zeros((0, D.shape[1])), np.zeros((len(D), 0)), D, None, what)
 
 
@@ -119,11 +121,18 @@ def polynomials(system: ct.TransferFunction, what: str) -> Entries:
 def balance(system: Realization) -> tuple[Realization, Array]:
     """The system in states of comparable size, and the powers of two with `old state = scale * new state`.
 
-    The scaling is exact. Up to a small factor, the new A does not depend on the units of the states or channels.
+    The scaling is exact. Up to a small factor, the result does not depend on the units of the given states.
     """
     scale = state_scale(system.A, system.B, system.C, bool(system.dt))
     rows = scale[:, None]
     return realization(system.A / rows * scale, system.B / rows, system.C * scale, system.D, system.dt), scale
+
+
+def stacked(a: Realization, b: Realization, dt: float | None) -> Realization:
+    """The outputs of both systems for the same inputs. The one with fewer inputs ignores the last ones."""
+    m = max(a.D.shape[1], b.D.shape[1])
+    B, D = (np.vstack([np.pad(M, ((0, 0), (0, m - M.shape[1]))) for M in pair]) for pair in ((a.B, b.B), (a.D, b.D)))
+    return realization(block_diag(a.A, b.A), B, block_diag(a.C, b.C), D, dt)
 
 
 def common_dt(*dts: float | None, what: str = "the systems") -> float | None:

@@ -19,7 +19,7 @@ def state_space(entries: Entries, shape: tuple[int, int], discrete: bool) -> tup
     """Balanced A, B, C, D of a proper transfer matrix."""
     D = np.zeros(shape)
     groups: list[tuple[Floats, Floats, Floats]] = []  # a denominator, the numerators over it, and where it stands
-    for (i, j), (num, den) in entries.items():
+    for (i, j), (num, den) in (entries if discrete else _with_common_integrators(entries)).items():
         num = np.concatenate([np.zeros(len(den) - len(num)), num])
         D[i, j] = num[0]
         if len(den) > 1:
@@ -38,6 +38,28 @@ def state_space(entries: Entries, shape: tuple[int, int], discrete: bool) -> tup
         written = [(den, where, len(form)) for (den, _, where), form in zip(groups, forms, strict=True)]
         A, B, C = _balanced(*without_copies(A, B, C, written, discrete), discrete)
     return A, B, C, D
+
+
+def _with_common_integrators(entries: Entries) -> Entries:
+    """Put poles at 0 that rounding has scattered around it, differently in different entries, back at 0.
+
+    That is how a state-space model with an integrator comes out of a conversion to a transfer matrix.
+    """
+    if len(entries) < 2:
+        return entries
+    exact = {key: _integrating(den) for key, (_, den) in entries.items()}
+    if len({entries[key][1].tobytes() for key, den in exact.items() if den[-1] == 0}) < 2:
+        return entries
+    return {key: (num, exact[key]) for key, (num, _) in entries.items()}
+
+
+def _integrating(den: Floats) -> Floats:
+    """The denominator without its last one or two coefficients, if they are rounding noise beside its other roots."""
+    sizes = np.sort(abs(np.roots(den)))
+    for k in (2, 1):
+        if k < len(sizes) and (abs(den[-k:]) < 1e-12 * abs(den[-k - 1]) * sizes[k] ** np.arange(1, k + 1)).all():
+            return np.concatenate([den[:-k], np.zeros(k)])
+    return den
 
 
 def _balanced(A: Floats, B: Floats, C: Floats, discrete: bool) -> Part:

@@ -167,6 +167,7 @@ def test_fir_transfer_function_of_order_40():
         ct.combine_tf([[0, 1 - 1 / z], [1 - z, z + 1 / z - 2]]),
         ct.combine_tf([[1 / (1 - s**2), 0], [0, -1]]),
         ct.combine_tf([[0, s / (s + 1)], [s / (s - 1), 2 * s**2 / (1 - s**2)]]),
+        ct.combine_tf([[0, s / (s - 1)], [s / (s + 1), 2 * s**2 / (1 - s**2)]]),
         ct.combine_tf([[0, 0], [0, -1]]),
     ],
 )

@@ -203,6 +203,19 @@ def test_pn_of_zero_blocks_and_static_multipliers():
     assert kind(Multiplier.from_factors([[0.1 + 0.2, 1], [0.3, 0]], -J, 1)) == "pn"
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_zero_block_stays_zero_in_dense_coordinates(seed):
+    rng = np.random.default_rng(seed)
+    H, mirrored = 0.5 / (s + 1) + 0.8 / (2 - s), 0.5 / (1 - s) + 0.8 / (2 + s)
+    given = ct.combine_tf([[0, 1 - mirrored], [1 - H, H + mirrored - 2]])
+    dense = ct.ss(given)
+    dense = ct.similarity_transform(dense, np.linalg.qr(rng.normal(size=dense.A.shape))[0])
+    Pi = Multiplier(dense, 1)
+    assert kind(Pi) == "pn" and close(Pi(AXIS), given(AXIS))
+    assert close(Multiplier.from_factors(*Pi.j_spectral(eps=0), 1)(AXIS), given(AXIS))
+    assert kind(Multiplier(dense + ct.ss(diagonal(-1e-10 / (1 - s**2), 0)), 1)) == "not"
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_pn_changes_at_the_norm(seed):
     """gain² I - H~ H is positive exactly above the norm of H, in any units."""

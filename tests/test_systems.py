@@ -44,7 +44,8 @@ def count(G, pole, radius=1e-3):
         (1e-16 / (s + 1e-4) ** 4, 4),
         (ct.tf([[[9 * 10**12], [0]], [[0], [108 * 10**12]]],
                [[[1, 3 * 10**6, 9 * 10**12], [1]], [[1], [1, 6 * 10**6, 36 * 10**12]]]), 4),
-        (ct.tf([[[1], [2]], [[-1, 1], [0]], [[3], [1, 0]]], [[[1, 1], [1, 0.8, 4]], [[1, 3, 2], [1]], [[1, 5], [1, 2]]]), 7),
+        (ct.tf([[[1], [2]], [[-1, 1], [0]], [[3], [1, 0]]],
+               [[[1, 1], [1, 0.8, 4]], [[1, 3, 2], [1]], [[1, 5], [1, 2]]]), 7),
         (ct.tf(0.9 ** np.arange(41) * np.cos(np.arange(41)), np.eye(41)[0], 0.02), 40),
         (ct.zpk([-1, -2], [-3, -1 + 2j, -1 - 2j], 5), 3),
         (grid([[1 / (s + 1), 2 / (s + 1), s / (s + 1)]]), 1),
@@ -106,6 +107,14 @@ def test_unstable_poles_have_their_mcmillan_degree(seed):
     assert error(P, 1j * np.logspace(-1, 2, 9)) < 1e-10
 
 
+@pytest.mark.parametrize("dt", [0, 0.3])
+@pytest.mark.parametrize("seed", range(3))
+def test_an_integrator_survives_a_round_trip_once(seed, dt):
+    rng = np.random.default_rng(seed)
+    G = ct.ss(np.diag([0, -1, -3]), rng.normal(size=(3, 2)), rng.normal(size=(2, 3)), 0)
+    assert count(ct.tf(G.sample(dt) if dt else G), 1 if dt else 0) == 1
+
+
 def test_state_space_is_copied_untouched():
     G = ct.ss([[0, 0], [0, -1]], [[0], [1]], [[0, 1e9]], 0, True)
     r = realize(G)
@@ -157,6 +166,18 @@ def test_balance_undoes_units(pattern, seed):
     assert (np.frexp(scale)[0] == 0.5).all()
     assert (balanced.A * scale[:, None] / scale == given.A).all() and (balanced.C / scale == given.C).all()
     assert max(abs(M).max() for M in (balanced.A, balanced.B, balanced.C)) < 30
+
+
+@pytest.mark.parametrize("noise", [0, 1e-17])
+@pytest.mark.parametrize("seed", range(6))
+def test_balance_of_separate_parts_is_not_misled_by_noise(seed, noise):
+    rng = np.random.default_rng(seed)
+    parts = np.kron(np.eye(3), np.ones((4, 4)))
+    A = rng.normal(size=(12, 12)) * np.triu(parts + noise)
+    B, C = rng.normal(size=(12, 3)) * np.tril(parts + noise)[:, ::4], rng.normal(size=(3, 12)) * parts[::4]
+    units = 10 ** rng.uniform(-9, 9, 12)
+    balanced, _ = balance(realization(A / units[:, None] * units, B / units[:, None], C * units, np.zeros((3, 3)), 0))
+    assert max(abs(M).max() for M in (balanced.A, balanced.B, balanced.C)) < 50
 
 
 def test_timebases_combine():

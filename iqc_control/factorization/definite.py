@@ -1,5 +1,7 @@
 """Whether a diagonal block of Ψ~ M Ψ is positive semidefinite on the whole circle or axis."""
 
+from typing import Any
+
 import numpy as np
 
 from ..systems import Array, Realization
@@ -48,7 +50,7 @@ def _block(psi: Realization, M: Array, inputs: slice) -> tuple[Realization, Arra
     return Realization(psi.A[states][:, states], B[states], psi.C[live][:, states], D[live], psi.dt), M[live][:, live]
 
 
-def _closure(links: Array, marked: Array) -> Array:
+def _closure(links: Array, marked: Any) -> Array:
     while (new := links[:, marked].any(axis=1) & ~marked).any():
         marked = marked | new
     return marked

@@ -11,7 +11,7 @@ from ..systems import Array, Realization, matrix
 from ..timebase import Time
 from .definite import is_positive
 from .popov import Popov
-from .riccati import solve
+from .riccati import feedthrough, solve
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +62,8 @@ class Game:
 
 def game(psi: Realization, M: Array, nv: int) -> Game:
     """Solve the game. Π must have a J-spectral factorization."""
-    found = solve(Popov(psi, M), nv)
+    popov = Popov(psi, M)
+    found = solve(popov, nv)
     v, w = slice(nv), slice(nv, None)
     convex, concave = is_positive(psi, M, v), is_positive(psi, -M, w)
 
@@ -76,7 +77,8 @@ def game(psi: Realization, M: Array, nv: int) -> Game:
             return None
         if not bounded:
             return sign * math.inf
-        gain = np.linalg.solve(found.D[second, second], found.D[second] @ found.K)
+        D = feedthrough(popov, found)
+        gain = np.linalg.solve(D[second, second], D[second] @ found.K)
         zeros = np.linalg.eigvals(psi.A - psi.B[:, second] @ gain)
         return None if Time(psi.dt or 0).holds(zeros).all() else -sign * math.inf
 

@@ -8,7 +8,7 @@ import scipy.linalg
 from scipy.linalg.lapack import dtgsyl
 
 from ..scaling import pencil_scale
-from ..systems import Array
+from ..systems import Array, Realization, balance
 from ..timebase import Time
 from .popov import ROUNDING, FactorizationError, resolvent
 
@@ -29,14 +29,28 @@ class Descriptor:
     def balanced(self, discrete: bool) -> "Descriptor":
         """The same function, with the units taken out of the equations and the states."""
         E, A, B, C, n = self.E, self.A, self.B, self.C, len(self.A)
+        if np.array_equal(E, np.diag(E.diagonal())) and E.diagonal().all():
+            plain = Realization(A / E.diagonal()[:, None], B / E.diagonal()[:, None], C, self.D, int(discrete))
+            plain = balance(plain)[0]
+            return Descriptor(np.eye(n), plain.A, plain.B, plain.C, self.D)
+        speed = 1.0
         for _ in range(2):
-            both = (A != 0) & (E != 0)
-            speed = np.exp(np.log(abs(A[both] / E[both])).mean()) if both.any() and not discrete else 1.0
+            if not discrete:
+                alpha, beta = abs(scipy.linalg.eigvals(A, E, homogeneous_eigvals=True))
+                speeds = alpha[alpha * beta > 0] / beta[alpha * beta > 0]
+                speed = np.quantile(speeds, 0.4, method="lower") if len(speeds) else 1.0
             sizes = np.block([[np.maximum(abs(A), speed * abs(E)), abs(B)], [abs(C), 0 * self.D]])
-            left, right = pencil_scale(sizes)
-            left, right = left[:n, None], right[:n]
-            E, A, B, C = left * E * right, left * A * right, left * B, C * right
+            left, right = pencil_scale(sizes, n)
+            E, A, B, C = left[:, None] * E * right, left[:, None] * A * right, left[:, None] * B, C * right
         return Descriptor(E, A, B, C, self.D)
+
+    def zero_blocks(self, points: Array) -> Array:
+        """The entries of the diagonal blocks in which nothing but rounding noise is left, at any of these points."""
+        x = resolvent(self.A, self.B, points, self.E)
+        sizes = np.outer(np.linalg.norm(self.C, axis=1), np.linalg.norm(x, axis=1).max(axis=0))
+        zero = abs(self.C @ x + self.D).max(axis=0) <= 10 * ROUNDING * sizes
+        zero &= abs(self.D) <= (abs(self.C) @ abs(x)).max(axis=0)
+        return zero & zero.T & np.outer(zero.diagonal(), zero.diagonal())
 
     def finite_poles(self) -> Array:
         """The finite eigenvalues, after the infinite ones are deflated by rank decisions."""
@@ -69,16 +83,10 @@ class Descriptor:
             R, L, scale, _, _ = dtgsyl(*blocks)
             B[first] += L @ B[rest] / scale
             C[:, rest] -= C[:, first] @ R / scale
-        # What is left of a structural zero would make a block of Pi that is zero look indefinite.
-        E, A, B, C = _cleaned(E, None), _cleaned(A, None), _cleaned(B, 0), _cleaned(C, 1)
         return (
             Descriptor(E[first, first], A[first, first], B[first], C[:, first], 0 * self.D),
             Descriptor(E[rest, rest], A[rest, rest], B[rest], C[:, rest], self.D),
         )
-
-
-def _cleaned(M: Array, axis: int | None) -> Array:
-    return np.where(abs(M) > 1e-15 * np.linalg.norm(M, axis=axis, keepdims=True), M, 0.0)
 
 
 def boundary_points(poles: Array, time: Time) -> Array:

@@ -1,6 +1,5 @@
 """The Popov function Ψ~ M Ψ of a filter: its values, their rounding errors, and the frequencies that resolve it."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -54,9 +53,13 @@ class Popov:
         return resolving_grid(self.time, self.poles)
 
     @cached_property
+    def samples(self) -> Array:
+        return self(self.grid)
+
+    @cached_property
     def peaks(self) -> Array:
         """The largest size of each entry on the grid."""
-        return abs(self(self.grid)).max(axis=0)
+        return abs(self.samples).max(axis=0)
 
     def filter(self, points: Array) -> Array:
         """Ψ at points of the complex plane, indexed (point, output, input)."""
@@ -91,7 +94,7 @@ class Popov:
         channels = channel_scale(self.peaks)
         A, B = A / speed, B * channels / speed
         outputs = np.vstack([channels[:, None] * self.weight[n:, :n], np.sqrt(abs(self.weight.diagonal()[:n]))])
-        states = state_scale(A, B, outputs, self.time.discrete)
+        states = state_scale(A, B, outputs, self.time.discrete, unitless_channels=True)
         units = np.concatenate([states, channels])
         A, B = A / states[:, None] * states, B / states[:, None]
         return A, B, self.weight * units * units[:, None], states * self.scale, channels, speed
@@ -151,7 +154,7 @@ def symmetric_part(M: Array) -> Array:
 
 
 def relative_error(values: Array, reference: Array) -> float:
-    """The largest error beside the peak of the reference, in the given channel units or balanced ones if that is more."""
+    """The largest error beside the peak of the reference, in the given or in balanced units, whichever is more."""
     channels = channel_scale(abs(reference).max(axis=0))
 
     def error(units: Array | float) -> float:
@@ -162,8 +165,8 @@ def relative_error(values: Array, reference: Array) -> float:
     return max(error(balanced), error(balanced.min()))
 
 
-def check_residual(what: str, computed: Callable[[Array], Array], true: Callable[[Array], Array], nu: Array) -> None:
-    error = relative_error(computed(nu), true(nu))
+def check_residual(what: str, values: Array, reference: Array) -> None:
+    error = relative_error(values, reference)
     if not error <= RESIDUAL:
         raise FactorizationError(
             f"{what} of Pi is too ill-conditioned to compute: its relative residual is {error:.1e}, above {RESIDUAL:g}"

@@ -4,9 +4,10 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.linalg
 
 from ..scaling import channel_scale
-from ..systems import Array, Realization, realization
+from ..systems import Array, Realization, realization, realize, stacked
 from ..timebase import Time
 from .lyapunov import lyapunov
 from .popov import RESIDUAL, ROUNDING, FactorizationError, Popov, check_residual, symmetric_part
@@ -14,11 +15,11 @@ from .popov import RESIDUAL, ROUNDING, FactorizationError, Popov, check_residual
 
 @dataclass(frozen=True, eq=False)
 class Riccati:
-    """The stabilizing solution X, its gain K, and a D with D'JD = R + B'XB (discrete) or R (continuous)."""
+    """The stabilizing solution X, its gain K, and H = R + B'XB (discrete) or R (continuous)."""
 
     X: Array
     K: Array
-    D: Array
+    H: Array
 
 
 def game_value(A: Array, B: Array, Q: Array, nv: int, discrete: bool) -> Array:
@@ -45,13 +46,9 @@ def solve(popov: Popov, nv: int) -> Riccati:
     if zeros is not None and popov.time.holds(zeros).all() and residual <= RESIDUAL:
         nu = np.concatenate([[0, np.inf], np.unique(abs(popov.time.warp(zeros).imag))])
         _check_inertia(popov, nv, nu)
-        scale = channel_scale(abs(H) * (abs(H) > ROUNDING * abs(H).max()))
-        values, vectors = np.linalg.eigh(scale[:, None] * H * scale)
-        if (values > 0).sum() == nv and abs(values).min() > ROUNDING:
-            order = np.argsort(values < 0, kind="stable")
-            vectors = vectors * np.sign(vectors[abs(vectors).argmax(axis=0), np.arange(len(H))])
-            D = (vectors * np.sqrt(abs(values))).T[order] / (scale * channels)
-            return Riccati(X / states / states[:, None] / speed, channels[:, None] * K / states, D)
+        if (np.linalg.eigvalsh(H) > 0).sum() == nv:
+            X, K = X / states / states[:, None] / speed, channels[:, None] * K / states
+            return Riccati(X, K, H / channels / channels[:, None])
     _check_inertia(popov, nv, popov.deciding_grid())
     raise FactorizationError(
         "Pi has no J-spectral factorization, or is within rounding of one that has none: its eigenvalues have the "
@@ -63,10 +60,22 @@ def j_spectral(psi: Realization, M: Array, nv: int) -> tuple[Realization, Array]
     """The factor (3.26), on the states of `psi`, and J. It is checked against Ψ~ M Ψ over frequency."""
     popov = Popov(psi, M)
     found = solve(popov, nv)
-    factor = realization(psi.A, psi.B, found.D @ found.K, found.D, psi.dt, "the J-spectral factor")
-    J = np.diag(np.where(np.arange(len(found.D)) < nv, 1.0, -1.0))
-    check_residual("the J-spectral factor", Popov(factor, J), popov, popov.grid)
+    D = feedthrough(popov, found)
+    factor = realization(psi.A, psi.B, D @ found.K, D, psi.dt, "the J-spectral factor")
+    J = np.diag(np.where(np.arange(len(D)) < nv, 1.0, -1.0))
+    check_residual("the J-spectral factor", Popov(factor, J)(popov.grid), popov.samples)
     return factor, J
+
+
+def feedthrough(popov: Popov, found: Riccati) -> Array:
+    """Of all D with D'JD = H, the one that makes the factor smallest over frequency, so that least cancels in Π."""
+    psi, channels = popov.psi, channel_scale(popov.peaks)
+    monic = Popov(Realization(psi.A, psi.B, found.K * popov.scale, np.eye(len(channels)), psi.dt), found.H)
+    columns = np.vstack((monic.filter(popov.time.point(popov.grid)) * channels / channels[:, None]).mT)
+    root = np.linalg.qr(np.vstack([columns.real, columns.imag]) / np.sqrt(len(popov.grid))).R
+    values, vectors = np.linalg.eigh(root @ (found.H * channels * channels[:, None]) @ root.T)
+    D = (np.linalg.solve(root, vectors) * np.sqrt(abs(values))).T[np.argsort(values < 0, kind="stable")]
+    return D * np.sign(D[np.arange(len(D)), abs(D).argmax(axis=1)])[:, None] / channels
 
 
 def nearby_j_spectral(psi: Realization, M: Array, nv: int) -> tuple[Realization, Array]:
@@ -76,16 +85,13 @@ def nearby_j_spectral(psi: Realization, M: Array, nv: int) -> tuple[Realization,
     sizes = np.where(own > 1e-6 * unit, own, np.minimum(unit, popov.peaks.max()))
     move = 0.4 * RESIDUAL / np.sqrt(len(sizes)) * np.where(np.arange(len(sizes)) < nv, sizes, -sizes)
     factor, J = j_spectral(*perturbed(psi, M, move), nv)
-    check_residual("the J-spectral factor", Popov(factor, J), popov, popov.grid)
+    check_residual("the J-spectral factor", Popov(factor, J)(popov.grid), popov.samples)
     return factor, J
 
 
 def perturbed(psi: Realization, M: Array, diagonal: Array) -> tuple[Realization, Array]:
     """Factors of Ψ~ M Ψ + diag(diagonal)."""
-    m = len(diagonal)
-    wider = np.pad(M, (0, m))
-    wider[-m:, -m:] = np.diag(diagonal)
-    return Realization(psi.A, psi.B, np.pad(psi.C, ((0, m), (0, 0))), np.vstack([psi.D, np.eye(m)]), psi.dt), wider
+    return stacked(psi, realize(np.eye(len(diagonal))), psi.dt), scipy.linalg.block_diag(M, np.diag(diagonal))
 
 
 def stored(A: Array, B: Array, X: Array, time: Time) -> Array:

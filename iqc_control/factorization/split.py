@@ -1,16 +1,11 @@
-"""Π = stable + stable~ + R (Lemma 3), from factors, a descriptor system or a transfer matrix."""
-
-from collections.abc import Callable
+"""Π = stable + stable~ + R (Lemma 3), from factors or a descriptor system."""
 
 import numpy as np
-import scipy.linalg
-from scipy.linalg.lapack import dgesvx
 
 from ..limits import within
 from ..systems import Array, Realization, balance, realization
 from ..timebase import Time
-from ..transfer import Entries, state_space
-from .pencil import Descriptor, boundary_error, boundary_points, refuse_boundary_poles
+from .pencil import Descriptor, refuse_boundary_poles
 from .popov import (
     MAX_STATES,
     RESIDUAL,
@@ -49,7 +44,7 @@ def split_factors(psi: Realization, M: Array) -> Split:
     R = form[n:, n:]
     stable = realization(psi.A, psi.B, form[n:, :n] / popov.scale, np.zeros_like(R), psi.dt)
     if n and popov.peaks.max() > ROUNDING * popov.with_errors(popov.grid[:1])[2].max():  # zero has no relative error
-        check_residual("the split", Popov(*as_factors(stable, R)), popov, popov.grid)
+        check_residual("the split", Popov(*as_factors(stable, R))(popov.grid), popov.samples)
     return stable, R
 
 
@@ -69,13 +64,16 @@ def split_unstable_factors(psi: Realization, M: Array) -> Split:
         np.zeros((m, m)),
     )
     stable, R = split_descriptor(system, popov.time)
-    check_residual("the split", Popov(*as_factors(stable, R)), popov, popov.grid)
+    check_residual("the split", Popov(*as_factors(stable, R))(popov.grid), popov.samples)
     return stable, R
 
 
 def split_descriptor(system: Descriptor, time: Time) -> Split:
     """The split by the ordered generalized Schur form."""
     within("states in a realization of Pi", len(system.A), 2 * MAX_STATES)
+    if not len(system.A):
+        check_hermitian(system.D[None], "Pi is not Hermitian")
+        return realization(system.A, system.B, system.C, 0 * system.D, None), symmetric_part(system.D)
     system = system.balanced(time.discrete)
     poles = system.finite_poles()
     refuse_boundary_poles(system.E, system.A, poles, time, "Pi")
@@ -98,102 +96,44 @@ def split_descriptor(system: Descriptor, time: Time) -> Split:
             raise ValueError(UNBOUNDED)
     part = system.separate(inside)[0]
     A, B = np.hsplit(np.linalg.solve(part.E, np.hstack([part.A, part.B])), [len(part.A)])
-    stable = balance(realization(A, B, part.C, part.D, time.dt))[0]
-    return _completed(stable, system, resolving_grid(time, poles, len(system.A)))
+    nu = resolving_grid(time, poles, len(system.A))
+    values, zero = system(time.point(nu)), system.zero_blocks(time.point(nu))
+    stable = _with_zeros(realization(A, B, part.C, part.D, time.dt), zero, abs(values).max(axis=0), nu)
+    return completed(balance(stable)[0], np.where(zero, 0, values), nu)
 
 
-def split_transfer(entries: Entries, m: int, time: Time) -> Split:
-    """The split by partial fractions, entry by entry. Entries may be improper in discrete time."""
-    parts, poles = {}, [np.zeros(0)]
-    for (i, j), (num, den) in entries.items():
-        within("states in a realization of Pi", max(len(num), len(den)) - 1, 2 * MAX_STATES)
-        roots = np.roots(den)
-        for point in boundary_points(roots, time):
-            if abs(np.polyval(den, point)) <= ROUNDING * np.polyval(abs(den), abs(point)):
-                raise boundary_error(f"entry [{i}, {j}] of Pi", point, time)
-        poles.append(roots)
-        if time.holds(roots).any():
-            part = _stable_fraction(num, den, roots, time)
-            if part[0].any():
-                parts[i, j] = part
-
-    def values(points: Array) -> Array:
-        result = np.zeros((len(points), m, m), complex)
-        large = abs(points) > 1.5
-        small, inverse = points[~large], 1 / points[large]
-        for (i, j), (num, den) in entries.items():
-            result[~large, i, j] = np.polyval(num, small) / np.polyval(den, small)
-            ratio = np.polyval(num[::-1], inverse) / np.polyval(den[::-1], inverse)
-            result[large, i, j] = ratio * inverse ** (len(den) - len(num))
-        return result
-
-    stable = realization(*state_space(parts, (m, m), time.discrete), time.dt)
-    order = max((len(polynomial) for entry in entries.values() for polynomial in entry), default=0)
-    return _completed(stable, values, resolving_grid(time, np.unique(np.concatenate(poles)), order))
+def _with_zeros(stable: Realization, zero: Array, peaks: Array, nu: Array) -> Realization:
+    """A realization in which these entries vanish by structure, so that rounding cannot make them look indefinite."""
+    popov = Popov(stable, np.eye(len(zero)))
+    sizes = abs(popov.filter(popov.time.point(nu))).max(axis=0)
+    if not sizes[zero].any():
+        return stable
+    needed = ~zero & (sizes > 1e-12 * peaks)
+    rows, columns = needed.any(axis=1), needed.any(axis=0)
+    patterns = np.unique(zero[rows][:, columns], axis=1).T if needed.any() else zero[:0]
+    B, C = [np.zeros((0, len(zero)))], [np.zeros((len(zero), 0))]
+    for pattern in patterns:  # one copy of the states for each set of columns that share their zeros
+        chosen = columns & (pattern == zero[rows].T).all(axis=1)
+        B.append(stable.B * chosen)
+        C.append(stable.C * needed[:, chosen].any(axis=1)[:, None])
+    return realization(np.kron(np.eye(len(patterns)), stable.A), np.vstack(B), np.hstack(C), stable.D, stable.dt)
 
 
-def _stable_fraction(num: Array, den: Array, roots: Array, time: Time) -> tuple[Array, Array]:
-    """The strictly proper fraction that holds the stable poles of num / den."""
-    inside = time.holds(roots)
-    stable, unstable = (np.atleast_1d(np.poly(roots[chosen]).real) for chosen in (inside, ~inside))
-    for _ in range(2):  # Newton steps on stable * unstable = den
-        a, b = _bezout(stable, unstable, (den - np.convolve(stable, unstable))[1:])
-        stable, unstable = np.polyadd(stable, a), np.polyadd(unstable, b)
-    a, b = _bezout(stable, unstable, num)
-    added = np.convolve(abs(a), abs(unstable))
-    rest = np.convolve(abs(b), abs(stable))[-len(added) :] if len(b) else 0
-    return a * (added > 1e-15 * rest).any(), stable  # poles that the numerator cancels leave nothing
-
-
-def _bezout(p: Array, q: Array, target: Array) -> tuple[Array, Array]:
-    """The polynomials with a q + b p = target, where a has a lower degree than p."""
-    n, size = len(p) - 1, max(len(target), len(p) + len(q) - 2)
-    columns = [
-        np.pad(f, (size - len(f) - k, k)) for f, count in ((q, n), (p, size - n)) for k in reversed(range(count))
-    ]
-    sizes = np.convolve(abs(p), abs(q))
-    rows = np.ones(size) if not sizes.all() or size > len(sizes) else sizes[-size:]
-    system, target = np.array(columns).T / rows[:, None], np.pad(target, (size - len(target), 0)) / rows
-    units = abs(system).max(axis=0)
-    solution = dgesvx(system / units, target[:, None], fact="N")[7][:, 0] / units
-    return solution[:n], solution[n:]
-
-
-def _completed(stable: Realization, function: Callable[[Array], Array], nu: Array) -> Split:
-    """Add the constant to a stable part, and check that the function is Hermitian and that the two agree."""
+def completed(stable: Realization, values: Array, nu: Array) -> Split:
+    """Add the constant to a stable part, and check that the values of Π are Hermitian and that the two agree."""
     time = Time(stable.dt or 0)
-    points = time.point(nu)
-    values, part = function(points), Popov(stable, np.eye(len(stable.D))).filter(points)
+    part = Popov(stable, np.eye(len(stable.D))).filter(time.point(nu))
     check_hermitian(values, "Pi is not Hermitian on the " + ("unit circle" if time.discrete else "imaginary axis"))
     terms = abs(values) + abs(part) + abs(part).mT
     # Each entry is read where the least cancels, and exactly at infinity in continuous time.
     best = terms.argmin(axis=0)[None] if time.discrete else np.full((1, *stable.D.shape), -1)
     R, terms = (np.take_along_axis(F, best, 0)[0] for F in ((values - part - adjoint(part)).real, terms))
     R = symmetric_part(np.where(abs(R) > ROUNDING * terms, R, 0.0))
-    check_residual("the split", lambda _: part + adjoint(part) + R, lambda _: values, nu)
+    check_residual("the split", part + adjoint(part) + R, values)
     return stable, R
 
 
 def check_hermitian(values: Array, fault: str) -> None:
-    error = relative_error(adjoint(values), values)
+    error = 0 if np.array_equal(adjoint(values), values) else relative_error(adjoint(values), values)
     if not error <= RESIDUAL:
         raise ValueError(f"{fault}: it differs from its conjugate transpose by {error:.1e} of its size")
-
-
-def popov_terms(entries: Entries, nv: int, m: int) -> tuple[Entries, Array]:
-    """The proper part of a continuous-time Π, and the rest as a weight on (v, w, dv/dt)."""
-    proper, growing = {}, np.zeros((2, m, m))
-    for (i, j), (num, den) in entries.items():
-        excess = len(num) - len(den)
-        if excess > (i < nv) + (j < nv):
-            raise ValueError(UNBOUNDED)
-        for power in range(excess, 0, -1):
-            growing[power - 1, i, j] = num[0]
-            num = (num - num[0] * np.pad(den, (0, power)))[1:]
-        proper[i, j] = num, den
-    check_hermitian(np.array([1j * growing[0]]), "Pi is not Hermitian at high frequency")
-    check_hermitian(growing[1:], "Pi is not Hermitian at high frequency")
-    cross = growing[0, :, :nv] * np.where(np.arange(m) < nv, 0.5, 1.0)[:, None]
-    weight = scipy.linalg.block_diag(np.zeros((m, m)), -symmetric_part(growing[1, :nv, :nv]))
-    weight[:m, m:], weight[m:, :m] = cross, cross.T
-    return proper, weight
