@@ -108,7 +108,7 @@ class Multiplier:
         if np.isscalar(D) and D == 0:
             D = np.zeros((len(matrix(C, "matrix C of Pi")), matrix(B, "matrix B of Pi").shape[1]))
         system, E = realization(A, B, C, D, dt, "Pi"), matrix(E, "matrix E of Pi")
-        if E.shape != system.A.shape:
+        if E.shape != system.A.shape and (E.size or system.A.size):
             raise ValueError(f"the sizes of Pi do not match: E is {E.shape} and A is {system.A.shape}")
         _channels(nv, system.D.shape)
         parts = split.split_descriptor(Descriptor(E, system.A, system.B, system.C, system.D), Time(dt or 0))

@@ -68,9 +68,10 @@ def realize(system: Any, what: str = "G") -> Realization:
 def realization(A: Any, B: Any, C: Any, D: Any, dt: float | None, what: str = "G") -> Realization:
     """A `Realization` of checked, read-only copies of these matrices."""
     A, B, C, D = (matrix(M, f"matrix {name} of {what}") for name, M in zip("ABCD", (A, B, C, D), strict=True))
-    n, (p, m) = len(A), D.shape
-    if n == 0:
-        B, C = A.reshape(0, m), A.reshape(p, 0)
+    p, m = D.shape
+    if A.size == B.size == C.size == 0:
+        A, B, C = A.reshape(0, 0), A.reshape(0, m), A.reshape(p, 0)
+    n = len(A)
     if (A.shape, B.shape, C.shape) != ((n, n), (n, m), (p, n)):
         raise ValueError(f"the sizes of {what} do not match: A is {A.shape}, B {B.shape}, C {C.shape} and D {D.shape}")
     if dt is None and n:

@@ -149,7 +149,11 @@ def _check_inertia(popov: Popov, nv: int, nu: Array) -> None:
     wrong, singular = (positive > nv) | (negative > m - nv), positive + negative < m
     if wrong.any() or singular.any():
         k = (wrong if wrong.any() else singular).argmax()
-        fault = f"has {positive[k]} positive and {negative[k]} negative eigenvalues" if wrong.any() else "is singular"
+        fault = (
+            f"has {positive[k]} positive and {negative[k]} negative eigenvalues"
+            if wrong.any()
+            else "is, to rounding, singular"
+        )
         raise FactorizationError(
             f"Pi has no J-spectral factorization: it {fault}{' ' + popov.where(nu[k]) if len(popov.poles) else ''}, "
             f"and its inertia must be {nv} positive and {m - nv} negative eigenvalues at every frequency"
