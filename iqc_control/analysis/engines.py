@@ -25,8 +25,8 @@ class Engine(Protocol):
     def certify(self, proposal: Any) -> Certificate | None:
         """Complete a proposal and check it. Raises `Refuted` if the search must start again."""
 
-    def room(self, stronger: LoopClaim, step: float) -> float | None:
-        """How much stronger than the last one a claim could be, if that can be estimated."""
+    def room(self, stronger: LoopClaim, step: float) -> tuple[float | None, bool]:
+        """How much stronger than the last one a claim could be, if that can be estimated, and whether exactly so."""
 
     def tightness(self) -> Tightness | None:
         """Where the last proposal was tight, if that is known."""
@@ -72,8 +72,8 @@ class DirectEngine:
             storages = [*storages, nominal_storage(system.motion[:, : system.n], claim.time)]
         return certify(claim, values, storages)
 
-    def room(self, stronger: LoopClaim, step: float) -> None:
-        return None
+    def room(self, stronger: LoopClaim, step: float) -> tuple[None, bool]:
+        return None, False
 
     def tightness(self) -> None:
         return None

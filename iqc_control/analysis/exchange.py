@@ -1,30 +1,41 @@
 """The frequency-exchange engine: multipliers are found on a few frequencies, which grow until the rest hold too."""
 
 import math
-from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from ..basis import Basis
 from ..limits import within
 from ..lmi import Replay, Search
-from ..response import frequency_grid
-from ..solvers.centring import centre
+from ..solvers.centring import centre, stretch
 from ..systems import Array
 from .claim import LoopClaim
+from .frequencies import Frequencies, dips
 from .sampled import Samples, Spectrum, adjoint
 
 SMALLEST_SLACK = 2e-9  # relative to the terms that cancel; below it the solver cannot tell it from zero
-CONE_WEIGHT, CONE_SHARE = 0.3, 1e-3
+import os
+
+CONE_WEIGHT, CONE_SHARE, PRIOR, RESOLUTION = eval(os.environ.get("K", "0.3, 1e-2, 0.25, 1e-7"))
 ROUNDS = 30
 
 
 class Solution(NamedTuple):
-    """Values for which a claim's inequality holds at all frequencies looked at, and those that matter most."""
+    """Values for which a claim's inequality holds at all frequencies looked at."""
 
     claim: LoopClaim
     values: Array
-    samples: Samples
+    dense: Samples
+    dips: Array
+    telling: Array
+
+    @property
+    def samples(self) -> Samples:
+        """The frequencies at which the slack is least or the states respond most."""
+        nu = np.union1d(self.dips, self.telling)
+        return self.dense if np.array_equal(nu, self.dense.nu) else self.dense.spectrum.at(nu)
 
 
 class Tightness(NamedTuple):
@@ -34,6 +45,14 @@ class Tightness(NamedTuple):
     weights: Array
     inputs: Array
     blocks: Array
+
+
+class _Scale(NamedTuple):
+    nu: Array
+    magnitudes: Array
+
+    def near(self, nu: Array) -> Array:
+        return self.magnitudes[np.searchsorted(self.nu, nu).clip(0, len(self.nu) - 1)]
 
 
 class _Step(NamedTuple):
@@ -49,76 +68,77 @@ class Exchange:
     """Solves a sequence of related claims. The frequencies and the scale of the last solution carry over."""
 
     def __init__(self, claim: LoopClaim, critical: float | None, solver: str | None):
-        self.solver = solver
-        poles = claim.loop.response.poles
-        self.warped = np.concatenate([claim.time.warp(poles), claim.loop.time.warp(poles)][: 1 + claim.time.weighted])
-        self.warped = self.warped[self.warped.real < 0]
-        self.critical = [critical] if critical is not None and 0 < critical < math.inf else []
-        self.active = np.zeros(0)
-        self.grid = np.zeros(0)
-        self.frames = np.zeros((0, 0, 0))
-        self._magnitudes, self._weight = np.zeros((0, 0)), 0.0
-        self._dense: Samples | None = None
-        self._last: _Step | None = None
+        self.solver, self.frequencies = solver, Frequencies(claim, critical)
+        self._dense: Samples
+        self._last: _Step
+        self._basis: Basis | None = None
+        self._solved: tuple[LoopClaim, Array] | None = None
+        self._typical = self._scale = _Scale(np.zeros(0), np.zeros((0, 0)))
 
     def solve(self, claim: LoopClaim) -> Solution | None:
         """A solution, or `None` if these multipliers have none."""
-        dense = self._prepare(claim)
-        spectrum = dense.spectrum
-        cones = spectrum.program.cones()
+        self._prepare(claim)
+        dense, level = self._dense, claim.level
         for _ in range(ROUNDS):
-            samples, frames = spectrum.at(self.active), self.frames[self._near(self.active)]
-            stack = samples.stack(frames, claim.level)
-            stacks = [stack, *_balanced(cones, abs(stack).max(axis=(1, 2, 3)))]
-            slack, values, duals = centre(stacks, self.solver, [1.0] + [CONE_WEIGHT * CONE_SHARE] * (len(stacks) - 1))
+            samples, frames, stacks = self._problem(level)
+            shares = [1.0] + [CONE_WEIGHT * CONE_SHARE] * (len(stacks) - 1)
+            slack, values, duals = centre(stacks, self.solver, shares, resolution=RESOLUTION)
             self._last = _Step(claim, samples, frames, slack, values, duals[0])
             if not slack > SMALLEST_SLACK:
                 return None
             multipliers = dense.multipliers(values)
-            lowest = _lowest(dense.slack(multipliers, values, claim.level), self.frames)
-            nu, low = self._refined(dense, lowest, lambda nu: self._lowest_at(spectrum, nu, values, claim.level), slack)  # noqa: B023
-            if low.min(initial=math.inf) > 0.15 * slack:
-                self._magnitudes, self._weight = dense.magnitudes(multipliers), values[-1] if claim.performance else 1.0
-                return Solution(claim, values, spectrum.at(np.union1d(nu, self._telling(dense))))
-            if not self._add(nu[np.argsort(low)][: min(12, int((low < 0.6 * slack).sum()))], spare=self._idle()):
+            between = partial(self._lowest_between, values, level)
+            nu, low = dips(dense.nu, self._lowest(dense, multipliers, values, level), between, 0.15 * slack)
+            holds = low.min() > 0.15 * slack
+            if holds or slack < 1e-4:
+                self._adapt(dense.magnitudes(multipliers, values[-1]))
+            if holds:
+                self._solved = claim, values
+                return Solution(claim, values, dense, nu, self.frequencies.telling())
+            self.frequencies.prune(np.einsum("kii->k", duals[0]).real, 30 + 2 * len(values) / frames.shape[1] ** 2)
+            if not self.frequencies.activate(nu[np.argsort(low)][: min(12, int((low < 0.6 * slack).sum()))]):
                 break
         return None
 
-    def _add(self, nu: Array, spare: Array | None = None) -> bool:
-        """Make frequencies active, and drop those marked `spare`. False if none is new."""
-        new = np.setdiff1d(nu, self.active)
-        self.active = np.union1d(self.active if spare is None else self.active[~spare], new)
-        return len(new) > 0
-
     def watch(self, nu: Array) -> bool:
         """Make frequencies active that the dense grid missed, and put them on it. False if none is new."""
-        assert self._dense is not None
-        self._regrid(np.union1d(self.grid, nu))
-        self._dense = self._dense.spectrum.at(self.grid)
-        return self._add(nu)
+        self.frequencies.grid = np.union1d(self.frequencies.grid, nu)
+        self._dense = self._dense.spectrum.at(self.frequencies.grid)
+        return self.frequencies.activate(nu)
 
-    def room(self, stronger: LoopClaim, step: float) -> float | None:
-        """Newton's estimate of the strength left after the last solve, given the claim that is `step` stronger."""
-        assert self._last is not None
+    def room(self, stronger: LoopClaim, step: float) -> tuple[float | None, bool]:
+        """The strength left after the last solve and whether that is exact, given the claim that is `step` stronger."""
         claim, samples, frames, slack, values, duals = self._last
+        if claim.performance:
+            return self._least_gain(claim, 10 * step)
         if abs(slack) < 1e-7:
-            return None
-        ahead = samples
-        if not claim.performance:
-            try:
-                ahead = Spectrum(stronger, Replay(values)).at(samples.nu)
-            except ValueError:
-                return None
+            return None, False
+        try:
+            ahead = Spectrum(stronger, Replay(values)).at(samples.nu)
+        except ValueError:
+            return None, False
         if ahead.spectrum.program.count != len(values) or ahead.spectrum.size != samples.spectrum.size:
-            return None
+            return None, False
         before = samples.slack(samples.multipliers(values), values, claim.level)
         after = ahead.slack(ahead.multipliers(values), values, stronger.level)
         slope = np.vdot(duals, adjoint(frames) @ (before - after) @ frames).real / step
-        return math.log(max(1 + slack / slope, 0.05)) if slope > 0 else None
+        return math.log(max(1 + slack / slope, 0.05)) if slope > 0 else None, False
+
+    def _least_gain(self, claim: LoopClaim, accuracy: float) -> tuple[float | None, bool]:
+        """A gain enters linearly, so one solve tells how much stronger a claim the active frequencies allow."""
+        if self._solved is None or self._solved[0].basis is not claim.basis:
+            return None, False
+        level, known = self._solved[0].level, self._solved[1]
+        samples, frames, stacks = self._problem(level)
+        pull = samples.error @ frames / level
+        if not pull.any():
+            return None, False
+        (factor, values, duals), cost = stretch(stacks, adjoint(pull) @ pull, known, self.solver, accuracy, RESOLUTION)
+        self._last = _Step(claim, samples, frames, 0.0, values, duals[0])
+        return math.log(claim.level / level) + math.log(max(factor, 1)) / 2, factor > 1 and cost < 4 * accuracy
 
     def tightness(self) -> Tightness:
         """Where the last solve was tight, heaviest first."""
-        assert self._last is not None
         _, samples, frames, _, values, duals = self._last
         weights, directions = np.linalg.eigh(duals)
         order = np.argsort(-weights[:, -1])
@@ -132,107 +152,39 @@ class Exchange:
         units = samples.spectrum.inputs
         return Tightness(samples.nu[order], weights[order, -1], inputs[:, : len(units), 0] * units, np.array(blocks))
 
-    def _prepare(self, claim: LoopClaim) -> Samples:
-        """The claim on the dense grid. Gains differ only in one number, so they share it."""
-        dense = self._dense
-        same_basis = dense is not None and dense.spectrum.claim.basis is claim.basis
-        if dense is None or not (same_basis and claim.performance):
-            spectrum = Spectrum(claim, Search())
-            within("multiplier unknowns", spectrum.program.count)
-            if not same_basis:
-                self._lay_grid(spectrum)
-            self._dense = dense = spectrum.at(self.grid)
-        if self._magnitudes.shape[1] != sum(route.shape[1] for route in dense.routes) or not self._weight:
-            typical = 0.5 + np.arange(dense.spectrum.program.count) * 0.618 % 0.5
-            self._magnitudes, self._weight = dense.magnitudes(dense.multipliers(typical)), 1.0
-        self.frames = dense.frames(self._magnitudes, self._weight, claim.level)
-        return dense
+    def _prepare(self, claim: LoopClaim) -> None:
+        """Put the claim on the dense grid. Gains differ only in one number, so they share it."""
+        if self._basis is claim.basis and claim.performance:
+            return
+        spectrum = Spectrum(claim, Search())
+        within("multiplier unknowns", spectrum.program.count)
+        if self._basis is not claim.basis:
+            self.frequencies.cover(spectrum)
+        self._basis, self._dense = claim.basis, spectrum.at(self.frequencies.grid)
+        if self._scale.magnitudes.shape[1] != 1 + sum(route.shape[1] for route in self._dense.routes):
+            plain = 0.5 + np.arange(spectrum.program.count) * 0.618 % 0.5
+            magnitudes = self._dense.magnitudes(self._dense.multipliers(plain), 1.0)
+            self._typical = self._scale = _Scale(self._dense.nu, magnitudes)
 
-    def _lay_grid(self, spectrum: Spectrum) -> None:
-        claim = spectrum.claim
-        filters = np.concatenate([[], *(block.filter.poles for block in spectrum.blocks if block.filter)])
-        filters = claim.time.warp(np.unique(filters))
-        lags = max((len(block.s.state_columns) // block.s.nv for block in spectrum.blocks), default=0)
-        ripple = np.zeros(0)
-        if lags > 4:  # chains of lags make the multiplier ripple evenly in the angle about their pole
-            centre = (
-                1.0 if not claim.basis.step else abs(claim.time.warp(np.array(claim.basis.kernels(claim.time)[-1][0])))
-            )
-            ripple = centre * np.tan(np.linspace(0, math.pi / 2, 4 * lags + 1)[1:-1])
-        near = np.outer(self.critical, [0.75, 0.94, 1, 1.06, 1.33]).ravel()
-        grid = frequency_grid(np.r_[self.warped, filters], 16, np.r_[near, ripple, self.active])
-        self._regrid(grid)
-        sizes = abs(np.r_[self.warped, filters, self.critical])
-        coarse = np.r_[0, np.inf, near, ripple[2::6], abs(filters), filters.imag[filters.imag > 0]]
-        if not len(self.active) and len(sizes):
-            heights = abs(spectrum.plant(grid)).max(axis=(1, 2), initial=0)
-            peaks = _local_minima(-heights)
-            low, high = max(sizes.min(), 1e-100) / 3, min(sizes.max(), 1e100) * 3
-            spread = np.geomspace(low, high, min(2 + int(2 * math.log10(high / low)), 14))
-            coarse = np.r_[coarse, spread, grid[peaks[np.argsort(-heights[peaks])[:8]]]]
-        self._add(coarse)
+    def _adapt(self, magnitudes: Array) -> None:
+        """Measure the slack against a solution's terms, drawn a little to the typical ones so that they do not drift."""
+        nu = self._dense.nu
+        self._scale = _Scale(nu, magnitudes ** (1 - PRIOR) * self._typical.near(nu) ** PRIOR)
 
-    def _regrid(self, grid: Array) -> None:
-        if len(self.grid):
-            self._magnitudes, self.frames = self._magnitudes[self._near(grid)], self.frames[self._near(grid)]
-        self.grid = grid
+    def _problem(self, level: float) -> tuple[Samples, Array, list[Array]]:
+        """The active frequencies' samples and frames, and the stacks for the solver."""
+        samples = self._dense.spectrum.at(self.frequencies.active)
+        frames = samples.frames(self._scale.near(samples.nu), level)
+        stack = samples.stack(frames, level)
+        return samples, frames, [stack, *_balanced(samples.spectrum.cones, abs(stack).max(axis=(1, 2, 3)))]
 
-    def _near(self, nu: Array) -> Array:
-        return np.searchsorted(self.grid, nu).clip(0, len(self.grid) - 1)
+    def _lowest(self, samples: Samples, multipliers: list[Array], values: Array, level: float) -> Array:
+        frames = samples.frames(self._scale.near(samples.nu), level)
+        return np.linalg.eigvalsh(adjoint(frames) @ samples.slack(multipliers, values, level) @ frames)[:, 0]
 
-    def _lowest_at(self, spectrum: Spectrum, nu: Array, values: Array, level: float) -> Array:
-        samples = spectrum.at(nu)
-        return _lowest(samples.slack(samples.multipliers(values), values, level), self.frames[self._near(nu)])
-
-    def _refined(
-        self, dense: Samples, lowest: Array, lowest_at: Callable[[Array], Array], slack: float
-    ) -> tuple[Array, Array]:
-        """The local minima of the slack that may come near zero, located between the grid's points."""
-        minima = _local_minima(lowest)
-        last = len(lowest) - 1
-        before, after = (minima - 1).clip(0), (minima + 1).clip(max=last)
-        rise = np.maximum(lowest[before], lowest[after]) - lowest[minima]
-        risky = (lowest[minima] - rise < slack) & (before > 0) & (after < last)
-        nu, low = dense.nu[minima], lowest[minima]
-        if risky.any() and low.min() > -30 * slack:
-            left, right = dense.nu[before[risky], None], dense.nu[after[risky], None]
-            for _ in range(3):
-                fine = left + (right - left) * np.linspace(0, 1, 15)
-                values = lowest_at(fine.ravel()).reshape(fine.shape)
-                rows, best = np.arange(len(fine)), values.argmin(axis=1)
-                nu[risky], low[risky] = fine[rows, best], values[rows, best]
-                sides = np.stack([(best - 1).clip(0), (best + 1).clip(max=14)], axis=1)
-                rise = values[rows[:, None], sides].max(axis=1) - low[risky]
-                if (rise < 2 * abs(low[risky])).all():
-                    break
-                left, right = np.hsplit(fine[rows[:, None], sides], 2)
-        return nu, low
-
-    def _idle(self) -> Array | None:
-        """Once there are many active frequencies, those that carry no weight."""
-        assert self._last is not None
-        weights = np.einsum("kii->k", self._last.duals).real
-        if (
-            len(weights)
-            < 60 + 2 * math.sqrt(len(self._last.values)) + len(self._last.values) / self._last.frames.shape[1]
-        ):
-            return None
-        spare = weights < np.quantile(weights, 0.25)
-        spare[::3] = spare[-1] = False
-        return spare
-
-    def _telling(self, dense: Samples) -> Array:
-        """Frequencies at which the states' responses peak."""
-        return dense.nu if len(dense.nu) < 400 else np.union1d(frequency_grid(self.warped, 4), self.active)
-
-
-def _lowest(slack: Array, frames: Array) -> Array:
-    return np.linalg.eigvalsh(adjoint(frames) @ slack @ frames)[:, 0]
-
-
-def _local_minima(values: Array) -> Array:
-    padded = np.r_[np.inf, values, np.inf]
-    return np.flatnonzero((values < padded[:-2]) & (values <= padded[2:]))
+    def _lowest_between(self, values: Array, level: float, nu: Array) -> Array:
+        samples = self._dense.spectrum.at(nu)
+        return self._lowest(samples, samples.multipliers(values), values, level)
 
 
 def _balanced(cones: list[Array], effects: Array) -> list[Array]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..basis import Basis
+from ..blocks.parameter import Parameter
 from ..systems import Array
 from ..timebase import Time
 from .loop import Loop
@@ -23,6 +24,7 @@ class Growth:
         self.time, self.blocks = time, loop.blocks
         self.lags = any("lags" in block.uses for block in self.blocks)
         self.poles = any(block.uses == ("poles",) for block in self.blocks)
+        self.drifting = any(isinstance(block, Parameter) and 0 < block.rate < math.inf for block in self.blocks)
         self.modes = time.warp(loop.response.poles)
         sizes = abs(self.modes[(self.modes.real < 0) & (abs(self.modes) < 1e100)])
         self.range = (sizes.min(), sizes.max()) if len(sizes) else (1.0, 1.0)
@@ -47,9 +49,14 @@ class Growth:
             for _ in range(2):
                 pole = self._most_novel(richer, tight, weights)
                 larger = self._with(richer, [] if pole is None else [pole])
-                if len(self._warped(larger)) <= MOST_STATES and self._unknowns(larger) <= MOST_UNKNOWNS:
+                if (
+                    len(self._warped(larger)) <= MOST_STATES // (1 + self.drifting)
+                    and self._unknowns(larger) <= MOST_UNKNOWNS
+                ):
                     richer = larger
-                if len(self._warped(richer)) >= len(self._warped(basis)) + 1 + (len(basis.poles) > 1):
+                if len(self._warped(richer)) >= len(self._warped(basis)) + 1 + (
+                    len(basis.poles) > 1 and not self.drifting
+                ):
                     break
         return None if richer == basis or self._unknowns(richer) > MOST_UNKNOWNS else richer
 
@@ -68,8 +75,9 @@ class Growth:
         candidates: list[tuple[float, complex]] = []
         for nu, weight in zip(tight[:6], np.sqrt(weights / weights[0]), strict=False):
             nu = self._inside(nu)
-            candidates += [(weight, complex(-nu))] + [(0.55 * weight, complex(-nu * ratio)) for ratio in (1 / 6, 6)]
-            if not self.poles:
+            ratios = {1: 0.8, 3: 1.0, 9: 0.3} if self.drifting else {1: 1.0, 1 / 6: 0.55, 6: 0.55}
+            candidates += [(merit * weight, complex(-nu * ratio)) for ratio, merit in ratios.items()]
+            if self.drifting or not self.poles:
                 continue
             others = abs(np.log(tight[(tight > 0) & (tight < math.inf)] / nu))
             spacing = others[others > 1e-9].min(initial=0.5)

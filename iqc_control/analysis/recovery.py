@@ -24,7 +24,7 @@ def recover(solution: Solution) -> Certificate | None:
     P solves a Riccati equation with a margin added to the supply. The margin is the identity in coordinates in which
     each state and input uses an equal share of the slack. If scaling the states one by one is not enough, they are mixed.
     """
-    claim, values, samples = solution
+    claim, values, samples = solution.claim, solution.values, solution.samples
     slack = samples.slack(samples.multipliers(values), values, claim.level)
     try:
         frames = adjoint(np.linalg.inv(np.linalg.cholesky(slack)))
@@ -64,7 +64,7 @@ def recover(solution: Solution) -> Certificate | None:
 
 def _fails_between(solution: Solution, crossings: Array) -> bool:
     """Whether the inequality really is violated, or nearly so, between the crossings."""
-    claim, values, samples = solution
+    claim, values, samples = solution[:3]
     nu = between(crossings)
     if not len(nu):
         return False

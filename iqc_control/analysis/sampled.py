@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..lmi import Linear, Matrix, Program
+from ..lmi import Linear, Matrix, Program, Search
 from ..response import Response
 from ..signals import Signals
 from ..systems import Array
@@ -69,6 +69,12 @@ class Spectrum:
             program.positive()
         self.outputs, self.inputs = claim.scaling.units(claim.loop, claim.performance)
         self.size = len(self.inputs) + sum(len(s.unknown_columns) for s in statements)
+
+    @cached_property
+    def cones(self) -> list[Array]:
+        """The constraints on the unknowns themselves."""
+        assert isinstance(self.program, Search)
+        return self.program.cones()
 
     def plant(self, nu: Array) -> Array:
         """The shifted loop's scaled response."""
@@ -156,9 +162,9 @@ class Samples:
             total = total - adjoint(route) @ (Pi @ route)
         return total
 
-    def magnitudes(self, multipliers: list[Array]) -> Array:
-        """For each input of each block, a weight on its square. Together they dominate the multipliers."""
-        parts = [np.zeros((len(self.nu), 0))]
+    def magnitudes(self, multipliers: list[Array], weight: float) -> Array:
+        """The weight on performance, then one on the square of each block's inputs: they dominate the multipliers."""
+        parts = [np.full((len(self.nu), 1), abs(weight))]
         for Pi, block in zip(multipliers, self.spectrum.blocks, strict=True):
             rows = abs(Pi) @ block.sizes * block.sizes
             outputs = np.arange(rows.shape[1]) >= block.s.nv
@@ -167,11 +173,12 @@ class Samples:
             )
         return np.hstack(parts)
 
-    def frames(self, magnitudes: Array, weight: float, level: float) -> Array:
+    def frames(self, magnitudes: Array, level: float) -> Array:
         """Coordinates of the inputs in which the terms that cancel in the slack have size 1."""
         error, disturbance = self._energies
         routes = np.concatenate([self.error[:, :0], *self.routes], axis=1)
-        size = weight * (disturbance + error / level**2) + adjoint(routes) @ (routes * magnitudes[:, :, None])
+        size = magnitudes[:, :1, None] * (disturbance + error / level**2)
+        size += adjoint(routes) @ (routes * magnitudes[:, 1:, None])
         size += 1e-13 * np.einsum("kii->ki", size)[:, :, None] * np.eye(size.shape[1])
         return adjoint(np.linalg.inv(np.linalg.cholesky(size)))
 

@@ -98,18 +98,17 @@ class Prover:
     def _climb(self, span: Range) -> None:
         def attempt(x: float) -> Trial[tuple[LoopClaim, Any]]:
             claim = self._at(x)
+            proposal, room = None, None
             try:
                 proposal = self.engine.propose(claim)
+                if proposal is not None and x >= span.strongest - self.tol:
+                    return Trial((claim, proposal))
+                step = min(self.tol, 1e-3) / 100
+                room = self.engine.room(self._at(x + step), step) if span.weakest < span.strongest else None
+                self.tightness = self.engine.tightness()
             except SolverFailure as failure:
                 self.failure = str(failure)
-                return Trial(None)
-            if proposal is not None and x >= span.strongest - self.tol:
-                return Trial((claim, proposal))
-            if proposal is None or self.tightness is None or x > self.best:
-                self.tightness = self.engine.tightness()
-            step = min(self.tol, 1e-4) / 10
-            room = self.engine.room(self._at(x + step), step) if span.weakest < span.strongest else None
-            return Trial(None if proposal is None else (claim, proposal), room)
+            return Trial(None if proposal is None else (claim, proposal), *(room or ()))
 
         first = max(min(span.first, span.strongest - 0.9 * self.tol), span.weakest)
         self.proposals += [(x, *found) for x, found in climb(attempt, first, span.weakest, span.strongest, self.tol)]

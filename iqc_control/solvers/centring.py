@@ -4,7 +4,7 @@ The unknowns are made orthonormal, the total trace is fixed, and the smallest ei
 always feasible and bounded, and the inequalities have a strict solution exactly when its value is positive.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..systems import Array
 from .backends import SolverFailure, minimize
 from .newton import maximize_last
 
+REACH = 50.0
 CLARABEL_WORK = 2e4  # operations per step above which Newton steps on the stacks are faster
 
 
@@ -23,8 +24,11 @@ class Centre(NamedTuple):
     duals: list[Array]
 
 
-def orthonormal(stacks: Sequence[Array]) -> Array:
-    """A change of unknowns (columns) after which the stacks' terms are orthonormal. Idle directions are dropped."""
+def orthonormal(stacks: Sequence[Array], resolution: float = 1e-13) -> Array:
+    """A change of unknowns (columns) after which the stacks' terms are orthonormal.
+
+    Directions whose effect is below `resolution` of the largest are dropped.
+    """
     rows = np.hstack([np.ascontiguousarray(stack).view(float).reshape(len(stack), -1) for stack in stacks])
     if not np.isfinite(rows).all():
         raise SolverFailure("the problem's data are not finite")
@@ -32,7 +36,7 @@ def orthonormal(stacks: Sequence[Array]) -> Array:
     norms[norms == 0] = 1
     triangle = scipy.linalg.qr((rows / norms[:, None]).T, mode="raw", overwrite_a=True, check_finite=False)[1]
     _, sizes, directions = np.linalg.svd(triangle, full_matrices=False)
-    kept = sizes > 1e-13 * sizes[0]
+    kept = sizes > resolution * sizes[0]
     return directions[kept].T / sizes[kept] / norms[:, None]
 
 
@@ -43,32 +47,86 @@ def changed(stack: Array, change: Array) -> Array:
 
 
 def centre(
-    stacks: Sequence[Array], solver: str | None, shares: Sequence[float] | None = None, accuracy: float = 0.05
+    stacks: Sequence[Array],
+    solver: str | None,
+    shares: Sequence[float] | None = None,
+    accuracy: float = 0.05,
+    resolution: float = 1e-13,
 ) -> Centre:
     """Maximize the slack t subject to `stack >= share * t * I` for each stack, at a mean eigenvalue of 1."""
-    stacks = [stack.real if stack.shape[-1] == 1 else stack for stack in stacks]
     shares = [1.0] * len(stacks) if shares is None else shares
-    change = orthonormal(stacks)
+    change = orthonormal(stacks, resolution)
     stacks = [changed(stack, change) for stack in stacks]
-    sizes = [stack.shape[1] * stack.shape[2] for stack in stacks]
-    trace = sum(np.einsum("ikjj->i", stack).real for stack in stacks) / np.float64(sum(sizes))
+    trace, sizes = _mean_eigenvalue(stacks), [stack.shape[1] * stack.shape[2] for stack in stacks]
+    eyes = [np.zeros(stack.shape[1:]) + np.eye(stack.shape[2]) for stack in stacks]
     if not trace @ trace > 1e-24:  # the identity is a dual solution
-        return Centre(
-            -1.0, np.zeros(len(change)), [np.zeros(stack.shape[1:]) + np.eye(stack.shape[2]) for stack in stacks]
-        )
-    unit = np.append(trace, 0.0)
-    extended = [
-        np.concatenate([stack, np.broadcast_to(-share * np.eye(stack.shape[2]), (1, *stack.shape[1:]))])
-        for stack, share in zip(stacks, shares, strict=True)
-    ]
-    if solver is None and _work(stacks) > CLARABEL_WORK:
-        x = trace / (trace @ trace)
+        return Centre(-1.0, np.zeros(len(change)), eyes)
+    x = trace / (trace @ trace)
+
+    def start() -> Array:
         lowest = (np.linalg.eigvalsh(changed(stack, x[:, None])).min() for stack in stacks)
-        slack = min((low - 0.3) / share if low < 0.5 else 0.0 for low, share in zip(lowest, shares, strict=True))
-        z, duals = maximize_last(unit, extended, np.append(x, slack), 1 / np.dot(sizes, shares), accuracy, 1e-9)
-    else:
-        z, duals = minimize(-np.eye(1, len(unit), len(trace))[0], unit, extended, solver)
+        return np.append(
+            x, min((low - 0.3) / share if low < 0.5 else 0.0 for low, share in zip(lowest, shares, strict=True))
+        )
+
+    pulls = [eye * share for eye, share in zip(eyes, shares, strict=True)]
+    z, duals = _maximize(stacks, pulls, trace, start, 1 / np.dot(sizes, shares), accuracy, solver)
     return Centre(float(z[-1]), change @ z[:-1], duals)
+
+
+def stretch(
+    stacks: Sequence[Array], pull: Array, known: Array, solver: str | None, accuracy: float, resolution: float
+) -> tuple[Centre, float]:
+    """Maximize t subject to `stacks[0] >= (t - 1) * pull` and the other stacks, with the last unknown 1.
+
+    `known` is a strict solution for t = 1. The total trace may grow to `REACH` times its value there, a bound that also
+    makes the identity a dual solution. Also returns about how much that bound costs, relative to t.
+    """
+    known, last = known / known[-1], np.eye(1, len(known), len(known) - 1)[0]
+    given = [stacks[0].copy(), *stacks[1:]]
+    given[0][-1] += pull
+    order = sum(stack.shape[1] * stack.shape[2] for stack in given)
+    trace = _mean_eigenvalue(given)
+    size = trace @ known
+    given = [*(stack / size for stack in given), order * (REACH * last - trace / size)[:, None, None, None]]
+    change = orthonormal([*given[:-1], last[:, None, None, None]], resolution)
+    framed = [changed(stack, change) for stack in given]
+    scale = np.einsum("kii->", pull).real
+    pulls = [pull / scale] + [np.zeros(stack.shape[1:]) for stack in framed[1:]]
+
+    def start() -> Array:
+        # The new unknowns are the inner products with the orthonormal terms.
+        parts = zip(given[:-1], framed, strict=False)
+        x = sum((new.reshape(len(new), -1).conj() @ changed(old, known[:, None]).ravel()).real for old, new in parts)
+        return np.append(x + change[-1], -REACH * order)
+
+    z, duals = _maximize(framed, pulls, change[-1], start, 1.0, accuracy, solver)
+    return Centre(float(z[-1] * size / scale), change @ z[:-1], duals), duals[-1].real.item() * order * REACH / abs(
+        z[-1]
+    )
+
+
+def _mean_eigenvalue(stacks: Sequence[Array]) -> Array:
+    total = sum(np.einsum("ikjj->i", stack).real for stack in stacks)
+    return np.asarray(total) / sum(stack.shape[1] * stack.shape[2] for stack in stacks)
+
+
+def _maximize(
+    stacks: Sequence[Array],
+    pulls: Sequence[Array],
+    unit: Array,
+    start: Callable[[], Array],
+    dual: float,
+    accuracy: float,
+    solver: str | None,
+) -> tuple[Array, list[Array]]:
+    """Maximize t subject to `stack >= t * pull` and `unit @ x == 1`. Returns (x, t) and the duals."""
+    extended = [np.concatenate([stack, -pull[None]]) for stack, pull in zip(stacks, pulls, strict=True)]
+    extended = [stack.real if stack.shape[-1] == 1 else stack for stack in extended]
+    unit = np.append(unit, 0.0)
+    if solver is None and _work(stacks) > CLARABEL_WORK:
+        return maximize_last(unit, extended, start(), dual, accuracy)
+    return minimize(-np.eye(1, len(unit), len(unit) - 1)[0], unit, extended, solver)
 
 
 def _work(stacks: Sequence[Array]) -> float:

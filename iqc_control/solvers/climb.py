@@ -12,6 +12,8 @@ class Trial(NamedTuple, Generic[Proof]):
 
     proof: Proof | None
     room: float | None = None
+    exact: bool = False
+    """Whether no proof lies beyond that estimate."""
 
 
 def climb(
@@ -27,15 +29,21 @@ def climb(
     failures: list[tuple[float, float]] = []  # each with its distance from the best success when it was tried
     x, stride, doubt = first, 0.05, 0
     for _ in range(200):
-        proof, room = attempt(x)
+        proof, room, exact = attempt(x)
+        if exact and room is not None:
+            strongest = min(strongest, x + room)
+            failures = [failure for failure in failures if failure[0] < strongest]
         if proof is not None:
             found.append((x, proof))
         else:
-            failures.append((x, x - found[-1][0] if found else math.inf))
+            failures += [(x, x - found[-1][0] if found else math.inf)] * (x < strongest)
         if not found:
             if x <= weakest:
                 break
-            x, stride = max(x - max(stride, -1.2 * (room or 0)), weakest) if stride < 3 else weakest, stride * 6
+            x, stride = (
+                max(x - max(stride, -1.2 * max(room or 0, -0.6)), weakest) if stride < 3 else weakest,
+                stride * 6,
+            )
             continue
         low = found[-1][0]
         high, distance = failures[-1] if failures else (strongest, 0.0)
@@ -45,7 +53,9 @@ def climb(
             x = failures.pop()[0]
             continue
         doubt = doubt + 1 if proof is None else 0
-        if room is not None and doubt < 2 and low < x + room + tol and x + room < high + tol:
+        if exact and not failures:
+            x = high - 0.8 * tol
+        elif room is not None and doubt < 2 and low < x + room + tol and x + room < high + tol:
             aim = x + room - max(0.45 * tol, 0.05 * abs(room) * (1 if proof is not None else 4))
             x = min(max(aim, low + 0.95 * tol), high - 0.9 * tol)
             x = x if x > low else (low + high) / 2

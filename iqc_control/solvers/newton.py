@@ -1,8 +1,8 @@
 """Centring by Newton steps, for stacks of many dense matrices in few unknowns.
 
 A general conic solver factors one block of order n² for each matrix of order n. Here the only linear system has one
-row per unknown. The centring problem has a known strictly feasible primal and dual point, so a plain
-predictor-corrector method (Mehrotra's, in the HKM direction) needs no infeasibility handling.
+row per unknown. A strictly feasible point is always known and the value is bounded, so a plain
+predictor-corrector method (Mehrotra's, in the HKM direction) is enough.
 """
 
 from collections.abc import Sequence
@@ -63,12 +63,12 @@ class _Cone:
 
 
 def maximize_last(
-    unit: Array, stacks: Sequence[Array], start: Array, dual: float, accuracy: float, floor: float
+    unit: Array, stacks: Sequence[Array], start: Array, dual: float, accuracy: float
 ) -> tuple[Array, list[Array]]:
     """Maximize the last unknown subject to the stacks, keeping `unit @ z` as it is at `start`.
 
-    `start` must be strictly feasible and `dual` times the identity dual feasible. Stops when the gap is below
-    `accuracy` of the value, or the value is known to be below `floor`.
+    `start` must be strictly feasible, and `dual` times the identity dual feasible.
+    Stops when the gap is below `accuracy` of the value, or too small to tell the value from zero.
     """
     z, count = start.copy(), len(start)
     cones = [_Cone(stack, z, dual) for stack in stacks]
@@ -84,7 +84,7 @@ def maximize_last(
 
     for _ in range(60):
         gap = sum(np.vdot(cone.S, cone.Z).real for cone in cones)
-        if gap < accuracy * abs(z[-1]) or (z[-1] < 0 and gap < floor):
+        if gap < (accuracy if z[-1] > 0 or accuracy < 0.01 else 0.3) * abs(z[-1]) or gap < 1e-9 - max(z[-1], 0):
             break
         try:
             system[:-1, :-1] = sum(cone.hessian() for cone in cones)
