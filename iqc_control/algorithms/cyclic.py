@@ -121,7 +121,7 @@ class Cyclic:
 
     def _worst(self) -> tuple[float | None, Example | None]:
         n, step = self.table.n, -float(self.table.update.B[0, 0])
-        if n > SLOTS_OF_A_WITNESS:
+        if n > SLOTS_OF_A_WITNESS or step * self.table.L == math.inf:
             return None, None
         curvatures = {classes[0].L for classes in quadratic_classes(self.table) if len(classes) == 1}
         rate, h = max((abs(np.roots(np.r_[1, step * h / n - np.eye(n)[0]])).max(), h) for h in curvatures)

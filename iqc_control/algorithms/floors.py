@@ -41,11 +41,11 @@ def lowest_floors(
     propose(slowed(0.5 * slower), engine)
     by = 0.0
     if slower:
-        far = 1.0
-        while least(far) < least(far - 1) and far < 35:
-            far += 1
-        found = scipy.optimize.minimize_scalar(least, bounds=(max(far - 2, 0), far), options={"xatol": tol / 10})
-        by = min(float(found.x), 0.0, key=least)
+        far = 1
+        while least(far) < least(by) + 0.01 and far < 35:  # with bounded gradients the floor starts on a plateau
+            by, far = min(by, far, key=least), far + 1
+        found = scipy.optimize.minimize_scalar(least, bounds=(max(by - 1, 0), by + 1), options={"xatol": tol / 10})
+        by = min(float(found.x), by, key=least)
     proposals = [(replace(proven, floor=known), proof.values, [proof.P])]
     for excess in (0.3, 0.01, tol / 4) if tol < 0.04 else (tol / 4,):  # each success re-centres the solver
         claim = replace(slowed(by), floor=math.exp(least(by)) * (1 + excess))

@@ -1,6 +1,7 @@
 """The modes of a jump system with their law, and the dissipation inequality on them (thesis Theorem 7)."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,10 @@ from ..analysis.claim import multipliers
 from ..analysis.extended import Extended, NoIQC, Scaling, stated
 from ..analysis.loop import Loop, shift
 from ..basis import Basis
+from ..blocks.nonlinear import Gradient, Sector, SlopeRestricted
+from ..blocks.parameter import Parameter
+from ..blocks.periodic import Periodic
+from ..blocks.polytope import Polytope
 from ..certificate import Inequality
 from ..dissipation import dissipation
 from ..limits import LIMITS, within
@@ -22,6 +27,10 @@ from ..systems import Array
 from ..timebase import Time
 from .inputs import distribution
 from .rates import RateClaim, iterating
+
+MEMORYLESS = (Sector, SlopeRestricted, Gradient, Parameter, Periodic, Polytope)
+
+Supply = Callable[[int], Matrix]
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +123,8 @@ class JumpClaim(RateClaim):
     """For every member of the blocks, the mean square of the state decays at twice the rate of `time`.
 
     The certificate shows the inequality of the first storage. A and B are the expected motion, and Q includes what the
-    switching adds. The inputs are listed once for each distinct [C D] among the modes.
+    switching adds. The inputs are listed once for each distinct [C D] among the modes. Its `multipliers`
+    are the parts that all modes share.
     """
 
     modes: Modes
@@ -130,15 +140,31 @@ class JumpClaim(RateClaim):
         systems = [Extended(program, loop, statements, self.scaling, False) for loop in modes.loops]
         storages = [program.storage(systems[0].n) for _ in range(modes.storages)]
         forms = [s.form() for s in statements]
+
+        def supply(mode: int) -> Matrix:
+            return systems[mode].form(forms) + self._pointwise(program, systems[mode])
+
         inequalities = []
         for k, P in enumerate(storages):
-            motion, Q = (self._step if time.discrete else self._flow)(k, systems, storages, forms)
+            motion, Q = (self._step if time.discrete else self._flow)(k, systems, storages, supply)
             program.require(P)
             program.require(-dissipation(time, P, [(1, motion, P)], Q))
             inequalities.append(Inequality(motion[:, : systems[0].n], motion[:, systems[0].n :], Q))
         return inequalities[0]
 
-    def _step(self, k: int, systems: list[Extended], storages: list[Matrix], forms: list[Matrix]) -> tuple[Any, Any]:
+    def _pointwise(self, program: Program, system: Extended) -> Matrix:
+        """New weights for the constant IQCs of memoryless blocks. They hold at each time, so may depend on the mode."""
+        Q: Matrix = np.zeros((system.size, system.size))
+        switches = self.modes.storages > 1 or len(set(self.modes.views)) > 1
+        for block, sources in zip(self.modes.loops[0].blocks, system.sources, strict=True):
+            if switches and isinstance(block, MEMORYLESS):
+                s = Signals(program, self.time, Basis(), block.centre, smooth=False, finite=True)
+                block.state_iqcs(s)
+                if s.width == s.nv + s.nw and not s.soft:
+                    Q = Q + sources[: s.width, :].T @ s.form() @ sources[: s.width, :]
+        return Q
+
+    def _step(self, k: int, systems: list[Extended], storages: list[Matrix], supply: Supply) -> tuple[Matrix, Matrix]:
         """The expected motion under law k, and the supply with all that the expected storage has beyond that."""
         (laws, after), views, n, size = self.modes.laws, self.modes.views, systems[0].n, systems[0].size
         law, P, possible = laws[k], storages[k], np.flatnonzero(laws[k])
@@ -148,8 +174,8 @@ class JumpClaim(RateClaim):
         motions = {i: systems[i].motion @ picks[views[i]] for i in possible}
         mean: Matrix = sum(_weighted(motions[i], law[i]) for i in possible)
         Q: Matrix = 0 * eye
-        for view, pick in picks.items() if forms else ():
-            Q = Q + pick.T @ systems[view].form(forms) @ pick * law[np.equal(views, view)].sum()
+        for view, pick in picks.items():
+            Q = Q + _weighted(pick.T @ supply(view) @ pick, law[np.equal(views, view)].sum())
         for i in possible:
             spread = motions[i] - mean
             Q = Q + spread.T @ P @ spread * law[i]
@@ -157,9 +183,9 @@ class JumpClaim(RateClaim):
                 Q = Q + motions[i].T @ (storages[after[i]] - P) @ motions[i] * law[i]
         return mean, Q
 
-    def _flow(self, k: int, systems: list[Extended], storages: list[Matrix], forms: list[Matrix]) -> tuple[Any, Any]:
+    def _flow(self, k: int, systems: list[Extended], storages: list[Matrix], supply: Supply) -> tuple[Matrix, Matrix]:
         """The motion of mode k, and the supply with the expected change of the storage by jumps."""
-        rates, Q = self.modes.transition[k], systems[k].form(forms)
+        rates, Q = self.modes.transition[k], supply(k)
         for i in np.flatnonzero(rates > 0):
             Q = Q + placed((storages[i] - storages[k]) * rates[i], (systems[k].size,) * 2)
         return systems[k].motion, Q

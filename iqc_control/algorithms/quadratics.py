@@ -1,5 +1,6 @@
 """Exact mean-square behaviour on scalar quadratics, which gives worst cases and caps every search."""
 
+import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -72,8 +73,10 @@ def mean_curvature(classes: tuple[Terms, ...], side: str) -> Fraction:
 
 def worst_table(table: Table) -> tuple[float, Example]:
     """The slowest of those quadratics, with its rate."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        rates = {classes: table_rate(replace(table, classes=classes)) for classes in quadratic_classes(table)}
+    rates = dict.fromkeys(quadratic_classes(table), math.inf)
+    for classes in rates:
+        with np.errstate(over="ignore", invalid="ignore"), contextlib.suppress(OverflowError):
+            rates[classes] = table_rate(replace(table, classes=classes))
     worst = max(rates, key=rates.__getitem__)
     listed = ", ".join(f"{terms.count} of curvature {terms.L:.6g}" for terms in worst)
     return rates[worst], Example(tuple((terms.count, terms.L) for terms in worst), f"quadratic terms: {listed}")

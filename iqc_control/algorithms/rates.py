@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from ..analysis.extended import NoIQC
 from ..certificate import Certificate, Claim, certify
 from ..lmi import Search
@@ -43,10 +45,11 @@ class Example:
 def propose(claim: Claim, engine: Direct, at: float | None = None) -> Proposal | None:
     """What the solver offers as a proof of a claim."""
     program = Search()
-    claim.state(program)
     try:
-        solution = engine.solve(program, at)
-    except SolverFailure:
+        with np.errstate(over="raise"):
+            claim.state(program)
+            solution = engine.solve(program, at)
+    except (SolverFailure, OverflowError, FloatingPointError):
         return None
     return None if solution is None else (claim, *program.split(solution))
 
@@ -93,7 +96,7 @@ class Prover:
         witness: Example | None,
         advice: str,
     ):
-        self.claim_at, self.advice = claim_at, advice
+        self.claim_at, self.failure = claim_at, f"No certificate was found, which does not show divergence. {advice}"
         self.engine = Direct(checked_solver(solver))
         self.open = Result("", loop, attained=attained, witness=witness)
 
@@ -124,7 +127,7 @@ class Prover:
         try:
             return propose(self.claim_at(time), self.engine, _loss(time))
         except NoIQC as error:
-            self.advice = str(error)
+            self.failure = str(error)
             return None
 
     def _ascend(self, dt: float, slowest: float, fastest: float, tol: float) -> list[Proposal]:
@@ -147,10 +150,12 @@ class Prover:
 
     def _result(self, question: str, certificate: Certificate | None, time: Time) -> Result:
         reason = ""
-        if certificate is None and self._refuted(time):
+        if certificate is None and time.discrete and abs((self.open.attained or 0) - 1) < 1e-14:
+            reason = "The worst case shown does not converge, or too slowly for double precision to tell."
+        elif certificate is None and self._refuted(time):
             reason = f"The worst case shown does not converge{' that fast' * time.weighted}, so no proof exists."
         elif certificate is None:
-            reason = f"No certificate was found, which does not show divergence. {self.advice}"
+            reason = self.failure
         return replace(self.open, question=question, certificate=certificate, reason=reason)
 
 
