@@ -85,7 +85,7 @@ def check_block(
 
     For each member it alternates between the admissible multiplier that is worst for an input and the input that is
     worst for a multiplier. Passing is evidence, not proof: it sees relative faults above 1e-6 in discrete time, and
-    above 2e-3 in continuous time.
+    above 2e-3 in continuous time (2e-2 for inputs that start with a jump).
 
     Parameters
     ----------
@@ -106,11 +106,13 @@ def check_block(
     cones = trial.program.cones()
     unit = sum(np.einsum("ucii->u", cone) for cone in cones)
     cones.append((10 * unit[:, None] + np.hstack([np.eye(count), -np.eye(count)]))[..., None, None])
-    impulses = np.eye(KNOTS * s.nv).reshape(KNOTS, s.nv, -1)
 
     for k in range(members + 1):
         member = block.draw(rng, dt) if k else block.centre
         end = len(trial.t) - 1 if s.soft else int(rng.integers(1, len(trial.t) // 2))
+        sudden = bool(dt) or (s.smooth and k % 3 == 2)  # whether v may start with a jump, which the grid blurs
+        accuracy = 1e-6 if dt else 2e-2 if sudden else 2e-3
+        impulses = np.eye(KNOTS * s.nv).reshape(KNOTS, s.nv, -1)[..., 0 if sudden else s.nv :]
         parts = [claims * trial.step, jump, -instant * (k % 2)]
 
         def run(knots: Array, k: int = k, member: Member = member, end: int = end) -> list[Array]:
@@ -128,7 +130,7 @@ def check_block(
             found = [np.tensordot(y, F, 1) for F in parts]
             sizes = [np.sqrt(M.diagonal()) for M in moments]
             scale = sum(size @ abs(F) @ size for F, size in zip(found, sizes, strict=True))
-            if cost @ y < -(1e-6 if dt else 2e-3) * scale - 1e-7 * np.linalg.norm(cost) - 1e-12 * moments[0].trace():
+            if cost @ y < -accuracy * scale - 1e-7 * np.linalg.norm(cost) - 1e-12 * moments[0].trace():
                 raise AssertionError(
                     f"{block} claims an IQC that its member {member} breaks: "
                     f"by time {trial.t[end]:.4g} the sum is {cost @ y / scale:.2g} times its terms' size"

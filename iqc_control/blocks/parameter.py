@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
+from ..basis import Basis
 from ..lft.arithmetic import Arithmetic
 import numpy as np
 
 from ..signals import Signal, Signals, stack
-from .base import Interval, Member, set_number
+from .base import Interval, Member, set_number, shorten_basis
 from .members import wander
 
 
@@ -58,10 +59,17 @@ class Parameter(Interval, Arithmetic):
     def state_iqcs(self, s: Signals) -> None:
         # The filtered copies z of v have the images δ z. A constant δ commutes with the filter. Otherwise δ z is the
         # state of the same filter, driven also by the change of δ times z (the swapping lemma).
-        (A, B), n = s.basis.realization(s.time), self.size
-        if not len(A) or self.pace >= (1 if s.time.discrete else math.inf):
+        if not s.basis.poles or self.pace >= (1 if s.time.discrete else math.inf):
             between(s, s.v, s.w, self.lo, self.hi)
             return
+        n = self.size
+        if self.rate:
+            # Fast filters act as derivatives of v. They let the storage depend on δ, and the change of δ barely moves them.
+            fast = 10 * abs(s.time.warp(np.array(s.basis.poles[0])))
+            extra = [complex(s.time.unwarp(-np.minimum(fast, 1 if s.time.discrete else math.inf)))] * min(4 // n, 2)
+            shorten_basis(s, max(6 // n - len(extra), 2))
+            s.basis = Basis((*s.basis.poles, *extra))
+        A, B = s.basis.realization(s.time)
         z, drive = s.filter(A, B, s.v), s.w - self.middle * s.v
         if self.rate:
             moved = np.kron(A, np.eye(n)) @ z + np.kron(B, np.eye(n)) @ s.v if s.time.discrete else z
