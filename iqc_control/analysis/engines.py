@@ -9,6 +9,7 @@ from ..factorization.storage import Crossing
 from ..limits import within
 from ..lmi import Replay, Search
 from ..solvers.direct import Direct
+from ..systems import Array
 from .claim import LoopClaim
 from .exchange import Exchange, Solution, Tightness
 from .recovery import between, nominal_storage, recover
@@ -27,6 +28,9 @@ class Engine(Protocol):
 
     def room(self, stronger: LoopClaim, step: float) -> tuple[float | None, bool]:
         """How much stronger than the last one a claim could be, if that can be estimated, and whether exactly so."""
+
+    def hopeless(self, claim: LoopClaim, nu: Array) -> bool:
+        """Whether one of these frequencies alone is known to rule a claim out."""
 
     def tightness(self) -> Tightness | None:
         """Where the last proposal was tight, if that is known."""
@@ -74,6 +78,9 @@ class DirectEngine:
 
     def room(self, stronger: LoopClaim, step: float) -> tuple[None, bool]:
         return None, False
+
+    def hopeless(self, claim: LoopClaim, nu: Array) -> bool:
+        return False
 
     def tightness(self) -> None:
         return None

@@ -9,16 +9,16 @@ import numpy as np
 from ..basis import Basis
 from ..limits import within
 from ..lmi import Replay, Search
-from ..solvers.centring import centre, stretch
+from ..solvers.centring import Centre, centre, stretch
 from ..systems import Array
 from .claim import LoopClaim
 from .frequencies import Frequencies, dips
 from .sampled import Samples, Spectrum, adjoint
 
 SMALLEST_SLACK = 2e-9  # relative to the terms that cancel; below it the solver cannot tell it from zero
-import os
-
-CONE_WEIGHT, CONE_SHARE, PRIOR, RESOLUTION = eval(os.environ.get("K", "0.3, 1e-2, 0.25, 1e-7"))
+CONE_WEIGHT, CONE_SHARE = 0.3, 1e-2  # the size of the unknowns' own constraints, and their share of the slack
+PRIOR = 0.25  # the weight, in a geometric mean, of the typical scale against the last solution's
+RESOLUTION = 1e-7  # combinations of unknowns with less effect than this would have to cancel each other
 ROUNDS = 30
 
 
@@ -80,9 +80,8 @@ class Exchange:
         self._prepare(claim)
         dense, level = self._dense, claim.level
         for _ in range(ROUNDS):
-            samples, frames, stacks = self._problem(level)
-            shares = [1.0] + [CONE_WEIGHT * CONE_SHARE] * (len(stacks) - 1)
-            slack, values, duals = centre(stacks, self.solver, shares, resolution=RESOLUTION)
+            samples, frames, stacks = self._problem(level, self.frequencies.active)
+            slack, values, duals = self._centre(stacks)
             self._last = _Step(claim, samples, frames, slack, values, duals[0])
             if not slack > SMALLEST_SLACK:
                 return None
@@ -99,6 +98,15 @@ class Exchange:
             if not self.frequencies.activate(nu[np.argsort(low)][: min(12, int((low < 0.6 * slack).sum()))]):
                 break
         return None
+
+    def hopeless(self, claim: LoopClaim, nu: Array) -> bool:
+        """Whether one of these frequencies alone rules the claim out."""
+        self._prepare(claim)
+        return any(not self._centre(self._problem(claim.level, one)[2]).slack > SMALLEST_SLACK for one in nu[:, None])
+
+    def _centre(self, stacks: list[Array]) -> Centre:
+        shares = [1.0] + [CONE_WEIGHT * CONE_SHARE] * (len(stacks) - 1)
+        return centre(stacks, self.solver, shares, 0.15, RESOLUTION)
 
     def watch(self, nu: Array) -> bool:
         """Make frequencies active that the dense grid missed, and put them on it. False if none is new."""
@@ -129,7 +137,7 @@ class Exchange:
         if self._solved is None or self._solved[0].basis is not claim.basis:
             return None, False
         level, known = self._solved[0].level, self._solved[1]
-        samples, frames, stacks = self._problem(level)
+        samples, frames, stacks = self._problem(level, self.frequencies.active)
         pull = samples.error @ frames / level
         if not pull.any():
             return None, False
@@ -171,9 +179,9 @@ class Exchange:
         nu = self._dense.nu
         self._scale = _Scale(nu, magnitudes ** (1 - PRIOR) * self._typical.near(nu) ** PRIOR)
 
-    def _problem(self, level: float) -> tuple[Samples, Array, list[Array]]:
-        """The active frequencies' samples and frames, and the stacks for the solver."""
-        samples = self._dense.spectrum.at(self.frequencies.active)
+    def _problem(self, level: float, nu: Array) -> tuple[Samples, Array, list[Array]]:
+        """Some frequencies' samples and frames, and the stacks for the solver."""
+        samples = self._dense.spectrum.at(nu)
         frames = samples.frames(self._scale.near(samples.nu), level)
         stack = samples.stack(frames, level)
         return samples, frames, [stack, *_balanced(samples.spectrum.cones, abs(stack).max(axis=(1, 2, 3)))]

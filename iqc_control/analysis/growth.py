@@ -37,6 +37,14 @@ class Growth:
             return richer if self._unknowns(richer) <= MOST_UNKNOWNS / 6 else basis
         return basis
 
+    def local(self, basis: Basis) -> bool:
+        """Whether, at any one frequency, this basis already allows every multiplier that a richer one would."""
+        return bool(basis.poles) and not (self.lags or self.drifting)
+
+    def cheap(self, basis: Basis) -> bool:
+        """Whether trying this basis costs less than a search with a poorer one."""
+        return self._unknowns(basis) <= 130 and not (self.lags or self.drifting)
+
     def after(self, basis: Basis, tight: Array, weights: Array, stalled: bool) -> Basis | None:
         """The next basis, given the tight frequencies, heaviest first; `None` if there is none worth trying.
 

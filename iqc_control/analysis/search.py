@@ -1,5 +1,6 @@
 """The search for the strongest claim: over its strength, and over the multipliers' basis."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -72,6 +73,10 @@ class Prover:
         return None
 
     def _grow(self, span: Range, growth: Growth | None) -> None:
+        if growth is not None and span.first > span.strongest - self.tol and self._straight_at(span, growth):
+            return
+        if self.tightness is not None:  # from any success, a gain's best value is one solve away
+            span.first -= 1.0 if self.claim.performance else 0.03
         stalls, rounds = 0, 0
         while True:
             before = self.best
@@ -80,13 +85,34 @@ class Prover:
                 break
             rounds, stalls = rounds + 1, 0 if self.best > before + self.tol else stalls + 1
             richer = None
-            if growth is not None and self.tightness is not None and stalls < (2 if self.proposals else 5):
-                richer = growth.after(self.claim.basis, self.tightness.nu, self.tightness.weights, stalls > 0)
+            if growth is not None and stalls < (2 if self.proposals else 5):
+                richer = self._richer(growth, self._beyond(span).first, stalls > 0)
             if self._rethink is not None and (stalls or richer is None or rounds >= 3):
                 span.strongest, self._rethink = min(span.strongest, self._rethink()), None
             if richer is None or self._met(span) or span.strongest < span.weakest:
                 break
             self.claim = replace(self.claim, basis=richer)
+
+    def _straight_at(self, span: Range, growth: Growth) -> bool:
+        """Aim at the attained value with the first few bases. Mostly one reaches it, and no search is needed."""
+        goal = Range(span.first, span.first, span.strongest)
+        for _ in range(3 if span.weakest < span.first and growth.cheap(self.claim.basis) else 0):
+            self._climb(goal)
+            richer = None if self.proposals else self._richer(growth, span.first, False)
+            if richer is None or not growth.cheap(richer):
+                break
+            self.claim = replace(self.claim, basis=richer)
+        return bool(self.proposals)
+
+    def _richer(self, growth: Growth, x: float, stalled: bool) -> Basis | None:
+        """The next basis, unless none could prove the strength x."""
+        tight, basis = self.tightness, self.claim.basis
+        if tight is None:
+            return None
+        with contextlib.suppress(SolverFailure):
+            if growth.local(basis) and self.engine.hopeless(self._at(x), tight.nu[:2]):
+                return None
+        return growth.after(basis, tight.nu, tight.weights, stalled)
 
     def _met(self, span: Range) -> bool:
         return bool(self.proposals) and self.best >= span.strongest - self.tol
@@ -104,14 +130,16 @@ class Prover:
                 if proposal is not None and x >= span.strongest - self.tol:
                     return Trial((claim, proposal))
                 step = min(self.tol, 1e-3) / 100
-                room = self.engine.room(self._at(x + step), step) if span.weakest < span.strongest else None
+                room = self.engine.room(self._at(x + step), step) if proposal or x > span.weakest else None
                 self.tightness = self.engine.tightness()
             except SolverFailure as failure:
                 self.failure = str(failure)
             return Trial(None if proposal is None else (claim, proposal), *(room or ()))
 
         first = max(min(span.first, span.strongest - 0.9 * self.tol), span.weakest)
-        self.proposals += [(x, *found) for x, found in climb(attempt, first, span.weakest, span.strongest, self.tol)]
+        stride = 2.0 if self.claim.performance else 0.05
+        found = climb(attempt, first, span.weakest, span.strongest, self.tol, stride)
+        self.proposals += [(x, *proposal) for x, proposal in found]
 
     def _at(self, x: float) -> LoopClaim:
         return at_strength(self.claim, x)

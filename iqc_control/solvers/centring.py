@@ -15,7 +15,7 @@ from .backends import SolverFailure, minimize
 from .newton import maximize_last
 
 REACH = 50.0
-CLARABEL_WORK = 2e4  # operations per step above which Newton steps on the stacks are faster
+CLARABEL_WORK = 5e4  # operations per step above which Newton steps on the stacks are faster
 
 
 class Centre(NamedTuple):
@@ -61,12 +61,19 @@ def centre(
     eyes = [np.zeros(stack.shape[1:]) + np.eye(stack.shape[2]) for stack in stacks]
     if not trace @ trace > 1e-24:  # the identity is a dual solution
         return Centre(-1.0, np.zeros(len(change)), eyes)
-    x = trace / (trace @ trace)
 
     def start() -> Array:
+        """The point nearest to identities, where a stack with a small share counts for more."""
+        flats = [stack.view(float).reshape(len(stack), -1) for stack in stacks]
+        gram = np.eye(len(trace)) + sum(
+            (1 / share - 1) * flat @ flat.T for flat, share in zip(flats, shares, strict=True) if share != 1
+        )
+        wanted = sum(np.einsum("ikjj->i", stack).real / share for stack, share in zip(stacks, shares, strict=True))
+        x, along = np.linalg.solve(gram, np.stack([wanted / 2, trace], axis=1)).T
+        x = x + along * (1 - trace @ x) / (trace @ along)
         lowest = (np.linalg.eigvalsh(changed(stack, x[:, None])).min() for stack in stacks)
         return np.append(
-            x, min((low - 0.3) / share if low < 0.5 else 0.0 for low, share in zip(lowest, shares, strict=True))
+            x, min((low - abs(low) / 2 - 0.3 * share) / share for low, share in zip(lowest, shares, strict=True))
         )
 
     pulls = [eye * share for eye, share in zip(eyes, shares, strict=True)]

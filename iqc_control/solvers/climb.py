@@ -17,17 +17,22 @@ class Trial(NamedTuple, Generic[Proof]):
 
 
 def climb(
-    attempt: Callable[[float], Trial[Proof]], first: float, weakest: float, strongest: float, tol: float
+    attempt: Callable[[float], Trial[Proof]],
+    first: float,
+    weakest: float,
+    strongest: float,
+    tol: float,
+    stride: float = 0.05,
 ) -> list[tuple[float, Proof]]:
     """Find, to within `tol`, the greatest strength in [weakest, strongest] at which `attempt` succeeds.
 
-    Strengths are on a logarithmic scale, so `tol` is relative. Returns every success, the best last. The search
+    Strengths are on a logarithmic scale, so `tol` is relative. Returns every success, the best last. `stride` is the first step where nothing else says how far to go. The search
     follows the trials' estimates and bisects where they are missing or poor. A failure is provisional, since the
     engines learn from each success: it is tried again when a success has come much closer to it.
     """
     found: list[tuple[float, Proof]] = []
     failures: list[tuple[float, float]] = []  # each with its distance from the best success when it was tried
-    x, stride, doubt = first, 0.05, 0
+    x, doubt = first, 0
     for _ in range(200):
         proof, room, exact = attempt(x)
         if exact and room is not None:
