@@ -112,7 +112,7 @@ def slow(s: Signals, u: Signal, longest: float, rate: float) -> None:
     is at least what these two facts leave over, at both extremes of τ'. The delayed copies are the states of the same
     filter, driven by u and by the unknown signal τ' y(t - τ) / rate (the swapping lemma).
     """
-    shorten_basis(s, max(4 // s.nv - 1, not s.smooth))
+    shorten_basis(s, max(3 - s.nv, not s.smooth))
     (A, B), y, k, program = s.basis.realization(s.time), s.lifted(s.v), s.nv, s.program
     n, pieces = len(y), 1 if s.finite else PIECES
     signals, speeds = [y, u - s.v], [_speed(s)] if s.smooth else []
