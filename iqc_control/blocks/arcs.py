@@ -42,10 +42,11 @@ than the rounding of a realization uses."""
 
 def arc_disc(s: Signals, longest: float) -> tuple[Signal, float]:
     """(λ - 1) v and the disc's reach, with λ read on the boundary of the rate."""
-    time = s.time
+    time, plain = s.time, Time(s.time.dt)
     disc = DISCS[min(steps for steps in DISCS if steps >= longest) if time.discrete else math.inf]
-    poles = time.unwarp(np.array(disc.poles, complex) / (2 * longest if time.discrete else longest))
-    A, B = Basis(tuple(poles)).realization(time)
+    poles = plain.unwarp(np.array(disc.poles, complex) / (2 * longest if time.discrete else longest))
+    A, B = Basis(tuple(poles)).realization(plain)
+    A, B = time.rho * A - time.decay * np.eye(len(A)), time.rho * B
     return longest * (_coefficients(disc, s.nv) @ change(s, A, B, s.filter(A, B, s.v), s.v)), disc.reach
 
 
