@@ -1,6 +1,6 @@
 """An unstable plant is controlled over a link that drops packets, through an actuator that is off by up to 20%.
 
-When a packet is lost the actuator gets zero. How much loss keeps the loop stable in mean square, and what do bursts cost?
+When a packet is lost the actuator gets zero. How fast does the loop converge in mean square, and what do bursts cost?
 """
 
 import control as ct

@@ -31,15 +31,16 @@ for name, options in variants.items():
     print(f"{name:20}{thesis.bound:10.6f}{lifted.bound:10.6f}{lifted.attained:10.6f}")
 
 figure, (by_step, by_rate, by_time) = plt.subplots(1, 3, figsize=(13, 4), layout="constrained")
+steps, losses = np.geomspace(1e-3, 0.08, 6), np.linspace(0.004, 0.0179, 8)
 for lmi in ("thesis", "lifted"):
-    proofs = [sgd(m, L, step).floor(lmi=lmi) for step in np.geomspace(1e-3, 0.08, 8)]
-    by_step.loglog(
-        [1 - proof.certificate.rho**2 for proof in proofs], [proof.bound for proof in proofs], ".-", label=lmi
-    )
-    losses = np.linspace(0.004, 0.0179, 10)
+    proofs = [sgd(m, L, step).floor(lmi=lmi) for step in steps]
+    (line,) = by_step.loglog(steps, [proof.bound for proof in proofs], ".-", label=f"floor, {lmi}")
+    gaps = [1 - proof.certificate.rho**2 for proof in proofs]
+    by_step.loglog(steps, gaps, "--", color=line.get_color(), label=f"1 - ρ², {lmi}")
     by_rate.plot(losses, [sgd(m, L, 0.01).floor(np.sqrt(1 - loss), lmi=lmi).bound for loss in losses], ".-", label=lmi)
-by_step.set(title="Steps from 0.001 to 0.08", xlabel="1 - ρ²", ylabel="floor per unit of variance")
+by_step.set(title="A longer step is faster and less accurate", xlabel="step")
 by_rate.set(title="Step 0.01: each rate has its floor", xlabel="1 - ρ²", ylabel="floor per unit of variance")
+by_rate.locator_params(axis="x", nbins=5)
 
 # Terms h x² / 2 + s x, with h = 10 one time in ten and else 0, and s = ±1.
 rng, k = np.random.default_rng(0), np.arange(800)

@@ -12,6 +12,7 @@ from ..analysis.claim import multipliers
 from ..analysis.extended import Extended, NoIQC, Scaling, stated
 from ..analysis.loop import Loop, shift
 from ..basis import Basis
+from ..blocks.devices import Deadzone, Saturation
 from ..blocks.nonlinear import Gradient, Sector, SlopeRestricted
 from ..blocks.parameter import Parameter
 from ..blocks.periodic import Periodic
@@ -28,7 +29,7 @@ from ..timebase import Time
 from .inputs import distribution
 from .rates import RateClaim, iterating
 
-MEMORYLESS = (Sector, SlopeRestricted, Gradient, Parameter, Periodic, Polytope)
+MEMORYLESS = (Sector, SlopeRestricted, Gradient, Parameter, Periodic, Polytope, Saturation, Deadzone)
 
 Supply = Callable[[int], Matrix]
 
