@@ -8,7 +8,7 @@ import control as ct
 import numpy as np
 
 from ..blocks.base import Member
-from ..systems import Realization
+from ..systems import Realization, realize
 from ..timebase import Time
 from .loop import Loop
 from .worst import Worst
@@ -21,14 +21,17 @@ class Witness:
     Attributes
     ----------
     loop : the loop that it belongs to.
-    values : one member for each block, in the user's units: a number or matrix (a gain, or a delay), a python-control
-        system, a `Schedule` or a `PiecewiseLinear` map.
+    plain : `values`, with matrices in place of python-control's systems, which cannot be pickled.
     frequency : where it is worst, in radians per time unit, or `None`.
     """
 
     loop: Loop
-    values: tuple[Member, ...]
+    plain: tuple[Member | Realization, ...]
     frequency: float | None = None
+
+    def __post_init__(self) -> None:
+        plain = tuple(realize(value, "the member") if isinstance(value, ct.LTI) else value for value in self.plain)
+        object.__setattr__(self, "plain", plain)
 
     @classmethod
     def of(cls, loop: Loop, worst: Worst, time: Time) -> Self:
@@ -36,6 +39,14 @@ class Witness:
 
     def __getstate__(self) -> dict[str, Any]:
         return {field: self.__dict__[field] for field in self.__dataclass_fields__}
+
+    @cached_property
+    def values(self) -> tuple[Member, ...]:
+        """One member for each entry of the loop's `delta`, in the user's units.
+
+        Each is a number or matrix (a gain, or a delay), a `StateSpace`, a `Schedule` or a `PiecewiseLinear` map.
+        """
+        return tuple(value.system() if isinstance(value, Realization) else value for value in self.plain)
 
     @property
     def _members(self) -> list[Member]:
@@ -56,19 +67,14 @@ class Witness:
         Without a performance channel it is the closed loop from a signal added to w, to v. A delay in continuous time is
         replaced by its Padé approximation.
         """
-        loop = self.loop
-        inputs, outputs = loop.labels or (None, None)
-        if loop.nd and loop.ne:
-            names = (
-                {"inputs": list(inputs[loop.nw :]), "outputs": list(outputs[loop.nv :])} if inputs and outputs else {}
-            )
-        else:
-            G, nv, nw = loop.plant, loop.nv, loop.nw
-            rows, columns = np.tile(np.arange(nv), 2), np.tile(np.arange(nw), 2)
-            loop = Loop(
-                Realization(G.A, G.B[:, columns], G.C[rows], G.D[rows][:, columns], G.dt), loop.delta, loop.sign
-            )
-            names = {"inputs": list(inputs[:nw]), "outputs": list(outputs[:nv])} if inputs and outputs else {}
+        loop, G, nv, nw = self.loop, self.loop.plant, self.loop.nv, self.loop.nw
+        inputs, outputs = slice(nw, None), slice(nv, None)
+        if not (loop.nd and loop.ne):
+            inputs, outputs, rows, columns = slice(nw), slice(nv), np.tile(np.arange(nv), 2), np.tile(np.arange(nw), 2)
+            doubled = Realization(G.A, G.B[:, columns], G.C[rows], G.D[rows][:, columns], G.dt)
+            loop = Loop(doubled, loop.delta, loop.sign)
+        labels = self.loop.labels
+        names = {"inputs": list(labels[0][inputs]), "outputs": list(labels[1][outputs])} if labels else {}
         try:
             closed = loop.closed(self._members)
         except np.linalg.LinAlgError:
@@ -95,8 +101,6 @@ class Witness:
 def _described(member: Member) -> str:
     if isinstance(member, ct.StateSpace):
         return f": a linear system of order {member.nstates}"
-    if isinstance(member, ct.InputOutputSystem):
-        return ": a system"
     if callable(member):
         return f": {member}"
     value = np.asarray(member, float)

@@ -8,11 +8,11 @@ import scipy.linalg
 
 from ...blocks.base import Member
 from ...blocks.members import Schedule
-from ..loop import Loop
+from ..loop import Loop, shift
 from .findings import Worst
 from .lifting import periodic_gain, periodic_growth
 from .orbits import sustains
-from .spectrum import Slowest, frozen, slowest
+from .spectrum import Slowest, gain_at, slowest
 
 
 def confirmed(loop: Loop, question: str, worst: Worst) -> float | None:
@@ -58,7 +58,8 @@ def _gain(loop: Loop, worst: Worst) -> float:
     if _varies(worst.members):
         return periodic_gain(loop, worst.members, worst.nu)
     point = complex(loop.time.point(np.array([worst.nu]))[0])
-    A, B, C, D = frozen(loop, worst.members, point)
+    G = loop.ordered
+    A, B, C, D = shift(G.A, G.B, G.C, G.D, gain_at(loop, worst.members, point))
     B, C, T, doubt = B[:, loop.nw :], C[loop.nv :], D[loop.nv :, loop.nw :], 0.0
     if len(A) and math.isfinite(point.real):
         A, (scale, _) = scipy.linalg.matrix_balance(A, permute=False, separate=True)

@@ -76,6 +76,17 @@ class Part:
     def order(self) -> int:
         return len(self.last.A) if self.terms is None else 0
 
+    @property
+    def nominal(self) -> Member:
+        """The centre, as a member."""
+        first = self.member(np.zeros(self.block.freedom))
+        return first if self.order else self.shaped(self.centre, first)
+
+    @staticmethod
+    def shaped(gain: Array, like: Member) -> Member:
+        """A gain as a number, if that is how the block gives its members."""
+        return gain if np.ndim(like) else float(gain[0, 0])
+
     def gains(self, U: Array) -> Array:
         """The members' direct gains less the centre."""
         if self.terms is None:
@@ -109,6 +120,10 @@ class Family:
 
     def members(self, u: Array) -> tuple[Member, ...]:
         return tuple(part.member(u[part.u]) for part in self.parts)
+
+    def systems(self, u: Array) -> list[Realization]:
+        """The plant, and the members that may have states."""
+        return [self.loop.plant, *(part.system(u[part.u]) for part in self.others)]
 
     @cached_property
     def middle(self) -> Array:
@@ -233,7 +248,7 @@ class Family:
             return np.linalg.eigvals(G.A + Bw @ wx)
         systems = [[part.system(u[part.u]) for u in U] for part in self.others]
         ends = np.cumsum([0, *(max(len(system.A) for system in column) for column in systems)])
-        K, n = len(U), ends[-1]
+        K, n = len(U), ends[-1] + (ends[-1] == len(G.A) == 0)
         A, B, C = np.zeros((K, n, n)), np.zeros((K, n, nv)), np.zeros((K, nw, n))
         if not self.time.discrete:
             A -= np.eye(n) * (1e3 * abs(self.loop.response.poles).max(initial=0) or 1e100)

@@ -22,15 +22,18 @@ _LONGEST = 1000  # states of the delays in discrete time
 class Growth:
     """Keeps the least destabilising factor found so far: `worst`, which stands at the point `u` of its threat."""
 
-    def __init__(self, loop: Loop, growing: Sequence[bool], hints: Sequence[Hint], thorough: bool, bound: float | None):
-        self.loop, self.growing, self.hints, self.thorough, self.bound = loop, growing, hints, thorough, bound or 0.0
+    def __init__(self, loop: Loop, growing: Sequence[bool], hints: Sequence[Hint], bound: float | None):
+        self.loop, self.growing, self.hints, self.bound = loop, growing, hints, bound or 0.0
+        self.thorough = False
         self.worst: Worst | None = None
         self.u = np.zeros(0)
         self.family = cache(self._family)
-        steps = sum(
-            b.max * b.size for b, grows in zip(loop.blocks, growing, strict=True) if grows and isinstance(b, Delay)
-        )
-        self._limit = max(1.0, _LONGEST / steps) if steps and loop.time.discrete else math.inf
+
+    def reach(self, states: float) -> float:
+        """The factor at which the growing delays of a discrete loop have this many states, or 1 if that is more."""
+        growing = (block for block, grows in zip(self.loop.blocks, self.growing, strict=True) if grows)
+        steps = sum(block.max * block.size for block in growing if isinstance(block, Delay))
+        return max(1.0, states / steps) if steps and self.loop.time.discrete else math.inf
 
     def _family(self, factor: float) -> Family:
         blocks = zip(self.loop.blocks, self.growing, strict=True)
@@ -40,15 +43,21 @@ class Growth:
     def settled(self) -> bool:
         return self.worst is not None and self.worst.value <= self.bound * (1 + 1e-3)
 
-    def lower(self, kind: Callable[[Family], Threat], rounds: int = 8, gap: float = 1e-6, levels: int = 99) -> None:
+    def lower(
+        self,
+        kind: Callable[[Family], Threat],
+        rounds: int = 8,
+        gap: float = 1e-6,
+        levels: int = 99,
+        most: float = math.inf,
+    ) -> None:
         """Alternate between the worst point at one factor and the factor at which that point is on the boundary.
 
-        A factor has to be lower than the best so far by the share `gap`. With none so far, `levels` factors are tried.
+        A factor has to be lower than the best so far by the share `gap`. With none so far, `levels` factors are tried,
+        none above `most`.
         """
-        if self.settled:
-            return
         threat = cache(lambda factor: kind(self.family(factor)))
-        level, summit = self._first(threat, gap, levels)
+        level, summit = self._first(threat, gap, levels, min(most, self.reach(_LONGEST)))
         for left in range(rounds - 1, -1, -1):
             if summit is None or summit.value < 0:
                 return
@@ -57,17 +66,19 @@ class Growth:
                 return
             level, self.u = crossing
             self.worst = threat(level).worst(self.u, summit.nu)._replace(value=level)
-            if self.settled or not left:
+            if level < 1e-12 or not left or self.settled:
                 return
             level *= 1 - gap
             summit = self._search(threat(level), self.u[None], fresh=left >= rounds - 2)
 
-    def _first(self, threat: Callable[[float], Threat], gap: float, levels: int) -> tuple[float, Summit | None]:
+    def _first(
+        self, threat: Callable[[float], Threat], gap: float, levels: int, most: float
+    ) -> tuple[float, Summit | None]:
         if self.worst is not None:
-            level = self.worst.value * (1 - gap)
-            return level, self._search(threat(level))
+            level = min(self.worst.value * (1 - gap), most)
+            return level, self._search(threat(level)) if level >= 1e-12 else None
         factors = [self.bound * factor for factor in (1.02, 1.3, 2, *_LEVELS[1:])] if self.bound else _LEVELS
-        for k, level in enumerate(dict.fromkeys(min(factor, self._limit) for factor in factors[:levels])):
+        for k, level in enumerate(dict.fromkeys(min(factor, most) for factor in factors[:levels])):
             summit = self._search(threat(level), climb=self.thorough and k < 4)
             if summit.value >= 0:
                 return level, summit

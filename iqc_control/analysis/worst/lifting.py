@@ -14,7 +14,7 @@ from ...response import Response
 from ...systems import Array, Realization, balance
 from ..loop import Loop, shift
 from .ascent import Effort, ascend
-from .stacks import backward, exponential, feedback, finite, forward, norms
+from .stacks import backward, exponential, feedback, finite, forward, norms, solved
 
 
 class Lifted(NamedTuple):
@@ -115,18 +115,29 @@ class Stepper:
         CD = finite(outputs.reshape(K, N * ne, start.shape[1]))
         return Lifted(AB[..., :size], AB[..., size:], CD[..., :size], CD[..., size:])
 
-    def multipliers(self, A: Array) -> Array:
-        """The dominant eigenvalue of each monodromy matrix. The many that a delay's history adds are small."""
+    def multipliers(self, A: Array, tolerance: float = 1e-4) -> Array:
+        """The dominant eigenvalue of each monodromy matrix, by subspace iteration if a delay's history makes it large."""
         width = len(self.G.A) + 6
-        if not A.shape[-1]:
-            return np.zeros(len(A))
-        if A.shape[-1] > 2 * width and not self.time.discrete:
-            Q = np.random.default_rng(0).normal(size=(A.shape[-1], width))
-            for _ in range(3):
-                Q = np.linalg.qr(finite(A @ (A @ (A @ Q))))[0]
-            A = Q.mT @ A @ Q
-        poles = np.linalg.eigvals(finite(A))
-        return poles[np.arange(len(A)), abs(poles).argmax(axis=1)]
+        if A.shape[-1] <= 3 * width or self.time.discrete:
+            return _dominant(A)
+        Q, before = np.random.default_rng(0).normal(size=(A.shape[-1], width)), np.zeros(len(A))
+        poles, unsettled = np.full(len(A), np.nan, complex), np.arange(len(A))
+        for _ in range(30):
+            for _ in range(6):
+                Q = A @ Q
+            Q = np.linalg.qr(finite(Q))[0]
+            now = _dominant(Q.mT @ (A @ Q))
+            left = abs(abs(now) - before) > tolerance * abs(now)
+            poles[unsettled[~left]] = now[~left]
+            A, Q, before, unsettled = A[left], Q[left], abs(now[left]), unsettled[left]
+            if not len(A):
+                break
+        return poles
+
+
+def _dominant(A: Array) -> Array:
+    poles = np.linalg.eigvals(finite(A)) if A.shape[-1] else np.zeros((len(A), 1))
+    return poles[np.arange(len(A)), abs(poles).argmax(axis=1)]
 
 
 def _plane(*responses: Array) -> Array:
@@ -138,7 +149,8 @@ def _plane(*responses: Array) -> Array:
 def lifted_gains(lifted: Lifted, angles: Array, steps: int = 8) -> Array:
     """Lower bounds on the norms of the responses, at one angle for each system, or at many for one."""
     A, B, C, D = lifted
-    T = D + C @ np.linalg.solve(np.exp(1j * angles)[:, None, None] * (1 + 1e-15) * np.eye(A.shape[-1]) - A, B)
+    turns = np.exp(-1j * np.nan_to_num(angles))[:, None, None]
+    T = D + C @ solved(turns * A, turns * B)
     if min(T.shape[-2:]) <= 12:
         return norms(T)
     rows = (T.real**2 + T.imag**2).sum(axis=-1).argmax(axis=-1)
@@ -173,7 +185,8 @@ def periodic_growth(loop: Loop, members: Sequence[Member]) -> float:
     """The largest Floquet exponent, per step or time unit, less an estimate of its error."""
     system = _Scheduled(loop, members)
     sizes = [
-        abs(system.stepper.multipliers(system.lift(count).A)[0]) for count in ((1,) if system.exact else (96, 192))
+        abs(system.stepper.multipliers(system.lift(count).A, 1e-9)[0])
+        for count in ((1,) if system.exact else (96, 192))
     ]
     logs = np.log(np.maximum(sizes, 1e-300))
     return float(logs[-1] - abs(logs[-1] - logs[0]) - 1e-11) / system.period

@@ -86,6 +86,13 @@ class Peaks:
         k = values.argmax(axis=1)
         return values[rows[:, 0], k], nu[rows[:, 0], k]
 
+    def exactly(self, u: Array, nu: float) -> float:
+        """The value at one point and frequency, with the iteration run for longer."""
+        return float(self._aligned(self._seen(u[None], self.family.time.point(np.array([[nu]])))[0, 0])[0])
+
+    def _aligned(self, M: Array) -> tuple[Array, Array]:
+        return self.balls.aligned(M, 5 * self.steps, keep=self.steps)
+
     def realized(self, u: Array, nu: float, past: float = 1e-6) -> Worst:
         """The members at a point. Without a performance channel, they give the loop a gain of up to 1 + `past` there."""
         members: list[Member] = list(self.family.members(u))
@@ -93,9 +100,12 @@ class Peaks:
         if not self.family.balls:
             return Worst(float(self.balls.values(M, 0)), tuple(members), nu)
         ends = nu in (0, np.inf)
-        value, delta = max((self.balls.aligned(M.real if ends else M, k) for k in (self.steps, 30)), key=lambda t: t[0])
+        value, delta = self._aligned(M.real if ends else M)
         if not self.balls.performance and value > 0:
             gains = np.linalg.eigvals(delta @ (M.real if ends else M))
+            static = not any(len(system.A) for system in self.family.systems(u))
+            if static or (nu == np.inf and not self.family.time.discrete):
+                past = 0.0  # only the point itself is ill-posed
             delta = delta * (min(value, 1 + past) / gains[abs(gains).argmax()])
         if ends and not is_real(delta):
             return self.realized(u, float(np.clip(nu, *self._ends)), past)

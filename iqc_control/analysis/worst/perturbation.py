@@ -27,6 +27,7 @@ class Balls:
         if self.performance:
             rows, columns = [*rows, e], [*columns, d]
         self.rows, self.columns = np.concatenate(rows), np.concatenate(columns)
+        self._single = len(parts) == 1 and not self.performance
         if parts:
             self._v = np.repeat(np.eye(len(rows)), [len(group) for group in rows], axis=0)
             self._w = np.repeat(np.eye(len(rows)), [len(group) for group in columns], axis=0)
@@ -36,20 +37,23 @@ class Balls:
     def values(self, M: Array, steps: int) -> Array:
         if not self.parts:
             return norms(M)
-        if len(self.parts) == 1 and not self.performance:
+        if self._single:
             return norms(M) * self._radii[0]
         return self.aligned(M, steps)[0]
 
-    def aligned(self, M: Array, steps: int) -> tuple[Array, Array]:
-        """The values, and the block diagonal matrices that reach them."""
+    def aligned(self, M: Array, steps: int, keep: int = -1) -> tuple[Array, Array]:
+        """The values, and the block diagonal matrices that reach them. None is lower than after `keep` steps."""
         M = finite(M)
+        if self._single:
+            left, sizes, right = np.linalg.svd(M, full_matrices=False)
+            return sizes[..., 0] * self._radii[0], (left[..., :1] @ right[..., :1, :]).conj().mT * self._radii[0]
         scaled = M * np.append(self._radii, np.ones(M.shape[-1] - self.nw))
         value, delta = np.zeros(M.shape[:-2]), np.zeros((*M.shape[:-2], self.nw, self.nv), complex)
         if self.performance:
             value = norms(M[..., self.nv :, self.nw :])
         v, w = self._start(scaled, value)
         for step in range(steps + 1):
-            if step == steps or (self.performance and step % 3 == 0):
+            if step in (steps, keep) or (self.performance and step % 3 == 0):
                 tried = self._matrices(v, w)
                 reached = self._reached(M, tried)
                 delta = np.where((reached >= value)[..., None, None], tried, delta)

@@ -19,7 +19,7 @@ from .growth import Growth
 from .orbits import Orbits, slopes
 from .peaks import Peaks
 from .spectrum import slowest
-from .switching import Switching, periods, switching
+from .switching import Plan, Switching, plans, switching
 from .threats import SMALL, Perturbed, Poles, Threat, Winding, affordable, linear
 
 _CLOSE = 1e-3
@@ -67,27 +67,31 @@ def worst_margin(
     """
     if not _has_members(loop):
         return None
-    growth = Growth(loop, growing, hints, thorough, bound)
-    family, time = growth.family(1), loop.time
-    moving = [part for part, grows in zip(family.parts, growing, strict=True) if grows]
-    if family.freedom:
-        growth.lower(lambda grown: linear(grown, time, hints), levels=99 if any(p.block.freedom for p in moving) else 1)
-    u = growth.u if growth.worst is not None else family.middle
-    if family.balls:
-        growth.lower(lambda grown: Perturbed(grown, thorough, hints))
+    growth, time = Growth(loop, growing, hints, bound), loop.time
+    family = growth.family(1)
+    levels = 99 if any(block.freedom for block, grows in zip(loop.blocks, growing, strict=True) if grows) else 1
+    u = family.middle
+    for growth.thorough in (False, True)[: 1 + thorough]:
+        if family.freedom and not growth.settled:
+            before = growth.worst
+            growth.lower(partial(linear, time=time, hints=hints), levels=levels)
+            u = u if growth.worst is before else growth.u
+        if family.balls and not growth.settled and growth.thorough == thorough:
+            growth.lower(partial(Perturbed, thorough=thorough, hints=hints))
     if thorough:
-        nu = _pulse(family, hints, growth.worst and growth.worst.nu)
+        nu = _pulse(family, hints, growth.worst.nu if growth.worst else None)
         for port in _maps(loop):
             growth.lower(partial(Orbits, port=port))
 
-        def varied(grown: Family, period: float) -> Switching:
-            return switching(grown, grown.members(u), nu, period, time)
+        def varied(grown: Family, plan: Plan) -> Switching:
+            return switching(grown, grown.members(u), nu, plan, time)
 
-        if not growth.settled:
-            level = growth.family(growth.worst.value if growth.worst else 2 * (bound or 1))
-            level = growth.family(math.sqrt(bound * growth.worst.value)) if bound and growth.worst else level
-            for period in _promising(partial(varied, level), periods(level, nu)):
-                growth.lower(partial(varied, period=period), rounds=3, gap=2e-3, levels=5)
+        top = growth.worst.value if growth.worst else 2 * (bound or 1)
+        reach = growth.reach(SMALL / 2)
+        level = growth.family(min(math.sqrt(top * (bound or top)), reach))
+        for plan in [] if growth.settled else _promising(partial(varied, level), plans(level, nu)):
+            if not growth.settled:
+                growth.lower(partial(varied, plan=plan), rounds=4, gap=2e-3, levels=5, most=reach)
     return growth.worst
 
 
@@ -141,7 +145,7 @@ def _suspects(family: Family, time: Time, hints: Sequence[Hint]) -> Iterator[Wor
     if summit.value >= 0:
         yield nearest
     if not time.holds(loop.response.poles).all():
-        yield Worst(math.nan, tuple(block.nominal_member(time.dt) for block in loop.blocks), None)
+        yield Worst(math.nan, tuple(part.nominal for part in family.parts), None)
     if family.balls:
         top = _top(Perturbed(family, True, hints), hints, 0.0)
         for past in (math.inf, 0.02, 1e-6) if top.value >= 0 else ():
@@ -159,9 +163,7 @@ def _ill_posed_centre(loop: Loop) -> Worst | None:
     try:
         _ = loop.shifted
     except np.linalg.LinAlgError:
-        members = (
-            part.block.nominal_member(part.dt) if part.terms is None else part.centre for part in Family(loop).parts
-        )
+        members = (part.nominal for part in Family(loop).parts)
         return Worst(math.inf if loop.time.discrete else -math.inf, tuple(members), None)
     return None
 
@@ -236,23 +238,22 @@ def _pulse(family: Family, hints: Sequence[Hint], nu: float | None) -> float:
     return float(np.exp(np.log(sizes).mean())) if len(sizes) else 1.0
 
 
-def _promising(make: Callable[[float], Switching], tried: list[float]) -> list[float]:
-    """The two periods whose samples reach highest; the shorter wins a tie."""
-    if len(tried) <= 2:
-        return tried
-    heights = {}
-    for period in tried:
-        threat = make(period)
+def _promising(make: Callable[[Plan], Switching], tried: list[Plan]) -> list[Plan]:
+    """The two plans whose samples reach highest. The shorter period wins a tie."""
+
+    def height(plan: Plan) -> float:
+        threat = make(plan)
         effort = affordable(threat.cost * len(tried), True, 3)
-        heights[period] = float(f"{best(threat, threat.starts(effort, ())).value:.9g}")
-    return sorted(tried, key=lambda period: -heights[period])[:2]
+        return float(f"{best(threat, threat.starts(effort, ())).value:.9g}")
+
+    return tried if len(tried) <= 2 else sorted(tried, key=height, reverse=True)[:2]
 
 
 def _schedules(
     family: Family, members: Sequence[Member], nu: float, time: Time, performance: bool = False
 ) -> Iterator[Worst]:
     make = partial(switching, family, members, nu, time=time, performance=performance)
-    for period in _promising(make, periods(family, nu)):
-        threat = make(period)
+    for plan in _promising(make, plans(family, nu)):
+        threat = make(plan)
         summit = _top(threat, ())
         yield threat.worst(summit.u, summit.nu)

@@ -10,7 +10,8 @@ import scipy.linalg
 from ...blocks.base import Member
 from ...blocks.delay import Delay
 from ...systems import Array
-from ..loop import Loop, shift
+from ..loop import Loop
+from .stacks import finite
 from .threats import SMALL, frequency
 
 _EPS = 2.0**-52
@@ -29,20 +30,19 @@ class Slowest(NamedTuple):
         return max(self.size - self.error, 0.0) if discrete else self.error - self.size
 
 
-def frozen(loop: Loop, members: Sequence[Member], point: complex) -> tuple[Array, Array, Array, Array]:
-    """The closed loop, on all channels, in which each member is replaced by its response at a point."""
-    G = loop.ordered
-    gain = np.zeros(G.D.shape[::-1], complex)
+def gain_at(loop: Loop, members: Sequence[Member], point: complex) -> Array:
+    """The members' responses at a point, as a gain from all outputs of `loop.ordered` to all its inputs."""
+    gain = np.zeros(loop.centre.shape, complex)
     for port, member in zip(loop.ports, members, strict=True):
         gain[port.w, port.v] = port.block.response(member, np.array([point]), loop.time.dt)[0]
-    return shift(G.A, G.B, G.C, G.D, gain if gain.imag.any() else gain.real)
+    return gain if gain.imag.any() else gain.real
 
 
 def slowest(loop: Loop, members: Sequence[Member]) -> Slowest | None:
     """The size is infinite if the loop is ill-posed. `None` if a delay's pole cannot be confirmed."""
     discrete, G = loop.time.discrete, loop.ordered
     direct = scipy.linalg.block_diag(*(_direct(loop, k, member) for k, member in enumerate(members)))
-    if abs(np.linalg.eigvals(direct @ G.D[: loop.nv, : loop.nw]) - 1).min(initial=1) < 1e-7:
+    if abs(np.linalg.eigvals(direct @ G.D[: loop.nv, : loop.nw]) - 1).min(initial=1) < 1e-9:
         return Slowest(math.inf, 0.0, None)
     closed = loop.closed(members)
     assert closed is not None
@@ -94,20 +94,25 @@ def _exact_poles(loop: Loop, gain: Array) -> list[complex]:
 
 
 def _delayed(loop: Loop, members: Sequence[Member], guess: complex) -> complex | None:
-    """A pole of the loop with exact delays: a point that is a pole of the loop frozen there. By the secant method."""
+    """A pole of the loop with exact delays: a point where the loop gain has the eigenvalue 1. By the secant method."""
+    G, nv, nw = loop.shifted[0], loop.nv, loop.nw
+    if np.any(abs(loop.response.poles - guess) <= 1e-11 * abs(guess)):  # the blocks do not move it
+        return guess
 
     def miss(s: complex) -> complex:
-        A = frozen(loop, members, s)[0]
-        if not np.isfinite(A).all():
-            return complex(math.nan)
-        gaps = np.linalg.eigvals(A) - s
+        plant = G.C[:nv] @ np.linalg.solve(s * np.eye(len(G.A)) - G.A, G.B[:, :nw]) + G.D[:nv, :nw]
+        looped = finite((gain_at(loop, members, s) - loop.centre)[:nw, :nv] @ plant)
+        gaps = np.log(np.linalg.eigvals(looped) + 1e-300j)
         return gaps[abs(gaps).argmin()]
 
-    old, new = guess * (1 + 1e-7), guess
+    old, new = guess * (1 + 1e-8), guess
     before = miss(old)
-    for _ in range(20 if len(loop.plant.A) <= SMALL else 4):
+    for _ in range(20):
         now = miss(new)
-        if abs(now) <= 1e-11 * abs(new):
-            return new
-        old, new, before = new, new - now * (new - old) / (now - before), now
+        step = now * (new - old) / (now - before)
+        if abs(step) <= 1e-11 * abs(new) and abs(now) < 1e-4:
+            return new - step
+        if not np.isfinite(step):
+            break
+        old, new, before = new, new - step, now
     return None

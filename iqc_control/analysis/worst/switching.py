@@ -4,6 +4,8 @@ import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,30 +26,39 @@ _PERIODS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 32)
 _CYCLES = (0.05, 40.0)  # the range of a period in continuous time, in radians of the critical frequency
 
 
-def _pace(part: Part) -> float:
-    """How fast a block's coordinates may change. 0 if the search cannot vary it."""
+class Plan(NamedTuple):
+    """The ports that vary, and their period. 0 stands for a search over all periods."""
+
+    ports: tuple[int, ...]
+    period: float
+
+
+def _varies(part: Part) -> bool:
+    if not (part.block.freedom and part.block.pace):
+        return False
     if isinstance(part.block, Delay):
-        return part.block.pace if part.order else 0.0
-    return part.block.pace if part.block.freedom and not part.order else 0.0
+        return part.block.max > 0
+    return not part.order if part.terms is None else bool(part.terms[1:].any())
 
 
-def _period(part: Part) -> float:
-    return part.block.period if isinstance(part.block, Periodic) else 0
-
-
-def periods(family: Family, nu: float) -> list[float]:
-    """The periods worth trying; 0 stands for a search over all of them. None if nothing varies, or the loop is large."""
-    parts = [part for part in family.parts if _pace(part)]
-    if not parts or family.order > SMALL + 32 * len(family.others):
+def plans(family: Family, nu: float) -> list[Plan]:
+    """The plans worth trying. There is none if nothing varies, or if the loop is large."""
+    own = {k: p.block.period if isinstance(p.block, Periodic) else 0 for k, p in enumerate(family.parts) if _varies(p)}
+    discrete = family.time.discrete
+    if family.order - sum(family.parts[k].order for k in own if not discrete) > SMALL + 20:
         return []
-    given, free = {_period(part) for part in parts} - {0}, not all(map(_period, parts))
-    if not family.time.discrete:
-        return [0] * free + sorted(period / k for period in given for k in (1, 2, 3))
-    tried = {k for period in given for k in range(2, 65) if period % k == 0}
-    if free:
+    given, free = set(own.values()) - {0}, 0 in own.values()
+    if discrete:
+        tried: set[float] = {k for period in given for k in range(2, 65) if period % k == 0}
         cycle = math.pi / max(2 * math.atan(nu), 1e-9)
-        tried |= {*_PERIODS, *(round(k * cycle) for k in (1, 2) if 2 <= k * cycle <= 64)}
-    return sorted(tried)
+        tried |= {*_PERIODS, *(round(k * cycle) for k in (1, 2) if 2 <= k * cycle <= 64)} if free else set()
+    else:
+        tried = {period / k for period in given for k in (1, 2, 3)} | ({0} if free else set())
+
+    def fits(k: int, period: float) -> bool:
+        return not own[k] or (period > 0 and math.isclose(own[k] / period, round(own[k] / period), rel_tol=1e-12))
+
+    return [Plan(tuple(k for k in own if fits(k, period)), period) for period in sorted(tried)]
 
 
 class Switching(Threat):
@@ -55,20 +66,15 @@ class Switching(Threat):
 
     precision = 1e-5
 
-    def __init__(
-        self, family: Family, members: Sequence[Member], nu: float, period: float, time: Time, performance: bool
-    ):
-        self.family, self.members, self.nu, self.period, self.performance = family, members, nu, period, performance
-        self.ports = [k for k, part in enumerate(family.parts) if _pace(part) and self._fits(_period(part))]
+    def __init__(self, family: Family, members: Sequence[Member], nu: float, plan: Plan, time: Time, performance: bool):
+        self.family, self.members, self.nu, self.performance = family, members, nu, performance
+        self.ports, self.period = plan
         self.parts = [family.parts[k] for k in self.ports]
         self.axes = np.r_[(*(part.u for part in self.parts), slice(0))].astype(int)
-        self.paces = np.array([_pace(part) for part in self.parts for _ in range(part.block.freedom)])
+        self.paces = np.array([part.block.pace for part in self.parts for _ in range(part.block.freedom)])
         self.stepper = Stepper(family.loop, members, self.ports, nu if performance else None)
         self.allowed = math.log(max(time.rho, 1e-300)) if time.discrete else -time.decay
         self.omega = 2 * math.atan(nu) if time.discrete else nu
-
-    def _fits(self, own: float) -> bool:
-        return not own or (self.period > 0 and abs(own / self.period - round(own / self.period)) < 1e-9)
 
     @abstractmethod
     def _sampled(self, X: Array) -> tuple[list[Array], Array]:
@@ -83,12 +89,23 @@ class Switching(Threat):
 
     @property
     def cost(self) -> float:
-        size = sum(self.stepper.G.B.shape) + len(self.stepper.G.C)
-        each = 0.5 + size**2 / 60 + self.performance * self._count() / 6 + self.stepper.delayed * 8 * self.stepper.nv
-        return 10 + self._count() * each + self.family.overhead * self._count() / 4
+        G, steps = self.stepper.G, self._count()
+        history = self.stepper.delayed * self.stepper.nv * steps
+        if self.family.time.discrete:
+            history = self.stepper.nv * max((part.order // part.block.nv for part in self.parts), default=0)
+        size, lifted = sum(G.B.shape) + len(G.C), len(G.A) + history
+        each = (
+            0.5
+            + size**2 / 60
+            + size**3 / 500
+            + self.performance * steps * (G.D.shape[1] - self.stepper.nw) ** 2 / 5
+            + history / 4
+        )
+        return 10 + steps * (each + self.family.overhead / 4 * self.family.time.discrete) + lifted**2 / 5
 
     def effort(self, thorough: bool) -> Effort:
-        return affordable(self.cost, thorough, 3 + len(self.axes))._replace(rounds=8, levels=5)
+        effort = affordable(self.cost, thorough, 2 + 2 * len(self.axes))
+        return effort._replace(climbs=min(effort.climbs, 2), rounds=min(effort.rounds, 6), levels=5)
 
     def _whole(self, points: Array) -> Array:
         """Points of the varying coordinates as points of the family's cube."""
@@ -128,6 +145,7 @@ class Switching(Threat):
         lifted, period = self.stepper.lift(values, lengths), lengths.sum(axis=1)
         pole = self.stepper.multipliers(lifted.A)
         if self.performance:
+            lifted.A[~(abs(pole) < 1)] = 0
             gains = np.fmax(*(lifted_gains(lifted, angles) for angles in (np.angle(pole), self.omega * period)))
             return np.where(abs(pole) < 1, gains, np.nan), np.full(len(X), self.nu)
         return self._relative(np.log(abs(pole) + 1e-300) / period), np.full(len(X), self.nu)
@@ -188,41 +206,48 @@ class Words(Switching):
 class Trapezoids(Switching):
     """In continuous time: rest at a, move to b, rest, and move back, as fast as allowed.
 
-    The coordinates are a, b, the period, and the share of the rests that is spent at b. Where the period is too short
-    for the moves, b is drawn towards a. A delay grows no faster than time, since it then holds its input.
+    The coordinates are a, b, the length of the rests, and the share of it that is spent at b. Where the period would be
+    too long, b is drawn towards a. A delay grows no faster than time, since it then holds its input.
     """
 
     def _count(self) -> int:
         return _STEPS
 
+    @cached_property
     def _range(self) -> tuple[float, float]:
         longest = max((part.block.max for part in self.parts if isinstance(part.block, Delay)), default=0.0)
-        low = max(_CYCLES[0] / self.omega, longest / 2)
+        low = max(_CYCLES[0] / self.omega, 0.75 * longest)
         return (self.period, self.period) if self.period else (low, max(_CYCLES[1] / self.omega, 4 * low))
 
     def starts(self, effort: Effort, hints: Sequence[Hint]) -> Array:
-        low, high = self._range()
-        resonant = np.pi / self.omega * np.array([1, 2, 3, 4, 0.9, 1.1, 5, 6])
-        lengths = np.append(np.log(resonant / low) / math.log(high / low), np.linspace(0, 1, 16)) if high > low else [0]
-        pairs, rng = self._corners(max(2, effort.samples // 48)), np.random.default_rng(0)
-        plain = [[*a, *b, x, 0.5] for x in lengths for a, b in pairs]
-        count = max(effort.samples - len(plain), 8)
-        a, b = pairs[rng.integers(len(pairs), size=count)].transpose(1, 0, 2)
-        b = a + (b - a) * np.where(self.paces.min() < math.inf, rng.uniform(0, 1.3, (count, 1)) ** 2, 1).clip(max=1)
-        drawn = np.column_stack([a, b, rng.uniform(0.3, 1, count), rng.uniform(-0.1, 1.1, count)])
-        return np.concatenate([np.array(plain)[: 2 * effort.samples], drawn]).clip(0, 1)
+        (low, high), rng = self._range, np.random.default_rng(0)
+        resonant = np.pi / self.omega * np.array([1, 2, 0.85, 1.15, 3, 4, 0.7])
+        lengths = np.unique(np.append(resonant, np.geomspace(low, high, 10)).clip(low, high))
+        pairs, count = self._corners(max(2, effort.samples // 48)), max(effort.samples // 2, 12)
+        a, b = np.concatenate([np.repeat(pairs, len(lengths), axis=0), rng.choice(pairs, count)]).transpose(1, 0, 2)
+        period = np.append(np.tile(lengths, len(pairs)), rng.choice(resonant, count) * rng.uniform(0.9, 1.1, count))
+        duty = np.append(np.full(len(a) - count, 0.5), rng.uniform(-0.3, 1.3, count))
+        moving = sum(self._moves(a, b))
+        filled = np.append(np.ones(len(a) - count), rng.uniform(0.3, 1.2, count).clip(max=1))
+        share = np.minimum(1, filled * period / np.maximum(moving, 1e-300))
+        rest = np.log1p((period - share * moving).clip(0) * self.omega) / math.log1p(high * self.omega)
+        tuned = np.column_stack([a, a + (b - a) * share[:, None], rest, duty]).clip(0, 1)
+        return np.vstack([tuned, np.pad(pairs.reshape(len(pairs), -1), [(0, 0), (0, 2)])])
+
+    def _moves(self, a: Array, b: Array) -> tuple[Array, Array]:
+        """How long it takes from a to b, and back."""
+        blocks = (part.block for part in self.parts for _ in range(part.block.freedom))
+        down = (1 + 1e-9) / self.paces
+        up = np.maximum(down, [block.max if isinstance(block, Delay) else 0.0 for block in blocks])
+        there, back = (abs(np.maximum(move * up, -move * down).max(axis=1)) for move in (b - a, a - b))
+        return there, back
 
     def _shapes(self, X: Array) -> tuple[Array, Array]:
         """The points (a, b), and the times at which the four phases end. The quicker move comes last."""
-        F, (low, high) = len(self.axes), self._range()
-        a, b, period, duty = X[:, :F], X[:, F : 2 * F], low * (high / low) ** X[:, -2], X[:, -1]
-        rising = [
-            1 / p.block.max if isinstance(p.block, Delay) else math.inf
-            for p in self.parts
-            for _ in range(p.block.freedom)
-        ]
-        up, down = (1 + 1e-9) / np.minimum(self.paces, rising), (1 + 1e-9) / self.paces
-        there, back = (np.maximum(move * up, -move * down).max(axis=1) + 0.0 for move in (b - a, a - b))
+        F, (low, high) = len(self.axes), self._range
+        a, b, duty = X[:, :F], X[:, F : 2 * F], X[:, -1]
+        there, back = self._moves(a, b)
+        period = (there + back + np.expm1(X[:, -2] * math.log1p(high * self.omega)) / self.omega).clip(low, high)
         share = np.minimum(1, period * (1 - 1e-6) / np.maximum(there + back, 1e-300))
         b, there, back = a + (b - a) * share[:, None], there * share, back * share
         swap = there < back
@@ -258,6 +283,6 @@ class Trapezoids(Switching):
 
 
 def switching(
-    family: Family, members: Sequence[Member], nu: float, period: float, time: Time, performance: bool = False
+    family: Family, members: Sequence[Member], nu: float, plan: Plan, time: Time, performance: bool = False
 ) -> Switching:
-    return (Words if time.discrete else Trapezoids)(family, members, nu, period, time, performance)
+    return (Words if time.discrete else Trapezoids)(family, members, nu, plan, time, performance)

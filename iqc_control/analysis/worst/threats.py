@@ -82,11 +82,10 @@ class Linear(Threat):
             return Worst(math.nan, family.members(x), float(self._slowness(x[None])[1][0]))
         members, dt = list(family.members(x)), family.time.dt
         for k, part in enumerate(family.parts):
-            if part not in self._gains:
-                members[k] = part.member(family.middle[part.u])
-            elif singular > 1 + 1e-13 and part.block.freedom:
-                gain = part.centre + part.gains(x[None, part.u])[0] / singular
-                members[k] = float(gain[0, 0]) if np.ndim(members[k]) == 0 else gain
+            if part.order:
+                members[k] = part.nominal
+            elif singular > 1 + 1e-13:
+                members[k] = part.shaped(part.centre + part.gains(x[None, part.u])[0] / singular, members[k])
         return Worst(math.inf if dt else -math.inf, tuple(members), None)
 
 
@@ -176,7 +175,7 @@ class Perturbed(Threat):
         return np.log(values + 1e-300), nu
 
     def excess(self, x: Array, nu: float) -> float:
-        return math.log(self._peaks.at(x[None], np.array([[nu]]))[0, 0] + 1e-300) if self.family.balls else -700.0
+        return math.log(self._peaks.exactly(x, nu) + 1e-300) if self.family.balls else -700.0
 
     def worst(self, x: Array, nu: float) -> Worst:
         return self._peaks.realized(x, nu, self._past)
@@ -197,5 +196,5 @@ def affordable(cost: float, thorough: bool, freedom: int) -> Effort:
     if not thorough:
         rounds = min(int(2e5 / one_round), 3 if freedom <= 8 else 5)
         return Effort(min(max(int(2e4 / cost), 4), 9 if freedom <= 3 else 16), 1, rounds, 5)
-    samples = min(max(int(6e4 / cost), 9), 625 if freedom > 2 else 144)
+    samples = min(max(int(6e4 / cost), 9), (33, 33, 144, 625)[min(freedom, 3)])
     return Effort(samples, min(1 + int(2e4 / one_round), 4), min(int(1e6 / one_round), 10), 9 if cost < 1e3 else 5)
