@@ -204,7 +204,7 @@ def shorten_basis(s: Signals, order: int) -> None:
 
 def stretch(value: float, centre: float, factor: float) -> float:
     """`centre + factor * (value - centre)`, rounded away from the centre."""
-    if value == centre or factor == 1:
+    if value == centre or factor == 1 or math.isinf(value):
         return value
     moved = centre + factor * (value - centre)
     return moved + math.copysign(1e-15 * (abs(centre) + abs(moved)), value - centre)
