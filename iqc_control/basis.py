@@ -86,4 +86,4 @@ def _orthogonal(poles: tuple[complex, ...], time: Time) -> tuple[Array, Array]:
     if time.discrete:
         inverse = np.linalg.inv(np.eye(n) - A) * (np.tri(n) + (A != 0) > 0)
         A, B = time.rho * (2 * inverse - np.eye(n)), 2 * time.rho * inverse @ B
-    return A, B
+    return A - time.decay * np.eye(n), B

@@ -169,15 +169,18 @@ class Exchange:
         if self._basis is not claim.basis:
             self.frequencies.cover(spectrum)
         self._basis, self._dense = claim.basis, spectrum.at(self.frequencies.grid)
-        if self._scale.magnitudes.shape[1] != 1 + sum(route.shape[1] for route in self._dense.routes):
-            plain = 0.5 + np.arange(spectrum.program.count) * 0.618 % 0.5
+        if self._scale.magnitudes.shape[1] != 1 + sum(route.shape[1] ** 2 for route in self._dense.routes):
+            plain = self._dense[np.linspace(0, len(self._dense.nu) - 1, 12, dtype=int)].plain_values()
             magnitudes = self._dense.magnitudes(self._dense.multipliers(plain), 1.0)
             self._typical = self._scale = _Scale(self._dense.nu, magnitudes)
 
     def _adapt(self, magnitudes: Array) -> None:
         """Measure the slack against a solution's terms, drawn a little to the typical ones so that they do not drift."""
         nu = self._dense.nu
-        self._scale = _Scale(nu, magnitudes ** (1 - PRIOR) * self._typical.near(nu) ** PRIOR)
+        typical = self._typical.near(nu)
+        self._scale = _Scale(
+            nu, (magnitudes + 1e-12 * typical) ** (1 - PRIOR) * np.maximum(typical, 1e-3 * magnitudes) ** PRIOR
+        )
 
     def _problem(self, level: float, nu: Array) -> tuple[Samples, Array, list[Array]]:
         """Some frequencies' samples and frames, and the stacks for the solver."""

@@ -50,7 +50,7 @@ def stated(
 ) -> list[Signals]:
     """Let each block state its IQCs; with `finite`, in a form that holds on every finite horizon."""
     direct = loop.ordered.D[:, : None if performance else loop.nw]
-    statements = []
+    statements, basis = [], basis.at(time) if time.weighted else basis
     for k, (port, block) in enumerate(zip(loop.ports, blocks, strict=True)):
         s = Signals(program, time, basis, port.block.centre, not direct[port.v].any(), finite)
         try:

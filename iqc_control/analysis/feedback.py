@@ -129,10 +129,7 @@ class Feedback(Instances):
                 names = sorted({block.name for block in self.delta if block.name})
                 raise ValueError(f"of= names {wanted!r}, which is no block of the loop; its names are {names}")
             chosen |= entries
-        growing = tuple(bool(chosen & set(port.entries)) and port.block.grown(2.0) != port.block for port in self.ports)
-        if not any(growing):
-            raise ValueError("margin() has no block to grow: devices and sets of one member keep their size")
-        return growing
+        return tuple(bool(chosen & set(port.entries)) for port in self.ports)
 
 
 def _test(method: str) -> str:

@@ -18,7 +18,7 @@ class Filtered:
         self.s, states = s, s.state_columns
         inputs = [*range(s.nv + s.nw), *s.derivative_columns, *s.unknown_columns]
         self.sizes = np.ones(len(inputs))
-        self.sizes[: s.nv] = self.sizes[s.nv + s.nw : s.nv + s.nw + len(s.derivative_columns)] = 1 / radius
+        self.sizes[: s.nv] = 1 / radius
         motion = s.motion()
         rows = np.vstack([signal.over(s.width) for left, _, right in s.terms for signal in (left, right)])
         rows = np.vstack([rows, np.eye(s.width)[states]])
@@ -69,6 +69,12 @@ class Spectrum:
             program.positive()
         self.outputs, self.inputs = claim.scaling.units(claim.loop, claim.performance)
         self.size = len(self.inputs) + sum(len(s.unknown_columns) for s in statements)
+
+    @cached_property
+    def speed(self) -> float:
+        """A typical frequency of the loop."""
+        poles = abs(self.claim.loop.response.poles)
+        return float(np.exp(np.log(poles[poles > 0]).mean())) if poles.any() else 1.0
 
     @cached_property
     def cones(self) -> list[Array]:
@@ -162,25 +168,49 @@ class Samples:
             total = total - adjoint(route) @ (Pi @ route)
         return total
 
+    def plain_values(self) -> Array:
+        """Values at which each unknown's term has about size 1. They differ a little, so that terms do not cancel."""
+        values = np.ones(self.spectrum.program.count)
+        for half, span, sizes in zip(self._halves(None), self.spectrum.spans, self._sizes(peak=True), strict=True):
+            effect = (abs(half) * (sizes[0, :, None, None] * sizes[0])).max(axis=(0, 1, 3), initial=0)
+            values[span] = 0.5 / np.where(effect > 1e-12 * effect.max(initial=0), effect, np.inf)
+        return values * (0.5 + np.arange(len(values)) * 0.618 % 0.5)
+
+    def _sizes(self, peak: bool = False) -> list[Array]:
+        """How large each block's inputs are when its output is 1: at least what its radius suggests."""
+        found = []
+        for port, block, route in zip(self.spectrum.claim.loop.ports, self.spectrum.blocks, self.routes, strict=True):
+            own, s = abs(route[:, :, port.w]).max(axis=2), block.s
+            sizes = np.maximum(block.sizes, 0 * own if peak else own)
+            if s.derivative_columns:
+                rows = slice(s.nv + s.nw, 2 * s.nv + s.nw)
+                sizes[:, rows] = np.maximum(self.spectrum.speed * block.sizes[0], 0 if peak else own[:, rows])
+            found.append(sizes)
+        return found
+
     def magnitudes(self, multipliers: list[Array], weight: float) -> Array:
-        """The weight on performance, then one on the square of each block's inputs: they dominate the multipliers."""
-        parts = [np.full((len(self.nu), 1), abs(weight))]
-        for Pi, block in zip(multipliers, self.spectrum.blocks, strict=True):
-            rows = abs(Pi) @ block.sizes * block.sizes
-            outputs = np.arange(rows.shape[1]) >= block.s.nv
-            parts.append(
-                (rows + 1e-9 * rows.max(axis=1, keepdims=True) * outputs + 1e-14 * rows.max()) / block.sizes**2
-            )
-        return np.hstack(parts)
+        """The weight on performance, then the absolute values of the multipliers' entries."""
+        parts = [abs(Pi).reshape(len(self.nu), -1) for Pi in multipliers]
+        return np.hstack([np.full((len(self.nu), 1), abs(weight)), *parts])
 
     def frames(self, magnitudes: Array, level: float) -> Array:
         """Coordinates of the inputs in which the terms that cancel in the slack have size 1."""
         error, disturbance = self._energies
+        size, at = magnitudes[:, :1, None] * (disturbance + error / level**2), 1
+        weights = [np.zeros((len(self.nu), 0))]
+        for sizes in self._known_sizes:
+            inputs = sizes.shape[1]
+            rows = (magnitudes[:, at : at + inputs**2].reshape(-1, inputs, inputs) @ sizes[:, :, None])[:, :, 0] * sizes
+            weights.append((rows + 1e-12 * rows.max(axis=1, keepdims=True) + 1e-100) / sizes**2)
+            at += inputs**2
         routes = np.concatenate([self.error[:, :0], *self.routes], axis=1)
-        size = magnitudes[:, :1, None] * (disturbance + error / level**2)
-        size += adjoint(routes) @ (routes * magnitudes[:, 1:, None])
+        size += adjoint(routes) @ (routes * np.hstack(weights)[:, :, None])
         size += 1e-13 * np.einsum("kii->ki", size)[:, :, None] * np.eye(size.shape[1])
         return adjoint(np.linalg.inv(np.linalg.cholesky(size)))
+
+    @cached_property
+    def _known_sizes(self) -> list[Array]:
+        return self._sizes()
 
     def states(self) -> Array:
         """The extended system's states for each input, in the coordinates of `loop.shifted`."""

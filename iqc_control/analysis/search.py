@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from numpy.linalg import LinAlgError
+
 from ..basis import Basis
 from ..certificate import Certificate
 from ..solvers.backends import SolverFailure
@@ -15,6 +17,8 @@ from .claim import LoopClaim
 from .engines import Engine, Refuted
 from .exchange import Tightness
 from .growth import Growth
+
+BREAKDOWNS = (SolverFailure, LinAlgError)
 
 
 def strength(question: str, value: float) -> float:
@@ -109,7 +113,7 @@ class Prover:
         tight, basis = self.tightness, self.claim.basis
         if tight is None:
             return None
-        with contextlib.suppress(SolverFailure):
+        with contextlib.suppress(*BREAKDOWNS):
             if growth.local(basis) and self.engine.hopeless(self._at(x), tight.nu[:2]):
                 return None
         return growth.after(basis, tight.nu, tight.weights, stalled)
@@ -132,7 +136,7 @@ class Prover:
                 step = min(self.tol, 1e-3) / 100
                 room = self.engine.room(self._at(x + step), step) if proposal or x > span.weakest else None
                 self.tightness = self.engine.tightness()
-            except SolverFailure as failure:
+            except BREAKDOWNS as failure:
                 self.failure = str(failure)
             return Trial(None if proposal is None else (claim, proposal), *(room or ()))
 
@@ -158,7 +162,7 @@ class Prover:
                         break
                     x, backoff = max(x - backoff, span.weakest), backoff * 5
                     proposal = self.engine.propose(at_strength(claim, x))
-                except SolverFailure:
+                except BREAKDOWNS:
                     certificate = None
                     break
             if certificate is not None:

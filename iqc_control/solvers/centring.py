@@ -27,17 +27,20 @@ class Centre(NamedTuple):
 def orthonormal(stacks: Sequence[Array], resolution: float = 1e-13) -> Array:
     """A change of unknowns (columns) after which the stacks' terms are orthonormal.
 
-    Directions whose effect is below `resolution` of the largest are dropped.
+    Unknowns whose effect others can match to within `resolution` are dropped.
     """
     rows = np.hstack([np.ascontiguousarray(stack).view(float).reshape(len(stack), -1) for stack in stacks])
     if not np.isfinite(rows).all():
         raise SolverFailure("the problem's data are not finite")
     norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
     norms[norms == 0] = 1
-    triangle = scipy.linalg.qr((rows / norms[:, None]).T, mode="raw", overwrite_a=True, check_finite=False)[1]
-    _, sizes, directions = np.linalg.svd(triangle, full_matrices=False)
-    kept = sizes > resolution * sizes[0]
-    return directions[kept].T / sizes[kept] / norms[:, None]
+    columns = (rows / norms[:, None]).T
+    triangle = scipy.linalg.qr(columns, mode="raw", overwrite_a=True, check_finite=False)[1]
+    _, triangle, order = scipy.linalg.qr(triangle, mode="raw", pivoting=True, check_finite=False)
+    rank = int((abs(triangle.diagonal()) > resolution * abs(triangle[0, 0])).sum())
+    change = np.zeros((len(rows), rank))
+    change[order[:rank]] = scipy.linalg.solve_triangular(triangle[:rank, :rank], np.eye(rank), check_finite=False)
+    return change / norms[:, None]
 
 
 def changed(stack: Array, change: Array) -> Array:

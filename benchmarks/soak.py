@@ -1,0 +1,157 @@
+"""Ask random questions of seeded random loops, and hold every answer against drawn members and the exact check.
+
+    python benchmarks/soak.py [COUNT] [--first SEED] [--workers N] [--only QUESTION]
+
+The exit status is 0 only if no certificate is false, nothing crashes, and under 1% of the easy loops stay unproven.
+A loop is easy if the small-gain test proves it stable with a factor of two to spare.
+"""
+
+import argparse
+import math
+import sys
+import time
+import traceback
+import warnings
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+from random_loops import BLOCKS, PLANTS, norm, random_loop
+
+import iqc_control as iqc
+
+QUESTIONS = ("analyze", "hard", "margin", "gain", "rate", "h2", "peak", "region")
+SHARES = np.array([3, 2, 4, 4, 3, 1, 1, 1])
+DEVICES = ("Saturation", "Deadzone", "RateLimit")
+WITHOUT_RATE = ("Dynamics", "NormBounded", "Constraint", "RateLimit")
+
+
+class Outcome(NamedTuple):
+    seed: int
+    question: str
+    verdict: str
+    easy: bool
+    seconds: float
+    note: str
+
+
+def case(seed, only=None):
+    """The question, the loop and a description, for one seed."""
+    rng = np.random.default_rng(seed)
+    question = str(rng.choice(QUESTIONS, p=SHARES / SHARES.sum()))
+    question = only or question
+    choices = [name for name in BLOCKS if question != "rate" or name not in WITHOUT_RATE]
+    names = [str(name) for name in rng.choice(choices, rng.choice([1, 1, 1, 2, 2, 3]))]
+    if question == "region":
+        names[0] = str(rng.choice(DEVICES))
+    if question == "margin" and set(names) <= set(DEVICES):
+        names.append("Parameter")
+    kind = str(rng.choice(PLANTS[: -1 if question == "region" else None]))
+    dt, states, size = float(rng.choice([0, 0.1])), int(rng.integers(1, 9)), float(rng.choice([0.5, 0.5, 0.95, 1.5, 3]))
+    drawn = random_loop(rng, names, kind, states, dt, size, int(rng.choice([1, 1, 2])))
+    return question, drawn, f"{kind}, {states} states, dt={dt:g}, size {size:g}, {names}"
+
+
+def refutation(result, rng):
+    """What is false about a certified result, if anything."""
+    loop, question, bound = result.loop, result.question, result.bound
+    if not result.verify(exact=True):
+        return "the exact check fails"
+    if result.attained is not None and not within(question, result.attained, bound):
+        return f"attained {result.attained} is past the bound {bound}"
+    if question == "region":
+        return None
+    blocks = [block.grown(min(bound, 20)) for block in loop.blocks] if question == "margin" else loop.blocks
+    dt = loop.time.dt
+    for k in range(12):
+        corner = [block.member(np.clip(rng.uniform(-1, 2, block.freedom), 0, 1), dt) for block in blocks]
+        closed = loop.closed([block.draw(rng, dt) for block in blocks] if k % 2 else corner)
+        if closed is None:
+            continue
+        A, scale = scipy.linalg.matrix_balance(closed.A, permute=False) if len(closed.A) else (closed.A, closed.A)
+        B, C, poles = closed.B / scale.diagonal()[:, None], closed.C @ scale, np.linalg.eigvals(A)
+        slowest = abs(poles).max(initial=0) if dt else -poles.real.max(initial=-math.inf)
+        if not (slowest < 1 if dt else slowest > 0):
+            return f"a member has the poles {poles}"
+        approximate = not dt and any(
+            isinstance(block, iqc.Delay) for block in blocks
+        )  # Padé's poles are not the delay's
+        value = measure(question, A, B, C, closed.D, dt, slowest)
+        if value is not None and not (approximate and "rate" in question) and not within(question, value, bound):
+            return f"a member reaches {value}, past the bound {bound}"
+    return None
+
+
+def measure(question, A, B, C, D, dt, slowest):
+    if question == "gain":
+        return norm(A, B, C, D, dt)
+    if question in ("h2", "peak"):
+        solve = scipy.linalg.solve_discrete_lyapunov if dt else scipy.linalg.solve_continuous_lyapunov
+        covariance = D @ D.T + (C @ solve(A, B @ B.T * (1 if dt else -1)) @ C.T if len(A) else 0)
+        return math.sqrt(abs(covariance.trace() if question == "h2" else np.linalg.eigvalsh(covariance)[-1]))
+    return slowest if "rate" in question else None
+
+
+def within(question, value, bound):
+    lower = question in ("margin", "decay rate", "region")
+    return value >= bound * (1 - 1e-6) if lower else value <= bound * (1 + 1e-6)
+
+
+def run(seed, only=None):
+    question, (loop, small_gain), text = case(seed, only)
+    easy, start = small_gain <= 0.5, time.process_time()
+    try:
+        with warnings.catch_warnings(action="error"):
+            result = loop.analyze("hard") if question == "hard" else getattr(loop, question)()
+        seconds = time.process_time() - start
+        if not result.certified:
+            infinite = question in ("h2", "peak") and "feedthrough" in result.reason
+            return Outcome(seed, question, "unproven", easy and not infinite, seconds, f"{text}: {result.reason}")
+        with warnings.catch_warnings(action="ignore"):
+            fault = refutation(result, np.random.default_rng(seed))
+        return Outcome(
+            seed, question, "FALSE" if fault else "proven", easy, seconds, f"{text}: {fault or result.reason}"
+        )
+    except Exception:
+        return Outcome(
+            seed, question, "CRASH", easy, time.process_time() - start, f"{text}\n{traceback.format_exc(-3)}"
+        )
+
+
+def passed(outcomes):
+    easy = [outcome.verdict for outcome in outcomes if outcome.easy]
+    return all(o.verdict in ("proven", "unproven") for o in outcomes) and easy.count("unproven") <= 0.01 * len(easy)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("count", type=int, nargs="?", default=5000)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--only", choices=QUESTIONS)
+    parser.add_argument("--slow", type=float, default=20, help="also list the cases that take more seconds than this")
+    options = parser.parse_args()
+    outcomes = []
+    with ProcessPoolExecutor(options.workers) as pool:
+        for o in pool.map(partial(run, only=options.only), range(options.first, options.first + options.count)):
+            outcomes.append(o)
+            if o.verdict.isupper() or (o.easy and o.verdict == "unproven") or o.seconds > options.slow:
+                print(f"{o.verdict} seed {o.seed} {o.question} {o.seconds:.1f} s: {o.note}", flush=True)
+    print(f"{'question':10}{'loops':>7}{'proven':>8}{'easy':>6}{'unproven':>10}{'median':>10}{'slowest':>9}")
+    for question in (*QUESTIONS, "all"):
+        if part := [o for o in outcomes if question in (o.question, "all")]:
+            seconds, easy = [o.seconds for o in part], [o.verdict for o in part if o.easy]
+            print(
+                f"{question:10}{len(part):7}{sum(o.verdict == 'proven' for o in part):8}{len(easy):6}"
+                f"{easy.count('unproven'):10}{1000 * np.median(seconds):7.0f} ms{max(seconds):7.1f} s"
+            )
+    verdicts = Counter(o.verdict for o in outcomes)
+    print(f"{verdicts['FALSE']} false certificates, {verdicts['CRASH']} crashes")
+    return passed(outcomes)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())
