@@ -93,7 +93,9 @@ class Sweep:
 
     def __repr__(self) -> str:
         axes = " x ".join(f"{len(axis)} {name}" for name, axis in self.axes.items())
-        lines = [f"Sweep over {axes}: {self.certified.sum()} of {self.outcomes.size} certified, {len(self.errors)} failed"]
+        lines = [
+            f"Sweep over {axes}: {self.certified.sum()} of {self.outcomes.size} certified, {len(self.errors)} failed"
+        ]
         lines += [f"  at {self.point(index)}: {failure}" for index, failure in islice(self.errors.items(), 3)]
         return "\n".join(lines)
 
@@ -150,7 +152,9 @@ def sweep(function: Callable[..., Any], /, executor: Executor | None = None, **g
 def _axis(name: str, values: Any) -> Array:
     """An array of numbers if the values are all of one such type, and of the objects themselves otherwise."""
     if isinstance(values, str | bytes) or not np.iterable(values):
-        raise TypeError(f"{name} must be a list of values, not {values!r}; a fixed value is written {name}=[{values!r}]")
+        raise TypeError(
+            f"{name} must be a list of values, not {values!r}; a fixed value is written {name}=[{values!r}]"
+        )
     within("points in a sweep", len(values) if isinstance(values, Sized) else 0, MOST_POINTS)
     listed = list(islice(values, MOST_POINTS + 1))
     if not listed:

@@ -8,12 +8,14 @@ import control as ct
 import numpy as np
 
 from ..blocks.base import Member
-from ..blocks.members import Schedule
+from ..blocks.delay import Delay
+from ..blocks.devices import Device
+from ..blocks.members import PiecewiseLinear, Schedule
 from ..limits import within
 from ..systems import Array, Realization, matrix
 from .loop import Loop
 from .membership import as_member, require_member
-from .simulation import Closure, Experiment, worst_experiment
+from .simulation import Closure, Experiment, lasting_experiment, worst_experiment
 
 
 class Instances(Loop):
@@ -77,6 +79,7 @@ class Instances(Loop):
         free = inputs is None and initial_state is None
         if free or timepts is None:
             experiment = self._experiment(members, forced=free or inputs is not None)
+            experiment = (free and self._oscillation(members, system)) or experiment
             timepts = experiment.times(self.time.dt) if timepts is None else timepts
         times = matrix(timepts, "timepts").ravel()
         if len(times) < 2 or (np.diff(times) <= 0).any():
@@ -155,7 +158,10 @@ class Instances(Loop):
             return [f"{prefix if count else otherwise}[{i}]" for i in range(count or first)]
 
         inputs, outputs = self.labels or ((), ())
-        return {"inputs": names(inputs, self.nw, self.nd, "d", "w"), "outputs": names(outputs, self.nv, self.ne, "e", "v")}
+        return {
+            "inputs": names(inputs, self.nw, self.nd, "d", "w"),
+            "outputs": names(outputs, self.nv, self.ne, "e", "v"),
+        }
 
     def _experiment(self, members: Sequence[Member], forced: bool) -> Experiment:
         remaining = self._linear_part(members)[1]
@@ -167,15 +173,23 @@ class Instances(Loop):
         state = experiment.state[: len(self.plant.A)]
         if state.any():  # a mode of the linear member need not excite the one that a schedule amplifies
             state = state + 0.1 * abs(state) * np.cos(1.0 + np.arange(len(state)))
-        duration = max(experiment.duration, 20 * max(periods, default=0))
-        return experiment._replace(duration=duration, state=state)
+        duration = float(np.clip(experiment.duration, 20 * max(periods), 40 * max(periods))) if periods else None
+        return experiment._replace(duration=duration or experiment.duration, state=state)
+
+    def _oscillation(self, members: Sequence[Member], system: ct.NonlinearIOSystem) -> Experiment | None:
+        """In discrete time, a start among the corners of a piecewise linear member from which the loop does not settle."""
+        for port, member in zip(self.ports, members, strict=True):
+            if self.time.discrete and isinstance(member, PiecewiseLinear) and not isinstance(port.block, Device):
+                G, scale = self.shifted
+                return lasting_experiment(system, scale, G.C[port.v], abs(member.x).max())
+        return None
 
     def _linearized(self, k: int, member: Member) -> Member:
         """A linear time-invariant member near this one: a schedule's mean, or the slope at the origin."""
         block, dt = self.blocks[k], self.time.dt
         if isinstance(member, Schedule):
             mean = np.average(member.values, axis=0, weights=np.diff(member.times, append=member.period))
-            return np.round(mean) if member.whole else mean
+            return np.round(mean) if dt and isinstance(block, Delay) else mean
         return block.system(member, dt).linearize(0, 0, eps=1e-9)
 
 

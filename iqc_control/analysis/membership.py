@@ -63,7 +63,7 @@ def require_member(block: Block, member: Member, label: str, dt: float) -> None:
         for value in member.values:
             require_member(block, as_member(block, value.tolist(), label, dt), label, dt)
     elif isinstance(block, Delay):
-        require_between(label, member, 0, block.bounds(dt)[0])
+        require_between(label, member, 0, block.longest(dt))
     elif isinstance(block, Interval) and isinstance(member, float):
         require_between(label, member, block.lo, block.hi)
     elif member is not None and not _holds(block, member, dt):
@@ -82,7 +82,10 @@ def _slow_enough(block: Block, schedule: Schedule, dt: float) -> bool:
         return False
     rate = block.pace if isinstance(block, Sector) else getattr(block, "rate", math.inf)
     spans = np.diff(schedule.times, append=schedule.period) if schedule.ramp else float(bool(dt))
-    return rate == math.inf or bool((moves <= rate * spans * (1 + _SLACK)).all())
+    if rate == math.inf:
+        return True
+    allowed = math.ceil(rate) if dt and isinstance(block, Delay) else rate
+    return bool((moves <= allowed * spans * (1 + _SLACK) + _SLACK * abs(values).max()).all())
 
 
 def _holds(block: Block, member: Member, dt: float) -> bool:
@@ -134,7 +137,9 @@ def _map_holds(block: Block, function: Any, dt: float, linear: bool = False) -> 
         return bool(np.allclose(w, block.nominal_member(dt)(v), rtol=_SLACK, atol=_SLACK * abs(v)))
     if not (linear or isinstance(block, Sector | SlopeRestricted | Gradient)):
         return not isinstance(block, Interval | Polytope)
-    if w[0].any() or (getattr(block, "odd", False) and not np.allclose(w[1:401], -w[401:], rtol=_SLACK, atol=0)):
+    if w[0].any() or (
+        getattr(block, "odd", False) and not np.allclose(w[1:401], -w[401:], rtol=_SLACK, atol=_SLACK * 1e-3)
+    ):
         return False
     bounds: Any = block.slopes if isinstance(block, Gradient) else block
     lo, hi = bounds.lo, bounds.hi

@@ -14,6 +14,7 @@ from ..systems import Array, Realization, balance
 from ..timebase import Time
 
 _MOST_SAMPLES = 20_000  # of a time axis that the user did not choose
+_LASTING = 300  # steps after which a motion counts as sustained
 
 
 class Closure:
@@ -29,7 +30,9 @@ class Closure:
 
     def update(self, t: float, x: Array, d: Array, params: Any) -> Array:
         v, inputs = self._signals(t, x, d)
-        own = [np.ravel(p.dynamics(t, x[at], v[seen])) for p, at, seen in zip(self.parts, self.xs, self.vs, strict=True)]
+        own = [
+            np.ravel(p.dynamics(t, x[at], v[seen])) for p, at, seen in zip(self.parts, self.xs, self.vs, strict=True)
+        ]
         return np.concatenate([self.G.A @ x[: len(self.G.A)] + self.G.B @ inputs, *own])
 
     def output(self, t: float, x: Array, d: Array, params: Any) -> Array:
@@ -113,6 +116,25 @@ def worst_experiment(system: Realization, forced: bool) -> Experiment:
     amplitudes *= np.exp(-1j * np.angle(amplitudes[abs(amplitudes).argmax()]))
     settling = 7 / growth
     return Experiment(settling + min(6 * math.pi / omega if omega else 0, 50 * settling), omega, state, amplitudes)
+
+
+def lasting_experiment(system: ct.NonlinearIOSystem, scale: Array, C: Array, reach: float) -> Experiment | None:
+    """A random state from which a discrete system does not come to rest, if one is found.
+
+    The plant's states are `scale` times a vector x, chosen so that C x is about `reach` in size.
+    """
+    rng, rest, dt = np.random.default_rng(0), np.zeros(system.ninputs), float(system.dt)
+    for size in np.geomspace(4, 1 / 4, 24) if C.any() else ():
+        x = rng.normal(size=len(scale))
+        start = state = np.pad(scale * x * size * reach / np.linalg.norm(C), (0, system.nstates - len(x)))
+        with np.errstate(all="ignore"):
+            for step in range(_LASTING):
+                state = system.dynamics(step * dt, state, rest)
+                if abs(state[: len(x)] / scale).max() * np.linalg.norm(C) < 1e-2 * reach:
+                    break
+            else:
+                return Experiment(_LASTING * dt, 0.0, start, rest)
+    return None
 
 
 def _slices(sizes: Sequence[int]) -> list[slice]:

@@ -1,4 +1,4 @@
-"""The block that a parameter of a physical model becomes."""
+"""The block that a parameter becomes when a model divides by it or multiplies it by itself."""
 
 import math
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ class Deviation(Block):
     """w = (p - nominal) v for a `Parameter` p. Its members are values of p itself, in the user's units.
 
     A model that divides by p has no LFT in w = p v, because opening that loop sets p to 0. It always has one in p's
-    deviation, and there the linear part is the nominal model.
+    deviation, which also keeps powers of p accurate.
     """
 
     parameter: Parameter
@@ -39,6 +39,10 @@ class Deviation(Block):
     @property
     def size(self) -> int:
         return self.parameter.size
+
+    @property
+    def uses(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.parameter.uses
 
     @property
     def gain(self) -> Parameter:
@@ -66,23 +70,20 @@ class Deviation(Block):
     def member(self, u: Array, dt: float) -> Member:
         return self.parameter.member(u, dt)
 
-    @property
-    def pace(self) -> float:
-        return self.parameter.pace
-
     def nominal_member(self, dt: float) -> Member:
         return self.parameter.middle
 
     def realize(self, member: Member, dt: float) -> Realization | None:
-        return self.parameter.realize(self._gain_of(member), dt)
+        return self.parameter.realize(self.gain_of(member), dt)
 
     def system(self, member: Member, dt: float) -> ct.NonlinearIOSystem:
-        return self.parameter.system(self._gain_of(member), dt)
+        return self.parameter.system(self.gain_of(member), dt)
 
-    def _gain_of(self, member: Member) -> Member:
+    def gain_of(self, member: Member) -> Member:
+        """A value of the parameter, or a schedule of them, as the gain from v to w."""
         middle = self.parameter.middle
         if isinstance(member, Schedule):
-            return replace(member, values=self._gain_of(member.values))
+            return replace(member, values=self.gain_of(member.values))
         return np.asarray(member, float) - (middle * np.eye(self.size) if np.ndim(member) >= 2 else middle)
 
 

@@ -1,7 +1,6 @@
 """Rational expressions in named real parameters, kept in the factored form in which they were written."""
 
 import hashlib
-import heapq
 import math
 import numbers
 from collections.abc import Iterable, Mapping
@@ -9,8 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
+from scipy.optimize import minimize
 
 from ..limits import within
+from ..systems import Array
 
 ROUNDING = 2.0**-46
 """A sum this much smaller than its terms is rounding error, and counts as zero."""
@@ -35,8 +36,9 @@ class Atom(Protocol):
 
 @dataclass(frozen=True, order=True)
 class Factor:
-    """A parameter, or a sum that stays in its brackets."""
+    """A parameter, or a sum that stays in its brackets. Factors sort by `form`, which leaves coefficients and so units out."""
 
+    form: str
     key: str
     names: frozenset[str] = field(compare=False)
     inner: "Expression | None" = field(default=None, compare=False)
@@ -90,7 +92,9 @@ class Expression:
         for factor, power in monomial:
             if exponent < 0 < power:
                 _require_nonzero(Expression({((factor, 1),): 1.0}, self.atoms))
-        return _from_product({factor: power * exponent for factor, power in monomial}, value**exponent, self.atoms)
+        with np.errstate(over="ignore"):
+            value = float(np.float64(value) ** exponent)
+        return _from_product({factor: power * exponent for factor, power in monomial}, value, self.atoms)
 
     def times(self, number: float) -> "Expression":
         return Expression({monomial: value * number for monomial, value in self.terms.items()}, self.atoms)
@@ -102,9 +106,9 @@ class Expression:
         ordered = sorted(self.terms.items())
         unit = math.copysign(2.0 ** (math.frexp(ordered[0][1])[1] - 1), ordered[0][1])  # dividing by it is exact
         spelling = [([(factor.key, power) for factor, power in monomial], value / unit) for monomial, value in ordered]
-        key = "sum " + hashlib.sha256(repr(spelling).encode()).hexdigest()
+        form = "sum " + _digest(sorted(sorted((factor.form, power) for factor, power in term) for term in self.terms))
         inner = Expression({monomial: value / unit for monomial, value in ordered}, self.atoms)
-        return ((Factor(key, frozenset(self.atoms), inner), 1),), unit
+        return ((Factor(form, _digest(spelling), frozenset(self.atoms), inner), 1),), unit
 
     def span(self, box: Box, known: dict[Factor, tuple[float, float]] | None = None) -> tuple[float, float]:
         """An interval that, up to rounding, holds every value over the box."""
@@ -146,7 +150,9 @@ def variable(atom: Atom) -> Expression:
             f"{atom!r} needs a name to take part in arithmetic, so that its uses are known to be one parameter: "
             "add name=..."
         )
-    return Expression({((Factor("name " + atom.name, frozenset([atom.name])), 1),): 1.0}, {atom.name: atom})
+    return Expression(
+        {((Factor("name " + atom.name, "name " + atom.name, frozenset([atom.name])), 1),): 1.0}, {atom.name: atom}
+    )
 
 
 def expression(value: Any, what: str = "an operand") -> Expression:
@@ -196,28 +202,23 @@ def _from_product(powers: Mapping[Factor, int], value: float, atoms: Mapping[str
 
 
 def _require_nonzero(divisor: Expression) -> None:
-    """Search the ranges for a zero by bisection. One that the search misses shows up later as an ill-posed loop."""
+    """Search the ranges for a zero, unless intervals rule one out. One that is missed shows as an ill-posed loop."""
     atoms = divisor.atoms
+    low, high = divisor.span({name: (atom.lo, atom.hi) for name, atom in atoms.items()})
+    if low > 0 or high < 0:
+        return
     nominal = divisor.at(point(atoms, {}))
-    signed = divisor.times(math.copysign(1, nominal))
-    whole = {name: (atom.lo, atom.hi) for name, atom in atoms.items()}
-    names = list(atoms)
-    pending = [(signed.span(whole)[0], 0, 0, whole)]
-    for step in range(1, 60 * len(names) + 200):
-        least, _, depth, box = heapq.heappop(pending)
-        if least > 0:
-            return
-        inside = {name: (lo + hi) / 2 for name, (lo, hi) in box.items()}
-        lowest = {name: lo for name, (lo, _) in box.items()}
-        highest = {name: hi for name, (_, hi) in box.items()}
-        if not nominal or min(map(signed.at, (inside, lowest, highest))) <= 0 or _narrow(box, whole):
-            ranges = ", ".join(f"{name} in [{lo:g}, {hi:g}]" for name, (lo, hi) in whole.items())
-            raise ValueError(f"division by a quantity that can be zero, for {ranges}")
-        name = names[depth % len(names)]
-        for side, half in enumerate([(lowest[name], inside[name]), (inside[name], highest[name])]):
-            part = {**box, name: half}
-            heapq.heappush(pending, (signed.span(part)[0], -2 * step - side, depth + 1, part))
+
+    def relative(u: Array) -> float:
+        values = {name: (1 - x) * atom.lo + x * atom.hi for (name, atom), x in zip(atoms.items(), u, strict=True)}
+        return divisor.at(values) / nominal
+
+    starts = np.random.default_rng(0).uniform(-0.5, 1.5, (32, len(atoms))).clip(0, 1)
+    search = {"bounds": [(0, 1)] * len(atoms), "jac": "3-point", "tol": 1e-15, "options": {"maxiter": 30}}
+    if not nominal or minimize(relative, min(starts, key=relative), **search).fun < 1e-11:
+        ranges = ", ".join(f"{name} in [{atom.lo:g}, {atom.hi:g}]" for name, atom in atoms.items())
+        raise ValueError(f"division by a quantity that can be zero, for {ranges}")
 
 
-def _narrow(box: Box, whole: Box) -> bool:
-    return all(hi - lo <= ROUNDING * (whole[name][1] - whole[name][0]) for name, (lo, hi) in box.items())
+def _digest(value: Any) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()

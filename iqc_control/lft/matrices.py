@@ -86,7 +86,7 @@ class LFT:
 
         States are kept as they are, so the result holds for parameters that vary in time.
         """
-        within("uses of parameters in one model", sum(name is not None for name in self.channels), 1000)
+        within_uses(len(self.channels) - len(self.where(None)))
         return self._reachable().transposed()._reachable().transposed()
 
     def _reachable(self) -> "LFT":
@@ -110,6 +110,10 @@ class LFT:
         kept = np.concatenate([*(group[pivots[name]] for name, group in groups.items()), rows])
         M = np.hstack([*driven.values(), self.M[:, columns]])[kept]
         return LFT(M, tuple(self.channels[i] for i in kept if i < k))
+
+
+def within_uses(count: int) -> None:
+    within("uses of parameters in one model, before they are reduced", count, 1000)
 
 
 def appended(parts: Sequence[LFT]) -> LFT:

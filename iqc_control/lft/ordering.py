@@ -13,12 +13,13 @@ from ..limits import within
 from ..systems import Array
 from .elimination import row_basis
 from .expressions import Atom, Expression, Factor, Monomial
-from .matrices import LFT, appended
+from .matrices import LFT, appended, within_uses
 
 Order = tuple[frozenset[str], ...]
 """The factors, each known by the parameters in it, from the input side to the output side."""
 
-_TRIALS = 60
+_EFFORT = 600
+"""The search for a better order ends when this many channels have gone through reductions."""
 
 
 def factored(known: Array, entries: Mapping[tuple[int, int], Expression], atoms: Mapping[str, Atom]) -> LFT:
@@ -28,12 +29,14 @@ def factored(known: Array, entries: Mapping[tuple[int, int], Expression], atoms:
     for factor, power in _products(entries.values(), set()):
         divides[factor.names] = divides.get(factor.names, False) or power < 0
     order = tuple(sorted(divides, key=lambda names: (divides[names], sorted(names))))
-    best = _Builder(atoms, order).matrix(known, terms)
+    best, effort = _Builder(atoms, order).matrix(known, terms), 0
     tried, moves = {order}, _moves(order)
-    while best.repeats and len(tried) < _TRIALS and (order := next(moves, ())):
+    while best.repeats and effort < _EFFORT and (order := next(moves, ())):
         if order not in tried:
             tried.add(order)
-            candidate = _Builder(atoms, order).matrix(known, terms)
+            builder = _Builder(atoms, order)
+            candidate = builder.matrix(known, terms)
+            effort += builder.effort
             if len(candidate.channels) < len(best.channels):
                 best, moves = candidate, _moves(order)
     return best
@@ -58,7 +61,9 @@ def _products(expressions: Iterable[Expression], seen: set[Factor]) -> Iterator[
                 yield from _products([factor.inner], seen)
 
 
-def _terms(shape: tuple[int, ...], entries: Mapping[tuple[int, int], Expression]) -> list[tuple[Monomial, Array, Array]]:
+def _terms(
+    shape: tuple[int, ...], entries: Mapping[tuple[int, int], Expression]
+) -> list[tuple[Monomial, Array, Array]]:
     """Each monomial with the two full-rank factors of its matrix of coefficients."""
     places: dict[Monomial, dict[tuple[int, int], float]] = {}
     for place, entry in entries.items():
@@ -79,10 +84,12 @@ class _Builder:
     atoms: Mapping[str, Atom]
     order: Order
     built: dict[Factor, LFT] = field(default_factory=dict)
+    effort: int = 0
 
     def matrix(self, known: Array, terms: list[tuple[Monomial, Array, Array]]) -> LFT:
         parts = [part for monomial, _, right in terms for part in [self.monomial(monomial)] * len(right)]
-        within("uses of parameters in one model", sum(len(part.channels) for part in parts), 1000)
+        self.effort += (uses := sum(len(part.channels) for part in parts))
+        within_uses(uses)
         left = np.hstack([np.eye(len(known)), *(left for _, left, _ in terms)])
         right = np.vstack([np.eye(known.shape[1]), *(right for _, _, right in terms)])
         return appended([LFT(known), *parts]).between(left, right).reduced()
@@ -92,7 +99,7 @@ class _Builder:
         ordered = sorted(monomial, key=lambda item: self.order.index(item[0].names)) if len(monomial) > 1 else monomial
         for factor, power in ordered:
             link = self.factor(factor) if power > 0 else self.factor(factor).exchanged()
-            within("uses of parameters in one model", len(chain.channels) + abs(power) * len(link.channels), 1000)
+            within_uses(len(chain.channels) + abs(power) * len(link.channels))
             for _ in range(abs(power)):
                 chain = link @ chain
         return chain

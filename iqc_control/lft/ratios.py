@@ -16,9 +16,6 @@ from .ordering import factored
 Polynomial = tuple[Expression, ...]
 """Coefficients from the lowest power to the highest, which is not zero."""
 
-EXPANDED_ORDER = 6
-"""Up to this order, multiplying a transfer function out is tried as a way to save repetitions."""
-
 
 class Ratio(NamedTuple):
     """A transfer function with one input and one output, as a product of polynomials over another.
@@ -48,11 +45,14 @@ class Ratio(NamedTuple):
     def inverse(self) -> "Ratio":
         if not all(self.nums):
             raise ZeroDivisionError("division by a transfer function that is zero")
-        return Ratio(self.dens, self.nums)
+        gains = tuple((num[0] ** -1,) for num in self.nums if len(num) == 1)
+        return Ratio(self.dens + gains, tuple(num for num in self.nums if len(num) > 1))
 
     def feedback(self, other: "Ratio", sign: float) -> "Ratio":
         den = _sum(_product(*self.dens, *other.dens), _product((constant(-sign),), *self.nums, *other.nums))
-        return Ratio(self.nums + other.dens).times(Ratio((den,)).inverse())
+        if not den:
+            raise ValueError("the feedback loop is ill-posed: 1 - sign * G * H is zero")
+        return Ratio(self.nums + other.dens, (den,))
 
     def check(self) -> None:
         """Refuse a denominator whose leading coefficient can vanish."""
@@ -67,7 +67,7 @@ class Ratio(NamedTuple):
         forms = []
         if len(sections) > 1:
             forms.append(reduce(operator.matmul, (column([num], den) for num, den in sections)).reduced())
-        if not forms or (forms[0].repeats and self.order <= EXPANDED_ORDER):
+        if not forms or worth_expanding(forms[0]):
             forms.append(column([_product(*self.nums)], _product(*self.dens)))
         return min(forms, key=lambda lft: len(lft.channels))
 
@@ -90,6 +90,11 @@ class Ratio(NamedTuple):
         return [section for section in sections if section != (one, one)]
 
 
+def worth_expanding(lft: LFT) -> bool:
+    """Whether multiplying a transfer function out may save repetitions, at a small cost in time and accuracy."""
+    return lft.repeats and len(lft.where(None)) <= 6 and len(lft.channels) <= 16
+
+
 def trimmed(coefficients: Sequence[Expression]) -> Polynomial:
     within("coefficients in an uncertain polynomial", len(coefficients), 100)
     return tuple(coefficients[: max((i + 1 for i, coefficient in enumerate(coefficients) if coefficient), default=0)])
@@ -104,19 +109,27 @@ def column(nums: Sequence[Polynomial], den: Polynomial) -> LFT:
     Ratio((), (den,)).check()
     rows = [den, *nums]
     atoms = merged(coefficient.atoms for row in rows for coefficient in row)
-    best = _companion(rows, constant(1))
+    speeds = [constant(1)]
     if not any(atom.rate for atom in atoms.values()):
         for name, atom in atoms.items():
-            for power in (1, -1) if atom.lo * atom.hi > 0 and len(best.where(name)) >= len(den) > 1 else ():
-                best = min(best, _companion(rows, variable(atom) ** power), key=lambda lft: len(lft.channels))
-    return best
+            options = [variable(atom) ** power for power in (1, -1)] if atom.lo * atom.hi > 0 and len(den) > 2 else []
+            speeds += [
+                speed for speed in options if not any(name in c.atoms for c in _scaled(rows[:1], speed).values())
+            ]
+    return min((_companion(rows, speed) for speed in speeds), key=lambda lft: len(lft.channels))
+
+
+def _scaled(rows: list[Polynomial], speed: Expression) -> dict[tuple[int, int], Expression]:
+    """The coefficients in the variable s / speed, highest power first, with no power of `speed` common to the first row."""
+    n = len(rows[0]) - 1
+    units = (speed**-k for k in range(-n, 2 * n + 1))
+    unit = next((unit for unit in units if not (rows[0][-1] * speed**n * unit).atoms.keys() & speed.atoms), constant(1))
+    return {(i, n - k): c * (speed**k * unit) for i, row in enumerate(rows) for k, c in enumerate(row) if c}
 
 
 def _companion(rows: list[Polynomial], speed: Expression) -> LFT:
     """The controller form in the variable s / speed."""
-    n, p = len(rows[0]) - 1, len(rows)
-    lead = next((speed**k for k in range(-2 * n, 2 * n + 1) if not (rows[0][-1] * speed ** (n + k)).atoms), constant(1))
-    entries = {(i, n - k): c * lead * speed**k for i, row in enumerate(rows) for k, c in enumerate(row) if c}
+    n, p, entries = len(rows[0]) - 1, len(rows), _scaled(rows, speed)
     entries |= {(p + k, k): speed for k in range(n)}
     # This maps the highest derivative and the states to u, y and the states' derivatives.
     atoms = merged(entry.atoms for entry in entries.values())

@@ -14,7 +14,7 @@ from ..systems import Array, Realization, common_dt, matrix, realize
 from .expressions import Atom, Symbolic, constant, expression, merged, point
 from .matrices import LFT, appended, connected
 from .ordering import factored
-from .ratios import EXPANDED_ORDER, Ratio, trimmed
+from .ratios import Ratio, trimmed, worth_expanding
 
 _RATIO_ORDER = 30
 """Up to this order a transfer function keeps its polynomials, which only products with improper ones need."""
@@ -151,7 +151,7 @@ class UncertainSystem(ct.NonlinearIOSystem):
         if not self.issiso():
             raise ValueError("only a system with one input and one output can be inverted")
         ratio = self.ratio.inverse() if self.ratio else None
-        if ratio and ratio.excess:
+        if ratio and (ratio.excess or not ratio.order):
             return UncertainSystem(None, self.atoms, self.dt, ratio)
         if ratio:
             ratio.check()
@@ -245,7 +245,7 @@ def _combined(
         return UncertainSystem(on_lfts(a.lft, b.lft), atoms, dt)
     lft = on_lfts(a.lft, b.lft) if proper else None
     ratio = on_ratios(a.ratio, b.ratio)
-    if lft and lft.repeats and ratio.order <= EXPANDED_ORDER and not any(atom.rate for atom in atoms.values()):
+    if lft and worth_expanding(lft) and not any(atom.rate for atom in atoms.values()):
         with suppress(ValueError):  # a loop that is ill-posed somewhere in the ranges stays a block diagram
             lft = min(lft, ratio.realized(), key=lambda form: len(form.channels))
     return UncertainSystem(lft, atoms, dt, ratio)

@@ -70,12 +70,16 @@ def interconnect(
     items = [uncertain(p * np.eye(p.size)) if isinstance(p, Parameter) and p.name in inside else p for p in items]
     atoms: Any = merged(item.atoms for item in items if isinstance(item, UncertainSystem))
     _require_well_posed(items, wiring)
-    lft = _opened(items, wiring)
+    lft, blocks = _opened(items, wiring), list[Block]()
     groups = {name: lft.where(name) for name in sorted(atoms) if name in lft.channels}
-    blocks = [
-        *(Deviation(replace(atoms[name], size=len(at), inputs=None, outputs=None)) for name, at in groups.items()),
-        *(item for item in items if isinstance(item, Block)),
-    ]
+    for name, at in groups.items():
+        parameter = replace(atoms[name], size=len(at), inputs=None, outputs=None)
+        if lft.M[np.ix_(at, at)].any():
+            blocks.append(Deviation(parameter))
+        else:  # the model is affine in it, so w may be the parameter itself times v
+            blocks.append(parameter)
+            lft = LFT(product(-parameter.middle * lft.M[:, at], lft.M[at], lft.M), lft.channels)
+    blocks += [item for item in items if isinstance(item, Block)]
     states, k = lft.where(None), len(lft.channels)
     rows, columns = (np.concatenate([states, *groups.values(), np.arange(k, size)]).astype(int) for size in lft.M.shape)
     M, n = lft.M[np.ix_(rows, columns)], len(states)
@@ -126,7 +130,9 @@ def _outline(item: UncertainSystem | Block, original: Any, index: int) -> Outlin
 def _require_well_posed(items: list[UncertainSystem | Block], wiring: Wiring) -> None:
     """The feedthrough loops must have one solution with the blocks at their centres, and also with the blocks open."""
     for share in (1, 0):
-        direct = [_feedthrough(item.lft) if isinstance(item, UncertainSystem) else share * item.centre for item in items]
+        direct = [
+            _feedthrough(item.lft) if isinstance(item, UncertainSystem) else share * item.centre for item in items
+        ]
         try:
             loop_inverse(product(block_diag(*direct), wiring.links))
         except SingularLoop as error:

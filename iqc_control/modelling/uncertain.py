@@ -149,7 +149,9 @@ def _polynomials(value: Any, what: str) -> np.ndarray[Any, Any]:
         return isinstance(item, list | tuple) or np.ndim(item) > 0
 
     def polynomial(item: Any) -> Polynomial:
-        return trimmed([expression(c, f"a coefficient of the {what}") for c in (item if nested(item) else [item])][::-1])
+        return trimmed(
+            [expression(c, f"a coefficient of the {what}") for c in (item if nested(item) else [item])][::-1]
+        )
 
     rows = value if nested(value) and any(map(nested, value)) else [[value]]
     if not all(map(nested, rows)) or len({len(row) for row in rows}) != 1:

@@ -110,11 +110,15 @@ def wire(parts: Sequence[Outline], **keywords: Any) -> Wiring:
         known = [signal for part in parts for signal in getattr(part, side)]
         raise ValueError(f"no part has the signal {missing!r} among its {side}{_suggestion(missing, known)}") from None
     except IndexError as error:
-        raise ValueError(f"a connection, input or output refers to a part or signal that is not there: {error}") from None
+        raise ValueError(
+            f"a connection, input or output refers to a part or signal that is not there: {error}"
+        ) from None
     for side, labels in (("inputs", joined.input_labels), ("outputs", joined.output_labels)):
         if len(labels) != getattr(joined, f"n{side}"):
             raise ValueError(f"a signal is listed twice in the {side} {keywords[side]}")
-    return Wiring(parts, joined.connect_map, joined.input_map, joined.output_map, joined.input_labels, joined.output_labels)
+    return Wiring(
+        parts, joined.connect_map, joined.input_map, joined.output_map, joined.input_labels, joined.output_labels
+    )
 
 
 def _suggestion(name: str, known: list[str]) -> str:

@@ -5,29 +5,30 @@ import numbers
 import pkgutil
 import types
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import fields
 from typing import Any
 
-
-
-from ..multiplier import Multiplier
+from ..certificate import Claim
 from ..systems import Realization, realization
 
 _PACKAGE = __name__.partition(".")[0]
+_HOMES = ("algorithms", "analysis", "blocks", "result")  # these define or import all that a result can hold
+
+
+def our_classes() -> set[type]:
+    """The toolbox's frozen dataclasses. The modules come from the package's directory, never from a name in a file."""
+    homes = [importlib.import_module(f"{_PACKAGE}.{name}") for name in _HOMES]
+    inside = (pkgutil.walk_packages(getattr(home, "__path__", []), home.__name__ + ".") for home in homes)
+    modules = homes + [importlib.import_module(module.name) for found in inside for module in found]
+    return {value for module in modules for value in vars(module).values() if _frozen(value) and is_ours(value)}
 
 
 def known_classes() -> dict[str, Any]:
-    """By bare name: the toolbox's frozen dataclasses, and the subclasses of `Block` and `Claim` that users have defined.
-
-    The modules come from the package's own directory. No name from a file is ever imported.
-    """
-    found = pkgutil.walk_packages(importlib.import_module(_PACKAGE).__path__, _PACKAGE + ".")
-    modules = [importlib.import_module(module.name) for module in found]
-    ours = [value for module in modules for value in vars(module).values() if _frozen(value) and is_ours(value)]
-    extensible = [value for module in modules for name in ("Block", "Claim") if (value := vars(module).get(name))]
-    theirs = [cls for base in set(extensible) for cls in _descendants(base) if _frozen(cls) and not is_ours(cls)]
-    return {cls.__name__: cls for cls in (*theirs, *ours)}
+    """By bare name: the toolbox's classes, and the subclasses of `Block` and `Claim` that users have defined."""
+    ours = {cls.__name__: cls for cls in our_classes()}
+    theirs = (cls for base in (ours["Block"], Claim) for cls in _descendants(base) if _frozen(cls))
+    return {cls.__name__: cls for cls in theirs} | ours
 
 
 def is_ours(cls: type) -> bool:
@@ -42,15 +43,30 @@ def rebuilt(cls: Any, values: dict[str, Any]) -> Any:
             raise ValueError(f"{cls.__name__} has no field {name!r}")
         if not _conforms(value, declared[name].type):
             raise ValueError(f"the field {name} of {cls.__name__} cannot be this {type(value).__name__}")
-    if cls is Realization:
-        return realization(**values)
-    if cls is Multiplier:
-        return Multiplier.from_factors(**values)
-    if {"plant", "delta", "sign", "labels"} == declared.keys():  # a loop, whose constructor reads the labels off G
-        loop = cls(values["plant"], values["delta"], values["sign"])
-        object.__setattr__(loop, "labels", values["labels"])
-        return loop
+    for base in cls.__mro__:
+        if is_ours(base) and base.__name__ in _BUILDERS:
+            return _BUILDERS[base.__name__](cls, **values)
     return cls(**{name: value for name, value in values.items() if declared[name].init})
+
+
+def _loop(cls: Any, plant: Realization, delta: Any, sign: int, labels: Any) -> Any:
+    loop = cls(plant, delta, sign)
+    object.__setattr__(loop, "labels", labels)
+    return loop
+
+
+def _jump_system(cls: Any, modes: Any) -> Any:
+    first = modes.loops[0]
+    return cls([loop.plant.system() for loop in modes.loops], first.delta, transition=modes.transition, sign=first.sign)
+
+
+_BUILDERS: dict[str, Callable[..., Any]] = {
+    "JumpSystem": _jump_system,
+    "Loop": _loop,
+    "Multiplier": lambda cls, **values: cls.from_factors(**values),
+    "Realization": lambda cls, **values: realization(**values),
+}
+"""The classes whose checks are not in a constructor that takes their fields."""
 
 
 def _frozen(value: Any) -> bool:

@@ -12,9 +12,17 @@ import numpy as np
 from ..systems import Array, realization
 from .classes import is_ours, rebuilt
 
-_DTYPES = ("bool", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)), "float32", "float64", "complex128")
+_DTYPES = (
+    "bool",
+    *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)),
+    "float32",
+    "float64",
+    "complex128",
+)
 _LISTED = 10_000  # arrays of up to this many entries are written as numbers that people can read
-_LONGEST_EMPTY_AXIS = 10_000  # an axis of an array without entries is the one size that the file's length does not bound
+_LONGEST_EMPTY_AXIS = (
+    10_000  # an axis of an array without entries is the one size that the file's length does not bound
+)
 
 
 @dataclass
@@ -89,11 +97,17 @@ class Codec:
             flat = np.frombuffer(base64.b64decode(data["base64"], validate=True), dtype.newbyteorder("<")).astype(dtype)
         else:
             entries = self.decode(data.get("values"))
-            if not (isinstance(entries, tuple) and all(isinstance(x, int | float | complex | Fraction) for x in entries)):
+            if not (
+                isinstance(entries, tuple) and all(isinstance(x, int | float | complex | Fraction) for x in entries)
+            ):
                 raise ValueError("an array's values must be a list of numbers")
             flat = np.array(entries, dtype)
         longest = flat.size or _LONGEST_EMPTY_AXIS
-        if len(shape) > 8 or not all(type(n) is int and 0 <= n <= longest for n in shape) or math.prod(shape) != flat.size:
+        if (
+            len(shape) > 8
+            or not all(type(n) is int and 0 <= n <= longest for n in shape)
+            or math.prod(shape) != flat.size
+        ):
             raise ValueError(f"an array has {flat.size} entries, which does not fit its shape")
         flat.flags.writeable = False
         return flat.reshape(shape)

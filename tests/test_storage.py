@@ -1,0 +1,313 @@
+"""Saved proofs: they come back bit for bit, and no edit makes a false one pass."""
+
+import json
+import math
+import os
+import random
+import subprocess
+import sys
+from dataclasses import dataclass, fields, is_dataclass, replace
+from fractions import Fraction
+from functools import cache
+from pathlib import Path
+
+import control as ct
+import numpy as np
+import pytest
+
+import iqc_control as iqc
+from iqc_control import algorithms
+from iqc_control.storage import classes
+
+KEPT = Path(__file__).parent / "saved"
+LAG = ct.ss(-1, [[1, 1]], [[1], [1]], 0, inputs=["w", "push"], outputs=["v", "x"])
+SAMPLED = ct.ss(0.5, [[1, 1]], [[1], [1]], 0, True)
+
+
+def modelled():
+    mass = iqc.Parameter(1, 2, name="mass")
+    plant = iqc.tf([1], [mass, 1, 0], inputs="f", outputs="y")
+    delay = iqc.Delay(0.2, name="τ", inputs="e", outputs="f")
+    return iqc.interconnect([plant, delay, ct.summing_junction(["r", "-y"], "e")], inputs="r", outputs="y")
+
+
+QUESTIONS = {
+    "gain": lambda: iqc.Feedback(LAG, iqc.Parameter(-0.5, 0.5)).gain(),
+    "modelled": lambda: modelled().gain(),
+    "margin": lambda: iqc.Feedback(LAG, iqc.Dynamics(0.5)).margin(),
+    "rate": lambda: iqc.Feedback(SAMPLED, iqc.SlopeRestricted(0, 0.8, odd=True), -1).rate(),
+    "decay": lambda: iqc.Feedback(LAG, iqc.Parameter(0, 4, rate=math.inf), -1).analyze(decay=0.5),
+    "hard": lambda: iqc.Feedback(SAMPLED, iqc.Saturation(1), -1).analyze("hard"),
+    "polytope": lambda: iqc.Feedback(SAMPLED, iqc.Polytope([-0.2, 0.1, 0.3])).gain(),
+    "multiplier": lambda: iqc.Feedback(
+        LAG, iqc.Multiplier(ct.tf([[[1], [0]], [[0], [-1]]], [[[-1, 0, 4], [1]], [[1], [1]]]), 1)
+    ).gain(),
+    "unstable": lambda: iqc.Feedback(LAG, iqc.Parameter(0, 2)).analyze(),
+    "nesterov": lambda: algorithms.nesterov(1, 10).rate(),
+    "saga": lambda: algorithms.saga(10**6, 1, 10, 1 / 30).rate(),
+    "iag": lambda: algorithms.iag(3, 1, 2, 0.02).analyze(),
+    "sgd": lambda: algorithms.sgd(1, 10, 0.01).floor(),
+    "sgd stability": lambda: algorithms.sgd(1, 10, 0.01).analyze(),
+    "jump": lambda: iqc.JumpSystem([SAMPLED * 0.1, SAMPLED], iqc.Sector(0, 0.3), [0.3, 0.7]).rate(),
+}
+
+
+@cache
+def answer(name):
+    return QUESTIONS[name]()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "proof.json"
+
+
+def identical(a, b):
+    if isinstance(a, ct.StateSpace):
+        return all(identical(getattr(a, name), getattr(b, name)) for name in ("A", "B", "C", "D", "dt"))
+    if is_dataclass(a):
+        return type(a) is type(b) and all(identical(getattr(a, f.name), getattr(b, f.name)) for f in fields(a))
+    if isinstance(a, tuple):
+        return type(b) is tuple and len(a) == len(b) and all(map(identical, a, b))
+    if isinstance(a, np.ndarray):
+        same = a.tolist() == b.tolist() if a.dtype == object else a.tobytes() == b.tobytes()
+        return same and (a.dtype, a.shape) == (b.dtype, b.shape)
+    return repr(a.item() if isinstance(a, np.generic) else a) == repr(b)
+
+
+def edited(result, path, change):
+    result.save(path)
+    document = json.loads(path.read_text())
+    change(document)
+    path.write_text(json.dumps(document, indent=1, sort_keys=True))
+    return iqc.load(path)
+
+
+def certificate(document):
+    return document["result"]["fields"]["certificate"]["fields"]
+
+
+def claim(document):
+    return certificate(document)["claim"]["fields"]
+
+
+@pytest.mark.parametrize("name", QUESTIONS)
+def test_results_come_back_bit_for_bit(name, path):
+    """`IQC_KEEP=0.1.0 pytest tests/test_storage.py` also adds that release's files to tests/saved."""
+    result = answer(name)
+    if "IQC_KEEP" in os.environ and result.certified:
+        KEPT.mkdir(exist_ok=True)
+        path = KEPT / f"{os.environ['IQC_KEEP']}-{name.replace(' ', '-')}.json"
+        assert not path.exists(), "kept files are never overwritten"
+    result.save(str(path))
+    loaded = iqc.load(path)
+    assert identical(result, loaded) and repr(loaded) == repr(result)
+    assert loaded.certified == loaded.verify(exact=True) == (name != "unstable")
+
+
+def test_every_kind_of_value(path):
+    big = np.random.default_rng(0).normal(size=(120, 100)).T
+    arrays = (
+        big,
+        big[:2] * 1j,
+        np.array([np.inf, -0.0, 5e-324]),
+        np.zeros((0, 3)),
+        np.array(True),
+        np.arange(3, dtype="i4"),
+    )
+    exact = (Fraction(1, 3), np.array([Fraction(1, 7), 2], object), 2**80, 1 - 2j, -math.inf, "é\ud800</>", None, ())
+    result = answer("gain")
+    result = replace(result, witness=iqc.algorithms.rates.Example((*arrays, *exact, np.float32(0.1), SAMPLED), "all"))
+    result.save(path)
+    assert identical(result, iqc.load(path))
+
+
+def test_the_loop_is_stored_once_and_stays_usable(path):
+    answer("modelled").save(path)
+    assert path.read_text().count('"Realization"') == 1
+    loaded = iqc.load(path)
+    assert loaded.loop is loaded.certificate.claim.loop is loaded.witness.loop
+    assert loaded.loop.nominal().input_labels == ["r"] and loaded.loop.analyze().certified
+
+
+def test_a_fresh_interpreter_rechecks_without_a_solver(path):
+    answer("modelled").save(path)
+    program = """
+import sys
+import iqc_control as iqc
+
+iqc.load(sys.argv[1])  # this imports the package
+called = set()
+sys.setprofile(lambda frame, *_: called.add(frame.f_globals.get("__name__", "")))
+result = iqc.load(sys.argv[1])
+print(result.verify(exact=True), result.bound, [name for name in called if "solvers" in name or "cvxpy" in name])
+"""
+    printed = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True, check=True).stdout
+    assert printed.split() == ["True", repr(answer("modelled").bound), "[]"]
+
+
+def scaled(array, factor):
+    array["values"] = [factor * value for value in array["values"]]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda d: scaled(d["loop"]["fields"]["plant"]["fields"]["A"], -1),
+        lambda d: scaled(d["loop"]["fields"]["plant"]["fields"]["B"], 1.01),
+        lambda d: d["loop"]["fields"]["delta"][0]["fields"].update(hi=0.6),
+        lambda d: claim(d).update(level=1.99),
+        lambda d: scaled(certificate(d)["P"], -1),
+        lambda d: scaled(certificate(d)["P"], 3),
+        lambda d: scaled(certificate(d)["values"], 0),
+        lambda d: scaled(certificate(d)["Q"], 2),
+        lambda d: certificate(d).update(auxiliary=[]),
+        lambda d: certificate(d).update(decay=1.0),
+    ],
+)
+def test_a_false_claim_is_not_certified(change, path):
+    loaded = edited(answer("gain"), path, change)
+    assert not loaded and loaded.bound is None and "fails the check" in loaded.reason
+    assert not loaded.certificate.verify() and not loaded.certificate.verify(exact=True) and not loaded.verify()
+    assert "not certified" in repr(loaded)
+    loaded.save(path)
+    assert not iqc.load(path).certified
+
+
+def showing_another_loop(document):
+    claim(document)["loop"] = json.loads(json.dumps(document["loop"]))
+    document["loop"]["fields"]["sign"] = -1
+
+
+def showing_another_table(document):
+    claim(document)["table"] = json.loads(json.dumps(document["loop"]["fields"]["table"]))
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("gain", lambda d: d.update(version=2), "newer format 2"),
+        ("gain", lambda d: d.update(version="1"), "damaged"),
+        ("gain", lambda d: d.update(format="other"), "not a proof saved by iqc_control"),
+        ("gain", lambda d: d["result"]["fields"].update(question="margin"), "another question"),
+        ("saga", lambda d: d["result"]["fields"].update(question="gain"), "another question"),
+        ("gain", showing_another_loop, "another loop"),
+        ("saga", showing_another_table, "another loop"),
+        ("gain", lambda d: d["loop"].update({"class": "os.system"}), "needs the class 'os.system'"),
+        ("gain", lambda d: d["loop"].update({"class": "Popen"}), "needs the class 'Popen'"),
+        ("gain", lambda d: d["loop"]["fields"]["delta"][0]["fields"].update(lo=5.0), "lo <= hi"),
+        ("gain", lambda d: d["loop"]["fields"].update(sign=3), "sign"),
+        ("gain", lambda d: d["loop"]["fields"]["plant"]["fields"]["A"].update(values=[{"float": "nan"}]), "NaN"),
+        ("gain", lambda d: claim(d).update(level="1"), "level of LoopClaim"),
+        ("gain", lambda d: claim(d).update(extra=1), "no field 'extra'"),
+        ("gain", lambda d: certificate(d)["P"].update(shape=[10**9, 10**9]), "shape"),
+        ("gain", lambda d: certificate(d)["P"].update(shape=[0, 10**12], values=[]), "shape"),
+        ("jump", lambda d: scaled(d["loop"]["fields"]["modes"]["fields"]["transition"], 0.5), "sum"),
+    ],
+)
+def test_files_that_are_refused(name, change, message, path):
+    with pytest.raises(ValueError, match=message):
+        edited(answer(name), path, change)
+
+
+def test_truncated_and_foreign_files(path):
+    answer("gain").save(path)
+    content = path.read_bytes()
+    for length in [0, 1, 10, 30, *range(50, len(content), 397), len(content) - 1]:
+        path.write_bytes(content[:length])
+        with pytest.raises(ValueError, match="truncated"):
+            iqc.load(path)
+    for foreign in [b"PK\x03\x04" + bytes(99), b"\x80\x04K\x01.", b"[1, 2]", b"[" * 10**5, b"\xff\xfe\xfd", b"null"]:
+        path.write_bytes(foreign)
+        with pytest.raises(ValueError, match="not a proof saved by iqc_control"):
+            iqc.load(path)
+    os.truncate(path, 2**30 + 1)
+    with pytest.raises(ValueError, match="too many bytes"):
+        iqc.load(path)
+    path.unlink()
+
+
+def places(node):
+    for key, child in node.items() if isinstance(node, dict) else enumerate(node[:2]) if isinstance(node, list) else ():
+        yield node, key
+        yield from places(child)
+
+
+ODD_VALUES = [None, True, -1, 0, 2, 10**6, 10**30, -1e300, 1e300, 0.5, "", "soft", [], [[]], {}, {"float": "nan"}]
+
+
+@pytest.mark.parametrize("name", ["modelled", "rate", "multiplier", "polytope", "saga", "iag", "sgd", "jump"])
+def test_fuzzed_files_give_a_clear_error_or_an_honest_result(name, path):
+    rng = random.Random(name)
+    answer(name).save(path)
+    text, refused = path.read_text(), 0
+    for _ in range(int(os.environ.get("IQC_FUZZ", 40))):
+        document = json.loads(text)
+        spots = list(places(document))
+        (node, key), (other, other_key) = rng.choices(spots, k=2)
+        if rng.random() < 0.1:
+            del node[key]
+        else:
+            node[key] = rng.choice(ODD_VALUES) if rng.random() < 0.7 else json.loads(json.dumps(other[other_key]))
+        path.write_text(json.dumps(document))
+        try:
+            loaded = iqc.load(path)
+        except ValueError as error:
+            assert path.name in str(error) and not isinstance(error.__cause__, MemoryError)
+            refused += 1
+        else:
+            assert loaded.certified == loaded.verify() and repr(loaded)
+    assert refused
+
+
+def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
+    answer("gain").save(path)
+    content = path.read_bytes()
+    with pytest.raises(TypeError, match="class function cannot be saved"):
+        replace(answer("rate"), witness=lambda: 0).save(path)
+    with pytest.raises(FileNotFoundError, match="missing.proof"):
+        answer("rate").save(path.parent / "missing" / "proof")
+
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        answer("rate").save(path)
+    assert path.read_bytes() == content and list(path.parent.iterdir()) == [path]
+
+
+@dataclass(frozen=True)
+class Small(iqc.Block):
+    limit: float
+
+    def state_iqcs(self, s):
+        weight = s.program.nonnegative()
+        s.claim(self.limit * s.v, weight)
+        s.claim(s.w, -weight)
+
+    def draw(self, rng, dt):
+        return self.limit
+
+
+def test_a_users_block(path):
+    iqc.Feedback(LAG, Small(0.5)).analyze().save(path)
+    assert iqc.load(path).loop.delta == (Small(0.5),) and iqc.load(path).verify(exact=True)
+
+    @dataclass(frozen=True)
+    class Sector(Small):
+        pass
+
+    with pytest.raises(TypeError, match="Sector cannot be saved"):
+        iqc.Feedback(LAG, Sector(0.5)).analyze().save(path)
+
+
+def test_no_two_classes_of_the_toolbox_share_a_name():
+    names = [cls.__name__ for cls in classes.our_classes()]
+    assert len(names) == len(set(names))
+
+
+@pytest.mark.parametrize("file", sorted(KEPT.glob("*.json")), ids=lambda file: file.stem)
+def test_files_of_earlier_releases_still_prove_their_claims(file):
+    result = iqc.load(file)
+    assert result.certified and result.verify(exact=True)
