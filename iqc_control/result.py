@@ -44,6 +44,11 @@ class Result:
         """The proven value, on the safe side."""
         return None if self.certificate is None or self.rejected else self.certificate.claim.bound
 
+    @property
+    def ellipsoid(self) -> Any:
+        """For a region, the matrix E of the proven set x'Ex <= 1 in the plant's states; otherwise `None`."""
+        return None if self.certificate is None or self.rejected else getattr(self.certificate.claim, "ellipsoid", None)
+
     def __bool__(self) -> bool:
         return self.certified
 

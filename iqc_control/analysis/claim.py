@@ -10,7 +10,7 @@ from ..basis import Basis
 from ..blocks.base import Block
 from ..certificate import Claim, Inequality
 from ..dissipation import dissipation
-from ..lmi import Matrix, Program, Replay, vstack
+from ..lmi import Matrix, Program, Replay, Search, vstack
 from ..multiplier import Multiplier
 from ..signals import Signals
 from ..systems import Array, Realization
@@ -65,6 +65,11 @@ class LoopClaim(Claim):
         hard = self.test == "hard"
         return stated(program, self.loop, self.blocks, self.time, self.basis, self.performance, hard)
 
+    @property
+    def states(self) -> int:
+        """The order of the extended system."""
+        return len(self.loop.plant.A) + sum(len(s.state_columns) for s in self.statements(Search()))
+
     def extended(self, program: Program) -> tuple[Extended, Matrix]:
         """The extended system and the supply Q on it."""
         system = Extended(program, self.loop, self.statements(program), self.scaling, self.performance)
@@ -96,14 +101,17 @@ class LoopClaim(Claim):
     def state(self, program: Program) -> Inequality:
         self._check_fields()
         system, Q = self.state_main(program)
-        A = system.motion[:, : system.n]
         if self.needs_path:
-            if not all(s.connected for s in system.statements):
-                raise ValueError("a multiplier is not PN")
-            nominal = program.storage(system.n)
-            program.require(nominal)
-            program.require(-dissipation(self.time, nominal, [(1, A, nominal)]))
-        return Inequality(A, system.motion[:, system.n :], Q)
+            self.state_path(program, system)
+        return Inequality(system.motion[:, : system.n], system.motion[:, system.n :], Q)
+
+    def state_path(self, program: Program, system: Extended) -> None:
+        """Require a stable nominal, and a path from it to each member."""
+        if not all(s.connected for s in system.statements):
+            raise ValueError("a multiplier is not PN")
+        nominal = program.storage(system.n)
+        program.require(nominal)
+        program.require(-dissipation(self.time, nominal, [(1, system.motion[:, : system.n], nominal)]))
 
     def _check_fields(self) -> None:
         time, rate = self.time, "rate" if self.time.discrete else "decay rate"

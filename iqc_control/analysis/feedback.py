@@ -3,6 +3,7 @@
 import math
 import numbers
 from collections.abc import Iterable
+from typing import Any
 
 from ..basis import Basis
 from ..blocks.base import Block
@@ -10,6 +11,7 @@ from ..result import Result
 from ..timebase import Time
 from .instances import Instances
 from .questions import Options, Question
+from .transient import local_gain, norm, region
 
 _TESTS = {"auto": "auto", "soft": "soft", "hard": "hard", "rho-hard": "hard", "soft-positive": "positive"}
 
@@ -99,11 +101,73 @@ class Feedback(Instances):
         return Question(self, "margin", Options(tol, solver, basis, engine), self.time, self._growing(of)).answer()
 
     def gain(
+        self,
+        energy: float | None = None,
+        *,
+        tol: float = 1e-3,
+        solver: str | None = None,
+        basis: Basis | None = None,
+        engine: str = "auto",
+    ) -> Result:
+        """Prove that every member is stable, and bound the worst induced 2-norm from d to e.
+
+        With `energy`, bound the local gain of a loop with `Saturation`, `Deadzone` or `RateLimit` blocks: from rest,
+        for every d whose integral (in discrete time, sum) of |d|² is at most `energy`. The limits of `region` apply.
+        """
+        self._need_performance("gain")
+        options = Options(tol, solver, basis, engine)
+        if energy is not None:
+            return local_gain(self, energy, options)
+        return Question(self, "gain", options, self.time).answer()
+
+    def h2(
         self, *, tol: float = 1e-3, solver: str | None = None, basis: Basis | None = None, engine: str = "auto"
     ) -> Result:
-        """Prove that every member is stable, and bound the worst induced 2-norm from d to e."""
-        self._need_performance("gain")
-        return Question(self, "gain", Options(tol, solver, basis, engine), self.time).answer()
+        """Prove that every member is stable, and bound the worst impulse-to-energy norm from d to e.
+
+        Its square is the energy of e after a unit impulse from rest, summed over the entries of d. For a linear
+        time-invariant member that is the H2 norm, and the variance of e under unit white noise. Up to 1000 states.
+
+        >>> import iqc_control as iqc
+        >>> loop = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(2, 8, name="a")]))
+        >>> round(loop.h2().bound, 2)  # 1 / sqrt(2 a)
+        0.5
+        """
+        self._need_performance("h2")
+        return norm(self, "h2", Options(tol, solver, basis, engine))
+
+    def peak(
+        self, *, tol: float = 1e-3, solver: str | None = None, basis: Basis | None = None, engine: str = "auto"
+    ) -> Result:
+        """Prove that every member is stable, and bound the Euclidean norm of e(t) at all times.
+
+        The bound holds from rest, for every d of unit energy (the energy-to-peak gain). Up to 1000 states.
+        """
+        self._need_performance("peak")
+        return norm(self, "peak", Options(tol, solver, basis, engine))
+
+    def region(
+        self,
+        shape: Any = None,
+        *,
+        tol: float = 1e-3,
+        solver: str | None = None,
+        basis: Basis | None = None,
+        engine: str = "auto",
+    ) -> Result:
+        """Prove from which states of G a loop with `Saturation`, `Deadzone` or `RateLimit` blocks returns, with d = 0.
+
+        The bound is the radius of the largest proven ball, or the largest proven multiple of `shape`: a vector of
+        half-axes, or the matrix S of the ellipsoid x'Sx <= 1. It is infinite if the loop is globally stable.
+        `result.ellipsoid` is the whole proven set. Blocks start at rest. Up to 40 states and 10 devices.
+
+        >>> import control as ct
+        >>> import iqc_control as iqc
+        >>> result = iqc.Feedback(ct.ss(1.2, 1, -0.7, 0, dt=1), iqc.Saturation(1)).region()
+        >>> round(result.bound, 1), round(result.attained, 1)
+        (5.0, 5.0)
+        """
+        return region(self, shape, Options(tol, solver, basis, engine))
 
     def _need_performance(self, question: str) -> None:
         if not (self.nd and self.ne):

@@ -9,7 +9,6 @@ import numpy as np
 from ..basis import Basis
 from ..certificate import Certificate
 from ..limits import LIMITS
-from ..lmi import Search
 from ..response import frequency_grid
 from ..result import Result
 from ..solvers.backends import checked_solver
@@ -47,6 +46,14 @@ class Options:
             raise ValueError(f"engine must be 'auto', 'frequency' or 'direct', not {self.engine!r}")
         object.__setattr__(self, "solver", checked_solver(self.solver))
 
+    def check(self, time: Time) -> None:
+        """Refuse a basis that does not fit a loop's timebase."""
+        basis = self.basis
+        if basis is not None and not time.holds(np.array(basis.poles)).all():
+            raise ValueError(f"the basis poles must be stable in the loop's timebase, not {basis.poles}")
+        if basis is not None and basis.lags and basis.step is None and not time.discrete:
+            raise ValueError("in continuous time a basis with lags needs their step")
+
 
 class Question:
     """One question about one loop."""
@@ -57,11 +64,7 @@ class Question:
         self.unstable: Worst | None = None
         self.prover: Prover | None = None
         self._sought_unstable = False
-        basis = options.basis
-        if basis is not None and not loop.time.holds(np.array(basis.poles)).all():
-            raise ValueError(f"the basis poles must be stable in the loop's timebase, not {basis.poles}")
-        if basis is not None and basis.lags and basis.step is None and not time.discrete:
-            raise ValueError("in continuous time a basis with lags needs their step")
+        options.check(loop.time)
 
     def answer(self) -> Result:
         try:
@@ -95,7 +98,7 @@ class Question:
                 claim = replace(claim, basis=self.prover.claim.basis)
                 if (
                     self.unstable is not None
-                    or claim.extended(Search())[0].n > LIMITS["states with P as an unknown"] / 2
+                    or claim.states > LIMITS["states with P as an unknown"] / 2
                 ):
                     break
             engine = DirectEngine(options.solver) if direct else FrequencyEngine(claim, critical, options.solver)
@@ -192,7 +195,7 @@ class Question:
             reason = reasons.unstable(loop, self.time, witness, reason)
         elif not reason:
             reason = reasons.unproven(loop, self.time, tight, None if prover is None else prover.failure)
-        details = [("feedback", f"w = {'+' if loop.sign > 0 else '-'}Δ(v), sign = {loop.sign:+d}")]
+        details = [reasons.sign(loop)]
         if certificate is not None and isinstance(claim := certificate.claim, LoopClaim):
             details.append(("multipliers", f"{claim.basis} ({claim.test} test)"))
         return Result(name, loop, certificate, attained, witness, reason, tuple(details))

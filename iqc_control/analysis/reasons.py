@@ -15,6 +15,11 @@ from .search import strength
 ILL_POSED = "The loop is ill-posed: with the blocks at their nominal, the feedthrough of G leaves v undetermined."
 
 
+def sign(loop: Loop) -> tuple[str, str]:
+    """The line of a result that shows the sign of the feedback."""
+    return "feedback", f"w = {'+' if loop.sign > 0 else '-'}Δ(v), sign = {loop.sign:+d}"
+
+
 def unstable(loop: Loop, time: Time, witness: Any, known: str) -> str:
     """A real member refutes the claim."""
     if known == ILL_POSED:

@@ -1,6 +1,8 @@
 """From multipliers that hold in the frequency domain to a checked certificate."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 import scipy.linalg
@@ -15,7 +17,9 @@ from ..timebase import Time
 from .claim import LoopClaim
 from .exchange import Solution
 from .hard import refactoring
-from .sampled import adjoint
+from .sampled import Samples, adjoint
+
+Stated = TypeVar("Stated", bound=LoopClaim)
 
 
 def recover(solution: Solution) -> Certificate | None:
@@ -30,25 +34,8 @@ def recover(solution: Solution) -> Certificate | None:
         frames = adjoint(np.linalg.inv(np.linalg.cholesky(slack)))
     except np.linalg.LinAlgError:
         raise Crossing(samples.nu[np.linalg.eigvalsh(slack)[:, 0] <= 0]) from None
-    states = samples.states() @ frames
-    n = states.shape[1]
-    responses = np.concatenate([states, frames], axis=1)
-    peaks = np.sqrt((responses.real**2 + responses.imag**2).sum(axis=2).max(axis=0))
-    peaks = np.maximum(peaks, 1e-9 * peaks[:n].max(initial=0)) if peaks[:n].any() else np.where(peaks > 0, peaks, 1)
-    exponents = np.frexp(peaks)[1]
-    responses /= np.ldexp(1.0, exponents)[:, None]
-    exponents[: len(claim.scaling.exponents)] += claim.scaling.exponents
-    claim = replace(claim, scaling=replace(claim.scaling, exponents=exponents))
-
     crossing = None
-    for floor in (None, 1e-8, 1e-13) if n else (None,):
-        mixed, used = claim, responses
-        if floor is not None:
-            columns = responses[:, :n].swapaxes(0, 1).reshape(n, -1).copy().view(float)
-            triangle = np.linalg.qr(np.hstack([columns, np.sqrt(floor) * np.eye(n)]).T, mode="r").T
-            mixed = replace(claim, scaling=replace(claim.scaling, mixing=triangle))
-            used = np.concatenate([np.linalg.inv(triangle) @ responses[:, :n], responses[:, n:]], axis=1)
-        margin = 0.3 / np.linalg.eigvalsh(adjoint(used) @ used).max()
+    for mixed, margin in conditioned(claim, samples, frames):
         try:
             certificate = _with_margin(mixed, values, margin)
         except Crossing as found:
@@ -60,6 +47,26 @@ def recover(solution: Solution) -> Certificate | None:
     if crossing is not None:
         raise crossing
     return None
+
+
+def conditioned(claim: Stated, samples: Samples, frames: Array) -> Iterator[tuple[Stated, float]]:
+    """The claim in ever better coordinates, each with a margin that fits in the slack that `frames` whiten."""
+    states = samples.states() @ frames
+    n = states.shape[1]
+    responses = np.concatenate([states, frames], axis=1)
+    peaks = np.sqrt((responses.real**2 + responses.imag**2).sum(axis=2).max(axis=0))
+    peaks = np.maximum(peaks, 1e-9 * peaks[:n].max(initial=0)) if peaks[:n].any() else np.where(peaks > 0, peaks, 1)
+    exponents = np.frexp(peaks)[1]
+    responses /= np.ldexp(1.0, exponents)[:, None]
+    claim = replace(claim, scaling=claim.scaling.times(exponents))
+    for floor in (None, 1e-8, 1e-13) if n else (None,):
+        mixed, used = claim, responses
+        if floor is not None:
+            columns = responses[:, :n].swapaxes(0, 1).reshape(n, -1).copy().view(float)
+            triangle = np.linalg.qr(np.hstack([columns, np.sqrt(floor) * np.eye(n)]).T, mode="r").T
+            mixed = replace(claim, scaling=replace(claim.scaling, mixing=triangle))
+            used = np.concatenate([np.linalg.inv(triangle) @ responses[:, :n], responses[:, n:]], axis=1)
+        yield mixed, 0.3 / np.linalg.eigvalsh(adjoint(used) @ used).max()
 
 
 def _fails_between(solution: Solution, crossings: Array) -> bool:
@@ -79,27 +86,33 @@ def between(crossings: Array) -> Array:
 
 def _with_margin(claim: LoopClaim, values: Array, margin: float) -> Certificate | None:
     system, Q = claim.extended(Replay(values))
-    n, time, motion = system.n, claim.time, system.motion
-    A, B, padded = motion[:, :n], motion[:, n:], Q + margin * np.eye(system.size)
-    try:
-        P = least_storage(*time.continuous(A, B, padded))
-    except Crossing:  # the margin may be too large between the frequencies looked at
-        padded = Q + margin / 50 * np.eye(system.size)
-        P = least_storage(*time.continuous(A, B, padded))
-    for _ in range(3):
-        inequality = dissipation(time, P, [(1, motion, P)], Q)
-        if _clearly_negative(inequality):
-            break
-        try:
-            P = P + correction(*time.continuous(A, B, inequality + padded - Q))
-        except Crossing:
-            return None
-    else:
+    P = storage_with_margin(claim.time, system.motion, Q, margin)
+    if P is None:
         return None
     if claim.test == "hard":
         X = refactoring(system)
         claim, P = replace(claim, refactoring=X), P - X
-    return certify(claim, values, [P, nominal_storage(A, time)])
+    return certify(claim, values, [P, nominal_storage(system.motion[:, : system.n], claim.time)])
+
+
+def storage_with_margin(time: Time, motion: Array, Q: Array, margin: float | Array) -> Array | None:
+    """The least P for the supply Q plus a diagonal margin, or `None` if rounding uses up that margin."""
+    n = len(motion)
+    A, B, padded = motion[:, :n], motion[:, n:], Q + margin * np.eye(len(Q))
+    try:
+        P = least_storage(*time.continuous(A, B, padded))
+    except Crossing:  # the margin may be too large between the frequencies looked at
+        padded = Q + margin / 50 * np.eye(len(Q))
+        P = least_storage(*time.continuous(A, B, padded))
+    for _ in range(3):
+        inequality = dissipation(time, P, [(1, motion, P)], Q)
+        if _clearly_negative(inequality):
+            return P
+        try:
+            P = P + correction(*time.continuous(A, B, inequality + padded - Q))
+        except Crossing:
+            return None
+    return None
 
 
 def _clearly_negative(M: Array) -> bool:

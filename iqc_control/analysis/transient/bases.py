@@ -1,0 +1,37 @@
+"""The multipliers' bases for questions that no single frequency decides."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...basis import Basis
+from ...response import frequency_grid
+from ...systems import Array
+from ..frequencies import local_minima
+from ..growth import Growth
+from ..loop import Loop
+
+
+def richer_bases(loop: Loop) -> Iterator[Basis]:
+    """Ever richer bases, the constant one first, with poles where the loop's signals have most of their energy."""
+    yield Basis()
+    nu, weights = _energetic(loop)
+    growth = Growth(loop, loop.time)
+    basis: Basis | None = growth.first(float(nu[0]))
+    if basis == Basis():
+        basis = growth.after(Basis(), nu, weights, False)
+    while basis is not None:
+        yield basis
+        basis = growth.after(basis, nu, weights, False)
+
+
+def _energetic(loop: Loop) -> tuple[Array, Array]:
+    """The frequencies at which the nominal responses' energy per octave peaks, and their weights, heaviest first."""
+    nu = frequency_grid(loop.time.warp(loop.response.poles), 8)[1:-1]
+    G = loop.response(loop.time.point(nu)) - loop.shifted[0].D
+    density = abs(G.reshape(len(nu), -1)) ** 2 * (nu / (1 + loop.time.discrete * nu**2))[:, None]
+    heights = density.max(axis=0, initial=0)
+    density = (density / np.where(heights > 0, heights, 1)).sum(axis=1) + 1e-9
+    peaks = local_minima(-density)
+    peaks = peaks[np.argsort(-density[peaks])]
+    return nu[peaks], density[peaks]

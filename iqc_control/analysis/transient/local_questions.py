@@ -1,0 +1,171 @@
+"""region() and gain(energy=...): what is claimed, and which experiment is set beside the answer."""
+
+import math
+import numbers
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import dropwhile
+from typing import Any
+
+import numpy as np
+
+from ...basis import Basis
+from ...certificate import certify
+from ...limits import within
+from ...result import Result
+from ...systems import Array, matrix
+from .. import reasons
+from ..claim import LoopClaim
+from ..extended import NoIQC
+from ..loop import Loop
+from ..questions import Options, Question
+from ..witness import Witness
+from ..worst import Worst, confirmed, unstable_member, worst_gain
+from .answers import answer, has_stable_nominal, scaling_of
+from .bases import richer_bases
+from .clips import DEVICES, Clip, clipped, clips
+from .excursions import smallest_escape, worst_burst
+from .local_claims import Everywhere, LocalClaim
+from .local_search import LocalSearch
+
+MOST_STATES = 40
+MOST_DEVICES = 10
+_NO_TANGENTS = np.zeros(0)
+
+
+def region(loop: Loop, shape: Any, options: Options) -> Result:
+    """Prove the largest multiple of a shape from which every member returns."""
+    shape, local = _checked_shape(shape, len(loop.plant.A)), _checked_local(loop, "region()", options)
+    everywhere = _globally(loop, "region", options) if has_stable_nominal(loop) or not clips(local) else None
+    if everywhere or (everywhere is not None and not clips(local)):
+        return everywhere
+    if not has_stable_nominal(local):
+        return _refusal("region", loop, local)
+    search = LocalSearch("radius", options.tol, options.solver)
+    claim = LocalClaim(loop, "region", loop.time, Basis(), scaling_of(local, False), _NO_TANGENTS, shape=shape)
+    try:
+        search.run(claim, _bases(local, options))
+    except NoIQC as error:
+        return _refusal("region", loop, local, str(error))
+    certificate = search.certificate()
+    if certificate is None:
+        return _refusal("region", loop, local, failure=search.failure)
+    assert isinstance(proven := certificate.claim, LocalClaim) and proven.ellipsoid is not None
+    axes = np.diag(shape)[:, shape > 0] if shape.ndim == 1 else np.linalg.inv(np.linalg.cholesky(shape)).T
+    attained, witness = smallest_escape(loop, local, axes, proven.ellipsoid, proven.level) or (None, None)
+    reason = "" if witness else "No simulation from outside the region diverged, so the true region may be far larger."
+    details = [("multipliers", str(proven.basis))]
+    return answer("region", loop, certificate, attained, witness, options.tol, details, reason)
+
+
+def local_gain(loop: Loop, energy: Any, options: Options) -> Result:
+    """Bound the gain from d to e, from rest, for d of at most this energy."""
+    if not isinstance(energy, numbers.Real):
+        raise TypeError(f"energy must be a real number, not {energy!r}")
+    if not energy > 0:
+        raise ValueError(f"energy must be positive, not {energy}")
+    if energy == math.inf or not any(type(block) in DEVICES for block in loop.blocks):
+        return _globally(loop, "local gain", options)
+    local = _checked_local(loop, "gain(energy=...)", options)
+    if not has_stable_nominal(local):
+        return _refusal("local gain", loop, local)
+    try:
+        result = _locally(loop, local, float(energy), options)
+    except NoIQC as error:
+        result = _refusal("local gain", loop, local, str(error))
+    tight = result and result.attained is not None and result.bound <= result.attained * (1 + 1.5 * options.tol)
+    if tight or not has_stable_nominal(loop):
+        return result
+    everywhere = _globally(loop, "local gain", options)
+    if not everywhere or (result and result.bound <= everywhere.bound):
+        return result
+    return replace(everywhere, attained=result.attained, witness=result.witness if result else None)
+
+
+def _locally(loop: Loop, local: Loop, energy: float, options: Options) -> Result:
+    """First find tangents at which the loop is proven to bear the energy, then make the gain small."""
+    claim = LocalClaim(loop, "local gain", loop.time, Basis(), scaling_of(local, True), _NO_TANGENTS, energy=energy)
+    bearing = LocalSearch("energy", options.tol, options.solver, enough=0.5 / energy)
+    bearing.run(claim, _bases(local, options))
+    if not bearing.points:
+        return _refusal("local gain", loop, local, failure=bearing.failure)
+    small = worst_gain(local, thorough=True)
+    found: list[tuple[float, Witness]] = []
+    if small is not None and (gain := confirmed(local, "gain", small)) is not None:
+        found.append((gain, _small_signal(loop, local, small)))
+    search = LocalSearch("gain", options.tol, options.solver, (found[0][0] * (1 + options.tol)) ** 2 if found else 0)
+    if bearing.ratio * energy < 1:
+        start = bearing.points[-1].claim
+        search.run(start, dropwhile(lambda basis: basis != start.basis, _bases(local, options)))
+    certificate = search.certificate()
+    if certificate is None:
+        reason = f"The multipliers keep the loop in a region only for an energy up to about {1 / bearing.ratio:.4g}."
+        failed = reasons.unproven(local, loop.time, None, search.failure)
+        return answer("local gain", loop, None, reason=failed if search.failure else f"{reason} Ask for less.")
+    if search.ratio > search.enough and (burst := worst_burst(loop, local, energy)) is not None:
+        found.append(burst)
+    attained, witness = max(found, key=lambda pair: pair[0], default=(None, None))
+    assert isinstance(certificate.claim, LocalClaim)
+    details = [("energy", f"at most {energy:.7g}"), ("multipliers", str(certificate.claim.basis))]
+    return answer("local gain", loop, certificate, attained, witness, options.tol, details)
+
+
+def _bases(local: Loop, options: Options) -> Iterable[Basis]:
+    return richer_bases(local) if options.basis is None else [options.basis]
+
+
+def _globally(loop: Loop, question: str, options: Options) -> Result:
+    """The answer to the global question, as one to the local question."""
+    result = Question(loop, "stability" if question == "region" else "gain", options, loop.time).answer()
+    proof = result.certificate
+    if proof is None:
+        return replace(result, question=question)
+    assert isinstance(proof.claim, LoopClaim)
+    certificate = certify(Everywhere(loop, question, loop.time, proof.claim), proof.values, (proof.P, *proof.auxiliary))
+    reason = "Every member is globally stable." if question == "region" else "The bound holds for every energy."
+    return replace(result, question=question, certificate=certificate, reason=reason)
+
+
+def _refusal(question: str, loop: Loop, local: Loop, known: str = "", failure: str | None = None) -> Result:
+    """The result when not even the smallest region was proven."""
+    unstable = unstable_member(local, loop.time)
+    if unstable is None:
+        return answer(question, loop, None, reason=known or reasons.unproven(local, loop.time, None, failure))
+    witness = _small_signal(loop, local, unstable)
+    reason = f"Even for small signals this member is unstable or ill-posed: {witness}. Check the sign."
+    return answer(question, loop, None, 0.0 if question == "region" else None, witness, reason=reason)
+
+
+def _small_signal(loop: Loop, local: Loop, worst: Worst) -> Witness:
+    pairs = zip(local.blocks, worst.members, strict=True)
+    members = tuple(block.small(loop.time.dt) if isinstance(block, Clip) else member for block, member in pairs)
+    return Witness.of(loop, worst._replace(members=members), loop.time)
+
+
+def _checked_local(loop: Loop, question: str, options: Options) -> Loop:
+    options.check(loop.time)
+    devices = sum(type(block) in DEVICES for block in loop.blocks)
+    if devices:
+        within(f"states for {question}", len(loop.plant.A), MOST_STATES)
+        within(f"devices for {question}", devices, MOST_DEVICES)
+        if options.engine == "frequency":
+            raise ValueError(f"{question} constrains P itself, so its engine must be 'auto' or 'direct'")
+    return clipped(loop)
+
+
+def _checked_shape(shape: Any, n: int) -> Array:
+    """A vector of half-axes or a positive definite matrix."""
+    if not n:
+        raise ValueError("region() is a set of the plant's states, but G has none")
+    given = matrix(np.ones(n) if shape is None else shape, "shape")
+    if np.ndim(shape) < 2 and given.size == n:
+        if (given < 0).any() or not given.any():
+            raise ValueError("the half-axes of shape must not be negative, and not all 0")
+        return given[0]
+    if given.shape != (n, n):
+        raise ValueError(f"shape must be {n} half-axes or a {n} by {n} matrix, not of the shape {np.shape(shape)}")
+    sizes = np.sqrt(abs(given.diagonal())) + 1e-150
+    unit = given / sizes / sizes[:, None]
+    if abs(unit - unit.T).max() > 1e-9 or np.linalg.eigvalsh(unit)[0] < 1e-12:
+        raise ValueError("shape must be symmetric and positive definite: it is the S of the ellipsoid x'Sx <= 1")
+    return matrix((given + given.T) / 2, "shape")

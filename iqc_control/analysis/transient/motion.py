@@ -1,0 +1,100 @@
+"""Many trajectories at once of a loop with devices, whose other blocks are linear and time-invariant."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.linalg
+
+from ...blocks.base import Member
+from ...systems import Array, Realization, balance
+from ..loop import Loop
+from .clips import clips
+
+
+class Motion:
+    """The loop as a piecewise affine system. A step is exact while no device enters or leaves its linear range.
+
+    States are columns, in balanced coordinates: `scale` times them gives the plant's, then the blocks'. `slowest` and
+    `fastest` are rates per time unit. Raises `LinAlgError` if the loop is ill-posed.
+    """
+
+    def __init__(self, local: Loop, members: Sequence[Member]):
+        G, self.dt, devices = local.ordered, local.time.dt, clips(local)
+        self.count = m = len(devices)
+        (outputs, inputs), nv, nw = G.D.shape, local.nv, local.nw
+        seen, driven = np.zeros((m, outputs)), np.zeros((inputs, m))
+        for i, (k, clip) in enumerate(devices):  # each deadzone gets the width 1
+            limit, port = float(clip.limit(self.dt)), local.ports[k]
+            seen[i, port.v], driven[port.w, i] = clip.row / limit, clip.sign * limit
+        rows = np.vstack([np.eye(outputs)[:nv], seen, np.eye(outputs)[nv:]])
+        columns = np.hstack([np.eye(inputs)[:, :nw], driven, np.eye(inputs)[:, nw:]])
+        opened = Realization(G.A, G.B @ columns, rows @ G.C, rows @ G.D @ columns, G.dt)
+        closed = Loop(opened, local.blocks).closed(members)
+        assert closed is not None
+        self.G, self.scale = balance(closed)
+        self.order, self._algebraic = len(self.G.A), self.G.D[:m, :m]
+        self._steps: dict[tuple[int, float], Array] = {}
+        self.small, self.large = (self._rates(self._affine(np.full(m, on))[:, : self.order]) for on in (0, 1))
+        growing = self.large.real[self.large.real > 1e-4 * abs(self.small).min(initial=1)]
+        self.slowest = float(np.r_[abs(self.small.real), growing].min(initial=np.inf))
+        self.fastest = float(abs(np.r_[self.small, self.large]).max(initial=0))
+
+    def _rates(self, A: Array) -> Array:
+        poles = np.linalg.eigvals(A) + 0j
+        return np.log(np.where(abs(poles) < 0.05, 0.05, poles)) / self.dt if self.dt else poles
+
+    def _affine(self, active: Array) -> Array:
+        """The motion on (states, signs of the deadzones, d) while those that are marked are active."""
+        G, m = self.G, self.count
+        inputs = np.hstack([G.C[:m], -np.eye(m), G.D[:m, m:]]) * active[:, None]
+        excess = np.linalg.solve(np.eye(m) - active[:, None] * self._algebraic, inputs)
+        return np.hstack([G.A, np.zeros((self.order, m)), G.B[:, m:]]) + G.B[:, :m] @ excess
+
+    def unstable_modes(self) -> Array:
+        """Rows that measure the modes that grow while all devices are active."""
+        poles, vectors = np.linalg.eig(self._affine(np.ones(self.count))[:, : self.order].T)
+        growing = vectors[:, abs(poles) > 1 if self.dt else poles.real > 0]
+        return np.hstack([growing.real, growing.imag]).T / self.scale
+
+    def step_for(self, duration: float, most: int) -> float:
+        """A step that resolves the motion if at most so many steps allow that."""
+        step = max(duration / most, min(0.2 / self.fastest, duration / 400))
+        return max(math.floor(step / self.dt), 1) * self.dt if self.dt else step
+
+    def excess(self, x: Array, d: Array) -> Array:
+        """The deadzones' outputs. An algebraic loop is solved for one device after the other, until it settles."""
+        m, D = self.count, self._algebraic
+        u = self.G.C[:m] @ x + self.G.D[:m, m:] @ d
+        q = u - u.clip(-1, 1)
+        for _ in range((1 if m == 1 else 50) if D.any() else 0):
+            before = q.copy()
+            for i in range(m):
+                free = u[i] + D[i] @ q - D[i, i] * q[i]
+                q[i] = (free - free.clip(-1, 1)) / (1 - D[i, i])
+            if m == 1 or not (abs(q - before) > 1e-9 * (1 + abs(q))).any():
+                break
+        return q
+
+    def output(self, x: Array, q: Array, d: Array) -> Array:
+        return self.G.C[self.count :] @ x + self.G.D[self.count :] @ np.vstack([q, d])
+
+    def advance(self, x: Array, q: Array, d: Array, step: float) -> Array:
+        """The states one step later, with d held."""
+        signs = np.sign(q)
+        whole, codes = np.concatenate([x, signs, d]), abs(signs[0]) if self.count == 1 else self._codes(signs)
+        ahead = self._transition(0, step) @ whole
+        for code in (1,) if self.count == 1 else np.unique(codes[codes > 0]):
+            ahead = np.where(codes == code, self._transition(int(code), step) @ whole, ahead)
+        return ahead
+
+    def _codes(self, signs: Array) -> Array:
+        return (1 << np.arange(self.count)) @ (abs(signs) > 0)
+
+    def _transition(self, code: int, step: float) -> Array:
+        if (code, step) not in self._steps:
+            top = self._affine((code >> np.arange(self.count)) & 1)
+            M = np.vstack([top, np.eye(top.shape[1])[self.order :] * bool(self.dt)])
+            whole = np.linalg.matrix_power(M, round(step / self.dt)) if self.dt else scipy.linalg.expm(M * step)
+            self._steps[code, step] = whole[: self.order]
+        return self._steps[code, step]
