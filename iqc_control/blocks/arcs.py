@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..basis import Basis
+from ..limits import within
 from ..signals import Signal, Signals
 from ..systems import Array
 from ..timebase import Time
@@ -26,8 +27,8 @@ class Disc(NamedTuple):
 
 
 DISCS = {
-    1: Disc((-2,), (1,), 1 + 1e-9),
-    2: Disc((-4, -4), (1,), 1 + 1e-9),
+    1: Disc((-2,), (1,), 1 + 1e-8),
+    2: Disc((-4, -4), (1,), 1 + 1e-8),
     3: Disc((-4.847622 + 0.991701j, -10.306178 + 6.401525j), (1, 0.036101, 0.002997, -0.000030), 1.0003),
     4: Disc((-4.318887 + 1.505828j, -3.880119 + 6.224140j), (1, 0.057212, 0.007440, -0.000076), 1.0003),
     6: Disc((-3.902428 + 1.677549j, -2.542100 + 5.470282j), (1, 0.072363, 0.011234, -0.000118), 1.0003),
@@ -36,13 +37,15 @@ DISCS = {
     math.inf: Disc((-3.610333 + 1.748766j, -1.947765 + 4.993447j), (1, 0.084359, 0.014616, -0.000158), 1.0003),
 }
 """Each serves up to so many steps; the last serves continuous time too. The first two are exact. The others are minimax
-fits that overstate an arc of up to half a turn by 0.15%, and any arc by 4%. A tenth of `reach - 1` is spare, far more
-than the rounding of a realization uses."""
+fits. At their own number of steps they overstate an arc of up to half a turn by 0.15%, and up to 0.9 turns by 4%. A
+twentieth of `reach - 1` is spare, which is more than the rounding of a realization uses."""
 
 
 def arc_disc(s: Signals, longest: float) -> tuple[Signal, float]:
     """(λ - 1) v and the disc's reach, with λ read on the boundary of the rate."""
     time, plain = s.time, Time(s.time.dt)
+    if time.discrete:
+        within("steps of delay", longest, 1e9)
     disc = DISCS[min(steps for steps in DISCS if steps >= longest) if time.discrete else math.inf]
     poles = plain.unwarp(np.array(disc.poles, complex) / (2 * longest if time.discrete else longest))
     A, B = Basis(tuple(poles)).realization(plain)

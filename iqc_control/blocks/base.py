@@ -51,7 +51,7 @@ class Block(ABC):
     def __repr__(self) -> str:
         shown = [f for f in self.__dataclass_fields__.values() if f.name in self.__dict__ and f.repr]
         shown.sort(key=lambda f: bool(f.kw_only))
-        given = [(f.name, self.__dict__[f.name]) for f in shown if not np.array_equal(self.__dict__[f.name], f.default)]
+        given = [(f.name, self.__dict__[f.name]) for f in shown if self.__dict__[f.name] != f.default]
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in given)})"
 
     @property

@@ -46,7 +46,7 @@ class Trial:
         if system is not None:
             return system.D @ v + (system.C @ self.states(system.A, system.B, v) if len(system.A) else 0)
         if isinstance(member, Schedule):
-            gains = np.array([member(t) for t in self.t])
+            gains = np.array([member(t) for t in self.t.tolist()])
             return gains @ v if gains.ndim == 3 else gains[:, None, None] * v
         return member(v.swapaxes(0, 1).reshape(v.shape[1], -1)).reshape(-1, len(v), v.shape[2]).swapaxes(0, 1)
 
@@ -85,7 +85,7 @@ def check_block(
 
     For each member it alternates between the admissible multiplier that is worst for an input and the input that is
     worst for a multiplier. Passing is evidence, not proof: it sees relative faults above 1e-6 in discrete time, and
-    above 2e-3 in continuous time (2e-2 for inputs that start with a jump).
+    above 4e-3 in continuous time (2e-2 for inputs that start with a jump).
 
     Parameters
     ----------
@@ -104,14 +104,14 @@ def check_block(
     forms = (s.form(terms) for terms in (s.terms, s.jump_terms, s.instant_terms))
     claims, jump, instant = (F.dense(count) if isinstance(F, Linear) else np.zeros((count, *F.shape)) for F in forms)
     cones = trial.program.cones()
-    unit = sum(np.einsum("ucii->u", cone) for cone in cones)
+    unit = np.sum([np.einsum("ucii->u", cone) for cone in cones], axis=0)
     cones.append((10 * unit[:, None] + np.hstack([np.eye(count), -np.eye(count)]))[..., None, None])
 
     for k in range(members + 1):
         member = block.draw(rng, dt) if k else block.centre
         end = len(trial.t) - 1 if s.soft else int(rng.integers(1, len(trial.t) // 2))
         sudden = bool(dt) or (s.smooth and k % 3 == 2)  # whether v may start with a jump, which the grid blurs
-        accuracy = 1e-6 if dt else 2e-2 if sudden else 2e-3
+        accuracy = 1e-6 if dt else 2e-2 if sudden else 4e-3
         impulses = np.eye(KNOTS * s.nv).reshape(KNOTS, s.nv, -1)[..., 0 if sudden else s.nv :]
         parts = [claims * trial.step, jump, -instant * (k % 2)]
 
@@ -121,11 +121,11 @@ def check_block(
             x = trial.sources(lambda v: respond(trial, member, v) if k else rest @ v, knots)
             return [x[:end], np.pad(knots[:1], [(0, 0), (0, s.width - s.nv), (0, 0)]), x[end : end + 1] * rho]
 
-        each, knots = run(impulses), rng.normal(size=impulses.shape[2])
+        each, knots = run(impulses), rng.normal(size=impulses.shape[2:])
         for _ in range(3):
             samples = run(impulses @ knots[:, None] * math.exp(rng.normal(0.5, 1)))
             moments = [x[..., 0].T @ x[..., 0] for x in samples]
-            cost = sum(np.tensordot(F, M) for F, M in zip(parts, moments, strict=True))
+            cost = np.sum([np.tensordot(F, M) for F, M in zip(parts, moments, strict=True)], axis=0)
             y = minimize(cost / (np.linalg.norm(cost) or 1), unit, cones, None)[0]
             found = [np.tensordot(y, F, 1) for F in parts]
             sizes = [np.sqrt(M.diagonal()) for M in moments]

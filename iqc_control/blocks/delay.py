@@ -75,7 +75,9 @@ class Delay(Block):
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
         longest = self.longest(dt)
         if longest and self.rate == math.inf and rng.random() < 0.3:  # sample and hold
-            drawn = Schedule(np.array([0, longest]), np.array([0, longest]), longest + (1 if dt else 1e-9 * longest), True)
+            drawn = Schedule(
+                np.array([0, longest]), np.array([0, longest]), longest + (1 if dt else 1e-9 * longest), True
+            )
         else:
             drawn = wander(rng, 0, longest, self.rate, dt, span=longest or 1)
         if not dt:

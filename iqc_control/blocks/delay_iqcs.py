@@ -10,7 +10,6 @@ from fractions import Fraction
 
 import numpy as np
 
-from ..limits import within
 from ..lmi import block, hstack, repeated, solve, vstack
 from ..signals import Signal, Signals, stack
 from .arcs import arc_disc, change
@@ -67,8 +66,6 @@ def plain_output(s: Signals, longest: float, steady: bool = False) -> Signal:
 
 def constant(s: Signals, u: Signal, longest: float) -> None:
     """The response lies on the unit circle, and in the disc that cuts the arc of delays out of it."""
-    if s.time.discrete:
-        within("steps of delay", longest, 1e9)
     centre, reach = arc_disc(s, longest)
     v, e, centre = s.lifted(s.v), s.lifted(u - s.v), s.lifted(centre)
     Y = s.program.positive(len(v))
@@ -93,7 +90,10 @@ def constant(s: Signals, u: Signal, longest: float) -> None:
 
 
 def arbitrary(s: Signals, u: Signal, longest: float) -> None:
-    """Jensen's inequality on both sides of t - τ, joined by the reciprocally convex bound."""
+    """Jensen's inequality on both sides of t - τ, joined by the reciprocally convex bound.
+
+    The far end, v(t - longest), is a constant delay: it lies in the unit disc and in the disc of the arc.
+    """
     whole = s.unknown_signal(s.nv)  # v(t) - v(t - longest)
     R, S = s.program.unknown("symmetric", s.nv), s.program.unknown("full", s.nv)
     both = block([[R, S], [S.T, R]])
@@ -101,6 +101,8 @@ def arbitrary(s: Signals, u: Signal, longest: float) -> None:
     s.claim(longest * _speed(s), R)
     s.claim(stack([s.v - u, whole - s.v + u]), -both)
     s.claim(whole, s.program.positive(s.nv), 2 * s.v - whole)
+    centre, reach = arc_disc(s, longest)
+    s.claim((reach - 1) * centre - whole, s.program.positive(s.nv), reach * centre + centre + whole)
     if not s.time.discrete:
         s.on_jump(R * longest * 3)
 
@@ -153,7 +155,7 @@ def register(s: Signals, longest: int) -> None:
 
 
 def held(s: Signals, longest: float, rate: float) -> None:
-    """Each sample is put out only so often, at worst at the longest delays (thesis Lemma 8, with the rate's weights)."""
+    """Each sample is put out only so often, at worst at the longest delays (thesis Lemma 8, weighted)."""
     times = longest + 1 if rate >= 1 else min(longest + 1, math.ceil(1 / (1 - Fraction(rate))))
     shrink = 2 * math.log(s.time.rho)
     if -shrink * longest < 200:

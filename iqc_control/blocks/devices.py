@@ -1,7 +1,7 @@
 """Named devices, for signals of any size."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import control as ct
@@ -19,12 +19,12 @@ from .nonlinear import SlopeRestricted
 class Device(Block):
     """One nonlinear operator, described by positive numbers. `margin()` does not grow it.
 
-    Its linear members are its two limits, for small and for large signals. The loop comes as close as one likes to their
+    Its linear members are its two limits, for small and for large signals. The loop comes arbitrarily close to their
     gains and rates. It need not come close to those of any gain in between.
     """
 
     def __post_init__(self) -> None:
-        for field in self.__match_args__:
+        for field in (f.name for f in fields(self) if not f.kw_only):
             set_number(self, field, least=0)
             if not getattr(self, field):
                 raise ValueError(f"{field} of {type(self).__name__} must be positive")

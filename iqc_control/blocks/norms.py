@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import control as ct
 import numpy as np
@@ -20,7 +20,7 @@ class NormBounded(Block):
     bound: float
     shape: tuple[int, int] = (1, 1)
 
-    uses = ()
+    uses: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         set_number(self, "bound", least=0)

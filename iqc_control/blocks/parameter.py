@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
-from ..basis import Basis
-from ..lft.arithmetic import Arithmetic
 import numpy as np
 
+from ..basis import Basis
+from ..lft.arithmetic import Arithmetic
 from ..signals import Signal, Signals, stack
 from .base import Interval, Member, set_number, shorten_basis
 from .members import wander
@@ -64,7 +64,7 @@ class Parameter(Interval, Arithmetic):
             return
         n = self.size
         if self.rate:
-            # Fast filters act as derivatives of v. They let the storage depend on δ, and the change of δ barely moves them.
+            # Fast filters act as derivatives of v. They let the storage depend on δ at little cost in its rate.
             fast = 10 * abs(s.time.warp(np.array(s.basis.poles[0])))
             extra = [complex(s.time.unwarp(-np.minimum(fast, 1 if s.time.discrete else math.inf)))] * min(4 // n, 2)
             shorten_basis(s, max(6 // n - len(extra), 2))

@@ -19,7 +19,7 @@ MOST_VERTICES = 512
 
 
 def in_hull(s: Signals, v: Signal, w: Signal, vertices: Sequence[Matrix]) -> None:
-    """Claim a form that is concave in w, and not negative if w = 0 or w is a vertex times v (a full-block multiplier)."""
+    """Claim a form that is concave in w, and not negative at w = 0 and at each vertex: a full-block multiplier."""
     n = len(v)
     Q = s.program.unknown("symmetric", n + len(w))
     s.program.require(-Q[n:, n:], strict=False)
