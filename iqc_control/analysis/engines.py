@@ -1,5 +1,6 @@
 """The two ways to a certificate, behind one interface."""
 
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -62,19 +63,28 @@ class DirectEngine:
     def __init__(self, solver: str | None):
         self.direct = Direct(solver)
 
-    def propose(self, claim: LoopClaim) -> tuple[LoopClaim, Any, list[Any]] | None:
-        within("states with P as an unknown", claim.extended(Search())[0].n)
+    def propose(self, claim: LoopClaim) -> tuple[LoopClaim, Array, Array] | None:
+        within("states with P as an unknown", claim.states)
         program = Search()
         claim.state_main(program)
         solution = self.direct.solve(program)
-        return None if solution is None else (claim, *program.split(solution))
+        if solution is None:
+            return None
+        values, (P,) = program.split(solution)
+        return claim, values, P
 
-    def certify(self, proposal: tuple[LoopClaim, Any, list[Any]]) -> Certificate | None:
-        claim, values, storages = proposal
+    def certify(self, proposal: tuple[LoopClaim, Array, Array]) -> Certificate | None:
+        """Check a proposal, in coordinates that give the inequality a unit diagonal."""
+        claim, values, P = proposal
+        program = Replay(values, [P])
+        system, _ = claim.state_main(program)
+        inequality = next(M for M in reversed(program.strict) if len(M) == system.size)
+        more = -(np.frexp(inequality.diagonal())[1] // 2)
+        factors = np.ldexp(1.0, more[: len(P)])
+        storages = [P * factors * factors[:, None]]
         if claim.needs_path:
-            system = claim.extended(Replay(values))[0]
-            storages = [*storages, nominal_storage(system.motion[:, : system.n], claim.time)]
-        return certify(claim, values, storages)
+            storages.append(nominal_storage(system.motion[:, : len(P)] * factors / factors[:, None], claim.time))
+        return certify(replace(claim, scaling=claim.scaling.times(more)), values, storages)
 
     def room(self, stronger: LoopClaim, step: float) -> tuple[None, bool]:
         return None, False

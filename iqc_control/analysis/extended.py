@@ -1,7 +1,7 @@
 """The extended system: a loop's linear part with its blocks' filters (thesis 2.25 and 2.26)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 
@@ -32,6 +32,10 @@ class Scaling:
     channels: Array
     exponents: Array
     mixing: Array | None = None
+
+    def times(self, exponents: Array) -> "Scaling":
+        """With one more exponent added for each state and input."""
+        return replace(self, exponents=exponents + np.pad(self.exponents, (0, len(exponents) - len(self.exponents))))
 
     def units(self, loop: Loop, performance: bool) -> tuple[Array, Array]:
         """The unit of each output and each input of `loop.ordered` that is in use."""

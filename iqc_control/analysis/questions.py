@@ -96,10 +96,7 @@ class Question:
             claim = replace(goal, test=test)
             if direct and self.prover is not None:
                 claim = replace(claim, basis=self.prover.claim.basis)
-                if (
-                    self.unstable is not None
-                    or claim.states > LIMITS["states with P as an unknown"] / 2
-                ):
+                if self.unstable is not None or claim.states > LIMITS["states with P as an unknown"] / 2:
                     break
             engine = DirectEngine(options.solver) if direct else FrequencyEngine(claim, critical, options.solver)
             prover = Prover(claim, engine, options.tol)

@@ -14,11 +14,13 @@ from .claim import LoopClaim
 class Filtered:
     """One block's terms, with the filter that takes its inputs (v, w - centre v, dv, unknown signals) to its sources."""
 
-    def __init__(self, s: Signals, radius: float):
+    def __init__(self, s: Signals, radius: float, poles: Array):
         self.s, states = s, s.state_columns
         inputs = [*range(s.nv + s.nw), *s.derivative_columns, *s.unknown_columns]
         self.sizes = np.ones(len(inputs))
         self.sizes[: s.nv] = 1 / radius
+        if s.derivative_columns and poles.any():
+            self.sizes[s.nv + s.nw : 2 * s.nv + s.nw] = np.exp(np.log(abs(poles[poles != 0])).mean()) / radius
         motion = s.motion()
         rows = np.vstack([signal.over(s.width) for left, _, right in s.terms for signal in (left, right)])
         rows = np.vstack([rows, np.eye(s.width)[states]])
@@ -63,18 +65,15 @@ class Spectrum:
     def __init__(self, claim: LoopClaim, program: Program):
         self.claim, self.program = claim, program
         statements = claim.statements(program)
-        self.blocks = [Filtered(s, block.radius) for s, block in zip(statements, claim.blocks, strict=True)]
+        self.blocks = [
+            Filtered(s, block.radius, claim.loop.response.poles)
+            for s, block in zip(statements, claim.blocks, strict=True)
+        ]
         self.spans = [_span(s) for s in statements]
         if claim.performance:
             program.positive()
         self.outputs, self.inputs = claim.scaling.units(claim.loop, claim.performance)
         self.size = len(self.inputs) + sum(len(s.unknown_columns) for s in statements)
-
-    @cached_property
-    def speed(self) -> float:
-        """A typical frequency of the loop."""
-        poles = abs(self.claim.loop.response.poles)
-        return float(np.exp(np.log(poles[poles > 0]).mean())) if poles.any() else 1.0
 
     @cached_property
     def cones(self) -> list[Array]:
@@ -169,24 +168,25 @@ class Samples:
         return total
 
     def plain_values(self) -> Array:
-        """Values at which each unknown's term has about size 1. They differ a little, so that terms do not cancel."""
-        values = np.ones(self.spectrum.program.count)
-        for half, span, sizes in zip(self._halves(None), self.spectrum.spans, self._sizes(peak=True), strict=True):
-            effect = (abs(half) * (sizes[0, :, None, None] * sizes[0])).max(axis=(0, 1, 3), initial=0)
-            values[span] = 0.5 / np.where(effect > 1e-12 * effect.max(initial=0), effect, np.inf)
+        """Values at which a block's terms are about equally large, and its multiplier has about size 1.
+
+        They differ a little, so that terms do not cancel.
+        """
+        spectrum, values = self.spectrum, np.ones(self.spectrum.program.count)
+        for half, span, sizes, block in zip(
+            self._halves(None), spectrum.spans, self._sizes, spectrum.blocks, strict=True
+        ):
+            effect = (abs(half) * (sizes[:, :, None, None] * sizes[:, None, None, :])).max(axis=(0, 1, 3), initial=0)
+            even = 1 / np.where(effect > 1e-12 * np.median(effect), effect, np.inf)
+            nominal = abs(half).max(axis=0) * (block.sizes[:, None, None] * block.sizes) * even[:, None]
+            values[span] = even * 0.5 / (nominal.max(initial=0) or 1)
         return values * (0.5 + np.arange(len(values)) * 0.618 % 0.5)
 
-    def _sizes(self, peak: bool = False) -> list[Array]:
+    @cached_property
+    def _sizes(self) -> list[Array]:
         """How large each block's inputs are when its output is 1: at least what its radius suggests."""
-        found = []
-        for port, block, route in zip(self.spectrum.claim.loop.ports, self.spectrum.blocks, self.routes, strict=True):
-            own, s = abs(route[:, :, port.w]).max(axis=2), block.s
-            sizes = np.maximum(block.sizes, 0 * own if peak else own)
-            if s.derivative_columns:
-                rows = slice(s.nv + s.nw, 2 * s.nv + s.nw)
-                sizes[:, rows] = np.maximum(self.spectrum.speed * block.sizes[0], 0 if peak else own[:, rows])
-            found.append(sizes)
-        return found
+        parts = zip(self.spectrum.claim.loop.ports, self.spectrum.blocks, self.routes, strict=True)
+        return [np.maximum(block.sizes, abs(route[:, :, port.w]).max(axis=2)) for port, block, route in parts]
 
     def magnitudes(self, multipliers: list[Array], weight: float) -> Array:
         """The weight on performance, then the absolute values of the multipliers' entries."""
@@ -198,7 +198,7 @@ class Samples:
         error, disturbance = self._energies
         size, at = magnitudes[:, :1, None] * (disturbance + error / level**2), 1
         weights = [np.zeros((len(self.nu), 0))]
-        for sizes in self._known_sizes:
+        for sizes in self._sizes:
             inputs = sizes.shape[1]
             rows = (magnitudes[:, at : at + inputs**2].reshape(-1, inputs, inputs) @ sizes[:, :, None])[:, :, 0] * sizes
             weights.append((rows + 1e-12 * rows.max(axis=1, keepdims=True) + 1e-100) / sizes**2)
@@ -207,10 +207,6 @@ class Samples:
         size += adjoint(routes) @ (routes * np.hstack(weights)[:, :, None])
         size += 1e-13 * np.einsum("kii->ki", size)[:, :, None] * np.eye(size.shape[1])
         return adjoint(np.linalg.inv(np.linalg.cholesky(size)))
-
-    @cached_property
-    def _known_sizes(self) -> list[Array]:
-        return self._sizes()
 
     def states(self) -> Array:
         """The extended system's states for each input, in the coordinates of `loop.shifted`."""
