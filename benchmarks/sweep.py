@@ -1,4 +1,4 @@
-"""How much faster a sweep runs on two worker processes than on one. Run it on an idle machine with two or more cores."""
+"""How much faster a sweep runs on two worker processes than on one. Run it on an idle machine."""
 
 import statistics
 import time

@@ -133,6 +133,16 @@ def test_a_varying_parameter_keeps_its_rate_and_its_witness_is_physical():
     assert response[-len(response) // 4 :].max() > 10 * response[: len(response) // 4].max()
 
 
+def test_a_proof_covers_the_rate_of_a_parameter_that_divides():
+    """The same oscillator, with the reciprocal of the stiffness as its parameter."""
+
+    def loop(rate):
+        compliance = iqc.Parameter(0.05, 0.1, name="compliance", rate=rate)
+        return iqc.interconnect(iqc.ss([[0, 1], [-1 / compliance, -0.1]], [0, 1], [1, 0], 0))
+
+    assert loop(0).analyze().certified and not loop(np.inf).analyze().certified
+
+
 def test_a_transfer_function_keeps_its_hidden_unstable_pole():
     hidden = ct.tf([1, -1], [1, 0, -1], inputs="e", outputs="u")
     assert not iqc.interconnect([PLANT, hidden, ERROR], inputs="r", outputs="y").analyze().certified

@@ -265,7 +265,7 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
     content = path.read_bytes()
     with pytest.raises(TypeError, match="class function cannot be saved"):
         replace(answer("rate"), witness=lambda: 0).save(path)
-    with pytest.raises(FileNotFoundError, match="missing.proof"):
+    with pytest.raises(FileNotFoundError, match=r"missing.proof"):
         answer("rate").save(path.parent / "missing" / "proof")
 
     def full(descriptor):

@@ -220,6 +220,18 @@ def test_combinations_commute_with_taking_a_member(combine):
         )
 
 
+def test_the_inverse_of_a_mass_matrix():
+    def mass(a, b, c):
+        return np.array([[0, 1e6 * a, c], [b, 2e6, 1], [1e-9 * c, 0, 3e-9]])
+
+    inverse = iqc.ss(mass(a, b, c)) ** -1
+    assert inverse.repetitions == {"a": 1, "b": 1, "c": 2}
+    for values in draws():
+        np.testing.assert_allclose(inverse.at(**values).D, np.linalg.inv(mass(**values)), rtol=1e-10)
+    with pytest.raises(ValueError, match="singular"):
+        iqc.ss(a * np.outer([0.1, 0.7], [1 / 3, 0.9])) ** -1
+
+
 def test_a_large_loop_gain_is_not_called_ill_posed():
     closed = (1e12 * a * ct.tf(1, [1, 1])).feedback(1e9)
     assert closed.at(a=1).poles().real == pytest.approx(-1e21)

@@ -43,7 +43,7 @@ class Instances(Loop):
         return self._system(self._members(values, named, inside=True))
 
     def sample(self, count: int = 1, seed: Any = None) -> list[ct.NonlinearIOSystem]:
-        """Random members, extreme ones among them, each as `at` gives it. `seed` is as in `numpy.random.default_rng`."""
+        """Random members, extreme ones among them, each as `at` gives it. `seed` is as in NumPy."""
         if operator.index(count) < 0:
             raise ValueError(f"count must not be negative, not {count}")
         within("samples", count, 100_000)
@@ -69,8 +69,8 @@ class Instances(Loop):
 
         `initial_state` holds the plant's states; those of the blocks that it leaves out start at 0.
         """
-        given = ((), values) if isinstance(values, Mapping) else (tuple(values), {})
-        members = self._members(*given, inside=False)
+        named = values if isinstance(values, Mapping) else {}
+        members = self._members(() if named else tuple(values), named, inside=False)
         system = self._system(members)
         if timepts is None and inputs is not None and np.shape(inputs)[-1:] not in ((), (system.ninputs,)):
             if not self.time.discrete:
@@ -177,7 +177,7 @@ class Instances(Loop):
         return experiment._replace(duration=duration or experiment.duration, state=state)
 
     def _oscillation(self, members: Sequence[Member], system: ct.NonlinearIOSystem) -> Experiment | None:
-        """In discrete time, a start among the corners of a piecewise linear member from which the loop does not settle."""
+        """A start among the corners of a piecewise linear member from which a discrete loop does not settle."""
         for port, member in zip(self.ports, members, strict=True):
             if self.time.discrete and isinstance(member, PiecewiseLinear) and not isinstance(port.block, Device):
                 G, scale = self.shifted

@@ -36,7 +36,7 @@ class Atom(Protocol):
 
 @dataclass(frozen=True, order=True)
 class Factor:
-    """A parameter, or a sum that stays in its brackets. Factors sort by `form`, which leaves coefficients and so units out."""
+    """A parameter, or a sum that stays in its brackets. Factors sort by `form`, which has no units in it."""
 
     form: str
     key: str

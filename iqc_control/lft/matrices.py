@@ -63,13 +63,26 @@ class LFT:
         M = np.vstack([top, np.hstack([driven[:, :j], self.M[:, :k], driven[:, j:]])])
         return LFT(M, other.channels + self.channels)
 
-    def exchanged(self) -> "LFT":
-        """With the roles of the first input and the first output swapped: for a scalar, the reciprocal."""
-        k = len(self.channels)
-        pivot, row, column = self.M[k, k], self.M[k], self.M[:, k]
+    def exchanged(self, output: int = 0, input: int = 0) -> "LFT":
+        """With the roles of one output and one input swapped: for a scalar, the reciprocal."""
+        i, j = len(self.channels) + output, len(self.channels) + input
+        pivot, row, column = self.M[i, j], self.M[i], self.M[:, j]
         M = product(column[:, None] / pivot, -row[None], self.M)
-        M[k], M[:, k], M[k, k] = -row / pivot, column / pivot, 1 / pivot
+        M[i], M[:, j], M[i, j] = -row / pivot, column / pivot, 1 / pivot
         return LFT(M, self.channels)
+
+    def inverse(self) -> "LFT":
+        """The inverse of a square map, by one exchange for each input."""
+        k, size = len(self.channels), self.shape[0]
+        eye, result, outputs = np.eye(size), self, list(range(size))
+        unsolved = list(outputs)
+        for j in range(size):
+            rest = abs(result.M[k:, k:][unsolved, j:])
+            if not (rest[:, 0].any() and rest.any(axis=1).all()):
+                raise ValueError("the system has no proper inverse: its direct feedthrough is singular at the nominal")
+            i = unsolved.pop(int((rest[:, 0] / rest.max(axis=1)).argmax()))
+            outputs[j], result = i, result.exchanged(i, j)
+        return result.between(eye[outputs], eye[outputs])
 
     def at(self, deviations: Mapping[str, float]) -> "LFT":
         """With every parameter fixed, so that only the states are left as channels."""

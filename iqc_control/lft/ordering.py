@@ -108,6 +108,7 @@ class _Builder:
         if factor not in self.built:
             if factor.inner:
                 self.built[factor] = self.matrix(np.zeros((1, 1)), _terms((1, 1), {(0, 0): factor.inner}))
+                within("block channels", len(self.built[factor].channels))
             else:
                 (name,) = factor.names
                 self.built[factor] = LFT(np.array([[0, 1], [1, self.atoms[name].middle]]), (name,))

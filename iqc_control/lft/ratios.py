@@ -73,7 +73,7 @@ class Ratio(NamedTuple):
 
     def _sections(self) -> list[tuple[Polynomial, Polynomial]]:
         """Proper factors. A numerator goes over a denominator that has its parameters, where it fits."""
-        one = (constant(1),)
+        one: Polynomial = (constant(1),)
         sections = [(one, den) for den in (*self.dens, one)]
         for num in sorted(self.nums, key=len, reverse=True):
             sections.sort(key=lambda section: len(_names(num) & _names(section[1])))
@@ -120,7 +120,7 @@ def column(nums: Sequence[Polynomial], den: Polynomial) -> LFT:
 
 
 def _scaled(rows: list[Polynomial], speed: Expression) -> dict[tuple[int, int], Expression]:
-    """The coefficients in the variable s / speed, highest power first, with no power of `speed` common to the first row."""
+    """The coefficients in the variable s / speed, highest power first, over the power of `speed` in the leading one."""
     n = len(rows[0]) - 1
     units = (speed**-k for k in range(-n, 2 * n + 1))
     unit = next((unit for unit in units if not (rows[0][-1] * speed**n * unit).atoms.keys() & speed.atoms), constant(1))

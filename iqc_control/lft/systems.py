@@ -148,16 +148,14 @@ class UncertainSystem(ct.NonlinearIOSystem):
         return result
 
     def _inverse(self) -> "UncertainSystem":
-        if not self.issiso():
-            raise ValueError("only a system with one input and one output can be inverted")
+        if self.ninputs != self.noutputs:
+            raise ValueError(f"only a square system can be inverted, not one of shape {self.shape}")
         ratio = self.ratio.inverse() if self.ratio else None
         if ratio and (ratio.excess or not ratio.order):
             return UncertainSystem(None, self.atoms, self.dt, ratio)
         if ratio:
             ratio.check()
-        if not self.lft.M[-1, -1]:
-            raise ValueError("the inverse of a system without direct feedthrough is improper")
-        return UncertainSystem(self.lft.exchanged(), self.atoms, self.dt, ratio)
+        return UncertainSystem(self.lft.inverse(), self.atoms, self.dt, ratio)
 
     def _times(self, other: "UncertainSystem") -> "UncertainSystem":
         if self.ninputs != other.noutputs and not (self.issiso() or other.issiso()):

@@ -6,7 +6,7 @@ from typing import Any
 import control as ct
 import numpy as np
 
-from ..lft.expressions import Expression, Symbolic, expression, merged
+from ..lft.expressions import Symbolic, expression, merged
 from ..lft.matrices import LFT, appended
 from ..lft.ratios import Polynomial, Ratio, column, trimmed
 from ..lft.systems import UncertainSystem, names_of, static, uncertain
@@ -108,7 +108,7 @@ def _deferred(name: str) -> Callable[..., Any]:
 
 
 class _Deferring(ct.TransferFunction):
-    """A `TransferFunction` that can be divided by an uncertain quantity or closed around one, which its parent refuses."""
+    """A `TransferFunction` that can also be divided by an uncertain quantity, or closed around one."""
 
     @classmethod
     def of(cls, system: ct.TransferFunction) -> "_Deferring":
@@ -166,9 +166,8 @@ def _by_columns(nums: np.ndarray[Any, Any], dens: np.ndarray[Any, Any]) -> LFT:
     """A realization in which the entries of a column that have the same denominator share their states."""
     groups: dict[Any, list[int]] = {}
     for i, j in np.ndindex(nums.shape):
-        den: tuple[Expression, ...] = dens[i, j]
         if nums[i, j]:
-            groups.setdefault((j, *(frozenset(c.terms.items()) for c in den)), []).append(i)
-    parts = [column(nums[rows, key[0]], dens[rows[0], key[0]]) for key, rows in groups.items()]
+            groups.setdefault((j, *(frozenset(c.terms.items()) for c in dens[i, j])), []).append(i)
+    parts = [column(list(nums[rows, key[0]]), dens[rows[0], key[0]]) for key, rows in groups.items()]
     left = np.eye(nums.shape[0])[:, [i for rows in groups.values() for i in rows]]
     return appended(parts).between(left, np.eye(nums.shape[1])[[key[0] for key in groups]]).reduced()

@@ -54,14 +54,14 @@ class Wiring:
 
     def require_connected(self, ignore_inputs: Sequence[str], ignore_outputs: Sequence[str]) -> None:
         """Refuse an input that nothing drives, and a part that drives nothing. Other unused outputs get a warning."""
-        driven = self.links.any(axis=1) | self.entries.any(axis=1)
+        driven: Any = self.links.any(axis=1) | self.entries.any(axis=1)
         for i in self._loose("inputs", driven, ignore_inputs):
             part, signal = self.parts[self.owners("inputs")[i]], self.signals("inputs")[i]
             raise ValueError(
                 f"the input {signal!r} of {part.title} is not connected: no part has such an output, and it is not "
                 f"among the inputs{_suggestion(signal, [*self.signals('outputs'), *self.inputs])}"
             )
-        read = self.links.any(axis=0) | self.exits[:, : self.links.shape[1]].any(axis=0)
+        read: Any = self.links.any(axis=0) | self.exits[:, : self.links.shape[1]].any(axis=0)
         owners, signals = self.owners("outputs"), self.signals("outputs")
         loose = self._loose("outputs", read, ignore_outputs)
         for j in loose:

@@ -73,8 +73,8 @@ def _frozen(value: Any) -> bool:
     return isinstance(value, type) and hasattr(value, "__dataclass_params__") and value.__dataclass_params__.frozen
 
 
-def _descendants(cls: type) -> Iterator[type]:
-    for child in type.__subclasses__(cls):
+def _descendants(cls: Any) -> Iterator[type]:
+    for child in cls.__subclasses__():
         yield child
         yield from _descendants(child)
 

@@ -55,8 +55,8 @@ class Codec:
         cls, named = type(value), self.classes.get(type(value).__name__)
         if not is_dataclass(value) or named is None or (named is not cls and is_ours(named)):
             raise TypeError(
-                f"an object of the class {cls.__name__} cannot be saved: a file holds plain data, the toolbox's classes, "
-                "and subclasses of Block and Claim that are frozen dataclasses with names of their own"
+                f"an object of the class {cls.__name__} cannot be saved: a file holds plain data, the toolbox's "
+                "classes, and subclasses of Block and Claim that are frozen dataclasses with names of their own"
             )
         return {"class": cls.__name__, "fields": {f.name: self.encode(getattr(value, f.name)) for f in fields(value)}}
 

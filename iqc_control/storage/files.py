@@ -134,7 +134,6 @@ def _answers(claim: Claim, question: str) -> bool:
     """Whether the claim's bound is an answer to this question."""
     if claim.bound is None:
         return question == "stability"
-    if hasattr(claim, "question"):
-        return question == claim.question
     name, rate = ("rate", claim.time.rho) if claim.time.discrete else ("decay rate", claim.time.decay)
-    return question == name or not (claim.time.weighted and claim.bound == rate)
+    is_rate = claim.time.weighted and claim.bound == rate
+    return question == getattr(claim, "question", question) and (question == name or not is_rate)
