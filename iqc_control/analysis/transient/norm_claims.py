@@ -140,9 +140,10 @@ class Impulses(NormClaim):
         if self.time.discrete:
             energy = energy + part(flow.claims, columns) + e.T @ e * flow.weight
         first, cost = len(inputs), 0
+        size = system.d[:, columns].T @ system.d[:, columns]
         for group in np.arange(loop.nd)[:, None] if self.question == "h2" else [np.arange(loop.nd)]:
             share, rows = program.positive(), np.r_[np.arange(first), first + group]
-            program.require(np.diag((rows >= first) * 1.0) * share - part(energy, rows))
+            program.require(part(size, rows) * share - part(energy, rows))
             cost = share + cost
         return cost, flow.weight
 

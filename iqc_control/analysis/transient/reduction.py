@@ -143,9 +143,9 @@ Storages = Iterator[tuple[NormClaim, Array | None]]
 
 def _least(claim: NormClaim, values: Array, margin: float, ratio: float, tol: float) -> Storages:
     """The least P, with a margin that costs little of the bound."""
-    flow, loop = claim.flow(Replay(values)), claim.loop
+    flow = claim.flow(Replay(values))
     n, motion = flow.system.n, flow.system.motion
-    energy = gramian(motion[:, :n], motion[:, n + loop.nw :][:, : loop.nd], claim.time).trace() + 1e-300
+    energy = gramian(motion[:, :n], motion @ np.linalg.pinv(flow.system.d), claim.time).trace() + 1e-300
     margin = min(margin, 0.1 * tol * ratio * values[-1] / energy)
     yield claim, storage_with_margin(claim.time, flow.motion, flow.supply, margin)
 
