@@ -1,43 +1,59 @@
 """Checked robustness analysis with integral quadratic constraints."""
 
-import importlib
-from typing import Any
+from . import algorithms, plots
+from .algorithms.jump import JumpSystem
+from .analysis.feedback import Feedback
+from .analysis.witness import Witness
+from .basis import Basis
+from .blocks.base import Block
+from .blocks.constraint import Constraint
+from .blocks.delay import Delay
+from .blocks.devices import Deadzone, RateLimit, Saturation
+from .blocks.members import PiecewiseLinear, Schedule
+from .blocks.nonlinear import Gradient, Sector, SlopeRestricted
+from .blocks.norms import Dynamics, NormBounded
+from .blocks.parameter import Parameter
+from .blocks.periodic import Periodic
+from .blocks.polytope import Polytope
+from .certificate import Certificate
+from .factorization import FactorizationError
+from .modelling.interconnect import interconnect
+from .modelling.uncertain import ss, tf
+from .multiplier import Multiplier
+from .result import Result
+from .storage import load
+from .sweeps import sweep
 
-_HOMES = {
-    "Basis": "basis",
-    "Block": "blocks.base",
-    "Certificate": "certificate",
-    "Constraint": "blocks.constraint",
-    "Deadzone": "blocks.devices",
-    "Delay": "blocks.delay",
-    "Dynamics": "blocks.norms",
-    "Feedback": "analysis.feedback",
-    "Gradient": "blocks.nonlinear",
-    "JumpSystem": "algorithms.jump",
-    "Multiplier": "multiplier",
-    "NormBounded": "blocks.norms",
-    "Parameter": "blocks.parameter",
-    "Periodic": "blocks.periodic",
-    "PiecewiseLinear": "blocks.members",
-    "Polytope": "blocks.polytope",
-    "RateLimit": "blocks.devices",
-    "Result": "result",
-    "Saturation": "blocks.devices",
-    "Schedule": "blocks.members",
-    "Sector": "blocks.nonlinear",
-    "SlopeRestricted": "blocks.nonlinear",
-    "Witness": "analysis.witness",
-    "interconnect": "modelling.interconnect",
-    "load": "storage",
-    "ss": "modelling.uncertain",
-    "sweep": "sweeps",
-    "tf": "modelling.uncertain",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
-    if name in ("algorithms", "plots"):
-        return importlib.import_module(f".{name}", __name__)
-    raise AttributeError(name)
+__all__ = [
+    "Basis",
+    "Block",
+    "Certificate",
+    "Constraint",
+    "Deadzone",
+    "Delay",
+    "Dynamics",
+    "FactorizationError",
+    "Feedback",
+    "Gradient",
+    "JumpSystem",
+    "Multiplier",
+    "NormBounded",
+    "Parameter",
+    "Periodic",
+    "PiecewiseLinear",
+    "Polytope",
+    "RateLimit",
+    "Result",
+    "Saturation",
+    "Schedule",
+    "Sector",
+    "SlopeRestricted",
+    "Witness",
+    "algorithms",
+    "interconnect",
+    "load",
+    "plots",
+    "ss",
+    "sweep",
+    "tf",
+]

@@ -55,7 +55,10 @@ def conditioned(claim: Stated, samples: Samples, frames: Array) -> Iterator[tupl
     n = states.shape[1]
     responses = np.concatenate([states, frames], axis=1)
     peaks = np.sqrt((responses.real**2 + responses.imag**2).sum(axis=2).max(axis=0))
-    peaks = np.maximum(peaks, 1e-9 * peaks[:n].max(initial=0)) if peaks[:n].any() else np.where(peaks > 0, peaks, 1)
+    for group in np.split(peaks, [len(claim.loop.plant.A), n])[
+        :2
+    ]:  # no input reaches some states of the plant or filters
+        group[:] = np.maximum(group, 1e-9 * group.max(initial=0) or 1)
     exponents = np.frexp(peaks)[1]
     responses /= np.ldexp(1.0, exponents)[:, None]
     claim = replace(claim, scaling=claim.scaling.times(exponents))

@@ -149,24 +149,21 @@ class Prover:
         return at_strength(self.claim, x)
 
     def _certified(self, span: Range) -> Certificate | None:
-        """Check the best proposal. If rounding defeats it, back off in growing steps, then try the poorer bases."""
-        backoff, seen = self.tol, set[Basis]()
-        for x, claim, proposal in reversed(self.proposals):
-            if claim.basis in seen:
-                continue
-            seen.add(claim.basis)
-            for _ in range(5 if len(seen) == 1 else 2):
-                try:
-                    certificate = None if proposal is None else self.engine.certify(proposal)
-                    if certificate is not None or x <= span.weakest:
-                        break
-                    x, backoff = max(x - backoff, span.weakest), backoff * 5
-                    proposal = self.engine.propose(at_strength(claim, x))
-                except BREAKDOWNS:
-                    certificate = None
-                    break
-            if certificate is not None:
-                self.failure = None
-                return certificate
+        """Check the best proposal. If rounding defeats it, go on to weaker claims, and to those of the poorer bases."""
+        best_of_each = {claim.basis: (x, claim, proposal, self.tol) for x, claim, proposal in self.proposals}
+        candidates = list(best_of_each.values())
+        for _ in range(16):
+            candidates.sort(key=lambda candidate: candidate[0])
+            if not candidates:
+                break
+            x, claim, proposal, backoff = candidates.pop()
+            with contextlib.suppress(*BREAKDOWNS):
+                proposal = proposal or self.engine.propose(claim)
+                if proposal and (certificate := self.engine.certify(proposal)):
+                    self.failure = None
+                    return certificate
             self.failure = "its solution did not pass the check"
+            if x > span.weakest:
+                x = max(x - backoff, span.weakest)
+                candidates.append((x, at_strength(claim, x), None, 8 * backoff))
         return None
