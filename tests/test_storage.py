@@ -42,6 +42,9 @@ QUESTIONS = {
     "multiplier": lambda: iqc.Feedback(
         LAG, iqc.Multiplier(ct.tf([[[1], [0]], [[0], [-1]]], [[[-1, 0, 4], [1]], [[1], [1]]]), 1)
     ).gain(),
+    "h2": lambda: iqc.Feedback(LAG, iqc.Parameter(-0.5, 0.5)).h2(),
+    "peak": lambda: iqc.Feedback(SAMPLED, iqc.Sector(0, 0.2)).peak(),
+    "region": lambda: iqc.Feedback(ct.ss(1, 1, 3, 0), iqc.Saturation(1), -1).region(),
     "unstable": lambda: iqc.Feedback(LAG, iqc.Parameter(0, 2)).analyze(),
     "nesterov": lambda: algorithms.nesterov(1, 10).rate(),
     "saga": lambda: algorithms.saga(10**6, 1, 10, 1 / 30).rate(),
@@ -140,9 +143,11 @@ iqc.load(sys.argv[1])  # this imports the package
 called = set()
 sys.setprofile(lambda frame, *_: called.add(frame.f_globals.get("__name__", "")))
 result = iqc.load(sys.argv[1])
-print(result.verify(exact=True), result.bound, [name for name in called if "solvers" in name or "cvxpy" in name])
+verified = result.verify(exact=True)
+sys.setprofile(None)
+print(verified, result.bound, [name for name in called if "solvers" in name or "cvxpy" in name])
 """
-    printed = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True, check=True).stdout
+    printed = subprocess.check_output([sys.executable, "-c", program, path], text=True)
     assert printed.split() == ["True", repr(answer("modelled").bound), "[]"]
 
 
