@@ -85,7 +85,8 @@ def check_block(
 
     For each member it alternates between the admissible multiplier that is worst for an input and the input that is
     worst for a multiplier. Passing is evidence, not proof: it sees relative faults above 1e-6 in discrete time, and
-    above 4e-3 in continuous time (2e-2 for inputs that start with a jump).
+    above 4e-3 in continuous time (2e-2 for inputs that start with a jump). In continuous time a fault near that
+    size may be the grid's own; then it shrinks with the horizon.
 
     Parameters
     ----------
