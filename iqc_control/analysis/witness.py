@@ -64,8 +64,8 @@ class Witness:
     def system(self) -> ct.StateSpace | None:
         """The closed loop d -> e, or `None` unless it is linear, time-invariant and well posed.
 
-        Without a performance channel it is the closed loop from a signal added to w, to v. A delay in continuous time is
-        replaced by its Padé approximation.
+        Without a performance channel it is the closed loop from a signal added to w, to v. A delay in continuous time
+        is replaced by its Padé approximation.
         """
         loop, G, nv, nw = self.loop, self.loop.plant, self.loop.nv, self.loop.nw
         inputs, outputs = slice(nw, None), slice(nv, None)

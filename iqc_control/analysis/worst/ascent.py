@@ -13,7 +13,7 @@ Height = Callable[[Array], tuple[Array, Array]]
 
 
 class Effort(NamedTuple):
-    """How many points to sample, from how many to climb, for how many rounds, and at how many levels to try each axis."""
+    """How many points to sample, from how many to climb, for how many rounds, and how many levels to try per axis."""
 
     samples: int
     climbs: int

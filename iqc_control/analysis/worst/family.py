@@ -108,8 +108,9 @@ class Part:
 class Family:
     """The loop with one set of blocks. A row of `U` is a point of the cube, and picks one member of each block."""
 
-    def __init__(self, loop: Loop, blocks: Sequence[Block] | None = None):
-        self.loop, self.time = loop, loop.time
+    def __init__(self, loop: Loop, blocks: Sequence[Block] | None = None, sweeps: dict[bytes, Array] | None = None):
+        """Families of one loop may share `sweeps`, the plant's responses on grids."""
+        self.loop, self.time, self._sweeps = loop, loop.time, {} if sweeps is None else sweeps
         self.parts: list[Part] = []
         self.freedom = 0
         for port, block in zip(loop.ports, loop.blocks if blocks is None else blocks, strict=True):
@@ -154,7 +155,7 @@ class Family:
         return sum(60 + 2 * part.block.freedom for part in self.others)
 
     def starts(self, count: int, hints: Sequence[Hint] = ()) -> Array:
-        """About `count` points: the middle, the vertices, and a grid or random points. Also those that hints suggest."""
+        """About `count` points: the middle, the vertices, and a grid or random points. Hints add theirs."""
         F = self.freedom
         if not F:
             return np.zeros((1, 0))
@@ -162,7 +163,10 @@ class Family:
             return np.concatenate([self._fitted(hints[:6]), self.starts(count)])
         levels = min(int(count ** (1 / F) + 1e-9), 65)
         if levels >= 2:
-            return np.array([self.middle, *itertools.product([k / (levels - 1) for k in range(levels)], repeat=F)])
+            counts = [levels] * F
+            for part in [part for part in self.others if isinstance(part.block, Delay)][:1]:
+                counts[part.u.start] = max(levels, 4)  # a delay is often worst inside its range
+            return np.array([self.middle, *itertools.product(*([k / (n - 1) for k in range(n)] for n in counts))])
         hulls = [part for part in self.others if part.block.freedom > 1]  # their extremes lie on the axes
         U = np.random.default_rng(0).uniform(size=(max([count, *(part.block.freedom + 3 for part in hulls)]), F))
         U[: len(U) * 3 // 4] = U[: len(U) * 3 // 4].round()
@@ -218,6 +222,15 @@ class Family:
         """The shifted plant's response at an array of points of any shape."""
         response = self.loop.response(points.ravel())
         return response.reshape(*points.shape, *response.shape[1:])
+
+    def sweep(self, points: Array) -> Array:
+        """`plant`, remembered for the last few grids."""
+        key = points.tobytes()
+        if key not in self._sweeps:
+            if len(self._sweeps) > 2:
+                del self._sweeps[next(iter(self._sweeps))]
+            self._sweeps[key] = self.plant(points.ravel())
+        return self._sweeps[key].reshape(*points.shape, *self._sweeps[key].shape[1:])
 
     def seen(self, U: Array, points: Array, rows: Array, columns: Array, plant: Array | None = None) -> Array:
         """The closed loops' responses from some inputs to some outputs of the plant."""

@@ -16,6 +16,7 @@ from .findings import Hint, Worst
 from .threats import Threat
 
 _LEVELS = (1, 4, 16, 64, 512, 2**13, 2**18, 2**24, 2**32, 2**40)
+_TINY = 1e-12  # a factor that is not worth lowering
 _LONGEST = 1000  # states of the delays in discrete time
 
 
@@ -24,9 +25,9 @@ class Growth:
 
     def __init__(self, loop: Loop, growing: Sequence[bool], hints: Sequence[Hint], bound: float | None):
         self.loop, self.growing, self.hints, self.bound = loop, growing, hints, bound or 0.0
-        self.thorough = False
         self.worst: Worst | None = None
         self.u = np.zeros(0)
+        self._sweeps: dict[bytes, Array] = {}
         self.family = cache(self._family)
 
     def reach(self, states: float) -> float:
@@ -37,7 +38,7 @@ class Growth:
 
     def _family(self, factor: float) -> Family:
         blocks = zip(self.loop.blocks, self.growing, strict=True)
-        return Family(self.loop, [block.grown(factor) if grows else block for block, grows in blocks])
+        return Family(self.loop, [block.grown(factor) if grows else block for block, grows in blocks], self._sweeps)
 
     @property
     def settled(self) -> bool:
@@ -46,6 +47,7 @@ class Growth:
     def lower(
         self,
         kind: Callable[[Family], Threat],
+        thorough: bool,
         rounds: int = 8,
         gap: float = 1e-6,
         levels: int = 99,
@@ -57,7 +59,7 @@ class Growth:
         none above `most`.
         """
         threat = cache(lambda factor: kind(self.family(factor)))
-        level, summit = self._first(threat, gap, levels, min(most, self.reach(_LONGEST)))
+        level, summit = self._first(threat, thorough, gap, levels, min(most, self.reach(_LONGEST)))
         for left in range(rounds - 1, -1, -1):
             if summit is None or summit.value < 0:
                 return
@@ -66,26 +68,30 @@ class Growth:
                 return
             level, self.u = crossing
             self.worst = threat(level).worst(self.u, summit.nu)._replace(value=level)
-            if level < 1e-12 or not left or self.settled:
+            if level < _TINY or not left or self.settled:
                 return
             level *= 1 - gap
-            summit = self._search(threat(level), self.u[None], fresh=left >= rounds - 2)
+            summit = self._search(threat(level), thorough, self.u[None], fresh=left >= rounds - 2)
 
     def _first(
-        self, threat: Callable[[float], Threat], gap: float, levels: int, most: float
+        self, threat: Callable[[float], Threat], thorough: bool, gap: float, levels: int, most: float
     ) -> tuple[float, Summit | None]:
         if self.worst is not None:
             level = min(self.worst.value * (1 - gap), most)
-            return level, self._search(threat(level)) if level >= 1e-12 else None
+            return level, self._search(threat(level), thorough) if level >= _TINY else None
         factors = [self.bound * factor for factor in (1.02, 1.3, 2, *_LEVELS[1:])] if self.bound else _LEVELS
         for k, level in enumerate(dict.fromkeys(min(factor, most) for factor in factors[:levels])):
-            summit = self._search(threat(level), climb=self.thorough and k < 4)
+            summit = self._search(threat(level), thorough, climb=thorough and k < 4)
             if summit.value >= 0:
                 return level, summit
         return 0.0, None
 
-    def _search(self, threat: Threat, known: Array | None = None, fresh: bool = True, climb: bool = True) -> Summit:
-        effort = threat.effort(self.thorough)
+    def _search(
+        self, threat: Threat, thorough: bool, known: Array | None = None, fresh: bool = True, climb: bool = True
+    ) -> Summit:
+        effort = threat.effort(thorough)
+        if fresh and known is not None and threat.family.others:  # the known point would hide all others
+            effort = effort._replace(climbs=max(effort.climbs, 3))
         starts = [] if known is None else [known]
         if fresh:
             starts.append(threat.starts(effort, self.hints))
@@ -110,7 +116,7 @@ class Growth:
         if excess(0.0) < 0:
             return None
         floor = math.log(self.bound / top) if 0 < self.bound < top else 0.0
-        for low in (floor, floor - 0.3, floor - 1.5, -4.0, -9.0, -18.0, -30.0, -math.inf):
+        for low in (floor, floor - 0.3, floor - 1.5, -4.0, -9.0, -18.0, -30.0, -60.0, -math.inf):
             if low < min(unstable) and excess(low) < 0:
                 if low > -math.inf:
                     brentq(excess, low, min(unstable), xtol=threat(top).precision, disp=False)

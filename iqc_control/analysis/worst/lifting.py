@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ class Stepper:
         """With `nu`, keep the performance channel, in the real directions that matter most at that frequency."""
         self.time, self.blocks = loop.time, [loop.blocks[k] for k in ports]
         ends = np.cumsum([[0, 0], *([block.nv, block.nw] for block in self.blocks)], axis=0)
-        self.channels = [(slice(a[0], b[0]), slice(a[1], b[1])) for a, b in zip(ends, ends[1:], strict=False)]
+        self.channels = [(slice(a[0], b[0]), slice(a[1], b[1])) for a, b in pairwise(ends)]
         self.nv, self.nw = nv, nw = ends[-1]
         self.delayed = any(isinstance(block, Delay) for block in self.blocks)
         G = opened(loop, members, ports)
@@ -116,7 +117,7 @@ class Stepper:
         return Lifted(AB[..., :size], AB[..., size:], CD[..., :size], CD[..., size:])
 
     def multipliers(self, A: Array, tolerance: float = 1e-4) -> Array:
-        """The dominant eigenvalue of each monodromy matrix, by subspace iteration if a delay's history makes it large."""
+        """The dominant eigenvalue of each monodromy matrix, by subspace iteration if a delay makes it large."""
         width = len(self.G.A) + 6
         if A.shape[-1] <= 3 * width or self.time.discrete:
             return _dominant(A)
@@ -171,7 +172,7 @@ class _Scheduled:
 
     def lift(self, count: int) -> Lifted:
         if self.stepper.time.discrete:
-            times = np.arange(round(self.period))
+            times: Array = np.arange(round(self.period))
             lengths = np.ones(len(times))
         else:
             knots = [] if self.stepper.delayed else [schedule.times for schedule in self.schedules]

@@ -9,12 +9,13 @@ from ...systems import Array
 from .family import Family
 from .findings import Hint, Worst
 from .perturbation import Balls, is_real
+from .stacks import backward, finite, forward
 
 _CHUNK = 200_000  # entries of the responses that are held at once
 
 
 class Peaks:
-    """A height for `ascend`. With `performance` it is the gain d -> e; without, how far the balls exceed instability."""
+    """A height for `ascend`. It is the gain d -> e with `performance`, else the balls' structured singular value."""
 
     def __init__(self, family: Family, performance: bool, thorough: bool, hints: Sequence[Hint] = ()):
         loop = family.loop
@@ -24,7 +25,7 @@ class Peaks:
         self.by_poles = family.freedom > 0 and family.order <= (40 if thorough else 12)
         self.grid = family.grid(family.time, (4 if self.by_poles else 7) * (2 if thorough else 1), hints)
         self._points = family.time.point(self.grid)[None]
-        self._plant = family.plant(self._points)
+        self._plant = family.sweep(self._points)
         self._ends = self.grid[1] / 100, self.grid[-2] * 100
 
     @property
@@ -44,14 +45,28 @@ class Peaks:
 
     def __call__(self, U: Array) -> tuple[Array, Array]:
         if len(U) > 1 and len(U) * self._plant.size > _CHUNK:
-            values, nu = zip(*map(self, np.array_split(U, 2)), strict=True)
-            return np.concatenate(values), np.concatenate(nu)
+            first, second = map(self, np.array_split(U, 2))
+            return np.append(first[0], second[0]), np.append(first[1], second[1])
         values = self.balls.values(self._seen(U, self._points, self._plant), self.steps)
         nu = np.broadcast_to(self.grid, values.shape)
         if self.by_poles:
             own = self._resonances(U)
             nu, values = _ordered(np.hstack([nu, own]), np.hstack([values, self.at(U, own)]))
         return self._refined(U, nu, values)
+
+    def leanings(self, count: int) -> Array:
+        """The vertices that, to first order, raise the gain most at one frequency or another."""
+        family, M, nv, nw = self.family, finite(self._plant[0]), self.family.loop.nv, self.family.loop.nw
+        left, sizes, right = np.linalg.svd(M[:, nv:, nw:], full_matrices=False)
+        v, w = forward(M[:, :nv, nw:], right[:, 0].conj()), backward(M[:, nv:, :nw], left[:, :, 0]).conj()
+        slopes = np.zeros((len(M), family.freedom))
+        for part in family.parts:
+            if part.terms is not None:
+                slopes[:, part.u] = (w[:, part.w, None] * v[:, None, part.v]).real.reshape(len(M), -1) @ part.terms[
+                    1:
+                ].T
+        order = np.argsort(-sizes[:, 0] - abs(slopes).sum(axis=1) / 2)
+        return np.array(list(dict.fromkeys(map(tuple, slopes[order[: 8 * count]] > 0)))[:count], float)
 
     def _resonances(self, U: Array) -> Array:
         """Frequencies at and beside each closed loop's least damped poles."""
@@ -94,7 +109,7 @@ class Peaks:
         return self.balls.aligned(M, 5 * self.steps, keep=self.steps)
 
     def realized(self, u: Array, nu: float, past: float = 1e-6) -> Worst:
-        """The members at a point. Without a performance channel, they give the loop a gain of up to 1 + `past` there."""
+        """The members at a point. Without a performance channel, they give a loop gain of up to 1 + `past`."""
         members: list[Member] = list(self.family.members(u))
         M = self._seen(u[None], self.family.time.point(np.array([[nu]])))[0, 0]
         if not self.family.balls:

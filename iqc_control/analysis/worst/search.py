@@ -39,6 +39,8 @@ def worst_gain(
     peaks = Peaks(family, True, thorough, hints)
     effort = affordable(peaks.cost, thorough, family.freedom)
     starts = family.starts(effort.samples, hints)
+    if 2**family.freedom > effort.samples:  # too many vertices to try them all
+        starts = np.vstack([starts, peaks.leanings(effort.samples // 2)])
     if thorough and peaks.by_poles:  # the least damped member may resonate too sharply for any sample to notice
         poles = Poles(family, loop.time)
         rough = affordable(3 * poles.cost, True, family.freedom)
@@ -71,17 +73,17 @@ def worst_margin(
     family = growth.family(1)
     levels = 99 if any(block.freedom for block, grows in zip(loop.blocks, growing, strict=True) if grows) else 1
     u = family.middle
-    for growth.thorough in (False, True)[: 1 + thorough]:
+    for hard in (False, True)[: 1 + thorough]:
         if family.freedom and not growth.settled:
             before = growth.worst
-            growth.lower(partial(linear, time=time, hints=hints), levels=levels)
+            growth.lower(partial(linear, time=time, hints=hints), hard, levels=levels)
             u = u if growth.worst is before else growth.u
-        if family.balls and not growth.settled and growth.thorough == thorough:
-            growth.lower(partial(Perturbed, thorough=thorough, hints=hints))
+    if family.balls and not growth.settled:
+        growth.lower(partial(Perturbed, thorough=thorough, hints=hints), thorough)
     if thorough:
         nu = _pulse(family, hints, growth.worst.nu if growth.worst else None)
         for port in _maps(loop):
-            growth.lower(partial(Orbits, port=port))
+            growth.lower(partial(Orbits, port=port), True)
 
         def varied(grown: Family, plan: Plan) -> Switching:
             return switching(grown, grown.members(u), nu, plan, time)
@@ -91,7 +93,7 @@ def worst_margin(
         level = growth.family(min(math.sqrt(top * (bound or top)), reach))
         for plan in [] if growth.settled else _promising(partial(varied, level), plans(level, nu)):
             if not growth.settled:
-                growth.lower(partial(varied, plan=plan), rounds=4, gap=2e-3, levels=5, most=reach)
+                growth.lower(partial(varied, plan=plan), True, rounds=4, gap=2e-3, levels=5, most=reach)
     return growth.worst
 
 
@@ -113,7 +115,7 @@ def worst_rate(
     others = _orbits(family, hints) if worst.value < 1 else ()
     for other in (*others, *_schedules(family, worst.members, _pulse(family, hints, worst.nu), time)):
         value = confirmed(loop, "rate", other)
-        if value is not None and sign * (value - worst.value) > 1e-6 * abs(value - time.discrete):
+        if value is not None and sign * (value - worst.value) > _CLOSE * abs(value - time.discrete):
             worst = other._replace(value=value)
     return worst
 
@@ -196,10 +198,11 @@ def _slowest_linear(family: Family, hints: Sequence[Hint], thorough: bool, enoug
 def _slowest_sample(family: Family, U: Array) -> Worst:
     """Bisect on the rate, keeping the samples that are slower than it, until one is left. Needs no eigenvalues."""
     time, poles = family.time, family.loop.response.poles
-    nominal = np.log(abs(poles).max(initial=0.5)) if time.discrete else poles.real.max(initial=-1e-300)
-    low, high, step = -math.inf, math.inf, abs(nominal) / 2 or 1e-9
-    threat, exponent = None, nominal + step / 64
-    for _ in range(10):
+    sizes = (np.log(abs(poles).clip(1e-3)) if time.discrete else poles.real) if len(poles) else np.array([-1.0])
+    nominal = float(sizes.max())
+    low, high, step = -math.inf, math.inf, abs(nominal) / 8 or 1e-9
+    threat, exponent = None, nominal + step / 128
+    for _ in range(12):
         threat = Winding(
             family, replace(time, rho=math.exp(exponent)) if time.discrete else replace(time, decay=-exponent)
         )

@@ -1,4 +1,4 @@
-"""Ways in which a set of blocks can fail to be stable, each as a function on a cube that is negative while it is safe."""
+"""Ways in which a set of blocks can fail to be stable, each as a function that is negative while it is safe."""
 
 import math
 from abc import ABC, abstractmethod
@@ -120,7 +120,7 @@ class Winding(Linear):
     def __init__(self, family: Family, time: Time, hints: Sequence[Hint] = ()):
         super().__init__(family, time)
         self._grid = family.grid(time, 8, hints)
-        self._plant = self._looped(self._grid)
+        self._plant = family.sweep(time.point(self._grid))[:, : family.loop.nv, : family.loop.nw]
         self._outside = np.count_nonzero(~time.holds(family.loop.response.poles))
 
     @property
