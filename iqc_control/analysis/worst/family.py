@@ -68,6 +68,11 @@ class Part:
         return self._systems[key]
 
     @property
+    def hull(self) -> bool:
+        """Whether the extreme members lie on the axes of the cube, as a polytope's do, not at its vertices."""
+        return self.terms is None and self.block.freedom > 1
+
+    @property
     def last(self) -> Realization:
         """The member at the far end of the cube, which has the most states."""
         return self.system(np.ones(self.block.freedom))
@@ -167,7 +172,7 @@ class Family:
             for part in [part for part in self.others if isinstance(part.block, Delay)][:1]:
                 counts[part.u.start] = max(levels, 4)  # a delay is often worst inside its range
             return np.array([self.middle, *itertools.product(*([k / (n - 1) for k in range(n)] for n in counts))])
-        hulls = [part for part in self.others if part.block.freedom > 1]  # their extremes lie on the axes
+        hulls = [part for part in self.parts if part.hull]
         U = np.random.default_rng(0).uniform(size=(max([count, *(part.block.freedom + 3 for part in hulls)]), F))
         U[: len(U) * 3 // 4] = U[: len(U) * 3 // 4].round()
         U[0], U[1], U[2] = self.middle, 0, 1

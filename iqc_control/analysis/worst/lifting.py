@@ -172,7 +172,7 @@ class _Scheduled:
 
     def lift(self, count: int) -> Lifted:
         if self.stepper.time.discrete:
-            times: Array = np.arange(round(self.period))
+            times = np.arange(round(self.period), dtype=np.float64)
             lengths = np.ones(len(times))
         else:
             knots = [] if self.stepper.delayed else [schedule.times for schedule in self.schedules]

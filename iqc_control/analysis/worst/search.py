@@ -19,8 +19,9 @@ from .growth import Growth
 from .orbits import Orbits, slopes
 from .peaks import Peaks
 from .spectrum import slowest
-from .switching import Plan, Switching, plans, switching
+from .switching import Plan, Switching, plans
 from .threats import SMALL, Perturbed, Poles, Threat, Winding, affordable, linear
+from .waveforms import switching
 
 _CLOSE = 1e-3
 
@@ -229,13 +230,13 @@ def _orbits(family: Family, hints: Sequence[Hint]) -> Iterator[Worst]:
 
 
 def _pulse(family: Family, hints: Sequence[Hint], nu: float | None) -> float:
-    """The frequency to which schedules are tuned: the critical one if it oscillates, or else one of the plant's."""
+    """The frequency to which schedules are tuned: the critical one if it oscillates, else a hint's or the plant's."""
     poles = family.loop.response.poles
     if family.time.discrete:
-        return hints[0].nu if hints else nu or 0.0
+        return nu or (hints[0].nu if hints else 0.0)
     sizes = abs(poles[poles != 0])
     least, most = (sizes.min() / 30, sizes.max() * 30) if len(sizes) else (0, math.inf)
-    for candidate in (*(hint.nu for hint in hints), nu):
+    for candidate in (nu, *(hint.nu for hint in hints)):
         if candidate is not None and least < candidate < most:
             return float(candidate)
     return float(np.exp(np.log(sizes).mean())) if len(sizes) else 1.0

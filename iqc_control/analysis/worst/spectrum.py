@@ -41,7 +41,11 @@ def gain_at(loop: Loop, members: Sequence[Member], point: complex) -> Array:
 def slowest(loop: Loop, members: Sequence[Member]) -> Slowest | None:
     """The size is infinite if the loop is ill-posed. `None` if a delay's pole cannot be confirmed."""
     discrete, G = loop.time.discrete, loop.ordered
-    direct = scipy.linalg.block_diag(*(_direct(loop, k, member) for k, member in enumerate(members)))
+    direct = np.zeros((loop.nw, loop.nv))
+    for port, member in zip(loop.ports, members, strict=True):
+        system = port.block.realize(member, loop.time.dt)
+        assert system is not None
+        direct[port.w, port.v] = system.D
     if abs(np.linalg.eigvals(direct @ G.D[: loop.nv, : loop.nw]) - 1).min(initial=1) < 1e-9:
         return Slowest(math.inf, 0.0, None)
     closed = loop.closed(members)
@@ -68,12 +72,6 @@ def slowest(loop: Loop, members: Sequence[Member]) -> Slowest | None:
         pole = max(_exact_poles(loop, direct), key=abs if discrete else np.real)
         error = 4 * _EPS * abs(pole)
     return Slowest(abs(pole) if discrete else pole.real, float(error), float(frequency(np.array(pole), loop.time)))
-
-
-def _direct(loop: Loop, k: int, member: Member) -> Array:
-    system = loop.blocks[k].realize(member, loop.time.dt)
-    assert system is not None
-    return system.D
 
 
 def _longest(loop: Loop, members: Sequence[Member]) -> float:
