@@ -5,6 +5,7 @@ from typing import Any
 import control as ct
 import numpy as np
 
+from .drawing import GUIDE, describe, finished, frequency_label, legend, panels
 from .factorization.popov import resolving_grid
 from .systems import Array, Realization, balance
 from .timebase import Time
@@ -20,13 +21,7 @@ def default_frequencies(psi: Realization) -> Array:
 
 def plot_multiplier(response: ct.FrequencyResponseData, ax: Any) -> ct.ControlPlot:
     """The entries on and above the diagonal on the first of `ax`, and the eigenvalues on the last."""
-    import matplotlib.pyplot as plt
-
-    if ax is None:
-        ax = plt.subplots(2, 1, sharex=True, layout="constrained")[1]
-    axes = np.array(ax, object).ravel()
-    if len(axes) not in (1, 2) or not all(isinstance(one, plt.Axes) for one in axes):
-        raise ValueError("ax must be one Matplotlib axes, or two: for the entries and for the eigenvalues")
+    axes = panels(ax, ["the entries", "the eigenvalues"], nrows=2, sharex=True)
     top, bottom = axes[0], axes[-1]
     omega, values, names = response.omega, response.frdata, response.input_labels
     entries = []
@@ -40,14 +35,10 @@ def plot_multiplier(response: ct.FrequencyResponseData, ax: Any) -> ct.ControlPl
     style = "k:" if top is bottom else "k-"
     eigenvalues = bottom.semilogx(omega, np.linalg.eigvalsh(values.transpose(2, 0, 1)), style)
     eigenvalues[0].set_label("eigenvalues")
-    bottom.set_ylabel("Eigenvalues of Π")
-    top.set_ylabel("Π" if top is bottom else "Entries of Π")
-    bottom.set_xlabel("Frequency [rad/sample]" if response.dt is True else "Frequency [rad/s]")
+    describe(bottom, frequency_label(response.dt), "Eigenvalues of Π")
+    describe(top, ylabel="Π" if top is bottom else "Entries of Π")
     for one in axes:
-        one.axhline(0, color="0.6", linewidth=0.8, zorder=1)
-        one.grid(True, alpha=0.3)
+        one.axhline(0, **GUIDE)
         one.margins(x=0)
-    legend = top.legend(fontsize="small", ncols=1 + len(entries) // 6) if len(entries) <= 16 else None
-    lines = np.empty((2, 1), object)
-    lines[0, 0], lines[1, 0] = entries, eigenvalues
-    return ct.ControlPlot(lines, axes.reshape(-1, 1), top.figure, legend=legend)
+    key = legend(top, ncols=1 + len(entries) // 6) if len(entries) <= 16 else None
+    return finished(axes, [entries, eigenvalues], key)

@@ -1,0 +1,83 @@
+"""What all pictures share: their axes, colours, labels and return value."""
+
+import math
+from collections.abc import Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from typing import Any
+
+import control as ct
+import numpy as np
+
+PROVEN: dict[str, Any] = {"color": "#007a55", "linewidth": 2.0, "zorder": 4}
+WORST: dict[str, Any] = {"color": "#d55e00", "linewidth": 1.6, "zorder": 5}
+NOMINAL: dict[str, Any] = {"color": "#0060a8", "linewidth": 1.6, "zorder": 3}
+SAMPLED: dict[str, Any] = {"color": "0.68", "linewidth": 0.7, "zorder": 2}
+GUIDE: dict[str, Any] = {"color": "0.45", "linewidth": 0.8, "zorder": 1}
+
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+"""The properties of a text that may hold a user's names."""
+
+_PLACES: dict[str, dict[str, Any]] = {
+    "inside": {"framealpha": 0.9},
+    "above": {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 3, "frameon": False, "borderaxespad": 0.2},
+    "below": {"loc": "upper center", "bbox_to_anchor": (0.5, -0.13), "ncols": 2, "frameon": False},
+}
+
+
+def panels(ax: Any, roles: Sequence[str], **layout: Any) -> list[Any]:
+    """The user's axes, one for each of the first roles, or else a new figure with one for every role."""
+    import matplotlib.pyplot as plt
+
+    if ax is None:
+        ax = plt.subplots(**{"layout": "constrained", **layout})[1]
+    axes = list(np.array(ax, object).ravel())
+    if not 0 < len(axes) <= len(roles) or not all(isinstance(one, plt.Axes) for one in axes):
+        more = f", or two: for {' and for '.join(roles)}" if len(roles) > 1 else ""
+        raise ValueError(f"ax must be one Matplotlib axes{more}")
+    return axes
+
+
+def describe(ax: Any, xlabel: str | None = None, ylabel: str | None = None, title: str | None = None) -> None:
+    """Write an axes' labels as plain text, and give it a light grid."""
+    if xlabel is not None:
+        ax.set_xlabel(xlabel, **LITERAL)
+    if ylabel is not None:
+        ax.set_ylabel(ylabel, **LITERAL)
+    if title is not None:
+        ax.set_title(title, fontsize="medium", **LITERAL)
+    ax.grid(True, alpha=0.25)
+    ax.set_axisbelow(True)
+
+
+def legend(ax: Any, place: str = "inside", **options: Any) -> Any:
+    """A legend in plain text. Matplotlib drops labels that start with "_", so none may start with a user's name."""
+    made = ax.legend(**{"fontsize": "small", **_PLACES[place], **options})
+    for text in made.get_texts():
+        text.set(**LITERAL)
+    return made
+
+
+def finished(
+    axes: Sequence[Any], lines: Sequence[Sequence[Any]], key: Any = None, across: bool = False
+) -> ct.ControlPlot:
+    """The plot, with its panels and their lists of lines in a column, or `across` in a row."""
+    shape = (1, -1) if across else (-1, 1)
+    listed = np.fromiter(map(list, lines), object).reshape(shape)
+    return ct.ControlPlot(listed, np.fromiter(axes, object).reshape(shape), axes[0].figure, legend=key)
+
+
+def frequency_label(dt: float | None) -> str:
+    return "Frequency [rad/sample]" if dt is True else "Frequency [rad/s]"
+
+
+def time_label(dt: float | None) -> str:
+    return "Step" if dt == 1 else "Time [s]"
+
+
+def rounded(value: float, up: bool, digits: int = 4) -> str:
+    """A proven value as text, rounded to its safe side. One just below 1 keeps the digits of its distance from 1."""
+    if 0.9 < value < 1:
+        digits = min(digits - 1 - math.ceil(math.log10(1 - value)) + 1, 15)
+    return (
+        f"{float(Context(digits, ROUND_CEILING if up else ROUND_FLOOR).create_decimal(repr(float(value)))):.{digits}g}"
+    )

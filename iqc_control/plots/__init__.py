@@ -1,0 +1,25 @@
+"""Pictures of results. Each takes `ax=`, returns a `control.ControlPlot`, and leaves showing it to the caller."""
+
+from .choice import plot
+from .criteria import nyquist
+from .decays import decay
+from .envelopes import Envelope, envelope
+from .maps import sweep
+from .regions import region
+from .responses import bound
+from .sensitivity import Costs, costs
+from .slack import tightness
+
+__all__ = [
+    "Costs",
+    "Envelope",
+    "bound",
+    "costs",
+    "decay",
+    "envelope",
+    "nyquist",
+    "plot",
+    "region",
+    "sweep",
+    "tightness",
+]

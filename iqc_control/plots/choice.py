@@ -1,0 +1,40 @@
+"""The natural picture of each thing."""
+
+from typing import Any
+
+import control as ct
+
+from ..analysis.feedback import Feedback
+from ..multiplier import Multiplier
+from ..result import Result
+from ..sweeps import Sweep
+from . import criteria
+from .common import RATES
+from .decays import decay
+from .maps import sweep
+from .regions import region
+from .responses import NORMS, bound
+from .slack import tightness
+
+
+def plot(thing: Result | Sweep | Multiplier | Feedback, **options: Any) -> ct.ControlPlot:
+    """Draw the natural picture of a result, a sweep, a multiplier or a loop. The keywords go to the function chosen.
+
+    A norm gets `bound`, a rate `decay` and a region `region`. Stability and margins get `nyquist` if the loop has one
+    scalar nonlinearity, and otherwise `tightness`.
+    """
+    if isinstance(thing, Sweep):
+        return sweep(thing, **options)
+    if isinstance(thing, Multiplier):
+        return thing.plot(**options)
+    if isinstance(thing, Feedback):
+        thing = thing.analyze()
+    if not isinstance(thing, Result):
+        raise TypeError(f"plot() takes a Result, a Sweep, a Multiplier or a Feedback, not {type(thing).__name__}")
+    if thing.question in NORMS:
+        return bound(thing, **options)
+    if thing.question in RATES:
+        return decay(thing, **options)
+    if thing.question == "region":
+        return region(thing, **options)
+    return (criteria.nyquist if criteria.applies(thing.loop) else tightness)(thing, **options)

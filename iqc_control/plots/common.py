@@ -1,0 +1,123 @@
+"""What the pictures of a loop share: the checks on a result, its wording, and the frequency axis."""
+
+import math
+import operator
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from ..analysis.feedback import Feedback
+from ..drawing import rounded
+from ..limits import within
+from ..response import frequency_grid
+from ..result import Result
+from ..systems import Array, matrix
+from ..timebase import Time
+from . import members
+
+RATES = ("rate", "decay rate")
+MOST_SAMPLES = 1000
+_MOST_STEPS, _MOST_PERIODS = 2000, 60  # of a simulation whose times the user did not choose
+
+_NAMES = {"h2": "H2 norm", "peak": "peak gain", "region": "radius"}
+
+
+def proven(result: Any, picture: str, questions: Collection[str] | None = None) -> tuple[Feedback, Any]:
+    """The loop and the claim of a certified result, or an error that says why there is nothing to show."""
+    if not isinstance(result, Result):
+        raise TypeError(f"{picture}() takes a Result, such as loop.gain() gives, not {type(result).__name__}")
+    if not isinstance(result.loop, Feedback):
+        raise ValueError(f"{picture}() shows the result of a Feedback, not of a {type(result.loop).__name__}")
+    if questions is not None and result.question not in questions:
+        raise ValueError(f"{picture}() shows a result for {' or '.join(map(repr, questions))}, not {result.question!r}")
+    if result.certificate is None or not result.certified:
+        hint = "" if result.witness is None else " result.witness.simulate().plot() shows that member."
+        raise ValueError(f"{picture}() has nothing to show, because nothing was proven. {result.reason}{hint}")
+    return result.loop, result.certificate.claim
+
+
+def is_upper(question: str) -> bool:
+    """Whether the question's bound is an upper one."""
+    return question not in ("margin", "decay rate", "region")
+
+
+def quantity(question: str) -> str:
+    return _NAMES.get(question, question)
+
+
+def statement(question: str, value: float | None) -> str:
+    """What a bound says, such as "gain ≤ 2.706"."""
+    if value is None:
+        return quantity(question)
+    return f"{quantity(question)} {'≤' if is_upper(question) else '≥'} {rounded(value, is_upper(question))}"
+
+
+def sample_count(samples: int | None, default: int) -> int:
+    count = default if samples is None else operator.index(samples)
+    if count < 0:
+        raise ValueError(f"samples must not be negative, not {count}")
+    within("samples in a plot", count, MOST_SAMPLES)
+    return count
+
+
+def given_frequencies(omega: Any, time: Time) -> Array:
+    """A user's frequencies as values of `nu`. As in python-control, a list of two is a range."""
+    values = np.sort(matrix(omega, "omega").ravel())
+    if len(values) < 2 or values[0] < 0 or values[0] == values[-1]:
+        raise ValueError("omega must be two or more different frequencies, none negative")
+    if isinstance(omega, list | tuple) and len(values) == 2:
+        if values[0] == 0:
+            raise ValueError("a range of frequencies must start above 0")
+        values = np.geomspace(values[0], values[1], 1000)
+    nu = np.unique(time.nu(values))
+    if len(nu) < 2:
+        raise ValueError(f"omega must start below the Nyquist frequency, {math.pi / time.dt:g}")
+    return nu
+
+
+def default_frequencies(time: Time, poles: Array, marked: Collection[float] = ()) -> Array:
+    """Positive values of `nu` that resolve these poles and hold the marked ones. A discrete range ends at infinity."""
+    warped = time.warp(poles)
+    sizes = np.r_[abs(warped), list(marked)]
+    sizes = sizes[(sizes > 0) & (sizes < (1e3 if time.discrete else 1e100))]
+    sizes = sizes[sizes > 1e-12 * sizes.max(initial=0)]
+    low, high = (sizes.min(), sizes.max()) if len(sizes) else (1.0, 1.0)
+    low, high = (min(low, 1) / 20, max(10 * high, 100)) if time.discrete else (low / 20, high * 10)
+    nu = np.r_[frequency_grid(warped, 8, tuple(marked)), np.geomspace(low, high, 500)]
+    nu = np.unique(nu[(low <= nu) & (nu <= high)])
+    return np.append(nu, np.inf) if time.discrete else nu
+
+
+def refined(nu: Array, curve: Callable[[Array], Array], step: float) -> Array:
+    """`nu` with more points wherever a curve, indexed by frequency first, moves by more than `step` of its size."""
+    values = curve(nu).reshape(len(nu), -1)
+    for _ in range(8):
+        size = np.maximum(abs(values[1:]), abs(values[:-1])) + 1e-2 * np.median(abs(values), axis=0)
+        coarse = np.flatnonzero((abs(np.diff(values, axis=0)) > step * size).any(axis=1) & np.isfinite(nu[1:]))
+        if not len(coarse) or len(nu) + len(coarse) > 8000:
+            break
+        middles = (nu[coarse] + nu[coarse + 1]) / 2
+        values = np.insert(values, coarse + 1, curve(middles).reshape(len(middles), -1), axis=0)
+        nu = np.insert(nu, coarse + 1, middles)
+    return nu
+
+
+def simulated_times(loop: Feedback, timepts: Any, duration: float) -> Array:
+    """A user's times, checked, or as much of a duration as can be simulated quickly and resolved."""
+    if timepts is not None:
+        times = matrix(timepts, "timepts").ravel()
+        if len(times) < 2 or times[0] != 0 or (np.diff(times) <= 0).any():
+            raise ValueError("timepts must be two or more increasing times, from 0")
+        return times
+    if dt := loop.time.dt:
+        return dt * np.arange(math.ceil(np.clip(duration / dt, 10, _MOST_STEPS)) + 1)
+    poles = members.poles(loop)
+    ringing = abs(poles.imag[poles.real > 10 * poles.real.max()]).max(initial=0)
+    return np.linspace(0, min(duration, 2 * math.pi * _MOST_PERIODS / ringing) if ringing else duration, 601)
+
+
+def critical(result: Result) -> list[float]:
+    """The value of `nu` at which the witness is worst, if it has one."""
+    frequency = getattr(result.witness, "frequency", None)
+    return [] if frequency is None else [float(result.loop.time.nu(frequency))]

@@ -1,0 +1,169 @@
+"""The circle and Zames-Falb criteria on the Nyquist plane."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import control as ct
+import numpy as np
+from matplotlib.lines import Line2D
+from matplotlib.patches import Polygon, Rectangle
+
+from ..analysis.claim import LoopClaim
+from ..analysis.feedback import Feedback
+from ..blocks.base import Block
+from ..blocks.devices import Deadzone, Saturation
+from ..blocks.nonlinear import Gradient, Sector, SlopeRestricted
+from ..drawing import GUIDE, NOMINAL, PROVEN, WORST, describe, finished, legend, panels
+from ..multiplier import Multiplier
+from ..response import Response
+from ..result import Result
+from ..systems import Array, balance
+from .common import default_frequencies, given_frequencies, refined, statement
+
+_FORBIDDEN: dict[str, Any] = {"facecolor": (WORST["color"], 0.18), "edgecolor": WORST["color"], "zorder": 1}
+
+
+def nyquist(subject: Feedback | Result, *, ax: Any = None, omega: Any = None) -> ct.ControlPlot:
+    """Draw the circle and the Zames-Falb criterion, for a loop with one scalar nonlinearity in [lo, hi].
+
+    The first panel shows L = -sign G, the loop as python-control's negative feedback has it, and the disc through
+    -1/lo and -1/hi that it must avoid. The second shows (1 + hi L) / (1 + lo L), which maps that disc to the left half
+    plane, and the same curve turned by the phase of the certificate's multiplier. It is left out for a time-varying
+    sector, and with a single `ax`.
+
+    A loop is analyzed first. A result brings its own certificate: for a margin the sector is the grown one, and for a
+    rate L is taken on that rate's boundary. Both criteria also need a stable nominal loop, which the curves do not
+    show, so only the title says what is proven.
+    """
+    loop = subject.loop if isinstance(subject, Result) else subject
+    if not isinstance(loop, Feedback):
+        raise TypeError(f"nyquist() takes a Feedback or its Result, not {type(loop).__name__}")
+    if not applies(loop):
+        raise ValueError(
+            "nyquist() needs a loop with one scalar Sector, SlopeRestricted, Gradient, Saturation or Deadzone, "
+            f"not {list(loop.delta)}"
+        )
+    result = subject if isinstance(subject, Result) else loop.analyze()
+    certificate = result.certificate if result.certified else None
+    claim = None if certificate is None else certificate.claim
+    if claim is not None and type(claim) is not LoopClaim:
+        raise ValueError(f"nyquist() shows stability, a margin, a rate or a global gain, not this {result.question!r}")
+    block, time = (loop.blocks[0], loop.time) if claim is None else (claim.blocks[0], claim.time)
+    (lo, hi), G = _slopes(block), balance(loop.ordered)[0]
+    response = Response(G.A, G.B[:, :1], G.C[:1], G.D[:1, :1])
+    Pi = None if certificate is None else certificate.multipliers[0]
+
+    def opened(nu: Array) -> Array:
+        return -response(time.point(nu))[:, 0, 0]
+
+    def mapped(nu: Array) -> Array:
+        L = opened(nu)
+        below = 1 + lo * L
+        return (1 + hi * L if hi < math.inf else L) / np.where(below == 0, 1e-100, below)
+
+    def turned(nu: Array) -> Array:
+        return mapped(nu) * (1 if Pi is None else _phase(Pi, lo, hi, time.point(nu)))
+
+    def curve(function: Callable[[Array], Array]) -> Array:
+        if omega is not None:
+            return function(given_frequencies(omega, time))
+        nu = default_frequencies(time, response.poles)
+        ends = np.geomspace(1e-4, 1, 20)
+        return function(refined(np.union1d(nu, np.r_[nu[0] * ends, nu[-1] / ends]), function, 0.03))
+
+    dynamic = lo < hi and not (isinstance(block, Sector) and (block.varying or time.discrete))
+    roles = ["the circle criterion", "the multiplier"][: 1 + dynamic]
+    L = curve(opened)
+    axes = panels(ax, roles, ncols=len(roles), figsize=(1 + 4.5 * len(roles), 5.2), layout="compressed")
+    verdict = "nothing is proven" if claim is None else f"{statement(result.question, claim.bound)} is proven"
+    name = "L = G" if loop.sign < 0 else "L = −G"
+    if time.weighted:
+        name += f" on |z| = {time.rho:.5g}" if time.discrete else f" on Re s = {-time.decay:.4g}"
+    lines = [_circle_panel(axes[0], L, lo, hi, name, verdict if len(axes) == 1 else "")]
+    if len(axes) > 1:
+        method = "Popov" if isinstance(block, Sector) else "Zames-Falb"
+        lines.append(_plane_panel(axes[1], curve(mapped), None if Pi is None else curve(turned), lo, hi))
+        describe(axes[1], "Real", "Imaginary", f"{method} criterion: {verdict}")
+    return finished(axes, lines, axes[0].get_legend(), across=True)
+
+
+def applies(loop: Any) -> bool:
+    """Whether the loop has one scalar nonlinearity, and no other block."""
+    kinds = Sector | SlopeRestricted | Gradient | Saturation | Deadzone
+    return isinstance(loop, Feedback) and loop.nv == 1 == loop.nw and isinstance(loop.blocks[0], kinds)
+
+
+def _slopes(block: Block) -> tuple[float, float]:
+    block = block.slopes if isinstance(block, Gradient) else block
+    return (block.lo, block.hi) if isinstance(block, Sector | SlopeRestricted) else (0.0, 1.0)
+
+
+def _phase(Pi: Multiplier, lo: float, hi: float, points: Array) -> Array:
+    """M / |M|, where Π holds the term Re p* M q in p = w - lo v and q = hi v - w."""
+    psi = Response(Pi.psi.A, Pi.psi.B, Pi.psi.C, Pi.psi.D)(points)
+    v, w = psi[:, :, 0] + (points[:, None] * psi[:, :, 2] if Pi.derivative else 0), psi[:, :, 1]
+    M = np.einsum("ki,ij,kj->k", (v + hi * w if hi < math.inf else w).conj(), Pi.M, v + lo * w)
+    return np.exp(1j * np.angle(M))
+
+
+def _circle_panel(ax: Any, L: Array, lo: float, hi: float, name: str, verdict: str) -> list[Any]:
+    ends = np.array([-1 / slope for slope in (lo, hi) if slope])
+    typical = np.median(abs(L)) or 1.0
+    reach = _reach(L, max(abs(ends).min(), abs(ends).max() / 4) if len(ends) else typical)
+    near = ends[abs(ends) <= max(3 * abs(L).max(), abs(ends).min(initial=math.inf))]
+    lines, far = _locus(ax, L, reach, name, NOMINAL), 1e3 * max(reach, typical)
+    turn = np.exp(2j * np.pi * np.linspace(0, 1, 721))
+    if len(ends) == 2:
+        outline = ends.mean() + abs(ends[1] - ends[0]) / 2 * turn
+        outline = np.r_[outline, far * turn[::-1]] if lo < 0 < hi else outline
+        border = outline[: len(turn)]
+    else:
+        edge = ends[0] if len(ends) else -far
+        border = edge + np.array([-1j, 1j]) * far
+        outline = np.r_[border, border[::-1] + (-far if hi > 0 else far)]
+    style = {**_FORBIDDEN, "edgecolor": "none"}
+    ax.add_artist(Polygon(np.c_[outline.real, outline.imag], label=f"forbidden by [{lo:.4g}, {hi:.4g}]", **style))
+    lines += ax.plot(near, 0 * near, "+", color=WORST["color"])
+    _frame(ax, np.r_[L[abs(L) <= reach], near, 0])
+    ax.add_artist(Line2D(border.real, border.imag, color=WORST["color"], linewidth=1))
+    inside = ((1 + hi * L if hi < math.inf else L) * (1 + lo * L).conj()).real <= 0
+    title = f"Circle criterion: the curve {'enters' if inside.any() else 'avoids'} the forbidden set"
+    describe(ax, "Real", "Imaginary", title + f"\nResult: {verdict}" * bool(verdict))
+    legend(ax, "below")
+    return lines
+
+
+def _plane_panel(ax: Any, mapped: Array, turned: Array | None, lo: float, hi: float) -> list[Any]:
+    reach = _reach(mapped, abs(mapped[-1]) or np.median(abs(mapped)) or 1.0)
+    formula = "(1 + hi L)" if hi < math.inf else "L"
+    lines = _locus(ax, mapped, reach, f"{formula} / (1 + lo L)" if lo else formula.strip("()"), NOMINAL)
+    if turned is not None:
+        lines += _locus(ax, turned, reach, "turned by the multiplier", PROVEN)
+    points = np.r_[mapped, [] if turned is None else turned]
+    _frame(ax, np.r_[points[abs(points) <= reach], 0])
+    far = 1e3 * reach
+    ax.add_artist(Rectangle((-far, -far), far, 2 * far, label="forbidden", **_FORBIDDEN))
+    legend(ax, "below")
+    return lines
+
+
+def _reach(values: Array, unit: float) -> float:
+    """How far from 0 a curve is shown: whole, unless that would hide what happens at the size of `unit`."""
+    return unit * (25 if abs(values).max() <= 25 * unit else 6)
+
+
+def _locus(ax: Any, values: Array, reach: float, label: str, style: dict[str, Any]) -> list[Any]:
+    """Positive frequencies solid and negative ones dashed, broken where the curve passes through infinity."""
+    values = np.where(abs(values) <= 30 * reach, values, np.nan)
+    lines = ax.plot(values.real, values.imag, label=label, **style)
+    return lines + ax.plot(values.real, -values.imag, "--", **{**style, "linewidth": 0.8})
+
+
+def _frame(ax: Any, points: Array) -> None:
+    """A square view of these points and their mirror images."""
+    middle = (points.real.max() + points.real.min()) / 2
+    half = 1.15 * max(np.ptp(points.real) / 2, abs(points.imag).max()) or 1.0
+    ax.axhline(0, **GUIDE)
+    ax.axvline(0, **GUIDE)
+    ax.set(xlim=(middle - half, middle + half), ylim=(-half, half), aspect="equal")

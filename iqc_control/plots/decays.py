@@ -1,0 +1,82 @@
+"""Simulated decays under their proven envelope."""
+
+import math
+from functools import partial
+from typing import Any
+
+import control as ct
+import numpy as np
+from scipy.linalg import expm
+
+from ..drawing import PROVEN, SAMPLED, WORST, describe, finished, legend, panels, rounded, time_label
+from ..result import Result
+from ..systems import Array
+from . import members
+from .common import proven, sample_count, simulated_times
+from .envelopes import QUESTIONS, NoEnvelope, envelope, exponent
+
+_DEPTH = 1e4  # by how much the rate shrinks a state over the default times
+
+
+def decay(
+    result: Result,
+    *,
+    ax: Any = None,
+    timepts: Any = None,
+    samples: int | None = None,
+    seed: int | None = 0,
+    concede: float = 0.0,
+) -> ct.ControlPlot:
+    """Draw ‖x‖ / ‖x_0‖ for the witness and random members, under the envelope that `envelope(result, concede)` proves.
+
+    x holds the states of G. The random members may be nonlinear and time-varying, and start in random directions. If no
+    constant is proven, a dashed line shows only the slope of the rate. `timepts` are the times to simulate, from 0.
+    """
+    loop, claim = proven(result, "decay", QUESTIONS)
+    n, rng, witness = len(loop.plant.A), np.random.default_rng(seed), result.witness
+    count = sample_count(samples, 12 if n <= 100 else 3) * members.known(loop)
+    try:
+        found = envelope(result, concede)
+    except NoEnvelope:
+        found = None
+    time, constant = (claim.time, 1.0) if found is None else (found.certificate.claim.time, found.constant)
+    times = simulated_times(loop, timepts, math.log(_DEPTH) / (exponent(time) or members.slowest(loop)))
+    if not (found or count or time.weighted):
+        raise ValueError("decay() has nothing to show: no constant was proven, and there is no member to simulate")
+
+    def norms(values: Any, start: Array) -> Array:
+        states = loop.simulate(values, times, 0, start).x[:n]
+        return np.linalg.norm(states, axis=0) / np.linalg.norm(start)
+
+    curves = [norms(members.any_member(loop, rng), rng.normal(size=n)) for _ in range(count)]
+    shown = witness is not None and all(map(partial(members.quick, loop), loop.delta, witness.values))
+    worst = [norms(witness.values, _worst_start(result, times, rng))] if shown else []
+
+    (ax,) = panels(ax, ["the decays"], figsize=(7.2, 4.4))
+    law = f"{rounded(time.rho, True)}ᵏ" if time.discrete else f"exp(−{rounded(time.decay, False)} t)"
+    ceiling, lines = constant * np.exp(-exponent(time) * times), []
+    if found is not None:
+        label = f"proven: {rounded(constant, True)}" + f" · {law}" * time.weighted
+        lines += ax.plot(times, ceiling, label=label, **PROVEN)
+    elif time.weighted:
+        lines += ax.plot(times, ceiling, "--", label=f"slope of {law}; no constant is proven", **PROVEN)
+    for curve in worst:
+        lines += ax.plot(times, curve, label="slowest member found", **WORST)
+    for k, curve in enumerate(curves):
+        lines += ax.plot(times, curve, label=None if k else f"{count} random members", **SAMPLED)
+    last = max((curve[-len(times) // 10 :].max() for curve in curves + worst), default=ceiling[-1])
+    bottom = np.clip(min(last, ceiling[-1] / constant) / 30, 1e-10, 1)
+    ax.set(xlim=(0, times[-1]), ylim=(bottom, 2 * ax.dataLim.ymax), yscale="log")
+    describe(ax, time_label(loop.plant.dt), "‖x‖ / ‖x₀‖")
+    return finished([ax], [lines], legend(ax, "above"))
+
+
+def _worst_start(result: Result, times: Array, rng: np.random.Generator) -> Array:
+    """The initial state of the plant from which a linear witness is largest at the last time."""
+    loop, worst = result.loop, members.worst(result)
+    n = len(loop.plant.A)
+    if worst is None:
+        return rng.normal(size=n)
+    A, dt = loop.closed(worst).A, loop.time.dt
+    flow = np.linalg.matrix_power(A, round(times[-1] / dt)) if dt else expm(A * times[-1])
+    return np.linalg.svd(flow[:n, :n])[2][0]

@@ -1,0 +1,151 @@
+"""The constant in front of a proven rate (thesis Definition 7)."""
+
+import contextlib
+import numbers
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..analysis.claim import LoopClaim
+from ..analysis.extended import NoIQC, stated
+from ..analysis.transient.instants import Started, jump_cost, terminal_cost
+from ..analysis.transient.norm_claims import Flow, NormClaim
+from ..analysis.transient.proofs import directly, order
+from ..analysis.units import balanced_scaling
+from ..certificate import Certificate, Inequality
+from ..dissipation import dissipation
+from ..lmi import Matrix, Program
+from ..result import Result
+from ..signals import Signals
+from ..solvers.backends import SolverFailure
+from ..systems import Array
+from ..timebase import Time
+from .common import RATES, proven
+
+QUESTIONS = (*RATES, "stability")
+MOST_STATES = 30  # of the plant and the filters together
+
+
+class NoEnvelope(ValueError):
+    """No constant was proven."""
+
+
+@dataclass(frozen=True, eq=False)
+class Envelope:
+    """‖x_k‖ ≤ constant rho^k ‖x_0‖, or ‖x(t)‖ ≤ constant exp(-decay t) ‖x(0)‖, for every member.
+
+    x holds the states of G, in the user's coordinates. Blocks with memory start at rest. Called with times, in time
+    units, it gives the factor of ‖x_0‖.
+    """
+
+    certificate: Certificate
+
+    @property
+    def constant(self) -> float:
+        assert self.certificate.claim.bound is not None
+        return self.certificate.claim.bound
+
+    @property
+    def rho(self) -> float:
+        return self.certificate.rho
+
+    @property
+    def decay(self) -> float:
+        return self.certificate.decay
+
+    def __call__(self, t: Any) -> Array:
+        return self.constant * np.exp(-exponent(self.certificate.claim.time) * np.asarray(t, float))
+
+    def __repr__(self) -> str:
+        rate = f"rho={self.rho}" if self.certificate.claim.time.discrete else f"decay={self.decay}"
+        return f"Envelope(constant={self.constant}, {rate})"
+
+
+def envelope(result: Result, concede: float = 0.0) -> Envelope:
+    """Prove a constant for the rate of `rate()` or `analyze()`, with a certificate of its own.
+
+    The result's own storage may be negative, and then gives none. This finds the least constant that the result's basis
+    allows: with hard IQCs it is the square root of the storage's condition number on the plant's states.
+
+    The constant can be large at the very best rate. `concede` is the share of the rate's exponent to give up for a
+    smaller one. Raises `ValueError` if none is proven, or if plant and multipliers have more than 30 states.
+
+    >>> import iqc_control as iqc
+    >>> found = envelope(iqc.algorithms.gradient_descent(1, 10).rate())
+    >>> round(found.constant, 2), round(found.rho, 3)
+    (1.0, 0.818)
+    """
+    loop, claim = proven(result, "envelope", QUESTIONS)
+    if not (isinstance(concede, numbers.Real) and 0 <= concede <= 1):
+        raise ValueError(f"concede must be a number from 0 to 1, not {concede!r}")
+    if not loop.plant.A.size:
+        raise ValueError("the loop has no states, and so no envelope")
+    kept = 1 - float(concede)
+    time = replace(claim.time, rho=claim.time.rho**kept, decay=claim.time.decay * kept)
+    goal = Overshoot(loop, "envelope", time, claim.basis, balanced_scaling(loop, loop.blocks, time, None))
+    found = []
+    for test in ("hard", "soft") if claim.needs_path else ("hard",):
+        with contextlib.suppress(NoIQC, SolverFailure):
+            if (states := order(replace(goal, test=test))) > MOST_STATES:
+                raise NoEnvelope(f"too many states for an envelope: {states}, and the limit is {MOST_STATES}")
+            certificate = directly(replace(goal, test=test), 1e-3, None)
+            found += [] if certificate is None else [Envelope(certificate)]
+    if not found:
+        raise NoEnvelope("no constant was proven at this rate; try a slower one, with concede=0.1")
+    return min(found, key=lambda envelope: envelope.constant)
+
+
+def exponent(time: Time) -> float:
+    """The rate, as the α of exp(-α t) in time units."""
+    return -float(np.log(time.rho)) / time.dt if time.discrete else time.decay
+
+
+@dataclass(frozen=True, eq=False)
+class Overshoot(NormClaim):
+    """Weighted by the rate, the norm of the plant's state never exceeds `level` times its first value.
+
+    At any time the weighted storage, plus the claims' sum so far, is below its first value. `end` bounds that sum from
+    below, but for the cost of the jump at the start. For hard IQCs it is the terminal cost. For soft ones it is minus a
+    second storage for the same supply: that storage bounds what the claims have still to add, and their whole sum is
+    not negative.
+    """
+
+    @property
+    def performance(self) -> bool:
+        return False
+
+    @property
+    def applies(self) -> bool:
+        return self.test in ("hard", "soft") and self.refactoring is None and self.time.dt == self.loop.time.dt
+
+    def statements(self, program: Program) -> list[Signals]:
+        blocks = [Started(block, impulsive=False) for block in self.loop.blocks]
+        return stated(program, self.loop, blocks, self.time, self.basis, False, self.test == "hard")
+
+    def flow(self, program: Program) -> Flow:
+        system, claims = LoopClaim.extended(self, program)
+        if self.test == "hard":
+            return Flow(system, system.motion, claims, claims, None, terminal_cost(system))
+        second = program.unknown("symmetric", system.n)
+        program.require(-dissipation(self.time, second, [(1, system.motion, second)], claims))
+        return Flow(system, system.motion, claims, claims, None, -second)
+
+    def closing(self, program: Program, flow: Flow) -> tuple[Matrix, Matrix]:
+        system, nx, cost, gain = flow.system, len(self.loop.plant.A), program.positive(), program.positive()
+        x = system.on_scaled(program.constant(np.eye(nx, system.size)))[:, : system.n]
+        start = system.scaled_states(program.constant(np.eye(system.n, nx)), program)
+        program.require(flow.P + flow.end - x.T @ x * gain)
+        program.require(np.eye(nx) * cost - start.T @ (flow.P + jump_cost(self.loop, system)) @ start)
+        return cost, gain
+
+    def state(self, program: Program) -> Inequality:
+        if not (self.applies and self.level > 0):
+            raise ValueError("the claim's fields contradict each other")
+        flow = self.stored(program)
+        cost, gain = self.closing(program, flow)
+        program.require(gain)
+        program.require(gain * self.level * self.level - cost)
+        if self.needs_path:
+            self.state_path(program, flow.system)
+        return Inequality(flow.motion[:, : flow.system.n], flow.motion[:, flow.system.n :], flow.supply)

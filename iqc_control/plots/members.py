@@ -1,0 +1,95 @@
+"""The linear time-invariant members that a picture sets beside a bound."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..analysis.loop import Loop
+from ..analysis.transient.gramians import AllPass
+from ..blocks.base import Block, Member
+from ..blocks.delay import Delay
+from ..blocks.devices import Deadzone, Device
+from ..blocks.members import Schedule, shares
+from ..result import Result
+from ..systems import Array
+
+
+def small_signal(block: Block, dt: float) -> Member:
+    """The nominal member, and for a device the linear one that it is for small signals."""
+    if isinstance(block, Device):
+        return block.member(np.array([0.0 if isinstance(block, Deadzone) else 1.0]), dt)
+    return block.nominal_member(dt)
+
+
+def nominal(loop: Loop) -> list[Member] | None:
+    """One member per port, or `None` if some block is known only by its IQCs."""
+    members = [small_signal(block, loop.time.dt) for block in loop.blocks]
+    return members if known(loop) and _linear(loop, members) else None
+
+
+def sampled(loop: Loop, count: int, seed: int | None) -> list[list[Member]]:
+    """Random members, many of them extreme. Devices stay at their small-signal gain."""
+    if not (loop.blocks and known(loop)):
+        return []
+    rng, dt = np.random.default_rng(seed), loop.time.dt
+    sizes = abs(loop.time.warp(loop.response.poles)).clip(1e-100, 1e3 if loop.time.discrete else 1e100)
+    band = (sizes.min() / 3, sizes.max() * 3) if len(sizes) else (0.3, 3.0)
+
+    def draw(block: Block) -> Member:
+        if block.ball:
+            return AllPass(block, band).draw(rng, dt)
+        return small_signal(block, dt) if isinstance(block, Device) else block.member(shares(rng, block.freedom), dt)
+
+    return [[draw(block) for block in loop.blocks] for _ in range(count)]
+
+
+def any_member(loop: Loop, rng: np.random.Generator) -> tuple[Member, ...]:
+    """A random member for each entry of `delta`. It may be nonlinear or vary in time, as far as that is quick."""
+    drawn = [block.draw(rng, loop.time.dt) for block in loop.blocks]
+    pairs = zip(loop.blocks, drawn, strict=True)
+    return loop.per_entry([member if quick(loop, block, member) else float(member(0)) for block, member in pairs])
+
+
+def quick(loop: Loop, block: Block, member: Member) -> bool:
+    """Whether a member can be simulated quickly, as all can but a varying delay in continuous time."""
+    return loop.time.discrete or not (isinstance(block, Delay) and isinstance(member, Schedule))
+
+
+def poles(loop: Loop) -> Array:
+    """Those of the nominal loop, for small signals."""
+    chosen = nominal(loop)
+    closed = None if chosen is None else loop.closed(chosen)
+    return loop.response.poles if closed is None else np.linalg.eigvals(closed.A)
+
+
+def slowest(loop: Loop) -> float:
+    """The rate per time unit at which the nominal loop settles."""
+    dt, found = loop.time.dt, poles(loop)
+    return float(abs(np.log(max(abs(found).max(), 1e-3)) / dt if dt else found.real.max())) or 1.0
+
+
+def worst(result: Result) -> list[Member] | None:
+    """The witness' member of each port, if all are linear and time-invariant."""
+    members = None if result.witness is None else list(result.witness.named.values())
+    return members if members is not None and _linear(result.loop, members) else None
+
+
+def gains(loop: Loop, members: Sequence[Member], points: Array, G: Array) -> Array:
+    """The largest singular value from d to e, given the response G of `loop.shifted`. Delays are exact."""
+    nv, nw = loop.nv, loop.nw
+    delta = np.zeros((len(points), nw, nv), complex)
+    for port, member in zip(loop.ports, members, strict=True):
+        delta[:, port.w, port.v] = port.block.response(member, points, loop.time.dt) - port.block.centre
+    v = np.linalg.solve(np.eye(nv) - G[:, :nv, :nw] @ delta, G[:, :nv, nw:])
+    closed = G[:, nv:, nw:] + G[:, nv:, :nw] @ (delta @ v)
+    return np.linalg.norm(closed, "fro" if min(closed.shape[1:]) == 1 else 2, axis=(1, 2))
+
+
+def known(loop: Loop) -> bool:
+    """Whether every block has known members, as all have that are not given by their IQCs alone."""
+    return all(block.member(np.zeros(block.freedom), loop.time.dt) is not None for block in loop.blocks)
+
+
+def _linear(loop: Loop, members: Sequence[Member]) -> bool:
+    pairs = zip(loop.blocks, members, strict=True)
+    return all(member is not None and block.realize(member, loop.time.dt) is not None for block, member in pairs)

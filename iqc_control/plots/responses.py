@@ -1,0 +1,155 @@
+"""A proven norm over the responses of real members."""
+
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import control as ct
+import numpy as np
+from scipy.linalg import expm
+
+from ..analysis.loop import Loop
+from ..analysis.transient.gramians import gramian
+from ..blocks.base import Member
+from ..drawing import NOMINAL, PROVEN, SAMPLED, WORST, describe, finished, frequency_label, legend, panels, time_label
+from ..result import Result
+from ..systems import Array, Realization, balance
+from . import members
+from .common import critical, default_frequencies, given_frequencies, proven, refined, sample_count, statement
+
+Curve = Callable[[Sequence[Member]], Array]
+
+NORMS = ("gain", "local gain", "h2", "peak")
+_INSTANTS = 300
+
+
+def bound(
+    result: Result, *, ax: Any = None, omega: Any = None, samples: int | None = None, seed: int | None = 0
+) -> ct.ControlPlot:
+    """Draw a proven norm over the nominal, some random and the worst member.
+
+    For `gain()` the curves are the largest singular value from d to e over frequency, with delays exact. For `h2()`
+    they are the energy of the impulse responses up to each time, and for `peak()` the largest |e| that a d of unit
+    energy can reach in that time. The random members are linear and time-invariant, with devices as they are for
+    small signals. A witness that is not, and so has no curve, shows as a level.
+
+    `omega` gives the frequencies of a gain, or their range. `samples` counts the random members.
+    """
+    loop, claim = proven(result, "bound", NORMS)
+    by_frequency, worst, nominal = result.question.endswith("gain"), members.worst(result), members.nominal(loop)
+    if omega is not None and not by_frequency:
+        raise ValueError(f"omega applies to a gain, and a result of {result.question}() is drawn over time")
+    affordable = 40 if by_frequency else int(np.clip(1e8 // (len(loop.plant.A) + 1) ** 3, 2, 25))
+    drawn = members.sampled(loop, sample_count(samples, affordable), seed)
+    leading = [chosen for chosen in (nominal, worst) if chosen is not None]
+    x, curve = _over_frequency(result, omega, leading) if by_frequency else _over_time(loop, result.question, leading)
+
+    (ax,) = panels(ax, ["the responses"], figsize=(7.2, 4.4))
+    steps = {"drawstyle": "steps-post"} if loop.time.discrete and not by_frequency else {}
+    lines = [ax.axhline(claim.bound, label=f"proven: {statement(result.question, claim.bound)}", **PROVEN)]
+    if result.attained is not None:
+        label = f"worst found: {result.attained:.4g}"
+        if worst is None:
+            lines += [ax.axhline(result.attained, linestyle="--", label=f"{label}, nonlinear or varying", **WORST)]
+        else:
+            lines += ax.plot(x, curve(worst), label=label, **steps, **WORST)
+            for frequency in loop.time.omega(np.array(critical(result) if by_frequency else [])):
+                lines += _peak(ax, frequency, result.attained, x, beyond=omega is None)
+    if nominal is not None:
+        lines += ax.plot(x, curve(nominal), label="nominal", dashes=(4, 2), **steps, **{**NOMINAL, "zorder": 6})
+    for k, chosen in enumerate(drawn):
+        lines += ax.plot(x, curve(chosen), label=None if k else f"{len(drawn)} random members", **steps, **SAMPLED)
+
+    ax.set(xscale="log" if by_frequency else "linear", xlim=(x[x > 0][0] if by_frequency else 0, x[-1]))
+    ax.set_ylim(0, max(1.08 * claim.bound, ax.dataLim.ymax))
+    title = f"Worst case: {result.witness}" if result.witness is not None and loop.blocks else ""
+    xlabel = (frequency_label if by_frequency else time_label)(loop.plant.dt)
+    describe(ax, xlabel, _ylabel(loop, result.question), textwrap.fill(title, 80, max_lines=2, placeholder=" …"))
+    return finished([ax], [lines], legend(ax))
+
+
+def _peak(ax: Any, frequency: float, height: float, x: Array, beyond: bool) -> list[Any]:
+    """Mark the witness' peak; with `beyond`, by an arrow at the edge if it lies outside the axis."""
+    shown = float(np.clip(frequency, x[0], x[-1]))
+    marker = "o" if np.isclose(shown, frequency, atol=0) else "<" if frequency < shown else ">"
+    return ax.plot(shown, height, marker, clip_on=False, **WORST) if beyond or marker == "o" else []
+
+
+def _ylabel(loop: Loop, question: str) -> str:
+    d, e = (loop.labels[0][loop.nw :], loop.labels[1][loop.nv :]) if loop.labels else ((), ())
+    source = d[0] if len(d) == 1 and not d[0].startswith("u[") else "d"
+    target = e[0] if len(e) == 1 and not e[0].startswith("y[") else "e"
+    return {
+        "gain": f"Gain from {source} to {target}",
+        "local gain": f"Gain from {source} to {target}",
+        "h2": f"2-norm of {target} so far, after impulses in {source}",
+        "peak": f"Largest |{target}| so far, for {source} of unit energy",
+    }[question]
+
+
+def _over_frequency(result: Result, omega: Any, leading: list[list[Member]]) -> tuple[Array, Curve]:
+    loop, time = result.loop, result.loop.time
+
+    def outlines(nu: Array) -> Array:
+        points = time.point(nu)
+        G = loop.response(points)
+        return np.column_stack([members.gains(loop, chosen, points, G) for chosen in leading])
+
+    if omega is not None:
+        nu = given_frequencies(omega, time)
+    else:
+        nu = default_frequencies(time, loop.response.poles, critical(result))
+        if leading:
+            nu = refined(_eventful(nu, outlines(nu), time.discrete), outlines, 0.03)
+    points = time.point(nu)
+    G = loop.response(points)
+    return time.omega(nu), lambda chosen: members.gains(loop, chosen, points, G)
+
+
+def _eventful(nu: Array, heights: Array, to_end: bool) -> Array:
+    """`nu` without most of the flat stretches at its ends."""
+    left, right = (np.flatnonzero(abs(heights - heights[k]).max(axis=1) > 0.02 * heights.max()) for k in (0, -1))
+    if not (len(left) and len(right)):
+        return nu
+    low, high = sorted([nu[left[0] - 1], nu[right[-1]]])
+    return nu[(nu >= low / 3) & ((nu <= high * 3) | to_end)]
+
+
+def _over_time(loop: Loop, question: str, leading: list[list[Member]]) -> tuple[Array, Curve]:
+    time = loop.time
+
+    def norms(system: Realization, W: Array, step: Array) -> Array:
+        """The norm over the first 0, 1, 2... steps: all of the Gramian W, less what is still to come."""
+        seen, whole = [system.C], system.C @ W @ system.C.T + system.D @ system.D.T
+        for _ in range(_INSTANTS):
+            seen.append(seen[-1] @ step)
+        spread = whole - np.array(seen) @ W @ np.array(seen).mT
+        squares = np.einsum("kii->k", spread) if question == "h2" else np.linalg.eigvalsh(spread)[:, -1]
+        return np.sqrt(squares.clip(0))
+
+    def prepared(chosen: Sequence[Member]) -> tuple[Realization, Array]:
+        closed = loop.closed(chosen)
+        assert closed is not None
+        system = balance(closed)[0]
+        return system, gramian(system.A, system.B, time) if len(system.A) else system.A
+
+    def transition(system: Realization, span: float) -> Array:
+        return np.linalg.matrix_power(system.A, round(span / time.dt)) if time.discrete else expm(system.A * span)
+
+    def settling(system: Realization, W: Array) -> float:
+        span = time.dt or 1 / (np.linalg.norm(system.A) or 1.0)
+        step, whole = transition(system, span), np.trace(system.C @ W @ system.C.T)
+        for _ in range(60):
+            if np.trace(system.C @ step @ W @ step.T @ system.C.T) <= 2e-3 * whole:
+                break
+            step, span = step @ step, 2 * span
+        return float(span)
+
+    def curve(chosen: Sequence[Member]) -> Array:
+        system, W = prepared(chosen)
+        return norms(system, W, transition(system, span))[: len(times)]
+
+    duration = max((settling(*prepared(chosen)) for chosen in leading), default=1.0)
+    span = time.dt * np.ceil(duration / time.dt / _INSTANTS) if time.discrete else duration / _INSTANTS
+    times = span * np.arange(min(max(round(duration / span), 10), _INSTANTS) + 1)
+    return times, curve

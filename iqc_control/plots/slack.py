@@ -1,0 +1,93 @@
+"""Where in frequency a proof is tight, and what each block costs."""
+
+from functools import partial
+from typing import Any
+
+import control as ct
+import numpy as np
+
+from ..analysis.claim import LoopClaim
+from ..analysis.sampled import Spectrum, adjoint
+from ..drawing import LITERAL, NOMINAL, PROVEN, WORST, describe, finished, frequency_label, legend, panels, rounded
+from ..lmi import Replay
+from ..result import Result
+from ..systems import Array
+from .common import critical, default_frequencies, given_frequencies, is_upper, proven, quantity, refined, statement
+from .sensitivity import QUESTIONS, costs, shrinking
+
+
+def tightness(result: Result, *, ax: Any = None, omega: Any = None) -> ct.ControlPlot:
+    """Draw the slack that the certificate leaves at each frequency, and the bound with each block halved.
+
+    The slack is the least eigenvalue of the frequency-domain inequality, relative to the size of the terms that cancel
+    in it. It is positive everywhere, and at most 1. The second panel shows `costs(result)`, which asks the question
+    again for each block; give a single `ax` to leave it out. Stability has only the first panel, and `h2()` and
+    `peak()`, which no single frequency decides, only the second.
+    """
+    loop, claim = proven(result, "tightness")
+    drawers: dict[str, Any] = {}
+    if type(claim) is LoopClaim and (loop.blocks or claim.performance):
+        drawers["the slack"] = partial(_slack, nu=None if omega is None else given_frequencies(omega, claim.time))
+    if result.question in QUESTIONS and shrinking(loop):
+        drawers["the costs"] = _costs
+    if not drawers:
+        raise ValueError(
+            f"tightness() has nothing to show: this proof of {result.question!r} has no inequality over frequency, "
+            "and no block with a cost"
+        )
+    heights = [3.2 if role == "the slack" else 1.0 + 0.3 * len(loop.ports) for role in drawers]
+    axes = panels(ax, list(drawers), nrows=len(drawers), height_ratios=heights, figsize=(7.2, sum(heights) + 0.6))
+    lines = [draw(one, result) for one, draw in zip(axes, drawers.values(), strict=False)]
+    return finished(axes, lines, axes[0].get_legend())
+
+
+def _slack(ax: Any, result: Result, nu: Array | None) -> list[Any]:
+    assert result.certificate is not None and isinstance(claim := result.certificate.claim, LoopClaim)
+    values, time = result.certificate.values, claim.time
+    spectrum = Spectrum(claim, Replay(values))
+
+    def slack(nu: Array) -> Array:
+        parts = []
+        for chunk in np.array_split(nu, 1 + len(nu) * spectrum.size**2 // 500_000):
+            samples = spectrum.at(chunk)
+            multipliers = samples.multipliers(values)
+            frames = samples.frames(samples.magnitudes(multipliers, values[-1]), claim.level)
+            parts.append(np.linalg.eigvalsh(adjoint(frames) @ samples.slack(multipliers, values, claim.level) @ frames))
+        return np.concatenate(parts)[:, 0].clip(1e-16)
+
+    marked = critical(result)
+    if nu is None:
+        poles = np.concatenate([claim.loop.response.poles, np.array(claim.basis.poles)])
+        nu = refined(default_frequencies(time, poles, marked), slack, 0.15)
+    omega, least = time.omega(nu), slack(nu)
+    lines = ax.loglog(omega, least, label="slack of the certificate", **NOMINAL)
+    k = least.argmin()
+    lines += ax.plot(
+        omega[k], least[k], "o", color=NOMINAL["color"], clip_on=False, label=f"tightest, at {omega[k]:.4g}"
+    )
+    for frequency in time.omega(np.array(marked)):
+        if omega[0] <= frequency <= omega[-1]:
+            lines.append(ax.axvline(frequency, linestyle=":", label=f"worst case, at {frequency:.4g}", **WORST))
+    ax.margins(x=0)
+    ax.set_ylim(least[k] / 3, 1.5)
+    title = f"Where the proof of {statement(result.question, claim.bound)} is tight"
+    describe(ax, frequency_label(claim.loop.plant.dt), "Relative slack", title)
+    legend(ax)
+    return lines
+
+
+def _costs(ax: Any, result: Result) -> list[Any]:
+    found, up = costs(result), is_upper(result.question)
+    labels = sorted(found.shrunk, key=lambda label: abs(found.shrunk[label] - found.bound))
+    values = np.array([found.shrunk[label] for label in labels])
+    bars = ax.barh(range(len(labels)), values - found.bound, 0.6, found.bound, color=PROVEN["color"], alpha=0.55)
+    reach = max(abs(values - found.bound).max(), 1e-3 * found.bound) * (-1 if up else 1)
+    for k, value in enumerate(values):
+        ax.text(value + 0.015 * reach, k, rounded(value, up), ha="right" if up else "left", va="center", size="small")
+    ax.set_yticks([bar.get_center()[1] for bar in bars], labels, **LITERAL)
+    ax.set_xlim(sorted([found.bound - 0.03 * reach, found.bound + 1.18 * reach]))
+    ax.ticklabel_format(axis="x", useOffset=False)
+    title = f"What each block costs: {statement(result.question, found.bound)} with all as they are"
+    describe(ax, f"Proven {quantity(result.question)} with that block half as large", title=title)
+    ax.grid(False, axis="y")
+    return [ax.axvline(found.bound, **PROVEN)]
