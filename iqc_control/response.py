@@ -1,5 +1,7 @@
 """Frequency responses at many points from one decomposition."""
 
+import contextlib
+
 import numpy as np
 import scipy.linalg
 
@@ -14,17 +16,7 @@ class Response:
 
     def __init__(self, A: Array, B: Array, C: Array, D: Array):
         self.D = D
-        self.poles, self._basis = np.linalg.eig(A)
-        self._triangle = None
-        try:
-            self._B = np.linalg.solve(self._basis, B)
-            with np.errstate(all="ignore"):
-                modal = bool((abs(self._B).sum(axis=0) <= 1e7 * abs(B).sum(axis=0)).all())
-        except np.linalg.LinAlgError:
-            modal = False
-        if not modal:
-            self._triangle, self._basis = scipy.linalg.rsf2csf(*scipy.linalg.schur(A))
-            self._B = self._basis.conj().T @ B
+        self.poles, self._basis, self._B, self._triangle = _decomposed(A, B)
         self._C = C @ self._basis
         self._residues = (self._C.T[:, :, None] * self._B[:, None, :]).reshape(len(A), D.size)
 
@@ -53,6 +45,19 @@ class Response:
         gaps = points[:, None] - poles
         gaps[gaps == 0] = 1e-100
         return 1 / gaps
+
+
+def _decomposed(A: Array, B: Array) -> tuple[Array, Array, Array, Array | None]:
+    """The poles, a basis, B in that basis, and A in it unless that is diagonal."""
+    if np.count_nonzero(A) == np.count_nonzero(A.diagonal()):
+        return A.diagonal(), np.eye(len(A)), B, None
+    poles, basis = np.linalg.eig(A)
+    with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+        modal = np.linalg.solve(basis, B)
+        if (abs(modal).sum(axis=0) <= 1e7 * abs(B).sum(axis=0)).all():
+            return poles, basis, modal, None
+    triangle, basis = scipy.linalg.rsf2csf(*scipy.linalg.schur(A))
+    return poles, basis, basis.conj().T @ B, triangle
 
 
 def _substitute(T: Array, X: Array, reciprocals: Array) -> None:

@@ -145,8 +145,10 @@ class Exchange:
         self._last = _Step(claim, samples, frames, 0.0, values, duals[0])
         return math.log(claim.level / level) + math.log(max(factor, 1)) / 2, factor > 1 and cost < 4 * accuracy
 
-    def tightness(self) -> Tightness:
+    def tightness(self) -> Tightness | None:
         """Where the last solve was tight, heaviest first."""
+        if not hasattr(self, "_last"):
+            return None
         _, samples, frames, _, values, duals = self._last
         weights, directions = np.linalg.eigh(duals)
         order = np.argsort(-weights[:, -1])

@@ -7,13 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from ..basis import Basis
-from ..blocks.parameter import Parameter
 from ..systems import Array
 from ..timebase import Time
 from .loop import Loop
 
 MOST_STATES, MOST_LAGS = 10, 48  # of an automatic basis
-MOST_UNKNOWNS = 900
 SLOW = 0.04  # below this nu, a period has too many samples for plain delays to span it
 
 
@@ -24,52 +22,47 @@ class Growth:
         self.time, self.blocks = time, loop.blocks
         self.lags = any("lags" in block.uses for block in self.blocks)
         self.poles = any(block.uses == ("poles",) for block in self.blocks)
-        self.drifting = any(isinstance(block, Parameter) and 0 < block.rate < math.inf for block in self.blocks)
+        self.drifting = any(block.uses == ("poles",) and 0 < block.pace < math.inf for block in self.blocks)
         self.modes = time.warp(loop.response.poles)
-        sizes = abs(self.modes[(self.modes.real < 0) & (abs(self.modes) < 1e100)])
+        sizes = abs(np.concatenate([self.modes, loop.time.warp(loop.response.poles), [1] * time.discrete]))
+        sizes = sizes[(sizes > 0) & (sizes < 1e100)]
         self.range = (sizes.min(), sizes.max()) if len(sizes) else (1.0, 1.0)
+
+    @property
+    def pointwise(self) -> bool:
+        """Whether one pole already allows, at any one frequency, every multiplier that more poles would."""
+        return self.poles and not (self.lags or self.drifting)
 
     def first(self, critical: float | None) -> Basis:
         basis = Basis(lags=int(self.lags and self.time.discrete))
-        if self.poles or (self.lags and not self.time.discrete):
-            nu = math.sqrt(self.range[0] * self.range[1]) if critical is None else self._inside(critical)
-            richer = self._with(basis, [complex(-nu)])
-            return richer if self._unknowns(richer) <= MOST_UNKNOWNS / 6 else basis
-        return basis
-
-    def local(self, basis: Basis) -> bool:
-        """Whether, at any one frequency, this basis already allows every multiplier that a richer one would."""
-        return bool(basis.poles) and not (self.lags or self.drifting)
-
-    def cheap(self, basis: Basis) -> bool:
-        """Whether trying this basis costs less than a search with a poorer one."""
-        return self._unknowns(basis) <= 130 and not (self.lags or self.drifting)
+        wanted = self.poles or (self.lags and not self.time.discrete)
+        if not wanted or sum(block.nv**2 for block in self.blocks if block.uses and not block.ball) > 40:
+            return basis
+        return self._with(
+            basis, [-(math.sqrt(self.range[0] * self.range[1]) if critical is None else self._inside(critical))]
+        )
 
     def after(self, basis: Basis, tight: Array, weights: Array, stalled: bool) -> Basis | None:
-        """The next basis, given the tight frequencies, heaviest first; `None` if there is none worth trying.
-
-        Lags can leave a bound unmoved for long, so once it has `stalled` they go up in one large step.
-        """
-        richer, main = basis, self._inside(tight[0])
-        if self.lags:
-            richer = self._more_lags(basis, main, 10 if stalled and not self.poles else 2)
+        """The next basis, given the tight frequencies, heaviest first; `None` if there is none worth trying."""
+        main = self._inside(tight[0])
+        if self.lags and self.time.discrete and sum(block.nv for block in self.blocks if block.uses) == 1:
+            # Lags can leave a bound unmoved for long, and for one scalar map they cost little.
+            if stalled and basis.lags > 1:
+                return None
+            richer = self._with_lags(basis, main, 16 * basis.lags)
+        else:
+            richer = self._with_lags(basis, main, 2 * basis.lags) if self.lags else basis
         if self.poles or (self.lags and (not self.time.discrete or main < SLOW)):
-            for _ in range(2):
+            order = len(self._warped(basis))
+            while len(self._warped(richer)) < order + 1 + (order > 1 and not self.drifting):
                 pole = self._most_novel(richer, tight, weights)
-                larger = self._with(richer, [] if pole is None else [pole])
-                if (
-                    len(self._warped(larger)) <= MOST_STATES // (1 + self.drifting)
-                    and self._unknowns(larger) <= MOST_UNKNOWNS
-                ):
-                    richer = larger
-                if len(self._warped(richer)) >= len(self._warped(basis)) + 1 + (
-                    len(basis.poles) > 1 and not self.drifting
-                ):
+                if pole is None or len(self._warped(richer)) + 1 + bool(pole.imag) > MOST_STATES // (1 + self.drifting):
                     break
-        return None if richer == basis or self._unknowns(richer) > MOST_UNKNOWNS else richer
+                richer = self._with(richer, [pole])
+        return None if richer == basis else richer
 
-    def _more_lags(self, basis: Basis, nu: float, factor: int) -> Basis:
-        lags = min(max(factor * basis.lags, 3), MOST_LAGS)
+    def _with_lags(self, basis: Basis, nu: float, lags: int) -> Basis:
+        lags = min(max(lags, 3), MOST_LAGS)
         period = 2 * math.pi / float(self.time.omega(nu))
         step = period * min(0.25 * math.sqrt(lags), 1.0) / lags
         if self.time.discrete and (nu >= SLOW or step < 1.5 * self.time.dt):
@@ -107,9 +100,3 @@ class Growth:
     def _with(self, basis: Basis, warped: Sequence[complex]) -> Basis:
         poles = self.time.unwarp(np.array(warped, complex))
         return replace(basis, poles=basis.poles + tuple(map(complex, poles)))
-
-    def _unknowns(self, basis: Basis) -> int:
-        """About how many unknowns the multipliers have."""
-        order = 1 + len(self._warped(basis))
-        per_entry = {("poles",): order**2, ("poles", "lags"): 4 * (order + basis.lags)}
-        return sum(per_entry.get(block.uses, 1) * (1 if block.ball else block.nv**2) for block in self.blocks)

@@ -86,10 +86,9 @@ class Question:
         if span.strongest < span.weakest:
             return None
         goal = at_strength(LoopClaim(loop, self.name, self.time, Basis(), _UNSCALED, 1.0, self.growing), span.first)
-        growth = Growth(loop, goal.time)
         critical = None if self.worst is None else self.worst.nu
         scaling = balanced_scaling(loop, goal.blocks, goal.time, goal.level if goal.performance else None)
-        goal = replace(goal, basis=options.basis or growth.first(critical), scaling=scaling)
+        goal = replace(goal, basis=options.basis or Growth(loop, goal.time).first(critical), scaling=scaling)
 
         certificate = None
         for test, direct in self._routes(nominal):
@@ -99,9 +98,9 @@ class Question:
                 if self.unstable is not None or claim.states > LIMITS["states with P as an unknown"] / 2:
                     break
             engine = DirectEngine(options.solver) if direct else FrequencyEngine(claim, critical, options.solver)
-            prover = Prover(claim, engine, options.tol)
+            prover = Prover(claim, engine, options.tol, grows=options.basis is None)
             self.prover = self.prover or prover
-            certificate = prover.run(span, None if options.basis else growth, self._rethink)
+            certificate = prover.run(span, self._rethink)
             if certificate is not None:
                 self.prover = prover
                 break

@@ -1,6 +1,8 @@
 """The search for the strongest claim: over its strength, and over the multipliers' basis."""
 
 import contextlib
+import itertools
+import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,6 +12,7 @@ from numpy.linalg import LinAlgError
 
 from ..basis import Basis
 from ..certificate import Certificate
+from ..lmi import Search
 from ..solvers.backends import SolverFailure
 from ..solvers.climb import Trial, climb
 from ..timebase import Time
@@ -19,6 +22,9 @@ from .exchange import Tightness
 from .growth import Growth
 
 BREAKDOWNS = (SolverFailure, LinAlgError)
+CHEAP = 2e6  # of `_work`: about a tenth of a second
+
+log = logging.getLogger(__name__)
 
 
 def strength(question: str, value: float) -> float:
@@ -50,8 +56,8 @@ class Range:
 class Prover:
     """Runs the search with one engine. Afterwards `tightness` and `failure` say what stopped it."""
 
-    def __init__(self, claim: LoopClaim, engine: Engine, tol: float):
-        self.claim, self.engine, self.tol = claim, engine, math.log1p(tol) * 0.98
+    def __init__(self, claim: LoopClaim, engine: Engine, tol: float, grows: bool):
+        self.claim, self.engine, self.tol, self.grows = claim, engine, math.log1p(tol) * 0.98, grows
         self.proposals: list[tuple[float, LoopClaim, Any]] = []
         self.tightness: Tightness | None = None
         self.failure: str | None = None
@@ -60,14 +66,15 @@ class Prover:
     def best(self) -> float:
         return self.proposals[-1][0] if self.proposals else -math.inf
 
-    def run(self, span: Range, growth: Growth | None, rethink: Callable[[], float]) -> Certificate | None:
+    def run(self, span: Range, rethink: Callable[[], float]) -> Certificate | None:
         """Grow the basis until the best claim meets `span.strongest` or stops improving, and certify that claim.
 
         `rethink` is called at most once, when progress is slow, for a lower `strongest`.
         """
         self._rethink: Callable[[], float] | None = rethink
         for _ in range(4):
-            self._grow(span, growth)
+            if not self._straight_at(span):
+                self._grow(span)
             if not self.proposals:
                 break
             try:
@@ -76,47 +83,51 @@ class Prover:
                 span.first, self.proposals = self.best - self.tol, []
         return None
 
-    def _grow(self, span: Range, growth: Growth | None) -> None:
-        if growth is not None and span.first > span.strongest - self.tol and self._straight_at(span, growth):
-            return
-        if self.tightness is not None:  # from any success, a gain's best value is one solve away
-            span.first -= 1.0 if self.claim.performance else 0.03
-        stalls, rounds = 0, 0
-        while True:
+    def _straight_at(self, span: Range) -> bool:
+        """Aim at the attained value with the first few bases. Mostly one reaches it, and no search is needed."""
+        if not (self.grows and span.weakest < span.first and span.first > span.strongest - self.tol):
+            return False
+        goal = Range(span.first, span.first, span.strongest)
+        for tries_left in (2, 1, 0) if Growth(self.claim.loop, self.claim.time).pointwise else ():
+            self._climb(goal)
+            richer = self._richer(span.first, False, CHEAP) if tries_left and not self.proposals else None
+            if richer is None:
+                span.first -= (
+                    1.0 if self.claim.performance else 0.03
+                )  # from any success, the best gain is one solve away
+                break
+            self.claim = replace(self.claim, basis=richer)
+        return bool(self.proposals)
+
+    def _grow(self, span: Range) -> None:
+        stalls = 0
+        for rounds in itertools.count(1):
             before = self.best
-            self._climb(span if rounds == 0 else self._beyond(span))
+            self._climb(span if rounds == 1 else self._beyond(span))
             if self._met(span):
                 break
-            rounds, stalls = rounds + 1, 0 if self.best > before + self.tol else stalls + 1
+            stalls = 0 if self.best > before + self.tol else stalls + 1
+            promise = min(self.best - before, span.strongest - self.best) / self.tol if self.proposals else math.inf
             richer = None
-            if growth is not None and stalls < (2 if self.proposals else 5):
-                richer = self._richer(growth, self._beyond(span).first, stalls > 0)
+            if self.grows and stalls < (2 if self.proposals else 5):
+                richer = self._richer(self._beyond(span).first, stalls > 0, CHEAP * min(max(promise, 1), 30))
             if self._rethink is not None and (stalls or richer is None or rounds >= 3):
                 span.strongest, self._rethink = min(span.strongest, self._rethink()), None
             if richer is None or self._met(span) or span.strongest < span.weakest:
                 break
             self.claim = replace(self.claim, basis=richer)
 
-    def _straight_at(self, span: Range, growth: Growth) -> bool:
-        """Aim at the attained value with the first few bases. Mostly one reaches it, and no search is needed."""
-        goal = Range(span.first, span.first, span.strongest)
-        for _ in range(3 if span.weakest < span.first and growth.cheap(self.claim.basis) else 0):
-            self._climb(goal)
-            richer = None if self.proposals else self._richer(growth, span.first, False)
-            if richer is None or not growth.cheap(richer):
-                break
-            self.claim = replace(self.claim, basis=richer)
-        return bool(self.proposals)
-
-    def _richer(self, growth: Growth, x: float, stalled: bool) -> Basis | None:
-        """The next basis, unless none could prove the strength x."""
-        tight, basis = self.tightness, self.claim.basis
+    def _richer(self, x: float, stalled: bool, budget: float) -> Basis | None:
+        """The next basis, unless none could prove the strength x or a solve would take more work than the budget."""
+        tight, claim = self.tightness, self._at(x)
         if tight is None:
             return None
+        growth = Growth(claim.loop, claim.time)
         with contextlib.suppress(*BREAKDOWNS):
-            if growth.local(basis) and self.engine.hopeless(self._at(x), tight.nu[:2]):
+            if growth.pointwise and claim.basis.poles and self.engine.hopeless(claim, tight.nu[:2]):
                 return None
-        return growth.after(basis, tight.nu, tight.weights, stalled)
+        richer = growth.after(claim.basis, tight.nu, tight.weights, stalled)
+        return richer if richer is not None and _work(replace(claim, basis=richer)) <= budget else None
 
     def _met(self, span: Range) -> bool:
         return bool(self.proposals) and self.best >= span.strongest - self.tol
@@ -131,11 +142,11 @@ class Prover:
             proposal, room = None, None
             try:
                 proposal = self.engine.propose(claim)
+                log.info("%s %s, %s: %s", claim.question, claim.bound, claim.basis, "feasible" if proposal else "no")
                 if proposal is not None and x >= span.strongest - self.tol:
                     return Trial((claim, proposal))
                 step = min(self.tol, 1e-3) / 100
                 room = self.engine.room(self._at(x + step), step) if proposal or x > span.weakest else None
-                self.tightness = self.engine.tightness()
             except BREAKDOWNS as failure:
                 self.failure = str(failure)
             return Trial(None if proposal is None else (claim, proposal), *(room or ()))
@@ -144,6 +155,8 @@ class Prover:
         stride = 2.0 if self.claim.performance else 0.05
         found = climb(attempt, first, span.weakest, span.strongest, self.tol, stride)
         self.proposals += [(x, *proposal) for x, proposal in found]
+        if not self._met(span):
+            self.tightness = self.engine.tightness()
 
     def _at(self, x: float) -> LoopClaim:
         return at_strength(self.claim, x)
@@ -157,6 +170,7 @@ class Prover:
             if not candidates:
                 break
             x, claim, proposal, backoff = candidates.pop()
+            log.info("checking %s %s", claim.question, claim.bound)
             with contextlib.suppress(*BREAKDOWNS):
                 proposal = proposal or self.engine.propose(claim)
                 if proposal and (certificate := self.engine.certify(proposal)):
@@ -167,3 +181,10 @@ class Prover:
                 x = max(x - backoff, span.weakest)
                 candidates.append((x, at_strength(claim, x), None, 8 * backoff))
         return None
+
+
+def _work(claim: LoopClaim) -> float:
+    """What one frequency costs in each step of the solver: the square of the unknowns times the square of the inputs."""
+    program, loop = Search(), claim.loop
+    inputs = loop.nw + loop.nd * claim.performance + sum(len(s.unknown_columns) for s in claim.statements(program))
+    return (program.count * max(inputs, 3)) ** 2

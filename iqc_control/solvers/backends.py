@@ -10,7 +10,7 @@ from functools import cache
 
 import clarabel
 import numpy as np
-import scipy.sparse
+from scipy.sparse import csc_array
 
 from ..systems import Array
 
@@ -82,6 +82,11 @@ def _triangle(n: int) -> tuple[Array, Array, Array]:
     return i, j, np.where(i == j, 1.0, 2**0.5)
 
 
+@cache
+def _zeros(n: int) -> csc_array:
+    return csc_array((n, n))
+
+
 def _clarabel(cost: Array, unit: Array, stacks: Sequence[Array], accuracy: float) -> tuple[Array, list[Array]]:
     columns, cones = [unit[:, None]], [clarabel.ZeroConeT(1)]
     for stack in stacks:
@@ -94,10 +99,10 @@ def _clarabel(cost: Array, unit: Array, stacks: Sequence[Array], accuracy: float
     settings.verbose, settings.max_threads, settings.chordal_decomposition_enable = False, 1, False
     settings.equilibrate_enable = False  # callers pass orthonormal data, on which it causes numerical errors
     settings.tol_gap_rel = settings.tol_gap_abs = settings.tol_feas = accuracy
-    no_quadratic = scipy.sparse.csc_matrix((len(cost), len(cost)))
-    problem = clarabel.DefaultSolver(
-        no_quadratic, cost, scipy.sparse.csc_matrix(A), np.eye(1, len(A))[0], cones, settings
-    )
+    rows, count = A.shape
+    dense = csc_array((A.T.ravel(), np.tile(np.arange(rows), count), np.arange(count + 1) * rows), A.shape)
+    dense.eliminate_zeros()
+    problem = clarabel.DefaultSolver(_zeros(count), cost, dense, np.eye(1, rows)[0], cones, settings)
     try:
         solution = problem.solve()
     except BaseException as error:  # a Rust panic is no Exception

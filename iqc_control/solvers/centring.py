@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
+from scipy.linalg.lapack import dgeqp3, dtrtri
 
 from ..systems import Array
 from .backends import SolverFailure, minimize
@@ -35,11 +36,14 @@ def orthonormal(stacks: Sequence[Array], resolution: float = 1e-13) -> Array:
     norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
     norms[norms == 0] = 1
     columns = (rows / norms[:, None]).T
-    triangle = scipy.linalg.qr(columns, mode="raw", overwrite_a=True, check_finite=False)[1]
-    _, triangle, order = scipy.linalg.qr(triangle, mode="raw", pivoting=True, check_finite=False)
-    rank = int((abs(triangle.diagonal()) > resolution * abs(triangle[0, 0])).sum())
+    if columns.size > 1e5:  # pivoting is slow, so shrink a tall matrix first
+        columns = scipy.linalg.qr(columns, mode="raw", overwrite_a=True, check_finite=False)[1]
+    triangle, order = dgeqp3(columns, lwork=64 * len(rows) + 64, overwrite_a=True)[:2]
+    sizes = abs(triangle.diagonal())
+    rank = int((sizes > resolution * sizes[0]).sum())
     change = np.zeros((len(rows), rank))
-    change[order[:rank]] = scipy.linalg.solve_triangular(triangle[:rank, :rank], np.eye(rank), check_finite=False)
+    if rank:
+        change[order[:rank] - 1] = np.triu(dtrtri(triangle[:rank, :rank])[0])
     return change / norms[:, None]
 
 

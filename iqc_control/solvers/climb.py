@@ -33,7 +33,8 @@ def climb(
     """
     found: list[tuple[float, Proof]] = []
     failures: list[tuple[float, float]] = []  # each with its distance from the best success when it was tried
-    x, overshoots, undershoots, expected = first, 0, 0, math.inf
+    estimates: list[tuple[float, float]] = []  # of the answer, each after its distance from the trial that gave it
+    x, overshoots, undershoots = first, 0, 0
     for _ in range(200):
         proof, room, exact = attempt(x)
         if exact and room is not None:
@@ -43,29 +44,38 @@ def climb(
             found.append((x, proof))
         elif x < strongest:
             failures.append((x, x - found[-1][0] if found else math.inf))
+        overshoots = overshoots + 1 if proof is None else 0
+        if room is not None:
+            confirmed = any(abs(x + room - answer) < tol + distance / 4 for distance, answer in estimates)
+            if proof is not None and room < 0.8 * tol and confirmed:
+                break
+            undershoots = undershoots + 1 if proof is not None and estimates and room > estimates[-1][0] / 3 else 0
+            estimates.append((abs(room), x + room))
         if not found:
             if x <= weakest:
                 break
-            x = max(x - max(stride, -1.2 * max(room or 0, -0.6)), weakest) if stride < 3 else weakest
-            stride *= 6
+            near = room is not None and overshoots <= 3 and -room < stride
+            x = x + (room or 0) * 1.2**overshoots - tol / 2 if near else x - max(stride, -1.2 * max(room or 0, -0.6))
+            x, stride = (max(x, weakest), stride * (1 if near else 6)) if stride < 3 else (weakest, stride)
             continue
 
         low = found[-1][0]
         high, distance = failures[-1] if failures else (strongest, 0.0)
         if high - low <= tol:
-            if distance <= 16 * tol or x == high:
+            if distance <= 16 * tol or x == high or (room is not None and proof is not None and room < 2 * tol):
                 break
             x = failures.pop()[0]
             continue
-        overshoots = overshoots + 1 if proof is None else 0
-        undershoots = undershoots + 1 if proof is not None and (room or 0) > expected / 3 else 0
-        expected = math.inf if room is None or proof is None else room
+        plausible = [
+            estimate for estimate in estimates[-3:] if low - tol * (room is not None) < estimate[1] < high + tol
+        ]
         if exact and not failures:
             x = high - 0.8 * tol
-        elif room is not None and overshoots < 2 and low - tol < x + room < high + tol:
-            aim = x + room * 2**undershoots - max(0.45 * tol, abs(room) * (0.2 if proof is None else 0.05))
-            x = min(max(aim, low + 0.95 * tol), high - 0.9 * tol if undershoots < 2 else (low + 3 * high) / 4)
-            x = x if x > low else (low + high) / 2
+        elif plausible and overshoots < 2:
+            distance, answer = min(plausible)
+            aim = answer + distance * (2**undershoots - 1) - max(0.45 * tol, distance * min(0.05, 2 * distance))
+            x = min(max(aim, low + 0.95 * tol), high - 0.5 * tol if undershoots < 2 else (low + 3 * high) / 4)
+            estimates = estimates if room is not None else []
         elif room is not None and not failures:
             x = high - 0.9 * tol
         elif failures or high - low < 2 * stride:

@@ -1,0 +1,244 @@
+"""Time every public question beside what it is compared with, in one run, on fresh seeded inputs.
+
+    python benchmarks/speed.py [SECTION ...] [--seed N] [--models FOLDER]
+
+Our times are for default settings, with the check and the witness included. All times are CPU time on one thread.
+FOLDER holds .npz files with the arrays A, B, C, LQG gains K and L, and an output scale c.
+"""
+
+import argparse
+import math
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+import warnings
+from pathlib import Path
+from statistics import median
+
+import control as ct
+import numpy as np
+from plain_lmi import plain_gain
+from random_loops import BLOCKS, norm, random_loop, stable_plant
+from threadpoolctl import threadpool_limits
+
+import iqc_control as iqc
+
+
+def timed(function, *arguments, **keywords):
+    start = time.process_time()
+    value = function(*arguments, **keywords)
+    return time.process_time() - start, value
+
+
+def show(seconds):
+    return f"{1000 * seconds:.3g} ms" if seconds < 1 else f"{seconds:.3g} s"
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def header(*cells):
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def gap(result):
+    """How far a bound is from what is attained."""
+    if not result:
+        return "not proven"
+    if result.attained is None:
+        return "-"
+    ours, theirs = (1 - x if result.question == "rate" else x for x in (result.bound, result.attained))
+    return f"{abs(ours / theirs - 1):.2%}"
+
+
+def parameter_plant(rng, states, count=3, dt=0, size=0.6, kind="plain"):
+    """A plant with `count` parameter channels of loop gain `size`, and one performance channel."""
+    A, B, C, D = stable_plant(rng, kind, states, count + 1, count + 1, dt)
+    C[:count] *= size / norm(A, B[:, :count], C[:count], 0 * D[:count, :count], dt)
+    return ct.ss(A, B, C, 0 * D, dt)
+
+
+def parameters(G, question="gain"):
+    return getattr(iqc.Feedback(G, [iqc.Parameter(-1, 1)] * (G.ninputs - 1)), question)()
+
+
+def plain(rng, options):
+    """gain() with three real parameters, beside first-order D-G multipliers in cvxpy with Clarabel."""
+    header("states", "loops", "cvxpy", "ours", "ratio at equal accuracy", "loops where ours is tighter", "ratio there")
+    for states, count in ((6, 31), (20, 21), (40, 9)):
+        equal, tighter = [], []
+        for _ in range(count):
+            G = parameter_plant(rng, states)
+            theirs, value = timed(plain_gain, G, [1, 1, 1], 1.0)
+            ours, result = timed(parameters, G)
+            assert result.bound <= (value or math.inf) * 1.002, "ours must be at least as tight"
+            (equal if (value or math.inf) <= result.bound * 1.001 else tighter).append((theirs, ours))
+        ratios = [f"{median(a / b for a, b in part):.1f}x" if part else "-" for part in (equal, tighter)]
+        times = (show(median(column)) for column in zip(*equal + tighter, strict=True))
+        row(states, count, *times, ratios[0], len(tighter), ratios[1])
+
+
+def lqg_loop(path):
+    """A model under its controller, with each actuator's gain uncertain by 40% and a disturbance on the first."""
+    A, B, C, K, L, c = (np.load(path)[key] for key in "ABCKLc")
+    actuators = np.vstack([B, 0 * B])
+    outputs = np.vstack([np.hstack([0 * K, -0.4 * K]), np.hstack([c * C[:1], 0 * C[:1]])])
+    return ct.ss(
+        np.block([[A, -B @ K], [L @ C, A - B @ K - L @ C]]), np.hstack([actuators, actuators[:, :1]]), outputs, 0
+    )
+
+
+def large(rng, options):
+    """Large loops, beside control.linfnorm of the nominal loop."""
+    plants = {f"random, {n} states": lambda n=n: parameter_plant(rng, n, 2) for n in (240, 500, 1000)}
+    plants["lightly damped, 240 states"] = lambda: parameter_plant(rng, 240, 2, kind="lightly damped")
+    plants["discrete, 300 states"] = lambda: parameter_plant(rng, 300, 2, dt=1)
+    plants |= {path.stem: lambda path=path: lqg_loop(path) for path in sorted(options.models.glob("*.npz"))}
+    header("loop", "states", "linfnorm", "gain()", "ratio", "gap", "margin()", "ratio", "gap")
+    for name, make in plants.items():
+        G = make()
+        nominal, _ = timed(ct.linfnorm, G[G.noutputs - 1, G.ninputs - 1])
+        answers = (timed(parameters, G, question) for question in ("gain", "margin"))
+        row(name, G.nstates, show(nominal), *(c for t, r in answers for c in (show(t), f"{t / nominal:.1f}x", gap(r))))
+
+
+def rates(rng, options):
+    """Nesterov's rate, beside AutoLyap with Clarabel, bisecting to 1e-5."""
+    from autolyap import IterationIndependent, SolverOptions
+    from autolyap.algorithms import NesterovConstant
+    from autolyap.problemclass import InclusionProblem, SmoothStronglyConvex
+
+    def theirs(ratio):
+        method, search = NesterovConstant(1, ratio), IterationIndependent.LinearConvergence
+        P, p, T, t = search.get_parameters_distance_to_solution(method)
+        problem, solver = (
+            InclusionProblem([SmoothStronglyConvex(1, ratio)]),
+            SolverOptions("cvxpy", cvxpy_solver="CLARABEL"),
+        )
+        with warnings.catch_warnings(action="ignore"):
+            squared = search.bisection_search_rho(
+                problem, method, P, T, p, t, tol=1e-5, solver_options=solver, verbosity=0
+            )["rho"]
+        return "none" if squared is None else f"{math.sqrt(squared):.6f}"
+
+    header("L/m", "AutoLyap", "its rate", "ours", "our rate", "ratio")
+    theirs(3)
+    for ratio in 10.0 ** np.array([1, 2, 3, 4, 6]) * rng.uniform(1, 2, 5):
+        slow, rho = timed(theirs, ratio)
+        ours, result = timed(lambda ratio=ratio: iqc.algorithms.nesterov(1, ratio).rate())
+        row(f"{ratio:.3g}", show(slow), rho, show(ours), f"{result.bound:.6f}", f"{slow / ours:.1f}x")
+
+
+def blocks(rng, options):
+    """Every question for every kind of block: medians over five 6-state loops, continuous / discrete."""
+    questions = ("analyze", "margin", "gain", "rate", "h2", "peak")
+    header("block", *questions)
+    for name in BLOCKS:
+        loops = [[random_loop(rng, [name], "plain", 6, dt, 0.8).loop for _ in range(5)] for dt in (0, 0.1)]
+        fresh = ([[iqc.Feedback(loop.G, loop.delta) for loop in part] for part in loops] for _ in questions)
+        times = (
+            [median(timed(getattr(x, q))[0] for x in part) for part in parts]
+            for q, parts in zip(questions, fresh, strict=True)
+        )
+        row(name, *(" / ".join(f"{1000 * t:.0f}" for t in pair) + " ms" for pair in times))
+
+
+def corners(rng, options):
+    """Inputs that are large in one respect."""
+
+    def loop(states, delta, dt=0, size=0.6):
+        return iqc.Feedback(parameter_plant(rng, states, sum(block.nv for block in delta), dt, size), delta)
+
+    one, mixed = iqc.Parameter(-1, 1), [iqc.Parameter(-1, 1), iqc.SlopeRestricted(0, 1)]
+    slow = ct.tf([-0.004], [1, -0.9995], True)
+    saturated = iqc.Feedback(ct.ss([[0.5, 1], [0, -1]], [[0], [1]], [[-4, -3]], 0), iqc.Saturation(1))
+    work = {
+        "gain(), 10 parameters, 20 states": loop(20, [one] * 10).gain,
+        "gain(), 20 parameters, 20 states": loop(20, [one] * 20).gain,
+        "gain(), 20 mixed blocks, 20 states": loop(20, [*mixed, iqc.Dynamics(1), iqc.Sector(-1, 1)] * 5).gain,
+        "gain(), a parameter repeated 6 times": loop(12, [iqc.Parameter(-1, 1, size=6)]).gain,
+        "margin(), a parameter repeated 6 times": loop(12, [iqc.Parameter(-1, 1, size=6)]).margin,
+        "margin(), a delay of 200 steps": iqc.Feedback(slow, iqc.Delay(200)).margin,
+        "rate(), a delay of 200 steps": iqc.Feedback(slow, iqc.Delay(200)).rate,
+        "rate(), 300 states": loop(300, mixed).rate,
+        "rate(), 300 states, discrete": loop(300, mixed, 1).rate,
+        "hard test, 300 states": lambda big=loop(300, mixed): big.analyze("hard"),  # noqa: B008
+        "h2(), 100 states": loop(100, [one]).h2,
+        "peak(), 100 states": loop(100, [one]).peak,
+        "region(), 2 states": saturated.region,
+        "SAG, n = 10": iqc.algorithms.sag(10, 1, 10, 1 / 160).rate,
+        "SAG, n = 1e6": iqc.algorithms.sag(10**6, 1, 10, 1 / 160).rate,
+        "SGD floor": iqc.algorithms.sgd(1, 10, 0.01).floor,
+    }
+    header("work", "time", "gap to attained")
+    for name, question in work.items():
+        seconds, result = timed(question)
+        row(name, show(seconds), gap(result))
+
+
+def growth(rng, options):
+    """Time and memory of gain() at ten times the size."""
+    header("states", "time", "peak memory")
+    for states in (10, 100, 1000):
+        G = parameter_plant(rng, states, 2)
+        seconds, _ = timed(parameters, G)
+        tracemalloc.start()
+        parameters(G)
+        row(states, show(seconds), f"{tracemalloc.get_traced_memory()[1] / 2**20:.0f} MiB")
+        tracemalloc.stop()
+
+
+def others(rng, options):
+    """Factorizations, modelling, saving and importing."""
+    header("work", "time")
+    for dt in (0, 1):
+        for order in (4, 40):
+            A, B, C, _ = stable_plant(rng, "plain", order, 2, 2, dt)
+            psi = ct.ss(A, B, 0.3 * C / norm(A, B, C, np.zeros((2, 2)), dt), np.eye(2), dt)
+            for name in ("split", "j_spectral", "is_pn"):
+                Pi = iqc.Multiplier.from_factors(psi, np.diag([1, -1]), 1)
+                row(f"{name}(), order {order}, dt = {dt}", show(timed(getattr(Pi, name))[0]))
+
+    def chain(count):
+        masses = [iqc.Parameter(1, 2, name=f"m{i}") for i in range(count)]
+        parts = [iqc.tf([1], [m, 1, 1], inputs=f"y{i}", outputs=f"y{i + 1}") for i, m in enumerate(masses)]
+        return iqc.interconnect(parts, inputs="y0", outputs=f"y{count}")
+
+    for count in (2, 20):
+        row(f"interconnect(), {count} uncertain parts", show(min(timed(chain, count)[0] for _ in range(2))))
+    with tempfile.TemporaryDirectory() as folder:
+        for states in (6, 300):
+            result, path = parameters(parameter_plant(rng, states)), Path(folder) / "proof"
+            work = {"save()": lambda r=result, p=path: r.save(p), "load()": lambda p=path: iqc.load(p)}
+            work["verify(exact=True)"] = lambda r=result: r.verify(exact=True)
+            for name, call in work.items():
+                row(f"{name}, {states} states", show(timed(call)[0]))
+    for name, code in (
+        ("import iqc_control", "import iqc_control"),
+        ("and first use", "from iqc_control import Feedback"),
+    ):
+        script = f"import control, time; t = time.process_time(); {code}; print(time.process_time() - t)"
+        runs = (subprocess.run([sys.executable, "-c", script], capture_output=True, check=True) for _ in range(3))
+        row(f"{name}, beyond import control", show(min(float(run.stdout) for run in runs)))
+
+
+SECTIONS = {section.__name__: section for section in (plain, large, rates, blocks, corners, growth, others)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; by default all")
+    parser.add_argument("--seed", type=int, default=int(time.time()) % 10**6)
+    parser.add_argument("--models", type=Path, default=Path("no models"))
+    options = parser.parse_args()
+    print(f"seed {options.seed}")
+    warm = parameter_plant(np.random.default_rng(0), 4)
+    parameters(warm), plain_gain(warm, [1, 1, 1], 1.0)
+    with threadpool_limits(1):
+        for name in options.sections or SECTIONS:
+            print(f"\n{SECTIONS[name].__doc__}")
+            SECTIONS[name](np.random.default_rng(options.seed), options)
