@@ -217,8 +217,9 @@ def _slowest_sample(family: Family, U: Array) -> Worst:
 
 
 def _maps(loop: Loop) -> list[int]:
-    """The first few ports in which an orbit may be sustained."""
-    return [k for k, block in enumerate(loop.blocks) if loop.time.discrete and slopes(block) is not None][:6]
+    """The first few ports in which an orbit may be sustained: fewer, the more channels the loop has."""
+    ports = [k for k, block in enumerate(loop.blocks) if slopes(block) is not None]
+    return ports[: min(6, 2000 // max(loop.nv, 1) ** 2)] if loop.time.discrete else []
 
 
 def _orbits(family: Family, hints: Sequence[Hint]) -> Iterator[Worst]:

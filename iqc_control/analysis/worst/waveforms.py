@@ -76,8 +76,9 @@ class Trapezoids(Switching):
     def starts(self, effort: Effort, hints: Sequence[Hint]) -> Array:
         (low, high), rng = self._range, np.random.default_rng(0)
         resonant = np.pi / self.omega * np.array([1, 2, 0.85, 1.15, 3, 4, 0.7])
-        lengths = np.unique(np.append(resonant, np.geomspace(low, high, 10)).clip(low, high))
-        pairs, count = self._corners(max(2, effort.samples // 48)), max(effort.samples // 2, 12)
+        detuned = resonant[0] * np.linspace(0.93, 1.07, 12)  # a weak parametric resonance is narrow
+        lengths = np.unique(np.r_[resonant, detuned, np.geomspace(low, high, 10)].clip(low, high))
+        pairs, count = self._corners(max(2, effort.samples // 64)), max(effort.samples // 2, 12)
         a, b = np.concatenate([np.repeat(pairs, len(lengths), axis=0), rng.choice(pairs, count)]).transpose(1, 0, 2)
         period = np.append(np.tile(lengths, len(pairs)), rng.choice(resonant, count) * rng.uniform(0.9, 1.1, count))
         duty = np.append(np.full(len(a) - count, 0.5), rng.uniform(-0.3, 1.3, count))
