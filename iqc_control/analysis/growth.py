@@ -44,14 +44,15 @@ class Growth:
 
     def after(self, basis: Basis, tight: Array, weights: Array, stalled: bool) -> Basis | None:
         """The next basis, given the tight frequencies, heaviest first; `None` if there is none worth trying."""
-        main = self._inside(tight[0])
-        if self.lags and self.time.discrete and sum(block.nv for block in self.blocks if block.uses) == 1:
+        main, richer = self._inside(tight[0]), basis
+        if self.lags:
             # Lags can leave a bound unmoved for long, and for one scalar map they cost little.
-            if stalled and basis.lags > 1:
+            alone = sum(block.nv for block in self.blocks if block.uses) == 1
+            if alone and stalled and basis.lags >= 16:
                 return None
-            richer = self._with_lags(basis, main, 16 * basis.lags)
-        else:
-            richer = self._with_lags(basis, main, 2 * basis.lags) if self.lags else basis
+            fastest = tight[(weights > 0.05 * weights[0]) & (tight < math.inf)].max(initial=main)
+            lags = max(16 * basis.lags, 6) if alone else max(2 * basis.lags, 3)
+            richer = self._with_lags(basis, self._inside(fastest), min(lags, MOST_LAGS))
         if self.poles or (self.lags and (not self.time.discrete or main < SLOW)):
             order = len(self._warped(basis))
             while len(self._warped(richer)) < order + 1 + (order > 1 and not self.drifting):
@@ -62,9 +63,8 @@ class Growth:
         return None if richer == basis else richer
 
     def _with_lags(self, basis: Basis, nu: float, lags: int) -> Basis:
-        lags = min(max(lags, 3), MOST_LAGS)
-        period = 2 * math.pi / float(self.time.omega(nu))
-        step = period * min(0.25 * math.sqrt(lags), 1.0) / lags
+        """With a chain of lags that spans most of a period at the frequency nu."""
+        step = 0.8 * 2 * math.pi / float(self.time.omega(nu)) / lags
         if self.time.discrete and (nu >= SLOW or step < 1.5 * self.time.dt):
             return replace(basis, lags=lags, step=None)
         poles = basis.poles + (0.0,) * (self.time.discrete and 0.0 not in basis.poles)

@@ -25,38 +25,46 @@ def zames_falb(s: Signals, p: Signal, q: Signal, odd: bool = False, coupling: st
     "full" for one repeated map.
     """
     n = len(p) if coupling != "scalar" else 1
-    kind, ones = "full" if coupling == "full" else "diagonal", np.ones((n, 1))
+    full, ones = coupling == "full", np.ones((n, 1))
 
-    def weight() -> tuple[Matrix, Matrix]:
-        """A weight that is to be subtracted, and a bound on its absolute value."""
-        plus = s.program.nonnegative(n, n, kind)
-        minus = s.program.nonnegative(n, n, kind) if odd else 0
-        return plus - minus, plus + minus
-
-    def entrywise(M: Matrix) -> Matrix:
-        return repeated(M, len(p)) if coupling == "scalar" else M
+    def weight(count: int = 1) -> tuple[Matrix, Matrix]:
+        """`count` square weights side by side that are to be subtracted, and bounds on their absolute values."""
+        plus = s.program.nonnegative(n, count * (n if full else 1))
+        minus = s.program.nonnegative(*plus.shape) if odd else None
+        both = (plus, plus) if minus is None else (plus - minus, plus + minus)
+        if full or n == 1:
+            return both
+        signed, size = (M[:, np.arange(count * n) // n] * np.tile(np.eye(n), count) for M in both)
+        return signed, size
 
     lead = s.program.nonnegative(n, n, "diagonal")
     rows = columns = lead @ ones
-    if coupling == "full" and n > 1:
+    if full and n > 1:
         others, size = (M * (1 - np.eye(n)) for M in weight())
         lead, rows, columns = lead - others, rows - size @ ones, columns - size.T @ ones
-    s.claim(p, entrywise(lead), q)
-    lags, registers = s.basis.lags, []
+    s.claim(p, repeated(lead, len(p) // n), q)
+    registers = []
     for left, right in [(p, q), (q, p)][: 1 + s.basis.anticausal]:
         taps, gains = _taps(s, right)
         if taps:
-            weights, sizes = zip(*(weight() for _ in taps), strict=True)
-            registers.append((taps[-lags:], weights[-lags:], sizes[-lags:]))
-            s.claim(left, -hstack([entrywise(M) for M in weights]), stack(taps))
-            by_row = hstack(sizes) @ np.repeat([[plain] for plain, _ in gains], n, axis=0)
-            by_column = hstack([M.T for M in sizes]) @ np.repeat([[scaled] for _, scaled in gains], n, axis=0)
+            weights, sizes = weight(len(gains))
+            registers.append((taps[-1], weights, sizes))
+            s.claim(left, -repeated(weights, len(p) // n), stack(taps))
+            plain, scaled = np.hsplit(np.array(gains), 2)
+            by_row, by_column = sizes @ plain.repeat(n, axis=0), repeated(scaled.T, n) @ (sizes.T @ ones)
             rows, columns = (rows - by_row, columns - by_column) if left is p else (rows - by_column, columns - by_row)
-    s.program.require_entries(rows)
-    s.program.require_entries(columns)
-    shifts = lags and s.time.discrete and not s.time.weighted and s.basis.step is None
+    s.program.require_entries(hstack([rows, columns]))
+    shifts = s.basis.lags and s.time.discrete and not s.time.weighted and s.basis.step is None
     if s.finite and shifts and s.basis.anticausal and n == 1:
-        _terminal(s, registers[0], registers[1], rows, columns, weight)
+        causal, anticausal = (_register(s.basis.lags, *parts) for parts in registers)
+        _terminal(s, causal, anticausal, rows, columns, weight)
+
+
+def _register(lags: int, states: Signal, weights: Matrix, sizes: Matrix) -> Register:
+    """The last chain of kernels, tap by tap."""
+    width, first = len(states) // lags, weights.shape[1] - lags
+    taps = [states[k * width : (k + 1) * width] for k in range(lags)]
+    return taps, [weights[:, [first + k]] for k in range(lags)], [sizes[:, [first + k]] for k in range(lags)]
 
 
 def _terminal(
@@ -88,7 +96,7 @@ def _terminal(
 
 
 def _taps(s: Signals, signal: Signal) -> tuple[list[Signal], list[tuple[float, float]]]:
-    """Each kernel applied to a signal, with upper bounds on its sum and on its sum weighted by the squared rate."""
+    """Each chain of kernels applied to a signal, and upper bounds on each kernel's sum, plain and at the squared rate."""
     time, taps, gains = s.time, [], []
     edges = (1, Fraction(time.rho) ** 2) if time.discrete else (0, -2 * Fraction(time.decay))
     for pole, length in s.basis.kernels(time):
@@ -97,8 +105,7 @@ def _taps(s: Signals, signal: Signal) -> tuple[list[Signal], list[tuple[float, f
         drive = float(edges[1] - Fraction(pole))
         plain, scaled = (float(Fraction(drive) / (edge - Fraction(pole))) for edge in edges)
         A = pole * np.eye(length) + drive * np.eye(length, k=-1)
-        states = s.filter(A, drive * np.eye(length, 1), signal)
-        taps += [states[k * len(signal) : (k + 1) * len(signal)] for k in range(length)]
+        taps.append(s.filter(A, drive * np.eye(length, 1), signal))
         gains += [(plain**k * (1 + 1e-13) + 1e-100, scaled**k * (1 + 1e-13)) for k in range(1, length + 1)]
     return taps, gains
 

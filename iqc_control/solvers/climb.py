@@ -46,9 +46,6 @@ def climb(
             failures.append((x, x - found[-1][0] if found else math.inf))
         overshoots = overshoots + 1 if proof is None else 0
         if room is not None:
-            confirmed = any(abs(x + room - answer) < tol + distance / 4 for distance, answer in estimates)
-            if proof is not None and room < 0.8 * tol and confirmed:
-                break
             undershoots = undershoots + 1 if proof is not None and estimates and room > estimates[-1][0] / 3 else 0
             estimates.append((abs(room), x + room))
         if not found:
