@@ -4,9 +4,9 @@ from .cyclic import Cyclic, iag
 from .deterministic import first_order, gradient_descent, heavy_ball, nesterov, triple_momentum
 from .finite_sum import FiniteSum, sag, saga
 from .jump import JumpSystem
-from .reduction import Terms
 from .splitting import admm, douglas_rachford, proximal_gradient
 from .stochastic import Stochastic, sampled, sgd
+from .tables import Terms
 from .tuning import Tuning, tune
 
 __all__ = [

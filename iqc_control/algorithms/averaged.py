@@ -1,8 +1,9 @@
 """Averaged quadratic constraints on a sampled gradient, and the inequality on them (thesis Lemmas 19 to 25)."""
 
+import math
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,9 +11,9 @@ from ..certificate import Inequality
 from ..dissipation import dissipation
 from ..lmi import Matrix, Program
 from ..timebase import Time
-from .constraints import product
-from .inputs import exact
-from .rates import RateClaim, iterating
+from .constraints import gain_bound, product
+from .inputs import curvatures, exact, number, one_of, store
+from .rates import RateClaim, valid
 from .updates import Update
 
 BOUNDED = ("quadratic_growth", "bounded_gradient")
@@ -25,9 +26,14 @@ class Sampling:
 
     update: Update
     m: float
-    L: float
+    L: Any  # a float; `None` is taken for infinite
     assumption: str
     relative_noise: float
+
+    def __post_init__(self) -> None:
+        bounded = one_of(self.assumption, "assumption", ASSUMPTIONS) in BOUNDED
+        m, L = curvatures(self.m, math.inf if self.L is None and bounded else self.L, infinite=bounded)
+        store(self, m=m, L=L, relative_noise=number(self.relative_noise, "relative_noise", least=0))
 
     @property
     def unit(self) -> Fraction:
@@ -61,6 +67,10 @@ class SampledClaim(RateClaim):
     floor: float | None = None
     question: str = "rate"
 
+    def __post_init__(self) -> None:
+        one_of(self.question, "question", ("rate",) if self.floor is None else ("rate", "floor"))
+        store(self, lifted=bool(self.lifted))
+
     @property
     def bound(self) -> float | None:
         return self.floor if self.question == "floor" else super().bound
@@ -80,7 +90,7 @@ class SampledClaim(RateClaim):
     def state_rate(self, program: Program) -> tuple[Inequality, Budget]:
         """Require everything but the value of the floor."""
         sampling, update = self.sampling, self.sampling.update
-        n, noisy = len(update.A), sampling.relative_noise > 0
+        time, n, noisy = valid(self.time, 1.0), len(update.A), sampling.relative_noise > 0
         sizes = [n, 1, self.lifted * (1 if sampling.assumption in BOUNDED else 2), int(noisy)]
         x, u, scatter, e = np.split(np.eye(sum(sizes), dtype=object), np.cumsum(sizes)[:-1])
         sample = u + scatter.sum(axis=0)
@@ -91,18 +101,16 @@ class SampledClaim(RateClaim):
         E = program.constant(update.E)
         program.require(P - (E.T @ E) * unit)
 
-        v, mean, drawn = (program.constant(rows) for rows in (exact(update.C) @ x, u, sample))
-        Q = self._gradient(program, v, mean, program.constant(scatter), noise)
+        Q = self._gradient(program, noise, *map(program.constant, (exact(update.C) @ x, u, scatter)))
         if self.lifted:  # given the past, the scatter has mean zero
             known = program.constant(np.vstack([x, u]))
             Q = Q + product(known, program.unknown("full", n + 1, len(scatter)), program.constant(scatter))
         if noisy:
-            weight, allowed, error = program.nonnegative(), drawn * sampling.relative_noise, program.constant(e)
-            Q = Q + allowed.T @ weight @ allowed - error.T @ weight @ error
-        program.require(-dissipation(iterating(self.time), P, [(1, motion, P)], Q))
+            Q = Q + gain_bound(program, sampling.relative_noise, sample, e)
+        program.require(-dissipation(time, P, [(1, motion, P)], Q))
         return Inequality(motion[:, :n], motion[:, n:], Q), Budget(noise, unit)
 
-    def _gradient(self, program: Program, v: Matrix, u: Matrix, scatter: Matrix, noise: Matrix) -> Matrix:
+    def _gradient(self, program: Program, noise: Matrix, v: Matrix, u: Matrix, scatter: Matrix) -> Matrix:
         """A supply whose mean is at least -noise variance. u is the mean gradient if lifted, and else the sample."""
         sampling = self.sampling
 

@@ -26,6 +26,12 @@ def product(left: Matrix, weight: Matrix, right: Matrix) -> Matrix:
     return half + half.T
 
 
+def gain_bound(program: Program, gain: float, cause: Any, effect: Any) -> Matrix:
+    """A new multiple of gain² cause² - effect², for exact rows."""
+    weight, allowed, effect = program.nonnegative(), program.constant(cause) * gain, program.constant(effect)
+    return allowed.T @ weight @ allowed - effect.T @ weight @ effect
+
+
 def monotone_weights(program: Program, sector: bool, off_by_one: bool) -> list[Matrix | None]:
     """New weights for `monotone`."""
     return [program.nonnegative() if used else None for used in (sector, off_by_one)]

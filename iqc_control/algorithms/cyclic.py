@@ -1,7 +1,7 @@
 """The incremental aggregated gradient method: SAG with the terms taken in a fixed cyclic order (thesis 5.3.5)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
@@ -13,16 +13,60 @@ from ..limits import LIMITS, within
 from ..lmi import Matrix, Program
 from ..result import Result
 from ..timebase import Time
-from .constraints import chosen, monotone, monotone_weights
-from .finite_sum import checked_table
-from .quadratics import quadratic_classes
-from .rates import Example, Prover, RateClaim, checked_time, iterating
-from .reduction import Table
-from .updates import named_update
+from .constraints import chosen, gain_bound, monotone, monotone_weights
+from .finite_sum import sag
+from .inputs import store
+from .rates import Example, Prover, RateClaim, checked_time, valid
 
 MULTIPLIERS = ("sector", "off_by_one", "component_sector", "staleness")
 SLOTS_BY_DEFAULT = 16  # above this n the default leaves out "component_sector", whose inequality grows with n
 SLOTS_OF_A_WITNESS = 200
+
+
+@dataclass(frozen=True)
+class Cyclic:
+    """IAG. `iag` makes one.
+
+    Its questions take `multipliers=`: a list out of "sector" and "off_by_one" (on the mean g), "component_sector" (on
+    each term) and "staleness" (the stored gradients are less than n steps old). "thesis" means the first three. The
+    default is all four up to n = 16, and above that all but "component_sector", at a cost that does not depend on n.
+    """
+
+    n: int
+    m: float
+    L: float
+    step: float
+    component_m: float
+    component_L: float
+
+    def __post_init__(self) -> None:
+        table = sag(self.n, self.m, self.L, self.step, self.component_m, component_L=self.component_L).table
+        (terms,) = table.classes
+        store(self, n=table.n, m=table.m, L=table.L, step=table.step, component_m=terms.m, component_L=terms.L)
+
+    def rate(self, *, multipliers: Any = None, tol: float | None = None, solver: str | None = None) -> Result:
+        """The smallest proven rho with which the error decays as rho^k, k counting single gradients."""
+        return self._prover(multipliers, solver).best(1.0, tol, min(1.0, 4 * self.step * self.m))
+
+    def analyze(
+        self, rho: float | None = None, *, multipliers: Any = None, tol: float | None = None, solver: str | None = None
+    ) -> Result:
+        """Whether the method provably converges, at the rate `rho` if one is given."""
+        return self._prover(multipliers, solver).holds(checked_time(1.0, rho), tol)
+
+    def _prover(self, multipliers: Any, solver: str | None) -> Prover:
+        default = [name for name in MULTIPLIERS if name != "component_sector" or self.n <= SLOTS_BY_DEFAULT]
+        claim = CyclicClaim(self, chosen(default if multipliers is None else multipliers, MULTIPLIERS), Time(1.0))
+        advice = "Try a shorter step: one below about 2 / (n L) is provable with the multiplier 'staleness'."
+        return Prover(self, lambda time: replace(claim, time=time), solver, *self._worst(), advice)
+
+    def _worst(self) -> tuple[float | None, Example | None]:
+        """The slower of the equal quadratic terms with the least and the greatest curvature."""
+        n, curvatures = self.n, (max(self.m, self.component_m), min(self.L, self.component_L))
+        if n > SLOTS_OF_A_WITNESS or self.step * self.L == math.inf:
+            return None, None
+        rate, h = max((abs(np.roots(np.r_[1, self.step * h / n - np.eye(n)[0]])).max(), h) for h in curvatures)
+        return float(rate), Example(((n, h),), f"quadratic terms: {n} of curvature {h:.6g}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,15 +78,18 @@ class CyclicClaim(RateClaim):
     gradient of the mean and the error of the stored mean.
     """
 
-    table: Table
+    loop: Cyclic
     names: tuple[str, ...]
     time: Time
 
+    def __post_init__(self) -> None:
+        store(self, names=chosen(self.names, MULTIPLIERS))
+        if "component_sector" in self.names:
+            within("terms for 'component_sector'", self.loop.n, LIMITS["states with P as an unknown"] - 1)
+
     def state(self, program: Program) -> Inequality:
-        table, time, names = self.table, iterating(self.time), self.names
-        if len(table.classes) != 1 or len(table.update.A) != 1:
-            raise ValueError("the claim is about equal terms and a plain step")
-        n, terms, unit = table.n, table.classes[0], Fraction(table.L)
+        loop, time, names = self.loop, valid(self.time, 1.0), self.names
+        n, unit = loop.n, Fraction(loop.L)
         slots = "component_sector" in names
         sizes = [1, int("off_by_one" in names), (n - 1) * slots, n if slots else 2]
         x, last, stored, w = np.split(np.eye(sum(sizes), dtype=object), np.cumsum(sizes)[:-1])
@@ -51,28 +98,26 @@ class CyclicClaim(RateClaim):
             mean, direction = (rows.sum(axis=0, keepdims=True) / Fraction(n) for rows in (w, refreshed))
         else:
             refreshed, mean, direction = stored, w[:1], w[:1] + w[1:]
-        following = [x + Fraction(table.update.B[0, 0]) * unit * direction, (x - mean)[: len(last)], refreshed[1:]]
+        following = [x - Fraction(loop.step) * unit * direction, (x - mean)[: len(last)], refreshed[1:]]
         motion = program.constant(np.vstack(following))
         order = motion.shape[0]
         P = program.storage(order)
         program.require(P)
         weights = monotone_weights(program, "sector" in names, "off_by_one" in names)
         Q: Matrix = np.zeros((sum(sizes),) * 2)
-        Q = monotone(program, time, weights, mean - Fraction(table.m) / unit * x, x - mean, last) + Q
+        Q = monotone(program, time, weights, mean - Fraction(loop.m) / unit * x, x - mean, last) + Q
         for gradient in w[:, None] if slots else ():
-            p, q = gradient - Fraction(terms.m) / unit * x, Fraction(terms.L) / unit * x - gradient
+            p, q = gradient - Fraction(loop.component_m) / unit * x, Fraction(loop.component_L) / unit * x - gradient
             Q = Q + monotone(program, time, monotone_weights(program, True, False), p, q)
         if "staleness" in names and self._memory < 50:  # beyond that the bound says nothing
-            weight = program.nonnegative()
-            allowed, error = program.constant(direction) * self._staleness(), program.constant(direction - mean)
-            Q = Q + allowed.T @ weight @ allowed - error.T @ weight @ error
+            Q = Q + gain_bound(program, self._staleness(), direction, direction - mean)
         program.require(-dissipation(time, P, [(1, motion, P)], Q))
         return Inequality(motion[:, :order], motion[:, order:], Q)
 
     @property
     def _memory(self) -> float:
         """The logarithm of rho^-n."""
-        return -self.table.n * math.log(self.time.rho)
+        return -self.loop.n * math.log(self.time.rho)
 
     def _staleness(self) -> float:
         """A bound on the rho-weighted gain from the step's direction to the error of the stored mean.
@@ -80,52 +125,9 @@ class CyclicClaim(RateClaim):
         The stored gradients are 0 to n - 1 steps old, so the gain is at most step L/n times the sum of (n - j) rho^-j
         over 0 < j < n, and rho^-j lies below its chord. The first pass only adds a constant.
         """
-        n, terms = self.table.n, self.table.classes[0]
+        loop, n = self.loop, self.loop.n
         ages = (n - 1) / 2 + math.expm1(self._memory) * (n - 1 / n) / 6
-        return abs(float(self.table.update.B[0, 0])) * max(-terms.m, terms.L) * ages * (1 + 1e-12)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Cyclic:
-    """IAG. `iag` makes one.
-
-    Its questions take `multipliers=`: a list out of "sector" and "off_by_one" (on the mean g), "component_sector" (on
-    each term) and "staleness" (the stored gradients are less than n steps old). "thesis" means the first three. The
-    default is all four up to n = 16, and above that all but "component_sector", at a cost that does not depend on n.
-    """
-
-    table: Table
-
-    def __repr__(self) -> str:
-        return str(self.table)
-
-    def rate(self, *, multipliers: Any = None, tol: float | None = None, solver: str | None = None) -> Result:
-        """The smallest proven rho with which the error decays as rho^k, k counting single gradients."""
-        fastest = min(1.0, -4 * float(self.table.update.B[0, 0]) * self.table.m)
-        return self._prover(multipliers, solver).best(1.0, tol, fastest)
-
-    def analyze(
-        self, rho: float | None = None, *, multipliers: Any = None, tol: float | None = None, solver: str | None = None
-    ) -> Result:
-        """Whether the method provably converges, at the rate `rho` if one is given."""
-        return self._prover(multipliers, solver).holds(checked_time(1.0, rho), tol)
-
-    def _prover(self, multipliers: Any, solver: str | None) -> Prover:
-        n = self.table.n
-        default = [name for name in MULTIPLIERS if name != "component_sector" or n <= SLOTS_BY_DEFAULT]
-        names = chosen(default if multipliers is None else multipliers, MULTIPLIERS)
-        if "component_sector" in names:
-            within("terms for the multiplier 'component_sector'", n, LIMITS["states with P as an unknown"] - 1)
-        advice = "Try a shorter step: one below about 2 / (n L) is provable with the multiplier 'staleness'."
-        return Prover(self, lambda time: CyclicClaim(self.table, names, time), solver, *self._worst(), advice)
-
-    def _worst(self) -> tuple[float | None, Example | None]:
-        n, step = self.table.n, -float(self.table.update.B[0, 0])
-        if n > SLOTS_OF_A_WITNESS or step * self.table.L == math.inf:
-            return None, None
-        curvatures = {classes[0].L for classes in quadratic_classes(self.table) if len(classes) == 1}
-        rate, h = max((abs(np.roots(np.r_[1, step * h / n - np.eye(n)[0]])).max(), h) for h in curvatures)
-        return float(rate), Example(((n, h),), f"quadratic terms: {n} of curvature {h:.6g}")
+        return loop.step * max(-loop.component_m, loop.component_L) * ages * (1 + 1e-12)
 
 
 def iag(n: int, m: float, L: float, step: float, component_m: float = 0, *, component_L: float | None = None) -> Cyclic:
@@ -134,4 +136,4 @@ def iag(n: int, m: float, L: float, step: float, component_m: float = 0, *, comp
     >>> round(iag(5, m=1, L=10, step=0.02, component_m=1).rate().bound, 4)
     0.9791
     """
-    return Cyclic(checked_table("iag", n, m, L, named_update(step, 0, None), component_m, component_L))
+    return Cyclic(n, m, L, step, component_m, L if component_L is None else component_L)

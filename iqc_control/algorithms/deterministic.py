@@ -19,7 +19,7 @@ from ..blocks.nonlinear import Gradient, Sector
 from ..blocks.parameter import Parameter
 from ..systems import Array
 from .inputs import curvatures, number, positive
-from .updates import Update, given_update, momentum_update
+from .updates import Update, momentum_update
 
 Step = float | Parameter | None
 
@@ -95,7 +95,7 @@ def first_order(
     >>> round(first_order([[1]], [[-0.1]], [[1]], m=1, L=10).rate().bound, 3)
     0.9
     """
-    return _loop(given_update(A, B, C, E), *curvatures(m, L), None, relative_error, delay)
+    return _loop(Update(A, B, C, C if E is None else E), *curvatures(m, L), None, relative_error, delay)
 
 
 def _ratio(m: float, L: float) -> float:

@@ -1,21 +1,15 @@
 """SAG and SAGA (thesis chapter 5), at a cost that does not depend on the number of terms."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..blocks.base import count
-from ..limits import within
 from ..result import Result
 from .constraints import MULTIPLIERS, chosen
-from .inputs import curvatures, number, positive
-from .quadratics import mean_curvature, worst_table
+from .quadratics import worst_table
 from .rates import Prover, checked_time
-from .reduction import Table, TableClaim, Terms
-from .updates import Update, named_update
-
-MOST_TERMS = 1e12  # beyond this, double precision cannot tell rho² = 1 - c/n from its neighbours to 1e-4 of c
-MOST_CLASSES = 16
+from .reduction import TableClaim
+from .tables import Table, given_classes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,8 +78,8 @@ def sag(
     >>> round(method.c(method.rate().bound), 3)
     0.712
     """
-    update = named_update(step, momentum, momentum_form)
-    return FiniteSum(checked_table("sag", n, m, L, update, component_m, component_L, classes))
+    terms = given_classes(n, L, component_m, component_L, classes)
+    return FiniteSum(Table("sag", m, L, terms, step, momentum, momentum_form))
 
 
 def saga(
@@ -110,42 +104,6 @@ def saga(
     >>> round(method.c(method.rate().bound), 2)
     0.54
     """
-    kind, update = "weighted saga" if importance_weights else "saga", named_update(step, momentum, momentum_form)
-    return FiniteSum(checked_table(kind, n, m, L, update, component_m, component_L, classes))
-
-
-def checked_table(
-    kind: str, n: Any, m: Any, L: Any, update: Update, component_m: Any, component_L: Any, classes: Any = None
-) -> Table:
-    n, (m, L) = count(n, "n"), curvatures(m, L)
-    within("terms", n, MOST_TERMS)
-    if classes is None:
-        lo = number(component_m, "component_m")
-        hi = L if component_L is None else number(component_L, "component_L")
-        if lo > hi:
-            raise ValueError(f"component_m = {lo} exceeds the terms' largest curvature, {hi}")
-        listed: tuple[Terms, ...] = (Terms(n, 1 / n, lo, hi),)
-    elif component_m or component_L is not None:
-        raise ValueError("classes hold their own curvatures: leave out component_m and component_L")
-    else:
-        listed = tuple(map(_checked_terms, classes))
-    within("classes", len(listed), MOST_CLASSES)
-    table = Table(kind, m, L, listed, update)
-    if table.n != n:
-        raise ValueError(f"the classes hold {table.n} terms, but n = {n}")
-    _ = table.chances
-    lo, hi = (float(mean_curvature(listed, side)) for side in "mL")
-    if lo > L or hi < m:
-        raise ValueError(f"terms whose curvatures average to [{lo:g}, {hi:g}] cannot have a mean in F({m:g}, {L:g})")
-    return table
-
-
-def _checked_terms(given: Any) -> Terms:
-    try:
-        terms = given if isinstance(given, Terms) else Terms(**given) if isinstance(given, Mapping) else Terms(*given)
-    except TypeError:
-        raise TypeError(f"each class must be (count, probability, m, L), not {given!r}") from None
-    lo, hi = number(terms.m, "m of a class"), number(terms.L, "L of a class")
-    if lo > hi:
-        raise ValueError(f"m of a class must not exceed its L, but m = {lo} and L = {hi}")
-    return Terms(count(terms.count, "count of a class"), positive(terms.probability, "probability of a class"), lo, hi)
+    terms = given_classes(n, L, component_m, component_L, classes)
+    kind = "weighted saga" if importance_weights else "saga"
+    return FiniteSum(Table(kind, m, L, terms, step, momentum, momentum_form))

@@ -45,6 +45,21 @@ def one_of(value: Any, what: str, choices: Collection[str]) -> str:
     return value
 
 
+def matrix(value: Any, what: str) -> Array:
+    """A copy in floats, with at least two axes, that cannot be changed."""
+    if np.asarray(value).dtype.kind not in "biuf" or not np.isfinite(value).all():
+        raise ValueError(f"{what} must hold finite real numbers")
+    array = np.array(value, float, ndmin=2)
+    array.flags.writeable = False
+    return array
+
+
+def store(target: Any, **checked: Any) -> None:
+    """Set fields of a frozen dataclass to their checked values."""
+    for name, value in checked.items():
+        object.__setattr__(target, name, value)
+
+
 def exact(array: Any) -> Array:
     """Numbers as fractions, on which arithmetic does not round."""
     return np.asarray(np.frompyfunc(Fraction, 1, 1)(np.asarray(array).astype(object)), object)

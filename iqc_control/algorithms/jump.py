@@ -15,13 +15,11 @@ from ..limits import within
 from ..result import Result
 from ..systems import Array, Realization, realize
 from ..timebase import Time
-from .inputs import distribution
-from .modes import JumpClaim, Modes
+from .inputs import distribution, store
+from .modes import MOST_MODES, JumpClaim, Modes
 from .moments import worst_member
 from .rates import Prover, checked_time, question_at, tolerance
 
-MOST_MODES = 200
-MOST_INPUTS = 100  # of one inequality: the blocks' outputs times the number of distinct [C D]
 STATES_FOR_DYNAMICS = 16  # above this the automatic basis is constant
 
 
@@ -63,11 +61,8 @@ class JumpSystem:
     ):
         plants = _plants(modes)
         first = Loop(plants[0], delta, sign)
-        loops = tuple(Loop(replace(plant, dt=first.plant.dt), first.delta, sign) for plant in plants)
-        checked = Modes(loops, _transition(len(loops), first.time.discrete, probabilities, transition))
-        object.__setattr__(self, "modes", checked)
-        within("inputs over all distinct [C D]", first.nw * len(set(checked.views)) * first.time.discrete, MOST_INPUTS)
-        checked.within_size(len(first.plant.A))
+        loops = tuple(Loop(plant, first.delta, sign) for plant in plants)
+        store(self, modes=Modes(loops, _transition(len(loops), first.time.discrete, probabilities, transition)))
 
     def __repr__(self) -> str:
         loop = self.modes.loops[0]
@@ -155,13 +150,12 @@ def _plants(modes: Any) -> list[Realization]:
         raise TypeError("modes must be a list of StateSpace systems")
     given = list(modes)
     within("modes", len(given), MOST_MODES)
+    if not given:
+        raise ValueError("modes need one size and some states, but there is none")
     for mode in given:
         if not isinstance(mode, ct.StateSpace):
             raise TypeError(f"modes share their state, so each must be a StateSpace, not {type(mode).__name__}")
     plants = [realize(mode, f"mode {i}") for i, mode in enumerate(given)]
-    shapes = {(len(plant.A), *plant.D.shape) for plant in plants}
-    if len(shapes) != 1 or not len(plants[0].A):
-        raise ValueError(f"modes need one size and some states, but (states, outputs, inputs) are {sorted(shapes)}")
     try:
         dt = reduce(ct.common_timebase, (mode.dt for mode in given))
     except ValueError:
@@ -180,12 +174,4 @@ def _transition(count: int, discrete: bool, probabilities: Any, transition: Any)
         return np.tile(row, (count, 1))
     if probabilities is not None:
         raise ValueError("give probabilities or transition, not both")
-    matrix = np.array(transition, float)
-    if matrix.shape != (count, count):
-        raise ValueError(f"transition must be {count} by {count}, one row for each mode, not {matrix.shape}")
-    for i, row in enumerate(matrix):
-        if discrete:
-            distribution(row, f"the probabilities in row {i} of transition")
-        elif not ((np.delete(row, i) >= 0).all() and row[i] <= 0 and abs(row.sum()) <= -1e-9 * row[i] < math.inf):
-            raise ValueError(f"row {i} of transition must hold finite rates that are not negative, and sum to zero")
-    return matrix
+    return transition

@@ -26,9 +26,11 @@ from ..scaling import power_of_two, state_scale
 from ..signals import Signals
 from ..systems import Array
 from ..timebase import Time
-from .inputs import distribution
-from .rates import RateClaim, iterating
+from .inputs import distribution, matrix, store
+from .rates import RateClaim, valid
 
+MOST_MODES = 200
+MOST_INPUTS = 100  # of one inequality: the blocks' outputs times the number of distinct [C D]
 MEMORYLESS = (Sector, SlopeRestricted, Gradient, Parameter, Periodic, Polytope, Saturation, Deadzone)
 
 Supply = Callable[[int], Matrix]
@@ -43,6 +45,26 @@ class Modes:
 
     loops: tuple[Loop, ...]
     transition: Array
+
+    def __post_init__(self) -> None:
+        count = len(self.loops)
+        within("modes", count, MOST_MODES)
+        shapes = {(len(loop.plant.A), *loop.plant.D.shape) for loop in self.loops}
+        if len(shapes) != 1 or not len(self.loops[0].plant.A):
+            raise ValueError(f"modes need one size and some states, but (states, outputs, inputs) are {sorted(shapes)}")
+        first = self.loops[0]
+        # What the modes share is taken from the first, so that they cannot differ in it.
+        loops = tuple(Loop(replace(loop.plant, dt=first.plant.dt), first.delta, first.sign) for loop in self.loops)
+        store(self, loops=loops, transition=matrix(self.transition, "transition"))
+        if (shape := self.transition.shape) != (count, count):
+            raise ValueError(f"transition must be {count} by {count}, one row for each mode, not {shape}")
+        for i, row in enumerate(self.transition):
+            if self.time.discrete:
+                distribution(row, f"the probabilities in row {i} of transition")
+            elif not ((np.delete(row, i) >= 0).all() and abs(row.sum()) <= -1e-9 * row[i]):
+                raise ValueError(f"row {i} of transition must hold rates that are not negative, and sum to zero")
+        within("inputs over all distinct [C D]", first.nw * len(set(self.views)) * self.time.discrete, MOST_INPUTS)
+        self.within_size(len(first.plant.A))
 
     @property
     def time(self) -> Time:
@@ -85,7 +107,8 @@ class Modes:
     def statements(self, program: Program, time: Time, basis: Basis) -> list[Signals]:
         """The blocks' IQCs, each of which holds on every finite horizon of every sample path."""
         loop = self._envelope
-        statements = stated(program, loop, loop.blocks, time, basis, False, True)
+        statements = stated(program, loop, loop.blocks, time, basis.at(time), False, True)
+        self.within_size(len(loop.plant.A) + sum(len(s.state_columns) for s in statements))
         feedthrough = any(mode.plant.D[: loop.nv, : loop.nw].any() for mode in self.loops)
         if any(s.soft or (feedthrough and not s.connected) for s in statements):
             raise NoIQC("A jump system needs hard IQCs, and with a feedthrough PN ones.")
@@ -111,7 +134,6 @@ class Modes:
         program = Search()
         statements = self.statements(program, time, basis)
         system = Extended(program, first, statements, Scaling(channels, np.zeros(0, int)), False)
-        self.within_size(system.n)
         unknown = [[b.radius] * len(s.unknown_columns) for b, s in zip(first.blocks, statements, strict=True)]
         sizes = np.concatenate([states, np.zeros(system.n - n), radii, *unknown])
         for k in range(n, system.n):  # each filter state is about as large as what drives it
@@ -134,9 +156,7 @@ class JumpClaim(RateClaim):
     scaling: Scaling
 
     def state(self, program: Program) -> Inequality:
-        modes, time = self.modes, self.time
-        if time.dt != modes.time.dt or not (iterating(time) if time.discrete else time.decay >= 0):
-            raise ValueError("the claim's rate does not fit the modes")
+        modes, time = self.modes, valid(self.time, self.modes.time.dt)
         statements = modes.statements(program, time, self.basis)
         systems = [Extended(program, loop, statements, self.scaling, False) for loop in modes.loops]
         storages = [program.storage(systems[0].n) for _ in range(modes.storages)]

@@ -11,7 +11,7 @@ import numpy as np
 from ..systems import Array
 from .averaged import BOUNDED, Sampling
 from .rates import Example
-from .reduction import Table, Terms
+from .tables import Table, Terms, mean_curvature
 
 
 def moment_change(change: Array) -> Array:
@@ -34,21 +34,23 @@ def table_rate(table: Table) -> float:
     It follows from the linear recursion of the second moments of the means and the variances within the classes.
     """
     means, k = table.means(()), len(table.classes)
-    eye, size = np.eye(means.order, dtype=object), means.order**2
-    closing = np.vstack([eye, *(q[:, : means.order] for _, q, _ in means.on_each)])  # w = L v
+    order, size = means.order, means.order**2
+    closing = np.vstack([q[:, :order] for _, q, _ in means.on_each])  # w = L v
+    drift = means.motion[:, :order] + means.motion[:, order:] @ closing - np.eye(order, dtype=object)
+    changes = (means.changes[:, :order] + closing).astype(float)
+    columns, covariance = means.columns.astype(float), means.covariance.astype(float)
     moments = np.zeros((size + k, size + k))
-    moments[:size, :size] = moment_change((means.motion @ closing - eye).astype(float))
-    for a, (terms, chance) in enumerate(zip(table.classes, means.chances.astype(float), strict=True)):
-        spread, change = (rows[a].astype(float) @ closing.astype(float) for rows in (means.spreads, means.changes))
-        column, each = means.columns[a].astype(float), chance / terms.count
-        moments[:size, :size] += chance * np.kron(spread, spread)
-        moments[:size, size + a] = chance * np.kron(column, column).ravel()
-        moments[size + a, :size] = each * (1 - 1 / terms.count) * np.kron(change, change)
+    spread = np.kron(columns, columns) * covariance.ravel() @ np.kron(changes, changes)
+    moments[:size, :size] = moment_change(drift.astype(float)) + spread
+    for a, (terms, chance) in enumerate(zip(table.classes, table.chances.astype(float), strict=True)):
+        each = chance / terms.count
+        moments[:size, size + a] = chance * np.kron(columns[:, a], columns[:, a])
+        moments[size + a, :size] = each * (1 - 1 / terms.count) * np.kron(changes[a], changes[a])
         moments[size + a, size + a] = -each * (1 + 1 / terms.count) if terms.count > 1 else -1
     return moment_rate(moments)
 
 
-def quadratic_classes(table: Table) -> Iterator[tuple[Terms, ...]]:
+def _quadratic_classes(table: Table) -> Iterator[tuple[Terms, ...]]:
     """Quadratic terms whose mean has the least or the greatest curvature: equal within a class, or as unequal."""
     lo, hi = (mean_curvature(table.classes, side) for side in "mL")
     for target, rounded in ((max(Fraction(table.m), lo), math.ceil), (min(Fraction(table.L), hi), math.floor)):
@@ -58,22 +60,16 @@ def quadratic_classes(table: Table) -> Iterator[tuple[Terms, ...]]:
             between = float(Fraction(terms.m) + share * (Fraction(terms.L) - Fraction(terms.m)))
             even.append(replace(terms, m=between, L=between))
             steep = rounded(share * terms.count)
-            for count, curvature in ((steep, terms.L), (terms.count - steep, terms.m)):
-                uneven += [Terms(count, terms.probability, curvature, curvature)] * (count > 0)
+            parts = (steep, terms.L), (terms.count - steep, terms.m)
+            uneven += [Terms(count, terms.probability, curvature, curvature) for count, curvature in parts if count]
         yield tuple(even)
         if len(even) < len(uneven) <= 8 and table.m <= mean_curvature(tuple(uneven), "L") <= table.L:
             yield tuple(uneven)
 
 
-def mean_curvature(classes: tuple[Terms, ...], side: str) -> Fraction:
-    """The mean over all terms of the bound "m" or "L"."""
-    total = sum(terms.count * Fraction(getattr(terms, side)) for terms in classes)
-    return total / Fraction(sum(terms.count for terms in classes))
-
-
 def worst_table(table: Table) -> tuple[float, Example]:
     """The slowest of those quadratics, with its rate."""
-    rates = dict.fromkeys(quadratic_classes(table), math.inf)
+    rates = dict.fromkeys(_quadratic_classes(table), math.inf)
     for classes in rates:
         with np.errstate(over="ignore", invalid="ignore"), contextlib.suppress(OverflowError):
             rates[classes] = table_rate(replace(table, classes=classes))

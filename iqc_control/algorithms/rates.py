@@ -74,10 +74,10 @@ def question_at(time: Time) -> str:
     return "stability" if not time.weighted else "rate" if time.discrete else "decay rate"
 
 
-def iterating(time: Time) -> Time:
-    """The timebase of a claim about an iteration, after checking it."""
-    if not (time.discrete and 0 < time.rho <= 1):
-        raise ValueError("an iteration has a rate rho in (0, 1], in discrete time")
+def valid(time: Time, dt: float) -> Time:
+    """A claim's `time`, after checking that it is a rate in that timebase."""
+    if time != (checked_time(dt, time.rho) if dt else checked_time(dt, None, time.decay)):
+        raise ValueError("the claim's rate does not fit its timebase")
     return time
 
 

@@ -9,12 +9,12 @@ import numpy as np
 from ..certificate import certify
 from ..result import Result
 from ..systems import Array
-from .averaged import ASSUMPTIONS, BOUNDED, SampledClaim, Sampling
+from .averaged import SampledClaim, Sampling
 from .floors import lowest_floors
-from .inputs import curvatures, number, one_of, positive
+from .inputs import number, one_of, positive
 from .quadratics import worst_floor, worst_sampling
 from .rates import Prover, checked_time, tolerance
-from .updates import Update, given_update, named_update
+from .updates import Update, named_update
 
 
 class ClosedForm(NamedTuple):
@@ -172,7 +172,7 @@ def sgd(
         if not momentum:
             raise ValueError("error='state' needs momentum: without it the state is the iterate")
         update = replace(update, E=np.array([[1, 0], [1, -update.B[0, 0] / update.B[1, 0]]]))
-    return _stochastic(update, m, L, assumption, relative_noise)
+    return Stochastic(Sampling(update, m, L, assumption, relative_noise))
 
 
 def sampled(
@@ -190,10 +190,4 @@ def sampled(
 
     The bounds are on E times the state's error, and E is C by default. The other arguments are those of `sgd`.
     """
-    return _stochastic(given_update(A, B, C, E), m, L, assumption, relative_noise)
-
-
-def _stochastic(update: Update, m: Any, L: Any, assumption: Any, relative_noise: Any) -> Stochastic:
-    bounded = one_of(assumption, "assumption", ASSUMPTIONS) in BOUNDED
-    m, L = curvatures(m, math.inf if L is None and bounded else L, infinite=bounded)
-    return Stochastic(Sampling(update, m, L, assumption, number(relative_noise, "relative_noise", least=0)))
+    return Stochastic(Sampling(Update(A, B, C, C if E is None else E), m, L, assumption, relative_noise))

@@ -2,29 +2,52 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..limits import within
+from ..scaling import state_scale
 from ..systems import Array
-from .inputs import number, one_of, positive
+from .inputs import matrix, number, one_of, positive, store
 
 
 @dataclass(frozen=True, eq=False)
 class Update:
-    """The matrices for one coordinate of the problem. E x is the error that is reported."""
+    """The matrices for one coordinate of a method that can rest at the minimizer. E x is the error that is reported."""
 
     A: Array
     B: Array
     C: Array
     E: Array
 
-    @property
+    def __post_init__(self) -> None:
+        A, B, C, E = (matrix(getattr(self, name), name) for name in "ABCE")
+        n = len(A)
+        if A.shape != (n, n) or B.size != n or C.size != n or E.shape[1:] != (n,) or not n:
+            raise ValueError(
+                "the matrices are those for one coordinate: A is square, B one column, and C and E rows of that "
+                f"length, but their shapes are {A.shape}, {B.shape}, {C.shape} and {E.shape}"
+            )
+        within("states with P as an unknown", n)
+        store(self, A=A, B=B.reshape(n, 1), C=C.reshape(1, n), E=E)
+        _ = self.rest
+
+    @cached_property
     def rest(self) -> Array:
-        """The state of a method that rests at v = 1."""
-        n = len(self.A)
-        return np.linalg.lstsq(np.vstack([self.A - np.eye(n), self.C]), np.eye(n + 1)[n])[0]
+        """The state of a method that rests at v = 1. Only rounding may keep it from being a fixed point."""
+        A, C, eye = self.A, self.C, np.eye(len(self.A))
+        if C[0, 0] == 1 and (A[:, 0] == eye[0]).all():
+            return eye[0]
+        units = state_scale(A, self.B, C, discrete=True)
+        A, C = A / units[:, None] * units, C * units
+        size = abs(C).max() or 1.0
+        conditions, wanted = np.vstack([C / size, A - eye]), np.eye(len(A) + 1)[0]
+        rest = np.linalg.lstsq(conditions, wanted)[0]
+        if not abs(conditions @ rest - wanted).max() < min(1e-13 * (1 + abs(A).max()) * abs(rest).sum(), 1e-6):
+            raise ValueError("the method cannot rest at the minimizer: it needs a state x with A x = x and C x = 1")
+        return rest * units / size
 
 
 def momentum_update(step: float, momentum: float, lookahead: float) -> Update:
@@ -34,10 +57,10 @@ def momentum_update(step: float, momentum: float, lookahead: float) -> Update:
     about equally large along a run.
     """
     if momentum == lookahead == 0:
-        return Update(np.eye(1), np.array([[-step]]), np.eye(1), np.eye(1))
+        return Update(np.eye(1), np.array([-step]), np.eye(1), np.eye(1))
     unit = 2.0 ** math.frexp(1 - momentum)[1]
     A = np.array([[1, momentum * unit], [0, momentum]])
-    return Update(A, np.array([[-step], [-step / unit]]), np.array([[1, lookahead * unit]]), np.eye(1, 2))
+    return Update(A, np.array([-step, -step / unit]), np.array([1, lookahead * unit]), np.eye(1, 2))
 
 
 def named_update(step: Any, momentum: Any, form: Any) -> Update:
@@ -46,24 +69,3 @@ def named_update(step: Any, momentum: Any, form: Any) -> Update:
     if momentum or form is not None:
         one_of(form, "momentum_form", ("nesterov", "heavy_ball"))
     return momentum_update(step, momentum, momentum if form == "nesterov" else 0.0)
-
-
-def given_update(A: Any, B: Any, C: Any, E: Any = None) -> Update:
-    """A user's matrices, after checking that the minimizer can be a fixed point."""
-    given = {"A": A, "B": B, "C": C, "E": C if E is None else E}
-    for name, M in given.items():
-        if np.asarray(M).dtype.kind not in "biuf" or not np.isfinite(M).all():
-            raise ValueError(f"{name} must be a matrix of finite real numbers")
-    A, B, C, E = (np.array(M, float, ndmin=2) for M in given.values())
-    n = len(A)
-    if A.shape != (n, n) or B.size != n or C.size != n or E.shape[1:] != (n,) or not n:
-        raise ValueError(
-            "the matrices are those for one coordinate: A is square, B one column, and C and E rows of that length, "
-            f"but their shapes are {A.shape}, {B.shape}, {C.shape} and {E.shape}"
-        )
-    within("states with P as an unknown", n)
-    update = Update(A, B.reshape(n, 1), C.reshape(1, n), E)
-    rest = update.rest
-    if (abs(A @ rest - rest) > 1e-9 * (abs(A) @ abs(rest) + abs(rest).max())).any() or not rest.any():
-        raise ValueError("the method cannot rest at the minimizer: there must be a state x with A x = x and C x = 1")
-    return update

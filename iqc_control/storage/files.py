@@ -123,10 +123,10 @@ def _codec(loop: Any, classes: dict[str, Any]) -> Codec:
 
 
 def _is_about(claim: Claim, loop: Any) -> bool:
-    """A claim holds its loop, or else each of the loop's fields under the same name."""
+    """A claim holds its loop in the field `loop`, or else each of the loop's fields under the same name."""
     held, own = _fields(claim), _fields(loop)
-    if "loop" in held or any(value is loop for value in held.values()):
-        return held.get("loop", loop) is loop
+    if "loop" in held:
+        return held["loop"] is loop
     return bool(own) and all(held.get(name) is value for name, value in own.items())
 
 
