@@ -177,7 +177,7 @@ class Exchange:
             self._typical = self._scale = _Scale(self._dense.nu, magnitudes)
 
     def _adapt(self, magnitudes: Array) -> None:
-        """Measure the slack against a solution's terms, drawn a little to the typical ones so that they do not drift."""
+        """Measure the slack against a solution's terms, drawn a little to the typical ones against drift."""
         nu = self._dense.nu
         typical = self._typical.near(nu)
         self._scale = _Scale(

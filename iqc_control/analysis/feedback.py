@@ -188,7 +188,8 @@ class Feedback(Instances):
     def _growing(self, of: str | Block | Iterable[str | Block] | None) -> tuple[bool, ...]:
         chosen = set(range(len(self.delta))) if of is None else set()
         for wanted in [] if of is None else [of] if isinstance(of, str | Block) else of:
-            entries = {i for i, block in enumerate(self.delta) if block is wanted or block.name == wanted}
+            name = wanted.name or wanted if isinstance(wanted, Block) else wanted
+            entries = {i for i, block in enumerate(self.delta) if block is wanted or block.name == name}
             if not entries:
                 names = sorted({block.name for block in self.delta if block.name})
                 raise ValueError(f"of= names {wanted!r}, which is no block of the loop; its names are {names}")

@@ -43,14 +43,14 @@ class Frequencies:
         self._filters = filters
 
     def _coarse(self, spectrum: Spectrum, filters: Array) -> Array:
-        """Both ends, a few frequencies a decade, and the loop's highest peaks."""
+        """Both ends, the loop's highest peaks, and a few frequencies a decade: more where each costs little."""
         sizes = abs(np.concatenate([self.modes, filters, self.critical])).clip(1e-100, 1e100)
         if not len(sizes):
             return np.array([0, np.inf])
         heights = abs(spectrum.plant(self.grid)).max(axis=(1, 2), initial=0)
         peaks = local_minima(-heights)
-        span = math.log10(9 * sizes.max() / sizes.min())
-        spread = sizes.min() / 3 * 10 ** np.linspace(0, span, min(2 + int(2 * span), 14))
+        span, density = math.log10(9 * sizes.max() / sizes.min()), 7 if 1 < spectrum.size <= 5 else 2
+        spread = sizes.min() / 3 * 10 ** np.linspace(0, span, min(2 + int(density * span), 10 + 2 * density))
         return np.concatenate([[0, np.inf], spread, self.grid[peaks[np.argsort(-heights[peaks])[:6]]]])
 
     def activate(self, nu: Array) -> bool:

@@ -57,7 +57,8 @@ class Loop:
                 f"sizes do not match: the blocks need {self.nv} outputs and {self.nw} inputs of G, "
                 f"which has {plant.D.shape[0]} and {plant.D.shape[1]}"
             )
-        _ = self.ports
+        for block in self.blocks:
+            block.check_timebase(self.time.dt)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field: self.__dict__[field] for field in self.__dataclass_fields__}

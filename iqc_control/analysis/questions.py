@@ -63,7 +63,7 @@ class Question:
         self.worst: Worst | None = None
         self.unstable: Worst | None = None
         self.prover: Prover | None = None
-        self._sought_unstable = False
+        self._sought_unstable = self._sought_worst = False
         options.check(loop.time)
 
     def answer(self) -> Result:
@@ -141,8 +141,10 @@ class Question:
         assert self.prover is not None
         if not self.prover.proposals and self.name != "margin":
             return -math.inf if self._seek_unstable() else math.inf
-        found = [worst for worst in (self.worst, self._search(True)) if worst is not None]
-        self.worst = min(found, key=lambda worst: strength(self.name, worst.value), default=None)
+        if not self._sought_worst:
+            found = [worst for worst in (self.worst, self._search(True)) if worst is not None]
+            self.worst = min(found, key=lambda worst: strength(self.name, worst.value), default=None)
+            self._sought_worst = True
         return math.inf if self.worst is None else strength(self.name, self.worst.value)
 
     def _seek_unstable(self) -> bool:

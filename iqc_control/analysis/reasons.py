@@ -20,6 +20,9 @@ def sign(loop: Loop) -> tuple[str, str]:
     return "feedback", f"w = {'+' if loop.sign > 0 else '-'}Δ(v), sign = {loop.sign:+d}"
 
 
+UNREFUTED = "No unstable member was found: try margin(), or describe that block more closely."
+
+
 def unstable(loop: Loop, time: Time, witness: Any, known: str) -> str:
     """A real member refutes the claim."""
     if known == ILL_POSED:
@@ -35,7 +38,7 @@ def unproven(loop: Loop, time: Time, tight: Tightness | None, failure: str | Non
         return f"The nominal loop is {fault}, hidden modes included. {_local_advice(loop) or 'Check the sign.'}"
     if failure is not None:
         return f"The solver failed: {failure}. Try a larger tol=, a smaller basis= or another solver=."
-    advice = _local_advice(loop) or "No unstable member was found: try margin(), or describe that block more closely."
+    advice = _local_advice(loop) or _unbounded_advice(loop) or UNREFUTED
     return f"These multipliers cannot prove it{_where(loop, tight)}. {advice}"
 
 
@@ -69,4 +72,11 @@ def _local_advice(loop: Loop) -> str:
                 "opens an unstable or integrating loop when it saturates" if opened else "may allow only a local proof"
             )
             return f"{loop.label(k)} {cause}: use region(), or gain(energy=...)."
+    return ""
+
+
+def _unbounded_advice(loop: Loop) -> str:
+    for k, port in enumerate(loop.ports):
+        if getattr(port.block, "hi", 0) == math.inf and not loop.ordered.D[port.v, port.w].any():
+            return f"Without a feedthrough no strict inequality covers all of {loop.label(k)}: give it a finite hi."
     return ""

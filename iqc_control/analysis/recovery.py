@@ -26,7 +26,7 @@ def recover(solution: Solution) -> Certificate | None:
     """Find P and check the claim. Raises `Crossing` if the inequality fails between the frequencies looked at.
 
     P solves a Riccati equation with a margin added to the supply. The margin is the identity in coordinates in which
-    each state and input uses an equal share of the slack. If scaling the states one by one is not enough, they are mixed.
+    each state and input uses an equal share of the slack. If scaling each state is not enough, they are mixed.
     """
     claim, values, samples = solution.claim, solution.values, solution.samples
     slack = samples.slack(samples.multipliers(values), values, claim.level)
@@ -55,9 +55,7 @@ def conditioned(claim: Stated, samples: Samples, frames: Array) -> Iterator[tupl
     n = states.shape[1]
     responses = np.concatenate([states, frames], axis=1)
     peaks = np.sqrt((responses.real**2 + responses.imag**2).sum(axis=2).max(axis=0))
-    for group in np.split(peaks, [len(claim.loop.plant.A), n])[
-        :2
-    ]:  # no input reaches some states of the plant or filters
+    for group in np.split(peaks, [len(claim.loop.plant.A), n])[:2]:  # no input may reach some states
         group[:] = np.maximum(group, 1e-9 * group.max(initial=0) or 1)
     exponents = np.frexp(peaks)[1]
     responses /= np.ldexp(1.0, exponents)[:, None]
@@ -66,7 +64,7 @@ def conditioned(claim: Stated, samples: Samples, frames: Array) -> Iterator[tupl
         mixed, used = claim, responses
         if floor is not None:
             columns = responses[:, :n].swapaxes(0, 1).reshape(n, -1).copy().view(float)
-            triangle = np.linalg.qr(np.hstack([columns, np.sqrt(floor) * np.eye(n)]).T, mode="r").T
+            triangle = scipy.linalg.qr(np.hstack([columns, np.sqrt(floor) * np.eye(n)]).T, mode="raw")[1].T
             mixed = replace(claim, scaling=replace(claim.scaling, mixing=triangle))
             used = np.concatenate([np.linalg.inv(triangle) @ responses[:, :n], responses[:, n:]], axis=1)
         yield mixed, 0.3 / np.linalg.eigvalsh(adjoint(used) @ used).max()

@@ -12,7 +12,7 @@ from .claim import LoopClaim
 
 
 class Filtered:
-    """One block's terms, with the filter that takes its inputs (v, w - centre v, dv, unknown signals) to its sources."""
+    """One block's terms, as filters on its inputs: v, w - centre v, dv and its unknown signals."""
 
     def __init__(self, s: Signals, radius: float, poles: Array):
         self.s, states = s, s.state_columns

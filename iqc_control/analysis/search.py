@@ -69,12 +69,11 @@ class Prover:
     def run(self, span: Range, rethink: Callable[[], float]) -> Certificate | None:
         """Grow the basis until the best claim meets `span.strongest` or stops improving, and certify that claim.
 
-        `rethink` is called at most once, when progress is slow, for a lower `strongest`.
+        `rethink` is asked for a lower `strongest` when progress is slow.
         """
-        self._rethink: Callable[[], float] | None = rethink
         for _ in range(4):
             if not self._straight_at(span):
-                self._grow(span)
+                self._grow(span, rethink)
             if not self.proposals:
                 break
             try:
@@ -99,7 +98,7 @@ class Prover:
             self.claim = replace(self.claim, basis=richer)
         return bool(self.proposals)
 
-    def _grow(self, span: Range) -> None:
+    def _grow(self, span: Range, rethink: Callable[[], float]) -> None:
         stalls = 0
         for rounds in itertools.count(1):
             before = self.best
@@ -111,8 +110,8 @@ class Prover:
             richer = None
             if self.grows and stalls < (2 if self.proposals else 5):
                 richer = self._richer(self._beyond(span).first, stalls > 0, CHEAP * min(max(promise, 1), 30))
-            if self._rethink is not None and (stalls or richer is None or rounds >= 3):
-                span.strongest, self._rethink = min(span.strongest, self._rethink()), None
+            if stalls or richer is None or rounds >= 3:
+                span.strongest = min(span.strongest, rethink())
             if richer is None or self._met(span) or span.strongest < span.weakest:
                 break
             self.claim = replace(self.claim, basis=richer)
@@ -124,7 +123,11 @@ class Prover:
             return None
         growth = Growth(claim.loop, claim.time)
         with contextlib.suppress(*BREAKDOWNS):
-            if growth.pointwise and claim.basis.poles and self.engine.hopeless(claim, tight.nu[:2]):
+            if (
+                growth.pointwise
+                and claim.basis.poles
+                and self.engine.hopeless(claim, tight.nu[: 1 + bool(self.proposals)])
+            ):
                 return None
         richer = growth.after(claim.basis, tight.nu, tight.weights, stalled)
         return richer if richer is not None and _work(replace(claim, basis=richer)) <= budget else None

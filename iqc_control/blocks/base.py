@@ -80,6 +80,9 @@ class Block(ABC):
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
         """A random member, often an extreme one."""
 
+    def check_timebase(self, dt: float) -> None:  # noqa: B027
+        """Raise `ValueError` if the block makes no sense in this timebase."""
+
     def grown(self, factor: float) -> Self:
         """A block that holds this one, grown by a factor about its centre. The block itself if it does not grow."""
         return self

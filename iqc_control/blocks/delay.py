@@ -45,6 +45,9 @@ class Delay(Block):
         set_count(self, "size")
         super().__post_init__()
 
+    def check_timebase(self, dt: float) -> None:
+        self.longest(dt)
+
     def longest(self, dt: float) -> float:
         """The longest delay that a member has in a timebase."""
         if not dt:

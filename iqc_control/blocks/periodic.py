@@ -41,6 +41,10 @@ class Periodic(Interval):
     def middle(self) -> float:
         return (self.lo + self.hi) / 2
 
+    def check_timebase(self, dt: float) -> None:
+        if dt:
+            self.steps()
+
     def steps(self) -> int:
         """The period of a discrete loop."""
         if self.period % 1:
