@@ -11,31 +11,37 @@ import numpy as np
 import iqc_control as iqc
 
 servo = runpy.run_path(str(Path(__file__).with_name("servo.py")))["gain"]
-lure = iqc.Feedback(ct.tf([1, 0], [1, -1.8, 0.81], True) * 0.1, iqc.SlopeRestricted(0, 8), sign=-1).analyze()
+s, z = ct.tf("s"), ct.tf("z")
+lure = iqc.Feedback(0.2 * z / (z**2 - 1.2 * z + 0.6), iqc.SlopeRestricted(0, 6), sign=-1).analyze()
+oscillator = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(0.3, 0.6, name="c"), iqc.Parameter(1, 2, name="k")]))
+windup = iqc.Feedback(ct.ss([[0.5, 0], [1, 0]], [[1], [0]], [[-3, -1]], 0), iqc.Saturation(1))
+
+
+def delayed(kp):
+    """The sensitivity of a loop with a delay of up to 0.3."""
+    G = ct.ss(ct.combine_tf([[-kp / (s + 1) ** 2, 1 / (s / 20 + 1)], [-kp / (s + 1) ** 2, 1]]))
+    return iqc.Feedback(G, iqc.Delay(0.3)).gain()
 
 
 def heavy_ball(step, momentum):
-    return iqc.algorithms.heavy_ball(1, 10, step, momentum).rate(tol=1e-2)
+    return iqc.algorithms.heavy_ball(1, 10, step, momentum).rate(tol=1e-2, basis=iqc.Basis(lags=1))
 
 
-def descent(step):
-    return iqc.algorithms.gradient_descent(1, 10, step, relative_error=0.2).rate(tol=1e-2)
-
-
+tunings = {"step": np.linspace(0.035, 0.28, 8), "momentum": np.linspace(0, 0.75, 6)}
 pictures = {
     "servo": lambda: iqc.plots.bound(servo),
+    "h2": lambda: iqc.plots.bound(oscillator.h2()),
     "tightness": lambda: iqc.plots.tightness(servo),
     "multiplier": lambda: lure.certificate.multipliers[0].plot(),
     "nyquist": lambda: iqc.plots.nyquist(lure),
     "decay": lambda: iqc.plots.decay(iqc.algorithms.nesterov(1, 100).rate()),
-    "curve": lambda: iqc.plots.sweep(iqc.sweep(descent, step=np.linspace(0.02, 0.2, 10))),
-    "map": lambda: iqc.plots.sweep(
-        iqc.sweep(heavy_ball, step=np.linspace(0.04, 0.32, 8), momentum=np.linspace(0, 0.75, 6))
-    ),
+    "curve": lambda: iqc.plots.sweep(iqc.sweep(delayed, kp=range(1, 10))),
+    "map": lambda: iqc.plots.sweep(iqc.sweep(heavy_ball, **tunings)),
+    "region": lambda: iqc.plots.region(windup.region(), samples=6),
 }
 for name, draw in pictures.items():
     figure = draw().figure
     if len(sys.argv) > 1:
         Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
-        figure.savefig(Path(sys.argv[1]) / f"{name}.png", dpi=110)
+        figure.savefig(Path(sys.argv[1]) / f"{name}.png", dpi=150 if name == "servo" else 90)
     plt.close(figure)

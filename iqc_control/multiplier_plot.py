@@ -40,5 +40,15 @@ def plot_multiplier(response: ct.FrequencyResponseData, ax: Any) -> ct.ControlPl
     for one in axes:
         one.axhline(0, **GUIDE)
         one.margins(x=0)
+        _fit_scale(one, entries * (one is top) + eigenvalues * (one is bottom))
     key = legend(top, ncols=1 + len(entries) // 6) if len(entries) <= 16 else None
     return finished(axes, [entries, eigenvalues], key)
+
+
+def _fit_scale(ax: Any, lines: list[Any]) -> None:
+    """Make the scale logarithmic on both sides of 0, if a linear one would flatten most of some curve."""
+    sizes = abs(np.array([line.get_ydata() for line in lines]))
+    typical = np.quantile(sizes, 0.4, axis=1)
+    least = typical[typical > 1e-6 * sizes.max()].min(initial=sizes.max())
+    if 50 * least < sizes.max():
+        ax.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(least)))

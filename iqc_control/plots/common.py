@@ -89,11 +89,11 @@ def default_frequencies(time: Time, poles: Array, marked: Collection[float] = ()
     return np.append(nu, np.inf) if time.discrete else nu
 
 
-def refined(nu: Array, curve: Callable[[Array], Array], step: float) -> Array:
-    """`nu` with more points wherever a curve, indexed by frequency first, moves by more than `step` of its size."""
+def refined(nu: Array, curve: Callable[[Array], Array], step: float, floor: float = 0.0) -> Array:
+    """`nu` with more points wherever a curve, indexed by frequency first, moves by `step` of its size plus `floor`."""
     values = curve(nu).reshape(len(nu), -1)
     for _ in range(8):
-        size = np.maximum(abs(values[1:]), abs(values[:-1])) + 1e-2 * np.median(abs(values), axis=0)
+        size = np.maximum(abs(values[1:]), abs(values[:-1])) + floor
         coarse = np.flatnonzero((abs(np.diff(values, axis=0)) > step * size).any(axis=1) & np.isfinite(nu[1:]))
         if not len(coarse) or len(nu) + len(coarse) > 8000:
             break

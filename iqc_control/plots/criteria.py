@@ -70,7 +70,8 @@ def nyquist(subject: Feedback | Result, *, ax: Any = None, omega: Any = None) ->
             return function(given_frequencies(omega, time))
         nu = default_frequencies(time, response.poles)
         ends = np.geomspace(1e-4, 1, 20)
-        return function(refined(np.union1d(nu, np.r_[nu[0] * ends, nu[-1] / ends]), function, 0.03))
+        nu = np.union1d(nu, np.r_[nu[0] * ends, nu[-1] / ends])
+        return function(refined(nu, function, 0.04, float(np.quantile(abs(function(nu)), 0.15))))
 
     dynamic = lo < hi and not (isinstance(block, Sector) and (block.varying or time.discrete))
     roles = ["the circle criterion", "the multiplier"][: 1 + dynamic]
@@ -109,8 +110,8 @@ def _phase(Pi: Multiplier, lo: float, hi: float, points: Array) -> Array:
 
 def _circle_panel(ax: Any, L: Array, lo: float, hi: float, name: str, verdict: str) -> list[Any]:
     ends = np.array([-1 / slope for slope in (lo, hi) if slope])
-    typical = np.median(abs(L)) or 1.0
-    reach = _reach(L, max(abs(ends).min(), abs(ends).max() / 4) if len(ends) else typical)
+    typical, sizes = float(np.quantile(abs(L), 0.8)) or 1.0, abs(ends[ends != 0])
+    reach = _reach(L, max(sizes.min(), sizes.max() / 4) if len(sizes) else typical)
     near = ends[abs(ends) <= max(3 * abs(L).max(), abs(ends).min(initial=math.inf))]
     lines, far = _locus(ax, L, reach, name, NOMINAL), 1e3 * max(reach, typical)
     turn = np.exp(2j * np.pi * np.linspace(0, 1, 721))
@@ -121,7 +122,7 @@ def _circle_panel(ax: Any, L: Array, lo: float, hi: float, name: str, verdict: s
     else:
         edge = ends[0] if len(ends) else -far
         border = edge + np.array([-1j, 1j]) * far
-        outline = np.r_[border, border[::-1] + (-far if hi > 0 else far)]
+        outline = np.r_[border, border[::-1] + (-far if hi > 0 or lo == 0 else far)]
     style = {**_FORBIDDEN, "edgecolor": "none"}
     ax.add_artist(Polygon(np.c_[outline.real, outline.imag], label=f"forbidden by [{lo:.4g}, {hi:.4g}]", **style))
     lines += ax.plot(near, 0 * near, "+", color=WORST["color"])
@@ -135,7 +136,7 @@ def _circle_panel(ax: Any, L: Array, lo: float, hi: float, name: str, verdict: s
 
 
 def _plane_panel(ax: Any, mapped: Array, turned: Array | None, lo: float, hi: float) -> list[Any]:
-    reach = _reach(mapped, abs(mapped[-1]) or np.median(abs(mapped)) or 1.0)
+    reach = _reach(mapped, float(abs(mapped[-1]) if hi < math.inf else np.quantile(abs(mapped), 0.8)) or 1.0)
     formula = "(1 + hi L)" if hi < math.inf else "L"
     lines = _locus(ax, mapped, reach, f"{formula} / (1 + lo L)" if lo else formula.strip("()"), NOMINAL)
     if turned is not None:

@@ -25,7 +25,7 @@ def decay(
     timepts: Any = None,
     samples: int | None = None,
     seed: int | None = 0,
-    concede: float = 0.0,
+    concede: float | None = None,
 ) -> ct.ControlPlot:
     """Draw ‖x‖ / ‖x_0‖ for the witness and random members, under the envelope that `envelope(result, concede)` proves.
 
@@ -59,7 +59,7 @@ def decay(
         label = f"proven: {rounded(constant, True)}" + f" · {law}" * time.weighted
         lines += ax.plot(times, ceiling, label=label, **PROVEN)
     elif time.weighted:
-        lines += ax.plot(times, ceiling, "--", label=f"slope of {law}; no constant is proven", **PROVEN)
+        lines += ax.plot(times, ceiling, "--", color="black", label=f"slope of {law}")
     for curve in worst:
         lines += ax.plot(times, curve, label="slowest member found", **WORST)
     for k, curve in enumerate(curves):
@@ -67,7 +67,7 @@ def decay(
     last = max((curve[-len(times) // 10 :].max() for curve in curves + worst), default=ceiling[-1])
     bottom = np.clip(min(last, ceiling[-1] / constant) / 30, 1e-10, 1)
     ax.set(xlim=(0, times[-1]), ylim=(bottom, 2 * ax.dataLim.ymax), yscale="log")
-    describe(ax, time_label(loop.plant.dt), "‖x‖ / ‖x₀‖")
+    describe(ax, time_label(loop.plant.dt), "‖x‖ / ‖x₀‖" + " (no constant is proven)" * (found is None))
     return finished([ax], [lines], legend(ax, "above"))
 
 

@@ -1,6 +1,7 @@
 """The constant in front of a proven rate (thesis Definition 7)."""
 
 import contextlib
+import itertools
 import numbers
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +14,7 @@ from ..analysis.transient.instants import Started, jump_cost, terminal_cost
 from ..analysis.transient.norm_claims import Flow, NormClaim
 from ..analysis.transient.proofs import directly, order
 from ..analysis.units import balanced_scaling
+from ..basis import Basis
 from ..certificate import Certificate, Inequality
 from ..dissipation import dissipation
 from ..lmi import Matrix, Program
@@ -24,7 +26,8 @@ from ..timebase import Time
 from .common import RATES, proven
 
 QUESTIONS = (*RATES, "stability")
-MOST_STATES = 30  # of the plant and the filters together
+QUICK_STATES, MOST_STATES = 22, 30  # of the plant and the filters together
+CONCESSIONS = (0.0, 0.01, 0.1)
 
 
 class NoEnvelope(ValueError):
@@ -62,14 +65,15 @@ class Envelope:
         return f"Envelope(constant={self.constant}, {rate})"
 
 
-def envelope(result: Result, concede: float = 0.0) -> Envelope:
+def envelope(result: Result, concede: float | None = None) -> Envelope:
     """Prove a constant for the rate of `rate()` or `analyze()`, with a certificate of its own.
 
     The result's own storage may be negative, and then gives none. This finds the least constant that the result's basis
     allows: with hard IQCs it is the square root of the storage's condition number on the plant's states.
 
-    The constant can be large at the very best rate. `concede` is the share of the rate's exponent to give up for a
-    smaller one. Raises `ValueError` if none is proven, or if plant and multipliers have more than 30 states.
+    `concede` is the share of the rate's exponent to give up, which makes the constant smaller. By default it is the
+    first of 0, 1% and 10% that gives one, so read the rate from the envelope. Raises `ValueError` if none is proven,
+    or if the loop has more than 30 states.
 
     >>> import iqc_control as iqc
     >>> found = envelope(iqc.algorithms.gradient_descent(1, 10).rate())
@@ -77,23 +81,29 @@ def envelope(result: Result, concede: float = 0.0) -> Envelope:
     (1.0, 0.818)
     """
     loop, claim = proven(result, "envelope", QUESTIONS)
-    if not (isinstance(concede, numbers.Real) and 0 <= concede <= 1):
+    if not (concede is None or (isinstance(concede, numbers.Real) and 0 <= concede <= 1)):
         raise ValueError(f"concede must be a number from 0 to 1, not {concede!r}")
     if not loop.plant.A.size:
         raise ValueError("the loop has no states, and so no envelope")
-    kept = 1 - float(concede)
-    time = replace(claim.time, rho=claim.time.rho**kept, decay=claim.time.decay * kept)
-    goal = Overshoot(loop, "envelope", time, claim.basis, balanced_scaling(loop, loop.blocks, time, None))
-    found = []
-    for test in ("hard", "soft") if claim.needs_path else ("hard",):
+    shares = [float(concede)] if concede is not None else CONCESSIONS if claim.time.weighted else [0.0]
+    for share, test in itertools.product(shares, ("hard", "soft")):
+        time = replace(claim.time, rho=claim.time.rho ** (1 - share), decay=claim.time.decay * (1 - share))
+        scaling = balanced_scaling(loop, loop.blocks, time, None)
         with contextlib.suppress(NoIQC, SolverFailure):
-            if (states := order(replace(goal, test=test))) > MOST_STATES:
-                raise NoEnvelope(f"too many states for an envelope: {states}, and the limit is {MOST_STATES}")
-            certificate = directly(replace(goal, test=test), 1e-3, None)
-            found += [] if certificate is None else [Envelope(certificate)]
-    if not found:
-        raise NoEnvelope("no constant was proven at this rate; try a slower one, with concede=0.1")
-    return min(found, key=lambda envelope: envelope.constant)
+            goal = _affordable(Overshoot(loop, "envelope", time, claim.basis, scaling, test=test))
+            if (certificate := directly(goal, 1e-3, None)) is not None:
+                return Envelope(certificate)
+    raise NoEnvelope("no constant was proven; try a slower rate, with a larger concede=")
+
+
+def _affordable(claim: "Overshoot") -> "Overshoot":
+    """The claim with as much of its basis as a solver handles quickly."""
+    while order(claim) > QUICK_STATES and (claim.basis.lags or claim.basis.poles):
+        basis = claim.basis
+        claim = replace(claim, basis=replace(basis, lags=basis.lags // 2) if basis.lags else Basis(basis.poles[:-1]))
+    if order(claim) > MOST_STATES:
+        raise NoEnvelope(f"too many states for an envelope: {order(claim)}, and the limit is {MOST_STATES}")
+    return claim
 
 
 def exponent(time: Time) -> float:

@@ -43,7 +43,7 @@ def sweep(swept: Sweep, *, ax: Any = None) -> ct.ControlPlot:
     places = [_places(axis, ax, which) for axis, which in zip(axes.values(), "xy", strict=False)]
     if len(axes) == 1:
         lines = _curve(ax, places[0], bound, attained, status, name)
-        describe(ax, *axes, name[:1].upper() + name[1:] or "Value")
+        describe(ax, next(iter(axes)), name[:1].upper() + name[1:] or "Value")
     else:
         lines = _map(ax, places[0], places[1], bound, status, name)
         describe(ax, *axes)
@@ -108,9 +108,8 @@ def _curve(ax: Any, x: Array, bound: Array, attained: Array, status: Array, name
         ax.set_yticks([])
     elif _spans_decades(heights):
         ax.set_yscale("log")
-    ax.margins(y=0.12)
-    level = np.full(len(x), 0.035 if lines else 0.5)
-    return lines + _marks(ax, x, level, status, transform=ax.get_xaxis_transform())
+    level = np.full(len(x), 0 if lines else 0.5)  # on the axis itself, so that it is not read as a value
+    return lines + _marks(ax, x, level, status, transform=ax.get_xaxis_transform(), clip_on=False, zorder=5)
 
 
 def _map(ax: Any, x: Array, y: Array, bound: Array, status: Array, name: str) -> list[Any]:
@@ -140,4 +139,4 @@ def _edges(places: Array, scale: str) -> Array:
 
 def _spans_decades(values: Array) -> bool:
     values = values[np.isfinite(values)]
-    return bool(0 < 50 * values.min() < values.max())
+    return bool(0 < 20 * values.min() < values.max())

@@ -29,7 +29,7 @@ def nominal(loop: Loop) -> list[Member] | None:
 
 def sampled(loop: Loop, count: int, seed: int | None) -> list[list[Member]]:
     """Random members, many of them extreme. Devices stay at their small-signal gain."""
-    if not (loop.blocks and known(loop)):
+    if all(isinstance(block, Device) for block in loop.blocks) or not known(loop):
         return []
     rng, dt = np.random.default_rng(seed), loop.time.dt
     sizes = abs(loop.time.warp(loop.response.poles)).clip(1e-100, 1e3 if loop.time.discrete else 1e100)

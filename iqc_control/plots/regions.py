@@ -40,11 +40,14 @@ def region(
     bounded, flat = claim.bound < math.inf, len(chosen) == 2
     edge = _axes(result.ellipsoid[np.ix_(chosen, chosen)]) if bounded else np.eye(len(chosen))
     count = sample_count(samples, 12 if flat else 6) * members.known(loop)
-    times = simulated_times(loop, timepts, 9 / members.slowest(loop))
     starts = np.zeros((count, n))
     starts[:, chosen] = (edge @ _circle(count)).T if flat else edge * (-1.0) ** np.arange(count)[:, None]
-    paths = [loop.simulate(members.any_member(loop, rng), times, 0, start).x[chosen] for start in starts]
-    half = np.linalg.norm(edge, axis=1)
+    half, drawn = np.linalg.norm(edge, axis=1), [members.any_member(loop, rng) for _ in starts]
+    for settling in (10, 40, 160):  # a trajectory from the edge may linger there
+        times = simulated_times(loop, timepts, settling / members.slowest(loop))
+        paths = [loop.simulate(values, times, 0, x).x[chosen] for values, x in zip(drawn, starts, strict=True)]
+        if timepts is not None or all((abs(path[:, -1]) < 0.03 * half).all() for path in paths):
+            break
     view = np.max([half, *(abs(path).max(axis=1) for path in paths)], axis=0)
     escape = None if result.witness is None else result.witness.simulate()
     if escape is not None and (abs(escape.x[chosen, 0]) <= 8 * view).all():

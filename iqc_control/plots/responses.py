@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import control as ct
@@ -62,7 +63,8 @@ def bound(
 
     ax.set(xscale="log" if by_frequency else "linear", xlim=(x[x > 0][0] if by_frequency else 0, x[-1]))
     ax.set_ylim(0, max(1.08 * claim.bound, ax.dataLim.ymax))
-    title = f"Worst case: {result.witness}" if result.witness is not None and loop.blocks else ""
+    witness = replace(result.witness, frequency=None) if worst is not None else result.witness  # the dot shows it
+    title = f"Worst case: {witness}" if witness is not None and loop.blocks else ""
     xlabel = (frequency_label if by_frequency else time_label)(loop.plant.dt)
     describe(ax, xlabel, _ylabel(loop, result.question), textwrap.fill(title, 80, max_lines=2, placeholder=" …"))
     return finished([ax], [lines], legend(ax))
@@ -100,7 +102,7 @@ def _over_frequency(result: Result, omega: Any, leading: list[list[Member]]) -> 
     else:
         nu = default_frequencies(time, loop.response.poles, critical(result))
         if leading:
-            nu = refined(_eventful(nu, outlines(nu), time.discrete), outlines, 0.03)
+            nu = refined(_eventful(nu, outlines(nu), time.discrete), outlines, 0.03, 0.05 * (result.bound or 0))
     points = time.point(nu)
     G = loop.response(points)
     return time.omega(nu), lambda chosen: members.gains(loop, chosen, points, G)

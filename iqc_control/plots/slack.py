@@ -42,7 +42,9 @@ def tightness(result: Result, *, ax: Any = None, omega: Any = None) -> ct.Contro
 
 
 def _slack(ax: Any, result: Result, nu: Array | None) -> list[Any]:
-    assert result.certificate is not None and isinstance(claim := result.certificate.claim, LoopClaim)
+    assert result.certificate is not None
+    claim = result.certificate.claim
+    assert isinstance(claim, LoopClaim)
     values, time = result.certificate.values, claim.time
     spectrum = Spectrum(claim, Replay(values))
 
