@@ -139,4 +139,4 @@ def _edges(places: Array, scale: str) -> Array:
 
 def _spans_decades(values: Array) -> bool:
     values = values[np.isfinite(values)]
-    return bool(0 < 20 * values.min() < values.max())
+    return bool(0 < 100 * values.min() < values.max())
