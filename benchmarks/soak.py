@@ -22,6 +22,7 @@ import scipy.linalg
 from random_loops import BLOCKS, PLANTS, norm, random_loop
 
 import iqc_control as iqc
+from iqc_control.analysis.reasons import REFUTED
 
 QUESTIONS = ("analyze", "hard", "margin", "gain", "rate", "h2", "peak", "region")
 SHARES = np.array([3, 2, 4, 4, 3, 1, 1, 1])
@@ -107,6 +108,8 @@ def run(seed, only=None):
         with warnings.catch_warnings(action="error"):
             result = loop.analyze("hard") if question == "hard" else getattr(loop, question)()
         seconds = time.process_time() - start
+        if result.reason == REFUTED:
+            return Outcome(seed, question, "FALSE", easy, seconds, f"{text}: {result.reason}")
         if not result.certified:
             infinite = question in ("h2", "peak") and "feedthrough" in result.reason
             return Outcome(seed, question, "unproven", easy and not infinite, seconds, f"{text}: {result.reason}")

@@ -1,8 +1,8 @@
 """Matrices with a rigorous bound on their rounding error.
 
-`Ball` is double precision, with a radius that covers every rounding, and `FineBall` carries more digits at a few
-times the cost. `Exact` is python-flint's ball arithmetic. All behave like two-dimensional NumPy arrays and take arrays, numbers and fractions as exact operands,
-so the code that states an inequality for a solver states it for the check too.
+`Ball` is double precision, with a radius that covers every rounding, and `FineBall` carries more digits at a few times
+the cost. `Exact` is python-flint's ball arithmetic. All behave like two-dimensional NumPy arrays and take arrays,
+numbers and fractions as exact operands, so the code that states an inequality for a solver states it for the check too.
 """
 
 import math

@@ -10,8 +10,12 @@ LIMITS = {
 }
 
 
+class TooLarge(ValueError):
+    """A size is above its limit."""
+
+
 def within(name: str, size: float, limit: float | None = None) -> None:
     """Refuse a size above its limit, by default the one that `LIMITS` lists under `name`."""
     limit = LIMITS[name] if limit is None else limit
     if size > limit:
-        raise ValueError(f"too many {name}: {size:g}, and the limit is {limit:g}")
+        raise TooLarge(f"too many {name}: {size:g}, and the limit is {limit:g}")

@@ -59,7 +59,7 @@ class Result:
         return self.certificate is not None and self.certificate.verify(exact)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the loop, the claim and the certificate to one file, bit for bit, for `iqc.load` to read and recheck."""
+        """Write the loop, the claim and the certificate to one file, bit for bit, for `iqc.load` to recheck."""
         from .storage import save
 
         save(self, path)

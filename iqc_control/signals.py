@@ -71,7 +71,8 @@ class Signals:
 
     Unknowns come from `program`: `positive(n)`, `nonnegative()`, `unknown(kind, rows, columns)`, under
     `require(M, strict=False)` and `require_entries(M)`. The check tracks the rounding of all arithmetic on signals and
-    unknowns. Any other constant must be exact (a `Fraction`), harmless (a filter coefficient), or rounded to the safe side.
+    unknowns. Any other constant must be exact (a `Fraction`), harmless (a filter coefficient), or rounded to the safe
+    side.
 
     Attributes
     ----------

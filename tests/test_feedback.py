@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 import iqc_control as iqc
+from iqc_control.solvers import centring
+from iqc_control.solvers.backends import SolverFailure
 
 LAG = ct.tf([1], [1, 1])
 TWO = ct.ss([[-1]], [[1, 1]], [[1], [1]], 0)  # with w = k v, the gain from d to e is 1 / (1 - k)
@@ -110,9 +112,9 @@ def test_a_failure_says_which_of_three_things_happened(monkeypatch):
     assert all(words in unproven.reason for words in ("cannot prove", "frequency", "k weighs most"))
 
     def broken(*arguments):
-        raise iqc.solvers.backends.SolverFailure("it ran out of steps")
+        raise SolverFailure("it ran out of steps")
 
-    monkeypatch.setattr(iqc.solvers.centring, "_maximize", broken)
+    monkeypatch.setattr(centring, "_maximize", broken)
     assert "solver failed" in iqc.Feedback(LAG, iqc.Parameter(0, 0.5)).analyze().reason
 
 
@@ -167,3 +169,39 @@ def test_calls_are_repeatable_silent_and_safe_in_threads(capfd):
 def test_importing_loads_no_heavy_library():
     code = "import sys, iqc_control; print({'cvxpy', 'flint', 'tqdm', 'mosek'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "set()\n"
+
+
+def test_a_member_that_refutes_a_users_block_withholds_the_certificate():
+    class Understated(iqc.Sector):
+        def state_iqcs(self, s):
+            iqc.Sector(self.lo / 2, self.hi / 2).state_iqcs(s)
+
+    result = iqc.Feedback(TWO, Understated(-0.5, 0.5)).gain()
+    assert not result or result.bound >= 2
+
+
+def test_a_delay_too_long_to_build_still_has_a_gain():
+    result = iqc.Feedback(ct.ss(1, [[-1e-5, 1e-5]], [[1], [1]], 0, 1), iqc.Delay(100_000)).gain()
+    frequency = np.geomspace(1e-7, 1e-3, 10_000)
+    worst = abs(1e-5 / (np.exp(1j * frequency) - 1 + 1e-5 * np.exp(-1e5j * frequency))).max()
+    assert worst <= result.bound <= 1.05 * worst
+
+
+def test_a_hard_multiplier_can_prove_more_than_the_open_loop_has():
+    sector = iqc.Multiplier.from_factors([[10, -1], [-1, 1]], [[0, 1], [1, 0]], 1, hard=True, rho=0)
+    assert iqc.Feedback(ct.ss(0.99, -0.18, 1, 0, 1), sector).rate().bound == pytest.approx(0.81, rel=1e-4)
+
+
+def test_a_slowly_varying_parameter_of_a_model_gets_a_varying_witness():
+    def gain(rate):
+        mass = iqc.Parameter(0.9, 1.1, name="m", rate=rate)
+        return iqc.interconnect(iqc.ss([[0, 1 / mass], [-1, -0.3]], [[0], [1]], [[1, 0]], 0)).gain()
+
+    constant, varying = gain(0), gain(math.inf)
+    assert constant.bound < varying.attained <= varying.bound
+
+
+def test_progress_is_logged(caplog):
+    with caplog.at_level("INFO", logger="iqc_control"):
+        iqc.Feedback(TWO, iqc.Parameter(-0.5, 0.5)).gain()
+    assert "checking gain 2.00" in caplog.text

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -69,6 +70,11 @@ class LoopClaim(Claim):
     def states(self) -> int:
         """The order of the extended system."""
         return len(self.loop.plant.A) + sum(len(s.state_columns) for s in self.statements(Search()))
+
+    @property
+    def connected(self) -> bool:
+        """Whether the IQCs hold all along a path from the nominal to each member."""
+        return all(s.connected for s in self.statements(Search()))
 
     def extended(self, program: Program) -> tuple[Extended, Matrix]:
         """The extended system and the supply Q on it."""
@@ -146,7 +152,7 @@ def multipliers(loop: Loop, statements: list[Signals], scaling: Scaling) -> tupl
         motion, time = s.motion() @ sources, s.time
         psi = Realization(motion[:, :n], motion[:, n:], sources[:, :n], sources[:, n:], loop.plant.dt if n else None)
         rate = {"rho": time.rho} if time.discrete else {"decay": time.decay}
-        declared = {"hard": not s.soft, **(rate if time.weighted and n and not s.soft else {})}
+        declared: dict[str, Any] = {"hard": not s.soft, **(rate if time.weighted and n and not s.soft else {})}
         found.append(
             Multiplier.from_factors(psi.system(), s.form(), s.nv, derivative=bool(s.derivative_columns), **declared)
         )

@@ -79,6 +79,8 @@ class Exchange:
         """A solution, or `None` if these multipliers have none."""
         self._prepare(claim)
         dense, level = self._dense, claim.level
+        if not dense.spectrum.size:  # without inputs there is nothing to find
+            return Solution(claim, np.zeros(0), dense, dense.nu, dense.nu)
         for _ in range(ROUNDS):
             samples, frames, stacks = self._problem(level, self.frequencies.active)
             slack, values, duals = self._centre(stacks)

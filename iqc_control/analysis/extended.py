@@ -91,8 +91,8 @@ class Extended:
         self.statements, self.scaling = statements, scaling
         outputs, inputs = scaling.units(loop, performance)
         G, p, m = loop.ordered, len(outputs), len(inputs)
-        data = (program.constant(M) for M in (G.A, G.B[:, :m], G.C[:p], G.D[:p, :m]))
-        A, B, C, D = shift(*data, loop.centre[:m, :p])
+        A, B, C, D = (program.constant(M) for M in (G.A, G.B[:, :m], G.C[:p], G.D[:p, :m]))
+        A, B, C, D = shift(A, B, C, D, loop.centre[:m, :p])
         nx, filters = len(G.A), sum(len(s.state_columns) for s in statements)
         self.n = n = nx + filters
         self.size = size = n + m + sum(len(s.unknown_columns) for s in statements)

@@ -111,6 +111,11 @@ class Loop:
     def blocks(self) -> tuple[Block, ...]:
         return tuple(port.block for port in self.ports)
 
+    @cached_property
+    def has_members(self) -> bool:
+        """Whether real members are known of every block, as they are unless it is given by its IQCs alone."""
+        return all(block.member(np.zeros(block.freedom), self.time.dt) is not None for block in self.blocks)
+
     def label(self, k: int) -> str:
         """How messages call the block of port k."""
         block = self.ports[k].block
@@ -181,7 +186,7 @@ def shift(A: Matrix, B: Matrix, C: Matrix, D: Matrix, N: Array) -> tuple[Matrix,
     if not N.any():
         return A, B, C, D
     n, CD = A.shape[0], hstack([C, D])
-    if np.any(getattr(D, "mid", D)[:, N.any(axis=1)]):
+    if np.asarray(getattr(D, "mid", D))[:, N.any(axis=1)].any():
         CD = solve(np.eye(N.shape[1]) - D @ N, CD)
     AB = hstack([A, B]) + (B @ N) @ CD
     return AB[:, :n], AB[:, n:], CD[:, :n], CD[:, n:]

@@ -1,5 +1,6 @@
 """How each question is posed: what is claimed, over which range, and which real member is set beside the answer."""
 
+import contextlib
 import math
 import numbers
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ import numpy as np
 
 from ..basis import Basis
 from ..certificate import Certificate
-from ..limits import LIMITS
+from ..limits import LIMITS, TooLarge
 from ..response import frequency_grid
 from ..result import Result
 from ..solvers.backends import checked_solver
@@ -78,7 +79,7 @@ class Question:
 
     def _certificate(self, nominal: bool) -> Certificate | None:
         loop, options = self.loop, self.options
-        if not nominal and (options.test == "soft" or self._has_members()):
+        if not nominal and (options.test == "soft" or self.loop.has_members):
             return None
         if nominal:
             self.worst = self._search(False)
@@ -90,21 +91,23 @@ class Question:
         scaling = balanced_scaling(loop, goal.blocks, goal.time, goal.level if goal.performance else None)
         goal = replace(goal, basis=options.basis or Growth(loop, goal.time).first(critical), scaling=scaling)
 
-        certificate = None
+        best = None
         for test, direct in self._routes(nominal):
             claim = replace(goal, test=test)
-            if direct and self.prover is not None:
+            if self.prover is not None:  # a second test, with P as an unknown
                 claim = replace(claim, basis=self.prover.claim.basis)
-                if self.unstable is not None or claim.states > LIMITS["states with P as an unknown"] / 2:
+                settled = best is not None and (self.name == "stability" or claim.connected)
+                if settled or self.unstable is not None or claim.states > LIMITS["states with P as an unknown"] / 2:
                     break
+            if direct and test == "hard" and not loop.has_members:
+                span = self._range(nominal=False)  # 0 need not be a member, so the nominal rules nothing out
             engine = DirectEngine(options.solver) if direct else FrequencyEngine(claim, critical, options.solver)
             prover = Prover(claim, engine, options.tol, grows=options.basis is None)
             self.prover = self.prover or prover
-            certificate = prover.run(span, self._rethink)
-            if certificate is not None:
-                self.prover = prover
-                break
-        return certificate
+            found = prover.run(span, self._rethink)
+            if found is not None and (best is None or _stronger(self.name, found.claim.bound, best.claim.bound)):
+                best, self.prover = found, prover
+        return best
 
     def _routes(self, nominal: bool) -> list[tuple[str, bool]]:
         """The tests to try in turn, each with whether it needs the direct engine."""
@@ -112,22 +115,21 @@ class Question:
         if test == "positive":
             return [(test, True)]
         routes = [("soft" if test == "auto" else test, engine == "direct")] if nominal else []
-        if test == "hard" or (test == "auto" and not self._has_members()):
+        if test == "hard" or (test == "auto" and not self.loop.has_members):
             routes += [("hard", True)] * (engine != "frequency" and ("hard", True) not in routes)
         return routes
-
-    def _has_members(self) -> bool:
-        """Whether real members are known of every block, as they are unless it is given by its IQCs alone."""
-        return all(b.member(np.zeros(b.freedom), self.time.dt) is not None for b in self.loop.blocks)
 
     def _search(self, thorough: bool) -> Worst | None:
         loop, prover = self.loop, self.prover
         bound = prover.proposals[-1][1].bound if prover and prover.proposals else None
-        if self.name == "gain":
-            return worst_gain(loop, self._hints(), thorough, bound)
-        if self.name == "margin":
-            return worst_margin(loop, self.growing, self._hints(), thorough, bound)
-        return None if self.name == "stability" else worst_rate(loop, self._hints(), thorough, bound)
+        with contextlib.suppress(TooLarge):  # a proof can cover members, such as very long delays, too large to build
+            if self.name == "gain":
+                return worst_gain(loop, self._hints(), thorough, bound)
+            if self.name == "margin":
+                return worst_margin(loop, self.growing, self._hints(), thorough, bound)
+            if self.name != "stability":
+                return worst_rate(loop, self._hints(), thorough, bound)
+        return None
 
     def _hints(self) -> list[Hint]:
         tight = None if self.prover is None else self.prover.tightness
@@ -149,7 +151,9 @@ class Question:
 
     def _seek_unstable(self) -> bool:
         if not self._sought_unstable:
-            self.unstable, self._sought_unstable = unstable_member(self.loop, self.time, self._hints()), True
+            self._sought_unstable = True
+            with contextlib.suppress(TooLarge):
+                self.unstable = unstable_member(self.loop, self.time, self._hints())
         return self.unstable is not None
 
     def _range(self, nominal: bool) -> Range:
@@ -183,11 +187,14 @@ class Question:
         if certificate is None and (name != "margin" or worst is None or worst.value == 0) and self._seek_unstable():
             worst = self.unstable
         if worst is not None and name != "stability" and (worst is self.worst or "rate" in name):
-            attained = confirmed(loop, "rate" if "rate" in name else name, worst)
+            with contextlib.suppress(TooLarge):
+                attained = confirmed(loop, "rate" if "rate" in name else name, worst)
             worst = worst if attained is not None or worst is self.unstable else None
         witness = None if worst is None else Witness.of(loop, worst, self.time)
         tight = None if prover is None else prover.tightness
-        if certificate is not None:
+        if certificate is not None and _stronger(name, certificate.claim.bound, attained):
+            certificate, reason = None, reasons.REFUTED
+        elif certificate is not None:
             reason = reasons.limit(loop, certificate.claim, attained, tight, self.options.tol)
         elif self.unstable is not None:
             reason = reasons.unstable(loop, self.time, witness, reason)
@@ -197,6 +204,10 @@ class Question:
         if certificate is not None and isinstance(claim := certificate.claim, LoopClaim):
             details.append(("multipliers", f"{claim.basis} ({claim.test} test)"))
         return Result(name, loop, certificate, attained, witness, reason, tuple(details))
+
+
+def _stronger(question: str, value: float | None, other: float | None) -> bool:
+    return value is not None and other is not None and strength(question, value) > strength(question, other) + 1e-9
 
 
 _UNSCALED = Scaling(np.zeros(0), np.zeros(0, int))

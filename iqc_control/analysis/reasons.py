@@ -20,6 +20,7 @@ def sign(loop: Loop) -> tuple[str, str]:
     return "feedback", f"w = {'+' if loop.sign > 0 else '-'}Δ(v), sign = {loop.sign:+d}"
 
 
+REFUTED = "A real member does worse than the IQCs allow, so a block states a false one. Test it with check_block()."
 UNREFUTED = "No unstable member was found: try margin(), or describe that block more closely."
 
 

@@ -67,7 +67,7 @@ def conditioned(claim: Stated, samples: Samples, frames: Array) -> Iterator[tupl
             triangle = scipy.linalg.qr(np.hstack([columns, np.sqrt(floor) * np.eye(n)]).T, mode="raw")[1].T
             mixed = replace(claim, scaling=replace(claim.scaling, mixing=triangle))
             used = np.concatenate([np.linalg.inv(triangle) @ responses[:, :n], responses[:, n:]], axis=1)
-        yield mixed, 0.3 / np.linalg.eigvalsh(adjoint(used) @ used).max()
+        yield mixed, 0.3 / np.linalg.eigvalsh(adjoint(used) @ used).max(initial=1e-3)
 
 
 def _fails_between(solution: Solution, crossings: Array) -> bool:

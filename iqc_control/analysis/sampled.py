@@ -162,7 +162,7 @@ class Samples:
     def slack(self, multipliers: list[Array], values: Array, level: float) -> Array:
         """Minus the form: positive definite where the inequality holds."""
         error, disturbance = self._energies
-        total = values[-1] * (disturbance - error / level**2)
+        total = values[-1:].sum() * (disturbance - error / level**2)
         for Pi, route in zip(multipliers, self.routes, strict=True):
             total = total - adjoint(route) @ (Pi @ route)
         return total

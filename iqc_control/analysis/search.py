@@ -91,9 +91,8 @@ class Prover:
             self._climb(goal)
             richer = self._richer(span.first, False, CHEAP) if tries_left and not self.proposals else None
             if richer is None:
-                span.first -= (
-                    1.0 if self.claim.performance else 0.03
-                )  # from any success, the best gain is one solve away
+                # Step well back for a gain: from any success, its best value is one solve away.
+                span.first -= 1.0 if self.claim.performance else 0.03
                 break
             self.claim = replace(self.claim, basis=richer)
         return bool(self.proposals)
@@ -122,12 +121,9 @@ class Prover:
         if tight is None:
             return None
         growth = Growth(claim.loop, claim.time)
+        heaviest = tight.nu[: 1 + bool(self.proposals)]
         with contextlib.suppress(*BREAKDOWNS):
-            if (
-                growth.pointwise
-                and claim.basis.poles
-                and self.engine.hopeless(claim, tight.nu[: 1 + bool(self.proposals)])
-            ):
+            if growth.pointwise and claim.basis.poles and self.engine.hopeless(claim, heaviest):
                 return None
         richer = growth.after(claim.basis, tight.nu, tight.weights, stalled)
         return richer if richer is not None and _work(replace(claim, basis=richer)) <= budget else None
@@ -182,12 +178,12 @@ class Prover:
             self.failure = "its solution did not pass the check"
             if x > span.weakest:
                 x = max(x - backoff, span.weakest)
-                candidates.append((x, at_strength(claim, x), None, 8 * backoff))
+                candidates.append((x, at_strength(claim, x), None, min(8 * backoff, 2.5)))
         return None
 
 
 def _work(claim: LoopClaim) -> float:
-    """What one frequency costs in each step of the solver: the square of the unknowns times the square of the inputs."""
+    """What one frequency costs in each step of the solver."""
     program, loop = Search(), claim.loop
     inputs = loop.nw + loop.nd * claim.performance + sum(len(s.unknown_columns) for s in claim.statements(program))
     return (program.count * max(inputs, 3)) ** 2

@@ -13,7 +13,7 @@ from .loop import Loop
 
 
 def balanced_scaling(loop: Loop, blocks: Sequence[Block], time: Time, gain: float | None = None) -> Scaling:
-    """A scaling that does not depend on the user's units. With a `gain`, the channel d -> e counts as one more block."""
+    """A scaling that does not depend on the user's units. With a `gain`, d -> e counts as one more block."""
     rows: list[int] = []
     columns: list[int] = []
     radii: list[float] = []

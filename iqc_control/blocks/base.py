@@ -110,6 +110,10 @@ class Block(ABC):
 
     # What members do.
 
+    def gain_of(self, member: Member) -> Member:
+        """A member, or a schedule of them, as gains from v to w, for a block whose numbers stand for other gains."""
+        return member
+
     def nominal_member(self, dt: float) -> Member:
         """The member that a simulation uses by default."""
         return self.centre

@@ -47,7 +47,7 @@ class Constraint(Block):
         return self.multipliers[0].nw
 
     @cached_property
-    def radius(self) -> float:  # type: ignore[override]
+    def radius(self) -> float:
         sizes = [_sizes(Pi) for Pi in self.multipliers]
         radii = [(cross + math.sqrt(cross**2 + v * w)) / w for v, cross, w in sizes if w > 0]
         return self.factor * (min(radii, default=1.0) or 1.0)

@@ -70,6 +70,10 @@ class Deviation(Block):
     def member(self, u: Array, dt: float) -> Member:
         return self.parameter.member(u, dt)
 
+    @property
+    def pace(self) -> float:
+        return self.parameter.pace
+
     def nominal_member(self, dt: float) -> Member:
         return self.parameter.middle
 

@@ -70,13 +70,17 @@ class Polytope(Block):
     def uses(self) -> tuple[str, ...]:  # type: ignore[override]
         return () if self.rate else ("poles",)
 
+    @cached_property
+    def _corners(self) -> Array:
+        return np.array(self.vertices)
+
     @property
     def centre(self) -> Array:
-        return np.mean(self.vertices, axis=0)
+        return self._corners.mean(axis=0)
 
     @cached_property
     def _spread(self) -> float:
-        return self.scale * float(np.linalg.norm(self.vertices - self.centre, 2, axis=(1, 2)).max())
+        return self.scale * float(np.linalg.norm(self._corners - self.centre, 2, axis=(1, 2)).max())
 
     @property
     def radius(self) -> float:
@@ -105,7 +109,7 @@ class Polytope(Block):
 
     def member(self, u: Array, dt: float) -> Member:
         """u holds the vertices' weights. What their sum lacks of 1 goes to the mean."""
-        return self.centre + self.scale * np.tensordot(u / max(np.sum(u), 1), self.vertices - self.centre, 1)
+        return self.centre + self.scale * np.tensordot(u / max(np.sum(u), 1), self._corners - self.centre, 1)
 
     @property
     def pace(self) -> float:

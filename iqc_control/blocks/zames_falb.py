@@ -96,7 +96,7 @@ def _terminal(
 
 
 def _taps(s: Signals, signal: Signal) -> tuple[list[Signal], list[tuple[float, float]]]:
-    """Each chain of kernels applied to a signal, and upper bounds on each kernel's sum, plain and at the squared rate."""
+    """Each chain applied to a signal, and upper bounds on each kernel's sum, plain and at the squared rate."""
     time, taps, gains = s.time, [], []
     edges = (1, Fraction(time.rho) ** 2) if time.discrete else (0, -2 * Fraction(time.decay))
     for pole, length in s.basis.kernels(time):

@@ -57,7 +57,7 @@ def least_storage(A: Array, B: Array, Q: Array) -> Array:
 
 
 def _unpaired(eigenvalues: Array) -> Array:
-    """The frequencies of the eigenvalues on the axis: those that are nearer to their own mirror image than any other."""
+    """The frequencies of the eigenvalues on the axis: those nearer to their own mirror image than any other is."""
     suspects = eigenvalues[abs(eigenvalues.real) < 1e-5 * abs(eigenvalues)]
     distances = abs(suspects[:, None] + eigenvalues.conj())
     return np.unique(suspects.imag[distances.min(axis=1) >= abs(suspects.real)])

@@ -166,7 +166,7 @@ class _Scheduled:
 
     def __init__(self, loop: Loop, members: Sequence[Member], nu: float | None = None):
         ports = [k for k, member in enumerate(members) if isinstance(member, Schedule)]
-        self.schedules: list[Schedule] = [members[k] for k in ports]
+        self.schedules: list[Schedule] = [loop.blocks[k].gain_of(members[k]) for k in ports]
         self.stepper, self.period = Stepper(loop, members, ports, nu), self.schedules[0].period
         self.exact = loop.time.discrete or not any(schedule.ramp for schedule in self.schedules)
 

@@ -34,7 +34,7 @@ def worst_gain(
 
     `bound` is a proven value: the search stops within 0.1% of it. `None` if some block has no known member.
     """
-    if not _has_members(loop) or not loop.ne or not loop.nd:
+    if not loop.has_members or not loop.ne or not loop.nd:
         return None
     family, enough = Family(loop), math.inf if bound is None else bound * (1 - _CLOSE)
     peaks = Peaks(family, True, thorough, hints)
@@ -68,7 +68,7 @@ def worst_margin(
 
     The value is at or just past the boundary for that member, which may also be ill-posed. `None` if none was found.
     """
-    if not _has_members(loop):
+    if not loop.has_members:
         return None
     growth, time = Growth(loop, growing, hints, bound), loop.time
     family = growth.family(1)
@@ -103,7 +103,7 @@ def worst_rate(
     loop: Loop, hints: Sequence[Hint] = (), thorough: bool = False, bound: float | None = None
 ) -> Worst | None:
     """The largest spectral radius found or, in continuous time, the least decay rate. Infinite if ill-posed."""
-    if not _has_members(loop):
+    if not loop.has_members:
         return None
     time, sign = loop.time, 1 if loop.time.discrete else -1
     if (ill := _ill_posed_centre(loop)) is not None:
@@ -124,7 +124,7 @@ def worst_rate(
 @np.errstate(all="ignore")
 def unstable_member(loop: Loop, time: Time, hints: Sequence[Hint] = ()) -> Worst | None:
     """A member that is ill-posed, or not faster than the rate of `time`. Its value is its own rate, confirmed."""
-    if not _has_members(loop):
+    if not loop.has_members:
         return None
     if (ill := _ill_posed_centre(loop)) is not None:
         return ill
@@ -156,10 +156,6 @@ def _suspects(family: Family, time: Time, hints: Sequence[Hint]) -> Iterator[Wor
     yield from _orbits(family, hints)
     if summit.value < 0:
         yield from _schedules(family, nearest.members, _pulse(family, hints, nearest.nu), time)
-
-
-def _has_members(loop: Loop) -> bool:
-    return all(block.member(np.zeros(block.freedom), loop.time.dt) is not None for block in loop.blocks)
 
 
 def _ill_posed_centre(loop: Loop) -> Worst | None:
