@@ -31,7 +31,7 @@ def _energetic(loop: Loop) -> tuple[Array, Array]:
     G = loop.response(loop.time.point(nu)) - loop.shifted[0].D
     density = abs(G.reshape(len(nu), -1)) ** 2 * (nu / (1 + loop.time.discrete * nu**2))[:, None]
     heights = density.max(axis=0, initial=0)
-    density = (density / np.where(heights > 0, heights, 1)).sum(axis=1) + 1e-9
+    density = (density / np.where(heights > 0, heights, 1)).sum(axis=1).round(6) + 1e-6  # rounding breaks no tie
     peaks = local_minima(-density)
     peaks = peaks[np.argsort(-density[peaks])]
     return nu[peaks], density[peaks]

@@ -7,7 +7,7 @@ import numpy as np
 from ...basis import Basis
 from ...blocks.base import Block, Member
 from ...blocks.deviation import Deviation
-from ...blocks.devices import Deadzone, Saturation
+from ...blocks.devices import Deadzone, RateLimit, Saturation
 from ...blocks.nonlinear import Gradient, Sector, SlopeRestricted
 from ...blocks.parameter import Parameter
 from ...blocks.periodic import Periodic
@@ -24,6 +24,9 @@ GAINS = (Parameter, Deviation, Periodic, Polytope)
 MEMORYLESS = (*GAINS, Sector, SlopeRestricted, Gradient, Saturation, Deadzone)
 """Blocks whose claims hold at each instant if the basis is constant."""
 
+READABLE = (*MEMORYLESS, RateLimit)
+"""Blocks whose output at an instant is bounded by their input and their filters' states."""
+
 
 def struck(loop: Loop) -> Array:
     """Which entries of w can depend on d at the same instant."""
@@ -33,24 +36,25 @@ def struck(loop: Loop) -> Array:
 
 def felt(loop: Loop) -> Array:
     """On which entries of w can e depend at the same instant."""
-    return _closure(_passing(loop)[:, : loop.nw].T, loop.ordered.D[loop.nv :, : loop.nw].any(axis=0))
+    return _closure(_passing(loop, RateLimit)[:, : loop.nw].T, loop.ordered.D[loop.nv :, : loop.nw].any(axis=0))
 
 
 def passes_through(loop: Loop) -> bool:
     """Whether e can depend on d at the same instant."""
-    return bool(loop.ordered.D[loop.nv :, loop.nw :].any() or (struck(loop) & felt(loop)).any())
+    return bool(loop.ordered.D[loop.nv :, loop.nw :].any() or _passing(loop, RateLimit)[felt(loop), loop.nw :].any())
 
 
-def with_memory(loop: Loop, entries: Array) -> list[int]:
-    """The ports that hold one of these entries of w and are not memoryless."""
-    return [k for k, port in enumerate(loop.ports) if entries[port.w].any() and type(port.block) not in MEMORYLESS]
+def with_memory(loop: Loop, entries: Array, kinds: tuple) -> list[int]:
+    """The ports that hold one of these entries of w and are not of these kinds."""
+    return [k for k, port in enumerate(loop.ports) if entries[port.w].any() and type(port.block) not in kinds]
 
 
-def _passing(loop: Loop) -> Array:
-    """Which inputs of the plant reach which entries of w through one feedthrough and one block."""
+def _passing(loop: Loop, stopping: type | None = None) -> Array:
+    """Which inputs of the plant reach which entries of w through one feedthrough and one block, not a `stopping` one."""
     links = np.zeros((loop.nw, loop.nv), bool)
     for port in loop.ports:
-        links[port.w, port.v] = np.eye(port.block.nv, dtype=bool) if port.block.diagonal else True
+        if type(port.block) is not stopping:
+            links[port.w, port.v] = np.eye(port.block.nv, dtype=bool) if port.block.diagonal else True
     return links @ (loop.ordered.D[: loop.nv] != 0)
 
 
@@ -69,6 +73,10 @@ def pointwise(program: Program, loop: Loop, system: Extended, entries: Array, ba
     for port, main, sources in zip(loop.ports, system.statements, system.sources, strict=True):
         block, chosen = port.block, entries[port.w]
         if type(block) not in kinds or not chosen.any():
+            continue
+        if type(block) is RateLimit:  # its output is the state of its filter
+            gap = sources[[main.nv], :] - sources[main.state_columns, :]
+            total = total - gap.T @ gap * program.positive()
             continue
         lifts = type(block) in GAINS and not main.unknown_columns
         s = Signals(program, main.time, basis if lifts else Basis(), block.centre, smooth=False)

@@ -18,6 +18,7 @@ from ..claim import LoopClaim
 from ..extended import Extended, stated
 from .instants import (
     MEMORYLESS,
+    READABLE,
     Started,
     felt,
     jump_cost,
@@ -109,7 +110,7 @@ class Impulses(NormClaim):
     @property
     def applies(self) -> bool:
         loop = self.loop
-        finite = self.time.discrete or not (passes_through(loop) or with_memory(loop, struck(loop)))
+        finite = self.time.discrete or not (passes_through(loop) or with_memory(loop, struck(loop), MEMORYLESS))
         return finite and self.question in ("h2", "impulse")
 
     def statements(self, program: Program) -> list[Signals]:
@@ -159,7 +160,7 @@ class Peak(NormClaim):
     @property
     def applies(self) -> bool:
         loop = self.loop
-        finite = self.time.discrete or not (passes_through(loop) or with_memory(loop, felt(loop)))
+        finite = self.time.discrete or not (passes_through(loop) or with_memory(loop, felt(loop), READABLE))
         return finite and self.question == "peak"
 
     def statements(self, program: Program) -> list[Signals]:
@@ -175,14 +176,14 @@ class Peak(NormClaim):
         loop, system, seen = self.loop, flow.system, felt(self.loop)
         n, square = system.n, (system.size, system.size)
         columns = np.r_[np.arange(n), n + np.flatnonzero(seen)]
-        if with_memory(loop, seen):  # in discrete time: the claims up to and with this step bound w
+        if with_memory(loop, seen, READABLE):  # in discrete time: the claims up to and with this step bound w
             held = placed(flow.P, square) - flow.supply + system.motion.T @ flow.end @ system.motion
             columns, seen = np.arange(system.size), np.ones(loop.nw, bool)
         else:
             held = placed(flow.P + flow.end, square)
             if self.time.discrete:
                 held, columns = held + system.d.T @ system.d * flow.weight, np.r_[columns, self._disturbances(system)]
-        held = held - pointwise(program, loop, system, seen, self.basis, MEMORYLESS)
+        held = held - pointwise(program, loop, system, seen, self.basis, READABLE)
         e, gain = system.e[:, columns], program.positive()
         program.require(part(held, columns) - e.T @ e * gain)
         program.require(flow.weight)

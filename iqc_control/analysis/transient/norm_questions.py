@@ -19,7 +19,7 @@ from .answers import answer, has_stable_nominal, refusal, scaling_of
 from .bases import richer_bases
 from .boxes import ROUTES, BoxesClaim, constant_parameters, halves, routed, time_invariant
 from .gramians import worst_member
-from .instants import felt, passes_through, struck, with_memory
+from .instants import MEMORYLESS, READABLE, felt, passes_through, struck, with_memory
 from .norm_claims import NormClaim
 from .proofs import directly, order
 from .reduction import by_reduction, truncated
@@ -27,6 +27,7 @@ from .reduction import by_reduction, truncated
 MOST_STATES = 1000
 MOST_CHANNELS = 50  # entries of d, and of e
 DIRECT_STATES = 20  # a larger plant is reduced to find the multipliers
+COSTLY = 12  # above this many states in all, the basis stops growing as soon as it helps little
 FILTER_STATES = 24  # of an automatic basis
 CLOSE, FAR = 0.02, 0.04  # boxes are cut while the gap to a real member is above the first, and for longer the second
 FEW_BOXES, MOST_BOXES = 8, 64
@@ -100,12 +101,13 @@ class _Search:
             if count and order(replace(routes[route], basis=richer)) - len(self.loop.plant.A) > FILTER_STATES:
                 break
             before, basis = _level(proofs[route]), richer
-            for name in routes if count < 2 else [route]:
+            for name in routes if count < 2 - self.large else [route]:
                 proofs[name] = min(proofs[name], self._prove(replace(routes[name], basis=basis)), key=_level)
                 route = min(route, name, key=lambda name: _level(proofs[name]))
                 if self._met(_level(proofs[route]), tol, settle=count > 0):
                     return route, [], [proofs[route]]
-            stalls = 0 if _level(proofs[route]) * (1 + tol) < before else stalls + 1
+            costly = before < math.inf and order(replace(routes[route], basis=basis)) > COSTLY
+            stalls = 0 if _level(proofs[route]) * (1 + tol * (1 + 2 * costly)) < before else stalls + 1 + costly
             if (
                 stalls >= (2 if before < math.inf else 4)
                 or (can_cut and count >= 1 + self.large)
@@ -192,7 +194,8 @@ class _Search:
             reason = f"G has a direct feedthrough from d to e{' through ' * bool(labels)}{', '.join(labels)}"
         else:
             impulses = self.question == "h2"
-            block = loop.label(with_memory(loop, struck(loop) if impulses else felt(loop))[0])
+            ports = with_memory(loop, *((struck(loop), MEMORYLESS) if impulses else (felt(loop), READABLE)))
+            block = loop.label(ports[0])
             reason = f"{block} has memory and a direct feedthrough {'from d' if impulses else 'to e'}"
         return refusal(self.question, loop, f"{reason}, which can make the {name} infinite. {advice}")
 

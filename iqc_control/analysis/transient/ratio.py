@@ -7,11 +7,12 @@ import numpy as np
 
 from ...lmi import Linear, Search
 from ...solvers.backends import SolverFailure, minimize
-from ...solvers.centring import changed, orthonormal, whitener
-from ...solvers.direct import Direct
+from ...solvers.centring import centre, changed, orthonormal, whitener
+from ...solvers.direct import Direct, _merged
 from ...solvers.newton import maximize_last
 from ...systems import Array
 
+FITS = 8
 REACH = 1e3  # by how much the slack may grow in one solve; the bound keeps solutions finite where the best is a limit
 
 
@@ -24,19 +25,19 @@ class Least(NamedTuple):
 
 
 class Ratio(Search):
-    """A program that is solved with its unknowns and rows scaled alike, so that no answer depends on units."""
+    """A program in which the ratio of two scalars is to be least."""
 
     def least(self, cost: Linear, gain: Linear, accuracy: float, solver: str | None) -> Least | None:
         """The least cost / gain, to a relative accuracy, or `None` if no strict solution was found."""
-        units, self._stacks = _equilibrated(super().cones())
-        top, bottom = (scalar.dense(self.count).ravel() * units for scalar in (cost, gain))
-        inner = Direct(solver).solve(self)
+        stacks = _merged(self.cones())
+        inner = _inside(stacks, solver)
         if inner is None:
             return None
+        top, bottom = (scalar.dense(self.count).ravel() for scalar in (cost, gain))
         values = inner = inner / (bottom @ inner)
         for _ in range(6):
             try:
-                lower, settled = _lowered(self._stacks, top, bottom, values, accuracy, solver)
+                lower, settled = _lowered(stacks, top, bottom, values, accuracy, solver)
             except (SolverFailure, np.linalg.LinAlgError):
                 break
             if not 0 < top @ lower < top @ values:
@@ -44,10 +45,30 @@ class Ratio(Search):
             values, before = lower, values
             if settled or top @ values > top @ before * (1 - accuracy):
                 break
-        return Least(float(top @ values), values * units, inner * units)
+        return Least(float(top @ values), values, inner)
+
+
+class _Given(Search):
+    def __init__(self, stacks: list[Array]):
+        self.stacks = stacks
 
     def cones(self) -> list[Array]:
-        return self._stacks
+        return self.stacks
+
+
+def _inside(stacks: list[Array], solver: str | None) -> Array | None:
+    """A strict solution. Fitted units suit most problems whatever their own; weak couplings can mislead the fit."""
+    units, fitted = _equilibrated(stacks)
+    slack, values, _ = centre(fitted, solver, accuracy=0.3)
+    if slack > 1e-6:
+        return values * units
+    if slack < -1e-3:
+        return None
+    slack, values, _ = centre(stacks, solver, accuracy=0.3)
+    if slack > 1e-6:
+        return values
+    found = Direct(solver).solve(_Given(fitted))
+    return None if found is None else found * units
 
 
 def _lowered(
@@ -77,31 +98,32 @@ def _lowered(
 
 
 def _equilibrated(stacks: Sequence[Array]) -> tuple[Array, list[Array]]:
-    """Units for the unknowns, and the stacks in them, joined by order and with rows of one size (Sinkhorn's scaling)."""
-    orders = sorted({stack.shape[-1] for stack in stacks})
-    stacks = [np.concatenate([stack for stack in stacks if stack.shape[-1] == order], axis=1) for order in orders]
-    ends = np.cumsum([0, *(stack.shape[1] * stack.shape[2] for stack in stacks)])
-    found = []
+    """Units for the unknowns, and the stacks in them, with rows of one size."""
+    ends = np.cumsum([len(stacks[0]), *(stack.shape[1] * stack.shape[2] for stack in stacks)])
+    entries = []
     for stack, first in zip(stacks, ends, strict=False):
         unknown, copy, i, j = stack.nonzero()
         first = first + copy * stack.shape[2]
-        found.append((unknown, first + i, first + j, stack[unknown, copy, i, j] ** 2))
-    unknown, i, j, squares = map(np.concatenate, zip(*found, strict=True))
-    count, units, rows = len(stacks[0]), np.ones(len(stacks[0])), np.ones(ends[-1])
-    shares = np.bincount(unknown, minlength=count) ** 0.0
-    for _ in range(60):
-        sizes = np.bincount(unknown, squares * rows[i] * rows[j], count)
-        units = shares / np.where(sizes > 0, sizes, 1)
-        weights = squares * units[unknown] * rows[i] * rows[j]
-        sizes = np.bincount(i, weights, len(rows))
-        sizes = np.where(sizes > 0, sizes / np.bincount(i, np.ones(len(i)), len(rows)).clip(1) ** 0.5, 1)
-        sizes /= sizes.mean()
-        rows /= np.sqrt(sizes)
-        if sizes.min() > 0.3:
+        entries.append((unknown, first + i, first + j, abs(stack[unknown, copy, i, j])))
+    unknown, i, j, sizes = map(np.concatenate, zip(*entries, strict=True))
+    units, *scales = np.split(_factors(np.array([unknown, i, j]), sizes, ends[-1]), ends[:-1])
+    scales = [scale.reshape(-1, stack.shape[2], 1) for stack, scale in zip(stacks, scales, strict=True)]
+    return units, [M * units[:, None, None, None] * (d * d.mT) for M, d in zip(stacks, scales, strict=True)]
+
+
+def _factors(owners: Array, sizes: Array, count: int) -> Array:
+    """One factor for each unknown and each row, where an entry takes those of its unknown, its row and its column.
+
+    A fit in logarithms undoes any change of units exactly. It is repeated with ever more weight on the large entries.
+    """
+    pairs, misfit = (owners[:, None] * count + owners).ravel(), np.log(sizes)
+    logs, weights = np.zeros(count), np.ones(len(sizes))
+    for _ in range(FITS):
+        normal = np.bincount(pairs, np.tile(weights, 9), count**2).reshape(count, count)
+        pull = np.bincount(owners.ravel(), np.tile(weights * misfit, 3), count)
+        step = -np.linalg.solve(normal + np.diag(1e-9 * normal.diagonal() + 1e-30), pull)
+        logs, misfit = logs + step, misfit + step[owners].sum(axis=0)
+        if misfit.max() < 2.5:
             break
-    units, scales = np.sqrt(units), np.split(np.sqrt(rows), ends[1:-1])
-    scaled = []
-    for stack, scale in zip(stacks, scales, strict=True):
-        scale = scale.reshape(stack.shape[1:3])
-        scaled.append(stack * units[:, None, None, None] * (scale[:, :, None] * scale[:, None, :]))
-    return units, scaled
+        weights = np.where(misfit > 0, 1 + misfit**2, 1 / (1 + misfit**2) ** 1.5)
+    return np.exp(logs)
