@@ -47,7 +47,7 @@ class Basis:
 
     def __str__(self) -> str:
         poles = ", ".join(f"{p.real:.4g}±{p.imag:.4g}j" if p.imag else f"{p.real:.4g}" for p in self.poles)
-        lags = f"{self.lags} lags" + ("" if self.step is None else f" of {self.step:.4g}")
+        lags = f"{self.lags} lag{'s' * (self.lags > 1)}" + ("" if self.step is None else f" of {self.step:.4g}")
         return "; ".join([f"poles {poles}"] * bool(poles) + [lags] * bool(self.lags)) or "constant"
 
     def at(self, time: Time) -> "Basis":

@@ -1,8 +1,6 @@
 """What all pictures share: their axes, colours, labels and return value."""
 
-import math
 from collections.abc import Sequence
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import Any
 
 import control as ct
@@ -72,12 +70,3 @@ def frequency_label(dt: float | None) -> str:
 
 def time_label(dt: float | None) -> str:
     return "Step" if dt == 1 else "Time [s]"
-
-
-def rounded(value: float, up: bool, digits: int = 4) -> str:
-    """A proven value as text, rounded to its safe side. One just below 1 keeps the digits of its distance from 1."""
-    if 0.9 < value < 1:
-        digits = min(digits - 1 - math.ceil(math.log10(1 - value)) + 1, 15)
-    return (
-        f"{float(Context(digits, ROUND_CEILING if up else ROUND_FLOOR).create_decimal(repr(float(value)))):.{digits}g}"
-    )

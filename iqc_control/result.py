@@ -1,13 +1,12 @@
 """The answer to every question."""
 
-import decimal
 import html
-import math
 import os
 from dataclasses import dataclass
 from typing import Any
 
 from .certificate import Certificate
+from .wording import rounded
 
 _LOWER_BOUNDS = ("margin", "decay rate", "region")
 
@@ -64,21 +63,14 @@ class Result:
 
         save(self, path)
 
-    def _shown(self, value: float, up: bool) -> str:
-        """A value rounded to the safe side, to six digits; for a rate near 1, to six digits of its distance from 1."""
-        digits = 6 + (min(-math.ceil(math.log10(1 - value)), 9) if self.question == "rate" and 0 < value < 1 else 0)
-        context = decimal.Context(digits, decimal.ROUND_CEILING if up else decimal.ROUND_FLOOR)
-        return f"{float(context.create_decimal(repr(float(value)))):.{digits}g}"
-
     def _rows(self) -> list[tuple[str, str]]:
-        verdict = "certified" if self.certified else "not certified"
+        verdict, lower = "certified" if self.certified else "not certified", self.question in _LOWER_BOUNDS
         if self.bound is not None:
-            lower = self.question in _LOWER_BOUNDS
-            verdict = f"{'at least' if lower else 'at most'} {self._shown(self.bound, up=not lower)} ({verdict})"
+            verdict = f"{'at least' if lower else 'at most'} {rounded(self.bound, not lower, 6)} ({verdict})"
         rows = [(self.question, verdict)]
         if self.attained is not None:
-            rows.append(("attained", self._shown(self.attained, up=self.question in _LOWER_BOUNDS)))
-        if self.witness is not None:
+            rows.append(("attained", rounded(self.attained, lower, 6)))
+        if self.witness is not None and str(self.witness) not in self.reason:
             rows.append(("worst case", str(self.witness)))
         return [*rows, *self.details, *([("reason", self.reason)] if self.reason else [])]
 

@@ -205,3 +205,8 @@ def test_progress_is_logged(caplog):
     with caplog.at_level("INFO", logger="iqc_control"):
         iqc.Feedback(TWO, iqc.Parameter(-0.5, 0.5)).gain()
     assert "checking gain 2.00" in caplog.text
+
+
+def test_a_delay_that_holds_its_value_is_not_mistaken_for_a_slow_one():
+    result = iqc.Feedback(ct.tf(1, [1, 1]), iqc.Delay(0.5, rate=0.3), -1).rate()
+    assert result.bound <= result.attained <= 1.91  # the constant delay 0.5 decays at 1.9045

@@ -201,6 +201,8 @@ class Question:
         elif not reason:
             reason = reasons.unproven(loop, self.time, tight, None if prover is None else prover.failure)
         details = [reasons.sign(loop)]
+        if self.time.weighted:
+            details.append(("rho", str(self.time.rho)) if self.time.discrete else ("decay", str(self.time.decay)))
         if certificate is not None and isinstance(claim := certificate.claim, LoopClaim):
             details.append(("multipliers", f"{claim.basis} ({claim.test} test)"))
         return Result(name, loop, certificate, attained, witness, reason, tuple(details))

@@ -8,11 +8,14 @@ import numpy as np
 from ..blocks.devices import Deadzone, RateLimit, Saturation
 from ..certificate import Claim
 from ..timebase import Time
+from ..wording import at_frequency
 from .exchange import Tightness
 from .loop import Loop
 from .search import strength
 
 ILL_POSED = "The loop is ill-posed: with the blocks at their nominal, the feedthrough of G leaves v undetermined."
+REFUTED = "A real member does worse than the IQCs allow, so a block states a false one. Test it with check_block()."
+UNREFUTED = "No unstable member was found: try margin(), or describe that block more closely."
 
 
 def sign(loop: Loop) -> tuple[str, str]:
@@ -20,16 +23,14 @@ def sign(loop: Loop) -> tuple[str, str]:
     return "feedback", f"w = {'+' if loop.sign > 0 else '-'}Δ(v), sign = {loop.sign:+d}"
 
 
-REFUTED = "A real member does worse than the IQCs allow, so a block states a false one. Test it with check_block()."
-UNREFUTED = "No unstable member was found: try margin(), or describe that block more closely."
-
-
 def unstable(loop: Loop, time: Time, witness: Any, known: str) -> str:
     """A real member refutes the claim."""
     if known == ILL_POSED:
         return known
-    fault = "converges more slowly than that" if time.weighted else "is unstable or ill-posed"
-    return f"This member {fault}: {witness}. " + (_local_advice(loop) or "Check the sign, or ask for margin().")
+    if time.weighted:
+        return f"This member is slower than that rate: {witness}. Ask for rate()."
+    advice = _local_advice(loop) or "Check the sign, or ask for margin()."
+    return f"This member is unstable or ill-posed: {witness}. {advice}"
 
 
 def unproven(loop: Loop, time: Time, tight: Tightness | None, failure: str | None) -> str:
@@ -60,9 +61,8 @@ def limit(loop: Loop, claim: Claim, attained: float | None, tight: Tightness | N
 def _where(loop: Loop, tight: Tightness | None) -> str:
     if tight is None or not len(tight.blocks):
         return ""
-    omega = float(loop.time.omega(tight.nu[0]))
-    frequency = f"frequency {omega:.4g} rad per time unit" if omega < math.inf else "infinite frequency"
-    return f": the inequality is tight at {frequency}, where {loop.label(int(np.argmax(tight.blocks)))} weighs most"
+    where = at_frequency(float(loop.time.omega(tight.nu[0])), loop.plant.dt)
+    return f": the inequality is tight {where}, where {loop.label(int(np.argmax(tight.blocks)))} weighs most"
 
 
 def _local_advice(loop: Loop) -> str:

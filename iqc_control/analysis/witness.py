@@ -10,6 +10,7 @@ import numpy as np
 from ..blocks.base import Member
 from ..systems import Realization, realize
 from ..timebase import Time
+from ..wording import at_frequency
 from .loop import Loop
 from .worst import Worst
 
@@ -87,12 +88,7 @@ class Witness:
 
     def __str__(self) -> str:
         text = ", ".join(f"{label}{_described(member)}" for label, member in self.named.items())
-        if self.frequency is None:
-            return text
-        unit = "step" if self.loop.plant.dt is True else "time unit"
-        return f"{text}, at " + (
-            "infinite frequency" if self.frequency == np.inf else f"{self.frequency:.5g} rad/{unit}"
-        )
+        return text if self.frequency is None else f"{text}, {at_frequency(self.frequency, self.loop.plant.dt)}"
 
     def __repr__(self) -> str:
         return f"Witness({self})"

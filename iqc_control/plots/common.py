@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from ..analysis.feedback import Feedback
-from ..drawing import rounded
 from ..limits import within
 from ..response import frequency_grid
 from ..result import Result
 from ..systems import Array, matrix
 from ..timebase import Time
+from ..wording import rounded
 from . import members
 
 RATES = ("rate", "decay rate")

@@ -8,10 +8,11 @@ import numpy as np
 
 from ..analysis.claim import LoopClaim
 from ..analysis.sampled import Spectrum, adjoint
-from ..drawing import LITERAL, NOMINAL, PROVEN, WORST, describe, finished, frequency_label, legend, panels, rounded
+from ..drawing import LITERAL, NOMINAL, PROVEN, WORST, describe, finished, frequency_label, legend, panels
 from ..lmi import Replay
 from ..result import Result
 from ..systems import Array
+from ..wording import rounded
 from .common import critical, default_frequencies, given_frequencies, is_upper, proven, quantity, refined, statement
 from .sensitivity import QUESTIONS, costs, shrinking
 

@@ -168,7 +168,7 @@ class _Scheduled:
         ports = [k for k, member in enumerate(members) if isinstance(member, Schedule)]
         self.schedules: list[Schedule] = [loop.blocks[k].gain_of(members[k]) for k in ports]
         self.stepper, self.period = Stepper(loop, members, ports, nu), self.schedules[0].period
-        self.exact = loop.time.discrete or not any(schedule.ramp for schedule in self.schedules)
+        self.exact = loop.time.discrete or not (self.stepper.delayed or any(s.ramp for s in self.schedules))
 
     def lift(self, count: int) -> Lifted:
         if self.stepper.time.discrete:

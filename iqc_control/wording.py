@@ -1,0 +1,18 @@
+"""Numbers as results and plots show them."""
+
+import math
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+
+
+def rounded(value: float, up: bool, digits: int = 4) -> str:
+    """A proven value as text, rounded to its safe side. One just below 1 keeps the digits of its distance from 1."""
+    if 0.9 < value < 1:
+        digits = min(digits - math.ceil(math.log10(1 - value)), 15)
+    context = Context(digits, ROUND_CEILING if up else ROUND_FLOOR)
+    return f"{float(context.create_decimal(repr(float(value)))):.{digits}g}"
+
+
+def at_frequency(omega: float, dt: float | None) -> str:
+    if omega == math.inf:
+        return "at infinite frequency"
+    return f"at frequency {0 if dt and omega * dt < 1e-7 else omega:.5g} rad/{'step' if dt is True else 'time unit'}"
