@@ -29,7 +29,8 @@ def unstable(loop: Loop, time: Time, witness: Any, known: str) -> str:
         return known
     if time.weighted:
         return f"This member is slower than that rate: {witness}. Ask for rate()."
-    advice = _local_advice(loop) or "Check the sign, or ask for margin()."
+    nominal = time.holds(loop.response.poles).all()
+    advice = _local_advice(loop) or ("margin() tells how large the set may be." if nominal else "Check the sign.")
     return f"This member is unstable or ill-posed: {witness}. {advice}"
 
 
