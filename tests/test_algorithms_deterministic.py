@@ -38,6 +38,14 @@ def test_known_rates(method, rho):
     assert rho - 1e-9 <= result.bound <= rho + 1e-3 * (1 - rho)
 
 
+@pytest.mark.parametrize("test", ["soft", "hard"])
+@pytest.mark.parametrize("L", [100, 3e4, 1e5])
+def test_the_direct_engine_bears_a_state_that_repeats_another(L, test):
+    method = algorithms.nesterov(1, L)  # with step 1 / L the off-by-one state is a multiple of x
+    direct = method.rate(test, basis=OFF_BY_ONE, engine="direct")
+    assert 1 - direct.bound == pytest.approx(1 - method.rate(basis=OFF_BY_ONE).bound, rel=3e-4)
+
+
 def test_heavy_ball_that_cycles_is_never_certified():
     x = before = 3.3
     for _ in range(2000):
@@ -111,7 +119,7 @@ def test_admm_on_a_lasso_is_no_slower_than_proven():
 
 
 def test_tuning_finds_the_best_step_from_one_that_diverges():
-    tuned = algorithms.tune(partial(algorithms.gradient_descent, 1, 10), step=5, basis=iqc.Basis())
+    tuned = algorithms.tune(partial(algorithms.gradient_descent, 1, 10), step=5, tol=5e-4, basis=iqc.Basis())
     assert tuned.step == pytest.approx(2 / 11, rel=2e-3)
     assert tuned.result.bound == pytest.approx(9 / 11, rel=1e-3)
     assert tuned.momentum is None

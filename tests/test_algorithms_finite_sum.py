@@ -224,6 +224,34 @@ def test_iag_on_unequal_quadratics_is_no_slower_than_proven(multipliers):
                 assert abs(np.linalg.eigvals(state)).max() <= rho**n
 
 
+@pytest.mark.parametrize("kind", ["least squares", "logistic"])
+def test_iag_runs_no_slower_than_proven(kind):
+    gradients, best, m, L = problem(kind)
+    step, x, stored, errors = 0.04 / L, best + 2.0, np.zeros((12, 3)), []
+    rho = iag(12, m, L, step, component_m=m).rate(multipliers=["sector", "staleness"]).bound
+    for k in range(480):
+        stored[k % 12] = gradients(x)[k % 12]
+        x = x - step * stored.mean(axis=0)
+        errors.append(np.linalg.norm(x - best))
+    assert 1e-13 < errors[-1] <= errors[239] * rho**240
+
+
+def test_strongly_convex_terms_have_a_strongly_convex_mean():
+    assert iag(300, 0, 10, 1e-4, component_m=1).rate().bound == iag(300, 1, 10, 1e-4, component_m=1).rate().bound
+
+
+@pytest.mark.parametrize(
+    ("method", "rho"),
+    [
+        (sag(1, 1, 10, 0.1), 0.9),  # with one term each method is gradient descent
+        (saga(np.int64(1), 1e6, 1e7, 1.9e-7), 0.9),
+        (iag(n=1, m=np.float32(2), L=2, step=0.25), 0.5),
+    ],
+)
+def test_one_term(method, rho):
+    assert rho <= method.rate().bound <= rho + 1e-4 * (1 - rho)
+
+
 @pytest.mark.parametrize("build", [sag, saga, iag])
 @pytest.mark.parametrize("step", [1.0, 1e200, 1e308])
 def test_a_long_step_is_not_certified(build, step):

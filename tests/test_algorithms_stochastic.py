@@ -77,8 +77,10 @@ def test_a_higher_floor_buys_a_faster_rate():
     assert method.analyze()
 
 
-def test_matrices_give_the_named_method():
-    by_matrices = sampled([[1.5, -0.5], [1, 0]], [-0.01, 0], [1.5, -0.5], 1, 10, E=[1, 0])  # thesis (6.62)
+@pytest.mark.parametrize("unit", [1, 1e12, 1e-12])
+def test_matrices_give_the_named_method(unit):
+    A, C = [[1.5, -0.5 * unit], [1 / unit, 0]], [1.5, -0.5 * unit]  # thesis (6.62), with x_prev in another unit
+    by_matrices = sampled(A, [-0.01, 0], C, 1, 10, E=[1, 0])
     named = sgd(1, 10, 0.01, momentum=0.5)
     assert by_matrices.floor().bound == pytest.approx(named.floor().bound, rel=1e-3)
     assert by_matrices.error_bound(50) == pytest.approx(named.error_bound(50), rel=0.05)
@@ -115,7 +117,9 @@ def test_a_floor_cannot_be_lowered_or_claimed_without_a_rate():
         assert certify(dataclasses.replace(proof.claim, **change), proof.values, [proof.P]) is None
 
 
-@pytest.mark.parametrize("method", [sgd(1, 10, 0.21), sgd(1, 10, 0.01, relative_noise=1), sgd(0, 10, 0.01)])
+@pytest.mark.parametrize(
+    "method", [sgd(1, 10, 0.21), sgd(1, 10, 0.01, relative_noise=1), sgd(0, 10, 0.01), sgd(1, 10, 1e308, momentum=0.7)]
+)
 def test_divergence_is_not_certified(method):
     assert not method.rate()
     assert not method.floor()
@@ -136,6 +140,7 @@ def test_divergence_is_not_certified(method):
         (lambda: sgd(1, 10, 0.1).closed_form(), "below 1/L"),
         (lambda: sgd(1, 10, 0.01, momentum=0.5).closed_form(), "plain SGD"),
         (lambda: sampled(0.9, -0.1, 1, 1, 10), "cannot rest"),
+        (lambda: sampled(1 - 1e-10, -1e-14, 1, 1, 10), "cannot rest"),
     ],
 )
 def test_bad_input(call, message):

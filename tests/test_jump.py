@@ -145,6 +145,14 @@ def test_a_delay_in_the_loop():
     assert moment_rate(delayed, np.array([[0.1, 0.9]] * 2), True) <= result.bound < 0.87
 
 
+def test_a_filter_that_is_too_slow_for_the_best_rate():
+    modes = [ct.ss(a, 1, 1, 0, 1) for a in (0.1, 0.4)]
+    result = iqc.JumpSystem(modes, iqc.SlopeRestricted(-0.3, 0.3)).rate(basis=iqc.Basis([0.45]))
+    assert 0.45 < result.bound < math.sqrt(0.45)  # the filter is faster than rho, but not than its square
+    assert result.attained == pytest.approx(math.sqrt((0.4**2 + 0.7**2) / 2))
+    assert result.bound == pytest.approx(result.attained, rel=1e-3)
+
+
 def test_a_norm_bound_gives_stability_but_no_rate():
     system = iqc.JumpSystem(packet_modes(), iqc.Dynamics(0.1), [0.3, 0.7])
     assert system.analyze()

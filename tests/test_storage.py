@@ -215,6 +215,59 @@ def test_files_that_are_refused(name, change, message, path):
         edited(answer(name), path, change)
 
 
+def inside(document, *names):
+    """The fields of the loop, or of an object within it."""
+    node = document["loop"]["fields"]
+    for name in names:
+        node = node[name]
+        node = node["fields"] if isinstance(node, dict) else node
+    return node
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("saga", lambda d: inside(d, "table").update(kind="iag"), "kind must be"),
+        ("saga", lambda d: d["loop"].update({"class": "Cyclic"}), "no field 'table'"),
+        ("saga", lambda d: inside(d, "table").update(step=-1.0), "step must be positive"),
+        ("saga", lambda d: inside(d, "table").update(m=11.0), "m must not exceed L"),
+        ("saga", lambda d: inside(d, "table").update(classes=[]), "n must be a positive"),
+        ("saga", lambda d: inside(d, "table", "classes", 0).update(count=-5), "count of a class"),
+        ("saga", lambda d: inside(d, "table", "classes", 0).update(count=5), "sum to one"),
+        ("saga", lambda d: claim(d).update(names=["staleness"]), "each multiplier"),
+        ("iag", lambda d: inside(d).update(n=10**6), "too many terms"),
+        ("iag", lambda d: inside(d).update(component_m=3.0), "component_m"),
+        ("sgd", lambda d: scaled(inside(d, "sampling", "update")["A"], 0.5), "cannot rest"),
+        ("sgd", lambda d: inside(d, "sampling", "update")["B"].update(array="complex128"), "real numbers"),
+        ("sgd", lambda d: inside(d, "sampling").update(relative_noise=-0.5), "relative_noise"),
+        ("sgd", lambda d: inside(d, "sampling").update(assumption="concave"), "assumption"),
+        ("sgd", lambda d: claim(d).update(floor=None), "question"),
+    ],
+)
+def test_a_method_cannot_contradict_itself(name, change, message, path):
+    with pytest.raises(ValueError, match=message):
+        edited(answer(name), path, change)
+
+
+def test_a_proof_for_random_order_is_none_for_cyclic_order(path):
+    cyclic = algorithms.iag(20, 1, 10, 1 / 30)
+    assert cyclic.rate().attained > 1
+    proven = algorithms.saga(20, 1, 10, 1 / 30).rate()
+    with pytest.raises(ValueError, match="another loop"):
+        replace(proven, loop=cyclic).save(path)
+    with pytest.raises(ValueError, match="another loop"):
+        replace(proven, loop=proven.certificate.claim.time).save(path)
+    assert not edited(proven, path, lambda d: inside(d, "table").update(kind="sag"))
+
+
+@pytest.mark.parametrize("name", ["saga", "iag", "sgd", "jump"])
+@pytest.mark.parametrize("change", [{"decay": 1.0}, {"dt": 2.0}, {"rho": 1.5}])
+def test_a_rate_must_fit_its_timebase(name, change):
+    proof = answer(name).certificate
+    time = replace(proof.claim.time, **change)
+    assert not replace(proof, claim=replace(proof.claim, time=time), rho=time.rho, decay=time.decay).verify()
+
+
 def test_truncated_and_foreign_files(path):
     answer("gain").save(path)
     content = path.read_bytes()

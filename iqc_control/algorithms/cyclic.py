@@ -15,7 +15,7 @@ from ..result import Result
 from ..timebase import Time
 from .constraints import chosen, gain_bound, monotone, monotone_weights
 from .finite_sum import sag
-from .inputs import store
+from .inputs import positive, store
 from .rates import Example, Prover, RateClaim, checked_time, valid
 
 MULTIPLIERS = ("sector", "off_by_one", "component_sector", "staleness")
@@ -42,11 +42,17 @@ class Cyclic:
     def __post_init__(self) -> None:
         table = sag(self.n, self.m, self.L, self.step, self.component_m, component_L=self.component_L).table
         (terms,) = table.classes
+        positive(terms.L, "component_L")
         store(self, n=table.n, m=table.m, L=table.L, step=table.step, component_m=terms.m, component_L=terms.L)
+
+    @property
+    def curvatures(self) -> tuple[float, float]:
+        """The bounds on the mean, which those on the terms may narrow."""
+        return max(self.m, self.component_m), min(self.L, self.component_L)
 
     def rate(self, *, multipliers: Any = None, tol: float | None = None, solver: str | None = None) -> Result:
         """The smallest proven rho with which the error decays as rho^k, k counting single gradients."""
-        return self._prover(multipliers, solver).best(1.0, tol, min(1.0, 4 * self.step * self.m))
+        return self._prover(multipliers, solver).best(1.0, tol, min(1.0, 4 * self.step * self.curvatures[0]))
 
     def analyze(
         self, rho: float | None = None, *, multipliers: Any = None, tol: float | None = None, solver: str | None = None
@@ -62,7 +68,7 @@ class Cyclic:
 
     def _worst(self) -> tuple[float | None, Example | None]:
         """The slower of the equal quadratic terms with the least and the greatest curvature."""
-        n, curvatures = self.n, (max(self.m, self.component_m), min(self.L, self.component_L))
+        n, curvatures = self.n, self.curvatures
         if n > SLOTS_OF_A_WITNESS or self.step * self.L == math.inf:
             return None, None
         rate, h = max((abs(np.roots(np.r_[1, self.step * h / n - np.eye(n)[0]])).max(), h) for h in curvatures)
@@ -89,7 +95,7 @@ class CyclicClaim(RateClaim):
 
     def state(self, program: Program) -> Inequality:
         loop, time, names = self.loop, valid(self.time, 1.0), self.names
-        n, unit = loop.n, Fraction(loop.L)
+        n, (m, unit) = loop.n, map(Fraction, loop.curvatures)
         slots = "component_sector" in names
         sizes = [1, int("off_by_one" in names), (n - 1) * slots, n if slots else 2]
         x, last, stored, w = np.split(np.eye(sum(sizes), dtype=object), np.cumsum(sizes)[:-1])
@@ -105,7 +111,7 @@ class CyclicClaim(RateClaim):
         program.require(P)
         weights = monotone_weights(program, "sector" in names, "off_by_one" in names)
         Q: Matrix = np.zeros((sum(sizes),) * 2)
-        Q = monotone(program, time, weights, mean - Fraction(loop.m) / unit * x, x - mean, last) + Q
+        Q = monotone(program, time, weights, mean - m / unit * x, x - mean, last) + Q
         for gradient in w[:, None] if slots else ():
             p, q = gradient - Fraction(loop.component_m) / unit * x, Fraction(loop.component_L) / unit * x - gradient
             Q = Q + monotone(program, time, monotone_weights(program, True, False), p, q)

@@ -12,6 +12,7 @@ import numpy as np
 from ..analysis.loop import Loop
 from ..basis import Basis
 from ..limits import within
+from ..lmi import Search
 from ..result import Result
 from ..systems import Array, Realization, realize
 from ..timebase import Time
@@ -122,10 +123,10 @@ class JumpSystem:
         scalings = {}
 
         def claim_at(time: Time) -> JumpClaim:
-            key = basis.at(time), time.weighted
-            if key not in scalings:
-                scalings[key] = self.modes.scaling(time, key[0])
-            return JumpClaim(self.modes, time, key[0], scalings[key])
+            key = time.weighted, *(s.width for s in self.modes.statements(Search(), time, basis))
+            if key not in scalings:  # a rate drops the filters that are too slow for it
+                scalings[key] = self.modes.scaling(time, basis)
+            return JumpClaim(self.modes, time, basis, scalings[key])
 
         return claim_at
 

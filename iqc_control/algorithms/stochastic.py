@@ -190,4 +190,5 @@ def sampled(
 
     The bounds are on E times the state's error, and E is C by default. The other arguments are those of `sgd`.
     """
-    return Stochastic(Sampling(Update(A, B, C, C if E is None else E), m, L, assumption, relative_noise))
+    update = Update(A, B, C, C if E is None else E).balanced()
+    return Stochastic(Sampling(update, m, L, assumption, relative_noise))

@@ -7,8 +7,10 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import scipy.optimize
+from scipy.optimize import minimize
 
+from ..analysis.feedback import Feedback
+from ..basis import Basis
 from ..blocks.base import count
 from ..result import Result
 from .inputs import number, positive
@@ -41,45 +43,48 @@ def tune(
     """Search from a first `step`, and `momentum` if one is given, for the best proven rate. The search is local.
 
     `method(step)` or `method(step, momentum)`, called with keywords, returns anything with a discrete `rate()`. The
-    search stops when the step and 1 - momentum have settled to the relative `tol` (1e-3), or after about `evaluations`
-    rates. The other `options` go to `rate()`. The returned result is certified like any other.
+    search stops when 1 - rho has settled to the relative `tol` (2e-3), or after about `evaluations` rates. The other
+    `options` go to `rate()`. Unless they name a `basis`, a `Feedback` is searched with four lags, and only the best
+    tuning gets the automatic basis. The returned result is certified like any other.
 
     >>> from functools import partial
     >>> from iqc_control.algorithms import gradient_descent
-    >>> round(tune(partial(gradient_descent, 1, 10), step=0.01).step, 3)
-    0.182
+    >>> round(tune(partial(gradient_descent, 1, 10), step=0.01).step, 2)
+    0.18
     """
-    tol, evaluations = tolerance(tol, 1e-3), count(evaluations, "evaluations")
+    tol, evaluations = tolerance(tol, 2e-3), count(evaluations, "evaluations")
     start = [math.log(positive(step, "step"))]
     if momentum is not None:
         if number(momentum, "momentum") >= 1:
             raise ValueError(f"momentum must be below 1, not {momentum}")
         start.append(math.log(1 - momentum))
-    tried: list[tuple[float, Tuning]] = []
+    tried: list[Tuning] = []
+
+    def rated(step: float, momentum: float | None, quick: bool) -> Tuning:
+        loop = method(step=step, **({} if momentum is None else {"momentum": momentum}))
+        fixed = {"basis": Basis(lags=4)} if quick and isinstance(loop, Feedback) else {}
+        result = loop.rate(**{**fixed, **options}, tol=min(tol / 4, 1e-3) if quick else None)
+        if result.question != "rate":
+            raise ValueError("only a method in discrete time can be tuned")
+        return Tuning(step, momentum, result)
 
     @cache
     def cost(log_step: float, log_friction: float | None = None) -> float:
-        size, inertia = math.exp(log_step), None if log_friction is None else -math.expm1(log_friction)
-        result = method(step=size, **({} if inertia is None else {"momentum": inertia})).rate(**options)
-        if result.question != "rate":
-            raise ValueError("only a method in discrete time can be tuned")
-        value = -math.log1p(-result.bound) if result else UNPROVEN + math.log1p(min(result.attained or 1, 1e9))
-        tried.append((value, Tuning(size, inertia, result)))
-        return value
+        tried.append(rated(math.exp(log_step), None if log_friction is None else -math.expm1(log_friction), True))
+        return _cost(tried[-1])
 
-    point = np.array(start)
+    point, best, size = np.array(start), UNPROVEN + tol, 0.5
     while cost(*point) >= UNPROVEN and len(tried) < min(evaluations, 20):  # a shorter step, and less momentum
         point = np.r_[point[0] - math.log(4), point[1:] / 2]
-    if cost(*point) < UNPROVEN:
-        best = math.inf
-        while cost(*point) < best - tol and len(tried) < evaluations:  # a simplex can stall on a ridge, so start anew
-            best = cost(*point)
-            simplex = np.vstack([point, point + np.diag([0.5, -0.3][: len(point)])])
-            settings = {"initial_simplex": simplex, "xatol": tol, "fatol": 1.0, "maxfev": evaluations - len(tried)}
-            bounds = [(at - 30, at + 30) for at in point]
-            point = scipy.optimize.minimize(
-                lambda x: cost(*x), point, method="Nelder-Mead", bounds=bounds, options=settings
-            ).x
-            if len(point) == 1:
-                break
-    return min(tried, key=lambda pair: pair[0])[1]
+    while cost(*point) < best - tol and len(tried) < evaluations:  # a simplex can stall on a ridge, so start anew
+        simplex = np.vstack([point, point + np.diag([size, -0.6 * size][: len(point)])])
+        settings = {"initial_simplex": simplex, "xatol": size / 5, "fatol": tol, "maxfev": evaluations - len(tried)}
+        best, size, bounds = cost(*point), 0.1, [(at - 30, at + 30) for at in point]
+        point = minimize(lambda x: cost(*x), point, method="Nelder-Mead", bounds=bounds, options=settings).x
+    found = min(tried, key=_cost)
+    return min(rated(found.step, found.momentum, False), found, key=_cost)
+
+
+def _cost(tuning: Tuning) -> float:
+    result = tuning.result
+    return UNPROVEN + math.log1p(min(result.attained or 1, 1e9)) if result.bound is None else -math.log1p(-result.bound)

@@ -40,25 +40,32 @@ class Update:
         A, C, eye = self.A, self.C, np.eye(len(self.A))
         if C[0, 0] == 1 and (A[:, 0] == eye[0]).all():
             return eye[0]
-        units = state_scale(A, self.B, C, discrete=True)
-        A, C = A / units[:, None] * units, C * units
-        size = abs(C).max() or 1.0
-        conditions, wanted = np.vstack([C / size, A - eye]), np.eye(len(A) + 1)[0]
+        units, A, _, C, _ = self._balanced()
+        conditions, wanted = np.vstack([C, A - eye]), np.eye(len(A) + 1)[0]
         rest = np.linalg.lstsq(conditions, wanted)[0]
         if not abs(conditions @ rest - wanted).max() < min(1e-13 * (1 + abs(A).max()) * abs(rest).sum(), 1e-6):
             raise ValueError("the method cannot rest at the minimizer: it needs a state x with A x = x and C x = 1")
-        return rest * units / size
+        return rest * units
+
+    def balanced(self) -> "Update":
+        """The same method, with units for its states that are powers of two and do not depend on the given ones."""
+        return Update(*self._balanced()[1:])
+
+    def _balanced(self) -> tuple[Array, Array, Array, Array, Array]:
+        units = state_scale(self.A, self.B, self.C, discrete=True)
+        units = np.ldexp(units, 1 - np.frexp(abs(self.C * units).max())[1])
+        return units, self.A / units[:, None] * units, self.B / units[:, None], self.C * units, self.E * units
 
 
 def momentum_update(step: float, momentum: float, lookahead: float) -> Update:
     """x+ = x + momentum (x - x_prev) - step u, with u taken at x + lookahead (x - x_prev).
 
-    The second state is x - x_prev over a power of two near 1 - momentum. So no entry is rounded, and both states are
-    about equally large along a run.
+    The second state is x - x_prev over a power of two near 1 - momentum. So no entry is rounded or overflows, and both
+    states are about equally large along a run.
     """
     if momentum == lookahead == 0:
         return Update(np.eye(1), np.array([-step]), np.eye(1), np.eye(1))
-    unit = 2.0 ** math.frexp(1 - momentum)[1]
+    unit = 2.0 ** min(max(math.frexp(1 - momentum)[1], math.frexp(step)[1] - 1024), 0)
     A = np.array([[1, momentum * unit], [0, momentum]])
     return Update(A, np.array([-step, -step / unit]), np.array([1, lookahead * unit]), np.eye(1, 2))
 
