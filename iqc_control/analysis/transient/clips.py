@@ -7,7 +7,8 @@ import numpy as np
 
 from ...blocks.base import Block, Member
 from ...blocks.devices import Deadzone, RateLimit, Saturation
-from ...blocks.zames_falb import popov, zames_falb
+from ...blocks.zames_falb import zames_falb
+from ...lmi import Matrix, block
 from ...signals import Signals
 from ...systems import Array, Realization
 from ..loop import Loop
@@ -61,7 +62,26 @@ class Clip(Block):
         if s.smooth and s.basis.anticausal:
             s.dv = self.row @ s.dv
         zames_falb(s, s.w, s.v - s.w, odd=True)
-        popov(s, 0, 1)
+
+    def potentials(self, s: Signals, limit: Fraction) -> Matrix:
+        """Claim the derivatives of the integrals of sat and dz (Popov terms), if u has a derivative.
+
+        The two integrals add up to u² / 2, and that of sat is at most (k u² + limit² (1 / k - 1)) / 2 for each k in
+        (0, 1]. So the costs at the start and at any time are forms in u, up to the constant that is returned.
+        """
+        offset: Matrix = np.zeros((1, 1))
+        for saturating, side in zip((self.sign < 0, self.sign > 0), (s.w, s.v - s.w), strict=True):
+            if not s.derivative_columns:
+                break
+            weight, slope, constant = (s.program.positive() for _ in range(3))
+            s.claim(side, weight * 2.0, s.dv)
+            corner = weight * limit
+            s.program.require(block([[slope, corner], [corner, constant + corner * limit]]))
+            s.on_jump(slope if saturating else weight)
+            if not saturating:
+                s.at_any_time(s.v, weight - slope)
+            offset = constant + offset
+        return offset
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
         return self.centre
@@ -78,10 +98,10 @@ def clipped(loop: Loop) -> Loop:
             B, C = np.pad(B, ((0, 1), (0, 0))), np.hstack([C, D[:, [k]]])
             B[:, k], D[:, k] = port.block.lag(dt)[1] * np.eye(n + 1)[n], 0
             C, D = np.insert(C, port.v.stop, np.eye(n + 1)[n], axis=0), np.insert(D, port.v.stop, 0, axis=0)
-    blocks = [Clip(block, name=block.name) if type(block) in DEVICES else block for block in loop.blocks]  # type: ignore[arg-type]
+    blocks = [Clip(b, name=b.name) if type(b) in DEVICES else b for b in loop.blocks]  # type: ignore[arg-type]
     return Loop(Realization(A, B, C, D, G.dt), blocks)
 
 
 def clips(local: Loop) -> list[tuple[int, Clip]]:
     """The ports of a clipped loop that are devices."""
-    return [(k, block) for k, block in enumerate(local.blocks) if isinstance(block, Clip)]
+    return [(k, clip) for k, clip in enumerate(local.blocks) if isinstance(clip, Clip)]

@@ -13,9 +13,10 @@ from ..loop import Loop
 from ..witness import Witness
 from ..worst.family import Family
 from .clips import DEVICES, Clip
-from .motion import Motion
+from .motion import Motion, Steps
 
-HORIZON = 40  # in time constants of the slowest mode
+HORIZON = 20  # of an experiment, in time constants of the slowest mode
+ROUGH, FINE = (0.1, 60), (0.02, 160)  # the least step, in time constants of the fastest mode, and tens of steps
 BLOWN = 1e6  # the growth that counts as divergence
 
 
@@ -90,7 +91,7 @@ def smallest_escape(
         modes = motion.unstable_modes()[:, : len(axes)] @ axes
         directions = _units(np.vstack([tightest, modes, rng.normal(size=(10 * (size > 1), size))]))
         radii = radius * np.r_[1.02, 1.1, 1.25, 1.5, 2, 3, 5, 10, 30, 100, 1000]
-        first = _first_escape(motion, axes, directions, radii, radius, 1000)
+        first = _first_escape(motion, axes, directions, radii, radius, ROUGH)
         found += [] if first is None else [(*first, members, motion)]
     if not found:
         return None
@@ -98,14 +99,16 @@ def smallest_escape(
     for spread in (0.5, 0.15, 0.04)[: 3 * (size > 1)]:
         directions = _units(np.vstack([y, y + spread * rng.normal(size=(11, size))]))
         radii = np.geomspace(max(radius, r / (1 + 4 * spread)), r, 16)
-        r, y = _first_escape(motion, axes, directions, radii, radius, 1000) or (r, y)
-    low, high = max(radius, r / (1.1 if size > 1 else 3.4)), r * 1.05
-    fine = _first_escape(motion, axes, y[None], np.geomspace(low, high, 400), radius, 4000, 2 * HORIZON)
-    if fine is None:
-        return None
-    duration = HORIZON / 2 / motion.slowest
-    step = motion.dt or motion.step_for(duration, 2000)
-    r = fine[0] * (1 if motion.step_for(4 * duration, 4000) == motion.dt else 1.002)  # a step's error is far less
+        r, y = _first_escape(motion, axes, directions, radii, radius, ROUGH) or (r, y)
+    for shrink in (1.1 if size > 1 else 3.4, 1.02):  # only what the finer steps confirm counts
+        radii = np.geomspace(max(radius, r / shrink), r * shrink**0.2, 64)
+        fine = _first_escape(motion, axes, y[None], radii, radius, FINE)
+        if fine is None:
+            return None
+        r = fine[0]
+    r *= 1 if motion.dt else 1.0005  # more than the steps' error
+    duration = HORIZON / motion.slowest
+    step = motion.dt or duration / 2000
     timepts = step * np.arange(min(math.ceil(duration / step), 20_000) + 1)
     return r, _excursion(loop, local, members, timepts=timepts, initial_state=r * axes @ y)
 
@@ -116,34 +119,48 @@ def _units(rows: Array) -> Array:
 
 
 def _first_escape(
-    motion: Motion, axes: Array, directions: Array, radii: Array, proven: float, most: int, horizon: float = HORIZON
+    motion: Motion, axes: Array, directions: Array, radii: Array, proven: float, effort: tuple[float, int]
 ) -> tuple[float, Array] | None:
-    """The least radius, with its direction, from which the loop blows up or oscillates without decay."""
+    """The least radius, with its direction, from which the loop blows up or grows into a lasting oscillation.
+
+    Each trajectory has its own step. It doubles, and shrinks again wherever a device enters or leaves its linear range.
+    """
     sizes, y = np.repeat(radii, len(directions)), np.tile(directions, (len(radii), 1))
     x = np.zeros((motion.order, len(sizes)))
     x[: len(axes)] = axes @ y.T * sizes
     x /= motion.scale[:, None]
-    start, step = abs(x).max(axis=0), motion.step_for(horizon / motion.slowest, most)
-    laps = max(math.ceil(min(horizon / motion.slowest / step, 2 * most) / 20), 16)
-    alive, best = np.arange(len(sizes)), len(sizes)
-    peaks, turns, side = np.zeros((2, len(sizes))), np.zeros(len(sizes)), np.zeros(len(sizes))
+    (resolution, laps), dt = effort, motion.dt
+    step = resolution / motion.fastest
+    steps = Steps(motion, max(step // dt, 1) * dt if dt else step, 24)
+    start, alive, best = abs(x).max(axis=0), np.arange(len(sizes)), len(sizes)
+    d = np.zeros((motion.G.D.shape[1] - motion.count, len(sizes)))
+    signs, (levels, quiet) = np.sign(motion.excess(x, d)), np.zeros((2, len(sizes)), int)
+    peaks, switches = np.zeros((3, len(sizes))), np.zeros((3, len(sizes)))  # at first, in the third quarter, the last
     for lap in range(laps):
-        d, late = np.zeros((motion.G.D.shape[1] - motion.count, len(alive))), 4 * lap // laps - 2
-        for _ in range(20):
-            q = motion.excess(x, d)
-            x = motion.advance(x, q, d, step)
-            if late >= 0:
-                total = q.sum(axis=0)
-                peaks[late, alive] = np.maximum(peaks[late, alive], abs(total))
-                turns[alive] += total * side[alive] < 0
-                side[alive] = np.where(total != 0, total, side[alive])
+        d, quarter = d[:, : len(alive)], 4 * lap // laps
+        for _ in range(10):
+            codes = steps.codes(signs)
+            levels = np.minimum(np.minimum(levels, steps.most[codes]), steps.top[codes] + quiet // 24)
+            ahead = steps.advance(x, signs, d, codes, levels)
+            after = np.sign(motion.excess(ahead, d))
+            switched = (after != signs).any(axis=0)
+            taken = ~switched | (levels == 0)
+            x, signs = np.where(taken, ahead, x), np.where(taken, after, signs)
+            levels, quiet = np.where(switched, np.maximum(levels - 2, 0), levels + 1), (quiet + 1) * ~switched
+            if (hit := switched & taken).any():
+                which = alive[hit]
+                period = np.where(switches[0, which] < 4, 0, quarter - 1)
+                noted = (period > 0) | (switches[0, which] < 4)
+                at = period[noted], which[noted]
+                peaks[at], switches[at] = np.maximum(peaks[at], abs(x[:, hit]).max(axis=0)[noted]), switches[at] + 1
         growth = abs(x).max(axis=0) / start[alive]
         best = alive[~(growth < BLOWN)].min(initial=best)
-        open_ = (alive < best) & (growth * sizes[alive] > 1e-2 * proven)
-        x, alive = x[:, open_], alive[open_]
+        kept = (alive < best) & (growth * sizes[alive] > 0.05 * proven)
+        x, signs, levels, quiet, alive = (M[..., kept] for M in (x, signs, levels, quiet, alive))
         if not len(alive):
             break
-    best = alive[(turns[alive] >= 4) & (peaks[1, alive] >= peaks[0, alive] * (1 - 1e-4))].min(initial=best)
+    lasting = (switches >= 4).all(axis=0) & (peaks[2] > 0.995 * peaks[1]) & (peaks[2] > 1.1 * peaks[0])
+    best = alive[lasting[alive]].min(initial=best)
     return None if best == len(sizes) else (float(sizes[best]), y[best])
 
 
@@ -166,7 +183,7 @@ def worst_burst(loop: Loop, local: Loop, energy: float) -> tuple[float, Excursio
     (rough,), _, _ = _bursts(motion, *burst, energy, 1500)
     (fine,), step, d = _bursts(motion, *burst, energy, 3000)
     hold = round(step / motion.dt) if motion.dt else 1
-    if not math.isfinite(fine) or hold > 100:
+    if not math.isfinite(fine) or hold > 100 or (step > motion.dt and step * motion.fastest > 1):
         return None
     inputs = np.repeat(d[..., 0].T, hold, axis=1)
     timepts, frequency = step / hold * np.arange(inputs.shape[1]), float(burst[0][0])
@@ -185,8 +202,9 @@ def _bursts(
     wave *= np.sqrt(energy * (1 - 1e-9) / (step / (dt or 1)) / (wave**2).sum(axis=0))
     d = wave[:, None] * (np.arange(motion.G.D.shape[1] - motion.count)[:, None] == entry)
     x, total = np.zeros((motion.order, len(omega))), np.zeros(len(omega))
+    transitions = Steps(motion, step, 1)
     for now in d:
         q = motion.excess(x, now)
         total += (motion.output(x, q, now) ** 2).sum(axis=0)
-        x = motion.advance(x, q, now, step)
+        x = transitions.advance(x, np.sign(q), now, transitions.codes(q), 0)
     return np.sqrt(total / (wave**2).sum(axis=0)), step, d

@@ -18,20 +18,21 @@ from ...timebase import Time
 from ..claim import LoopClaim, multipliers
 from ..extended import Extended, Scaling, stated
 from ..loop import Loop
-from .clips import clipped, clips
+from .clips import Clip, clipped, clips
 from .instants import jump_cost, terminal_cost
 
 
 class Trap(NamedTuple):
     """A level set of the storage in which the devices' local constraints hold.
 
-    `weights` are those on d and on e. For each device, `ceiling` is at most `reaches[i]² / spreads[i]`.
+    `weights` are those on d and on e. For each device, `ceiling + offset` is below `reaches[i]² / spreads[i]`.
     """
 
     system: Extended
     supply: Matrix
     P: Matrix
     ceiling: Matrix
+    offset: Matrix
     weights: tuple[Matrix, ...]
     reaches: list[Matrix]
     spreads: list[Matrix]
@@ -77,14 +78,21 @@ class LocalClaim(Claim):
     def performance(self) -> bool:
         return self.question == "local gain"
 
-    def statements(self, program: Program) -> list[Signals]:
-        return stated(program, self.local, self.local.blocks, self.time, self.basis, self.performance, True)
+    def statements(self, program: Program) -> tuple[list[Signals], Matrix]:
+        """The claims that hold globally, and the constant by which their costs at the start and the end fall short."""
+        statements = stated(program, self.local, self.local.blocks, self.time, self.basis, self.performance, True)
+        return statements, sum(clip.potentials(statements[k], self._limit(k, clip)) for k, clip in clips(self.local))
+
+    def _limit(self, k: int, clip: Clip) -> Fraction:
+        """The limit of a device, in the unit of its channel."""
+        units = self.scaling.units(self.local, self.performance)[0]
+        return clip.limit(self.time.dt) / Fraction(units[self.local.ports[k].v.start])
 
     def trap(self, program: Program) -> Trap:
         """Require everything but the ceiling's own bounds."""
-        local = self.local
-        system = Extended(program, local, self.statements(program), self.scaling, self.performance)
-        n, Q, units = system.n, system.supply(), self.scaling.units(local, self.performance)[0]
+        local, (statements, offset) = self.local, self.statements(program)
+        system = Extended(program, local, statements, self.scaling, self.performance)
+        n, Q = system.n, system.supply()
         P = program.storage(n)
         held, reaches, spreads = P + terminal_cost(system), [], []
         for k, clip in clips(local):
@@ -92,7 +100,7 @@ class LocalClaim(Claim):
             T, Y, spread = program.positive(), program.unknown("full", 1, n), program.unknown("full", 1)
             Q = symmetrized(q.T @ (T @ (u - q) - placed(Y, (1, system.size)))) + Q
             program.require(block([[held, Y.T], [Y, spread]]))
-            reaches.append(T * (clip.limit(self.time.dt) / Fraction(units[local.ports[k].v.start])))
+            reaches.append(T * self._limit(k, clip))
             spreads.append(spread)
         weights = tuple(program.positive() for _ in range(2 * self.performance))
         if self.performance:
@@ -101,12 +109,12 @@ class LocalClaim(Claim):
         ceiling = program.unknown("full", 1)
         for weight in (*weights, ceiling):
             program.require(weight)
-        return Trap(system, Q, P, ceiling, weights, reaches, spreads)
+        return Trap(system, Q, P, ceiling, offset, weights, reaches, spreads)
 
     def cap(self, program: Program, trap: Trap) -> None:
-        """Require ceiling < reach² / spread for each device, by a tangent below that convex function."""
+        """Require ceiling + offset < reach² / spread for each device, by a tangent below that convex function."""
         for reach, spread, t in zip(trap.reaches, trap.spreads, map(float, self.tangents), strict=True):
-            program.require((reach * 2.0 - spread * t) * t - trap.ceiling)
+            program.require((reach * 2.0 - spread * t) * t - trap.ceiling - trap.offset)
 
     def at_start(self, program: Program, trap: Trap) -> Matrix:
         """What an initial state of the plant adds to the storage, as a form in the user's states."""
@@ -139,7 +147,7 @@ class LocalClaim(Claim):
 
     def multipliers(self, values: Array) -> tuple[Any, ...]:
         """A device's multiplier is the part that holds globally; that of a rate limit is on the signals of `Clip`."""
-        return self.loop.per_entry(multipliers(self.local, self.statements(Replay(values)), self.scaling))
+        return self.loop.per_entry(multipliers(self.local, self.statements(Replay(values))[0], self.scaling))
 
 
 def on_shape(shape: Any, form: Matrix) -> tuple[Array, Matrix]:

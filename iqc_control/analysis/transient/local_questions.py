@@ -36,7 +36,7 @@ _NO_TANGENTS = np.zeros(0)
 def region(loop: Loop, shape: Any, options: Options) -> Result:
     """Prove the largest multiple of a shape from which every member returns."""
     shape, local = _checked_shape(shape, len(loop.plant.A)), _checked_local(loop, "region()", options)
-    everywhere = _globally(loop, "region", options) if has_stable_nominal(loop) or not clips(local) else None
+    everywhere = _globally(loop, "region", options) if _may_be_global(loop) or not clips(local) else None
     if everywhere or (everywhere is not None and not clips(local)):
         return everywhere
     if not has_stable_nominal(local):
@@ -74,7 +74,7 @@ def local_gain(loop: Loop, energy: Any, options: Options) -> Result:
     except NoIQC as error:
         result = _refusal("local gain", loop, local, str(error))
     tight = result and result.attained is not None and result.bound <= result.attained * (1 + 1.5 * options.tol)
-    if tight or not has_stable_nominal(loop):
+    if tight or not _may_be_global(loop):
         return result
     everywhere = _globally(loop, "local gain", options)
     if not everywhere or (result and result.bound <= everywhere.bound):
@@ -85,7 +85,7 @@ def local_gain(loop: Loop, energy: Any, options: Options) -> Result:
 def _locally(loop: Loop, local: Loop, energy: float, options: Options) -> Result:
     """First find tangents at which the loop is proven to bear the energy, then make the gain small."""
     claim = LocalClaim(loop, "local gain", loop.time, Basis(), scaling_of(local, True), _NO_TANGENTS, energy=energy)
-    bearing = LocalSearch("energy", options.tol, options.solver, enough=0.5 / energy)
+    bearing = LocalSearch("energy", options.tol, options.solver, enough=0.9 / energy)
     bearing.run(claim, _bases(local, options))
     if not bearing.points:
         return _refusal("local gain", loop, local, failure=bearing.failure)
@@ -112,6 +112,15 @@ def _locally(loop: Loop, local: Loop, energy: float, options: Options) -> Result
 
 def _bases(local: Loop, options: Options) -> Iterable[Basis]:
     return richer_bases(local) if options.basis is None else [options.basis]
+
+
+def _may_be_global(loop: Loop) -> bool:
+    """Whether the loop with its devices opened is stable by more than rounding, as a rounded integrator is not."""
+    if not has_stable_nominal(loop):
+        return False
+    poles = loop.response.poles
+    spare = 1 - abs(poles) if loop.time.discrete else -poles.real / abs(poles).max(initial=0)
+    return bool((spare > 1e-13).all())
 
 
 def _globally(loop: Loop, question: str, options: Options) -> Result:

@@ -48,7 +48,7 @@ class LocalSearch:
         stalls = 0
         for count, basis in enumerate(bases):
             claim, before = replace(self.points[-1].claim if self.points else claim, basis=basis), self.ratio
-            filters = sum(len(s.state_columns) for s in claim.statements(Ratio()))
+            filters = sum(len(s.state_columns) for s in claim.statements(Ratio())[0])
             if count and (filters > FILTER_STATES or filters + len(claim.local.plant.A) > MOST_ORDER):
                 break
             self._descend(claim)
@@ -63,7 +63,7 @@ class LocalSearch:
             best = self._solved(replace(claim, tangents=best.touching))
         if best is None:
             return
-        stride, idle, rival = np.ones(len(best.touching)), 0, self.ratio
+        stride, idle, rival = np.ones(len(best.touching)), 0.0, self.ratio
         self.enough = max(self.enough, best.ratio / WIDEST)
         for step in range(STEPS):
             if best.ratio < self.ratio:
@@ -71,6 +71,8 @@ class LocalSearch:
             if best.ratio <= self.enough or idle >= 2 or (step >= 1 and best.ratio * (1 + self.tol) > rival):
                 break
             pull = np.log(best.touching / best.claim.tangents)
+            if abs(pull).max() < self.tol / 10:
+                break
             move = (stride * pull).clip(-5, 5)
             trial = self._solved(replace(claim, tangents=best.claim.tangents * np.exp(move)))
             if trial is None or trial.ratio > best.ratio:
@@ -79,7 +81,8 @@ class LocalSearch:
                 continue
             left = np.log(trial.touching / trial.claim.tangents) / np.where(pull == 0, np.inf, pull)
             stride = np.maximum(stride / np.maximum(1 - left, 0.25), 1)
-            idle = idle + 1 if trial.ratio * (1 + self.tol) > best.ratio else 0
+            creeping = (left > 0.75).any() and abs(move).max() < 1
+            idle = 0 if trial.ratio * (1 + self.tol) < best.ratio else idle + (0.4 if creeping else 1)
             best = trial
 
     def _solved(self, claim: LocalClaim) -> Point | None:
@@ -106,8 +109,14 @@ class LocalSearch:
         if least is None:
             return None
         reaches, spreads = (_numbers(group, least.values) for group in (trap.reaches, trap.spreads))
+        if not (np.r_[reaches, spreads] > 0).all():  # rounding has taken over
+            return None
+        touching = reaches / spreads
+        if len(t := claim.tangents):  # a tangent that does not bind stays: its unknowns have only drifted
+            needed = (trap.ceiling + trap.offset).at(least.values).item()
+            touching = np.where((2 * reaches - t * spreads) * t > 1.1 * needed, t, touching)
         values, storages = program.split(least.values)
-        return Point(least.ratio, claim, values[: len(values) - ignored], storages, reaches / spreads)
+        return Point(least.ratio, claim, values[: len(values) - ignored], storages, touching)
 
     def certificate(self) -> Certificate | None:
         """The best point that passes the check."""

@@ -1,6 +1,5 @@
 """Many trajectories at once of a loop with devices, whose other blocks are linear and time-invariant."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +12,7 @@ from .clips import clips
 
 
 class Motion:
-    """The loop as a piecewise affine system. A step is exact while no device enters or leaves its linear range.
+    """The loop as a piecewise affine system.
 
     States are columns, in balanced coordinates: `scale` times them gives the plant's, then the blocks'. `slowest` and
     `fastest` are rates per time unit. Raises `LinAlgError` if the loop is ill-posed.
@@ -34,17 +33,17 @@ class Motion:
         assert closed is not None
         self.G, self.scale = balance(closed)
         self.order, self._algebraic = len(self.G.A), self.G.D[:m, :m]
-        self._steps: dict[tuple[int, float], Array] = {}
-        self.small, self.large = (self._rates(self._affine(np.full(m, on))[:, : self.order]) for on in (0, 1))
+        self.small, self.large = (self.rates(self.affine(np.full(m, on))[:, : self.order]) for on in (0, 1))
         growing = self.large.real[self.large.real > 1e-4 * abs(self.small).min(initial=1)]
         self.slowest = float(np.r_[abs(self.small.real), growing].min(initial=np.inf))
         self.fastest = float(abs(np.r_[self.small, self.large]).max(initial=0))
 
-    def _rates(self, A: Array) -> Array:
+    def rates(self, A: Array) -> Array:
+        """The poles of A, as those of a continuous system."""
         poles = np.linalg.eigvals(A) + 0j
         return np.log(np.where(abs(poles) < 0.05, 0.05, poles)) / self.dt if self.dt else poles
 
-    def _affine(self, active: Array) -> Array:
+    def affine(self, active: Array) -> Array:
         """The motion on (states, signs of the deadzones, d) while those that are marked are active."""
         G, m = self.G, self.count
         inputs = np.hstack([G.C[:m], -np.eye(m), G.D[:m, m:]]) * active[:, None]
@@ -53,14 +52,9 @@ class Motion:
 
     def unstable_modes(self) -> Array:
         """Rows that measure the modes that grow while all devices are active."""
-        poles, vectors = np.linalg.eig(self._affine(np.ones(self.count))[:, : self.order].T)
+        poles, vectors = np.linalg.eig(self.affine(np.ones(self.count))[:, : self.order].T)
         growing = vectors[:, abs(poles) > 1 if self.dt else poles.real > 0]
         return np.hstack([growing.real, growing.imag]).T / self.scale
-
-    def step_for(self, duration: float, most: int) -> float:
-        """A step that resolves the motion if at most so many steps allow that."""
-        step = max(duration / most, min(0.2 / self.fastest, duration / 400))
-        return max(math.floor(step / self.dt), 1) * self.dt if self.dt else step
 
     def excess(self, x: Array, d: Array) -> Array:
         """The deadzones' outputs. An algebraic loop is solved for one device after the other, until it settles."""
@@ -79,22 +73,40 @@ class Motion:
     def output(self, x: Array, q: Array, d: Array) -> Array:
         return self.G.C[self.count :] @ x + self.G.D[self.count :] @ np.vstack([q, d])
 
-    def advance(self, x: Array, q: Array, d: Array, step: float) -> Array:
+
+class Steps:
+    """The transitions of a motion over `step` times 2**level, for each set of active devices, made when first needed.
+
+    A step is exact while that set stays the same. For each set, levels up to `most` resolve its growth, and those up to
+    `top` its oscillations too.
+    """
+
+    def __init__(self, motion: Motion, step: float, levels: int):
+        self.motion, self.step = motion, step
+        sets, width = 2**motion.count, motion.order + motion.G.D.shape[1]
+        self.table, self.top = np.empty((sets, levels, motion.order, width)), np.full(sets, -1)
+        self.most = self.top.copy()
+        self._bits = 1 << np.arange(motion.count)
+
+    def codes(self, signs: Array) -> Array:
+        """The number of each column's set."""
+        codes = self._bits @ (signs != 0)
+        for code in set(codes[self.top[codes] < 0].tolist()):
+            self._make(code)
+        return codes
+
+    def advance(self, x: Array, signs: Array, d: Array, codes: Array, levels: Array | int) -> Array:
         """The states one step later, with d held."""
-        signs = np.sign(q)
-        whole, codes = np.concatenate([x, signs, d]), abs(signs[0]) if self.count == 1 else self._codes(signs)
-        ahead = self._transition(0, step) @ whole
-        for code in (1,) if self.count == 1 else np.unique(codes[codes > 0]):
-            ahead = np.where(codes == code, self._transition(int(code), step) @ whole, ahead)
-        return ahead
+        return np.einsum("kij,jk->ik", self.table[codes, levels], np.concatenate([x, signs, d]))
 
-    def _codes(self, signs: Array) -> Array:
-        return (1 << np.arange(self.count)) @ (abs(signs) > 0)
-
-    def _transition(self, code: int, step: float) -> Array:
-        if (code, step) not in self._steps:
-            top = self._affine((code >> np.arange(self.count)) & 1)
-            M = np.vstack([top, np.eye(top.shape[1])[self.order :] * bool(self.dt)])
-            whole = np.linalg.matrix_power(M, round(step / self.dt)) if self.dt else scipy.linalg.expm(M * step)
-            self._steps[code, step] = whole[: self.order]
-        return self._steps[code, step]
+    def _make(self, code: int) -> None:
+        motion, n = self.motion, self.motion.order
+        top = motion.affine((code & self._bits) > 0)
+        M = np.vstack([top, np.eye(top.shape[1])[n:] * bool(motion.dt)])
+        M = np.linalg.matrix_power(M, round(self.step / motion.dt)) if motion.dt else scipy.linalg.expm(M * self.step)
+        for transition in self.table[code]:
+            transition[:], M = M[:n], M @ M
+        rates = motion.rates(top[:, :n])
+        growth = max(rates.real.max(), motion.slowest)
+        levels = np.log2(0.4 / self.step / np.array([max(abs(rates.imag).max(), growth), growth]))
+        self.top[code], self.most[code] = levels.clip(0, self.table.shape[1] - 1)

@@ -37,8 +37,9 @@ class Ratio(Search):
         values = inner = inner / (bottom @ inner)
         for _ in range(6):
             try:
-                lower, settled = _lowered(stacks, top, bottom, values, accuracy, solver)
-            except (SolverFailure, np.linalg.LinAlgError):
+                with np.errstate(over="raise", divide="raise", invalid="raise"):
+                    lower, settled = _lowered(stacks, top, bottom, values, accuracy, solver)
+            except (ArithmeticError, np.linalg.LinAlgError):  # rounding has reached the boundary
                 break
             if not 0 < top @ lower < top @ values:
                 break
