@@ -164,7 +164,7 @@ class Ball(Operand):
         return bool((self.mid >= self.radius).all() and np.isfinite(self.mid).all())
 
     def positive_definite(self) -> bool:
-        """Whether the symmetric matrix that this ball encloses provably is.
+        """Whether the symmetric part of each matrix in this ball provably is.
 
         A Cholesky factorization that runs to its end on M - cI proves it, for c above the factorization's own
         rounding error (n + 1) u trace(M) and the radius' norm (Rump's test).
@@ -180,11 +180,13 @@ class Ball(Operand):
         if n == 0 or not np.isfinite(self.mid).all():
             return n == 0
         scale = _unit_scale(self.mid.diagonal())
-        M, rad = self.mid * scale, np.tril(self.radius * scale)
-        rad += rad.T
+        M, rad = self.mid * scale, self.radius * scale
+        M = M + M.T
+        rad = rad + rad.T + EPS * abs(M)
         weights = np.sqrt(rad.sum(axis=0)) + 1e-100  # any positive weights bound the norm (Collatz and Wielandt)
         shift = (n + 3) * EPS * abs(M).trace() + (rad @ weights / weights).max() * (1 + (n + 3) * EPS)
-        return math.isfinite(shift) and dpotrf(M + side * shift * np.eye(n), lower=1, clean=0)[1] == 0
+        factor, failed = dpotrf(M + side * shift * np.eye(n), lower=1, clean=0)
+        return not failed and math.isfinite(factor.trace())  # LAPACK may run on through an overflow
 
 
 class FineBall(Ball):
@@ -327,14 +329,14 @@ class Exact(Operand):
         return all(x >= 0 for x in self.entries.flat)
 
     def positive_definite(self) -> bool:
-        """Whether the symmetric matrix that this encloses provably is: some congruence is diagonally dominant."""
-        M, n = self, self.shape[0]
+        """Whether the symmetric part provably is: some congruence is diagonally dominant."""
+        M, n = self + self.T, self.shape[0]
         for _ in range(4 if n else 0):
             mid = M.mid
             if not (np.isfinite(mid).all() and (mid.diagonal() > 0).all()):
                 return False
             factor, failed = dpotrf(mid + np.diag(mid.diagonal()) * 4 * n * EPS, lower=1)
-            if failed:
+            if failed or not np.isfinite(factor).all():
                 return False
             change = Exact.of(scipy.linalg.solve_triangular(factor, np.eye(n), lower=True))._flint()
             M = Exact._from_flint(change * M._flint() * change.transpose())

@@ -262,7 +262,8 @@ class Replay(Program):
         """Whether every inequality provably holds."""
 
         def used(M: Matrix) -> Matrix:
-            rows = np.flatnonzero((M.magnitude() != 0).any(axis=0))
+            nonzero = M.magnitude() != 0
+            rows = np.flatnonzero((nonzero | nonzero.T).any(axis=0))
             return M if len(rows) == M.shape[0] else M[rows, rows]
 
         return (

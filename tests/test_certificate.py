@@ -9,6 +9,7 @@ import pytest
 
 import iqc_control as iqc
 from iqc_control.balls import Ball, Exact, FineBall
+from iqc_control.lmi import Replay
 from iqc_control.solvers import centring
 from iqc_control.timebase import Time
 
@@ -118,3 +119,19 @@ def test_singular_matrices_are_not_positive_definite(kind):
         factor = rng.integers(-50, 50, (6, 5)).astype(float)
         assert not kind.of(factor @ factor.T).positive_definite()
         assert kind.of(factor @ factor.T + 1e-6 * np.eye(6)).positive_definite()
+
+
+@pytest.mark.parametrize("kind", [Ball, FineBall, Exact])
+def test_definiteness_is_that_of_the_symmetric_part(kind):
+    for M, definite in (([[1, 9], [0, 1]], False), ([[1, 0], [9, 1]], False), ([[1, 9], [-9, 1]], True)):
+        assert kind.of(np.array(M, float)).positive_definite() == definite
+    program = Replay(np.zeros(0), kind=kind)
+    program.require(np.array([[0.0, 1], [0, 1]]), strict=False)
+    assert not program.holds()
+
+
+@pytest.mark.parametrize("kind", [Ball, FineBall, Exact])
+@pytest.mark.parametrize("huge", [8e307, 1.7e308])
+def test_an_overflow_is_no_proof(kind, huge):
+    with np.errstate(all="ignore"):
+        assert not kind.of(np.array([[0.5, 0, huge], [0, 1, 0], [huge, 0, 1]])).positive_definite()
