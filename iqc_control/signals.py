@@ -152,11 +152,16 @@ class Signals:
     def require_sign(self, sign: int, inputs: Iterable[int]) -> Matrix:
         """Require the claims' sum to have a sign at every frequency, when only these sources are driven.
 
-        This is the KYP lemma on the filter alone. Returns its storage matrix.
+        This is the KYP lemma on the filter alone. Returns its storage matrix. A driven v whose derivative is in use
+        counts as further states, which that derivative drives.
         """
-        order = [*self.state_columns, *inputs]
-        Z = self.program.unknown("symmetric", len(self.state_columns))
-        form = dissipation(self.time, Z, [(1, self.motion()[:, order], Z)], self.form()[order, :][:, order])
+        order, motion = [*self.state_columns, *sorted(inputs)], self.motion()
+        driven = [i for i in range(len(self.derivative_columns)) if i in order]
+        if driven:
+            order += [self.derivative_columns[i] for i in driven]
+            motion = vstack([motion, self.dv[driven].over(self.width)])
+        Z = self.program.unknown("symmetric", motion.shape[0])
+        form = dissipation(self.time, Z, [(1, motion[:, order], Z)], self.form()[order, :][:, order])
         self.program.require(form * float(sign), strict=False)
         return Z
 
