@@ -242,6 +242,7 @@ def inside(document, *names):
         ("sgd", lambda d: inside(d, "sampling").update(relative_noise=-0.5), "relative_noise"),
         ("sgd", lambda d: inside(d, "sampling").update(assumption="concave"), "assumption"),
         ("sgd", lambda d: claim(d).update(floor=None), "question"),
+        ("jump", lambda d: inside(d, "modes", "plants", 1).update(dt=0), "mixed timebases"),
     ],
 )
 def test_a_method_cannot_contradict_itself(name, change, message, path):

@@ -73,6 +73,7 @@ def sag(
     [0, L]; `component_m=-L` allows nonconvex terms. `momentum_form` is "nesterov" or "heavy_ball".
 
     For unequal terms or probabilities, `classes` lists `Terms(count, probability, m, L)`, or tuples in that order.
+    There may be 16 classes; above about 10, `rate(multipliers="thesis")` is much faster than the default.
 
     >>> method = sag(1000, m=1, L=10, step=1 / 160)
     >>> round(method.c(method.rate().bound), 3)

@@ -62,8 +62,8 @@ class JumpSystem:
     ):
         plants = _plants(modes)
         first = Loop(plants[0], delta, sign)
-        loops = tuple(Loop(plant, first.delta, sign) for plant in plants)
-        store(self, modes=Modes(loops, _transition(len(loops), first.time.discrete, probabilities, transition)))
+        transition = _transition(len(plants), first.time.discrete, probabilities, transition)
+        store(self, modes=Modes(tuple(plants), first.delta, first.sign, transition))
 
     def __repr__(self) -> str:
         loop = self.modes.loops[0]

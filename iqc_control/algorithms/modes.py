@@ -12,6 +12,7 @@ from ..analysis.claim import multipliers
 from ..analysis.extended import Extended, NoIQC, Scaling, stated
 from ..analysis.loop import Loop, shift
 from ..basis import Basis
+from ..blocks.base import Block
 from ..blocks.devices import Deadzone, Saturation
 from ..blocks.nonlinear import Gradient, Sector, SlopeRestricted
 from ..blocks.parameter import Parameter
@@ -24,7 +25,7 @@ from ..lmi import Matrix, Program, Replay, Search, placed
 from ..multiplier import Multiplier
 from ..scaling import power_of_two, state_scale
 from ..signals import Signals
-from ..systems import Array
+from ..systems import Array, Realization
 from ..timebase import Time
 from .inputs import distribution, matrix, store
 from .rates import RateClaim, valid
@@ -38,24 +39,26 @@ Supply = Callable[[int], Matrix]
 
 @dataclass(frozen=True, eq=False)
 class Modes:
-    """One loop per mode, all with the same blocks, and the `transition` matrix between them.
+    """One plant per mode, the blocks and the sign that all share, and the `transition` matrix between the modes.
 
     In discrete time its rows are probabilities. In continuous time its entries off the diagonal are rates.
     """
 
-    loops: tuple[Loop, ...]
+    plants: tuple[Realization, ...]
+    delta: tuple[Block, ...]
+    sign: int
     transition: Array
 
     def __post_init__(self) -> None:
-        count = len(self.loops)
+        count = len(self.plants)
         within("modes", count, MOST_MODES)
-        shapes = {(len(loop.plant.A), *loop.plant.D.shape) for loop in self.loops}
-        if len(shapes) != 1 or not len(self.loops[0].plant.A):
+        shapes = {(len(plant.A), *plant.D.shape) for plant in self.plants}
+        if len(shapes) != 1 or not len(self.plants[0].A):
             raise ValueError(f"modes need one size and some states, but (states, outputs, inputs) are {sorted(shapes)}")
+        if len({loop.time for loop in self.loops}) > 1:
+            raise ValueError("the modes have mixed timebases")
         first = self.loops[0]
-        # What the modes share is taken from the first, so that they cannot differ in it.
-        loops = tuple(Loop(replace(loop.plant, dt=first.plant.dt), first.delta, first.sign) for loop in self.loops)
-        store(self, loops=loops, transition=matrix(self.transition, "transition"))
+        store(self, transition=matrix(self.transition, "transition"))
         if (shape := self.transition.shape) != (count, count):
             raise ValueError(f"transition must be {count} by {count}, one row for each mode, not {shape}")
         for i, row in enumerate(self.transition):
@@ -65,6 +68,10 @@ class Modes:
                 raise ValueError(f"row {i} of transition must hold rates that are not negative, and sum to zero")
         within("inputs over all distinct [C D]", first.nw * len(set(self.views)) * self.time.discrete, MOST_INPUTS)
         self.within_size(len(first.plant.A))
+
+    @cached_property
+    def loops(self) -> tuple[Loop, ...]:
+        return tuple(Loop(plant, self.delta, self.sign) for plant in self.plants)
 
     @property
     def time(self) -> Time:

@@ -56,8 +56,7 @@ def _loop(cls: Any, plant: Realization, delta: Any, sign: int, labels: Any) -> A
 
 
 def _jump_system(cls: Any, modes: Any) -> Any:
-    first = modes.loops[0]
-    return cls([loop.plant.system() for loop in modes.loops], first.delta, transition=modes.transition, sign=first.sign)
+    return cls([plant.system() for plant in modes.plants], modes.delta, transition=modes.transition, sign=modes.sign)
 
 
 _BUILDERS: dict[str, Callable[..., Any]] = {
