@@ -9,14 +9,14 @@ from .systems import Array
 
 
 class Response:
-    """Evaluates C (zI - A)⁻¹ B + D: by residues if they do not cancel much, else on the Schur form.
+    """Evaluates C (zI - A)⁻¹ B + D: by residues if they are accurate, else on the Schur form.
 
     A point whose real part is infinite gives D. Balance the states first.
     """
 
     def __init__(self, A: Array, B: Array, C: Array, D: Array):
         self.D = D
-        self.poles, self._basis, self._B, self._triangle = _decomposed(A, B)
+        self.poles, self._basis, self._B, self._triangle = _decomposed(A, B, C)
         self._C = C @ self._basis
         self._residues = (self._C.T[:, :, None] * self._B[:, None, :]).reshape(len(A), D.size)
 
@@ -47,17 +47,28 @@ class Response:
         return 1 / gaps
 
 
-def _decomposed(A: Array, B: Array) -> tuple[Array, Array, Array, Array | None]:
+def _decomposed(A: Array, B: Array, C: Array) -> tuple[Array, Array, Array, Array | None]:
     """The poles, a basis, B in that basis, and A in it unless that is diagonal."""
     if np.count_nonzero(A) == np.count_nonzero(A.diagonal()):
         return A.diagonal(), np.eye(len(A)), B, None
     poles, basis = np.linalg.eig(A)
     with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
         modal = np.linalg.solve(basis, B)
-        if (abs(modal).sum(axis=0) <= 1e7 * abs(B).sum(axis=0)).all():
+        growth = (abs(modal).sum(axis=0) / (abs(B).sum(axis=0) + 1e-300)).max(initial=0)
+        if growth < 1e7 or (growth < 1e13 and _accurate(A, B, C, poles, C @ basis, modal)):
             return poles, basis, modal, None
     triangle, basis = scipy.linalg.rsf2csf(*scipy.linalg.schur(A))
     return poles, basis, basis.conj().T @ B, triangle
+
+
+def _accurate(A: Array, B: Array, C: Array, poles: Array, seen: Array, reached: Array) -> bool:
+    """Whether the residues give the response next to the largest of them and to the slowest and fastest poles."""
+    residues = abs(seen).sum(axis=0) * abs(reached).sum(axis=1)
+    near = poles[[residues.argmax(), abs(poles).argmin(), abs(poles).argmax()]]
+    points = near + np.minimum(abs(near.real), abs(1 - abs(near)))
+    truth = np.array([C @ np.linalg.solve(point * np.eye(len(A)) - A, B) for point in points])
+    errors = abs(seen / (points[:, None, None] - poles) @ reached - truth)
+    return bool((errors.max(axis=0) <= 3e-8 * abs(truth).max(axis=(0, 1))).all())
 
 
 def _substitute(T: Array, X: Array, reciprocals: Array) -> None:

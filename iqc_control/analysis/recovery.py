@@ -123,5 +123,9 @@ def _clearly_negative(M: Array) -> bool:
 
 def nominal_storage(A: Array, time: Time) -> Array:
     """A storage matrix that shows A to be faster than the rate."""
-    F, _, weight = time.continuous(A, A[:, :0], np.eye(len(A)))
-    return lyapunov(F, weight)
+    eye = np.eye(len(A))
+    if not len(A):
+        return eye
+    scale = scipy.linalg.matrix_balance(A - time.discrete * time.rho * eye, permute=False, separate=True)[1][0]
+    F, _, weight = time.continuous(A * scale / scale[:, None], A[:, :0], eye)
+    return lyapunov(F, weight) / scale / scale[:, None]

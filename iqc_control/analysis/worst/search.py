@@ -113,7 +113,7 @@ def worst_rate(
     worst = _rated(loop, _slowest_linear(family, hints, thorough, enough))
     if worst is None or not thorough or sign * worst.value >= enough:
         return worst
-    others = _orbits(family, hints) if worst.value < 1 else ()
+    others = _orbits(family, hints) if worst.value < 1 and bound is None else ()  # a proven rate rules them out
     for other in (*others, *_schedules(family, worst.members, _pulse(family, hints, worst.nu), time)):
         value = confirmed(loop, "rate", other)
         if value is not None and sign * (value - worst.value) > _CLOSE * abs(value - time.discrete):
