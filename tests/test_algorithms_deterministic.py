@@ -39,7 +39,7 @@ def test_known_rates(method, rho):
 
 
 @pytest.mark.parametrize("test", ["soft", "hard"])
-@pytest.mark.parametrize("L", [100, 3e4, 1e5])
+@pytest.mark.parametrize("L", [100, 3e4, 1e5, 1e6, 1e8])
 def test_the_direct_engine_bears_a_state_that_repeats_another(L, test):
     method = algorithms.nesterov(1, L)  # with step 1 / L the off-by-one state is a multiple of x
     direct = method.rate(test, basis=OFF_BY_ONE, engine="direct")

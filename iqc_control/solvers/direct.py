@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..balls import EPS
 from ..lmi import Linear, Search
 from ..systems import Array
 from .backends import SolverFailure, minimize
 from .centring import centre, changed, orthonormal, whitener
 
-ROUNDING = 2.0**-51
 LINEAR_SLACK = 0.1  # a larger slack only says that the frames fit, and nothing of how far the edge is
 
 
@@ -18,7 +18,7 @@ class Direct:
 
     That re-centring keeps the solver accurate when the solutions form a very thin cone, as near the best rate.
 
-    Each matrix must exceed `ROUNDING` times its own diagonal. Where a state repeats another, P may grow without end
+    Each matrix must exceed `EPS` times its own diagonal. Where a state repeats another, P may grow without end
     in one direction, and the rounding of the data would otherwise pass for a solution.
     """
 
@@ -31,7 +31,7 @@ class Direct:
 
     def solve(self, program: Search, at: float | None = None) -> Array | None:
         """A strict solution, or `None` if none was found. `at` is the number that programs differ in, for `edge`."""
-        stacks = [stack * (1 - ROUNDING * np.eye(stack.shape[-1])) for stack in _merged(program.cones())]
+        stacks = [stack * (1 - EPS * np.eye(stack.shape[-1])) for stack in _merged(program.cones())]
         (before, earlier), self._last, self._edge = self._last, (at, stacks), None
         fresh, frames = not _fits(self.frames, stacks), self._start(stacks)
         for _ in range(5 if fresh else 2):
