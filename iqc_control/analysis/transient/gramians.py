@@ -1,13 +1,16 @@
 """The worst linear time-invariant member for the H2 norm and the peak gain, by Gramians."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import control as ct
 import numpy as np
 
 from ...blocks.base import Block, Member
+from ...blocks.delay import Delay
 from ...factorization.lyapunov import lyapunov
+from ...response import Response
 from ...signals import Signals
 from ...systems import Array, Realization, balance
 from ...timebase import Time
@@ -23,12 +26,15 @@ def gramian(A: Array, B: Array, time: Time) -> Array:
     return lyapunov(F, weight)
 
 
-def linear_norm(system: Realization, question: str) -> float:
-    """The norm "h2" or "peak" of a linear system; infinite if it is unstable or passes an impulse."""
+def linear_norm(system: Realization, question: str, extra: Array | float = 0.0) -> float:
+    """The norm "h2" or "peak" of a linear system; infinite if it is unstable or passes an impulse.
+
+    Both come from the covariance of the output under white noise, to which `extra` is added.
+    """
     time, D = Time(float(system.dt or 0)), system.D
     if D.any() and not time.discrete:
         return math.inf
-    spread = D @ D.T
+    spread = D @ D.T + extra
     if len(system.A):
         G = balance(system)[0]
         if not time.holds(np.linalg.eigvals(G.A)).all():
@@ -62,7 +68,28 @@ def worst_member(loop: Loop, question: str, thorough: bool, enough: float = math
     samples = max(min(count // 2, (9, 25, 64)[min(max(F - 1, 0), 2)] if thorough else 3**F, 64), 3)
     effort = Effort(samples, 1 + thorough, min(count // (16 + 14 * F), 6) if thorough else 0, 5)
     summit = ascend(height, np.unique(family.starts(samples), axis=0), effort, enough)
-    return Worst(summit.value * (1 - 1e-9), family.members(summit.u), None)
+    members, attained = family.members(summit.u), summit.value
+    delays = [m for block, m in zip(loop.blocks, members, strict=True) if isinstance(block, Delay) and m]
+    if delays and not loop.time.discrete and attained < math.inf:
+        closed = loop.closed(members)
+        assert closed is not None
+        attained = linear_norm(closed, question, _beyond_pade(loop, members, closed, delays)) * (1 - 1e-4)
+    return Worst(attained * (1 - 1e-9), members, None)
+
+
+def _beyond_pade(loop: Loop, members: Sequence[Member], closed: Realization, delays: Sequence[float]) -> Array:
+    """What the delays themselves add to the covariance of `closed`, which has their Padé approximations."""
+    omega = np.linspace(10 / max(delays), 3000 / math.sqrt(min(delays) * max(delays)), 8000)
+    G, nv, nw = loop.response(1j * omega), loop.nv, loop.nw
+    delta = np.zeros((len(omega), nw, nv), complex)
+    for port, member in zip(loop.ports, members, strict=True):
+        delta[:, port.w, port.v] = port.block.response(member, 1j * omega, 0) - port.block.centre
+    exact = G[:, nv:, nw:] + G[:, nv:, :nw] @ np.linalg.solve(
+        np.eye(nw) - delta @ G[:, :nv, :nw], delta @ G[:, :nv, nw:]
+    )
+    closed = balance(closed)[0]
+    near = Response(closed.A, closed.B, closed.C, closed.D)(1j * omega)
+    return np.trapezoid((exact @ exact.conj().mT - near @ near.conj().mT).real, omega, axis=0) / math.pi
 
 
 @dataclass(frozen=True, repr=False)

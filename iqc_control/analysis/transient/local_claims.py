@@ -11,7 +11,7 @@ import numpy as np
 from ...basis import Basis
 from ...certificate import Claim, Inequality
 from ...dissipation import dissipation
-from ...lmi import Matrix, Program, Replay, block, placed, symmetrized
+from ...lmi import Matrix, Program, Replay, block, block_diag, placed, symmetrized
 from ...signals import Signals
 from ...systems import Array
 from ...timebase import Time
@@ -22,20 +22,34 @@ from .clips import Clip, clipped, clips
 from .instants import jump_cost, terminal_cost
 
 
-class Trap(NamedTuple):
-    """A level set of the storage in which the devices' local constraints hold.
+class Condition(NamedTuple):
+    """A device's generalized sector condition. It holds while |Y x| is below `reach`, which is T times `limit`.
 
-    `weights` are those on d and on e. For each device, `ceiling + offset` is below `reaches[i]² / spreads[i]`.
+    (Y x)² is at most `spread` times the storage.
+    """
+
+    u: Matrix
+    q: Matrix
+    Y: Matrix
+    reach: Matrix
+    spread: Matrix
+    limit: Fraction
+
+
+class Trap(NamedTuple):
+    """The devices' conditions hold while the storage is below `ceiling + offset`.
+
+    It stays there if the form `start` in the user's initial state, or the energy of d times its weight, is below
+    `ceiling`. `weights` are those on d and on e.
     """
 
     system: Extended
     supply: Matrix
-    P: Matrix
     ceiling: Matrix
     offset: Matrix
     weights: tuple[Matrix, ...]
-    reaches: list[Matrix]
-    spreads: list[Matrix]
+    sectors: list[Condition]
+    start: Matrix = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,35 +106,35 @@ class LocalClaim(Claim):
         """Require everything but the ceiling's own bounds."""
         local, (statements, offset) = self.local, self.statements(program)
         system = Extended(program, local, statements, self.scaling, self.performance)
-        n, Q = system.n, system.supply()
-        P = program.storage(n)
-        held, reaches, spreads = P + terminal_cost(system), [], []
+        Q, P = system.supply(), program.storage(system.n)
+        held, sectors = P + terminal_cost(system), []
         for k, clip in clips(local):
             u, q = clip.row @ system.sources[k][: clip.nv, :], system.sources[k][[clip.nv], :] * clip.sign
-            T, Y, spread = program.positive(), program.unknown("full", 1, n), program.unknown("full", 1)
+            T, Y, spread = program.positive(), program.unknown("full", 1, system.n), program.unknown("full", 1)
             Q = symmetrized(q.T @ (T @ (u - q) - placed(Y, (1, system.size)))) + Q
             program.require(block([[held, Y.T], [Y, spread]]))
-            reaches.append(T * self._limit(k, clip))
-            spreads.append(spread)
+            sectors.append(Condition(u, q, Y, T * self._limit(k, clip), spread, self._limit(k, clip)))
         weights = tuple(program.positive() for _ in range(2 * self.performance))
         if self.performance:
             Q = Q + system.e.T @ system.e * weights[1] - system.d.T @ system.d * weights[0]
-        program.require(-dissipation(self.time, P, [(1, system.motion, P)], Q))
+        change = dissipation(self.time, P, [(1, system.motion, P)], Q)
+        program.require(-change)
         ceiling = program.unknown("full", 1)
         for weight in (*weights, ceiling):
             program.require(weight)
-        return Trap(system, Q, P, ceiling, offset, weights, reaches, spreads)
+        trap = Trap(system, Q, ceiling, offset, weights, sectors)
+        if self.performance:
+            return trap
+        states = system.scaled_states(program.constant(np.eye(system.n, len(self.loop.plant.A))), program)
+        trap = trap._replace(start=states.T @ (P + jump_cost(local, system)) @ states)
+        return (
+            _after_first_step(program, trap, states, change) if self.time.discrete and self.basis != Basis() else trap
+        )
 
     def cap(self, program: Program, trap: Trap) -> None:
         """Require ceiling + offset < reach² / spread for each device, by a tangent below that convex function."""
-        for reach, spread, t in zip(trap.reaches, trap.spreads, map(float, self.tangents), strict=True):
-            program.require((reach * 2.0 - spread * t) * t - trap.ceiling - trap.offset)
-
-    def at_start(self, program: Program, trap: Trap) -> Matrix:
-        """What an initial state of the plant adds to the storage, as a form in the user's states."""
-        system = trap.system
-        start = system.scaled_states(program.constant(np.eye(system.n, len(self.loop.plant.A))), program)
-        return start.T @ (trap.P + jump_cost(self.local, system)) @ start
+        for sector, t in zip(trap.sectors, map(float, self.tangents), strict=True):
+            program.require((sector.reach * 2.0 - sector.spread * t) * t - trap.ceiling - trap.offset)
 
     def per_energy(self, trap: Trap) -> Matrix:
         """What one unit of the user's energy adds to the storage."""
@@ -137,9 +151,8 @@ class LocalClaim(Claim):
             program.require(trap.ceiling - self.per_energy(trap) * self.energy)
             program.require(trap.weights[1] * self.level * self.level - trap.weights[0])
         else:
-            start = self.at_start(program, trap)
             E = program.constant(_symmetric(self.ellipsoid, len(self.loop.plant.A)))
-            program.require(E * trap.ceiling - start)
+            program.require(E * trap.ceiling - trap.start)
             unit, form = on_shape(self.shape, E)
             program.require(unit - form * self.level * self.level)
         motion, n = trap.system.motion, trap.system.n
@@ -148,6 +161,25 @@ class LocalClaim(Claim):
     def multipliers(self, values: Array) -> tuple[Any, ...]:
         """A device's multiplier is the part that holds globally; that of a rate limit is on the signals of `Clip`."""
         return self.loop.per_entry(multipliers(self.local, self.statements(Replay(values))[0], self.scaling))
+
+
+def _after_first_step(program: Program, trap: Trap, states: Matrix, change: Matrix) -> Trap:
+    """Lower the form `start` along each device's input, by using in the first step that |sat| is at most its limit.
+
+    That step's conditions then need a bound of their own, and the storage is below the ceiling only after it.
+    """
+    n, size = trap.system.n, trap.system.size
+    first = block_diag([states, np.eye(size - n)])
+    relief, offset = np.zeros(trap.start.shape), trap.offset
+    for sector in trap.sectors:
+        u, saturated, weight = sector.u[:, :n] @ states, sector.u - sector.q, program.positive()
+        relief = u.T @ u * program.unknown("full", 1) + relief
+        change, offset = change - saturated.T @ saturated * weight, weight * sector.limit**2 + offset
+    program.require(-(first.T @ change @ first) - placed(relief, (first.shape[1],) * 2))
+    start = trap.start - relief
+    for sector in trap.sectors:
+        program.require(block([[start, (sector.Y @ states).T], [sector.Y @ states, sector.spread]]))
+    return trap._replace(start=start, offset=offset)
 
 
 def on_shape(shape: Any, form: Matrix) -> tuple[Array, Matrix]:

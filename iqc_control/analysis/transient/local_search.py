@@ -9,7 +9,7 @@ import numpy as np
 
 from ...basis import Basis
 from ...certificate import Certificate, certify
-from ...lmi import Linear, Replay
+from ...lmi import Replay
 from ...solvers.backends import SolverFailure
 from ...systems import Array
 from .local_claims import LocalClaim, on_shape
@@ -92,7 +92,7 @@ class LocalSearch:
         if len(claim.tangents):
             claim.cap(program, trap)
         if self.aim == "radius":
-            unit, form = on_shape(claim.shape, claim.at_start(program, trap))
+            unit, form = on_shape(claim.shape, trap.start)
             cost, ignored = program.unknown("full", 1), 1
             program.require(unit * cost - form)
         elif self.aim == "energy":
@@ -108,7 +108,7 @@ class LocalSearch:
             self.failure, least = str(failure), None
         if least is None:
             return None
-        reaches, spreads = (_numbers(group, least.values) for group in (trap.reaches, trap.spreads))
+        reaches, spreads = np.array([[M.at(least.values).item() for M in (s.reach, s.spread)] for s in trap.sectors]).T
         if not (np.r_[reaches, spreads] > 0).all():  # rounding has taken over
             return None
         touching = reaches / spreads
@@ -128,18 +128,13 @@ class LocalSearch:
         return None
 
 
-def _numbers(scalars: list[Linear], values: Array) -> Array:
-    return np.array([scalar.at(values).item() for scalar in scalars])
-
-
 def _completed(point: Point) -> LocalClaim:
     """The claim that a point proves, rounded to the safe side."""
     claim = point.claim
     if claim.performance:
         return replace(claim, level=math.sqrt(point.ratio) * (1 + 1e-9))
-    program = Replay(point.values, point.storages)
-    trap = claim.trap(program)
-    E = claim.at_start(program, trap) / trap.ceiling
+    trap = claim.trap(Replay(point.values, point.storages))
+    E = trap.start / trap.ceiling
     E = (E + E.T) * (0.5 + 1e-8) + np.diag(E.diagonal()) * 1e-13 * len(E)
     E.flags.writeable = False
     unit, form = on_shape(claim.shape, E)
