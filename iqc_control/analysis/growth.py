@@ -87,7 +87,7 @@ class Growth:
                 if damping < 0.7:
                     candidates.append((merit * weight, nu * complex(-damping, math.sqrt(1 - damping**2))))
         scores = [merit * np.prod(abs((pole - known) / (pole + known.conj()))) ** 0.5 for merit, pole in candidates]
-        best = int(np.argmax(scores))
+        best = int(np.argmax(np.round(scores, 9)))  # rounding errors break no tie
         return candidates[best][1] if scores[best] > 0.02 else None
 
     def _inside(self, nu: float) -> float:
