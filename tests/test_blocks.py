@@ -9,7 +9,7 @@ import pytest
 from scipy.special import lambertw
 
 import iqc_control as iqc
-from iqc_control.blocks.arcs import DISCS, arc_disc
+from iqc_control.blocks.arcs import arc_disc, disc_of
 from iqc_control.lmi import Search
 from iqc_control.signals import Signals
 from iqc_control.timebase import Time
@@ -31,7 +31,7 @@ def simulate(block, member, dt, t, v):
 @pytest.mark.parametrize(
     ("time", "longest"),
     [(Time(0), 1), (Time(0), 3e-7), (Time(0, decay=0.7), 2.5), (Time(0.1, rho=0.8), 5), (Time(1, rho=0.999), 200)]
-    + [(Time(1), steps) for steps in (*range(1, 13), 20, 21, 10**4, 10**7)],
+    + [(Time(1), steps) for steps in (*range(1, 25), 30, 45, 80, 10**4, 10**7, 10**9)],
     ids=str,
 )
 def test_the_disc_holds_the_arc_with_room_to_spare_and_little_more(time, longest):
@@ -47,16 +47,16 @@ def test_the_disc_holds_the_arc_with_room_to_spare_and_little_more(time, longest
     opposite = (math.pi - np.angle(1 + c)) % (2 * math.pi) <= lag
     far = np.where(opposite, 1 + abs(1 + c), np.maximum(abs(np.expm1(-1j * lag) - c), abs(c)))
     assert (far <= (1 + 0.95 * (reach - 1)) * abs(c)).all()
-    shared = time.discrete and longest not in DISCS  # it has the disc of a larger number of steps
-    for share, below in ((1.1, 5.2), (1.04, math.pi)) if shared else ((1.04, 5.7), (1.002, math.pi)):
+    for share, below in ((1.003, 5.7), (1.0001, math.pi)):
         used = (lag < below) & (lag < 0.9 * math.pi * longest if time.discrete else True)
         for sign in (share, -0.04):  # longer delays are outside, and so are negative ones
             assert (abs(np.expm1(-1j * lag * sign) - c) > reach * abs(c))[used].all()
 
 
-@pytest.mark.parametrize("disc", DISCS.values())
-def test_each_radius_has_a_stable_inverse(disc):
+@pytest.mark.parametrize("steps", [*range(1, 13), 20, 100, INF])
+def test_each_radius_has_a_stable_inverse(steps):
     """So the disc's IQC is hard."""
+    disc = disc_of(steps)
     poles = [p for pole in disc.poles for p in {pole, pole.conjugate()}]
     denominator = np.poly(poles).real
     radius = np.polysub(denominator / denominator[-1], disc.numerator[::-1])
@@ -75,6 +75,15 @@ def test_each_radius_has_a_stable_inverse(disc):
 )
 def test_constant_delay_margins(G, size, exact):
     assert 0.995 * exact < iqc.Feedback(G, iqc.Delay(1, size)).margin().bound <= exact
+
+
+@pytest.mark.parametrize(("steps", "step"), [(3, 0.42), (5, 0.27), (7, 0.2), (11, 0.13), (25, 0.06)])
+def test_gains_near_the_delay_margin_meet_the_tolerance(steps, step):
+    z = np.exp(1j * np.linspace(0, 1, 200_001))
+    exact = max(abs(1 / (z - 1 + step * z**-k)).max() for k in range(steps + 1))
+    assert (
+        exact <= iqc.Feedback(ct.ss(1, [[-step, 1]], [[1], [1]], 0, 1), iqc.Delay(steps)).gain().bound < 1.005 * exact
+    )
 
 
 def test_a_feedthrough_above_one_tolerates_no_delay():
@@ -285,4 +294,5 @@ def test_bad_input_names_its_cause(make, error, cause):
 def test_fractional_steps_never_certify():
     with pytest.raises(ValueError, match="whole steps"):
         iqc.Feedback(descent(0.1), iqc.Delay(2.5)).margin()
-    assert "whole steps" in iqc.Feedback(descent(0.1), iqc.Periodic(0.5, 1, 2.5)).analyze().reason
+    with pytest.raises(ValueError, match="whole steps"):
+        iqc.Feedback(descent(0.1), iqc.Periodic(0.5, 1, 2.5)).analyze()

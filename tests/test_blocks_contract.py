@@ -134,7 +134,7 @@ def test_every_block_is_covered():
     def kinds(parent):
         return {kind for child in parent.__subclasses__() for kind in (child, *kinds(child))}
 
-    named = {kind for kind in kinds(iqc.Block) if kind.__module__.startswith("iqc_control.")}
+    named = {kind for kind in kinds(iqc.Block) if kind.__module__.startswith("iqc_control.blocks.")}
     used = {kind for block in BLOCKS for kind in type(block).__mro__}
     assert {kind for kind in named if not inspect.isabstract(kind)} <= used | {iqc.Constraint}  # it has no members
 

@@ -6,7 +6,7 @@ circle, and leaves out negative delays. Once the arc is the whole circle, λ is 
 """
 
 import math
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -26,19 +26,31 @@ class Disc(NamedTuple):
     reach: float
 
 
-DISCS = {
-    1: Disc((-2,), (1,), 1 + 1e-8),
-    2: Disc((-4, -4), (1,), 1 + 1e-8),
-    3: Disc((-4.847622 + 0.991701j, -10.306178 + 6.401525j), (1, 0.036101, 0.002997, -0.000030), 1.0003),
-    4: Disc((-4.318887 + 1.505828j, -3.880119 + 6.224140j), (1, 0.057212, 0.007440, -0.000076), 1.0003),
-    6: Disc((-3.902428 + 1.677549j, -2.542100 + 5.470282j), (1, 0.072363, 0.011234, -0.000118), 1.0003),
-    10: Disc((-3.712396 + 1.728218j, -2.133080 + 5.154459j), (1, 0.079941, 0.013359, -0.000143), 1.0003),
-    20: Disc((-3.634811 + 1.744000j, -1.990914 + 5.032176j), (1, 0.083297, 0.014302, -0.000154), 1.0003),
-    math.inf: Disc((-3.610333 + 1.748766j, -1.947765 + 4.993447j), (1, 0.084359, 0.014616, -0.000158), 1.0003),
-}
-"""Each serves up to so many steps; the last serves continuous time too. The first two are exact. The others are minimax
-fits. At their own number of steps they overstate an arc of up to half a turn by 0.15%, and up to 0.9 turns by 4%. A
-twentieth of `reach - 1` is spare, which is more than the rounding of a realization uses."""
+_FIT = (
+    (1.780836, -0.259989, -0.000986, 0.015220),
+    (0.278886, -0.144845, 0.001532, 0.013867),
+    (0.521339, 0.338052, 0.335944, 0.109145),
+    (1.162361, 0.339829, -0.018234, 0.109365),
+    (1.569526, 0.253348, 0.001355, -0.043541),
+    (0.804682, -0.035356, -0.027673, -0.162491),
+    (0.509437, 0.515243, 0.271494, 0.124281),
+    (0.870748, -0.234779, -0.139506, 0.437126),
+    (0.237852, 0.088257, -0.076200, 0.140234),
+    (0.104628, -0.056914, -0.134882, 0.154960),
+    (0.002745, -0.048394, 0.064565, -0.024502),
+)
+"""A minimax fit, as cubics in (3 / steps)²: log(-real part) and imaginary part / 6 of three poles, then the numerator's
+coefficients in y / 6. It overstates an arc of up to half a turn by 0.01%, and up to 0.9 turns by 0.3%. A tenth of
+`reach - 1` is spare, which is more than the rounding of a realization uses."""
+
+
+@lru_cache(maxsize=64)
+def disc_of(steps: float) -> Disc:
+    """The disc for delays of up to so many steps, which are infinitely many in continuous time."""
+    if steps <= 2:  # exact: a moving average, once or twice
+        return Disc((-2 * steps,) * int(steps), (1,), 1 + 1e-8)
+    x = np.array(_FIT) @ (3 / steps) ** np.arange(0, 8, 2)
+    return Disc(tuple(6j * x[1:6:2] - np.exp(x[:6:2])), (1, *x[6:] / 6 ** np.arange(1, 6)), 1.0008)
 
 
 def arc_disc(s: Signals, longest: float) -> tuple[Signal, float]:
@@ -46,7 +58,7 @@ def arc_disc(s: Signals, longest: float) -> tuple[Signal, float]:
     time, plain = s.time, Time(s.time.dt)
     if time.discrete:
         within("steps of delay", longest, 1e9)
-    disc = DISCS[min(steps for steps in DISCS if steps >= longest) if time.discrete else math.inf]
+    disc = disc_of(longest if time.discrete else math.inf)
     poles = plain.unwarp(np.array(disc.poles, complex) / (2 * longest if time.discrete else longest))
     A, B = Basis(tuple(poles)).realization(plain)
     A, B = time.rho * A - time.decay * np.eye(len(A)), time.rho * B
@@ -60,7 +72,7 @@ def change(s: Signals, A: Array, B: Array, states: Signal, drive: Signal) -> Sig
     return motion / s.time.rho - states if s.time.discrete else motion + s.time.decay * states
 
 
-@cache
+@lru_cache(maxsize=64)
 def _coefficients(disc: Disc, copies: int) -> Array:
     """(λ(y) - 1) / y in the orthogonal basis of λ's poles."""
     A, B = Basis(disc.poles).realization(Time(0))
