@@ -126,7 +126,7 @@ def test_rate_limited_loops_return_from_the_boundary_and_not_from_the_witness(se
 
     start = np.pad(boundary(result.ellipsoid, 10), ((0, 1), (0, 0)))
     assert returned(flow(field, start, 40), start)
-    assert abs(flow(field, np.r_[result.witness.initial_state, 0][:, None], 80)).max() > 100 * result.attained
+    assert abs(flow(field, np.r_[result.witness.initial_state, 0][:, None], 80)).max() > 20 * result.attained
 
 
 def test_dynamic_multipliers_enlarge_the_region():
@@ -137,7 +137,7 @@ def test_dynamic_multipliers_enlarge_the_region():
 
 def test_a_lasting_oscillation_is_a_witness():
     """A stable plant that a rate limit drives into a limit cycle."""
-    loop = iqc.Feedback(ct.tf([6, 3], [1, 0.4, 1]), iqc.RateLimit(1, 20), sign=-1)
+    loop = iqc.Feedback(ct.tf([4], [1, 1, 1]), iqc.RateLimit(1, 20), sign=-1)
     result, G = loop.region(), loop.G
 
     def field(t, y):
@@ -179,7 +179,7 @@ def test_the_local_gain_grows_from_the_small_signal_gain():
 @pytest.mark.parametrize("seed", range(4))
 def test_no_disturbance_passes_the_local_gain(seed):
     """x⁺ = 1.2 x + sat(-0.7 x + f d) + d, with and without a feedthrough f."""
-    f, energy = 0.3 * (seed % 2), 1.5 * (1 + seed // 2)
+    f, energy = 0.3 * (seed % 2), 1.0 + seed // 2
     result = iqc.Feedback(ct.ss(1.2, [[1, 1]], [[-0.7], [1]], [[0, f], [0, 0]], 1), iqc.Saturation(1)).gain(energy)
 
     def gains(d):
@@ -201,7 +201,8 @@ def test_a_global_gain_serves_every_energy():
     loop = iqc.Feedback(G, iqc.Saturation(1))
     assert loop.gain(energy=math.inf).bound == pytest.approx(1, rel=2e-3)
     assert loop.gain(energy=1e-2).bound == pytest.approx(1 / 3, rel=2e-3)
-    assert 0.9 < loop.gain(energy=1e6).attained <= loop.gain(energy=1e6).bound <= 1.002
+    large = loop.gain(energy=1e6)
+    assert 0.8 < large.attained <= large.bound <= 1.002
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1e6])

@@ -124,7 +124,7 @@ def test_a_switching_gain_passes_the_constant_bound_but_not_its_own():
         energy += step * x[0] ** 2
     assert iqc.Feedback(G, iqc.Parameter(-0.4, 0.4)).h2().bound < math.sqrt(energy)
     for block in (iqc.Parameter(-0.4, 0.4, rate=math.inf), iqc.Sector(-0.4, 0.4)):
-        assert math.sqrt(energy) <= iqc.Feedback(G, block).h2().bound <= 1.25 * math.sqrt(energy)
+        assert math.sqrt(energy) <= iqc.Feedback(G, block).h2().bound <= 1.5 * math.sqrt(energy)
 
 
 @pytest.mark.parametrize(

@@ -156,7 +156,7 @@ def _first_escape(
         growth = abs(x).max(axis=0) / start[alive]
         best = alive[~(growth < BLOWN)].min(initial=best)
         kept = (alive < best) & (growth * sizes[alive] > 0.05 * proven)
-        x, signs, levels, quiet, alive = (M[..., kept] for M in (x, signs, levels, quiet, alive))
+        x, signs, levels, quiet, alive = x[:, kept], signs[:, kept], levels[kept], quiet[kept], alive[kept]
         if not len(alive):
             break
     lasting = (switches >= 4).all(axis=0) & (peaks[2] > 0.995 * peaks[1]) & (peaks[2] > 1.1 * peaks[0])
@@ -175,18 +175,18 @@ def worst_burst(loop: Loop, local: Loop, energy: float) -> tuple[float, Excursio
         lengths = np.geomspace(min(1 / top, 1 / motion.slowest), 12 / motion.slowest, 7)
         omega, length, entry = (M.ravel() for M in np.meshgrid(omegas, lengths, np.arange(min(local.nd, 4))))
         gains = _bursts(motion, omega, length, entry, energy, 600)[0]
-        k = np.nan_to_num(gains).argmax(keepdims=True)
-        found.append((gains[k[0]], members, motion, omega[k], length[k], entry[k]))
+        k = np.nan_to_num(gains).argmax()
+        found.append((gains[k], members, motion, omega[[k]], length[[k]], entry[[k]]))
     if not found:
         return None
-    _, members, motion, *burst = max(found, key=lambda burst: burst[0])
-    (rough,), _, _ = _bursts(motion, *burst, energy, 1500)
-    (fine,), step, d = _bursts(motion, *burst, energy, 3000)
+    _, members, motion, omega, length, entry = max(found, key=lambda burst: burst[0])
+    (rough,), _, _ = _bursts(motion, omega, length, entry, energy, 1500)
+    (fine,), step, d = _bursts(motion, omega, length, entry, energy, 3000)
     hold = round(step / motion.dt) if motion.dt else 1
     if not math.isfinite(fine) or hold > 100 or (step > motion.dt and step * motion.fastest > 1):
         return None
     inputs = np.repeat(d[..., 0].T, hold, axis=1)
-    timepts, frequency = step / hold * np.arange(inputs.shape[1]), float(burst[0][0])
+    timepts, frequency = step / hold * np.arange(inputs.shape[1]), float(omega[0])
     witness = _excursion(loop, local, members, frequency=frequency, timepts=timepts, inputs=inputs)
     return float(fine - 3 * abs(fine - rough)) * (1 - 1e-9), witness
 

@@ -12,12 +12,13 @@ from ...blocks.delay import Delay
 from ...factorization.lyapunov import lyapunov
 from ...response import Response
 from ...signals import Signals
-from ...systems import Array, Realization, balance
+from ...systems import Array, Realization
 from ...timebase import Time
 from ..loop import Loop
 from ..worst import Worst
 from ..worst.ascent import Effort, ascend
 from ..worst.family import Family
+from .answers import scaling_of
 
 
 def gramian(A: Array, B: Array, time: Time) -> Array:
@@ -27,7 +28,7 @@ def gramian(A: Array, B: Array, time: Time) -> Array:
 
 
 def linear_norm(system: Realization, question: str, extra: Array | float = 0.0) -> float:
-    """The norm "h2" or "peak" of a linear system; infinite if it is unstable or passes an impulse.
+    """The norm "h2" or "peak" of a balanced system; infinite if it is unstable or passes an impulse.
 
     Both come from the covariance of the output under white noise, to which `extra` is added.
     """
@@ -36,10 +37,9 @@ def linear_norm(system: Realization, question: str, extra: Array | float = 0.0) 
         return math.inf
     spread = D @ D.T + extra
     if len(system.A):
-        G = balance(system)[0]
-        if not time.holds(np.linalg.eigvals(G.A)).all():
+        if not time.holds(np.linalg.eigvals(system.A)).all():
             return math.inf
-        spread = spread + G.C @ gramian(G.A, G.B, time) @ G.C.T
+        spread = spread + system.C @ gramian(system.A, system.B, time) @ system.C.T
     return math.sqrt(max(spread.trace() if question == "h2" else np.linalg.eigvalsh(spread)[-1], 0))
 
 
@@ -48,7 +48,8 @@ def worst_member(loop: Loop, question: str, thorough: bool, enough: float = math
     """The largest norm found, stopping at `enough`. `None` if some block has no known member."""
     if any(block.member(np.zeros(block.freedom), loop.time.dt) is None for block in loop.blocks):
         return None
-    sizes = abs(loop.time.warp(loop.response.poles)).clip(1e-100, 1e6 if loop.time.discrete else 1e100)
+    given, loop = loop, _in_units(loop)
+    sizes = abs(loop.time.warp(given.response.poles)).clip(1e-100, 1e6 if loop.time.discrete else 1e100)
     band = (sizes.min() / 30, sizes.max() * 30) if len(sizes) else (0.03, 30.0)
     family = Family(loop, [AllPass(block, band) if block.ball else block for block in loop.blocks])
 
@@ -77,6 +78,14 @@ def worst_member(loop: Loop, question: str, thorough: bool, enough: float = math
     return Worst(attained * (1 - 1e-9), members, None)
 
 
+def _in_units(loop: Loop) -> Loop:
+    """A balanced loop with the same members and norms."""
+    G, states = loop.ordered, loop.shifted[1]
+    outputs, inputs = scaling_of(loop, True).units(loop, True)
+    B, C, D = G.B * inputs / states[:, None], G.C * states / outputs[:, None], G.D * inputs / outputs[:, None]
+    return Loop(Realization(G.A * states / states[:, None], B, C, D, G.dt), loop.blocks)
+
+
 def _beyond_pade(loop: Loop, members: Sequence[Member], closed: Realization, delays: Sequence[float]) -> Array:
     """What the delays themselves add to the covariance of `closed`, which has their Padé approximations."""
     omega = np.linspace(10 / max(delays), 3000 / math.sqrt(min(delays) * max(delays)), 8000)
@@ -87,7 +96,6 @@ def _beyond_pade(loop: Loop, members: Sequence[Member], closed: Realization, del
     exact = G[:, nv:, nw:] + G[:, nv:, :nw] @ np.linalg.solve(
         np.eye(nw) - delta @ G[:, :nv, :nw], delta @ G[:, :nv, nw:]
     )
-    closed = balance(closed)[0]
     near = Response(closed.A, closed.B, closed.C, closed.D)(1j * omega)
     return np.trapezoid((exact @ exact.conj().mT - near @ near.conj().mT).real, omega, axis=0) / math.pi
 
@@ -118,7 +126,7 @@ class AllPass(Block):
             return gain if u[0] else -gain
         pole = float(Time(dt).unwarp(np.array(-self.band[0] * (self.band[1] / self.band[0]) ** u[0])))
         drive, direct = (1 - pole**2, -pole) if dt else (-2 * pole, -1.0)
-        return ct.ss(pole * eye, drive * eye, gain, direct * gain, dt)
+        return ct.ss(pole * eye, drive**0.5 * eye, drive**0.5 * gain, direct * gain, dt)
 
     def state_iqcs(self, s: Signals) -> None:
         self.block.state_iqcs(s)

@@ -1,6 +1,7 @@
 """What passes through a loop at a single instant, and what holds of its blocks there."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def with_memory(loop: Loop, entries: Array, kinds: tuple) -> list[int]:
 
 
 def _passing(loop: Loop, stopping: type | None = None) -> Array:
-    """Which inputs of the plant reach which entries of w through one feedthrough and one block, not a `stopping` one."""
+    """Which inputs of G reach which entries of w through one feedthrough and one block, not a `stopping` one."""
     links = np.zeros((loop.nw, loop.nv), bool)
     for port in loop.ports:
         if type(port.block) is not stopping:
@@ -58,7 +59,7 @@ def _passing(loop: Loop, stopping: type | None = None) -> Array:
     return links @ (loop.ordered.D[: loop.nv] != 0)
 
 
-def _closure(step: Array, reached: Array) -> Array:
+def _closure(step: Array, reached: Any) -> Array:
     for _ in step:
         reached = reached | step @ reached
     return reached

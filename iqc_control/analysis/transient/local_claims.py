@@ -66,7 +66,7 @@ class LocalClaim(Claim):
     question : "region": with d = 0 and all blocks at rest, every member returns from each x with x' ellipsoid x <= 1.
         That set holds `level` times `shape`, which is a matrix like `ellipsoid` or a vector of half-axes.
         "local gain": from rest, and for d of at most this `energy`, the 2-norm of e is at most `level` times that of d.
-    tangents : for each device, where a tangent stands in for the one condition that is not convex. Any values are sound.
+    tangents : for each device, where a tangent stands in for the one condition that is not convex. Any value is sound.
     """
 
     loop: Loop

@@ -32,6 +32,8 @@ MOST_STATES = 40
 MOST_DEVICES = 10
 _NO_TANGENTS = np.zeros(0)
 
+Attained = tuple[float | None, Witness | None]
+
 
 def region(loop: Loop, shape: Any, options: Options) -> Result:
     """Prove the largest multiple of a shape from which every member returns."""
@@ -50,7 +52,8 @@ def region(loop: Loop, shape: Any, options: Options) -> Result:
     certificate = search.certificate()
     if certificate is None:
         return _refusal("region", loop, local, failure=search.failure)
-    assert isinstance(proven := certificate.claim, LocalClaim) and proven.ellipsoid is not None
+    proven = certificate.claim
+    assert isinstance(proven, LocalClaim) and proven.ellipsoid is not None
     axes = np.diag(shape)[:, shape > 0] if shape.ndim == 1 else np.linalg.inv(np.linalg.cholesky(shape)).T
     attained, witness = smallest_escape(loop, local, axes, proven.ellipsoid, proven.level) or (None, None)
     reason = "" if witness else "No simulation from outside the region diverged, so the true region may be far larger."
@@ -62,7 +65,7 @@ def local_gain(loop: Loop, energy: Any, options: Options) -> Result:
     """Bound the gain from d to e, from rest, for d of at most this energy."""
     if not isinstance(energy, numbers.Real):
         raise TypeError(f"energy must be a real number, not {energy!r}")
-    if not energy > 0:
+    if not float(energy) > 0:
         raise ValueError(f"energy must be positive, not {energy}")
     if energy == math.inf or not any(type(block) in DEVICES for block in loop.blocks):
         return _globally(loop, "local gain", options)
@@ -73,13 +76,18 @@ def local_gain(loop: Loop, energy: Any, options: Options) -> Result:
         result = _locally(loop, local, float(energy), options)
     except NoIQC as error:
         result = _refusal("local gain", loop, local, str(error))
-    tight = result and result.attained is not None and result.bound <= result.attained * (1 + 1.5 * options.tol)
-    if tight or not _may_be_global(loop):
+    bound = result.bound or math.inf
+    if bound <= (result.attained or 0) * (1 + 1.5 * options.tol) or not _may_be_global(loop):
         return result
     everywhere = _globally(loop, "local gain", options)
-    if not everywhere or (result and result.bound <= everywhere.bound):
+    if bound <= (everywhere.bound or math.inf):
         return result
-    return replace(everywhere, attained=result.attained, witness=result.witness if result else None)
+    found = (
+        (result.attained, result.witness)
+        if result
+        else _with_bursts(loop, local, float(energy), _small_gain(loop, local))
+    )
+    return replace(everywhere, attained=found[0], witness=found[1])
 
 
 def _locally(loop: Loop, local: Loop, energy: float, options: Options) -> Result:
@@ -89,11 +97,8 @@ def _locally(loop: Loop, local: Loop, energy: float, options: Options) -> Result
     bearing.run(claim, _bases(local, options))
     if not bearing.points:
         return _refusal("local gain", loop, local, failure=bearing.failure)
-    small = worst_gain(local, thorough=True)
-    found: list[tuple[float, Witness]] = []
-    if small is not None and (gain := confirmed(local, "gain", small)) is not None:
-        found.append((gain, _small_signal(loop, local, small)))
-    search = LocalSearch("gain", options.tol, options.solver, (found[0][0] * (1 + options.tol)) ** 2 if found else 0)
+    small = _small_gain(loop, local)
+    search = LocalSearch("gain", options.tol, options.solver, ((small[0] or 0) * (1 + options.tol)) ** 2)
     if bearing.ratio * energy < 1:
         start = bearing.points[-1].claim
         search.run(start, dropwhile(lambda basis: basis != start.basis, _bases(local, options)))
@@ -102,12 +107,21 @@ def _locally(loop: Loop, local: Loop, energy: float, options: Options) -> Result
         reason = f"The multipliers keep the loop in a region only for an energy up to about {1 / bearing.ratio:.4g}."
         failed = reasons.unproven(local, loop.time, None, search.failure)
         return answer("local gain", loop, None, reason=failed if search.failure else f"{reason} Ask for less.")
-    if search.ratio > search.enough and (burst := worst_burst(loop, local, energy)) is not None:
-        found.append(burst)
-    attained, witness = max(found, key=lambda pair: pair[0], default=(None, None))
+    attained, witness = small if search.ratio <= search.enough else _with_bursts(loop, local, energy, small)
     assert isinstance(certificate.claim, LocalClaim)
     details = [("energy", f"at most {energy:.7g}"), ("multipliers", str(certificate.claim.basis))]
     return answer("local gain", loop, certificate, attained, witness, options.tol, details)
+
+
+def _small_gain(loop: Loop, local: Loop) -> Attained:
+    """The worst gain for small signals, which every energy admits."""
+    worst = worst_gain(local, thorough=True)
+    gain = None if worst is None else confirmed(local, "gain", worst)
+    return (None, None) if worst is None or gain is None else (gain, _small_signal(loop, local, worst))
+
+
+def _with_bursts(loop: Loop, local: Loop, energy: float, small: Attained) -> Attained:
+    return max(small, worst_burst(loop, local, energy) or small, key=lambda found: found[0] or 0)
 
 
 def _bases(local: Loop, options: Options) -> Iterable[Basis]:

@@ -67,7 +67,8 @@ class _Search:
         certificate = self._joined(route, cuts, proofs)
         if certificate is None:
             return refusal(question, loop, failure=self.failure)
-        assert isinstance(claim := certificate.claim, BoxesClaim)
+        claim = certificate.claim
+        assert isinstance(claim, BoxesClaim)
         details = [("multipliers", f"{claim.bases[0]}" + ", on the transposed loop" * (route == "transposed"))]
         if cuts:
             details.append(("boxes", f"the constant parameters' range is cut into {len(proofs)}"))
@@ -77,8 +78,8 @@ class _Search:
 
     def _routes(self) -> dict[str, NormClaim]:
         """The claims that can answer the question, the most promising first."""
-        loop, found = self.loop, {}
-        names = ["direct"]
+        loop, names = self.loop, ["direct"]
+        found: dict[str, NormClaim] = {}
         if time_invariant(loop) and loop.delta and self.question == "h2":
             names.insert(int(loop.nd <= loop.ne), "transposed")
         elif time_invariant(loop) and self.question == "peak":
@@ -154,8 +155,10 @@ class _Search:
             other = worst_member(self.loop, self.question, True, level / (1 + gap))
             assert other is not None
             self.worst, self.thorough = max(self.worst, other, key=lambda worst: worst.value), True
-        return level <= self.floor * (1 + gap) and level < math.inf
+        vanishes = self.thorough and self.floor == 0  # no relative gap to close
+        return level < math.inf and (level <= self.floor * (1 + gap) or vanishes)
 
+    @np.errstate(all="ignore")
     def _prove(self, claim: NormClaim) -> Certificate | None:
         tol, solver = self.options.tol, self.options.solver
         try:

@@ -13,6 +13,7 @@ from ...solvers.newton import maximize_last
 from ...systems import Array
 
 FITS = 8
+NOTHING = 1e-15  # a ratio that has fallen this far is on its way to 0
 REACH = 1e3  # by how much the slack may grow in one solve; the bound keeps solutions finite where the best is a limit
 
 
@@ -44,7 +45,7 @@ class Ratio(Search):
             if not 0 < top @ lower < top @ values:
                 break
             values, before = lower, values
-            if settled or top @ values > top @ before * (1 - accuracy):
+            if settled or not NOTHING * (top @ inner) < top @ values < top @ before * (1 - accuracy):
                 break
         return Least(float(top @ values), values, inner)
 
@@ -80,7 +81,7 @@ def _lowered(
     stacks = [W.mT @ stack @ W for stack, W in zip(stacks, frames, strict=True)]
     change = orthonormal(stacks)
     stacks = [changed(stack, change) for stack in stacks]
-    x = sum(np.einsum("ikjj->i", stack) for stack in stacks)  # both the trace and the coordinates of the identity
+    x = np.sum([np.einsum("ikjj->i", stack) for stack in stacks], axis=0)  # the trace, and the identity's coordinates
     cost, unit = top @ change / (top @ start), bottom @ change
     reach = REACH * (x @ x)
     limits = np.array([np.append(reach * unit + cost - x, 0), np.append(-cost, -1)]).T[:, :, None, None]
@@ -90,12 +91,18 @@ def _lowered(
         found = z[:-1]
     else:
         z, duals = minimize(-np.eye(len(x) + 1)[-1], np.append(unit, 0), cones, solver)
-        found = z[:-1] + (x - z[:-1]) * accuracy * min(cost @ z[:-1], 1)
-    if min(np.linalg.eigvalsh(changed(stack, found[:, None])).min() for stack in stacks) <= 0:
+        short = max(-_lowest(stacks, z[:-1]), 0)  # such a solver ends on the boundary, or just outside
+        found = z[:-1] + (x - z[:-1]) * min(accuracy * abs(cost @ z[:-1]) + 2 * short, 1)
+        z[:-1] = found
+    if _lowest(stacks, found) <= 0:
         raise SolverFailure("the solver returned no strict solution")
     gap = sum(np.vdot(changed(cone, z[:, None]), Z) for cone, Z in zip(cones, duals, strict=True))
     values = change @ found
     return values / (bottom @ values), max(gap / 2, duals[0][0].item() * reach) < accuracy * (cost @ found)
+
+
+def _lowest(stacks: Sequence[Array], x: Array) -> float:
+    return min(np.linalg.eigvalsh(changed(stack, x[:, None])).min() for stack in stacks)
 
 
 def _equilibrated(stacks: Sequence[Array]) -> tuple[Array, list[Array]]:

@@ -12,7 +12,7 @@ import scipy.linalg
 
 from ...certificate import Certificate
 from ...factorization.storage import Crossing
-from ...lmi import Linear, Replay, Search
+from ...lmi import Linear, Matrix, Replay, Search
 from ...systems import Array, Realization
 from ...timebase import Time
 from ..frequencies import Frequencies, dips
@@ -183,7 +183,9 @@ def _closed(claim: NormClaim, values: Array, P: Array, tol: float) -> Certificat
     """Solve the inequalities at one instant, with all else fixed up to one common factor."""
     program, flow = Ratio(), claim.flow(Replay(values))._replace(P=P)
     program.require(program.positive())
-    fixed = {name: Linear(getattr(flow, name)[None], 0) for name in ("supply", "claims", "weight", "end", "P")}
+    fixed: dict[str, Matrix] = {
+        name: Linear(getattr(flow, name)[None], 0) for name in ("supply", "claims", "weight", "end", "P")
+    }
     cost, gain = claim.closing(program, flow._replace(**fixed))
     try:
         program.strict = [_condensed(M) for M in program.strict]
