@@ -4,9 +4,10 @@ import inspect
 import math
 import numbers
 import os
+import pickle
 import sys
 import traceback
-from collections.abc import Callable, Generator, Iterable, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from concurrent.futures import CancelledError, Executor, Future
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
@@ -87,25 +88,36 @@ class Sweep:
         """The design values at an index of the arrays."""
         return {name: axis.item(i) for (name, axis), i in zip(self.axes.items(), np.atleast_1d(index), strict=True)}
 
+    def __getitem__(self, index: Any) -> Any:
+        return self.outcomes[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        """Every outcome, with the last keyword changing fastest."""
+        return iter(self.outcomes.flat)
+
+    def __len__(self) -> int:
+        return self.outcomes.size
+
     def _each(self, pick: Callable[[Any], Any]) -> Array:
         values = (value if isinstance(value, numbers.Real) else math.nan for value in map(pick, self.outcomes.flat))
         return np.fromiter(values, float).reshape(self.outcomes.shape)
 
     def __repr__(self) -> str:
         axes = " x ".join(f"{len(axis)} {name}" for name, axis in self.axes.items())
-        lines = [
-            f"Sweep over {axes}: {self.certified.sum()} of {self.outcomes.size} certified, {len(self.errors)} failed"
-        ]
+        results = any(isinstance(outcome, Result) for outcome in self)
+        count = f"{self.certified.sum()} of {len(self)} certified" if results else f"{len(self)} points"
+        lines = [f"Sweep over {axes}: {count}, {len(self.errors)} failed"]
         lines += [f"  at {self.point(index)}: {failure}" for index, failure in islice(self.errors.items(), 3)]
         return "\n".join(lines)
 
 
-def sweep(function: Callable[..., Any], /, executor: Executor | None = None, **grid: Iterable[Any]) -> Sweep:
+def sweep(function: Callable[..., Any], executor: Executor | None = None, **grid: Iterable[Any]) -> Sweep:
     """Call `function(name=value, ...)` at every combination of the keywords' values.
 
     `executor` is any `concurrent.futures` executor, such as a process pool or Dask's `client.get_executor()`; it is
-    left running. A point that raises, or whose worker dies, is recorded in `errors`. An interrupt ends the sweep and
-    returns the points that had finished. A progress bar shows on a terminal and in a notebook.
+    left running. A lambda or a closure travels to other processes too. A point that raises, or whose worker dies, is
+    recorded in `errors`. An interrupt ends the sweep and returns the points that had finished.
+    A progress bar shows on a terminal and in a notebook.
 
     >>> import control as ct, iqc_control as iqc
     >>> def stable(gain):
@@ -175,6 +187,26 @@ def _evaluate(function: Callable[..., Any], point: dict[str, Any], caller: int) 
         return Failure.of(error)
 
 
+@dataclass(frozen=True)
+class _Parcel:
+    """Contents that reach another process by cloudpickle, which takes lambdas and python-control's systems."""
+
+    contents: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle  # type: ignore[import-untyped, unused-ignore]
+
+        return _unpacked, (cloudpickle.dumps(self.contents),)
+
+
+def _unpacked(data: bytes) -> _Parcel:
+    return _Parcel(pickle.loads(data))
+
+
+def _run(task: _Parcel) -> _Parcel:
+    return _Parcel(task.contents())
+
+
 Tasks = Iterable[tuple[Index, Callable[[], Any]]]
 
 
@@ -194,13 +226,13 @@ def _in_parallel(tasks: Tasks, finished: dict[Index, Any], executor: Executor) -
         error = CancelledError("the executor cancelled this point") if future.cancelled() else future.exception()
         if isinstance(error, KeyboardInterrupt):
             raise error
-        finished[futures[future]] = future.result() if error is None else Failure.of(error)
+        finished[futures[future]] = future.result().contents if error is None else Failure.of(error)
 
     with threadpool_limits(1):
         try:
             for index, task in tasks:
                 try:
-                    futures[executor.submit(task)] = index
+                    futures[executor.submit(_run, _Parcel(task))] = index
                 except Exception as error:
                     finished[index] = Failure.of(error)
                     yield

@@ -161,3 +161,11 @@ def test_a_pickled_result_leaves_its_caches_behind():
     size = len(pickle.dumps(result))
     _ = result.loop.response, result.witness.system, result.loop.nominal()
     assert len(pickle.dumps(result)) == size < 10_000
+
+
+def test_closures_and_systems_travel_to_processes_and_back():
+    G = ct.ss(-1, 1, 1, 0)
+    with processes(1) as executor:
+        swept = iqc.sweep(function=lambda K: ct.feedback(G, K), executor=executor, K=[G, 3])
+    assert [closed.dcgain() for closed in swept] == pytest.approx([0.5, 0.25])
+    assert len(swept) == 2 and swept[1].nstates == 1 and "2 points" in repr(swept)
