@@ -9,7 +9,7 @@ import control as ct
 import numpy as np
 from scipy.linalg import block_diag
 
-from .factorization import riccati, split
+from .factorization import improper, riccati, split
 from .factorization.definite import is_positive
 from .factorization.fractions import transfer_factors
 from .factorization.game import Game, game
@@ -75,10 +75,14 @@ class Multiplier:
         ≥ 0 over every finite horizon. `rho` (discrete) or `decay` (continuous): the IQC, weighted by rho^(-2k) or
         exp(2 decay t), holds at this rate and every slower one; `rho=0` or `decay=inf` says at all rates, as a
         pointwise constraint does. With `derivative`, `psi` is continuous and has nv more inputs, which take dv/dt.
+        An improper `TransferFunction` gets those inputs by itself, or in discrete time the delay that makes it causal.
 
         >>> Multiplier.from_factors([[2, -1], [1, 1]], [[0, 1], [1, 0]], nv=1, hard=True, rho=0)
         <Multiplier: nv=1, nw=1, static, hard at all rates>
         """
+        if isinstance(psi, ct.TransferFunction) and not derivative:
+            _channels(nv, (psi.ninputs, psi.ninputs))
+            psi, derivative = improper.proper_filter(psi, nv)
         psi, M = realize(psi, "psi"), matrix(M, "M")
         outputs, inputs = psi.D.shape
         if M.shape != (outputs, outputs):
@@ -184,7 +188,9 @@ class Multiplier:
         if isinstance(other, int) and other == 0:  # the start of sum()
             return self
         if not isinstance(other, Multiplier):
-            return NotImplemented
+            raise TypeError(
+                f"only a Multiplier can be added to one, not {type(other).__name__}; use Multiplier(Pi, nv)"
+            )
         if (self.nv, self.nw) != (other.nv, other.nw):
             raise ValueError(f"the multipliers' sizes (nv, nw) differ: {self.nv, self.nw} and {other.nv, other.nw}")
         dt = common_dt(self.dt, other.dt, what="the multipliers")
@@ -236,9 +242,11 @@ class Multiplier:
         The frequencies that decide are eigenvalues of a pencil, so no notch is too narrow. A value counts as zero
         only if it is within rounding of the terms that it is summed from, so the answer does not depend on units.
         """
-        self._refuse_derivative("PN test")
-        v, w = slice(self.nv), slice(self.nv, None)
-        return is_positive(self.psi, self.M, v, strict) and is_positive(self.psi, -self.M, w, strict)
+        if not is_positive(self.psi, -self.M, slice(self.nv, self.nv + self.nw), strict):
+            return False
+        if self.derivative:
+            return improper.is_positive_in_v(self.psi, self.M, self.nv, strict)
+        return is_positive(self.psi, self.M, slice(self.nv), strict)
 
     def split(self) -> tuple[ct.StateSpace, Array]:
         """`(stable, R)` with Π = stable + stable~ + R, and `stable` strictly proper and stable (Lemma 3)."""
@@ -246,10 +254,9 @@ class Multiplier:
         stable, R = split.split_factors(self.psi, self.M)
         return stable.system(), R
 
-    def factors(self) -> tuple[ct.StateSpace, Array]:
-        """`(psi, M)` with Π = Ψ~ M Ψ and Ψ stable."""
-        self._refuse_derivative("factors in (v, w) alone")
-        return self.psi.system(), self.M.copy()
+    def factors(self) -> tuple[ct.StateSpace | ct.TransferFunction, Array]:
+        """`(psi, M)` with Π = Ψ~ M Ψ and Ψ stable. With Popov terms, Ψ is an improper `TransferFunction`."""
+        return improper.as_transfer_function(self.psi, self.nv) if self.derivative else self.psi.system(), self.M.copy()
 
     def j_spectral(self, eps: float | None = None, gain: float = 1.0) -> tuple[ct.StateSpace, Array]:
         """`(psi, J)` with Π = Ψ~ J Ψ, J = diag(I, -I), and Ψ square, stable and stably invertible (Lemma 12).
@@ -272,7 +279,7 @@ class Multiplier:
         try:
             factor, J = riccati.j_spectral(psi, M, self.nv)
         except FactorizationError as error:
-            if eps is not None or not self.is_pn():
+            if eps is not None or not riccati.is_nearly_pn(psi, M, self.nv):
                 raise
             try:
                 factor, J = riccati.nearby_j_spectral(psi, M, self.nv)
@@ -288,8 +295,21 @@ class Multiplier:
     def _refuse_derivative(self, what: str) -> None:
         if self.derivative:
             raise FactorizationError(
-                f"Pi has Popov terms in dv/dt, so it is improper and has no {what}; multiply v by 1 / (s + a) first"
+                f"Pi has Popov terms in dv/dt, so it is improper and has no {what}. It has one after a lag on v: "
+                "take psi, M = Pi.factors(), multiply the columns of v by 1 / (s + a), and call from_factors"
             )
+
+    def _data(self) -> tuple[Any, ...]:
+        arrays = (self.psi.A, self.psi.B, self.psi.C, self.psi.D, self.M)
+        declared = (self.dt, self.nv, self.hard, self.rho, self.decay, self.derivative)
+        return *declared, *((M.shape, (M + 0.0).tobytes()) for M in arrays)
+
+    def __eq__(self, other: object) -> bool:
+        """Whether the factors and the declarations are the same, as they are in a copy."""
+        return self._data() == other._data() if isinstance(other, Multiplier) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._data())
 
     def __repr__(self) -> str:
         n = len(self.psi.A)

@@ -257,3 +257,13 @@ def test_game_values_without_pn(seed):
     else:
         best = reduced[0, 0] - reduced[0, 1:] @ np.linalg.solve(reduced[1:, 1:], reduced[1:, 0])
         assert game.upper(1) == pytest.approx(best, abs=1e-4)
+
+
+@pytest.mark.parametrize("n", [6, 10, 20])
+@pytest.mark.parametrize("weight", [lambda n: 1 + 0.5 / (s + 1.0) ** n, lambda n: ((s + 1.0) / (s + 3.0)) ** n])
+def test_a_product_of_state_space_models_with_rounding_noise(weight, n):
+    G = ct.append(ct.ss(weight(n)), ct.ss([], [], [], 1))
+    Pi = ct.ss(-G.A.T, -G.C.T, G.B.T, G.D.T) * np.diag([1.0, -1]) * G
+    psi, J = Multiplier(Pi, 1).j_spectral()
+    for point in 1j * np.geomspace(0.01, 100, 9):
+        np.testing.assert_allclose(psi(point).conj().T @ J @ psi(point), Pi(point), rtol=0, atol=2e-8)

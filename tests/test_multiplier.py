@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 import math
 import pickle
@@ -274,3 +275,41 @@ def test_pn_changes_at_the_norm(seed):
 def test_bad_input_is_named(build, error, words):
     with pytest.raises(error, match=words):
         build()
+
+
+@pytest.mark.parametrize(
+    ("Pi", "weak", "strict"),
+    [
+        ([[0, 1 - s], [1 + s, -2]], True, False),
+        ([[1, 1 - s], [1 + s, -2]], True, True),
+        ([[1 / (1 - s**2), -s], [s, -2]], True, False),
+        ([[1 - s**2, 0], [0, -1]], True, True),
+        ([[-(s**2), 0], [0, -1]], True, False),
+        ([[1 + 1e-6 * s**2, 0], [0, -1]], False, False),
+        ([[1, -s], [s, 1]], False, False),
+    ],
+)
+def test_popov_terms_have_a_pn_test_and_factors(Pi, weak, strict):
+    Pi = Multiplier(ct.combine_tf(Pi), 1)
+    psi, M = Pi.factors()
+    for same in (Pi, Multiplier.from_factors(psi, M, 1)):
+        assert (same.is_pn(), same.is_pn(strict=True)) == (weak, strict)
+        assert close(same(OFF), Pi(OFF))
+    assert close(psi(2j).conj().T @ M @ psi(2j), Pi(2j))
+
+
+def test_dv_dt_may_pass_through_the_filter():
+    psi = ct.ss(-2, [[0, 0, 1]], [[1], [0], [0]], [[1, 0, 0], [0, 0, 1], [0, 1, 0]])  # v + s v / (s + 2), s v and w
+    for weight, expected in [(0, True), (3, True), (-0.9, True), (-1.1, False)]:
+        Pi = Multiplier.from_factors(psi, [[1, weight, 0], [weight, 0, 0], [0, 0, -1]], 1, derivative=True)
+        assert Pi.is_pn(strict=True) == (Pi(1j * np.geomspace(1e-3, 1e3, 99))[0, 0].real.min() > 0) == expected
+
+
+def test_a_noncausal_factor_is_delayed():
+    Pi = Multiplier.from_factors(ct.combine_tf([[z**2 - 0.5, 0], [0, 1]]), np.diag([1, -1]), 1)
+    assert close(Pi(CIRCLE)[0, 0], abs(CIRCLE**2 - 0.5) ** 2)
+
+
+def test_a_copy_is_equal():
+    Pi = first_order(0)
+    assert len({Pi, copy.deepcopy(Pi), 1 * Pi, 2 * Pi, first_order(0, hard=True)}) == 3

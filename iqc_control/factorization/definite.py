@@ -15,7 +15,7 @@ def is_positive(psi: Realization, M: Array, inputs: slice, strict: bool = False)
     any two decide. Where it comes close to singular, rounding may have moved those frequencies, and each dip is then
     followed to its bottom.
     """
-    popov = Popov(*_block(psi, M, inputs))
+    popov = Popov(*block(psi, M, inputs))
     nu = popov.deciding_grid()
     holds, lowest = _test(popov, nu, strict)
     if not holds or len(nu) == 1 or lowest.min() > 1e-6:
@@ -40,7 +40,7 @@ def is_positive(psi: Realization, M: Array, inputs: slice, strict: bool = False)
     return holds
 
 
-def _block(psi: Realization, M: Array, inputs: slice) -> tuple[Realization, Array]:
+def block(psi: Realization, M: Array, inputs: slice) -> tuple[Realization, Array]:
     """The filter on these inputs, without the states and outputs that its pattern of zeros keeps out of the block."""
     B, D, links = psi.B[:, inputs], psi.D[:, inputs], psi.A != 0
     reached = _closure(links, B.any(axis=1))

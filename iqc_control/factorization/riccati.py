@@ -9,6 +9,7 @@ import scipy.linalg
 from ..scaling import channel_scale
 from ..systems import Array, Realization, realization, realize, stacked
 from ..timebase import Time
+from .definite import is_positive
 from .lyapunov import lyapunov
 from .popov import RESIDUAL, ROUNDING, FactorizationError, Popov, check_residual, symmetric_part
 
@@ -78,13 +79,24 @@ def feedthrough(popov: Popov, found: Riccati) -> Array:
     return D * np.sign(D[np.arange(len(D)), abs(D).argmax(axis=1)])[:, None] / channels
 
 
+def is_nearly_pn(psi: Realization, M: Array, nv: int) -> bool:
+    """Whether Π is PN but for 1e-10 of its peak, which is the noise that a realization of high order carries."""
+    psi, M = _moved(psi, M, nv, RESIDUAL / 100)
+    return is_positive(psi, M, slice(nv)) and is_positive(psi, -M, slice(nv, None))
+
+
+def _moved(psi: Realization, M: Array, nv: int, share: float) -> tuple[Realization, Array]:
+    """Factors of Π after a move towards strictly PN, by this share of each channel's size."""
+    peaks = Popov(psi, M).peaks
+    own, unit = peaks.diagonal(), channel_scale(peaks) ** -2.0
+    sizes = np.where(own > 1e-6 * unit, own, np.minimum(unit, peaks.max()))
+    return perturbed(psi, M, share * np.where(np.arange(len(sizes)) < nv, sizes, -sizes))
+
+
 def nearby_j_spectral(psi: Realization, M: Array, nv: int) -> tuple[Realization, Array]:
     """The factor of a PN multiplier after a move to strictly PN that is so small that the residual stays in bounds."""
     popov = Popov(psi, M)
-    own, unit = popov.peaks.diagonal(), channel_scale(popov.peaks) ** -2.0
-    sizes = np.where(own > 1e-6 * unit, own, np.minimum(unit, popov.peaks.max()))
-    move = 0.4 * RESIDUAL / np.sqrt(len(sizes)) * np.where(np.arange(len(sizes)) < nv, sizes, -sizes)
-    factor, J = j_spectral(*perturbed(psi, M, move), nv)
+    factor, J = j_spectral(*_moved(psi, M, nv, 0.4 * RESIDUAL / np.sqrt(psi.D.shape[1])), nv)
     check_residual("the J-spectral factor", Popov(factor, J)(popov.grid), popov.samples)
     return factor, J
 

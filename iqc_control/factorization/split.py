@@ -10,6 +10,7 @@ from .popov import (
     MAX_STATES,
     RESIDUAL,
     ROUNDING,
+    FactorizationError,
     Popov,
     adjoint,
     check_residual,
@@ -74,9 +75,16 @@ def split_descriptor(system: Descriptor, time: Time) -> Split:
     if not len(system.A):
         check_hermitian(system.D[None], "Pi is not Hermitian")
         return realization(system.A, system.B, system.C, 0 * system.D, None), symmetric_part(system.D)
-    system = system.balanced(time.discrete)
-    poles = system.finite_poles()
-    refuse_boundary_poles(system.E, system.A, poles, time, "Pi")
+    balanced = system.balanced(time.discrete)
+    poles = balanced.finite_poles()
+    refuse_boundary_poles(balanced.E, balanced.A, poles, time, "Pi")
+    try:
+        return _separated(balanced, poles, time)
+    except FactorizationError:  # rounding noise in place of zeros can mislead the balancing
+        return _separated(system, poles, time)
+
+
+def _separated(system: Descriptor, poles: Array, time: Time) -> Split:
     top = 2 * abs(poles).max(initial=0)
 
     def finite(alpha: Array, beta: Array) -> Array:
@@ -136,4 +144,5 @@ def completed(stable: Realization, values: Array, nu: Array) -> Split:
 def check_hermitian(values: Array, fault: str) -> None:
     error = 0 if np.array_equal(adjoint(values), values) else relative_error(adjoint(values), values)
     if not error <= RESIDUAL:
-        raise ValueError(f"{fault}: it differs from its conjugate transpose by {error:.1e} of its size")
+        hint = ". If that is rounding in a model of high order, use Multiplier.from_factors" * (len(values) > 1)
+        raise ValueError(f"{fault}: it differs from its conjugate transpose by {error:.1e} of its size{hint}")
