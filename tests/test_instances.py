@@ -185,3 +185,42 @@ def test_a_map_that_sustains_an_oscillation_shows_it():
     method = ct.ss([[13 / 9, -4 / 9], [1, 0]], [[-1 / 9], [0]], [[1, 0]], 0, 1)
     response = iqc.Feedback(method, iqc.Gradient(1, 25)).simulate([gradient])
     np.testing.assert_allclose(np.sort(response.outputs[-3:]), np.array([-2208, 792, 2592]) / 1225)
+
+
+def test_values_may_come_as_one_tuple_or_dictionary():
+    loop = around(iqc.Parameter(1, 3, name="k"))
+    assert loop.at((3,)).dcgain() == loop.at({"k": 3}).dcgain() == pytest.approx(1 / 4)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+def test_a_varying_continuous_delay_against_its_integral(unit):
+    """x' = d and y' = x(t - tau), so under a unit step and tau = t / 2, y is t² / 4 until tau falls again."""
+    G = ct.ss(np.zeros((2, 2)), [[0, 1], [1 / unit, 0]], np.diag([unit, 1]), 0)
+    triangle = iqc.Schedule(np.array([0, 4.0]), np.array([0, 2.0]), 8.0, True)
+    times = np.linspace(0, 4, 41)
+    response = iqc.Feedback(G, iqc.Delay(2, rate=0.5)).simulate([triangle], times, 1)
+    np.testing.assert_allclose(response.outputs, times**2 / 4, atol=2e-3)
+
+
+@pytest.mark.parametrize("dt", [0, True])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_uncertain_system_as_G(dt, sign):
+    m, k = iqc.Parameter(2, 4, name="m"), iqc.Parameter(0.1, 0.3, name="k")
+    G = iqc.ss(-1 / m, [[k, 0.1, 1]], [[0.5], [1], [1]], 0, dt, inputs=["a", "b", "push"], outputs=["p", "q", "x"])
+    loop = iqc.Feedback(G, [iqc.Sector(0, 1, name="s"), k], sign)
+    assert [block.name for block in loop.delta] == ["s", "k", "m"]
+    member = loop.at(s=0.4, k=0.25, m=2.5)
+    assert (member.input_labels, member.output_labels) == (["push"], ["x"])
+    np.testing.assert_allclose(member(POINTS), 1 / (POINTS + 0.4 - sign * (0.25 * 0.4 * 0.5 + 0.1 * 0.25)))
+    corners = [loop.at(a, b, c) for a in (0, 1) for b in (0.1, 0.3) for c in (2, 4)]
+    worst = max(ct.linfnorm(corner)[0] for corner in corners)
+    assert worst <= loop.gain().bound <= 1.01 * worst
+
+
+def test_a_loop_that_python_control_closed_as_G():
+    plant = iqc.tf([iqc.Parameter(1, 3, name="k")], [1, 3, 3, 0])
+    G = ct.feedback(ct.ss([], [], [], 1), plant) * plant
+    member, g = iqc.Feedback(G, iqc.Parameter(0, 0.1), -1).at(0.1, 3), 3 / (3 + 2j * (6j - 1))
+    assert member[0, 0](2j) == pytest.approx(-g / (1 + 0.1 * g))
+    with pytest.raises(ValueError, match="sizes do not match"):
+        iqc.Feedback(plant, iqc.Sector(0, 1, size=2))

@@ -292,3 +292,25 @@ def test_pickling():
     system = pickle.loads(pickle.dumps(b / (a * iqc.tf("s") + c) * pickle.loads(pickle.dumps(a + b))))
     assert system.at(a=1, b=3, c=0.5).dcgain() == pytest.approx(24)
     assert hash(pickle.loads(pickle.dumps(a))) == hash(a)
+
+
+@pytest.mark.parametrize("root", [0, 1])
+@pytest.mark.parametrize("case", ["row", "column", "rank one", "double", "full rank", "cancelled"])
+def test_a_transfer_matrix_shares_its_integrators(case, root):
+    def coefficients(a, b):
+        one, two = [1, -root], np.convolve([1, -root], [1, -root])
+        lag, other = np.convolve(one, [1, a]), np.convolve(one, [b, 0.1])
+        near = np.polyadd(np.convolve(one, [a]), [b])
+        return {
+            "row": ([[[b], [a, 1]]], [[lag, other]], 1),
+            "column": ([[[b]], [[a, 1]], [[1]]], [[lag], [one], [[1, a]]], 1),
+            "rank one": ([[near, [b]], [[2 * b], [2 * b]]], [[lag] * 2] * 2, 1),
+            "double": ([[np.polyadd(two, near), near], [near, near]], [[np.convolve(two, [1, a])] * 2] * 2, 2),
+            "full rank": ([[[a], [1]], [[1], [b]]], [[lag] * 2] * 2, 2),
+            "cancelled": ([[one, [0]], [[0], [b]]], [[lag, [1]], [[1], other]], 2),
+        }[case]
+
+    num, den, integrators = coefficients(iqc.Parameter(0.2, 0.5, name="a"), iqc.Parameter(1, 2, name="b"))
+    member = iqc.tf(num, den, root).at(a=0.3, b=1.2)
+    assert (abs(np.linalg.eigvals(member.A) - root) < 1e-6).sum() == integrators
+    np.testing.assert_allclose(member(0.3 + 2j), ct.tf(*coefficients(0.3, 1.2)[:2], root)(0.3 + 2j), atol=1e-12)

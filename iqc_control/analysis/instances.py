@@ -11,11 +11,13 @@ from ..blocks.base import Member
 from ..blocks.delay import Delay
 from ..blocks.devices import Device
 from ..blocks.members import PiecewiseLinear, Schedule
+from ..lft.systems import UncertainSystem, uncertain
 from ..limits import within
 from ..systems import Array, Realization, matrix
 from .loop import Loop
 from .membership import as_member, require_member
-from .simulation import Closure, Experiment, lasting_experiment, worst_experiment
+from .simulation import Closure, Experiment, lasting_experiment, output_size, worst_experiment
+from .unfolding import unfolded
 
 
 class Instances(Loop):
@@ -24,6 +26,13 @@ class Instances(Loop):
     The plant's states come first. A loop without d has inputs that are added to w instead, and one without e puts out
     v. A continuous delay becomes a Padé approximation.
     """
+
+    def __init__(self, G: Any, delta: Any, sign: int = +1):
+        if isinstance(G, UncertainSystem | ct.InterconnectedSystem) and not isinstance(G, ct.LTI):
+            G = uncertain(G, "G")
+            known = Loop(G.nominal(), delta, sign)
+            G, delta = unfolded(G, known.delta, known.sign)
+        super().__init__(G, delta, sign)
 
     def nominal(self) -> ct.NonlinearIOSystem:
         """The loop with each block at its nominal, and each device as it is."""
@@ -69,8 +78,7 @@ class Instances(Loop):
 
         `initial_state` holds the plant's states; those of the blocks that it leaves out start at 0.
         """
-        named = values if isinstance(values, Mapping) else {}
-        members = self._members(() if named else tuple(values), named, inside=False)
+        members = self._members([values] if isinstance(values, Mapping) else tuple(values), {}, inside=False)
         system = self._system(members)
         if timepts is None and inputs is not None and np.shape(inputs)[-1:] not in ((), (system.ninputs,)):
             if not self.time.discrete:
@@ -91,14 +99,39 @@ class Instances(Loop):
         with np.errstate(over="ignore", invalid="ignore"):
             if isinstance(system, ct.StateSpace) and np.ptp(steps) <= 1e-6 * steps.min():
                 return ct.forced_response(system, times, drive, start)
-            size = max(abs(drive).max(initial=0), abs(start).max(initial=0)) or 1.0
-            options = {"method": "LSODA", "rtol": 1e-7, "atol": 1e-13 * size, "max_step": steps.max()}
+            options = {} if self.time.discrete else self._integrator(members, times, drive, start)
             return ct.input_output_response(system, times, drive, start, solve_ivp_kwargs=options)
+
+    def _integrator(self, members: Sequence[Member], times: Array, drive: Array, start: Array) -> dict[str, Any]:
+        """Options for `solve_ivp`. Most states of a delay stay near zero, and matter only beside its input's size.
+
+        Those of a varying delay also ring, which an L-stable method steps over.
+        """
+        atol = np.full(len(start), 1e-12 * (max(abs(drive).max(initial=0), abs(start).max(initial=0)) or 1.0))
+        options = {"method": "LSODA", "rtol": 1e-7, "atol": atol, "max_step": np.diff(times).max()}
+        remaining, at = self._linear_part(members)[1], len(self.plant.A)
+        for k in sorted(range(len(members)), key=lambda k: k in remaining):
+            part = self.blocks[k].system(members[k], 0)
+            if isinstance(self.blocks[k], Delay) and part.nstates:
+                (G, scale), v, d = self.shifted, self.ports[k].v, self._channel()[1]
+                seen = Realization(G.A, G.B[:, d], G.C[v], G.D[v, d], 0)
+                size = output_size(seen, times, drive, start[: len(scale)] / scale)
+                atol[at : at + part.nstates] += size * (3e-4 if k in remaining else 1e-6 / abs(part.C).max())
+                options |= {"method": "Radau", "rtol": 1e-5} if k in remaining else {}
+            at += part.nstates
+        return options
 
     def _members(self, values: Sequence[Member], named: Mapping[str, Member], inside: bool) -> list[Member]:
         """One member per port."""
+        only = next(iter(values)) if len(values) == 1 else None
+        if isinstance(only, Mapping):
+            values, named = (), {**only, **named}
+        elif isinstance(only, tuple) and len(only) == len(self.delta):
+            values = only
         if values and (named or len(values) != len(self.delta)):
-            raise ValueError(f"give one value for each of the {len(self.delta)} blocks, or values by name")
+            raise ValueError(
+                f"give one value for each of the {len(self.delta)} blocks, or values by name, not {len(values)} values"
+            )
         names = [block.name for block in self.blocks]
         for name in named:
             if names.count(name) != 1:

@@ -137,5 +137,13 @@ def lasting_experiment(system: ct.NonlinearIOSystem, scale: Array, C: Array, rea
     return None
 
 
+def output_size(G: Realization, times: Array, inputs: Array, state: Array) -> float:
+    """Roughly the largest output of a continuous system, with any exponential growth taken out."""
+    growth = np.linalg.eigvals(G.A).real.max(initial=0)
+    damped = Realization(G.A - growth * np.eye(len(G.A)), G.B, G.C, G.D, 0).system()
+    even = np.linspace(times[0], times[-1], len(times))
+    return float(abs(ct.forced_response(damped, even, inputs, state).y).max())
+
+
 def _slices(sizes: Sequence[int]) -> list[slice]:
     return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]

@@ -8,7 +8,7 @@ from typing import Any
 import control as ct
 
 from .expressions import Atom, Expression, Symbolic, expression, point, variable
-from .systems import uncertain, whole
+from .systems import UncertainSystem, uncertain, whole
 
 
 def _pair(on_systems: Callable[[Any, Any], Any], on_numbers: Callable[[Any, Any], Expression]) -> tuple[Any, Any]:
@@ -38,6 +38,10 @@ class Arithmetic(Symbolic):
     __sub__, __rsub__ = _pair(operator.sub, lambda a, b: a + -b)
     __mul__, __rmul__ = _pair(operator.mul, operator.mul)
     __truediv__, __rtruediv__ = _pair(operator.truediv, lambda a, b: a * b**-1)
+
+    def feedback(self, other: Any = 1, sign: float = -1, **names: Any) -> UncertainSystem:
+        """This number as the forward gain of `control.feedback`."""
+        return uncertain(self).feedback(other, sign, **names)
 
     def __neg__(self) -> "UncertainNumber":
         return UncertainNumber(-self.expression)

@@ -90,6 +90,20 @@ class UncertainSystem(ct.NonlinearIOSystem):
 
     __str__ = __repr__
 
+    def __getattr__(self, name: str) -> Any:
+        questions = ("analyze", "rate", "margin", "gain", "h2", "peak", "sample", "simulate")
+        hint = f"iqc.interconnect(system).{name}()" if name in questions else "a member, from .nominal() or .at(...)"
+        raise AttributeError(f"an uncertain system has no {name!r}; use {hint}")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        """python-control tries this last on an operand that it does not know, and shows the error above its own."""
+        if dtype is not None and np.dtype(dtype).kind == "O":
+            return np.fromiter([self], object).reshape(())
+        raise TypeError(
+            "an uncertain system is no array, and a control.tf cannot be divided by one or closed around one: "
+            'write s = iqc.tf("s"), K = iqc.tf(K) or iqc.feedback(K, G)'
+        )
+
     def _repr_html_(self) -> None:
         return None
 

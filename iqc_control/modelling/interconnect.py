@@ -1,7 +1,6 @@
 """A `Feedback` from a block diagram."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import control as ct
@@ -9,15 +8,15 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from ..analysis.feedback import Feedback
+from ..analysis.unfolding import channel_names, opened
 from ..blocks.base import Block
 from ..blocks.constraint import Constraint
-from ..blocks.deviation import Deviation
 from ..blocks.parameter import Parameter
 from ..lft.elimination import SingularLoop, loop_inverse, product
 from ..lft.expressions import merged
 from ..lft.matrices import LFT, appended, connected
 from ..lft.systems import UncertainSystem, names_of, uncertain
-from ..systems import Array, common_dt, realization
+from ..systems import Array, common_dt
 from .wiring import Outline, Wiring, wire
 
 Names = str | Sequence[str] | None
@@ -33,6 +32,8 @@ def interconnect(
     outputs: Names = None,
     ignore_inputs: Names = None,
     ignore_outputs: Names = None,
+    check_unused: bool = True,
+    name: str | None = None,
 ) -> Feedback:
     """Join python-control systems, uncertain systems and blocks by the names of their signals.
 
@@ -41,7 +42,8 @@ def interconnect(
     system keeps its own inputs and outputs. Loops of direct feedthrough are solved.
 
     Raises `ValueError`, naming the signal, for an input that nothing drives, a part that drives nothing, an ill-posed
-    feedthrough loop and mixed timebases.
+    feedthrough loop and mixed timebases. `check_unused=False` allows the first two. A loop keeps no `name`; the keyword
+    is there so that a call of `control.interconnect` carries over.
 
     >>> import control as ct, iqc_control as iqc
     >>> plant = iqc.tf([1], [iqc.Parameter(1, 2, name="m"), 1], inputs="f", outputs="y")
@@ -57,35 +59,27 @@ def interconnect(
     outlines = [_outline(item, original, i) for i, (item, original) in enumerate(zip(items, given, strict=True))]
     if len(given) == 1 and connections is None:
         if inputs is None and inplist is None:
-            inputs = [name for name in outlines[0].inputs if name not in outlines[0].outputs]
+            inputs = [signal for signal in outlines[0].inputs if signal not in outlines[0].outputs]
         if outputs is None and outlist is None:
             outputs = outlines[0].outputs
     lists = {"inplist": inplist, "outlist": outlist, "inputs": inputs, "outputs": outputs}
     wiring = wire(outlines, connections=connections, **{key: _listed(value, key) for key, value in lists.items()})
-    wiring.require_connected(_listed(ignore_inputs) or [], _listed(ignore_outputs) or [])
+    if check_unused:
+        wiring.require_connected(_listed(ignore_inputs) or [], _listed(ignore_outputs) or [])
     dt = wiring.timebase()
 
     # A parameter that is a part and also appears in a system's entries is one parameter.
     inside = {name for item in items if isinstance(item, UncertainSystem) for name in item.atoms}
     items = [uncertain(p * np.eye(p.size)) if isinstance(p, Parameter) and p.name in inside else p for p in items]
-    atoms: Any = merged(item.atoms for item in items if isinstance(item, UncertainSystem))
+    atoms = merged(item.atoms for item in items if isinstance(item, UncertainSystem))
     _require_well_posed(items, wiring)
-    lft, blocks = _opened(items, wiring), list[Block]()
-    groups = {name: lft.where(name) for name in sorted(atoms) if name in lft.channels}
-    for name, at in groups.items():
-        parameter = replace(atoms[name], size=len(at), inputs=None, outputs=None)
-        if lft.M[np.ix_(at, at)].any():
-            blocks.append(Deviation(parameter))
-        else:  # the model is affine in it, so w may be the parameter itself times v
-            blocks.append(parameter)
-            lft = LFT(product(-parameter.middle * lft.M[:, at], lft.M[at], lft.M), lft.channels)
+    G, blocks = opened(_joined(items, wiring), atoms, dt)
     blocks += [item for item in items if isinstance(item, Block)]
-    states, k = lft.where(None), len(lft.channels)
-    rows, columns = (np.concatenate([states, *groups.values(), np.arange(k, size)]).astype(int) for size in lft.M.shape)
-    M, n = lft.M[np.ix_(rows, columns)], len(states)
-    G = realization(M[:n, :n], M[:n, n:], M[n:, :n], M[n:, n:], dt, "the interconnection")
-    names = {"inputs": _labels(blocks, "w", wiring.inputs), "outputs": _labels(blocks, "v", wiring.outputs)}
-    return Feedback(G.system(**names), blocks)
+    G.update_names(
+        inputs=channel_names("w", G.ninputs - len(wiring.inputs), wiring.inputs) + wiring.inputs,
+        outputs=channel_names("v", G.noutputs - len(wiring.outputs), wiring.outputs) + wiring.outputs,
+    )
+    return Feedback(G, blocks)
 
 
 def _listed(value: Any, key: str = "") -> Any:
@@ -145,7 +139,7 @@ def _feedthrough(lft: LFT) -> Array:
     return lft.M[len(lft.channels) :, len(lft.channels) :]
 
 
-def _opened(items: list[UncertainSystem | Block], wiring: Wiring) -> LFT:
+def _joined(items: list[UncertainSystem | Block], wiring: Wiring) -> LFT:
     """The map from the blocks' w and then d to the blocks' v and then e."""
     is_block = np.array([isinstance(item, Block) for item in items])
     v, w = is_block[wiring.owners("inputs")], is_block[wiring.owners("outputs")]
@@ -157,11 +151,3 @@ def _opened(items: list[UncertainSystem | Block], wiring: Wiring) -> LFT:
     exits = np.pad(wiring.exits[:, np.r_[y, len(y) + u]], ((0, 0), (0, nw)))
     exits = np.vstack([np.eye(nv, exits.shape[1], len(y) + len(u) - nv), exits])
     return connected([appended(parts), LFT(np.eye(nw, nv + nw, nv))], links, entries, exits)
-
-
-def _labels(blocks: list[Block], letter: str, performance: list[str]) -> list[str]:
-    """Names for the blocks' channels of G, all different, and then the user's."""
-    prefix = letter
-    while any(name.partition("[")[0] == prefix for name in performance):
-        prefix += "_"
-    return [f"{prefix}[{i}]" for i in range(sum(getattr(block, "n" + letter) for block in blocks))] + performance

@@ -7,9 +7,10 @@ import control as ct
 import numpy as np
 
 from ..lft.expressions import Symbolic, expression, merged
-from ..lft.matrices import LFT, appended
-from ..lft.ratios import Polynomial, Ratio, column, trimmed
+from ..lft.matrices import LFT
+from ..lft.ratios import Polynomial, Ratio, trimmed
 from ..lft.systems import UncertainSystem, names_of, static, uncertain
+from ..lft.transfer_matrices import realized_matrix
 from ..systems import realize
 
 
@@ -88,8 +89,8 @@ def tf(*args: Any, **keywords: Any) -> UncertainSystem | ct.TransferFunction:
     for i, j in np.ndindex(nums.shape):
         if len(nums[i, j]) > len(dens[i, j]):
             raise ValueError(f"the entry from {frame.input_labels[j]} to {frame.output_labels[i]} is improper")
-    forms = _by_columns(nums, dens), _by_columns(nums.T, dens.T).transposed()
-    return UncertainSystem(min(forms, key=lambda lft: len(lft.where(None))), atoms, frame.dt, **names_of(frame))
+    lft = realized_matrix(nums, dens, bool(frame.dt), any(atom.rate for atom in atoms.values()))
+    return UncertainSystem(lft, atoms, frame.dt, **names_of(frame))
 
 
 def feedback(sys1: Any, sys2: Any = 1, sign: float = -1, **names: Any) -> UncertainSystem | ct.StateSpace:
@@ -160,14 +161,3 @@ def _polynomials(value: Any, what: str) -> np.ndarray[Any, Any]:
     for i, j in np.ndindex(table.shape):
         table[i, j] = polynomial(rows[i][j])
     return table
-
-
-def _by_columns(nums: np.ndarray[Any, Any], dens: np.ndarray[Any, Any]) -> LFT:
-    """A realization in which the entries of a column that have the same denominator share their states."""
-    groups: dict[Any, list[int]] = {}
-    for i, j in np.ndindex(nums.shape):
-        if nums[i, j]:
-            groups.setdefault((j, *(frozenset(c.terms.items()) for c in dens[i, j])), []).append(i)
-    parts = [column(list(nums[rows, key[0]]), dens[rows[0], key[0]]) for key, rows in groups.items()]
-    left = np.eye(nums.shape[0])[:, [i for rows in groups.values() for i in rows]]
-    return appended(parts).between(left, np.eye(nums.shape[1])[[key[0] for key in groups]]).reduced()

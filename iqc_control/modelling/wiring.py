@@ -106,7 +106,8 @@ def wire(parts: Sequence[Outline], **keywords: Any) -> Wiring:
         missing = str(error).removeprefix("could not find signal ")
         if missing == str(error):
             raise
-        side = "inputs" if missing in (keywords["inplist"] or keywords["inputs"] or []) else "outputs"
+        asked = missing in (keywords["inplist"] or keywords["inputs"] or [])
+        side = "inputs" if asked and not any(missing in part.inputs for part in parts) else "outputs"
         known = [signal for part in parts for signal in getattr(part, side)]
         raise ValueError(f"no part has the signal {missing!r} among its {side}{_suggestion(missing, known)}") from None
     except IndexError as error:
