@@ -16,9 +16,10 @@ from .local_claims import LocalClaim, on_shape
 from .ratio import Ratio
 
 STEPS = 24
+LONGEST = 4.0  # step of a tangent's logarithm
 WIDEST = 1e12  # how far the squared bound may move from its first value, where it can grow without end
 FILTER_STATES = 12  # of an automatic basis
-MOST_ORDER = 30  # past this many states in all, an automatic basis stays constant
+MOST_ORDER = 24  # past this many states in all, an automatic basis stays constant
 
 
 class Point(NamedTuple):
@@ -73,8 +74,9 @@ class LocalSearch:
             pull = np.log(best.touching / best.claim.tangents)
             if abs(pull).max() < self.tol / 10:
                 break
-            move = (stride * pull).clip(-5, 5)
-            trial = self._solved(replace(claim, tangents=best.claim.tangents * np.exp(move)))
+            stride = np.maximum(np.minimum(stride, LONGEST / np.maximum(abs(pull), 1e-9)), 1)
+            move = stride * pull
+            trial = self._solved(replace(claim, tangents=best.claim.tangents * np.exp(move)), stride.max() == 1)
             if trial is None or trial.ratio > best.ratio:
                 idle += 2 if stride.max() == 1 else trial is not None and trial.ratio < best.ratio * (1 + self.tol)
                 stride = np.maximum(stride / 4, 1)
@@ -85,7 +87,7 @@ class LocalSearch:
             idle = 0 if trial.ratio * (1 + self.tol) < best.ratio else idle + (0.4 if creeping else 1)
             best = trial
 
-    def _solved(self, claim: LocalClaim) -> Point | None:
+    def _solved(self, claim: LocalClaim, insist: bool = True) -> Point | None:
         program = Ratio()
         trap, ignored = claim.trap(program), 0
         cost, gain = trap.ceiling, trap.ceiling
@@ -103,7 +105,7 @@ class LocalSearch:
         if not len(claim.tangents):  # any solution will do
             cost = gain
         try:
-            least = program.least(cost, gain, self.tol / 2, self.solver)
+            least = program.least(cost, gain, self.tol / 2, self.solver, insist)
         except SolverFailure as failure:
             self.failure, least = str(failure), None
         if least is None:

@@ -28,15 +28,20 @@ class Least(NamedTuple):
 class Ratio(Search):
     """A program in which the ratio of two scalars is to be least."""
 
-    def least(self, cost: Linear, gain: Linear, accuracy: float, solver: str | None) -> Least | None:
-        """The least cost / gain, to a relative accuracy, or `None` if no strict solution was found."""
+    def least(
+        self, cost: Linear, gain: Linear, accuracy: float, solver: str | None, insist: bool = True
+    ) -> Least | None:
+        """The least cost / gain, to a relative accuracy, or `None` if no strict solution was found.
+
+        Unless it is to `insist`, it looks for a first solution only once.
+        """
         stacks = _merged(self.cones())
-        inner = _inside(stacks, solver)
+        inner = _inside(stacks, solver, insist)
         if inner is None:
             return None
         top, bottom = (scalar.dense(self.count).ravel() for scalar in (cost, gain))
         values = inner = inner / (bottom @ inner)
-        for _ in range(6):
+        for _ in range(0 if cost is gain else 6):
             try:
                 with np.errstate(over="raise", divide="raise", invalid="raise"):
                     lower, settled = _lowered(stacks, top, bottom, values, accuracy, solver)
@@ -58,13 +63,13 @@ class _Given(Search):
         return self.stacks
 
 
-def _inside(stacks: list[Array], solver: str | None) -> Array | None:
+def _inside(stacks: list[Array], solver: str | None, insist: bool) -> Array | None:
     """A strict solution. Fitted units suit most problems whatever their own; weak couplings can mislead the fit."""
     units, fitted = _equilibrated(stacks)
     slack, values, _ = centre(fitted, solver, accuracy=0.3)
-    if slack > 1e-6:
+    if slack > (1e-6 if insist else 1e-8):
         return values * units
-    if slack < -1e-3:
+    if slack < -1e-3 or not insist:
         return None
     slack, values, _ = centre(stacks, solver, accuracy=0.3)
     if slack > 1e-6:
