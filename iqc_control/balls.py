@@ -214,14 +214,43 @@ class FineBall(Ball):
         left, right = self.rearranged(lambda M: M * even), other.rearranged(lambda M: M / even[:, None])
         (a, a_rest), (b, b_rest) = left._split(bits, 1), right._split(bits, 0)
         first, second = np.hstack([a, a_rest]), np.vstack([b_rest, right.mid])
-        mid, low = _two_sum(a @ b, first @ second)
-        return mid, 2 * error * (abs(first) @ abs(second)), low
+        rest, rad = self._rest(first, second, error)
+        mid, low = _two_sum(a @ b, rest)
+        return mid, rad, low
+
+    def _rest(self, first: Array, second: Array, error: float) -> tuple[Array, Array]:
+        """The product of two arrays that are each right to one rounding, and a bound on its error."""
+        return first @ second, 2 * error * (abs(first) @ abs(second))
 
     def _split(self, bits: int, axis: int | tuple[()]) -> tuple[Array, Array]:
         """The entries rounded to `bits` bits of the largest along an axis, and the rest."""
         unit = np.ldexp(1.0, np.frexp(abs(self.mid).max(axis=axis, keepdims=True, initial=0))[1] - bits)
         top = np.rint(self.mid / unit) * unit
         return top, self.mid - top if self.low is None else self.mid - top + self.low
+
+
+class FinerBall(FineBall):
+    """For what `FineBall` cannot decide on large matrices: products split twice, and a test that preconditions."""
+
+    def _rest(self, first: Array, second: Array, error: float) -> tuple[Array, Array]:
+        product = FineBall(first) @ second
+        return product.mid, product.radius + 3 * EPS * (abs(first) @ abs(second))
+
+    def positive_definite(self) -> bool:
+        if super().positive_definite():
+            return True
+        change = _whitener(self.mid)
+        return change is not None and (change @ self @ change.T)._factors(-1)
+
+
+def _whitener(M: Array) -> Array | None:
+    """T with T M T' near the identity, if M is positive definite to within rounding."""
+    if not (np.isfinite(M).all() and (M.diagonal() > 0).all()):
+        return None
+    factor, failed = dpotrf(M + np.diag(M.diagonal()) * 4 * len(M) * EPS, lower=1)
+    if failed or not np.isfinite(factor).all():
+        return None
+    return scipy.linalg.solve_triangular(factor, np.eye(len(M)), lower=True)
 
 
 def _renormalized(top: Array, rest: list[Array]) -> tuple[Array, Array, Array]:
@@ -332,13 +361,9 @@ class Exact(Operand):
         """Whether the symmetric part provably is: some congruence is diagonally dominant."""
         M, n = self + self.T, self.shape[0]
         for _ in range(4 if n else 0):
-            mid = M.mid
-            if not (np.isfinite(mid).all() and (mid.diagonal() > 0).all()):
+            if (whitener := _whitener(M.mid)) is None:
                 return False
-            factor, failed = dpotrf(mid + np.diag(mid.diagonal()) * 4 * n * EPS, lower=1)
-            if failed or not np.isfinite(factor).all():
-                return False
-            change = Exact.of(scipy.linalg.solve_triangular(factor, np.eye(n), lower=True))._flint()
+            change = Exact.of(whitener)._flint()
             M = Exact._from_flint(change * M._flint() * change.transpose())
             if all(2 * row[i] > sum(map(abs, row)) for i, row in enumerate(M.entries)):
                 return True

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .balls import Ball, Exact, FineBall
+from .balls import Ball, Exact, FineBall, FinerBall
 from .lmi import Matrix, Program, Replay
 from .systems import Array
 from .timebase import Time
@@ -42,6 +42,11 @@ class Claim(ABC):
     @abstractmethod
     def state(self, program: Program) -> Inequality:
         """Require every inequality of the proof. A side condition that fails raises `ValueError`."""
+
+    @property
+    def conditions(self) -> tuple[tuple[str, str], ...]:
+        """Labelled facts, beyond the bound, without which a printed result would say something else."""
+        return ()
 
     def multipliers(self, values: Array) -> tuple[Any, ...]:
         """The multipliers that these values of the unknowns stand for."""
@@ -112,7 +117,7 @@ def _check(claim: Claim, values: Array, storages: Sequence[Array], exact: bool) 
     if not all(np.isfinite(array).all() for array in (values, *storages)):
         return None
     small = all(len(P) < 200 for P in storages)
-    for kind in () if exact else (Ball, FineBall) if small else (FineBall,):
+    for kind in () if exact else (Ball, FineBall) if small else (FineBall, FinerBall):
         try:
             with np.errstate(all="raise"):
                 program = Replay(values, storages, kind)

@@ -55,7 +55,7 @@ def _decomposed(A: Array, B: Array, C: Array) -> tuple[Array, Array, Array, Arra
     with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
         modal = np.linalg.solve(basis, B)
         growth = (abs(modal).sum(axis=0) / (abs(B).sum(axis=0) + 1e-300)).max(initial=0)
-        if growth < 1e7 or (growth < 1e13 and _accurate(A, B, C, poles, C @ basis, modal)):
+        if growth < 1e7 or (len(A) > 24 and growth < 1e13 and _accurate(A, B, C, poles, C @ basis, modal)):
             return poles, basis, modal, None
     triangle, basis = scipy.linalg.rsf2csf(*scipy.linalg.schur(A))
     return poles, basis, basis.conj().T @ B, triangle

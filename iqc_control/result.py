@@ -72,7 +72,8 @@ class Result:
             rows.append(("attained", rounded(self.attained, lower, 6)))
         if self.witness is not None and str(self.witness) not in self.reason:
             rows.append(("worst case", str(self.witness)))
-        return [*rows, *self.details, *([("reason", self.reason)] if self.reason else [])]
+        details = dict(self.details) | dict(self.certificate.claim.conditions if self.certificate else ())
+        return [*rows, *details.items(), *([("reason", self.reason)] if self.reason else [])]
 
     def __repr__(self) -> str:
         rows = self._rows()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import iqc_control as iqc
-from iqc_control.balls import Ball, Exact, FineBall
+from iqc_control.balls import Ball, Exact, FineBall, FinerBall
 from iqc_control.lmi import Replay
 from iqc_control.solvers import centring
 from iqc_control.timebase import Time
@@ -93,7 +93,7 @@ def fractions(M):
     return np.frompyfunc(Fraction, 1, 1)(M)
 
 
-@pytest.mark.parametrize("kind", [Ball, FineBall])
+@pytest.mark.parametrize("kind", [Ball, FineBall, FinerBall])
 @pytest.mark.parametrize("seed", range(6))
 def test_balls_enclose_the_exact_result(kind, seed):
     rng = np.random.default_rng(seed)
@@ -112,7 +112,7 @@ def test_balls_enclose_the_exact_result(kind, seed):
     assert (abs(found.mid - solution) <= found.radius).all() and found.radius.max() < 1e-9
 
 
-@pytest.mark.parametrize("kind", [Ball, FineBall, Exact])
+@pytest.mark.parametrize("kind", [Ball, FineBall, FinerBall, Exact])
 def test_singular_matrices_are_not_positive_definite(kind):
     rng = np.random.default_rng(0)
     for _ in range(100):
@@ -121,7 +121,7 @@ def test_singular_matrices_are_not_positive_definite(kind):
         assert kind.of(factor @ factor.T + 1e-6 * np.eye(6)).positive_definite()
 
 
-@pytest.mark.parametrize("kind", [Ball, FineBall, Exact])
+@pytest.mark.parametrize("kind", [Ball, FineBall, FinerBall, Exact])
 def test_definiteness_is_that_of_the_symmetric_part(kind):
     for M, definite in (([[1, 9], [0, 1]], False), ([[1, 0], [9, 1]], False), ([[1, 9], [-9, 1]], True)):
         assert kind.of(np.array(M, float)).positive_definite() == definite
@@ -130,7 +130,7 @@ def test_definiteness_is_that_of_the_symmetric_part(kind):
     assert not program.holds()
 
 
-@pytest.mark.parametrize("kind", [Ball, FineBall, Exact])
+@pytest.mark.parametrize("kind", [Ball, FineBall, FinerBall, Exact])
 @pytest.mark.parametrize("huge", [8e307, 1.7e308])
 def test_an_overflow_is_no_proof(kind, huge):
     with np.errstate(all="ignore"):

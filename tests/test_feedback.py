@@ -1,7 +1,9 @@
 """Feedback as users meet it: inputs, errors, results, solvers and manners."""
 
+import dataclasses
 import math
 import pickle
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -210,3 +212,63 @@ def test_progress_is_logged(caplog):
 def test_a_delay_that_holds_its_value_is_not_mistaken_for_a_slow_one():
     result = iqc.Feedback(ct.tf(1, [1, 1]), iqc.Delay(0.5, rate=0.3), -1).rate()
     assert result.bound <= result.attained <= 1.91  # the constant delay 0.5 decays at 1.9045
+
+
+def test_a_witness_has_all_devices_at_one_amplitude():
+    def loop(gain):  # the two saturations see one signal, so their outputs cancel
+        return iqc.Feedback(ct.ss(-1, [[gain, -gain, 1]], np.ones((3, 1)), 0), [iqc.Saturation(1)] * 2)
+
+    assert loop(0.5).gain().attained == pytest.approx(1)
+    assert "unstable or" not in loop(2).analyze().reason
+
+
+def test_a_result_shows_what_its_claim_says():
+    result = iqc.Feedback(ct.ss(0.5, 1, 1, 0, 1), iqc.Sector(0, 0.1)).analyze(rho=0.9)
+    assert re.search("rho +0.9", str(dataclasses.replace(result, details=(("rho", "0.1"),))))
+    some = iqc.Feedback(TWO, [iqc.Parameter(0, 0.2, name=name) for name in "ab"]).margin(of="a")
+    assert re.search("grown +a\n", str(some))
+
+
+def test_a_static_discrete_loop_with_a_parameter():
+    assert iqc.Feedback(ct.ss([], [], [], 0.37, 0.1), iqc.Parameter(-1.1, 1.3)).margin().bound > 2.16
+
+
+def test_a_method_that_converges_in_one_step():
+    assert iqc.algorithms.gradient_descent(1, 1).rate().bound < 2e-4
+
+
+@pytest.mark.parametrize(
+    "block", [iqc.Sector(0, math.inf), iqc.Sector(-0.2, math.inf), iqc.SlopeRestricted(0, math.inf)]
+)
+@pytest.mark.parametrize("unit", [1, 1e5])
+def test_unbounded_sectors_around_strictly_proper_plants(block, unit):
+    lag = iqc.Feedback(ct.ss(-1, [[-0.3 * unit, 1]], [[1 / unit], [1]], 0), block)  # x' = -(1 + 0.3 k) x + d
+    pole = 1 + 0.3 * block.lo
+    for result, truth in ((lag.gain(), 1 / pole), (lag.rate(), pole)):
+        assert result.bound == pytest.approx(truth, rel=1.1e-3)
+        assert result.verify(exact=True)
+    c = iqc.Feedback(ct.tf([1, 2], [1, 3, 1]), block, -1).analyze().certificate
+    AB = np.hstack([c.A, c.B])
+    half = AB.T @ c.P @ np.eye(*AB.shape)
+    assert np.linalg.eigvalsh(half + half.T + c.Q)[-1] < 0
+
+
+@pytest.mark.parametrize("G", [ct.tf([1], [1, 1, 1]), ct.tf([1, 5], [1, 1, 1]), ct.tf([1, -1], [1, 3, 2]), -LAG])
+def test_an_unbounded_sector_needs_a_positive_real_plant(G):
+    assert not iqc.Feedback(G, iqc.Sector(0, math.inf), -1).analyze()
+
+
+def test_an_unbounded_sector_beside_a_parameter():
+    G = ct.ss([[-1, 1], [-1, -1]], [[-1, 0], [0, 1]], np.eye(2), 0)  # stable for all gains k >= 0 exactly if p < 1
+    loop = iqc.Feedback(G, [iqc.Sector(0, math.inf), iqc.Parameter(-0.5, 0.5)])
+    assert 1.99 < loop.margin().bound < 2
+
+
+@pytest.mark.parametrize("dt", [0, 1])
+def test_a_multiplier_with_unknown_signals_fits_the_loop_again(dt):
+    G = ct.ss([[-0.3, 0.8], [-0.6, -0.2]], [[1], [0.3]], [[0.2, 0.5]], 0, dt)
+    (Pi,) = iqc.Feedback(G, iqc.Parameter(-0.6, 0.6, rate=0.05)).analyze().certificate.multipliers
+    assert (Pi.nv, Pi.nw) == (1, 1)
+    z = np.exp(0.7j) if dt else 0.7j
+    assert all((np.array([1, k]) @ Pi(z) @ np.array([1, k])).real >= 0 for k in (-0.6, 0, 0.6))
+    assert iqc.Feedback(G, Pi).analyze()

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..blocks.base import number
 from ..certificate import Inequality
 from ..dissipation import dissipation
 from ..lmi import Matrix, Program
 from ..timebase import Time
 from .constraints import gain_bound, product
-from .inputs import curvatures, exact, number, one_of, store
+from .inputs import curvatures, exact, one_of, store
 from .rates import RateClaim, valid
 from .updates import Update
 

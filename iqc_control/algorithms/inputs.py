@@ -1,27 +1,13 @@
 """Checks on what users say about a method, and its conversion to exact numbers."""
 
-import math
-import numbers
 from collections.abc import Collection
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
+from ..blocks.base import number
 from ..systems import Array
-
-
-def number(value: Any, what: str, least: float = -math.inf, infinite: bool = False) -> float:
-    """A real number as a float."""
-    if isinstance(value, np.ndarray) and value.size == 1:
-        value = value.item()
-    if not isinstance(value, numbers.Real):
-        raise TypeError(f"{what} must be a real number, not {value!r}")
-    if not (math.isfinite(value) or (infinite and value == math.inf)):
-        raise ValueError(f"{what} must be finite, not {value}")
-    if float(value) < least:
-        raise ValueError(f"{what} must be at least {least:g}, not {value}")
-    return float(value)
 
 
 def positive(value: Any, what: str, infinite: bool = False) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.claim import multipliers
+from ..analysis.found import multipliers
 from ..analysis.extended import Extended, NoIQC, Scaling, stated
 from ..analysis.loop import Loop, shift
 from ..basis import Basis

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..analysis.extended import NoIQC
+from ..blocks.base import number
 from ..certificate import Certificate, Claim, certify
 from ..lmi import Search
 from ..result import Result
@@ -16,7 +17,7 @@ from ..solvers.climb import Trial, climb
 from ..solvers.direct import Direct
 from ..systems import Array
 from ..timebase import Time
-from .inputs import number, positive
+from .inputs import positive
 
 Proposal = tuple[Claim, Array, list[Array]]
 

@@ -9,10 +9,11 @@ import math
 import numpy as np
 
 from ..analysis.feedback import Feedback
+from ..blocks.base import number
 from ..blocks.nonlinear import Gradient
 from ..systems import Array
 from .deterministic import assembled
-from .inputs import curvatures, number, positive
+from .inputs import curvatures, positive
 
 
 def proximal_gradient(m: float, L: float, step: float | None = None, momentum: float = 0) -> Feedback:

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..blocks.base import number
 from ..certificate import certify
 from ..result import Result
 from ..systems import Array
 from .averaged import SampledClaim, Sampling
 from .floors import lowest_floors
-from .inputs import number, one_of, positive
+from .inputs import one_of, positive
 from .quadratics import worst_floor, worst_sampling
 from .rates import Prover, checked_time, tolerance
 from .updates import Update, named_update

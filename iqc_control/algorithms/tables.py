@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..blocks.base import count
+from ..blocks.base import count, number
 from ..limits import within
 from ..systems import Array
-from .inputs import curvatures, distribution, exact, number, one_of, positive, store
+from .inputs import curvatures, distribution, exact, one_of, positive, store
 from .updates import Update, named_update
 
 MOST_TERMS = 1e12  # beyond this, double precision cannot tell rho² = 1 - c/n from its neighbours to 1e-4 of c

@@ -11,9 +11,9 @@ from scipy.optimize import minimize
 
 from ..analysis.feedback import Feedback
 from ..basis import Basis
-from ..blocks.base import count
+from ..blocks.base import count, number
 from ..result import Result
-from .inputs import number, positive
+from .inputs import positive
 from .rates import tolerance
 
 UNPROVEN = 50.0  # the cost of a tuning without a rate; -log(1 - rho) is below 37

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ..blocks.base import number
 from ..limits import within
 from ..scaling import state_scale
 from ..systems import Array
-from .inputs import matrix, number, one_of, positive, store
+from .inputs import matrix, one_of, positive, store
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,7 @@ from ..signals import Signals
 from ..systems import Array, Realization
 from ..timebase import Time
 from .extended import Extended, Scaling, stated
+from .found import multipliers
 from .loop import Loop
 
 TESTS = ("soft", "hard", "positive")
@@ -50,6 +51,10 @@ class LoopClaim(Claim):
     def bound(self) -> float | None:
         rates = {"rate": self.time.rho, "decay rate": self.time.decay, "stability": None}
         return rates.get(self.question, self.level)
+
+    @property
+    def conditions(self) -> tuple[tuple[str, str], ...]:
+        return conditions(self.loop, self.time if self.question == "stability" else self.loop.time, self.growing)
 
     @property
     def performance(self) -> bool:
@@ -91,11 +96,19 @@ class LoopClaim(Claim):
             Q = dissipation(self.time, X, [(1, system.motion, X)], Q)
         return system, Q
 
+    def storage(self, system: Extended, Q: Matrix, free: Matrix) -> Matrix:
+        """P, given a symmetric matrix of unknowns."""
+        return free
+
+    def cancelled(self, system: Extended) -> list[int]:
+        """The rows of the inequality that vanish identically with that P."""
+        return []
+
     def state_main(self, program: Program) -> tuple[Extended, Matrix]:
         """Require the dissipation inequality, and P > 0 where the test asks for it."""
         system, Q = self.extended(program)
-        P = program.storage(system.n)
-        program.require(-dissipation(self.time, P, [(1, system.motion, P)], Q))
+        P = self.storage(system, Q, program.storage(system.n))
+        program.require(-_without(dissipation(self.time, P, [(1, system.motion, P)], Q), self.cancelled(system)))
         if self.test != "soft":
             program.require(P)
         return system, Q
@@ -109,7 +122,8 @@ class LoopClaim(Claim):
         system, Q = self.state_main(program)
         if self.needs_path:
             self.state_path(program, system)
-        return Inequality(system.motion[:, : system.n], system.motion[:, system.n :], Q)
+        inputs = [k for k in range(system.n, system.size) if k not in self.cancelled(system)]
+        return Inequality(system.motion[:, : system.n], system.motion[:, inputs], _without(Q, self.cancelled(system)))
 
     def state_path(self, program: Program, system: Extended) -> None:
         """Require a stable nominal, and a path from it to each member."""
@@ -136,24 +150,16 @@ class LoopClaim(Claim):
         return multipliers(self.loop, self.statements(Replay(values)), self.scaling)
 
 
-def multipliers(loop: Loop, statements: list[Signals], scaling: Scaling) -> tuple[Multiplier, ...]:
-    """Each block's multiplier on (v, w) in the user's units. Unknown signals count as further entries of w."""
-    outputs, inputs = scaling.units(loop, False)
-    found = []
-    for port, s in zip(loop.ports, statements, strict=True):
-        w = [*range(s.nv, s.nv + s.nw), *s.unknown_columns]
-        order = [*range(s.nv), *w, *s.derivative_columns]
-        v_units, w_units = outputs[port.v], inputs[port.w]
-        units = np.r_[v_units, w_units, [w_units[0]] * len(s.unknown_columns), v_units[: len(s.derivative_columns)]]
-        n = len(s.state_columns)
-        sources = np.zeros((s.width, n + len(order)))
-        sources[s.state_columns + order] = np.diag(np.r_[np.ones(n), 1 / units])
-        sources[s.nv : s.nv + s.nw] -= port.block.centre @ sources[: s.nv]
-        motion, time = s.motion() @ sources, s.time
-        psi = Realization(motion[:, :n], motion[:, n:], sources[:, :n], sources[:, n:], loop.plant.dt if n else None)
-        rate = {"rho": time.rho} if time.discrete else {"decay": time.decay}
-        declared: dict[str, Any] = {"hard": not s.soft, **(rate if time.weighted and n and not s.soft else {})}
-        found.append(
-            Multiplier.from_factors(psi.system(), s.form(), s.nv, derivative=bool(s.derivative_columns), **declared)
-        )
-    return loop.per_entry(found)
+def _without(M: Matrix, rows: list[int]) -> Matrix:
+    kept = np.delete(np.arange(M.shape[0]), rows)
+    return M[kept, :][:, kept] if rows else M
+
+
+def conditions(loop: Loop, time: Time, growing: tuple[bool, ...] = ()) -> tuple[tuple[str, str], ...]:
+    """The lines of a result that show the sign of the feedback, the rate asked for, and the blocks that grow."""
+    rows = [("feedback", f"w = {'+' if loop.sign > 0 else '-'}Δ(v), sign = {loop.sign:+d}")]
+    if time.weighted:
+        rows.append(("rho", str(time.rho)) if time.discrete else ("decay", str(time.decay)))
+    if not all(growing):
+        rows.append(("grown", ", ".join(loop.label(k) for k, grows in enumerate(growing) if grows)))
+    return tuple(rows)

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..certificate import Certificate, certify
+from ..dissipation import dissipation
 from ..factorization.storage import Crossing
 from ..limits import within
 from ..lmi import Replay, Search
@@ -75,11 +76,11 @@ class DirectEngine:
 
     def certify(self, proposal: tuple[LoopClaim, Array, Array]) -> Certificate | None:
         """Check a proposal, in coordinates that give the inequality a unit diagonal."""
-        claim, values, P = proposal
-        program = Replay(values, [P])
-        system, _ = claim.state_main(program)
-        inequality = next(M for M in reversed(program.strict) if len(M) == system.size)
-        more = -(np.frexp(inequality.diagonal())[1] // 2)
+        claim, values, free = proposal
+        system, Q = claim.extended(Replay(values))
+        P = claim.storage(system, Q, free)
+        more = -(np.frexp(dissipation(claim.time, P, [(1, system.motion, P)], Q).diagonal())[1] // 2)
+        more[claim.cancelled(system)] = 0
         factors = np.ldexp(1.0, more[: len(P)])
         storages = [P * factors * factors[:, None]]
         if claim.needs_path:

@@ -10,12 +10,13 @@ import numpy as np
 
 from ..blocks.base import Block, Member
 from ..blocks.constraint import Constraint
+from ..blocks.deviation import Deviation
 from ..blocks.parameter import Parameter
 from ..limits import within
 from ..lmi import Matrix, block_diag, hstack, solve
 from ..multiplier import Multiplier
 from ..response import Response
-from ..systems import Array, Realization, balance, realize
+from ..systems import Array, Realization, balance, common_dt, realize
 from ..timebase import Time
 
 
@@ -99,7 +100,9 @@ class Loop:
         """The independent blocks: parameters that share a name become one repeated parameter."""
         groups: dict[Any, list[int]] = {}
         for i, block in enumerate(self.delta):
-            groups.setdefault(block.name if isinstance(block, Parameter) and block.name else i, []).append(i)
+            groups.setdefault(
+                (type(block), block.name) if isinstance(block, Parameter | Deviation) and block.name else i, []
+            ).append(i)
         ports, row, column = [], 0, 0
         for entries in groups.values():
             block = _tied([self.delta[i] for i in entries])
@@ -195,6 +198,8 @@ def shift(A: Matrix, B: Matrix, C: Matrix, D: Matrix, N: Array) -> tuple[Matrix,
 def _tied(blocks: list[Any]) -> Block:
     if len(blocks) == 1:
         return blocks[0]
+    if isinstance(blocks[0], Deviation):
+        return Deviation(_tied([block.parameter for block in blocks]))
     if len({(block.lo, block.hi, block.rate, block.middle) for block in blocks}) > 1:
         raise ValueError(f"parameters named {blocks[0].name!r} are one parameter, but their ranges or rates differ")
     return replace(blocks[0], size=sum(block.size for block in blocks), inputs=None, outputs=None)
@@ -204,7 +209,7 @@ def _common_timebase(plant: Realization, blocks: Sequence[Block]) -> float:
     dt = plant.dt
     for Pi in (Pi for block in blocks if isinstance(block, Constraint) for Pi in block.multipliers):
         try:
-            dt = ct.common_timebase(dt, Pi.dt)
+            dt = common_dt(dt, Pi.dt)
         except ValueError:
             raise ValueError(f"mixed timebases: G has dt={dt} and a multiplier has dt={Pi.dt}") from None
     return 0 if dt is None else dt

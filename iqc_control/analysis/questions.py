@@ -3,6 +3,7 @@
 import contextlib
 import math
 import numbers
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,15 +16,17 @@ from ..result import Result
 from ..solvers.backends import checked_solver
 from ..timebase import Time
 from . import reasons
-from .claim import LoopClaim
+from .claim import LoopClaim, conditions
 from .engines import DirectEngine, FrequencyEngine
 from .extended import NoIQC, Scaling
 from .growth import Growth
 from .loop import Loop
-from .search import Prover, Range, at_strength, strength
+from .passive import PassiveClaim, passive_port
+from .search import AIM, Prover, Range, at_strength, closeness, strength
 from .units import balanced_scaling
 from .witness import Witness
 from .worst import Hint, Worst, confirmed, unstable_member, worst_gain, worst_margin, worst_rate
+from .worst.amplitudes import at_both_amplitudes, at_one_amplitude
 
 WIDE = math.log(1e6)  # how far a search goes from its first guess where nothing else bounds it
 
@@ -64,6 +67,7 @@ class Question:
         self.worst: Worst | None = None
         self.unstable: Worst | None = None
         self.prover: Prover | None = None
+        self.certificate: Certificate | None = None
         self._sought_unstable = self._sought_worst = False
         options.check(loop.time)
 
@@ -71,56 +75,64 @@ class Question:
         try:
             nominal = bool(self.time.holds(self.loop.response.poles).all())
         except np.linalg.LinAlgError:
-            return self._result(None, reasons.ILL_POSED)
+            return self._result(reasons.ILL_POSED)
         try:
-            return self._result(self._certificate(nominal))
+            self._prove(nominal)
         except NoIQC as error:
-            return self._result(None, str(error))
+            return self._result(str(error))
+        return self._result()
 
-    def _certificate(self, nominal: bool) -> Certificate | None:
-        loop, options = self.loop, self.options
-        if not nominal and (options.test == "soft" or self.loop.has_members):
-            return None
+    def _prove(self, nominal: bool) -> None:
+        loop, options, test = self.loop, self.options, self.options.test
+        if not nominal and (test == "soft" or loop.has_members):
+            return
         if nominal:
             self.worst = self._search(False)
         span = self._range(nominal)
         if span.strongest < span.weakest:
-            return None
+            return
         goal = at_strength(LoopClaim(loop, self.name, self.time, Basis(), _UNSCALED, 1.0, self.growing), span.first)
-        critical = None if self.worst is None else self.worst.nu
         scaling = balanced_scaling(loop, goal.blocks, goal.time, goal.level if goal.performance else None)
-        goal = replace(goal, basis=options.basis or Growth(loop, goal.time).first(critical), scaling=scaling)
+        goal = replace(goal, basis=options.basis or Growth(loop, goal.time).first(self._critical), scaling=scaling)
 
-        best = None
-        for test, direct in self._routes(nominal):
-            claim = replace(goal, test=test)
-            if self.prover is not None:  # a second test, with P as an unknown
-                claim = replace(claim, basis=self.prover.claim.basis)
-                settled = best is not None and (self.name == "stability" or claim.connected)
-                if settled or self.unstable is not None or claim.states > LIMITS["states with P as an unknown"] / 2:
-                    break
-            if direct and test == "hard" and not loop.has_members:
-                span = self._range(nominal=False)  # 0 need not be a member, so the nominal rules nothing out
-            engine = DirectEngine(options.solver) if direct else FrequencyEngine(claim, critical, options.solver)
-            prover = Prover(claim, engine, options.tol, grows=options.basis is None)
-            self.prover = self.prover or prover
-            found = prover.run(span, self._rethink)
-            if found is not None and (best is None or _stronger(self.name, found.claim.bound, best.claim.bound)):
-                best, self.prover = found, prover
-        return best
+        direct = options.engine == "direct" or test == "positive"
+        if nominal or test == "positive":
+            self._run(replace(goal, test="soft" if test == "auto" else test), span, direct)
+        if test not in ("auto", "hard") or options.engine == "frequency" or self.unstable is not None:
+            return
+        # What the soft conditions leave open, the hard test with P as an unknown may prove.
+        hard = replace(goal, test="hard")
+        if self.certificate is None and passive_port(loop) is not None:
+            hard = PassiveClaim(loop, self.name, self.time, goal.basis, scaling, 1.0, self.growing)
+        elif (test == "auto" and loop.has_members) or (test == "hard" and direct and nominal):
+            return
+        elif self.prover is not None:
+            hard = replace(hard, basis=self.prover.claim.basis)
+        with contextlib.suppress(*[NoIQC] * (self.prover is not None)):
+            settled = self.certificate is not None and (self.name == "stability" or hard.connected)
+            if not settled and (self.prover is None or hard.states <= LIMITS["states with P as an unknown"] / 2):
+                # Without members 0 need not be one, so the nominal rules nothing out.
+                self._run(hard, self._range(nominal and loop.has_members), direct=True)
 
-    def _routes(self, nominal: bool) -> list[tuple[str, bool]]:
-        """The tests to try in turn, each with whether it needs the direct engine."""
-        test, engine = self.options.test, self.options.engine
-        if test == "positive":
-            return [(test, True)]
-        routes = [("soft" if test == "auto" else test, engine == "direct")] if nominal else []
-        if test == "hard" or (test == "auto" and not self.loop.has_members):
-            routes += [("hard", True)] * (engine != "frequency" and ("hard", True) not in routes)
-        return routes
+    def _run(self, claim: LoopClaim, span: Range, direct: bool) -> None:
+        """Search with one test, and keep its certificate if that is the best so far."""
+        options, best = self.options, self.certificate
+        engine = DirectEngine(options.solver) if direct else FrequencyEngine(claim, self._critical, options.solver)
+        prover = Prover(claim, engine, options.tol, grows=options.basis is None)
+        self.prover = self.prover or prover
+        found = prover.run(span, self._rethink)
+        if found is not None and (best is None or _stronger(self.name, found.claim.bound, best.claim.bound)):
+            self.certificate, self.prover = found, prover
 
-    def _search(self, thorough: bool) -> Worst | None:
-        loop, prover = self.loop, self.prover
+    @property
+    def _critical(self) -> float | None:
+        return None if self.worst is None else self.worst.nu
+
+    def _worst_of(self, found: Iterable[Worst | None]) -> Worst | None:
+        return min(filter(None, found), key=lambda worst: strength(self.name, worst.value), default=None)
+
+    def _search(self, thorough: bool, loop: Loop | None = None) -> Worst | None:
+        loop, prover = loop or self.loop, self.prover
         bound = prover.proposals[-1][1].bound if prover and prover.proposals else None
         with contextlib.suppress(TooLarge):  # a proof can cover members, such as very long delays, too large to build
             if self.name == "gain":
@@ -144,9 +156,7 @@ class Question:
         if not self.prover.proposals and self.name != "margin":
             return -math.inf if self._seek_unstable() else math.inf
         if not self._sought_worst:
-            found = [worst for worst in (self.worst, self._search(True)) if worst is not None]
-            self.worst = min(found, key=lambda worst: strength(self.name, worst.value), default=None)
-            self._sought_worst = True
+            self.worst, self._sought_worst = self._worst_of([self.worst, self._search(True)]), True
         return math.inf if self.worst is None else strength(self.name, self.worst.value)
 
     def _seek_unstable(self) -> bool:
@@ -178,14 +188,17 @@ class Question:
         if top == math.inf:
             return Range(-WIDE * (1 + (name == "gain")), 0.0, WIDE * (1 + (name == "gain")))
         if name == "rate":
-            top = min(top, math.log1p(-1e-3) if known else math.log1p(-1e-2))
-        return Range(top - WIDE, top - 0.9 * math.log1p(self.options.tol) * 0.98, top)
+            top = min(top, math.log1p(-self.options.tol / 2 if known else -1e-2))
+        return Range(top - WIDE, top - AIM * closeness(self.options.tol), top)
 
-    def _result(self, certificate: Certificate | None, reason: str = "") -> Result:
-        loop, name, prover = self.loop, self.name, self.prover
+    def _result(self, reason: str = "") -> Result:
+        loop, name, prover, certificate = self.loop, self.name, self.prover, self.certificate
         worst, attained = self.worst, None
         if certificate is None and (name != "margin" or worst is None or worst.value == 0) and self._seek_unstable():
             worst = self.unstable
+        if worst is not None and not at_one_amplitude(loop.blocks, worst.members):
+            self.unstable = None  # the IQCs admit it, but it is no real member
+            worst = self.worst = self._worst_of(self._search(False, pinned) for pinned in at_both_amplitudes(loop))
         if worst is not None and name != "stability" and (worst is self.worst or "rate" in name):
             with contextlib.suppress(TooLarge):
                 attained = confirmed(loop, "rate" if "rate" in name else name, worst)
@@ -200,9 +213,7 @@ class Question:
             reason = reasons.unstable(loop, self.time, witness, reason)
         elif not reason:
             reason = reasons.unproven(loop, self.time, tight, None if prover is None else prover.failure)
-        details = [reasons.sign(loop)]
-        if self.time.weighted:
-            details.append(("rho", str(self.time.rho)) if self.time.discrete else ("decay", str(self.time.decay)))
+        details = [*conditions(loop, self.time, self.growing)]
         if certificate is not None and isinstance(claim := certificate.claim, LoopClaim):
             details.append(("multipliers", f"{claim.basis} ({claim.test} test)"))
         return Result(name, loop, certificate, attained, witness, reason, tuple(details))

@@ -9,18 +9,20 @@ from ..blocks.devices import Deadzone, RateLimit, Saturation
 from ..certificate import Claim
 from ..timebase import Time
 from ..wording import at_frequency
+from .claim import conditions
 from .exchange import Tightness
 from .loop import Loop
 from .search import strength
 
 ILL_POSED = "The loop is ill-posed: with the blocks at their nominal, the feedthrough of G leaves v undetermined."
 REFUTED = "A real member does worse than the IQCs allow, so a block states a false one. Test it with check_block()."
+NOMINAL = "Check the sign, and that G has no such mode that the blocks cannot move, as a cancelled pole leaves."
 UNREFUTED = "No unstable member was found: try margin(), or describe that block more closely."
 
 
 def sign(loop: Loop) -> tuple[str, str]:
     """The line of a result that shows the sign of the feedback."""
-    return "feedback", f"w = {'+' if loop.sign > 0 else '-'}Δ(v), sign = {loop.sign:+d}"
+    return conditions(loop, loop.time)[0]
 
 
 def unstable(loop: Loop, time: Time, witness: Any, known: str) -> str:
@@ -30,7 +32,7 @@ def unstable(loop: Loop, time: Time, witness: Any, known: str) -> str:
     if time.weighted:
         return f"This member is slower than that rate: {witness}. Ask for rate()."
     nominal = time.holds(loop.response.poles).all()
-    advice = _local_advice(loop) or ("margin() tells how large the set may be." if nominal else "Check the sign.")
+    advice = _local_advice(loop) or ("margin() tells how large the set may be." if nominal else NOMINAL)
     return f"This member is unstable or ill-posed: {witness}. {advice}"
 
 
@@ -38,7 +40,7 @@ def unproven(loop: Loop, time: Time, tight: Tightness | None, failure: str | Non
     """Nothing refutes the claim, and nothing proves it."""
     if not time.holds(loop.response.poles).all():
         fault = "too slow for this rate" if time.weighted else "unstable"
-        return f"The nominal loop is {fault}, hidden modes included. {_local_advice(loop) or 'Check the sign.'}"
+        return f"The nominal loop is {fault}, hidden modes included. {_local_advice(loop) or NOMINAL}"
     if failure is not None:
         return f"The solver failed: {failure}. Try a larger tol=, a smaller basis= or another solver=."
     advice = _local_advice(loop) or _unbounded_advice(loop) or UNREFUTED
@@ -80,5 +82,5 @@ def _local_advice(loop: Loop) -> str:
 def _unbounded_advice(loop: Loop) -> str:
     for k, port in enumerate(loop.ports):
         if getattr(port.block, "hi", 0) == math.inf and not loop.ordered.D[port.v, port.w].any():
-            return f"Without a feedthrough no strict inequality covers all of {loop.label(k)}: give it a finite hi."
+            return f"{loop.label(k)} has unbounded gains and no feedthrough, which seldom allows a proof: give it a finite hi."
     return ""

@@ -153,7 +153,10 @@ class Samples:
         if spectrum.claim.performance:
             error, disturbance = self._energies
             half[-1] = adjoint(frames) @ (disturbance - error / level**2) @ frames / 2
-        return half + adjoint(half)
+        stack = np.ascontiguousarray(half + adjoint(half))
+        sizes = (abs(M).max(axis=(1, 2, 3), initial=0) for M in (stack, half))
+        stack[next(sizes) < 1e-12 * next(sizes)] = 0  # such a term cancels, and what rounding leaves must not be used
+        return stack
 
     def multipliers(self, values: Array) -> list[Array]:
         """Each block's multiplier on its inputs."""

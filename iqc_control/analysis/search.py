@@ -22,7 +22,8 @@ from .exchange import Tightness
 from .growth import Growth
 
 BREAKDOWNS = (SolverFailure, LinAlgError)
-CHEAP = 2e6  # of `_work`: about a tenth of a second
+AIM = 0.9  # the share of the tolerance by which the first attempt stays short of the attained value
+CHEAP = 1.5e8  # operations in a step of the solver: about a tenth of a second for a solve
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,11 @@ def strength(question: str, value: float) -> float:
     """A value on the logarithmic scale on which more is a stronger claim."""
     merit = {"gain": 1 / value if value else math.inf, "rate": 1 - value, "stability": 1.0}.get(question, value)
     return math.log(merit) if merit > 0 else -math.inf
+
+
+def closeness(tol: float) -> float:
+    """A relative tolerance as a difference of strengths."""
+    return 0.98 * math.log1p(tol)
 
 
 def at_strength(claim: LoopClaim, x: float) -> LoopClaim:
@@ -57,7 +63,7 @@ class Prover:
     """Runs the search with one engine. Afterwards `tightness` and `failure` say what stopped it."""
 
     def __init__(self, claim: LoopClaim, engine: Engine, tol: float, grows: bool):
-        self.claim, self.engine, self.tol, self.grows = claim, engine, math.log1p(tol) * 0.98, grows
+        self.claim, self.engine, self.tol, self.grows = claim, engine, closeness(tol), grows
         self.proposals: list[tuple[float, LoopClaim, Any]] = []
         self.tightness: Tightness | None = None
         self.failure: str | None = None
@@ -108,7 +114,7 @@ class Prover:
             promise = min(self.best - before, span.strongest - self.best) / self.tol if self.proposals else math.inf
             richer = None
             if self.grows and stalls < (2 if self.proposals else 5):
-                richer = self._richer(self._beyond(span).first, stalls > 0, CHEAP * min(max(promise, 1), 30))
+                richer = self._richer(self._beyond(span).first, stalls > 0, CHEAP * min(max(promise, 1), 6))
             if stalls or richer is None or rounds >= 3:
                 span.strongest = min(span.strongest, rethink())
             if richer is None or self._met(span) or span.strongest < span.weakest:
@@ -132,7 +138,7 @@ class Prover:
         return bool(self.proposals) and self.best >= span.strongest - self.tol
 
     def _beyond(self, span: Range) -> Range:
-        start = min(self.best + self.tol, span.strongest - 0.9 * self.tol) if self.proposals else span.weakest
+        start = min(self.best + self.tol, span.strongest - AIM * self.tol) if self.proposals else span.weakest
         return Range(start, start, span.strongest)
 
     def _climb(self, span: Range) -> None:
@@ -150,7 +156,7 @@ class Prover:
                 self.failure = str(failure)
             return Trial(None if proposal is None else (claim, proposal), *(room or ()))
 
-        first = max(min(span.first, span.strongest - 0.9 * self.tol), span.weakest)
+        first = max(min(span.first, span.strongest - AIM * self.tol), span.weakest)
         stride = 2.0 if self.claim.performance else 0.05
         found = climb(attempt, first, span.weakest, span.strongest, self.tol, stride)
         self.proposals += [(x, *proposal) for x, proposal in found]
@@ -183,7 +189,8 @@ class Prover:
 
 
 def _work(claim: LoopClaim) -> float:
-    """What one frequency costs in each step of the solver."""
+    """About how many operations one step of the solver takes."""
     program, loop = Search(), claim.loop
     inputs = loop.nw + loop.nd * claim.performance + sum(len(s.unknown_columns) for s in claim.statements(program))
-    return (program.count * max(inputs, 3)) ** 2
+    frequencies = 20 + 3 * claim.basis.lags
+    return 2 * program.count**2 * (frequencies * inputs**2 + program.count)

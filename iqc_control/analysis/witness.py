@@ -87,7 +87,7 @@ class Witness:
         return self.loop.simulate(self.values, *args, **kwargs)  # type: ignore[attr-defined]
 
     def __str__(self) -> str:
-        text = ", ".join(f"{label}{_described(member)}" for label, member in self.named.items())
+        text = ", ".join(f"{label}{_described(member)}" for label, member in self.named.items()) or "the loop itself"
         return text if self.frequency is None else f"{text}, {at_frequency(self.frequency, self.loop.plant.dt)}"
 
     def __repr__(self) -> str:

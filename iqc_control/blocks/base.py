@@ -217,9 +217,8 @@ def stretch(value: float, centre: float, factor: float) -> float:
     return moved + math.copysign(1e-15 * (abs(centre) + abs(moved)), value - centre)
 
 
-def set_number(block: Block, field: str, least: float = -math.inf, infinite: bool = False) -> None:
-    """Store a field as a float, after checking it."""
-    value, what = getattr(block, field), f"{field} of {type(block).__name__}"
+def number(value: Any, what: str, least: float = -math.inf, infinite: bool = False) -> float:
+    """A user's real number as a float, after checking it."""
     if isinstance(value, np.ndarray) and value.size == 1:
         value = value.item()
     if not isinstance(value, numbers.Real):
@@ -228,7 +227,13 @@ def set_number(block: Block, field: str, least: float = -math.inf, infinite: boo
         raise ValueError(f"{what} must be {'a number or +inf' if infinite else 'finite'}, not {value}")
     if float(value) < least:
         raise ValueError(f"{what} must be at least {least:g}, not {value}")
-    object.__setattr__(block, field, float(value))
+    return float(value)
+
+
+def set_number(block: Block, field: str, least: float = -math.inf, infinite: bool = False) -> None:
+    """Store a field as a float, after checking it."""
+    value = number(getattr(block, field), f"{field} of {type(block).__name__}", least, infinite)
+    object.__setattr__(block, field, value)
 
 
 def set_count(block: Block, field: str) -> None:
