@@ -52,7 +52,8 @@ class Basis:
 
     def at(self, time: Time) -> "Basis":
         """Without the poles that are too slow for a rate."""
-        return replace(self, poles=tuple(p for p in self.poles if time.holds(np.asarray(p))))
+        fast = tuple(p for p in self.poles if time.holds(np.asarray(p)))
+        return self if fast == self.poles else replace(self, poles=fast)
 
     def realization(self, time: Time) -> tuple[Array, Array]:
         """(A, B) of a one-input filter whose states are orthogonal basis functions of about unit gain."""

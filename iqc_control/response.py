@@ -51,6 +51,8 @@ def _decomposed(A: Array, B: Array, C: Array) -> tuple[Array, Array, Array, Arra
     """The poles, a basis, B in that basis, and A in it unless that is diagonal."""
     if np.count_nonzero(A) == np.count_nonzero(A.diagonal()):
         return A.diagonal(), np.eye(len(A)), B, None
+    if not np.triu(A, 1).any() and len(set(A.diagonal())) < len(A):  # a chain of equal lags: reversed, it is triangular
+        return A.diagonal(), np.eye(len(A))[::-1], B[::-1], A[::-1, ::-1] + 0j
     poles, basis = np.linalg.eig(A)
     with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
         modal = np.linalg.solve(basis, B)

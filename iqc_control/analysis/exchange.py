@@ -69,24 +69,26 @@ class Exchange:
 
     def __init__(self, claim: LoopClaim, critical: float | None, solver: str | None):
         self.solver, self.frequencies = solver, Frequencies(claim, critical)
-        self._dense: Samples
+        self._spectrum: Spectrum
         self._last: _Step
         self._basis: Basis | None = None
+        self._sampled: Samples | None = None
         self._solved: tuple[LoopClaim, Array] | None = None
         self._typical = self._scale = _Scale(np.zeros(0), np.zeros((0, 0)))
 
     def solve(self, claim: LoopClaim) -> Solution | None:
         """A solution, or `None` if these multipliers have none."""
         self._prepare(claim)
-        dense, level = self._dense, claim.level
-        if not dense.spectrum.size:  # without inputs there is nothing to find
-            return Solution(claim, np.zeros(0), dense, dense.nu, dense.nu)
+        level, grid = claim.level, self.frequencies.grid
+        if not self._spectrum.size:  # without inputs there is nothing to find
+            return Solution(claim, np.zeros(0), self._dense, grid, grid)
         for _ in range(ROUNDS):
             samples, frames, stacks = self._problem(level, self.frequencies.active)
             slack, values, duals = self._centre(stacks)
             self._last = _Step(claim, samples, frames, slack, values, duals[0])
             if not slack > SMALLEST_SLACK:
                 return None
+            dense = self._dense
             multipliers = dense.multipliers(values)
             between = partial(self._lowest_between, values, level)
             nu, low = dips(dense.nu, self._lowest(dense, multipliers, values, level), between, 0.15 * slack)
@@ -113,7 +115,7 @@ class Exchange:
     def watch(self, nu: Array) -> bool:
         """Make frequencies active that the dense grid missed, and put them on it. False if none is new."""
         self.frequencies.grid = np.union1d(self.frequencies.grid, nu)
-        self._dense = self._dense.spectrum.at(self.frequencies.grid)
+        self._sampled = None
         return self.frequencies.activate(nu)
 
     def room(self, stronger: LoopClaim, step: float) -> tuple[float | None, bool]:
@@ -165,18 +167,25 @@ class Exchange:
         return Tightness(samples.nu[order], weights[order, -1], inputs[:, : len(units), 0] * units, np.array(blocks))
 
     def _prepare(self, claim: LoopClaim) -> None:
-        """Put the claim on the dense grid. Gains differ only in one number, so they share it."""
+        """Take up a claim. Gains differ only in one number, so they share their spectrum."""
         if self._basis is claim.basis and claim.performance:
             return
         spectrum = Spectrum(claim, Search())
         within("multiplier unknowns", spectrum.program.count)
         if self._basis is not claim.basis:
             self.frequencies.cover(spectrum)
-        self._basis, self._dense = claim.basis, spectrum.at(self.frequencies.grid)
-        if self._scale.magnitudes.shape[1] != 1 + sum(route.shape[1] ** 2 for route in self._dense.routes):
+        self._basis, self._spectrum, self._sampled = claim.basis, spectrum, None
+        if self._scale.magnitudes.shape[1] != 1 + sum(len(block.sizes) ** 2 for block in spectrum.blocks):
             plain = self._dense[np.linspace(0, len(self._dense.nu) - 1, 12, dtype=int)].plain_values()
             magnitudes = self._dense.magnitudes(self._dense.multipliers(plain), 1.0)
             self._typical = self._scale = _Scale(self._dense.nu, magnitudes)
+
+    @property
+    def _dense(self) -> Samples:
+        """The claim on the dense grid, which a solve that fails never needs."""
+        if self._sampled is None:
+            self._sampled = self._spectrum.at(self.frequencies.grid)
+        return self._sampled
 
     def _adapt(self, magnitudes: Array) -> None:
         """Measure the slack against a solution's terms, drawn a little to the typical ones against drift."""
@@ -188,7 +197,7 @@ class Exchange:
 
     def _problem(self, level: float, nu: Array) -> tuple[Samples, Array, list[Array]]:
         """Some frequencies' samples and frames, and the stacks for the solver."""
-        samples = self._dense.spectrum.at(nu)
+        samples = self._spectrum.at(nu)
         frames = samples.frames(self._scale.near(samples.nu), level)
         stack = samples.stack(frames, level)
         return samples, frames, [stack, *_balanced(samples.spectrum.cones, abs(stack).max(axis=(1, 2, 3)))]
@@ -198,7 +207,7 @@ class Exchange:
         return np.linalg.eigvalsh(adjoint(frames) @ samples.slack(multipliers, values, level) @ frames)[:, 0]
 
     def _lowest_between(self, values: Array, level: float, nu: Array) -> Array:
-        samples = self._dense.spectrum.at(nu)
+        samples = self._spectrum.at(nu)
         return self._lowest(samples, samples.multipliers(values), values, level)
 
 

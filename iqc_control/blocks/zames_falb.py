@@ -4,11 +4,15 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 
+from ..basis import Basis
 from ..lmi import Matrix, hstack, repeated
 from ..signals import Signal, Signals, stack
+from ..systems import Array
+from ..timebase import Time
 
 TERMINAL_LAGS = 4
 """How many of the latest samples a bound on the claims' sum at a finite time may use."""
@@ -43,14 +47,14 @@ def zames_falb(s: Signals, p: Signal, q: Signal, odd: bool = False, coupling: st
         others, size = (M * (1 - np.eye(n)) for M in weight())
         lead, rows, columns = lead - others, rows - size @ ones, columns - size.T @ ones
     s.claim(p, repeated(lead, len(p) // n), q)
-    registers = []
+    registers, (chains, gains) = [], _chains(s.basis, s.time)
     for left, right in [(p, q), (q, p)][: 1 + s.basis.anticausal]:
-        taps, gains = _taps(s, right)
+        taps = [s.filter(A, B, right) for A, B in chains]
         if taps:
             weights, sizes = weight(len(gains))
             registers.append((taps[-1], weights, sizes))
             s.claim(left, -repeated(weights, len(p) // n), stack(taps))
-            plain, scaled = np.hsplit(np.array(gains), 2)
+            plain, scaled = gains[:, :1], gains[:, 1:]
             by_row, by_column = sizes @ plain.repeat(n, axis=0), repeated(scaled.T, n) @ (sizes.T @ ones)
             rows, columns = (rows - by_row, columns - by_column) if left is p else (rows - by_column, columns - by_row)
     s.program.require_entries(hstack([rows, columns]))
@@ -95,19 +99,19 @@ def _terminal(
     s.program.require_entries(hstack(rows + columns))
 
 
-def _taps(s: Signals, signal: Signal) -> tuple[list[Signal], list[tuple[float, float]]]:
-    """Each chain applied to a signal, and upper bounds on each kernel's sum, plain and at the squared rate."""
-    time, taps, gains = s.time, [], []
+@lru_cache(maxsize=16)
+def _chains(basis: Basis, time: Time) -> tuple[list[tuple[Array, Array]], Array]:
+    """(A, B) of each chain of kernels, and for each kernel upper bounds on its sum, plain and at the squared rate."""
+    chains, gains = [], []
     edges = (1, Fraction(time.rho) ** 2) if time.discrete else (0, -2 * Fraction(time.decay))
-    for pole, length in s.basis.kernels(time):
-        if not pole < edges[1]:
-            continue
-        drive = float(edges[1] - Fraction(pole))
-        plain, scaled = (float(Fraction(drive) / (edge - Fraction(pole))) for edge in edges)
-        A = pole * np.eye(length) + drive * np.eye(length, k=-1)
-        taps.append(s.filter(A, drive * np.eye(length, 1), signal))
-        gains += [(plain**k * (1 + 1e-13) + 1e-100, scaled**k * (1 + 1e-13)) for k in range(1, length + 1)]
-    return taps, gains
+    for pole, length in basis.kernels(time):
+        gaps = [edge - Fraction(pole) for edge in edges]
+        if gaps[1] > 0:
+            drive = float(gaps[1])
+            plain, scaled = (float(Fraction(drive) / gap) for gap in gaps)
+            chains.append((pole * np.eye(length) + drive * np.eye(length, k=-1), drive * np.eye(length, 1)))
+            gains += [(plain**k * (1 + 1e-13) + 1e-100, scaled**k * (1 + 1e-13)) for k in range(1, length + 1)]
+    return chains, np.array(gains)
 
 
 def popov(s: Signals, lo: float, hi: float, kind: str = "scalar") -> None:
