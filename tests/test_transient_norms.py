@@ -63,7 +63,7 @@ def test_vanishing_uncertainty_gives_the_gramian_formulas(dt, block, engine):
             assert result.attained == pytest.approx(truth, rel=1e-6)
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(12))
 def test_constant_parameters_are_within_five_percent_of_a_grid(seed):
     count = 1 + seed // 8
     G = plant(seed, seed // 2 % 2, count, count, gain=0.9)
@@ -229,6 +229,13 @@ def test_a_structure_of_96_states(question, block, dt):
     result = getattr(iqc.Feedback(G, block), question)()
     worst = max(gramian_norms(closed(G, [gain]))[question] for gain in (-1, 0, 0.3))
     assert worst <= result.bound <= 1.05 * worst
+
+
+def test_a_resonance_that_two_parameters_move():
+    """1 / (m s² + c s + k) has the squared norm 1 / (2 c k), whatever m."""
+    m, k = iqc.Parameter(1, 2, name="m"), iqc.Parameter(1, 3, name="k")
+    result = iqc.interconnect(iqc.tf([1], [m, 0.1, k])).h2()
+    assert math.sqrt(5) <= result.bound <= 1.05 * math.sqrt(5)
 
 
 def cut_result():

@@ -1,6 +1,7 @@
 """The multipliers' bases for questions that no single frequency decides."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,6 +24,11 @@ def richer_bases(loop: Loop) -> Iterator[Basis]:
     while basis is not None:
         yield basis
         basis = growth.after(basis, nu, weights, False)
+
+
+def resonant(loop: Loop, basis: Basis) -> Basis:
+    """With one damped pair for poles, at the main frequency. It can follow a resonance that parameters move."""
+    return replace(basis, poles=(complex(loop.time.unwarp(_energetic(loop)[0][0] * np.array(-0.5 + 0.866j))),))
 
 
 def _energetic(loop: Loop) -> tuple[Array, Array]:

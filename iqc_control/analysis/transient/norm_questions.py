@@ -16,7 +16,7 @@ from ..questions import Options
 from ..witness import Witness
 from ..worst import Worst
 from .answers import answer, has_stable_nominal, refusal, scaling_of
-from .bases import richer_bases
+from .bases import resonant, richer_bases
 from .boxes import ROUTES, BoxesClaim, constant_parameters, halves, routed, time_invariant
 from .gramians import worst_member
 from .instants import MEMORYLESS, READABLE, felt, passes_through, struck, with_memory
@@ -99,7 +99,7 @@ class _Search:
         can_cut = bool(constant_parameters(self.loop)) and self.worst is not None
         route, stalls, basis = next(iter(routes)), 0, Basis()
         for count, richer in enumerate(richer_bases(self.loop) if given is None else [given]):
-            if count and order(replace(routes[route], basis=richer)) - len(self.loop.plant.A) > FILTER_STATES:
+            if count and not self._affordable(replace(routes[route], basis=richer)):
                 break
             before, basis = _level(proofs[route]), richer
             for name in routes if count < 2 - self.large else [route]:
@@ -117,24 +117,40 @@ class _Search:
                 break
         if self._met(_level(proofs[route]), tol, settle=True) or not can_cut or self.floor == math.inf:
             return route, [], [proofs[route]]
-        return route, *self._cut(replace(routes[route], basis=basis), proofs[route])
+        resonates = given is None and not self._met(_level(proofs[route]), 0.5)
+        if resonates and not self.large:  # the whole range says too little, so a small box chooses the route
+            route = min(routes, key=lambda name: _level(self._prove(self._probe(routes[name]))))
+        return route, *self._cut(replace(routes[route], basis=basis), proofs[route], resonates)
+
+    def _probe(self, claim: NormClaim) -> NormClaim:
+        for port in constant_parameters(claim.loop) * 2:
+            half = halves(claim.loop, port)[0]
+            claim = self._on(claim, half, True) if has_stable_nominal(half) else claim
+        return claim
+
+    def _on(self, claim: NormClaim, box: Loop, resonates: bool) -> NormClaim:
+        """A claim moved to a smaller box."""
+        claim = replace(claim, loop=box, scaling=scaling_of(box, True))
+        richer = replace(claim, basis=resonant(box, claim.basis))
+        return richer if resonates and self.options.basis is None and self._affordable(richer) else claim
 
     def _cut(
-        self, whole: NormClaim, proof: Certificate | None
+        self, whole: NormClaim, proof: Certificate | None, resonates: bool
     ) -> tuple[list[tuple[int, int]], list[Certificate | None]]:
-        """Halve the box with the largest bound, along the parameter for which that helps more, until it is close."""
+        """Halve the box with the largest bound, along each parameter in turn, until that bound is close."""
         claims, proofs, cuts = [whole], [proof], []
         depths = [dict.fromkeys(constant_parameters(whole.loop), 0)]
         best, idle = (_level(proof), 0, list(proofs)), 0
-        while len(claims) < (4 if self.large else MOST_BOXES) and idle < (FEW_BOXES if self._all_cut else 3):
+        most = MOST_BOXES if not self.large else FEW_BOXES if len(self.loop.plant.A) <= 200 else 4
+        while len(claims) < most and idle < (max(FEW_BOXES, best[1]) if self._all_cut else 3):
             k = max(range(len(claims)), key=lambda k: _level(proofs[k]))
             if self._met(_level(proofs[k]), max(self.options.tol, CLOSE if len(claims) < FEW_BOXES else FAR)):
                 break
             port = min(depths[k], key=depths[k].__getitem__)
-            pair = [replace(claims[k], loop=box) for box in halves(claims[k].loop, port)]
-            if not all(has_stable_nominal(claim.loop) for claim in pair):
+            boxes = halves(claims[k].loop, port)
+            if not all(map(has_stable_nominal, boxes)):
                 break
-            pair = [replace(claim, scaling=scaling_of(claim.loop, True)) for claim in pair]
+            pair = [self._on(claims[k], box, resonates or len(claims) >= FEW_BOXES) for box in boxes]
             depths[k] = {**depths[k], port: depths[k][port] + 1}
             claims[k], proofs[k] = pair[0], self._prove(pair[0])
             claims, proofs, depths = [*claims, pair[1]], [*proofs, self._prove(pair[1])], [*depths, depths[k]]
@@ -143,6 +159,9 @@ class _Search:
             if level < best[0] * (1 - 2 * self.options.tol):
                 best, idle = (level, len(cuts), list(proofs)), 0
         return cuts[: best[1]], best[2]
+
+    def _affordable(self, claim: NormClaim) -> bool:
+        return order(claim) - len(self.loop.plant.A) <= FILTER_STATES
 
     @property
     def _all_cut(self) -> bool:
