@@ -14,6 +14,7 @@ import tempfile
 import time
 import tracemalloc
 import warnings
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -171,14 +172,43 @@ def corners(rng, options):
         "h2(), 100 states": loop(100, [one]).h2,
         "peak(), 100 states": loop(100, [one]).peak,
         "region(), 2 states": saturated.region,
-        "SAG, n = 10": iqc.algorithms.sag(10, 1, 10, 1 / 160).rate,
-        "SAG, n = 1e6": iqc.algorithms.sag(10**6, 1, 10, 1 / 160).rate,
-        "SGD floor": iqc.algorithms.sgd(1, 10, 0.01).floor,
     }
+    table(work)
+
+
+def table(work):
     header("work", "time", "gap to attained")
     for name, question in work.items():
         seconds, result = timed(question)
         row(name, show(seconds), gap(result))
+
+
+def methods(rng, options):
+    """Rates of random methods and of jump systems with one sector."""
+    algorithms = iqc.algorithms
+
+    def classes(count):
+        terms = [(100, 1 / (100 * count), 0, L) for L in np.linspace(10, 20, count)]
+        return algorithms.saga(100 * count, 1, 10, 1 / 80, classes=terms)
+
+    def jumps(states, modes, markov):
+        A = rng.normal(size=(modes, states, states)) * 0.6 / math.sqrt(states)
+        B, C = rng.normal(size=(states, 1)) / states, rng.normal(size=(1, states))
+        chances = (
+            {"transition": rng.dirichlet(np.ones(modes), modes)} if markov else {"probabilities": [1 / modes] * modes}
+        )
+        return iqc.JumpSystem([ct.ss(a, B, C, 0, 1) for a in A], iqc.Sector(0, 0.3), **chances)
+
+    work = {f"SAG, n = {n}": algorithms.sag(n, 1, 10, 1 / 160).rate for n in (10, 10**6)}
+    work |= {f"IAG, n = {n}": algorithms.iag(n, 1, 10, 0.05 / n).rate for n in (16, 10**6)}
+    work |= {f"SAGA, {count} classes of terms": classes(count).rate for count in (4, 8)}
+    work["SGD floor"] = algorithms.sgd(1, 10, 0.01).floor
+    work["tune(), heavy ball"] = lambda: algorithms.tune(partial(algorithms.heavy_ball, 1, 10), 0.1, 0.2).result
+    for states, modes, markov in ((2, 2, False), (6, 8, True), (20, 2, False)):
+        work[f"{states} states, {modes} {'Markov' if markov else 'independent'} modes"] = jumps(
+            states, modes, markov
+        ).rate
+    table(work)
 
 
 def growth(rng, options):
@@ -227,7 +257,7 @@ def others(rng, options):
         row(f"{name}, beyond import control", show(min(float(run.stdout) for run in runs)))
 
 
-SECTIONS = {section.__name__: section for section in (plain, large, rates, blocks, corners, growth, others)}
+SECTIONS = {section.__name__: section for section in (plain, large, rates, blocks, corners, methods, growth, others)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .balls import Ball, Exact, FineBall, FinerBall
+from .balls import Ball, FineBall, FinerBall
 from .lmi import Matrix, Program, Replay
 from .systems import Array
 from .timebase import Time
@@ -130,6 +130,8 @@ def _check(claim: Claim, values: Array, storages: Sequence[Array], exact: bool) 
             pass  # this precision cannot decide
 
     from flint import ctx
+
+    from .exact import Exact
 
     with _PRECISION, ctx.workprec(192), np.errstate(all="ignore"):
         program = Replay(values, storages, Exact)

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import iqc_control as iqc
-from iqc_control.balls import Ball, Exact, FineBall, FinerBall
+from iqc_control.balls import Ball, FineBall, FinerBall
+from iqc_control.exact import Exact
 from iqc_control.lmi import Replay
 from iqc_control.solvers import centring
 from iqc_control.timebase import Time

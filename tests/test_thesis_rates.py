@@ -128,3 +128,10 @@ def test_the_hard_test_factorizes_a_frequency_domain_multiplier():
     result = loop.analyze("hard")
     assert result.verify(exact=True)
     assert np.linalg.eigvalsh(result.certificate.P)[0] > 0
+
+
+@pytest.mark.parametrize("ratio", [1e5, 1e8, 1e10])
+def test_gradient_descent_whose_inequality_is_tight_at_every_frequency(ratio):
+    assert matches(
+        iqc.Feedback(scalar(1, -2 / (ratio + 1)), iqc.Gradient(1, ratio)).rate().bound, 1 - 2 / (ratio + 1), 1e-15
+    )

@@ -30,6 +30,12 @@ class Solution(NamedTuple):
     dense: Samples
     dips: Array
     telling: Array
+    slack: float
+
+    @property
+    def blurred(self) -> bool:
+        """Whether its slack is so near the solver's resolution that stronger claims may have been missed."""
+        return self.slack < 30 * SMALLEST_SLACK
 
     @property
     def samples(self) -> Samples:
@@ -81,7 +87,7 @@ class Exchange:
         self._prepare(claim)
         level, grid = claim.level, self.frequencies.grid
         if not self._spectrum.size:  # without inputs there is nothing to find
-            return Solution(claim, np.zeros(0), self._dense, grid, grid)
+            return Solution(claim, np.zeros(0), self._dense, grid, grid, 1.0)
         for _ in range(ROUNDS):
             samples, frames, stacks = self._problem(level, self.frequencies.active)
             slack, values, duals = self._centre(stacks)
@@ -97,7 +103,7 @@ class Exchange:
                 self._adapt(dense.magnitudes(multipliers, values[-1]))
             if holds:
                 self._solved = claim, values
-                return Solution(claim, values, dense, nu, self.frequencies.telling())
+                return Solution(claim, values, dense, nu, self.frequencies.telling(), slack)
             self.frequencies.prune(np.einsum("kii->k", duals[0]).real, 30 + 2 * len(values) / frames.shape[1] ** 2)
             if not self.frequencies.activate(nu[np.argsort(low)][: min(12, int((low < 0.6 * slack).sum()))]):
                 break

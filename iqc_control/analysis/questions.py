@@ -28,6 +28,7 @@ from .witness import Witness
 from .worst import Hint, Worst, confirmed, unstable_member, worst_gain, worst_margin, worst_rate
 from .worst.amplitudes import at_both_amplitudes, at_one_amplitude
 
+SMALL = 12  # states, the multipliers' included, up to which the direct engine costs little
 WIDE = math.log(1e6)  # how far a search goes from its first guess where nothing else bounds it
 
 
@@ -96,9 +97,15 @@ class Question:
         goal = replace(goal, basis=options.basis or Growth(loop, goal.time).first(self._critical), scaling=scaling)
 
         direct = options.engine == "direct" or test == "positive"
+        claim = replace(goal, test="soft" if test == "auto" else test)
         if nominal or test == "positive":
-            self._run(replace(goal, test="soft" if test == "auto" else test), span, direct)
-        if test not in ("auto", "hard") or options.engine == "frequency" or self.unstable is not None:
+            self._run(claim, span, direct)
+        if self.unstable is not None or options.engine == "frequency":
+            return
+        if nominal and not direct and self._unresolved(span) and claim.states <= SMALL:
+            self._run(claim, self._range(nominal), direct=True)
+            direct = True
+        if test not in ("auto", "hard"):
             return
         # What the soft conditions leave open, the hard test with P as an unknown may prove.
         hard = replace(goal, test="hard")
@@ -113,6 +120,15 @@ class Question:
             if not settled and (self.prover is None or hard.states <= LIMITS["states with P as an unknown"] / 2):
                 # Without members 0 need not be one, so the nominal rules nothing out.
                 self._run(hard, self._range(nominal and loop.has_members), direct=True)
+
+    def _unresolved(self, span: Range) -> bool:
+        """Whether the frequency engine may have lacked the precision that the direct one gains by re-centring."""
+        assert self.prover is not None
+        if self.certificate is None:
+            return span.weakest <= span.strongest
+        reached = strength(self.name, self.certificate.claim.bound or 1.0)
+        blurred = self.prover.proposals[-1][2].blurred or reached < self.prover.best
+        return blurred and reached < span.strongest - self.prover.tol
 
     def _run(self, claim: LoopClaim, span: Range, direct: bool) -> None:
         """Search with one test, and keep its certificate if that is the best so far."""

@@ -138,7 +138,9 @@ class Prover:
         return bool(self.proposals) and self.best >= span.strongest - self.tol
 
     def _beyond(self, span: Range) -> Range:
-        start = min(self.best + self.tol, span.strongest - AIM * self.tol) if self.proposals else span.weakest
+        """Where a richer basis must start to count: past the tolerance, and past a small share of a wide gap."""
+        step = max(self.tol, min((span.strongest - self.best) / 100, 3e-3))
+        start = min(self.best + step, span.strongest - AIM * self.tol) if self.proposals else span.weakest
         return Range(start, start, span.strongest)
 
     def _climb(self, span: Range) -> None:
