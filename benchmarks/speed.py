@@ -128,7 +128,7 @@ def rates(rng, options):
         return "none" if squared is None else f"{math.sqrt(squared):.6f}"
 
     header("L/m", "AutoLyap", "its rate", "ours", "our rate", "ratio")
-    theirs(3)
+    theirs(3), iqc.algorithms.nesterov(1, 3).rate()  # loads both
     for ratio in 10.0 ** np.array([1, 2, 3, 4, 6]) * rng.uniform(1, 2, 5):
         slow, rho = timed(theirs, ratio)
         ours, result = timed(lambda ratio=ratio: iqc.algorithms.nesterov(1, ratio).rate())

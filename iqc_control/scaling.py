@@ -52,13 +52,15 @@ def state_scale(A: Floats, B: Floats, C: Floats, discrete: bool, unitless_channe
 
 def _fit(links: Floats, pinned: Floats) -> Floats:
     """The x that brings the nonzero entries of links * 2^(x - x[:, None]) near 1, and where that leaves a choice, the
-    pinned x near 0. Entries far below the rest, such as rounding noise, fade from the fit.
+    pinned x near 0. Entries far below the rest, such as rounding noise, fade from the fit. Strong couplings
+    that go both ways count most: their product has no unit, so they cannot be noise, or the tail of a sampled chain.
     """
     size, (rows, columns) = len(links), links.nonzero()
     x, logs, weights = np.zeros(size), np.log2(links[rows, columns]), np.ones(len(rows))
+    trust = 1 + 1e4 * np.minimum(np.sqrt(links[rows, columns]) * np.sqrt(links[columns, rows]), 1) ** 2
     for _ in range(4):
-        coupling, pull = np.zeros((size, size)), weights * logs
-        coupling[rows, columns] = weights
+        coupling, pull = np.zeros((size, size)), trust * weights * logs
+        coupling[rows, columns] = trust * weights
         force = np.bincount(rows, pull, size) - np.bincount(columns, pull, size)
         step = _diffuse(coupling, np.where(pinned, 1e-5, 1e-9), force)
         x += step

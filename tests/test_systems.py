@@ -186,3 +186,11 @@ def test_timebases_combine():
     for pair in [(0, 0.1), (True, 0), (0.1, 0.2), (1e-9, 2e-9), (0, 1e-9), (1e-9, 0)]:
         with pytest.raises(ValueError, match="mixed timebases"):
             common_dt(*pair)
+
+
+@pytest.mark.parametrize("dt", [0.02, 0.2])
+def test_balancing_keeps_the_poles_of_a_sampled_chain(dt):
+    stiffness = 2 * np.eye(40) - np.eye(40, k=1) - np.eye(40, k=-1)
+    A = np.block([[0 * stiffness, np.eye(40)], [-stiffness, -0.05 * stiffness - 0.05 * np.eye(40)]])
+    G = ct.c2d(ct.ss(A, np.eye(80)[:, [42]], np.eye(80)[[4]], 0), dt)  # entries of B fall off to below 1e-100
+    assert abs(np.linalg.eigvals(balance(realize(G))[0].A)).max() == pytest.approx(abs(G.poles()).max(), abs=1e-10)

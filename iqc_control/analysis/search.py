@@ -115,11 +115,17 @@ class Prover:
             richer = None
             if self.grows and stalls < (2 if self.proposals else 5):
                 richer = self._richer(self._beyond(span).first, stalls > 0, CHEAP * min(max(promise, 1), 6))
+            probed = self._beyond(span).first
             if stalls or richer is None or rounds >= 3:
                 span.strongest = min(span.strongest, rethink())
-            if richer is None or self._met(span) or span.strongest < span.weakest:
+            if self._met(span) or span.strongest < span.weakest:
                 break
-            self.claim = replace(self.claim, basis=richer)
+            if stalls and self._beyond(span).first < probed - self.tol:
+                stalls -= 1  # the gap is narrower than it seemed, so this basis gets another try
+            elif richer is None:
+                break
+            else:
+                self.claim = replace(self.claim, basis=richer)
 
     def _richer(self, x: float, stalled: bool, budget: float) -> Basis | None:
         """The next basis, unless none could prove the strength x or a solve would take more work than the budget."""
