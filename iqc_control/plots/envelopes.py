@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.claim import LoopClaim
+from ..analysis.claim import LoopClaim, conditions
 from ..analysis.extended import NoIQC, stated
 from ..analysis.transient.instants import Started, jump_cost, terminal_cost
 from ..analysis.transient.norm_claims import Flow, NormClaim
 from ..analysis.transient.proofs import directly, order
 from ..analysis.units import balanced_scaling
 from ..basis import Basis
-from ..certificate import Certificate, Inequality
+from ..certificate import Certificate
 from ..dissipation import dissipation
 from ..lmi import Matrix, Program
 from ..result import Result
@@ -126,8 +126,18 @@ class Overshoot(NormClaim):
         return False
 
     @property
+    def conditions(self) -> tuple[tuple[str, str], ...]:
+        return conditions(self.loop, self.time)
+
+    @property
+    def timed(self) -> bool:
+        time = self.time
+        rated = 0 < time.rho <= 1 and time.decay == 0 if time.discrete else time.rho == 1 and time.decay >= 0
+        return rated and time.dt == self.loop.time.dt
+
+    @property
     def applies(self) -> bool:
-        return self.test in ("hard", "soft") and self.refactoring is None and self.time.dt == self.loop.time.dt
+        return self.question == "envelope" and self.test in ("hard", "soft") and self.refactoring is None
 
     def statements(self, program: Program) -> list[Signals]:
         blocks = [Started(block, impulsive=False) for block in self.loop.blocks]
@@ -148,14 +158,3 @@ class Overshoot(NormClaim):
         program.require(flow.P + flow.end - x.T @ x * gain)
         program.require(np.eye(nx) * cost - start.T @ (flow.P + jump_cost(self.loop, system)) @ start)
         return cost, gain
-
-    def state(self, program: Program) -> Inequality:
-        if not (self.applies and self.level > 0):
-            raise ValueError("the claim's fields contradict each other")
-        flow = self.stored(program)
-        cost, gain = self.closing(program, flow)
-        program.require(gain)
-        program.require(gain * self.level * self.level - cost)
-        if self.needs_path:
-            self.state_path(program, flow.system)
-        return Inequality(flow.motion[:, : flow.system.n], flow.motion[:, flow.system.n :], flow.supply)

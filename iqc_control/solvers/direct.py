@@ -31,7 +31,7 @@ class Direct:
 
     def solve(self, program: Search, at: float | None = None) -> Array | None:
         """A strict solution, or `None` if none was found. `at` is the number that programs differ in, for `edge`."""
-        stacks = [stack * (1 - EPS * np.eye(stack.shape[-1])) for stack in _merged(program.cones())]
+        stacks = [stack * (1 - EPS * np.eye(stack.shape[-1])) for stack in merged(program.cones())]
         (before, earlier), self._last, self._edge = self._last, (at, stacks), None
         fresh, frames = not _fits(self.frames, stacks), self._start(stacks)
         for _ in range(5 if fresh else 2):
@@ -62,7 +62,7 @@ class Direct:
 
         It starts in the coordinates of the last solution, and moves them until both scalars are well resolved.
         """
-        stacks = _merged(program.cones())
+        stacks = merged(program.cones())
         frames = self._lowest if _fits(self._lowest, stacks) else self._start(stacks)
         for _ in range(5):
             framed = _framed(stacks, frames)
@@ -93,7 +93,7 @@ def _recentred(frames: Sequence[Array], blocks: Sequence[Array], lift: float) ->
     return [W @ whitener(M + lift * np.eye(M.shape[-1])) for W, M in zip(frames, blocks, strict=True)]
 
 
-def _merged(stacks: Sequence[Array]) -> list[Array]:
+def merged(stacks: Sequence[Array]) -> list[Array]:
     """One stack for each order of matrix, since small problems cost by the stack."""
     orders = sorted({stack.shape[-1] for stack in stacks})
     return [np.concatenate([stack for stack in stacks if stack.shape[-1] == order], axis=1) for order in orders]

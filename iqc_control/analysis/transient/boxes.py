@@ -18,6 +18,7 @@ from ...certificate import Claim, Inequality
 from ...lmi import Program
 from ...systems import Array, Realization
 from ...timebase import Time
+from ..claim import conditions
 from ..extended import Scaling
 from ..loop import Loop
 from .norm_claims import Impulses, NormClaim, Peak
@@ -59,6 +60,10 @@ class BoxesClaim(Claim):
     @property
     def bound(self) -> float:
         return self.level
+
+    @property
+    def conditions(self) -> tuple[tuple[str, str], ...]:
+        return conditions(self.loop, self.loop.time)
 
     @cached_property
     def pieces(self) -> list[NormClaim]:

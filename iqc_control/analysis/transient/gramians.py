@@ -9,6 +9,7 @@ import numpy as np
 
 from ...blocks.base import Block, Member
 from ...blocks.delay import Delay
+from ...blocks.devices import Device
 from ...factorization.lyapunov import lyapunov
 from ...response import Response
 from ...signals import Signals
@@ -16,6 +17,7 @@ from ...systems import Array, Realization
 from ...timebase import Time
 from ..loop import Loop
 from ..worst import Worst
+from ..worst.amplitudes import at_both_amplitudes
 from ..worst.ascent import Effort, ascend
 from ..worst.family import Family
 from .answers import scaling_of
@@ -48,6 +50,12 @@ def worst_member(loop: Loop, question: str, thorough: bool, enough: float = math
     """The largest norm found, stopping at `enough`. `None` if some block has no known member."""
     if any(block.member(np.zeros(block.freedom), loop.time.dt) is None for block in loop.blocks):
         return None
+    several = sum(isinstance(block, Device) for block in loop.blocks) > 1
+    found = [_summit(each, question, thorough, enough) for each in (at_both_amplitudes(loop) if several else [loop])]
+    return max(found, key=lambda worst: worst.value)
+
+
+def _summit(loop: Loop, question: str, thorough: bool, enough: float) -> Worst:
     given, loop = loop, _in_units(loop)
     sizes = abs(loop.time.warp(given.response.poles)).clip(1e-100, 1e6 if loop.time.discrete else 1e100)
     band = (sizes.min() / 30, sizes.max() * 30) if len(sizes) else (0.03, 30.0)

@@ -36,8 +36,11 @@ def struck(loop: Loop) -> Array:
 
 
 def felt(loop: Loop) -> Array:
-    """On which entries of w can e depend at the same instant."""
-    return _closure(_passing(loop, RateLimit)[:, : loop.nw].T, loop.ordered.D[loop.nv :, : loop.nw].any(axis=0))
+    """On which entries of w can e depend at the same instant. A block that is not diagonal counts as a whole."""
+    step = _passing(loop, RateLimit)[:, : loop.nw].T
+    for port in loop.ports:
+        step[port.w, port.w] |= not port.block.diagonal
+    return _closure(step, loop.ordered.D[loop.nv :, : loop.nw].any(axis=0))
 
 
 def passes_through(loop: Loop) -> bool:
@@ -68,7 +71,8 @@ def _closure(step: Array, reached: Any) -> Array:
 def pointwise(program: Program, loop: Loop, system: Extended, entries: Array, basis: Basis, kinds: tuple) -> Matrix:
     """A form that is not negative at any instant, from the blocks of these kinds and some entries of their w.
 
-    `basis` is constant or that of `system`; gains then also tie w to the filters' states.
+    `entries` holds all or none of a block that is not diagonal. `basis` is constant or that of `system`; gains then
+    also tie w to the filters' states.
     """
     total: Matrix = np.zeros((system.size, system.size))
     for port, main, sources in zip(loop.ports, system.statements, system.sources, strict=True):

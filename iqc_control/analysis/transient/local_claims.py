@@ -15,7 +15,7 @@ from ...lmi import Matrix, Program, Replay, block, block_diag, placed, symmetriz
 from ...signals import Signals
 from ...systems import Array
 from ...timebase import Time
-from ..claim import LoopClaim, multipliers
+from ..claim import LoopClaim, conditions, multipliers
 from ..extended import Extended, Scaling, stated
 from ..loop import Loop
 from .clips import Clip, clipped, clips
@@ -84,6 +84,11 @@ class LocalClaim(Claim):
     def bound(self) -> float:
         return self.level
 
+    @property
+    def conditions(self) -> tuple[tuple[str, str], ...]:
+        own = ("energy", f"at most {self.energy}") if self.performance else ("shape", _described(self.shape))
+        return *conditions(self.loop, self.loop.time), own
+
     @cached_property
     def local(self) -> Loop:
         return clipped(self.loop)
@@ -141,9 +146,13 @@ class LocalClaim(Claim):
         return trap.weights[0] / Fraction(self.scaling.units(self.local, True)[1][-1]) ** 2
 
     def state(self, program: Program) -> Inequality:
-        shown = self.energy > 0 if self.performance else self.shape is not None and self.ellipsoid is not None
+        if self.performance:
+            shown = 0 < self.energy < math.inf and self.ellipsoid is None
+        else:
+            shown = all(M is not None and M.dtype == float for M in (self.shape, self.ellipsoid))
+        scaled = self.scaling.channels.shape == (self.loop.nw + self.loop.nd * self.performance,)
         posed = self.question in _GLOBAL and self.time == self.loop.time and bool(clips(self.local))
-        if not (posed and shown and 0 < self.level < math.inf):
+        if not (posed and shown and scaled and 0 < self.level < math.inf):
             raise ValueError("the claim's fields contradict each other")
         trap = self.trap(program)
         self.cap(program, trap)
@@ -191,6 +200,16 @@ def on_shape(shape: Any, form: Matrix) -> tuple[Array, Matrix]:
     return np.eye(len(shape)), form * shape * shape[:, None]
 
 
+def _described(shape: Any) -> str:
+    if shape is None or (shape.ndim == 1 and (shape == 1).all()):
+        return "a ball"
+    if shape.ndim == 2 and shape.size > 16:
+        least, *_, most = np.linalg.eigvalsh(shape)
+        return f"x'Sx <= 1, where S has eigenvalues from {least:.7g} to {most:.7g}"
+    entries = "; ".join(" ".join(f"{entry:.7g}" for entry in row) for row in np.atleast_2d(shape))
+    return f"half-axes [{entries}]" if shape.ndim == 1 else f"x'Sx <= 1, where S = [{entries}]"
+
+
 def _symmetric(M: Any, n: int) -> Array:
     if M.shape != (n, n) or not np.array_equal(M, M.T):
         raise ValueError(f"an ellipsoid's matrix must be symmetric and of order {n}")
@@ -212,6 +231,10 @@ class Everywhere(Claim):
     @property
     def bound(self) -> float | None:
         return math.inf if self.question == "region" else self.proof.bound
+
+    @property
+    def conditions(self) -> tuple[tuple[str, str], ...]:
+        return conditions(self.loop, self.loop.time)
 
     @property
     def ellipsoid(self) -> Array | None:

@@ -109,7 +109,7 @@ def _locally(loop: Loop, local: Loop, energy: float, options: Options) -> Result
         return answer("local gain", loop, None, reason=failed if search.failure else f"{reason} Ask for less.")
     attained, witness = small if search.ratio <= search.enough else _with_bursts(loop, local, energy, small)
     assert isinstance(certificate.claim, LocalClaim)
-    details = [("energy", f"at most {energy:.7g}"), ("multipliers", str(certificate.claim.basis))]
+    details = [("multipliers", str(certificate.claim.basis))]
     return answer("local gain", loop, certificate, attained, witness, options.tol, details)
 
 

@@ -59,6 +59,11 @@ class NormClaim(LoopClaim):
         return True
 
     @property
+    def timed(self) -> bool:
+        """Whether `time` suits the loop and the question."""
+        return self.time == self.loop.time
+
+    @property
     @abstractmethod
     def applies(self) -> bool:
         """Whether the loop's feedthrough allows this proof."""
@@ -79,7 +84,8 @@ class NormClaim(LoopClaim):
         return flow._replace(P=P)
 
     def state(self, program: Program) -> Inequality:
-        if not (self.time == self.loop.time and 0 < self.level < math.inf and self.applies):
+        scaled = self.scaling.channels.shape == (self.loop.nw + self.loop.nd * self.performance,)
+        if not (self.timed and scaled and 0 < self.level < math.inf and self.applies):
             raise ValueError("the claim's fields contradict each other")
         flow = self.stored(program)
         cost, gain = self.closing(program, flow)

@@ -8,7 +8,7 @@ import numpy as np
 from ...lmi import Linear, Search
 from ...solvers.backends import SolverFailure, minimize
 from ...solvers.centring import centre, changed, orthonormal, whitener
-from ...solvers.direct import Direct, _merged
+from ...solvers.direct import Direct, merged
 from ...solvers.newton import maximize_last
 from ...systems import Array
 
@@ -35,7 +35,7 @@ class Ratio(Search):
 
         Unless it is to `insist`, it looks for a first solution only once.
         """
-        stacks = _merged(self.cones())
+        stacks = merged(self.cones())
         inner = _inside(stacks, solver, insist)
         if inner is None:
             return None
