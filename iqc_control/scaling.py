@@ -57,7 +57,7 @@ def _fit(links: Floats, pinned: Floats) -> Floats:
     """
     size, (rows, columns) = len(links), links.nonzero()
     x, logs, weights = np.zeros(size), np.log2(links[rows, columns]), np.ones(len(rows))
-    trust = 1 + 1e4 * np.minimum(np.sqrt(links[rows, columns]) * np.sqrt(links[columns, rows]), 1) ** 2
+    trust = 1 + 1e8 * np.minimum(np.sqrt(links[rows, columns]) * np.sqrt(links[columns, rows]), 1) ** 2
     for _ in range(4):
         coupling, pull = np.zeros((size, size)), trust * weights * logs
         coupling[rows, columns] = trust * weights
@@ -105,7 +105,7 @@ def _least_norms(A: Floats, b: Floats, c: Floats) -> Floats:
 def _diffuse(weights: Floats, leak: Floats, force: Floats) -> Floats:
     """Solve with the Laplacian of the graph that has these weights, plus a diagonal."""
     laplacian = -weights - weights.T
-    np.fill_diagonal(laplacian, leak - laplacian.sum(axis=1))
+    np.fill_diagonal(laplacian, leak - laplacian.sum(axis=1) * (1 + 1e-14))  # definite despite rounding
     return dposv(laplacian, force)[1]
 
 
