@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.found import multipliers
 from ..analysis.extended import Extended, NoIQC, Scaling, stated
+from ..analysis.found import multipliers
 from ..analysis.loop import Loop, shift
 from ..basis import Basis
 from ..blocks.base import Block

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from ..dissipation import dissipation
 from ..lmi import Matrix, Program, Replay, Search, vstack
 from ..multiplier import Multiplier
 from ..signals import Signals
-from ..systems import Array, Realization
+from ..systems import Array
 from ..timebase import Time
 from .extended import Extended, Scaling, stated
 from .found import multipliers

@@ -38,13 +38,13 @@ def multipliers(loop: Loop, statements: list[Signals], scaling: Scaling) -> tupl
         if s.unknown_columns and not time.weighted:
             unknown = n + s.nv + s.nw + np.arange(len(s.unknown_columns))
             with contextlib.suppress(ValueError):
-                system, M = _at_worst(motion, sources.T @ M @ sources, unknown, s.nv, loop.plant.dt).factors()
+                system, M = _at_worst(motion, sources.T @ M @ sources, unknown, s.nv, loop.plant.dt or 0).factors()
                 declared = {}
         found.append(Multiplier.from_factors(system, M, s.nv, derivative=bool(s.derivative_columns), **declared))
     return loop.per_entry(found)
 
 
-def _at_worst(motion: Array, Q: Array, unknown: Array, nv: int, dt: float | None) -> Multiplier:
+def _at_worst(motion: Array, Q: Array, unknown: Array, nv: int, dt: float) -> Multiplier:
     """The Schur complement of a multiplier that is concave in some inputs, from the equations of its maximizer.
 
     The descriptor's variables are the state, the costate, the next costate (in continuous time, the costate again), and
@@ -59,4 +59,5 @@ def _at_worst(motion: Array, Q: Array, unknown: Array, nv: int, dt: float | None
     moves = [following, gradient[:n] - costate] if dt else [-gradient[:n], following - costate]
     A, B = np.hsplit(np.vstack([motion @ spread, *moves, gradient[unknown]]), [3 * n + k])
     E = scipy.linalg.block_diag(np.eye(2 * n), np.zeros((n + k, n + k)))
-    return Multiplier.from_descriptor(E, A, B, *np.hsplit(gradient[known], [3 * n + k]), nv, dt)
+    C, D = np.hsplit(gradient[known], [3 * n + k])
+    return Multiplier.from_descriptor(E, A, B, C, D, nv, dt)

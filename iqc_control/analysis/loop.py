@@ -195,7 +195,7 @@ def shift(A: Matrix, B: Matrix, C: Matrix, D: Matrix, N: Array) -> tuple[Matrix,
     return AB[:, :n], AB[:, n:], CD[:, :n], CD[:, n:]
 
 
-def _tied(blocks: list[Any]) -> Block:
+def _tied(blocks: list[Any]) -> Any:
     if len(blocks) == 1:
         return blocks[0]
     if isinstance(blocks[0], Deviation):

@@ -82,5 +82,5 @@ def _local_advice(loop: Loop) -> str:
 def _unbounded_advice(loop: Loop) -> str:
     for k, port in enumerate(loop.ports):
         if getattr(port.block, "hi", 0) == math.inf and not loop.ordered.D[port.v, port.w].any():
-            return f"{loop.label(k)} has unbounded gains and no feedthrough, which seldom allows a proof: give it a finite hi."
+            return f"{loop.label(k)} has unbounded gains and no feedthrough: try a finite hi."
     return ""
