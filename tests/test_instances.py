@@ -224,3 +224,27 @@ def test_a_loop_that_python_control_closed_as_G():
     assert member[0, 0](2j) == pytest.approx(-g / (1 + 0.1 * g))
     with pytest.raises(ValueError, match="sizes do not match"):
         iqc.Feedback(plant, iqc.Sector(0, 1, size=2))
+
+
+@pytest.mark.parametrize(
+    ("G", "block", "timepts"),
+    [
+        (ct.ss(0, 2.57, -1, 0), iqc.RateLimit(2, 30), np.linspace(0, 3800, 2001)),
+        (
+            ct.ss(np.diag([-1, -1e3]), [[1], [1]], [[-1, -1]], 0),
+            iqc.Parameter(1, 2),
+            np.linspace(0, 1, 2001) ** 1.1 * 3e3,
+        ),
+        (ct.ss(0, 5, -1, -2), iqc.Saturation(1), np.linspace(0, 1500, 1001)),  # an algebraic loop
+        (ct.ss(0.5, 1, -0.7, -2, 1), iqc.Saturation(1), np.arange(700)),
+    ],
+)
+def test_a_simulation_runs_on_through_underflow(G, block, timepts):
+    states = iqc.Feedback(G, block).simulate(timepts=timepts, initial_state=[22.0]).states
+    assert np.isfinite(states).all() and abs(states[:, -1]).max() < 1e-9
+
+
+def test_an_algebraic_loop_is_solved_down_to_underflow():
+    loop = iqc.Feedback(ct.ss(0.5, 1, -0.7, -2, 1), iqc.SlopeRestricted(0, 1))
+    states = loop.simulate([np.tanh], np.arange(700), initial_state=[1.0]).states[0]
+    assert states[401] / states[400] == pytest.approx(0.5 - 0.7 / 3) and abs(states[-1]) < 1e-270

@@ -10,7 +10,7 @@ import numpy as np
 from ..blocks.base import Member
 from ..blocks.delay import Delay
 from ..blocks.devices import Device
-from ..blocks.members import PiecewiseLinear, Schedule
+from ..blocks.members import PiecewiseLinear, Rotated, Schedule
 from ..lft.systems import UncertainSystem, uncertain
 from ..limits import within
 from ..systems import Array, Realization, matrix
@@ -100,7 +100,7 @@ class Instances(Loop):
             if isinstance(system, ct.StateSpace) and np.ptp(steps) <= 1e-6 * steps.min():
                 return ct.forced_response(system, times, drive, start)
             options = {} if self.time.discrete else self._integrator(members, times, drive, start)
-            return ct.input_output_response(system, times, drive, start, solve_ivp_kwargs=options)
+            return ct.input_output_response(self._nonlinear(members), times, drive, start, solve_ivp_kwargs=options)
 
     def _integrator(self, members: Sequence[Member], times: Array, drive: Array, start: Array) -> dict[str, Any]:
         """Options for `solve_ivp`. Most states of a delay stay near zero, and matter only beside its input's size.
@@ -158,7 +158,7 @@ class Instances(Loop):
     def _nonlinear(self, members: Sequence[Member]) -> ct.NonlinearIOSystem:
         G, remaining = self._linear_part(members)
         parts = [self.blocks[k].system(members[k], self.time.dt) for k in remaining]
-        closure = Closure(G, parts, [self.label(k) for k in remaining])
+        closure = Closure(G, parts, [self.label(k) for k in remaining], [_grain(members[k]) for k in remaining])
         return ct.nlsys(closure.update, closure.output, states=closure.states, dt=G.dt, **self._names())
 
     def _linear_part(self, members: Sequence[Member]) -> tuple[Realization, list[int]]:
@@ -224,6 +224,13 @@ class Instances(Loop):
             mean = np.average(member.values, axis=0, weights=np.diff(member.times, append=member.period))
             return np.round(mean) if dt and isinstance(block, Delay) else mean
         return block.system(member, dt).linearize(0, 0, eps=1e-9)
+
+
+def _grain(member: Member) -> float:
+    """The rounding error near the origin of a map that is interpolated between its corners."""
+    if isinstance(member, Rotated):
+        return sum(map(_grain, member.maps))
+    return 1e-15 * float(abs(member.y).max()) if isinstance(member, PiecewiseLinear) else 0.0
 
 
 def _drive(inputs: Any, channels: int, samples: int) -> Array:

@@ -15,25 +15,33 @@ from ..timebase import Time
 
 _MOST_SAMPLES = 20_000  # of a time axis that the user did not choose
 _LASTING = 300  # steps after which a motion counts as sustained
+_UNDERFLOW = 1e-280  # counts as 0: the difference quotients of smaller numbers overflow
 
 
 class Closure:
-    """The equations of G with a python-control system between each of its first outputs v and first inputs w."""
+    """The equations of G with a python-control system between each of its first outputs v and first inputs w.
 
-    def __init__(self, G: Realization, parts: Sequence[ct.NonlinearIOSystem], labels: Sequence[str]):
+    `grains` bounds, for each of those systems, the rounding error that its output has however small its input is.
+    """
+
+    def __init__(
+        self, G: Realization, parts: Sequence[ct.NonlinearIOSystem], labels: Sequence[str], grains: Sequence[float]
+    ):
         self.G, self.parts, self.labels = G, parts, labels
         self.xs = _slices([len(G.A), *(part.nstates for part in parts)])[1:]
         self.vs, self.ws = _slices([part.ninputs for part in parts]), _slices([part.noutputs for part in parts])
         self.nv, self.nw = sum(part.ninputs for part in parts), sum(part.noutputs for part in parts)
         self.states = len(G.A) + sum(part.nstates for part in parts)
         self.direct = G.D[: self.nv, : self.nw]
+        self.noise = abs(self.direct) @ np.repeat(grains, np.array([part.noutputs for part in parts], int)) + _UNDERFLOW
 
     def update(self, t: float, x: Array, d: Array, params: Any) -> Array:
         v, inputs = self._signals(t, x, d)
         own = [
             np.ravel(p.dynamics(t, x[at], v[seen])) for p, at, seen in zip(self.parts, self.xs, self.vs, strict=True)
         ]
-        return np.concatenate([self.G.A @ x[: len(self.G.A)] + self.G.B @ inputs, *own])
+        motion = np.concatenate([self.G.A @ x[: len(self.G.A)] + self.G.B @ inputs, *own])
+        return np.where(abs(motion) < _UNDERFLOW, 0.0, motion)
 
     def output(self, t: float, x: Array, d: Array, params: Any) -> Array:
         return self.G.C[self.nv :] @ x[: len(self.G.A)] + self.G.D[self.nv :] @ self._signals(t, x, d)[1]
@@ -66,14 +74,14 @@ class Closure:
         for _ in range(100):
             error = residual(v)
             size = abs(v) + abs(free) + abs(self.direct) @ abs(respond(v))
-            if (abs(error) <= 1e-11 * size).all():
+            if (abs(error) <= 1e-11 * size + self.noise).all():
                 return v
-            size = np.where(size > 0, size, size.max())
-            steps = 1e-7 * np.maximum(abs(v), 1e-3 * size)
+            size = np.where(size > _UNDERFLOW, size, size.max())
+            steps = 1e-7 * np.maximum(abs(v), 1e-3 * size) + 100 * self.noise
             slopes = np.column_stack([(residual(v + step) - error) for step in np.diag(steps)]) / steps
             move = -size * np.linalg.lstsq(slopes * size / size[:, None], error / size)[0]
 
-            def along(share: float, v: Array = v, move: Array = move, weight: Array = error / size**2) -> float:
+            def along(share: float, v: Array = v, move: Array = move, weight: Array = error / size / size) -> float:
                 return float(weight @ residual(v + share * move))
 
             v = v + move * (brentq(along, 0, 1, xtol=1e-300, disp=False) if along(1) < 0 else 1)
