@@ -27,7 +27,7 @@ class ClosedForm(NamedTuple):
 class Stochastic:
     """A method driven by sampled gradients. `sgd` and `sampled` make one.
 
-    The *variance* is the mean of |∇f_i(x*)|² over the terms, or the squared bound on the gradients under the
+    The *variance* is the mean of `|∇f_i(x*)|²` over the terms, or the squared bound on the gradients under the
     assumptions "quadratic_growth" and "bounded_gradient". Each question takes `lmi="lifted"` or `lmi="thesis"`. The
     first is never worse: it keeps the mean gradient apart from the noise.
     """
@@ -153,13 +153,15 @@ def sgd(
 ) -> Stochastic:
     """Stochastic gradient descent on the mean g of terms f_i, which are drawn independently and uniformly.
 
-    | `assumption` | each f_i | g |
-    |---|---|---|
-    | "quadratic_growth" | convex, with bounded gradients along the run | g(x) - g(x*) >= m ‖x - x*‖² / 2 |
-    | "bounded_gradient" | bounded gradients along the run | m-strongly convex |
-    | "smooth" | L-smooth, perhaps nonconvex | in F(m, L) |
-    | "convex" | in F(0, L) | in F(m, L) |
-    | "strongly_convex" | in F(m, L) | in F(m, L) |
+    ==================  ============================================  ===============================
+    `assumption`        each f_i                                      g
+    ==================  ============================================  ===============================
+    "quadratic_growth"  convex, with bounded gradients along the run  g(x) - g(x*) >= m ‖x - x*‖² / 2
+    "bounded_gradient"  bounded gradients along the run               m-strongly convex
+    "smooth"            L-smooth, perhaps nonconvex                   in F(m, L)
+    "convex"            in F(0, L)                                    in F(m, L)
+    "strongly_convex"   in F(m, L)                                    in F(m, L)
+    ==================  ============================================  ===============================
 
     The first two do not use L, which may be `None`. `relative_noise` bounds an error of each sampled gradient, as a
     share of its norm. `momentum_form` is "nesterov" or "heavy_ball". With `error="state"` the bounds are on the sum

@@ -22,7 +22,8 @@ class Feedback(Instances):
     Parameters
     ----------
     G : a python-control system, continuous or discrete. It may be unstable. The blocks sit on its first inputs and
-        outputs; what remains is the performance channel d -> e.
+        outputs; what remains is the performance channel d -> e. It may also be an uncertain system, as `iqc.ss` and
+        `iqc.tf` give; its parameters then follow the blocks of `delta`.
     delta : a block, a `Multiplier`, or a list of them (block diagonal).
     sign : +1, as in `StateSpace.lft`, or -1, as in `control.feedback`.
 
@@ -112,7 +113,7 @@ class Feedback(Instances):
         """Prove that every member is stable, and bound the worst induced 2-norm from d to e.
 
         With `energy`, bound the local gain of a loop with `Saturation`, `Deadzone` or `RateLimit` blocks: from rest,
-        for every d whose integral (in discrete time, sum) of |d|² is at most `energy`. The limits of `region` apply.
+        for every d whose integral (in discrete time, sum) of `|d|²` is at most `energy`. The limits of `region` apply.
         """
         self._need_performance("gain")
         options = Options(tol, solver, basis, engine)

@@ -30,7 +30,7 @@ def bound(
     """Draw a proven norm over the nominal, some random and the worst member.
 
     For `gain()` the curves are the largest singular value from d to e over frequency, with delays exact. For `h2()`
-    they are the energy of the impulse responses up to each time, and for `peak()` the largest |e| that a d of unit
+    they are the energy of the impulse responses up to each time, and for `peak()` the largest `|e|` that a d of unit
     energy can reach in that time. The random members are linear and time-invariant, with devices as they are for
     small signals. A witness that is not, and so has no curve, shows as a level.
 
