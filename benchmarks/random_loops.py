@@ -78,11 +78,17 @@ class Drawn(NamedTuple):
     """The loop gain by the small-gain test: below 1, every member is stable."""
 
 
-def random_loop(rng, names, kind, states, dt, size, performance=1):
-    """A loop with these blocks. Closed around their centres it is a random stable plant, of loop gain `size`."""
+def random_loop(rng, names, kind, states, dt, size, performance=1, sparse=False):
+    """A loop with these blocks. Closed around their centres it is a random stable plant, of loop gain `size`.
+
+    With `sparse`, its only feedthrough is from some entries of w to e.
+    """
     delta, reaches = zip(*(blocks(rng, dt)[name]() for name in names), strict=True)
     nv, nw = sum(block.nv for block in delta), sum(block.nw for block in delta)
     A, B, C, D = stable_plant(rng, kind, states, nv + performance, nw + performance, dt)
+    if sparse and len(A):
+        D[:] = 0
+        D[nv:, :nw] = rng.normal(size=(performance, nw)) * (rng.random(nw) < 0.5)
     rows = np.repeat([reach if reach < math.inf else 1 for reach in reaches], [block.nv for block in delta])
     factor = size / norm(A, B[:, :nw], C[:nv], D[:nv, :nw], dt) / rows
     C[:nv], D[:nv] = C[:nv] * factor[:, None], D[:nv] * factor[:, None]

@@ -52,7 +52,7 @@ def case(seed, only=None):
         names.append("Parameter")
     kind = str(rng.choice(PLANTS[: -1 if question == "region" else None]))
     dt, states, size = float(rng.choice([0, 0.1])), int(rng.integers(1, 9)), float(rng.choice([0.5, 0.5, 0.95, 1.5, 3]))
-    drawn = random_loop(rng, names, kind, states, dt, size, int(rng.choice([1, 1, 2])))
+    drawn = random_loop(rng, names, kind, states, dt, size, int(rng.choice([1, 1, 2])), sparse=seed % 4 == 3)
     return question, drawn, f"{kind}, {states} states, dt={dt:g}, size {size:g}, {names}"
 
 

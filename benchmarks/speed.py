@@ -136,17 +136,18 @@ def rates(rng, options):
 
 
 def blocks(rng, options):
-    """Every question for every kind of block: medians over five 6-state loops, continuous / discrete."""
+    """Every question and block: median ms of the proofs for five 6-state loops, continuous / discrete."""
+
+    def milliseconds(loops, question):
+        answers = (timed(getattr(iqc.Feedback(loop.G, loop.delta), question)) for loop in loops)
+        times = [seconds for seconds, result in answers if result]
+        return f"{1000 * median(times):.0f}" if times else "-"
+
     questions = ("analyze", "margin", "gain", "rate", "h2", "peak")
     header("block", *questions)
     for name in BLOCKS:
         loops = [[random_loop(rng, [name], "plain", 6, dt, 0.8).loop for _ in range(5)] for dt in (0, 0.1)]
-        fresh = ([[iqc.Feedback(loop.G, loop.delta) for loop in part] for part in loops] for _ in questions)
-        times = (
-            [median(timed(getattr(x, q))[0] for x in part) for part in parts]
-            for q, parts in zip(questions, fresh, strict=True)
-        )
-        row(name, *(" / ".join(f"{1000 * t:.0f}" for t in pair) + " ms" for pair in times))
+        row(name, *(" / ".join(milliseconds(part, question) for part in loops) for question in questions))
 
 
 def corners(rng, options):

@@ -41,6 +41,8 @@ class Scaling:
         """The unit of each output and each input of `loop.ordered` that is in use."""
         if not (np.isfinite(self.channels).all() and (self.channels > 0).all()):
             raise ValueError("the channels' units must be positive")
+        if len(self.channels) < loop.nw + loop.nd * performance:
+            raise ValueError("each channel needs a unit")
         parts = [(port.block.diagonal, self.channels[port.w], port.block.nv, port.block.nw) for port in loop.ports]
         if performance:
             parts.append((False, self.channels[loop.nw :], loop.ne, loop.nd))
