@@ -106,6 +106,13 @@ def test_margins_are_just_past_the_closed_forms(G, block, truth):
     assert truth * (1 - 1e-11) <= margin(Loop(G, block)).value <= truth * (1 + 1e-6)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_member_of_a_large_loop_is_clearly_past_the_boundary(seed):
+    G = resonant(seed, 1, modes=40)
+    (gain,) = margin(Loop(G, Parameter(-1, 1))).members
+    assert slowness(closed(G, [gain * (1 - 2e-6)])) < 0 < slowness(closed(G, [gain * (1 - 5e-7)]))
+
+
 def test_margin_of_a_set_that_never_fails_or_fails_already():
     assert worst_margin(Loop(ct.tf([-1], [1, 1]), Sector(0, 1)), [True], thorough=True) is None
     loop = Loop(ct.ss(-1, [[1, 1]], [[1], [1]], 0), [Parameter(-2, 2), Parameter(-1, 1)])

@@ -82,12 +82,17 @@ class _Matrices(_Scalars):
         dZ = self.ratio @ self.Z if target is None else self.ratio @ self.Z - target
         self.dZ = (dZ + dZ.swapaxes(1, 2).conj()) * -0.5 - self.Z
         steps = self.whiten @ np.concatenate([self.dS, self.dZ]) @ self.whiten_adjoint
-        if target is None:  # the predictor's lengths only steer, so a bound from the mean and the variance will do
-            flat = steps.view(float).reshape(2 * copies, -1)
-            mean = steps.trace(axis1=1, axis2=2).real / n
-            lowest = mean - np.sqrt(abs((flat * flat).sum(axis=1) / n - mean * mean) * (n - 1) * 0.6)
-        else:
-            lowest = np.linalg.eigvalsh(steps)[:, 0]
+        flat, diagonal = steps.view(float).reshape(2 * copies, -1), steps.diagonal(0, 1, 2).real
+        mean = diagonal.sum(axis=1) / n
+        reach = np.sqrt(
+            abs(np.vecdot(flat, flat) / n - mean * mean) * (n - 1)
+        )  # no eigenvalue is farther from the mean
+        if target is None:  # the predictor's lengths only steer, so an estimate will do
+            lowest = mean - 0.775 * reach
+        else:  # only a matrix that may have the lowest eigenvalue of S's or of Z's stack needs decomposing
+            lowest = mean - reach
+            doubtful = lowest < diagonal.reshape(2, -1).min(axis=1, initial=-0.95).repeat(copies)
+            lowest[doubtful] = np.linalg.eigvalsh(steps[doubtful])[:, 0]
         return -lowest[:copies].min(), -lowest[copies:].min()
 
     def dual(self) -> Array:

@@ -13,7 +13,7 @@ from ..loop import Loop
 from .ascent import Summit, ascend, best
 from .family import Family
 from .findings import Hint, Worst
-from .threats import Threat
+from .threats import SMALL, Threat
 
 _LEVELS = (1, 4, 16, 64, 512, 2**13, 2**18, 2**24, 2**32, 2**40)
 _TINY = 1e-12  # a factor that is not worth lowering
@@ -28,6 +28,8 @@ class Growth:
         self.worst: Worst | None = None
         self.u = np.zeros(0)
         self._sweeps: dict[bytes, Array] = {}
+        # A step past the boundary that outweighs the error of the poles, so that other means confirm the member.
+        self._past = 1e-7 if len(loop.plant.A) <= SMALL else 1e-6
         self.family = cache(self._family)
 
     def reach(self, states: float) -> float:
@@ -58,7 +60,7 @@ class Growth:
         A factor has to be lower than the best so far by the share `gap`. With none so far, `levels` factors are tried,
         none above `most`.
         """
-        threat = cache(lambda factor: kind(self.family(factor)))
+        threat, gap = cache(lambda factor: kind(self.family(factor))), max(gap, 10 * self._past)
         level, summit = self._first(threat, thorough, gap, levels, min(most, self.reach(_LONGEST)))
         for left in range(rounds - 1, -1, -1):
             if summit is None or summit.value < 0:
@@ -122,5 +124,5 @@ class Growth:
                     brentq(excess, low, min(unstable), xtol=threat(top).precision, disp=False)
                 break
         log = min(unstable)
-        log += 1e-7 if log < -1e-7 and excess(log + 1e-7) > 0 else 0.0
+        log += self._past if log < -self._past and excess(log + self._past) > 0 else 0.0
         return top * math.exp(log), point(top * math.exp(log))
