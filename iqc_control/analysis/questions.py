@@ -93,7 +93,7 @@ class Question:
             self._run(claim, span, direct)
         if self.hunt.unstable is not None or options.engine == "frequency":
             return
-        if nominal and not direct and self._unresolved(span) and claim.states <= SMALL:
+        if nominal and not direct and self._unresolved(span, claim.basis) and claim.states <= SMALL:
             direct = True
             self._run(claim, self._range(nominal), direct)
         if test not in ("auto", "hard"):
@@ -110,14 +110,15 @@ class Question:
         scaling = balanced_scaling(loop, goal.blocks, goal.time, goal.level if goal.performance else None)
         return replace(goal, basis=self.options.basis or Growth(loop, goal.time).first(self._critical), scaling=scaling)
 
-    def _unresolved(self, span: Range) -> bool:
-        """Whether the frequency engine may have lacked the precision that the direct one gains by re-centring."""
+    def _unresolved(self, span: Range, basis: Basis) -> bool:
+        """Whether the frequency engine may have lacked the precision that the direct one gains with this basis."""
         assert self.prover is not None
         if self.certificate is None:
             return span.weakest <= span.strongest
         reached = strength(self.name, self.certificate.claim.bound or 1.0)
-        blurred = self.prover.proposals[-1][2].blurred or reached < self.prover.best
-        return blurred and reached < span.strongest - self.prover.tol
+        alike = [entry for entry in self.prover.proposals if entry[1].basis == basis] or self.prover.proposals
+        x, _, proposal = alike[-1]
+        return (proposal.blurred or reached < x) and reached < span.strongest - self.prover.tol
 
     def _run_hard(self, claim: LoopClaim) -> None:
         """The hard test with P as an unknown. After another test it runs only where it may gain, and is affordable."""
