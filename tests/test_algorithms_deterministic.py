@@ -154,3 +154,9 @@ def test_tuning_reports_that_nothing_converges():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("step", [0.01, iqc.Parameter(0.01, 0.02, rate=math.inf)])
+def test_gain_covers_an_error_that_is_relative_to_the_exact_gradient(step):
+    # With the gradient of x²/2 halved, a constant noise d holds the iterate at -2 d.
+    assert algorithms.gradient_descent(1, 10, step, relative_error=0.5).gain().bound >= 2

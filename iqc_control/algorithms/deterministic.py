@@ -30,7 +30,8 @@ def gradient_descent(m: float, L: float, step: Step = None, *, relative_error: f
     Parameters
     ----------
     step : a number, or a `Parameter` for a step that is uncertain or, with its `rate`, varies.
-    relative_error : the gradient is off by at most this share of its norm, in any direction at each step.
+    relative_error : the gradient is off by at most this share of its norm, in any direction at each step. The noise
+        of `gain()` is added afterwards, and does not count towards that norm.
     delay : the gradient is taken at a point that is up to this many steps old, and the age may change at every step.
         A `Delay` says otherwise.
 
@@ -112,7 +113,7 @@ def _momentum(
 
 
 def _loop(update: Update, m: float, L: float, step: Parameter | None, relative_error: Any, delay: Any) -> Feedback:
-    """The point goes through the delay and the gradient, gains the noise and the error, and is scaled by the step."""
+    """The point goes through the delay and the gradient, gains the error and the noise, and is scaled by the step."""
     error = number(relative_error, "relative_error", least=0)
     if not isinstance(delay, Delay):
         delay = Delay(number(delay, "delay", least=0), rate=math.inf)
@@ -125,12 +126,12 @@ def _loop(update: Update, m: float, L: float, step: Parameter | None, relative_e
     blocks = {role: replace(block, name=block.name or role) for role, block in chain.items() if block is not None}
     n = len(update.A)
     x, w, noise = np.split(np.eye(n + len(blocks) + 1), [n, -1])
-    signal, seen = update.C @ x, []
+    signal, seen, noisy = update.C @ x, [], "error" if error else "gradient"
     for (role, block), output in zip(blocks.items(), w[:, None], strict=True):
         if block.nv != 1:
             raise ValueError(f"{role} must have size 1, whatever the problem's dimension, not {block.nv}")
         seen.append(signal)
-        signal = output + {"gradient": noise, "error": signal}.get(role, 0)
+        signal = output + (role == "error") * signal + (role == noisy) * noise
     return assembled(update.A @ x + update.B @ signal, np.vstack([*seen, update.E @ x]), list(blocks.values()))
 
 
