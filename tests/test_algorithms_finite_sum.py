@@ -285,3 +285,9 @@ def test_a_long_step_is_not_certified(build, step):
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("n", [10, 100, 1000])
+def test_printed_c_is_rounded_down(n):
+    method, rho = sag(n, 1, 10, 1 / 160), (1 - 0.01234567 / n) ** 0.5
+    assert dict(method.analyze(rho).details)["c"].startswith("0.0123456,")

@@ -146,3 +146,12 @@ def test_divergence_is_not_certified(method):
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("step", [6e-8, 0.01])
+def test_printed_details_are_rounded_to_the_safe_side(step):
+    method = sgd(1, 10, step)
+    floor, rate = method.floor(), method.rate()
+    assert floor.certificate.rho <= float(dict(floor.details)["rate"]) < 1
+    assert float(dict(rate.details)["floor"]) >= rate.certificate.claim.floor
+    assert float(dict(method.rate(floor=0.012345674).details)["floor"]) >= 0.012345674

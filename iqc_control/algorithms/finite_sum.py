@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..result import Result
+from ..wording import rounded
 from .constraints import MULTIPLIERS, chosen
 from .quadratics import worst_table
 from .rates import Prover, checked_time
@@ -51,7 +52,7 @@ class FiniteSum:
     def _with_c(self, result: Result) -> Result:
         if result.bound is None:
             return result
-        return replace(result, details=(("c", f"{self.c(result.bound):.6g}, in rho² = 1 - c/n"),))
+        return replace(result, details=(("c", f"{rounded(self.c(result.bound), False, 6)}, in rho² = 1 - c/n"),))
 
 
 def sag(

@@ -10,6 +10,7 @@ from ..blocks.base import number
 from ..certificate import certify
 from ..result import Result
 from ..systems import Array
+from ..wording import rounded
 from .averaged import SampledClaim, Sampling
 from .floors import lowest_floors
 from .inputs import one_of, positive
@@ -54,7 +55,7 @@ class Stochastic:
         prover = self._prover(lmi, solver, float(floor))
         result = prover.best(1.0, tol, slowest=1 - lowest.bound)
         if result:
-            return replace(result, details=(("floor", f"{float(floor):.7g}"),))
+            return replace(result, details=(("floor", rounded(float(floor), True, 7)),))
         return replace(result, reason=f"No rate was proven for that floor. The lowest is {lowest.details[0][1]}.")
 
     def analyze(
@@ -135,7 +136,8 @@ class Stochastic:
         proposals = lowest_floors(result.certificate, rho is None, tol, prover.engine.solver)
         for claim, values, storages in proposals:
             if proof := certify(replace(claim, question=question), values, storages):
-                other = ("rate", f"{proof.rho:.7g}") if question == "floor" else ("floor", f"{claim.floor:.7g}")
+                label, value = ("rate", proof.rho) if question == "floor" else ("floor", claim.floor or math.inf)
+                other = label, rounded(value, True, 7)
                 return replace(result, question=question, certificate=proof, details=(other,))
         return replace(result, question=question, certificate=None, reason="The solver's floor failed the check.")
 
