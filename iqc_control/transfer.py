@@ -1,5 +1,8 @@
 """State-space matrices for a transfer matrix, from companion forms that hold its coefficients exactly."""
 
+import warnings
+from collections.abc import Iterable
+
 import numpy as np
 import scipy.linalg
 
@@ -13,6 +16,7 @@ Entries = dict[tuple[int, int], tuple[Floats, Floats]]
 Part = tuple[Floats, Floats, Floats]
 
 _ROUNDING = 8 * np.finfo(float).eps
+_NOISE = 1e-13
 
 
 def state_space(entries: Entries, shape: tuple[int, int], discrete: bool) -> tuple[Floats, Floats, Floats, Floats]:
@@ -41,25 +45,39 @@ def state_space(entries: Entries, shape: tuple[int, int], discrete: bool) -> tup
 
 
 def _with_common_integrators(entries: Entries) -> Entries:
-    """Put poles at 0 that rounding has scattered around it, differently in different entries, back at 0.
+    """Put poles at 0 that rounding has moved off it, differently in different entries, back at 0.
 
-    That is how a state-space model with an integrator comes out of a conversion to a transfer matrix.
+    That is how a state-space model with an integrator comes out of a conversion to a transfer matrix. A double one
+    comes out as a pair so far from 0 that it may as well be a slow mode of the plant, so that pair stays.
     """
     if len(entries) < 2:
         return entries
+
+    def several(keys: Iterable[tuple[int, int]]) -> bool:
+        return len({entries[key][1].tobytes() for key in keys}) > 1
+
     exact = {key: _integrating(den) for key, (_, den) in entries.items()}
-    if len({entries[key][1].tobytes() for key, den in exact.items() if den[-1] == 0}) < 2:
-        return entries
-    return {key: (num, exact[key]) for key, (num, _) in entries.items()}
+    integrating = [key for key, den in exact.items() if den[-1] == 0]
+    pairs = [key for key, den in exact.items() if den[-1] != 0 and _negligible(den, 2, 1e-12)]
+    if pairs and several(pairs + integrating):
+        warnings.warn(
+            f"entry {list(pairs[0])} of a transfer matrix has two poles within 1e-6 of 0, relative to its others, and "
+            "they are kept as they are; if they are a rounded double integrator, give the model as a StateSpace",
+            stacklevel=2,
+        )
+    return {key: (num, exact[key]) for key, (num, _) in entries.items()} if several(integrating) else entries
 
 
 def _integrating(den: Floats) -> Floats:
-    """The denominator without its last one or two coefficients, if they are rounding noise beside its other roots."""
+    """The denominator with its slowest nonzero root at 0, if that is rounding noise beside the next."""
+    rest = np.trim_zeros(den, "b")
+    return np.pad(rest[:-1], (0, len(den) - len(rest) + 1)) if _negligible(rest, 1, _NOISE) else den
+
+
+def _negligible(den: Floats, k: int, level: float) -> bool:
+    """Whether the last k coefficients are below this level, on the scale of the other roots."""
     sizes = np.sort(abs(np.roots(den)))
-    for k in (2, 1):
-        if k < len(sizes) and (abs(den[-k:]) < 1e-12 * abs(den[-k - 1]) * sizes[k] ** np.arange(1, k + 1)).all():
-            return np.concatenate([den[:-k], np.zeros(k)])
-    return den
+    return k < len(sizes) and bool((abs(den[-k:]) < level * abs(den[-k - 1]) * sizes[k] ** np.arange(1, k + 1)).all())
 
 
 def _balanced(A: Floats, B: Floats, C: Floats, discrete: bool) -> Part:

@@ -115,6 +115,13 @@ def test_an_integrator_survives_a_round_trip_once(seed, dt):
     assert count(ct.tf(G.sample(dt) if dt else G), 1 if dt else 0) == 1
 
 
+def test_a_slow_pair_of_poles_is_not_taken_for_a_double_integrator():
+    satellite = ct.tf([[[1], [0]], [[0], [1]]], [[np.polymul([1, 0, -4e-6], [1, 5e3]), [1]], [[1], [1, 0]]])
+    with pytest.warns(UserWarning, match="kept as they are"):
+        poles = np.linalg.eigvals(realize(satellite).A)
+    assert np.sort(poles.real) == pytest.approx([-5e3, -2e-3, 0, 2e-3])
+
+
 def test_state_space_is_copied_untouched():
     G = ct.ss([[0, 0], [0, -1]], [[0], [1]], [[0, 1e9]], 0, True)
     r = realize(G)

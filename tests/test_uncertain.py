@@ -314,3 +314,74 @@ def test_a_transfer_matrix_shares_its_integrators(case, root):
     member = iqc.tf(num, den, root).at(a=0.3, b=1.2)
     assert (abs(np.linalg.eigvals(member.A) - root) < 1e-6).sum() == integrators
     np.testing.assert_allclose(member(0.3 + 2j), ct.tf(*coefficients(0.3, 1.2)[:2], root)(0.3 + 2j), atol=1e-12)
+
+
+def assert_follows(system, update, output, states):
+    """The response under a random schedule of `p`, against difference equations."""
+    rng = np.random.default_rng(0)
+    ps, us = rng.uniform(1, 2, 12), rng.normal(size=(12, system.ninputs))
+    x, truth = np.zeros(system.nstates), np.zeros(states)
+    for p, u in zip(ps, us, strict=True):
+        G = system.at(p=p)
+        assert G.C @ x + G.D @ u == pytest.approx(output(truth, u, p))
+        x, truth = G.A @ x + G.B @ u, np.array(update(truth, u, p), ndmin=1)
+
+
+VARYING, Z = iqc.Parameter(1, 2, name="p", rate=np.inf), iqc.tf("z")
+
+
+def test_a_varying_factor_of_a_denominator_stays_in_it():
+    for system in (1 / (VARYING * (Z - 0.5)), 1 / (VARYING * Z - 0.5 * VARYING), (VARYING * (Z - 0.5)) ** -1):
+        assert_follows(system, lambda x, u, p: 0.5 * x + u / p, lambda x, u, p: x, 1)
+
+
+def test_a_varying_transfer_matrix_has_the_equations_of_its_entries():
+    row = iqc.tf([[[1], [VARYING]]], [1, -0.5], True)
+    assert_follows(row, lambda x, u, p: 0.5 * x + u, lambda x, u, p: x[0] + p * x[1], 2)
+
+
+def test_an_improper_operand_does_not_move_a_varying_parameter():
+    p, lag = VARYING, 1 / (Z - 0.5)
+    for build in (
+        lambda: Z * (lag * p),
+        lambda: Z * (p * lag),
+        lambda: lag * (p * Z),
+        lambda: Z * (1 / (Z - p) * lag),
+        lambda: iqc.feedback(p * lag**2, Z + 1),
+        lambda: Z + 1 / (Z - p),
+    ):
+        with pytest.raises(ValueError, match="vary in time"):
+            build()
+    assert_follows((Z * lag) * p, lambda x, u, p: 0.5 * x + p * u, lambda x, u, p: 0.5 * x + p * u, 1)
+    assert_follows((Z + p) / (Z - p / 4), lambda x, u, p: p / 4 * x + u, lambda x, u, p: 1.25 * p * x + u, 1)
+    closed = iqc.feedback(1 / (p * Z**2), Z + 0.1)
+    assert_follows(closed, lambda x, u, p: [x[1], (u[0] - x[1] - 0.1 * x[0]) / p], lambda x, u, p: x[0], 2)
+
+
+def test_fast_sampled_poles_are_not_multiplied_out():
+    def formula(z, a):
+        lags = [1e-4 / (z - 1 + k * 1e-4) for k in range(1, 6)]
+        return lags[1] * a * lags[2] * lags[3] * lags[4] + a * lags[0]
+
+    assert formula(Z, a).at(a=1.2)(1 + 1e-4j) == pytest.approx(formula(1 + 1e-4j, 1.2), rel=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("lo", "hi", "build"),
+    [
+        (1e-6, 1e9, lambda p: iqc.ss(5e-6 - p, 1, 1, 0)),
+        (1e-12, 1e3, lambda p: iqc.feedback(ct.tf(1, [1, -3e-12]), p)),
+        (1e-3, 1e3, lambda p: iqc.ss(1e-8 - p**3, 1, 1, 0)),
+        (1e-12, 1e9, lambda p: iqc.tf([1], [p, 1]).nominal()),
+    ],
+)
+def test_a_range_whose_end_is_lost_to_rounding_is_refused(lo, hi, build):
+    with pytest.raises(ValueError, match=r"too wide .* p in"):
+        build(iqc.Parameter(lo, hi, name="p"))
+
+
+def test_a_nominal_in_the_middle_of_the_decades_resolves_a_wide_range():
+    p = iqc.Parameter(1e-6, 1e9, name="p", nominal=30)
+    loop = iqc.interconnect(iqc.ss(5e-6 - p, 1, 1, 0))
+    assert loop.at(p=1e-6).A.item() == pytest.approx(4e-6, rel=1e-6)
+    assert not loop.analyze().certified

@@ -131,6 +131,18 @@ class Expression:
     def at(self, values: Mapping[str, float]) -> float:
         return self.span({name: (value, value) for name, value in values.items()})[0]
 
+    def size(self, values: Mapping[str, float]) -> float:
+        """The value if no terms cancelled, except in divisors: the scale of the rounding errors of `at`."""
+
+        def base(factor: Factor, power: int) -> float:
+            if factor.inner is None:
+                return abs(values[min(factor.names)])
+            return factor.inner.size(values) if power > 0 else abs(factor.inner.at(values))
+
+        with np.errstate(all="ignore"):
+            products = [[np.float64(base(*item)) ** item[1] for item in monomial] for monomial in self.terms]
+            return float(np.dot(np.abs(list(self.terms.values())), [np.prod(row) for row in products]))
+
 
 class Symbolic:
     """An object that stands for an `Expression`."""

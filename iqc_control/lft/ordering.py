@@ -11,7 +11,7 @@ import numpy as np
 
 from ..limits import within
 from ..systems import Array
-from .elimination import row_basis
+from .elimination import SingularLoop, row_basis
 from .expressions import Atom, Expression, Factor, Monomial
 from .matrices import LFT, appended, within_uses
 
@@ -20,6 +20,9 @@ Order = tuple[frozenset[str], ...]
 
 _EFFORT = 600
 """The search for a better order ends when this many channels have gone through reductions."""
+
+_WIDEST, _ACCURACY = 1e10, 1e-5
+"""The largest ratio of a nominal to a nonzero end of its range, and the largest relative error of an entry there."""
 
 
 def factored(known: Array, entries: Mapping[tuple[int, int], Expression], atoms: Mapping[str, Atom]) -> LFT:
@@ -39,7 +42,34 @@ def factored(known: Array, entries: Mapping[tuple[int, int], Expression], atoms:
             effort += builder.effort
             if len(candidate.channels) < len(best.channels):
                 best, moves = candidate, _moves(order)
+    _require_resolved(best, entries, atoms)
     return best
+
+
+def _require_resolved(lft: LFT, entries: Mapping[tuple[int, int], Expression], atoms: Mapping[str, Atom]) -> None:
+    """Refuse ranges over so many decades that the LFT, an expansion about the nominal, loses their ends to rounding."""
+    nominal = {name: atom.middle for name, atom in atoms.items()}
+    ends = {name: sorted((end for end in (atom.lo, atom.hi) if end), key=abs) for name, atom in atoms.items()}
+    ends = {name: pair for name, pair in ends.items() if pair and nominal[name]}
+    far = [{name: pair[k] for name, pair in ends.items() if not 0.2 < pair[k] / nominal[name] < 5} for k in (0, -1)]
+    lost = [name for name, end in far[0].items() if abs(nominal[name]) > _WIDEST * abs(end)]
+
+    def holds(corner: Mapping[str, float]) -> bool:
+        values = nominal | dict(corner)
+        try:
+            M = lft.at({name: values[name] - nominal[name] for name in atoms}).M
+        except SingularLoop:
+            return False
+        sizes = {place: entry.size(values) for place, entry in entries.items()}
+        return not any(0 < _ACCURACY * sizes[at] < abs(M[at] - entry.at(values)) for at, entry in entries.items())
+
+    singles = [{name: end} for corner in far if len(corner) > 1 for name, end in corner.items()]
+    if lost := lost or next((list(corner) for corner in (*singles, *far) if corner and not holds(corner)), []):
+        ranges = ", ".join(f"{name} in [{atoms[name].lo:g}, {atoms[name].hi:g}]" for name in lost)
+        raise ValueError(
+            f"the range is too wide for double precision: with {ranges}, the model at an end is lost in the rounding "
+            "of the nominal one; give a nominal= near the geometric mean, or analyze the range in pieces"
+        )
 
 
 def _moves(order: Order) -> Iterator[Order]:

@@ -1,7 +1,7 @@
 """Transfer functions whose coefficients are expressions."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import zip_longest
 from typing import NamedTuple
@@ -35,6 +35,19 @@ class Ratio(NamedTuple):
         """The relative degree."""
         return self.order - sum(len(num) - 1 for num in self.nums) if all(self.nums) else self.order + 1
 
+    def in_order(self, other: "Ratio", operation: str) -> bool:
+        """Whether "times", "plus" or "feedback" gives the block diagram's equations also if parameters vary in time.
+
+        Each ratio is then the operator num den⁻¹, and the pairs are the compositions that the operation multiplies out.
+        """
+        (n1, d1), (n2, d2) = self, other
+        pairs = {
+            "times": [(d1, n2), (n2, d1), (n1, n2), (d2, d1)],
+            "plus": [(d1, d2), (d2, d1), (n1, d2), (n2, d1)],
+            "feedback": [(n1, d2), (d2, n1), (d1, d2), (n2, n1)],
+        }[operation]
+        return not any(_dynamic(last) and varies(first) for last, first in pairs)
+
     def times(self, other: "Ratio") -> "Ratio":
         return Ratio(self.nums + other.nums, self.dens + other.dens)
 
@@ -45,6 +58,8 @@ class Ratio(NamedTuple):
     def inverse(self) -> "Ratio":
         if not all(self.nums):
             raise ZeroDivisionError("division by a transfer function that is zero")
+        if varies(self.nums) and _dynamic(self.nums + self.dens):  # m x' = u is not x' = u, y = x / m
+            return Ratio(self.dens, self.nums)
         gains = tuple((num[0] ** -1,) for num in self.nums if len(num) == 1)
         return Ratio(self.dens + gains, tuple(num for num in self.nums if len(num) > 1))
 
@@ -59,15 +74,13 @@ class Ratio(NamedTuple):
         for den in self.dens:
             _ = den[-1] ** -1
 
-    def realized(self) -> LFT:
+    def realized(self, discrete: bool) -> LFT:
         """One controller form or, if that repeats constant parameters more often, a chain of them."""
-        polynomials = (*self.nums, *self.dens)
-        varying = any(atom.rate for p in polynomials for c in p for atom in c.atoms.values())
-        sections = [] if varying or not all(self.nums) else self._sections()
+        sections = [] if varies(self.nums + self.dens) or not all(self.nums) else self._sections()
         forms = []
         if len(sections) > 1:
             forms.append(reduce(operator.matmul, (column([num], den) for num, den in sections)).reduced())
-        if not forms or worth_expanding(forms[0]):
+        if not forms or worth_expanding(forms[0], discrete):
             forms.append(column([_product(*self.nums)], _product(*self.dens)))
         return min(forms, key=lambda lft: len(lft.channels))
 
@@ -90,9 +103,26 @@ class Ratio(NamedTuple):
         return [section for section in sections if section != (one, one)]
 
 
-def worth_expanding(lft: LFT) -> bool:
+def varies(polynomials: Iterable[Polynomial]) -> bool:
+    """Whether a coefficient holds a parameter that varies in time."""
+    return any(atom.rate for polynomial in polynomials for c in polynomial for atom in c.atoms.values())
+
+
+def _dynamic(polynomials: Iterable[Polynomial]) -> bool:
+    return any(len(polynomial) > 1 for polynomial in polynomials)
+
+
+def worth_expanding(lft: LFT, discrete: bool) -> bool:
     """Whether multiplying a transfer function out may save repetitions, at a small cost in time and accuracy."""
-    return lft.repeats and len(lft.where(None)) <= 6 and len(lft.channels) <= 16
+    states = lft.where(None)
+    if not (lft.repeats and len(states) <= 6 and len(lft.channels) <= 16):
+        return False
+    # A polynomial cannot hold poles that crowd at one point of the stability boundary, as fast sampling makes them.
+    poles = np.linalg.eigvals(lft.M[np.ix_(states, states)])
+    points = (np.exp(1j * np.angle(poles)) if discrete else 1j * poles.imag)[:, None]
+    sizes = abs(points) + abs(poles)
+    gaps = np.divide(abs(points - poles), sizes, out=np.ones(sizes.shape), where=sizes > 0)
+    return bool((np.sort(gaps)[:, 1:].prod(axis=1) > 1e-6).all())
 
 
 def trimmed(coefficients: Sequence[Expression]) -> Polynomial:

@@ -71,7 +71,7 @@ class UncertainSystem(ct.NonlinearIOSystem):
         if self.ratio.excess < 0:
             degrees = f"{self.ratio.order - self.ratio.excess} over {self.ratio.order}"
             raise ValueError(f"the transfer function {self.name} is improper: its degree is {degrees}")
-        return self.ratio.realized()
+        return self.ratio.realized(bool(self.dt))
 
     @property
     def proper(self) -> bool:
@@ -132,7 +132,8 @@ class UncertainSystem(ct.NonlinearIOSystem):
             self,
             back,
             lambda a, b: connected([a, b], links, np.eye(m + p, m), np.eye(p, 2 * (m + p))),
-            lambda a, b: a.feedback(b, gain),
+            "feedback",
+            gain,
         )
         result.update_names(**names)
         return result
@@ -179,7 +180,7 @@ class UncertainSystem(ct.NonlinearIOSystem):
         def spread(lft: LFT) -> LFT:
             return appended([lft] * size) if lft.shape == (1, 1) else lft
 
-        return _combined(self, other, lambda a, b: (spread(a) @ spread(b)).reduced(), Ratio.times)
+        return _combined(self, other, lambda a, b: (spread(a) @ spread(b)).reduced(), "times")
 
     def _plus(self, other: "UncertainSystem") -> "UncertainSystem":
         if self.shape != other.shape and not (self.issiso() or other.issiso()):
@@ -191,7 +192,7 @@ class UncertainSystem(ct.NonlinearIOSystem):
             right = np.vstack([np.ones((1, m)) if part.shape == (1, 1) else np.eye(m) for part in parts])
             return appended(parts).between(left, right).reduced()
 
-        return _combined(self, other, total, Ratio.plus)
+        return _combined(self, other, total, "plus")
 
     __mul__, __rmul__ = _binary(_times), _binary(_times, True)
     __add__, __radd__ = _binary(_plus), _binary(_plus, True)
@@ -248,18 +249,27 @@ def whole(exponent: Any) -> int:
 
 
 def _combined(
-    a: UncertainSystem, b: UncertainSystem, on_lfts: Callable[..., LFT], on_ratios: Callable[..., Ratio] | None
+    a: UncertainSystem, b: UncertainSystem, on_lfts: Callable[..., LFT], operation: str | None, *arguments: float
 ) -> UncertainSystem:
-    """Proper systems are joined as a block diagram, and improper ones through their polynomials."""
+    """Proper systems are joined as a block diagram, and improper ones by this `operation` of their `Ratio`s."""
     atoms, dt = merged([a.atoms, b.atoms]), common_dt(a.dt, b.dt)
     proper = a.proper and b.proper
-    if not (on_ratios and a.ratio and b.ratio) or (proper and a.nstates + b.nstates > _RATIO_ORDER):
+    varying = [name for name, atom in atoms.items() if atom.rate]
+    ordered = varying and any(part.proper and part.nstates for part in (a, b))
+    if operation and ordered and not (a.ratio and b.ratio and a.ratio.in_order(b.ratio, operation)):
+        if not proper:
+            raise ValueError(
+                f"an improper operand cannot be combined with this system, because {varying} vary in time and do "
+                "not commute with dynamics; make each operand proper first, as in (s * G) * p, or use iqc.ss"
+            )
+        operation = None
+    if not (operation and a.ratio and b.ratio) or (proper and a.nstates + b.nstates > _RATIO_ORDER):
         return UncertainSystem(on_lfts(a.lft, b.lft), atoms, dt)
     lft = on_lfts(a.lft, b.lft) if proper else None
-    ratio = on_ratios(a.ratio, b.ratio)
-    if lft and worth_expanding(lft) and not any(atom.rate for atom in atoms.values()):
+    ratio = getattr(a.ratio, operation)(b.ratio, *arguments)
+    if lft and not varying and worth_expanding(lft, bool(dt)):
         with suppress(ValueError):  # a loop that is ill-posed somewhere in the ranges stays a block diagram
-            lft = min(lft, ratio.realized(), key=lambda form: len(form.channels))
+            lft = min(lft, ratio.realized(bool(dt)), key=lambda form: len(form.channels))
     return UncertainSystem(lft, atoms, dt, ratio)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from ..transfer import state_space
 from .elimination import row_basis
 from .matrices import LFT, appended
-from .ratios import Polynomial, column, trimmed
+from .ratios import Polynomial, column, trimmed, varies
 
 Polynomials = Any
 """A two-dimensional array of them."""
@@ -20,6 +20,8 @@ def realized_matrix(nums: Polynomials, dens: Polynomials, discrete: bool, varyin
     if not varying:  # a parameter that varies cannot be moved past an integrator
         last, first = _integrating_last(nums, dens, discrete), _integrating_last(nums.T, dens.T, discrete)
         forms = ([last] if last else []) + ([(first[0], first[1].transposed())] if first else [])
+    elif any(len(den) > 1 and varies([num, den]) for num, den in zip(nums.flat, dens.flat, strict=True)):
+        return _by_columns(nums, dens)  # by rows, it would act on the other side of the states
     forms = forms or [(0, _by_columns(nums, dens)), (0, _by_columns(nums.T, dens.T).transposed())]
     return min(forms, key=lambda form: (form[0], len(form[1].where(None))))[1]
 
