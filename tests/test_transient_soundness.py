@@ -49,12 +49,14 @@ def test_a_scaling_cannot_leave_out_the_performance_channel():
     (piece,) = peak.claim.pieces
     short = replace(piece.scaling, channels=piece.scaling.channels[:1])
     assert not edited(peak, scalings=(short,), level=1e-3 * piece.level).verify()
-    assert directly(piece, 1e-3, None) and not directly(replace(piece, scaling=short), 1e-3, None)
+    assert directly(piece, 1e-3, None)
+    with pytest.raises(ValueError, match="each channel needs a unit"):
+        directly(replace(piece, scaling=short), 1e-3, None)
 
     claim = UNSTABLE.gain(energy=0.1).certificate.claim
-    search = LocalSearch("gain", 1e-3, None)
-    search.run(replace(claim, scaling=replace(claim.scaling, channels=claim.scaling.channels[:1])), [claim.basis])
-    assert search.points and search.certificate() is None
+    short = replace(claim.scaling, channels=claim.scaling.channels[:1])
+    with pytest.raises(ValueError, match="each channel needs a unit"):
+        LocalSearch("gain", 1e-3, None).run(replace(claim, scaling=short), [claim.basis])
 
 
 def test_a_claim_holds_nothing_that_its_proof_leaves_out():
