@@ -10,7 +10,7 @@ from scipy.linalg import expm
 from iqc_control import Delay, Gradient, Parameter, Periodic, Polytope, Sector, SlopeRestricted
 from iqc_control.analysis.loop import Loop
 from iqc_control.analysis.worst import confirmed, unstable_member, worst_gain, worst_margin, worst_rate
-from iqc_control.blocks.members import PiecewiseLinear
+from iqc_control.blocks.members import PiecewiseLinear, Schedule
 
 # Examples 1, 3, 6 and 7 of Carrasco, Heath, Zhang, Ahmad and Wang (2020), for positive feedback.
 PLANTS = {
@@ -142,3 +142,11 @@ def test_a_varying_delay_in_discrete_time_has_its_rate_in_simulation():
     for t in range(3000):
         x.append(0.5 * x[-1] - 0.7 * x[-1 - int(worst.members[0](t))])
     assert worst_rate(loop).value < worst.value == pytest.approx(np.abs(x[-40:]).max() ** (1 / 3000), rel=2e-3)
+
+
+@pytest.mark.parametrize("period", [1, 12, 24, 100])
+def test_a_rate_is_right_however_far_one_step_decays(period):
+    # x' = (w - 3) x, with w = 0 and w = -1 for half a period each, decays at 3.5.
+    loop = Loop(ct.ss(-3, 1, 1, 0), Sector(-1, 0))
+    member = Schedule(np.array([0, period / 2]), np.array([0.0, -1.0]), period)
+    assert confirmed(loop, "rate", Worst(0, (member,), None)) == pytest.approx(3.5, rel=1e-9)

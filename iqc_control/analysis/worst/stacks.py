@@ -56,6 +56,10 @@ def exponential(M: Array, n: int) -> Array:
     change = M / 8
     for k in range(7, 0, -1):
         change = M @ (eye + change) / k
+    whole = eye + change
     for _ in range(squarings):
+        # Squaring the change keeps slow modes accurate, but beside the identity it would lose what has decayed.
+        decayed = abs(whole[..., :n, :n]).max(axis=(-2, -1), keepdims=True, initial=0) < 0.1
         change = change @ change + 2 * change
-    return eye + change
+        whole = np.where(decayed, whole @ whole, eye + change) if decayed.any() else eye + change
+    return whole
