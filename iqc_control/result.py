@@ -8,7 +8,7 @@ from typing import Any
 from .certificate import Certificate
 from .wording import rounded
 
-_LOWER_BOUNDS = ("margin", "decay rate", "region")
+LOWER_BOUNDS = ("margin", "decay rate", "region")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,7 +64,7 @@ class Result:
         save(self, path)
 
     def _rows(self) -> list[tuple[str, str]]:
-        verdict, lower = "certified" if self.certified else "not certified", self.question in _LOWER_BOUNDS
+        verdict, lower = "certified" if self.certified else "not certified", self.question in LOWER_BOUNDS
         if self.bound is not None:
             verdict = f"{'at least' if lower else 'at most'} {rounded(self.bound, not lower, 6)} ({verdict})"
         rows = [(self.question, verdict)]

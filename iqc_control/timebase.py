@@ -30,6 +30,11 @@ class Time:
         """Whether the claim is a rate and not plain stability."""
         return self.rho != 1 or self.decay != 0
 
+    def is_rate_in(self, timebase: "Time") -> bool:
+        """Whether this is a valid rate, or plain stability, in that timebase."""
+        valid = 0 < self.rho <= 1 and self.decay == 0 if self.discrete else self.rho == 1 and self.decay >= 0
+        return valid and self.dt == timebase.dt
+
     def point(self, nu: Array) -> Array:
         """The points z or s of the rate's boundary. The end of the continuous range has an infinite real part."""
         if self.discrete:

@@ -137,8 +137,7 @@ class LoopClaim(Claim):
         sound = (
             self.question in ("stability", "margin", "gain", rate)
             and self.test in TESTS
-            and time.dt == self.loop.time.dt
-            and (0 < time.rho <= 1 and time.decay == 0 if time.discrete else time.rho == 1 and time.decay >= 0)
+            and time.is_rate_in(self.loop.time)
             and not (time.weighted and self.performance)
             and 0 < self.level < math.inf
         )

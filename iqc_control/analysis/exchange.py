@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..basis import Basis
+from ..factorization.popov import adjoint
 from ..limits import within
 from ..lmi import Replay, Search
 from ..solvers.centring import Centre, centre, stretch
 from ..systems import Array
 from .claim import LoopClaim
 from .frequencies import Frequencies, dips
-from .sampled import Samples, Spectrum, adjoint
+from .sampled import Samples, Spectrum
 
 SMALLEST_SLACK = 2e-9  # relative to the terms that cancel; below it the solver cannot tell it from zero
 CONE_WEIGHT, CONE_SHARE = 0.3, 1e-2  # the size of the unknowns' own constraints, and their share of the slack

@@ -10,6 +10,7 @@ import scipy.linalg
 from ..certificate import Certificate, certify
 from ..dissipation import dissipation
 from ..factorization.lyapunov import lyapunov
+from ..factorization.popov import adjoint
 from ..factorization.storage import Crossing, correction, least_storage
 from ..lmi import Replay
 from ..systems import Array
@@ -17,7 +18,7 @@ from ..timebase import Time
 from .claim import LoopClaim
 from .exchange import Solution
 from .hard import refactoring
-from .sampled import Samples, adjoint
+from .sampled import Samples
 
 Stated = TypeVar("Stated", bound=LoopClaim)
 

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ..factorization.popov import adjoint
 from ..lmi import Linear, Matrix, Program, Search
 from ..response import Response
 from ..signals import Signals
@@ -220,7 +221,3 @@ class Samples:
         for block, sides, route in zip(spectrum.blocks, self.sides, self.routes, strict=True):
             parts.append(sides[:, sides.shape[1] - len(block.s.state_columns) :] @ route)
         return np.concatenate(parts, axis=1)
-
-
-def adjoint(M: Array) -> Array:
-    return M.swapaxes(-1, -2).conj()

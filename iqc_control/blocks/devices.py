@@ -43,6 +43,10 @@ class Device(Block):
     def member(self, u: Array, dt: float) -> Member:
         return float(u[0] >= 0.5)
 
+    def linear(self, dt: float, small: bool) -> Member:
+        """The member that it is for `small` signals, or for large ones."""
+        return self.member(np.array([float(small != isinstance(self, Deadzone))]), dt)
+
 
 @dataclass(frozen=True, repr=False)
 class Saturation(Device):

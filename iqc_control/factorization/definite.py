@@ -43,14 +43,15 @@ def is_positive(psi: Realization, M: Array, inputs: slice, strict: bool = False)
 def block(psi: Realization, M: Array, inputs: slice) -> tuple[Realization, Array]:
     """The filter on these inputs, without the states and outputs that its pattern of zeros keeps out of the block."""
     B, D, links = psi.B[:, inputs], psi.D[:, inputs], psi.A != 0
-    reached = _closure(links, B.any(axis=1))
+    reached = closure(links, B.any(axis=1))
     live = psi.C[:, reached].any(axis=1) | D.any(axis=1)
     live &= M[:, live].any(axis=1)
-    states = reached & _closure(links.T, psi.C[live].any(axis=0))
+    states = reached & closure(links.T, psi.C[live].any(axis=0))
     return Realization(psi.A[states][:, states], B[states], psi.C[live][:, states], D[live], psi.dt), M[live][:, live]
 
 
-def _closure(links: Array, marked: Any) -> Array:
+def closure(links: Array, marked: Any) -> Array:
+    """The marked entries, and all that a chain of links reaches from them."""
     while (new := links[:, marked].any(axis=1) & ~marked).any():
         marked = marked | new
     return marked

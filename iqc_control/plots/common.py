@@ -10,7 +10,7 @@ import numpy as np
 from ..analysis.feedback import Feedback
 from ..limits import within
 from ..response import frequency_grid
-from ..result import Result
+from ..result import LOWER_BOUNDS, Result
 from ..systems import Array, matrix
 from ..timebase import Time
 from ..wording import rounded
@@ -39,7 +39,7 @@ def proven(result: Any, picture: str, questions: Collection[str] | None = None) 
 
 def is_upper(question: str) -> bool:
     """Whether the question's bound is an upper one."""
-    return question not in ("margin", "decay rate", "region")
+    return question not in LOWER_BOUNDS
 
 
 def quantity(question: str) -> str:

@@ -35,7 +35,7 @@ def decay(
     """
     loop, claim = proven(result, "decay", QUESTIONS)
     n, rng, witness = len(loop.plant.A), np.random.default_rng(seed), result.witness
-    count = sample_count(samples, 12 if n <= 100 else 3) * members.known(loop)
+    count = sample_count(samples, 12 if n <= 100 else 3) * loop.has_members
     try:
         found = envelope(result, concede)
     except NoEnvelope:

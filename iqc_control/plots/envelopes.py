@@ -12,7 +12,7 @@ from ..analysis.claim import LoopClaim, conditions
 from ..analysis.extended import NoIQC, stated
 from ..analysis.transient.instants import Started, jump_cost, terminal_cost
 from ..analysis.transient.norm_claims import Flow, NormClaim
-from ..analysis.transient.proofs import directly, order
+from ..analysis.transient.proofs import directly
 from ..analysis.units import balanced_scaling
 from ..basis import Basis
 from ..certificate import Certificate
@@ -98,11 +98,11 @@ def envelope(result: Result, concede: float | None = None) -> Envelope:
 
 def _affordable(claim: "Overshoot") -> "Overshoot":
     """The claim with as much of its basis as a solver handles quickly."""
-    while order(claim) > QUICK_STATES and (claim.basis.lags or claim.basis.poles):
+    while claim.states > QUICK_STATES and (claim.basis.lags or claim.basis.poles):
         basis = claim.basis
         claim = replace(claim, basis=replace(basis, lags=basis.lags // 2) if basis.lags else Basis(basis.poles[:-1]))
-    if order(claim) > MOST_STATES:
-        raise NoEnvelope(f"too many states for an envelope: {order(claim)}, and the limit is {MOST_STATES}")
+    if claim.states > MOST_STATES:
+        raise NoEnvelope(f"too many states for an envelope: {claim.states}, and the limit is {MOST_STATES}")
     return claim
 
 
@@ -131,9 +131,7 @@ class Overshoot(NormClaim):
 
     @property
     def timed(self) -> bool:
-        time = self.time
-        rated = 0 < time.rho <= 1 and time.decay == 0 if time.discrete else time.rho == 1 and time.decay >= 0
-        return rated and time.dt == self.loop.time.dt
+        return self.time.is_rate_in(self.loop.time)
 
     @property
     def applies(self) -> bool:

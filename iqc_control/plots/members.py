@@ -8,7 +8,7 @@ from ..analysis.loop import Loop
 from ..analysis.transient.gramians import AllPass
 from ..blocks.base import Block, Member
 from ..blocks.delay import Delay
-from ..blocks.devices import Deadzone, Device
+from ..blocks.devices import Device
 from ..blocks.members import Schedule, shares
 from ..result import Result
 from ..systems import Array
@@ -17,19 +17,19 @@ from ..systems import Array
 def small_signal(block: Block, dt: float) -> Member:
     """The nominal member, and for a device the linear one that it is for small signals."""
     if isinstance(block, Device):
-        return block.member(np.array([0.0 if isinstance(block, Deadzone) else 1.0]), dt)
+        return block.linear(dt, small=True)
     return block.nominal_member(dt)
 
 
 def nominal(loop: Loop) -> list[Member] | None:
     """One member per port, or `None` if some block is known only by its IQCs."""
     members = [small_signal(block, loop.time.dt) for block in loop.blocks]
-    return members if known(loop) and _linear(loop, members) else None
+    return members if loop.has_members and _linear(loop, members) else None
 
 
 def sampled(loop: Loop, count: int, seed: int | None) -> list[list[Member]]:
     """Random members, many of them extreme. Devices stay at their small-signal gain."""
-    if all(isinstance(block, Device) for block in loop.blocks) or not known(loop):
+    if all(isinstance(block, Device) for block in loop.blocks) or not loop.has_members:
         return []
     rng, dt = np.random.default_rng(seed), loop.time.dt
     sizes = abs(loop.time.warp(loop.response.poles)).clip(1e-100, 1e3 if loop.time.discrete else 1e100)
@@ -83,11 +83,6 @@ def gains(loop: Loop, members: Sequence[Member], points: Array, G: Array) -> Arr
     v = np.linalg.solve(np.eye(nv) - G[:, :nv, :nw] @ delta, G[:, :nv, nw:])
     closed = G[:, nv:, nw:] + G[:, nv:, :nw] @ (delta @ v)
     return np.linalg.norm(closed, "fro" if min(closed.shape[1:]) == 1 else 2, axis=(1, 2))
-
-
-def known(loop: Loop) -> bool:
-    """Whether every block has known members, as all have that are not given by their IQCs alone."""
-    return all(block.member(np.zeros(block.freedom), loop.time.dt) is not None for block in loop.blocks)
 
 
 def _linear(loop: Loop, members: Sequence[Member]) -> bool:

@@ -39,7 +39,7 @@ def region(
         raise ValueError(f"states must be one or two different indices from 0 to {n - 1}, not {states!r}")
     bounded, flat = claim.bound < math.inf, len(chosen) == 2
     edge = _axes(result.ellipsoid[np.ix_(chosen, chosen)]) if bounded else np.eye(len(chosen))
-    count = sample_count(samples, 12 if flat else 6) * members.known(loop)
+    count = sample_count(samples, 12 if flat else 6) * loop.has_members
     starts = np.zeros((count, n))
     starts[:, chosen] = (edge @ _circle(count)).T if flat else edge * (-1.0) ** np.arange(count)[:, None]
     half, drawn = np.linalg.norm(edge, axis=1), [members.any_member(loop, rng) for _ in starts]

@@ -7,8 +7,9 @@ import control as ct
 import numpy as np
 
 from ..analysis.claim import LoopClaim
-from ..analysis.sampled import Spectrum, adjoint
+from ..analysis.sampled import Spectrum
 from ..drawing import LITERAL, NOMINAL, PROVEN, WORST, describe, finished, frequency_label, legend, panels
+from ..factorization.popov import adjoint
 from ..lmi import Replay
 from ..result import Result
 from ..systems import Array

@@ -53,10 +53,6 @@ class Clip(Block):
             return Fraction(self.device.rate) * Fraction(dt or 1) / Fraction(self.device.lag(dt)[1])
         return Fraction(self.device.width if isinstance(self.device, Deadzone) else self.device.limit)
 
-    def small(self, dt: float) -> Member:
-        """The device's own member for small signals."""
-        return self.device.member(np.array([self.sign < 0]), dt)
-
     def state_iqcs(self, s: Signals) -> None:
         s.v = self.row @ s.v
         if s.smooth and s.basis.anticausal:

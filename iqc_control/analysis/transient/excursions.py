@@ -61,7 +61,7 @@ def _excursion(loop: Loop, local: Loop, members: tuple[Member, ...], **experimen
 
 def _motions(local: Loop) -> list[tuple[tuple[Member, ...], Motion]]:
     """A few linear members of the other blocks, extreme ones first."""
-    if any(block.member(np.zeros(block.freedom), local.time.dt) is None for block in local.blocks):
+    if not local.has_members:
         return []
     family, found = Family(local), []
     balls = [k for k, block in enumerate(local.blocks) if block.ball]

@@ -48,7 +48,7 @@ def linear_norm(system: Realization, question: str, extra: Array | float = 0.0) 
 @np.errstate(all="ignore")
 def worst_member(loop: Loop, question: str, thorough: bool, enough: float = math.inf) -> Worst | None:
     """The largest norm found, stopping at `enough`. `None` if some block has no known member."""
-    if any(block.member(np.zeros(block.freedom), loop.time.dt) is None for block in loop.blocks):
+    if not loop.has_members:
         return None
     several = sum(isinstance(block, Device) for block in loop.blocks) > 1
     found = [_summit(each, question, thorough, enough) for each in (at_both_amplitudes(loop) if several else [loop])]

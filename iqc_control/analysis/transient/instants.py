@@ -1,7 +1,6 @@
 """What passes through a loop at a single instant, and what holds of its blocks there."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from ...blocks.nonlinear import Gradient, Sector, SlopeRestricted
 from ...blocks.parameter import Parameter
 from ...blocks.periodic import Periodic
 from ...blocks.polytope import Polytope
+from ...factorization.definite import closure
 from ...lmi import Matrix, Program, Search
 from ...signals import Signals
 from ...systems import Array
@@ -32,7 +32,7 @@ READABLE = (*MEMORYLESS, RateLimit)
 def struck(loop: Loop) -> Array:
     """Which entries of w can depend on d at the same instant."""
     passing = _passing(loop)
-    return _closure(passing[:, : loop.nw], passing[:, loop.nw :].any(axis=1))
+    return closure(passing[:, : loop.nw], passing[:, loop.nw :].any(axis=1))
 
 
 def felt(loop: Loop) -> Array:
@@ -40,7 +40,7 @@ def felt(loop: Loop) -> Array:
     step = _passing(loop, RateLimit)[:, : loop.nw].T
     for port in loop.ports:
         step[port.w, port.w] |= not port.block.diagonal
-    return _closure(step, loop.ordered.D[loop.nv :, : loop.nw].any(axis=0))
+    return closure(step, loop.ordered.D[loop.nv :, : loop.nw].any(axis=0))
 
 
 def passes_through(loop: Loop) -> bool:
@@ -60,12 +60,6 @@ def _passing(loop: Loop, stopping: type | None = None) -> Array:
         if type(port.block) is not stopping:
             links[port.w, port.v] = np.eye(port.block.nv, dtype=bool) if port.block.diagonal else True
     return links @ (loop.ordered.D[: loop.nv] != 0)
-
-
-def _closure(step: Array, reached: Any) -> Array:
-    for _ in step:
-        reached = reached | step @ reached
-    return reached
 
 
 def pointwise(program: Program, loop: Loop, system: Extended, entries: Array, basis: Basis, kinds: tuple) -> Matrix:

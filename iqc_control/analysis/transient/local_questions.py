@@ -161,7 +161,9 @@ def _refusal(question: str, loop: Loop, local: Loop, known: str = "", failure: s
 
 def _small_signal(loop: Loop, local: Loop, worst: Worst) -> Witness:
     pairs = zip(local.blocks, worst.members, strict=True)
-    members = tuple(block.small(loop.time.dt) if isinstance(block, Clip) else member for block, member in pairs)
+    members = tuple(
+        block.device.linear(loop.time.dt, small=True) if isinstance(block, Clip) else member for block, member in pairs
+    )
     return Witness.of(loop, worst._replace(members=members), loop.time)
 
 

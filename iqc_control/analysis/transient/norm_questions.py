@@ -21,7 +21,7 @@ from .boxes import ROUTES, BoxesClaim, constant_parameters, halves, routed, time
 from .gramians import worst_member
 from .instants import MEMORYLESS, READABLE, felt, passes_through, struck, with_memory
 from .norm_claims import NormClaim
-from .proofs import directly, order
+from .proofs import directly
 from .reduction import by_reduction, truncated
 
 MOST_STATES = 1000
@@ -107,7 +107,7 @@ class _Search:
                 route = min(route, name, key=lambda name: _level(proofs[name]))
                 if self._met(_level(proofs[route]), tol, settle=count > 0):
                     return route, [], [proofs[route]]
-            costly = before < math.inf and order(replace(routes[route], basis=basis)) > COSTLY
+            costly = before < math.inf and replace(routes[route], basis=basis).states > COSTLY
             stalls = 0 if _level(proofs[route]) * (1 + tol * (1 + 2 * costly)) < before else stalls + 1 + costly
             if (
                 stalls >= (2 if before < math.inf else 4)
@@ -161,7 +161,7 @@ class _Search:
         return cuts[: best[1]], best[2]
 
     def _affordable(self, claim: NormClaim) -> bool:
-        return order(claim) - len(self.loop.plant.A) <= FILTER_STATES
+        return claim.states - len(self.loop.plant.A) <= FILTER_STATES
 
     @property
     def _all_cut(self) -> bool:

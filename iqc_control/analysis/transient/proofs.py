@@ -15,7 +15,7 @@ from .ratio import Ratio
 def directly(claim: NormClaim, tol: float, solver: str | None) -> Certificate | None:
     """Solve with P among the unknowns. If rounding defeats the solution, move it further inside."""
     program = Ratio()
-    within("states with P as an unknown", order(claim))
+    within("states with P as an unknown", claim.states)
     cost, gain = claim.closing(program, claim.stored(program))
     least = program.least(cost, gain, tol, solver)
     if least is None:
@@ -37,8 +37,3 @@ def checked(claim: NormClaim, values: Array, P: Array, ratio: float) -> Certific
         system = claim.flow(Replay(values)).system
         storages.append(nominal_storage(system.motion[:, : system.n], claim.time))
     return certify(replace(claim, level=math.sqrt(ratio) * (1 + 1e-9)), values, storages)
-
-
-def order(claim: NormClaim) -> int:
-    """How many states the extended system has."""
-    return len(claim.loop.plant.A) + sum(len(s.state_columns) for s in claim.statements(Ratio()))

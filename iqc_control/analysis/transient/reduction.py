@@ -11,6 +11,7 @@ import numpy as np
 import scipy.linalg
 
 from ...certificate import Certificate
+from ...factorization.popov import adjoint
 from ...factorization.storage import Crossing
 from ...lmi import Linear, Matrix, Replay, Search
 from ...systems import Array, Realization
@@ -18,7 +19,7 @@ from ...timebase import Time
 from ..frequencies import Frequencies, dips
 from ..loop import Loop
 from ..recovery import between, conditioned, storage_with_margin
-from ..sampled import Samples, Spectrum, adjoint
+from ..sampled import Samples, Spectrum
 from .answers import typical_gain
 from .gramians import gramian
 from .norm_claims import Impulses, NormClaim

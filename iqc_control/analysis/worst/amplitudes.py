@@ -25,7 +25,7 @@ class Pinned(Block):
         self.device.state_iqcs(s)
 
     def member(self, u: Array, dt: float) -> Member:
-        return self.device.member(np.array([float(self.small != isinstance(self.device, Deadzone))]), dt)
+        return self.device.linear(dt, self.small)
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
         return self.device.draw(rng, dt)
