@@ -1,8 +1,5 @@
 from . import algorithms, plots
 from .algorithms.jump import JumpSystem
-from .analysis.feedback import Feedback
-from .analysis.witness import Witness
-from .basis import Basis
 from .blocks.base import Block
 from .blocks.constraint import Constraint
 from .blocks.delay import Delay
@@ -13,14 +10,17 @@ from .blocks.norms import Dynamics, NormBounded
 from .blocks.parameter import Parameter
 from .blocks.periodic import Periodic
 from .blocks.polytope import Polytope
-from .certificate import Certificate
-from .factorization import FactorizationError
+from .io import load
+from .kernel.check import Certificate
+from .loop import Feedback
 from .modelling.interconnect import interconnect
 from .modelling.uncertain import feedback, ss, tf
-from .multiplier import Multiplier
+from .multipliers import FactorizationError
+from .multipliers.basis import Basis
+from .multipliers.multiplier import Multiplier
 from .result import Result
-from .storage import load
 from .sweeps import Sweep, sweep
+from .worstcase.witness import Witness
 
 __all__ = [
     "Basis",

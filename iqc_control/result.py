@@ -5,8 +5,8 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from .certificate import Certificate
-from .wording import rounded
+from .kernel.check import Certificate
+from .numerics.wording import rounded
 
 LOWER_BOUNDS = ("margin", "decay rate", "region")
 
@@ -59,7 +59,7 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the loop, the claim and the certificate to one file, bit for bit, for `iqc.load` to recheck."""
-        from .storage import save
+        from .io import save
 
         save(self, path)
 

@@ -18,9 +18,9 @@ from typing import Any
 
 import numpy as np
 
-from .limits import within
+from .numerics.limits import within
+from .numerics.statespace import Array
 from .result import Result
-from .systems import Array
 
 MOST_POINTS = 1_000_000
 

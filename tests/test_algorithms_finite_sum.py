@@ -11,8 +11,8 @@ from algorithm_problems import problem
 
 import iqc_control as iqc
 from iqc_control.algorithms import Terms, iag, sag, saga
-from iqc_control.certificate import certify
-from iqc_control.timebase import Time
+from iqc_control.kernel.check import certify
+from iqc_control.kernel.timebase import Time
 
 TWO_CLASSES = [Terms(3, 0.125, 0, 5), Terms(2, 0.3125, 0, 17.5)]
 

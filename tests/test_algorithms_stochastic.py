@@ -8,8 +8,8 @@ import pytest
 from algorithm_problems import problem
 
 from iqc_control.algorithms import sampled, sgd
-from iqc_control.certificate import certify
-from iqc_control.timebase import Time
+from iqc_control.kernel.check import certify
+from iqc_control.kernel.timebase import Time
 
 
 @pytest.mark.parametrize("step", [1e-10, 1e-4, 0.008])

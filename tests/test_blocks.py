@@ -9,10 +9,10 @@ import pytest
 from scipy.special import lambertw
 
 import iqc_control as iqc
-from iqc_control.blocks.arcs import arc_disc, disc_of
-from iqc_control.lmi import Search
-from iqc_control.signals import Signals
-from iqc_control.timebase import Time
+from iqc_control.kernel.lemmas.delay_disc import arc_disc, disc_of
+from iqc_control.kernel.lmi import Search
+from iqc_control.kernel.signals import Signals
+from iqc_control.kernel.timebase import Time
 
 INF = math.inf
 INTEGRATOR = ct.tf(-1, [1, 0])

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import iqc_control as iqc
-from iqc_control.balls import Ball, FineBall, FinerBall
-from iqc_control.exact import Exact
-from iqc_control.lmi import Replay
-from iqc_control.solvers import centring
-from iqc_control.timebase import Time
+from iqc_control.kernel.arb import Exact
+from iqc_control.kernel.interval import Ball, FineBall, FinerBall
+from iqc_control.kernel.lmi import Replay
+from iqc_control.kernel.timebase import Time
+from iqc_control.sdp import centring
 
 
 def loop(dt, size=1.0):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import scipy.linalg
 
-from iqc_control.factorization import FactorizationError, game_value
-from iqc_control.multiplier import Multiplier
+from iqc_control.multipliers import FactorizationError, game_value
+from iqc_control.multipliers.multiplier import Multiplier
 
 s, z = ct.tf("s"), ct.tf("z")
 CIRCLE = np.exp(1j * np.linspace(0, np.pi, 101))

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import iqc_control as iqc
-from iqc_control.solvers import centring
-from iqc_control.solvers.backends import SolverFailure
+from iqc_control.sdp import centring
+from iqc_control.sdp.backends import SolverFailure
 
 LAG = ct.tf([1], [1, 1])
 TWO = ct.ss([[-1]], [[1, 1]], [[1], [1]], 0)  # with w = k v, the gain from d to e is 1 / (1 - k)

@@ -10,8 +10,8 @@ import pytest
 import scipy.linalg
 
 import iqc_control as iqc
-from iqc_control.certificate import certify
-from iqc_control.timebase import Time
+from iqc_control.kernel.check import certify
+from iqc_control.kernel.timebase import Time
 
 A, B, K = np.array([[1.05, 0.1], [0, 0.95]]), np.array([[0], [0.1]]), np.array([[8.0, 5.0]])
 BURSTS, RATES = np.array([[0.6, 0.4], [0.2, 0.8]]), np.array([[-0.7, 0.7], [0.2, -0.2]])

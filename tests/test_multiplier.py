@@ -8,8 +8,8 @@ import matplotlib.figure
 import numpy as np
 import pytest
 
-from iqc_control.factorization import FactorizationError
-from iqc_control.multiplier import Multiplier
+from iqc_control.multipliers import FactorizationError
+from iqc_control.multipliers.multiplier import Multiplier
 
 s, z = ct.tf("s"), ct.tf("z")
 SWAP, J = np.array([[0, 1], [1, 0]]), np.diag([1, -1])

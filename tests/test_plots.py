@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 
 import iqc_control as iqc
 from iqc_control import plots
-from iqc_control.certificate import certify
+from iqc_control.kernel.check import certify
+from iqc_control.numerics.wording import rounded
 from iqc_control.plots.envelopes import NoEnvelope
-from iqc_control.wording import rounded
 
 plt.switch_backend("agg")
 s = ct.tf("s")

@@ -17,7 +17,7 @@ import pytest
 
 import iqc_control as iqc
 from iqc_control import algorithms
-from iqc_control.storage import classes
+from iqc_control.io import classes
 
 KEPT = Path(__file__).parent / "saved"
 LAG = ct.ss(-1, [[1, 1]], [[1], [1]], 0, inputs=["w", "push"], outputs=["v", "x"])

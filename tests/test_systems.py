@@ -5,7 +5,7 @@ import control as ct
 import numpy as np
 import pytest
 
-from iqc_control.systems import balance, common_dt, realization, realize
+from iqc_control.numerics.statespace import balance, common_dt, realization, realize
 
 s, z = ct.tf("s"), ct.tf("z")
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import iqc_control as iqc
-from iqc_control.analysis.transient.local_search import LocalSearch
-from iqc_control.analysis.transient.proofs import directly
 from iqc_control.plots import envelope
+from iqc_control.search.local_search import LocalSearch
+from iqc_control.search.proofs import directly
 
 UNSTABLE = iqc.Feedback(ct.ss(1, [[1, 1]], [[3], [1]], 0), iqc.Saturation(1), sign=-1)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from iqc_control import Dynamics, Feedback, Parameter, Sector, Witness
-from iqc_control.analysis.worst import worst_gain, worst_margin
+from iqc_control.worstcase import worst_gain, worst_margin
 
 NAMES = {"inputs": ["w", "force"], "outputs": ["v", "position"]}
 SPRING = ct.ss([[0, 1], [-4, -0.4]], [[0, 0], [1, 1]], [[1, 0], [1, 0]], 0, **NAMES)

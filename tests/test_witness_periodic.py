@@ -8,9 +8,9 @@ import pytest
 from scipy.linalg import expm
 
 from iqc_control import Delay, Gradient, Parameter, Periodic, Polytope, Sector, SlopeRestricted
-from iqc_control.analysis.loop import Loop
-from iqc_control.analysis.worst import Worst, confirmed, unstable_member, worst_gain, worst_margin, worst_rate
 from iqc_control.blocks.members import PiecewiseLinear, Schedule
+from iqc_control.interconnection.loop import Loop
+from iqc_control.worstcase import Worst, confirmed, unstable_member, worst_gain, worst_margin, worst_rate
 
 # Examples 1, 3, 6 and 7 of Carrasco, Heath, Zhang, Ahmad and Wang (2020), for positive feedback.
 PLANTS = {

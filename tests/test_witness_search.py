@@ -18,9 +18,9 @@ from iqc_control import (
     Polytope,
     Sector,
 )
-from iqc_control.analysis.loop import Loop
-from iqc_control.analysis.worst import Hint, Worst, confirmed, unstable_member, worst_gain, worst_margin, worst_rate
-from iqc_control.timebase import Time
+from iqc_control.interconnection.loop import Loop
+from iqc_control.kernel.timebase import Time
+from iqc_control.worstcase import Hint, Worst, confirmed, unstable_member, worst_gain, worst_margin, worst_rate
 
 
 def margin(loop, growing=None, thorough=False):

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..blocks.base import number
-from ..certificate import Inequality
-from ..dissipation import dissipation
-from ..lmi import Matrix, Program
-from ..timebase import Time
+from ..kernel.check import Inequality
+from ..kernel.dissipation import dissipation
+from ..kernel.lmi import Matrix, Program
+from ..kernel.timebase import Time
 from .constraints import gain_bound, product
 from .inputs import curvatures, exact, one_of, store
 from .rates import RateClaim, valid

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from ..lmi import Matrix, Program
-from ..timebase import Time
+from ..kernel.lmi import Matrix, Program
+from ..kernel.timebase import Time
 from .inputs import one_of
 
 MULTIPLIERS = ("sector", "off_by_one", "component_sector", "component_off_by_one")  # thesis (5.16) to (5.19)

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..certificate import Inequality
-from ..dissipation import dissipation
-from ..limits import LIMITS, within
-from ..lmi import Matrix, Program
+from ..kernel.check import Inequality
+from ..kernel.dissipation import dissipation
+from ..kernel.lmi import Matrix, Program
+from ..kernel.timebase import Time
+from ..numerics.limits import LIMITS, within
 from ..result import Result
-from ..timebase import Time
 from .constraints import chosen, gain_bound, monotone, monotone_weights
 from .finite_sum import sag
 from .inputs import positive, store

@@ -12,12 +12,12 @@ from typing import Any
 import control as ct
 import numpy as np
 
-from ..analysis.feedback import Feedback
 from ..blocks.base import Block, number
 from ..blocks.delay import Delay
 from ..blocks.nonlinear import Gradient, Sector
 from ..blocks.parameter import Parameter
-from ..systems import Array
+from ..loop import Feedback
+from ..numerics.statespace import Array
 from .inputs import curvatures, positive
 from .updates import Update, momentum_update
 

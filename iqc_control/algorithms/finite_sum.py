@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..numerics.wording import rounded
 from ..result import Result
-from ..wording import rounded
 from .constraints import MULTIPLIERS, chosen
 from .quadratics import worst_table
 from .rates import Prover, checked_time

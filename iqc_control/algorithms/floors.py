@@ -7,12 +7,12 @@ from functools import cache
 
 import scipy.optimize
 
-from ..certificate import Certificate
-from ..lmi import Search
-from ..solvers.backends import SolverFailure
-from ..solvers.direct import Direct
-from ..systems import Array
-from ..timebase import Time
+from ..kernel.check import Certificate
+from ..kernel.lmi import Search
+from ..kernel.timebase import Time
+from ..numerics.statespace import Array
+from ..sdp.backends import SolverFailure
+from ..sdp.feasible import Direct
 from .averaged import SampledClaim
 from .rates import propose
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..blocks.base import number
-from ..systems import Array
+from ..numerics.statespace import Array
 
 
 def positive(value: Any, what: str, infinite: bool = False) -> float:

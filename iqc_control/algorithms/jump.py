@@ -9,13 +9,13 @@ from typing import Any
 import control as ct
 import numpy as np
 
-from ..analysis.loop import Loop
-from ..basis import Basis
-from ..limits import within
-from ..lmi import Search
+from ..interconnection.loop import Loop
+from ..kernel.lmi import Search
+from ..kernel.timebase import Time
+from ..multipliers.basis import Basis
+from ..numerics.limits import within
+from ..numerics.statespace import Array, Realization, realize
 from ..result import Result
-from ..systems import Array, Realization, realize
-from ..timebase import Time
 from .inputs import distribution, store
 from .modes import MOST_MODES, JumpClaim, Modes
 from .moments import worst_member

@@ -8,25 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.extended import Extended, NoIQC, Scaling, stated
-from ..analysis.found import multipliers
-from ..analysis.loop import Loop, shift
-from ..basis import Basis
 from ..blocks.base import Block
 from ..blocks.devices import Deadzone, Saturation
 from ..blocks.nonlinear import Gradient, Sector, SlopeRestricted
 from ..blocks.parameter import Parameter
 from ..blocks.periodic import Periodic
 from ..blocks.polytope import Polytope
-from ..certificate import Inequality
-from ..dissipation import dissipation
-from ..limits import LIMITS, within
-from ..lmi import Matrix, Program, Replay, Search, placed
-from ..multiplier import Multiplier
-from ..scaling import power_of_two, state_scale
-from ..signals import Signals
-from ..systems import Array, Realization
-from ..timebase import Time
+from ..interconnection.loop import Loop, shift
+from ..interconnection.multipliers import multipliers
+from ..kernel.check import Inequality
+from ..kernel.dissipation import dissipation
+from ..kernel.extended import Extended, NoIQC, Scaling, stated
+from ..kernel.lmi import Matrix, Program, Replay, Search, placed
+from ..kernel.signals import Signals
+from ..kernel.timebase import Time
+from ..multipliers.basis import Basis
+from ..multipliers.multiplier import Multiplier
+from ..numerics.limits import LIMITS, within
+from ..numerics.scaling import power_of_two, state_scale
+from ..numerics.statespace import Array, Realization
 from .inputs import distribution, matrix, store
 from .rates import RateClaim, valid
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from ..analysis.loop import Loop
 from ..blocks.base import Member
+from ..interconnection.loop import Loop
 from .modes import Modes
 from .quadratics import moment_change, moment_rate
 from .rates import Example

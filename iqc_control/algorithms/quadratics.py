@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from ..systems import Array
+from ..numerics.statespace import Array
 from .averaged import BOUNDED, Sampling
 from .rates import Example
 from .tables import Table, Terms, mean_curvature

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.extended import NoIQC
 from ..blocks.base import number
-from ..certificate import Certificate, Claim, certify
-from ..lmi import Search
+from ..kernel.check import Certificate, Claim, certify
+from ..kernel.extended import NoIQC
+from ..kernel.lmi import Search
+from ..kernel.timebase import Time
+from ..numerics.statespace import Array
 from ..result import Result
-from ..solvers.backends import SolverFailure, checked_solver
-from ..solvers.climb import Trial, climb
-from ..solvers.direct import Direct
-from ..systems import Array
-from ..timebase import Time
+from ..sdp.backends import SolverFailure, checked_solver
+from ..sdp.feasible import Direct
+from ..search.line_search import Trial, climb
 from .inputs import positive
 
 Proposal = tuple[Claim, Array, list[Array]]

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..certificate import Inequality
-from ..dissipation import dissipation
-from ..lmi import Matrix, Program, block_diag
-from ..timebase import Time
+from ..kernel.check import Inequality
+from ..kernel.dissipation import dissipation
+from ..kernel.lmi import Matrix, Program, block_diag
+from ..kernel.timebase import Time
 from .constraints import MULTIPLIERS, chosen, monotone, monotone_weights
 from .inputs import store
 from .rates import RateClaim, valid

@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 
-from ..analysis.feedback import Feedback
 from ..blocks.base import number
 from ..blocks.nonlinear import Gradient
-from ..systems import Array
+from ..loop import Feedback
+from ..numerics.statespace import Array
 from .deterministic import assembled
 from .inputs import curvatures, positive
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..blocks.base import number
-from ..certificate import certify
+from ..kernel.check import certify
+from ..numerics.statespace import Array
+from ..numerics.wording import rounded
 from ..result import Result
-from ..systems import Array
-from ..wording import rounded
 from .averaged import SampledClaim, Sampling
 from .floors import lowest_floors
 from .inputs import one_of, positive

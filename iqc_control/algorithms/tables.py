@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..blocks.base import count, number
-from ..limits import within
-from ..systems import Array
+from ..numerics.limits import within
+from ..numerics.statespace import Array
 from .inputs import curvatures, distribution, exact, one_of, positive, store
 from .updates import Update, named_update
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 
-from ..analysis.feedback import Feedback
-from ..basis import Basis
 from ..blocks.base import count, number
+from ..loop import Feedback
+from ..multipliers.basis import Basis
 from ..result import Result
 from .inputs import positive
 from .rates import tolerance

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..blocks.base import number
-from ..limits import within
-from ..scaling import state_scale
-from ..systems import Array
+from ..numerics.limits import within
+from ..numerics.scaling import state_scale
+from ..numerics.statespace import Array
 from .inputs import matrix, one_of, positive, store
 
 

@@ -6,23 +6,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..basis import Basis
-from ..certificate import Certificate
-from ..limits import LIMITS
-from ..response import frequency_grid
+from ..interconnection.loop import Loop
+from ..interconnection.units import balanced_scaling
+from ..kernel.check import Certificate
+from ..kernel.extended import NoIQC, Scaling
+from ..kernel.theorems.passivity import PassiveClaim, passive_port
+from ..kernel.theorems.stability import LoopClaim, conditions
+from ..kernel.timebase import Time
+from ..multipliers.basis import Basis
+from ..numerics.freqresp import frequency_grid
+from ..numerics.limits import LIMITS
 from ..result import Result
-from ..solvers.backends import checked_solver
-from ..timebase import Time
+from ..sdp.backends import checked_solver
+from ..search.basis_selection import Growth
+from ..search.driver import AIM, Prover, Range, at_strength, closeness, strength
+from ..search.engines import DirectEngine, FrequencyEngine
+from ..search.hunt import Hunt
 from . import reasons
-from .claim import LoopClaim, conditions
-from .engines import DirectEngine, FrequencyEngine
-from .extended import NoIQC, Scaling
-from .growth import Growth
-from .hunt import Hunt
-from .loop import Loop
-from .passive import PassiveClaim, passive_port
-from .search import AIM, Prover, Range, at_strength, closeness, strength
-from .units import balanced_scaling
 
 SMALL = 12  # states, the multipliers' included, up to which the direct engine costs little
 WIDE = math.log(1e6)  # how far a search goes from its first guess where nothing else bounds it

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from ..blocks.devices import Deadzone, RateLimit, Saturation
-from ..certificate import Claim
-from ..timebase import Time
-from ..wording import at_frequency
-from .claim import conditions
-from .exchange import Tightness
-from .loop import Loop
-from .search import strength
+from ..interconnection.loop import Loop
+from ..kernel.check import Claim
+from ..kernel.theorems.stability import conditions
+from ..kernel.timebase import Time
+from ..numerics.wording import at_frequency
+from ..search.driver import strength
+from ..search.frequency_engine import Tightness
 
 ILL_POSED = "The loop is ill-posed: with the blocks at their nominal, the feedthrough of G leaves v undetermined."
 REFUTED = "A real member does worse than the IQCs allow, so a block states a false one. Test it with check_block()."

@@ -9,11 +9,11 @@ from typing import Any, ClassVar, Self
 import control as ct
 import numpy as np
 
-from ..basis import Basis
-from ..limits import within
-from ..response import Response
-from ..signals import Signals
-from ..systems import Array, Realization, realize
+from ..kernel.signals import Signals
+from ..multipliers.basis import Basis
+from ..numerics.freqresp import Response
+from ..numerics.limits import within
+from ..numerics.statespace import Array, Realization, realize
 from .members import Schedule, shares
 
 Member = Any

@@ -7,13 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..factorization.definite import is_positive
-from ..factorization.popov import Popov
-from ..multiplier import Multiplier
-from ..response import frequency_grid
-from ..signals import Signals, stack
-from ..systems import Array
-from ..timebase import Time
+from ..kernel.signals import Signals, stack
+from ..kernel.timebase import Time
+from ..multipliers.multiplier import Multiplier
+from ..multipliers.popov import Popov
+from ..multipliers.positivity import is_positive
+from ..numerics.freqresp import frequency_grid
+from ..numerics.statespace import Array
 from .base import Block, Member, set_number, stretch
 
 

@@ -6,12 +6,12 @@ from collections.abc import Callable
 import numpy as np
 import scipy.linalg
 
-from ..basis import Basis
-from ..lmi import Linear, Search
-from ..signals import Signals
-from ..solvers.backends import minimize
-from ..systems import Array
-from ..timebase import Time
+from ..kernel.lmi import Linear, Search
+from ..kernel.signals import Signals
+from ..kernel.timebase import Time
+from ..multipliers.basis import Basis
+from ..numerics.statespace import Array
+from ..sdp.backends import minimize
 from .base import Block, Member
 from .members import Schedule
 

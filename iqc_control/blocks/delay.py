@@ -8,11 +8,11 @@ import control as ct
 import numpy as np
 from numpy.polynomial.legendre import legvander
 
-from ..limits import within
-from ..signals import Signals
-from ..systems import Array, Realization
+from ..kernel.lemmas.delay import state_delay
+from ..kernel.signals import Signals
+from ..numerics.limits import within
+from ..numerics.statespace import Array, Realization
 from .base import Block, Member, set_count, set_number, stretch
-from .delay_iqcs import state_delay
 from .members import Schedule, wander
 
 PADE_ORDER = 16

@@ -8,8 +8,8 @@ from typing import Self
 import control as ct
 import numpy as np
 
-from ..signals import Signals
-from ..systems import Array, Realization
+from ..kernel.signals import Signals
+from ..numerics.statespace import Array, Realization
 from .base import Block, Member
 from .members import Schedule
 from .parameter import Parameter

@@ -7,9 +7,9 @@ from typing import Any
 import control as ct
 import numpy as np
 
-from ..lmi import block
-from ..signals import Signals
-from ..systems import Array
+from ..kernel.lmi import block
+from ..kernel.signals import Signals
+from ..numerics.statespace import Array
 from .base import Block, Member, set_number
 from .members import PiecewiseLinear
 from .nonlinear import SlopeRestricted

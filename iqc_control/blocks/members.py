@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..systems import Array
+from ..numerics.statespace import Array
 
 
 @dataclass(frozen=True, eq=False)

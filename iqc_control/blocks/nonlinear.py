@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from ..signals import Signal, Signals
-from ..systems import Array
+from ..kernel.lemmas.zames_falb import popov, zames_falb
+from ..kernel.signals import Signal, Signals
+from ..numerics.statespace import Array
 from .base import Block, Interval, Member, set_count, set_number, stretch
 from .members import PiecewiseLinear, Rotated, rotation, shares, switching
-from .zames_falb import popov, zames_falb
 
 
 def sides(s: Signals, lo: float, hi: float) -> tuple[Signal, Signal]:

@@ -7,8 +7,8 @@ from typing import ClassVar, Self
 import control as ct
 import numpy as np
 
-from ..lmi import repeated
-from ..signals import Signals
+from ..kernel.lmi import repeated
+from ..kernel.signals import Signals
 from .base import Block, Member, count, set_number, stretch
 from .members import rotation, switching
 

@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from ..basis import Basis
+from ..kernel.signals import Signal, Signals, stack
 from ..lft.arithmetic import Arithmetic
-from ..signals import Signal, Signals, stack
+from ..multipliers.basis import Basis
 from .base import Interval, Member, set_number, shorten_basis
 from .members import wander
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..basis import Basis
-from ..limits import within
-from ..signals import Signals, stack
-from ..timebase import Time
+from ..kernel.signals import Signals, stack
+from ..kernel.timebase import Time
+from ..multipliers.basis import Basis
+from ..numerics.limits import within
 from .base import Interval, Member, set_number, shorten_basis
 from .members import Schedule
 from .parameter import between

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..limits import within
-from ..lmi import Matrix, block_diag, vstack
-from ..signals import Signal, Signals, stack
-from ..systems import Array
+from ..kernel.lmi import Matrix, block_diag, vstack
+from ..kernel.signals import Signal, Signals, stack
+from ..numerics.limits import within
+from ..numerics.statespace import Array
 from .base import Block, Member, set_number, shorten_basis, stretch
 from .members import switching
 

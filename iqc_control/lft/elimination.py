@@ -4,7 +4,7 @@ import numpy as np
 import scipy.linalg
 from scipy.sparse.csgraph import shortest_path
 
-from ..systems import Array
+from ..numerics.statespace import Array
 from .expressions import ROUNDING
 
 

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 import numpy as np
 from scipy.optimize import minimize
 
-from ..limits import within
-from ..systems import Array
+from ..numerics.limits import within
+from ..numerics.statespace import Array
 
 ROUNDING = 2.0**-46
 """A sum this much smaller than its terms is rounding error, and counts as zero."""

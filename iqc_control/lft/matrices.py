@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import block_diag
 
-from ..limits import within
-from ..systems import Array
+from ..numerics.limits import within
+from ..numerics.statespace import Array
 from .elimination import loop_inverse, product, row_basis
 
 Channel = str | None

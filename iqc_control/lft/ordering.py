@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..limits import within
-from ..systems import Array
+from ..numerics.limits import within
+from ..numerics.statespace import Array
 from .elimination import SingularLoop, row_basis
 from .expressions import Atom, Expression, Factor, Monomial
 from .matrices import LFT, appended, within_uses

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..limits import within
+from ..numerics.limits import within
 from .expressions import Expression, constant, merged, variable
 from .matrices import LFT
 from .ordering import factored

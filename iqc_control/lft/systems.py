@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 import control as ct
 import numpy as np
 
-from ..limits import within
-from ..systems import Array, Realization, common_dt, matrix, realize
+from ..numerics.limits import within
+from ..numerics.statespace import Array, Realization, common_dt, matrix, realize
 from .expressions import Atom, Symbolic, constant, expression, merged, point
 from .matrices import LFT, appended, connected
 from .ordering import factored

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..transfer import state_space
+from ..numerics.realization import state_space
 from .elimination import row_basis
 from .matrices import LFT, appended
 from .ratios import Polynomial, column, trimmed, varies

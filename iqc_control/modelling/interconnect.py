@@ -7,16 +7,16 @@ import control as ct
 import numpy as np
 from scipy.linalg import block_diag
 
-from ..analysis.feedback import Feedback
-from ..analysis.unfolding import channel_names, opened
 from ..blocks.base import Block
 from ..blocks.constraint import Constraint
 from ..blocks.parameter import Parameter
+from ..interconnection.unfolding import channel_names, opened
 from ..lft.elimination import SingularLoop, loop_inverse, product
 from ..lft.expressions import merged
 from ..lft.matrices import LFT, appended, connected
 from ..lft.systems import UncertainSystem, names_of, uncertain
-from ..systems import Array, common_dt
+from ..loop import Feedback
+from ..numerics.statespace import Array, common_dt
 from .wiring import Outline, Wiring, wire
 
 Names = str | Sequence[str] | None

@@ -11,7 +11,7 @@ from ..lft.matrices import LFT
 from ..lft.ratios import Polynomial, Ratio, trimmed
 from ..lft.systems import UncertainSystem, names_of, static, uncertain
 from ..lft.transfer_matrices import realized_matrix
-from ..systems import realize
+from ..numerics.statespace import realize
 
 
 def ss(*args: Any, **keywords: Any) -> UncertainSystem | ct.StateSpace:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import control as ct
 import numpy as np
 
-from ..systems import Array, common_dt
+from ..numerics.statespace import Array, common_dt
 
 
 class Outline(NamedTuple):

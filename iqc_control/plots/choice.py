@@ -4,8 +4,8 @@ from typing import Any
 
 import control as ct
 
-from ..analysis.feedback import Feedback
-from ..multiplier import Multiplier
+from ..loop import Feedback
+from ..multipliers.multiplier import Multiplier
 from ..result import Result
 from ..sweeps import Sweep
 from . import criteria

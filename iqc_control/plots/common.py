@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.feedback import Feedback
-from ..limits import within
-from ..response import frequency_grid
+from ..kernel.timebase import Time
+from ..loop import Feedback
+from ..numerics.freqresp import frequency_grid
+from ..numerics.limits import within
+from ..numerics.statespace import Array, matrix
+from ..numerics.wording import rounded
 from ..result import LOWER_BOUNDS, Result
-from ..systems import Array, matrix
-from ..timebase import Time
-from ..wording import rounded
 from . import members
 
 RATES = ("rate", "decay rate")

@@ -9,16 +9,16 @@ import numpy as np
 from matplotlib.lines import Line2D
 from matplotlib.patches import Polygon, Rectangle
 
-from ..analysis.claim import LoopClaim
-from ..analysis.feedback import Feedback
 from ..blocks.base import Block
 from ..blocks.devices import Deadzone, Saturation
 from ..blocks.nonlinear import Gradient, Sector, SlopeRestricted
-from ..drawing import GUIDE, NOMINAL, PROVEN, WORST, describe, finished, legend, panels
-from ..multiplier import Multiplier
-from ..response import Response
+from ..kernel.theorems.stability import LoopClaim
+from ..loop import Feedback
+from ..multipliers.multiplier import Multiplier
+from ..numerics.drawing import GUIDE, NOMINAL, PROVEN, WORST, describe, finished, legend, panels
+from ..numerics.freqresp import Response
+from ..numerics.statespace import Array, balance
 from ..result import Result
-from ..systems import Array, balance
 from .common import default_frequencies, given_frequencies, refined, statement
 
 _FORBIDDEN: dict[str, Any] = {"facecolor": (WORST["color"], 0.18), "edgecolor": WORST["color"], "zorder": 1}

@@ -8,10 +8,10 @@ import control as ct
 import numpy as np
 from scipy.linalg import expm
 
-from ..drawing import PROVEN, SAMPLED, WORST, describe, finished, legend, panels, time_label
+from ..numerics.drawing import PROVEN, SAMPLED, WORST, describe, finished, legend, panels, time_label
+from ..numerics.statespace import Array
+from ..numerics.wording import rounded
 from ..result import Result
-from ..systems import Array
-from ..wording import rounded
 from . import members
 from .common import proven, sample_count, simulated_times
 from .envelopes import QUESTIONS, NoEnvelope, envelope, exponent

@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.claim import LoopClaim, conditions
-from ..analysis.extended import NoIQC, stated
-from ..analysis.transient.instants import Started, jump_cost, terminal_cost
-from ..analysis.transient.norm_claims import Flow, NormClaim
-from ..analysis.transient.proofs import directly
-from ..analysis.units import balanced_scaling
-from ..basis import Basis
-from ..certificate import Certificate
-from ..dissipation import dissipation
-from ..lmi import Matrix, Program
+from ..interconnection.units import balanced_scaling
+from ..kernel.check import Certificate
+from ..kernel.dissipation import dissipation
+from ..kernel.extended import NoIQC, stated
+from ..kernel.lmi import Matrix, Program
+from ..kernel.signals import Signals
+from ..kernel.theorems.feedthrough import Started, jump_cost, terminal_cost
+from ..kernel.theorems.h2_peak import Flow, NormClaim
+from ..kernel.theorems.stability import LoopClaim, conditions
+from ..kernel.timebase import Time
+from ..multipliers.basis import Basis
+from ..numerics.statespace import Array
 from ..result import Result
-from ..signals import Signals
-from ..solvers.backends import SolverFailure
-from ..systems import Array
-from ..timebase import Time
+from ..sdp.backends import SolverFailure
+from ..search.proofs import directly
 from .common import RATES, proven
 
 QUESTIONS = (*RATES, "stability")

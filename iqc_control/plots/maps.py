@@ -5,10 +5,10 @@ from typing import Any
 import control as ct
 import numpy as np
 
-from ..drawing import LITERAL, PROVEN, WORST, describe, finished, legend, panels
+from ..numerics.drawing import LITERAL, PROVEN, WORST, describe, finished, legend, panels
+from ..numerics.statespace import Array
 from ..result import Result
 from ..sweeps import Sweep
-from ..systems import Array
 from .common import quantity
 
 _MARKS: dict[str, dict[str, Any]] = {

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..analysis.loop import Loop
-from ..analysis.transient.gramians import AllPass
 from ..blocks.base import Block, Member
 from ..blocks.delay import Delay
 from ..blocks.devices import Device
 from ..blocks.members import Schedule, shares
+from ..interconnection.loop import Loop
+from ..numerics.statespace import Array
 from ..result import Result
-from ..systems import Array
+from ..worstcase.gramians import AllPass
 
 
 def small_signal(block: Block, dt: float) -> Member:

@@ -8,9 +8,9 @@ from typing import Any
 import control as ct
 import numpy as np
 
-from ..drawing import NOMINAL, PROVEN, SAMPLED, WORST, describe, finished, legend, panels, time_label
+from ..numerics.drawing import NOMINAL, PROVEN, SAMPLED, WORST, describe, finished, legend, panels, time_label
+from ..numerics.statespace import Array
 from ..result import Result
-from ..systems import Array
 from . import members
 from .common import proven, sample_count, simulated_times, statement
 

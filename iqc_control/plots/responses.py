@@ -9,12 +9,23 @@ import control as ct
 import numpy as np
 from scipy.linalg import expm
 
-from ..analysis.loop import Loop
-from ..analysis.transient.gramians import gramian
 from ..blocks.base import Member
-from ..drawing import NOMINAL, PROVEN, SAMPLED, WORST, describe, finished, frequency_label, legend, panels, time_label
+from ..interconnection.loop import Loop
+from ..numerics.drawing import (
+    NOMINAL,
+    PROVEN,
+    SAMPLED,
+    WORST,
+    describe,
+    finished,
+    frequency_label,
+    legend,
+    panels,
+    time_label,
+)
+from ..numerics.statespace import Array, Realization, balance
 from ..result import Result
-from ..systems import Array, Realization, balance
+from ..worstcase.gramians import gramian
 from . import members
 from .common import critical, default_frequencies, given_frequencies, proven, refined, sample_count, statement
 

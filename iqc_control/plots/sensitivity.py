@@ -4,7 +4,7 @@ import numbers
 from copy import copy
 from typing import NamedTuple
 
-from ..analysis.feedback import Feedback
+from ..loop import Feedback
 from ..result import Result
 from .common import RATES, is_upper, proven
 

@@ -6,14 +6,14 @@ from typing import Any
 import control as ct
 import numpy as np
 
-from ..analysis.claim import LoopClaim
-from ..analysis.sampled import Spectrum
-from ..drawing import LITERAL, NOMINAL, PROVEN, WORST, describe, finished, frequency_label, legend, panels
-from ..factorization.popov import adjoint
-from ..lmi import Replay
+from ..kernel.lmi import Replay
+from ..kernel.theorems.stability import LoopClaim
+from ..multipliers.popov import adjoint
+from ..numerics.drawing import LITERAL, NOMINAL, PROVEN, WORST, describe, finished, frequency_label, legend, panels
+from ..numerics.statespace import Array
+from ..numerics.wording import rounded
 from ..result import Result
-from ..systems import Array
-from ..wording import rounded
+from ..search.kyp import Spectrum
 from .common import critical, default_frequencies, given_frequencies, is_upper, proven, quantity, refined, statement
 from .sensitivity import QUESTIONS, costs, shrinking
 

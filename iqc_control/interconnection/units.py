@@ -1,0 +1,52 @@
+"""Units for a loop's channels in which no coupling between blocks dwarfs the others."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..blocks.base import Block
+from ..kernel.extended import Scaling
+from ..kernel.timebase import Time
+from ..numerics.freqresp import frequency_grid
+from ..numerics.statespace import Array
+from .loop import Loop
+
+
+def balanced_scaling(loop: Loop, blocks: Sequence[Block], time: Time, gain: float | None = None) -> Scaling:
+    """A scaling that does not depend on the user's units. With a `gain`, d -> e counts as one more block."""
+    rows: list[int] = []
+    columns: list[int] = []
+    radii: list[float] = []
+    groups = 0
+    sizes = [(block.nv, block.nw, block.radius, block.diagonal) for block in blocks]
+    for nv, nw, radius, diagonal in sizes + ([] if gain is None else [(loop.ne, loop.nd, 1 / gain, False)]):
+        rows += range(groups, groups + nv) if diagonal else [groups] * nv
+        columns += range(groups, groups + nw) if diagonal else [groups] * nw
+        radii += [radius] * nv
+        groups += nw if diagonal else 1
+    warped = time.warp(loop.response.poles)
+    peaks = abs(loop.response(time.point(frequency_grid(warped, 3)))).max(axis=0)[: len(rows), : len(columns)]
+    coupling = np.zeros((groups, groups))
+    np.maximum.at(coupling, np.ix_(rows, columns), np.minimum(peaks * np.array(radii)[:, None], 1e100))
+    channels = _balance(coupling)[columns]
+    states = loop.shifted[1]
+    return Scaling(channels, np.frexp(states)[1].astype(int) - 1)
+
+
+def _balance(Z: Array) -> Array:
+    """Units x for which Z[i, j] x[j] / x[i] has rows as large as its columns, or small ones."""
+    floor = np.maximum(Z.diagonal(), 1) ** 2
+    Z = Z * (1 - np.eye(len(Z)))
+    if not Z.any():
+        return np.ones(len(Z))
+    linked, logs = Z > 0, np.log(np.where(Z > 0, Z, 1))
+    links = linked + linked.T.astype(float)
+    laplacian = np.diag(links.sum(axis=0) + 1e-9) - links
+    x = np.exp(np.linalg.solve(laplacian, logs.sum(axis=1) - logs.sum(axis=0)))
+    for _ in range(40):
+        squares = (Z * x / x[:, None]) ** 2
+        ratio = (squares.sum(axis=1) + floor) / (squares.sum(axis=0) + floor)
+        x *= ratio ** (1 / 6)
+        if ratio.max() < 1.5 * ratio.min():
+            break
+    return x

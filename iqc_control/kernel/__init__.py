@@ -1,0 +1,1 @@
+"""All that a proof trusts: the sets, the lemmas, the theorems and the check."""

@@ -1,0 +1,94 @@
+"""Matrices of python-flint's balls, with the interface of `Ball`. Importing this module loads python-flint."""
+
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from flint import arb, arb_mat
+
+from ..numerics.statespace import Array
+from .interval import UP, Operand, whitener
+
+
+class Exact(Operand):
+    """An array of python-flint balls, at the working precision that the caller has set."""
+
+    def __init__(self, entries: Array):
+        self.entries = entries
+
+    @classmethod
+    def of(cls, value: Any) -> "Exact":
+        if isinstance(value, Exact):
+            return value
+        value = np.asarray(value)
+        convert = (lambda x: arb(Fraction(x).numerator) / Fraction(x).denominator) if value.dtype == object else arb
+        return cls(np.asarray(np.frompyfunc(convert, 1, 1)(value), object))
+
+    @classmethod
+    def join(cls, parts: Sequence[Any], axis: int) -> "Exact":
+        return cls(np.concatenate([cls.of(part).entries for part in parts], axis))
+
+    @classmethod
+    def _from_flint(cls, matrix: Any) -> "Exact":
+        return cls(np.fromiter(matrix.entries(), object).reshape(matrix.nrows(), matrix.ncols()))
+
+    def _flint(self) -> Any:
+        return arb_mat(*self.shape, self.entries.ravel().tolist())
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.entries.shape
+
+    @property
+    def mid(self) -> Array:
+        return self.entries.astype(float)
+
+    def rearranged(self, move: Callable[[Array], Array]) -> "Exact":
+        moved = move(self.entries)
+        if moved.size > self.entries.size:  # NumPy pads with the integer 0
+            moved = moved + arb(0)
+        return Exact(moved)
+
+    def __neg__(self) -> "Exact":
+        return Exact(-self.entries)
+
+    def __add__(self, other: Any) -> "Exact":
+        return Exact(self.entries + Exact.of(other).entries)
+
+    def __mul__(self, other: Any) -> "Exact":
+        return Exact(self.entries * Exact.of(other).entries)
+
+    def __matmul__(self, other: Any) -> "Exact":
+        return Exact._from_flint(self._flint() * Exact.of(other)._flint())
+
+    def __rmatmul__(self, other: Any) -> "Exact":
+        return Exact.of(other) @ self
+
+    def solve(self, right: Any) -> "Exact":
+        """`self⁻¹ right`. Raises `LinAlgError` unless `self` is provably invertible."""
+        try:
+            return Exact._from_flint(self._flint().solve(Exact.of(right)._flint()))
+        except ZeroDivisionError as error:
+            raise np.linalg.LinAlgError("not provably invertible") from error
+
+    def magnitude(self) -> Array:
+        """An upper bound on the absolute value of each entry, zero only where the entry is."""
+        bound = np.frompyfunc(lambda x: 0.0 if x.is_zero() else max(float(x.abs_upper()) * UP, 1e-300), 1, 1)
+        return bound(self.entries).astype(float)
+
+    def nonnegative(self) -> bool:
+        """Whether every entry provably is."""
+        return all(x >= 0 for x in self.entries.flat)
+
+    def positive_definite(self) -> bool:
+        """Whether the symmetric part provably is: some congruence is diagonally dominant."""
+        M, n = self + self.T, self.shape[0]
+        for _ in range(4 if n else 0):
+            if (guess := whitener(M.mid)) is None:
+                return False
+            change = Exact.of(guess)._flint()
+            M = Exact._from_flint(change * M._flint() * change.transpose())
+            if all(2 * row[i] > sum(map(abs, row)) for i, row in enumerate(M.entries)):
+                return True
+        return n == 0

@@ -1,0 +1,152 @@
+"""Certificates, and the check that alone decides whether something is certified."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..numerics.statespace import Array
+from .interval import Ball, FineBall, FinerBall
+from .lmi import Matrix, Program, Replay
+from .timebase import Time
+
+_PRECISION = threading.Lock()  # python-flint keeps its working precision in one place for all threads
+
+
+class Inequality(NamedTuple):
+    """The data of a claim's main dissipation inequality, for users to see and recheck."""
+
+    A: Matrix
+    B: Matrix
+    Q: Matrix
+
+
+class Claim(ABC):
+    """A statement about a system, together with the inequalities that prove it.
+
+    Subclasses are frozen dataclasses of plain data: the user's problem, the claimed value, and the choices that the
+    proof depends on. Whatever their fields hold, `state` must require enough to make the statement true.
+    """
+
+    time: Time
+
+    @property
+    def bound(self) -> float | None:
+        """The value claimed, if the question has one."""
+        return None
+
+    @abstractmethod
+    def state(self, program: Program) -> Inequality:
+        """Require every inequality of the proof. A side condition that fails raises `ValueError`."""
+
+    @property
+    def conditions(self) -> tuple[tuple[str, str], ...]:
+        """Labelled facts, beyond the bound, without which a printed result would say something else."""
+        return ()
+
+    def multipliers(self, values: Array) -> tuple[Any, ...]:
+        """The multipliers that these values of the unknowns stand for."""
+        return ()
+
+
+@dataclass(frozen=True, eq=False)
+class Certificate:
+    """A proof that can be rechecked without a solver.
+
+    In discrete time `[A B]' P [A B] - rho² [I 0]' P [I 0] + Q` is negative definite. In continuous time the first two
+    terms are `[A B]' P [I 0] + [I 0]' P [A B] + 2 decay [I 0]' P [I 0]`. The arrays are in the scaled coordinates in
+    which they were checked. `claim` holds the user's problem and that scaling, `values` the multipliers' unknowns, and
+    `auxiliary` the storage matrices of the side conditions.
+    """
+
+    A: Array
+    B: Array
+    Q: Array
+    P: Array
+    rho: float
+    decay: float
+    claim: Claim
+    values: Array
+    auxiliary: tuple[Array, ...]
+
+    def __post_init__(self) -> None:
+        def frozen(array: Any) -> Array:
+            array = np.array(array, float)
+            array.flags.writeable = False
+            return array
+
+        for name in ("A", "B", "Q", "P", "values"):
+            object.__setattr__(self, name, frozen(getattr(self, name)))
+        object.__setattr__(self, "auxiliary", tuple(map(frozen, self.auxiliary)))
+
+    def __repr__(self) -> str:
+        return f"Certificate({len(self.P)} states, {len(self.values)} multiplier unknowns)"
+
+    @cached_property
+    def multipliers(self) -> tuple[Any, ...]:
+        """The multipliers found, one per block, in the user's units."""
+        return self.claim.multipliers(self.values)
+
+    def verify(self, exact: bool = False) -> bool:
+        """Rebuild every inequality of the proof from the user's system and test it, rounding included.
+
+        By default this uses double precision with a rigorous error bound, and higher precision only where that cannot
+        decide. With `exact=True` all of it runs in python-flint's ball arithmetic.
+        """
+        if (self.rho, self.decay) != (self.claim.time.rho, self.claim.time.decay):
+            return False
+        rebuilt = _check(self.claim, self.values, (self.P, *self.auxiliary), exact)
+        return rebuilt is not None and all(map(_agrees, (self.A, self.B, self.Q), rebuilt))
+
+
+def certify(claim: Claim, values: Array, storages: Sequence[Array]) -> Certificate | None:
+    """The certificate for a proposed solution, or `None` if it fails the check. There is no other way to one."""
+    rebuilt = _check(claim, values, storages, exact=False)
+    if rebuilt is None:
+        return None
+    A, B, Q = (M.mid for M in rebuilt)
+    time = claim.time
+    return Certificate(A, B, (Q + Q.T) / 2, storages[0], time.rho, time.decay, claim, values, tuple(storages[1:]))
+
+
+def _check(claim: Claim, values: Array, storages: Sequence[Array], exact: bool) -> Inequality | None:
+    if not all(np.isfinite(array).all() for array in (values, *storages)):
+        return None
+    small = all(len(P) < 200 for P in storages)
+    for kind in () if exact else (Ball, FineBall) if small else (FineBall, FinerBall):
+        try:
+            with np.errstate(all="raise"):
+                program = Replay(values, storages, kind)
+                rebuilt = _stated(claim, program)
+                if program.holds():
+                    return rebuilt
+                if program.refuted():
+                    return None
+        except (ValueError, FloatingPointError):
+            pass  # this precision cannot decide
+
+    from flint import ctx
+
+    from .arb import Exact
+
+    with _PRECISION, ctx.workprec(192), np.errstate(all="ignore"):
+        program = Replay(values, storages, Exact)
+        try:
+            rebuilt = _stated(claim, program)
+        except ValueError:
+            return None
+        return rebuilt if program.holds() else None
+
+
+def _stated(claim: Claim, program: Program) -> Inequality:
+    return Inequality(*map(program.constant, claim.state(program)))
+
+
+def _agrees(shown: Array, rebuilt: Matrix) -> bool:
+    """Whether an array that the certificate shows is, up to rounding, the one that was checked."""
+    mid = rebuilt.mid
+    return shown.shape == mid.shape and bool((abs(shown - mid) <= 1e-6 * abs(mid).max(initial=0)).all())

@@ -1,0 +1,278 @@
+"""Matrix inequalities, written once and run twice.
+
+Code states inequalities to a `Program`. A `Search` gives it unknowns and collects data for a solver. A `Replay` gives
+it the values that were found, as floats or as balls, so the check tests exactly what was stated. All inequalities are
+homogeneous: a constant term is a multiple of one more positive unknown.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ..numerics.statespace import Array
+from .interval import Operand
+
+Matrix = Any  # a two-dimensional array, Linear, Ball or Exact
+
+
+class Linear(Operand):
+    """The matrix `sum(y[start + i] * terms[i])`, linear in the unknowns y."""
+
+    def __init__(self, terms: Array, start: int):
+        self.terms, self.start = terms, start
+
+    @classmethod
+    def join(cls, parts: Sequence[Matrix], axis: int) -> "Linear":
+        start, stop = _span(parts)
+        return cls(np.concatenate([_over(part, start, stop) for part in parts], axis + 1), start)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.terms.shape[1:]
+
+    @property
+    def unknowns(self) -> slice:
+        return slice(self.start, self.start + len(self.terms))
+
+    def dense(self, count: int) -> Array:
+        """The terms of all `count` unknowns."""
+        return _over(self, 0, count)
+
+    def at(self, values: Array) -> Array:
+        return (values[self.unknowns] @ self.terms.reshape(len(self.terms), -1)).reshape(self.shape)
+
+    def rearranged(self, move: Callable[[Array], Array]) -> "Linear":
+        return Linear(move(self.terms), self.start)
+
+    def __add__(self, other: Matrix) -> "Linear":
+        if not isinstance(other, Linear) and not np.any(other):
+            return self
+        start, stop = _span([self, other])
+        return Linear(_over(self, start, stop) + _over(other, start, stop), start)
+
+    def __mul__(self, other: Any) -> "Linear":
+        return Linear(self.terms * np.asarray(other, float), self.start)
+
+    def __matmul__(self, other: Array) -> "Linear":
+        return Linear(self.terms @ other, self.start)
+
+    def __rmatmul__(self, other: Array) -> "Linear":
+        return Linear(other @ self.terms, self.start)
+
+
+def _span(parts: Sequence[Matrix]) -> tuple[int, int]:
+    spans = [part.unknowns for part in parts if isinstance(part, Linear)]
+    return min(span.start for span in spans), max(span.stop for span in spans)
+
+
+def _over(part: Matrix, start: int, stop: int) -> Array:
+    if isinstance(part, Linear) and len(part.terms) == stop - start:
+        return part.terms
+    terms = np.zeros((stop - start, *np.shape(part)))
+    if isinstance(part, Linear):
+        terms[part.start - start : part.unknowns.stop - start] = part.terms
+    elif np.any(part):
+        raise TypeError("inequalities are homogeneous: multiply a constant term by a positive unknown")
+    return terms
+
+
+def _join(parts: Sequence[Matrix], axis: int) -> Matrix:
+    if len(parts) == 1:
+        return parts[0]
+    for part in parts:
+        if not isinstance(part, np.ndarray):
+            return part.join(parts, axis)
+    return np.concatenate(parts, axis)
+
+
+def hstack(parts: Sequence[Matrix]) -> Matrix:
+    return _join(parts, 1)
+
+
+def vstack(parts: Sequence[Matrix]) -> Matrix:
+    return _join(parts, 0)
+
+
+def block(rows: Sequence[Sequence[Matrix]]) -> Matrix:
+    return vstack([hstack(row) for row in rows])
+
+
+def rearranged(M: Matrix, move: Callable[[Array], Array]) -> Matrix:
+    """Apply an operation on the last two axes that only moves, repeats or pads entries."""
+    return move(M) if isinstance(M, np.ndarray) else M.rearranged(move)
+
+
+def placed(M: Matrix, shape: tuple[int, int], row: int = 0, column: int = 0) -> Matrix:
+    """M inside a matrix of zeros of that shape, with its corner at (row, column)."""
+
+    def move(entries: Array) -> Array:
+        padded = np.zeros((*entries.shape[:-2], *shape), entries.dtype)
+        padded[..., row : row + entries.shape[-2], column : column + entries.shape[-1]] = entries
+        return padded
+
+    return M if M.shape == shape else rearranged(M, move)
+
+
+def block_diag(parts: Sequence[Matrix]) -> Matrix:
+    columns = np.cumsum([0] + [part.shape[1] for part in parts])
+    return vstack([placed(part, (part.shape[0], columns[-1]), 0, at) for part, at in zip(parts, columns, strict=False)])
+
+
+def repeated(M: Matrix, count: int) -> Matrix:
+    """The Kronecker product of M with the identity of order `count`."""
+    if count == 1:
+        return M
+    rows, columns = (np.arange(size * count) for size in M.shape)
+    spread = rearranged(M, lambda entries: entries[..., rows // count, :][..., columns // count])
+    return spread * (rows[:, None] % count == columns % count).astype(float)
+
+
+def solve(A: Matrix, B: Matrix) -> Matrix:
+    """A⁻¹ B, for known matrices."""
+    return np.linalg.solve(A, B) if isinstance(A, np.ndarray) else A.solve(B)
+
+
+def symmetrized(M: Matrix) -> Matrix:
+    return (M + M.T) * 0.5
+
+
+@cache
+def _layout(kind: str, rows: int, columns: int) -> tuple[int, Array, Array]:
+    """How many unknowns a structured matrix has, which of them each entry holds, and with which sign."""
+    i, j = np.indices((rows, columns))
+    high, low = np.maximum(i, j), np.minimum(i, j)
+    index, sign = {
+        "full": (i * columns + j, np.ones(i.shape)),
+        "diagonal": (low, i == j),
+        "symmetric": (high * (high + 1) // 2 + low, np.ones(i.shape)),
+        "skew": (np.where(i == j, 0, high * (high - 1) // 2 + low), np.sign(i - j)),
+    }[kind]
+    return int(index[sign != 0].max(initial=-1)) + 1, index, sign.astype(float)
+
+
+class Program:
+    """Hands out unknowns and collects the inequalities on them."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.strict: list[Matrix] = []
+        self.semidefinite: list[Matrix] = []
+        self.entrywise: list[Matrix] = []
+
+    def constant(self, value: Any) -> Matrix:
+        """Known numbers (floats or fractions). Arithmetic on them is tracked by the check, unlike NumPy's."""
+        return np.asarray(value, float)
+
+    def storage(self, n: int) -> Matrix:
+        """A symmetric matrix that a certificate keeps whole. The first one is its P."""
+        raise NotImplementedError
+
+    def _unknown(self, count: int, index: Array, sign: Array) -> Matrix:
+        raise NotImplementedError
+
+    def unknown(self, kind: str, rows: int, columns: int | None = None) -> Matrix:
+        """A new "full", "diagonal", "symmetric" or "skew" matrix."""
+        count, index, sign = _layout(kind, rows, rows if columns is None else columns)
+        matrix = self._unknown(count, index, sign) if count else np.zeros(sign.shape)
+        self.count += count
+        return matrix
+
+    def positive(self, n: int = 1) -> Matrix:
+        """A new positive semidefinite matrix."""
+        matrix = self.unknown("symmetric", n)
+        self.require(matrix, strict=False)
+        return matrix
+
+    def nonnegative(self, rows: int = 1, columns: int = 1, kind: str = "full") -> Matrix:
+        """A new matrix with no negative entry."""
+        matrix = self.unknown(kind, rows, columns)
+        self.require_entries(matrix)
+        return matrix
+
+    def require(self, M: Matrix, strict: bool = True) -> None:
+        """M is positive definite. If not `strict`, rows that vanish identically are excused."""
+        if M.shape[0]:
+            (self.strict if strict else self.semidefinite).append(M)
+
+    def require_entries(self, M: Matrix) -> None:
+        """No entry of M is negative."""
+        self.entrywise.append(M)
+
+
+class Search(Program):
+    """A program whose unknowns are still to be found."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.storages: list[Matrix] = []
+
+    def _unknown(self, count: int, index: Array, sign: Array) -> Linear:
+        return Linear((index == np.arange(count)[:, None, None]) * sign, self.count)
+
+    def storage(self, n: int) -> Matrix:
+        self.storages.append(self.unknown("symmetric", n))
+        return self.storages[-1]
+
+    def cones(self) -> list[Array]:
+        """The inequalities as stacks (unknown, copy, row, column) of matrices that must be positive definite."""
+        stacks = []
+        for group, excused in ((self.strict, False), (self.semidefinite, True)):
+            for M in group:
+                terms = _over(M, 0, self.count)
+                used = terms.any(axis=(0, 1)) | (not excused)
+                stacks.append(terms[:, None] if used.all() else terms[:, None, used][..., used])
+        for M in self.entrywise:
+            terms = _over(M, 0, self.count).reshape(self.count, -1)
+            stacks.append(terms[:, terms.any(axis=0), None, None])
+        return [stack for stack in stacks if stack.size]
+
+    def split(self, solution: Array) -> tuple[Array, list[Array]]:
+        """A solution as a `Replay` takes it: the plain unknowns, and the storage matrices."""
+        plain = np.ones(self.count, bool)
+        for M in self.storages:
+            if isinstance(M, Linear):
+                plain[M.unknowns] = False
+        return solution[plain], [M.at(solution) if isinstance(M, Linear) else M for M in self.storages]
+
+
+class Replay(Program):
+    """A program whose unknowns have values, in floats or in the arithmetic of `kind` (`Ball` or `Exact`)."""
+
+    def __init__(self, values: Array, storages: Iterable[Array] = (), kind: Any = None):
+        super().__init__()
+        self.values, self.storages, self.kind = values, iter(storages), kind
+
+    def constant(self, value: Any) -> Matrix:
+        return super().constant(value) if self.kind is None else self.kind.of(value)
+
+    def _unknown(self, count: int, index: Array, sign: Array) -> Matrix:
+        if self.count + count > len(self.values):
+            raise ValueError("there are fewer values than unknowns")
+        return self.constant(self.values[self.count + index] * sign)
+
+    def storage(self, n: int) -> Matrix:
+        P = next(self.storages, None)
+        if P is None or P.shape != (n, n) or not np.array_equal(P, P.T):
+            raise ValueError(f"a storage matrix must be symmetric and of order {n}")
+        return self.constant(P)
+
+    def holds(self) -> bool:
+        """Whether every inequality provably holds."""
+
+        def used(M: Matrix) -> Matrix:
+            nonzero = M.magnitude() != 0
+            rows = np.flatnonzero((nonzero | nonzero.T).any(axis=0))
+            return M if len(rows) == M.shape[0] else M[rows, rows]
+
+        return (
+            self.count == len(self.values)
+            and all(self.constant(M).nonnegative() for M in self.entrywise)
+            and all(used(self.constant(M)).positive_definite() for M in self.semidefinite)
+            and all(self.constant(M).positive_definite() for M in self.strict)
+        )
+
+    def refuted(self) -> bool:
+        """Whether a strict inequality fails by more than its radius, so that no precision would help."""
+        return any(self.constant(M).indefinite() for M in self.strict)

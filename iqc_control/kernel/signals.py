@@ -1,0 +1,202 @@
+"""The language in which a block states its IQCs."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..multipliers.basis import Basis
+from ..numerics.statespace import Array
+from .dissipation import dissipation
+from .interval import Operand
+from .lmi import Matrix, Program, placed, repeated, vstack
+from .timebase import Time
+
+
+class Signal(Operand):
+    """A vector signal: a matrix times the block's sources (its input, its output, filter states, unknown signals).
+
+    Signals add, scale by a number, take a constant matrix from the left, and are indexed by a slice or a list.
+    """
+
+    def __init__(self, rows: Matrix):
+        self.rows = rows
+
+    def __len__(self) -> int:
+        return self.rows.shape[0]
+
+    def over(self, width: int) -> Matrix:
+        """The matrix, extended to sources that were added later."""
+        return placed(self.rows, (len(self), width))
+
+    def __add__(self, other: "Signal") -> "Signal":
+        width = max(self.rows.shape[1], other.rows.shape[1])
+        return Signal(self.over(width) + other.over(width))
+
+    def __neg__(self) -> "Signal":
+        return Signal(-self.rows)
+
+    def __mul__(self, number: Any) -> "Signal":
+        return Signal(self.rows * (float(number) if isinstance(self.rows, np.ndarray) else number))
+
+    def __rmatmul__(self, matrix: Array) -> "Signal":
+        return Signal(matrix @ self.rows)
+
+    def __getitem__(self, entries: Any) -> "Signal":
+        return Signal(self.rows[[entries] if isinstance(entries, int) else entries, :])
+
+
+def stack(signals: Sequence[Signal]) -> Signal:
+    """One signal with the entries of all."""
+    width = max(signal.rows.shape[1] for signal in signals)
+    return Signal(vstack([signal.over(width) for signal in signals]))
+
+
+class Term(NamedTuple):
+    """The product left' weight right."""
+
+    left: Signal
+    weight: Matrix
+    right: Signal
+
+
+class Signals:
+    """What a block sees: its input `v`, its output `w`, and the means to state what holds between them.
+
+    The block adds terms with `claim`. It asserts that for each of its members, and all admissible values of the
+    unknowns, the terms' sum over time (weighted by rho^(-2k) or exp(2 decay t)) is not negative on every finite
+    horizon; or, after `soft = True`, on the infinite horizon. It also asserts that its members join its nominal by a
+    continuous path of operators for which the same holds, unless it sets `connected = False`.
+
+    Unknowns come from `program`: `positive(n)`, `nonnegative()`, `unknown(kind, rows, columns)`, under
+    `require(M, strict=False)` and `require_entries(M)`. The check tracks the rounding of all arithmetic on signals and
+    unknowns. Any other constant must be exact (a `Fraction`), harmless (a filter coefficient), or rounded to the safe
+    side.
+
+    Attributes
+    ----------
+    time : the timebase and the rate.
+    basis : the dynamics that the multiplier may have.
+    smooth : whether nothing feeds through to v in continuous time, so that `dv` exists.
+    finite : whether the question needs the IQC at finite times, so that `at_any_time` terms are of use.
+    """
+
+    def __init__(self, program: Program, time: Time, basis: Basis, nominal: Array, smooth: bool, finite: bool = False):
+        self.program, self.time, self.basis = program, time, basis
+        self.smooth, self.finite = smooth and not time.discrete, finite
+        self.soft, self.connected = False, True
+        self.nw, self.nv = nominal.shape
+        self.width = 0
+        self.v = self._source(self.nv)
+        self.w = Signal(program.constant(np.hstack([nominal, np.eye(self.nw)])))
+        self.width += self.nw  # the source is w minus its nominal part
+        self.terms: list[Term] = []
+        self.instant_terms: list[Term] = []
+        self.jump_terms: list[Term] = []
+        self.state_columns: list[int] = []
+        self.unknown_columns: list[int] = []
+        self.derivative_columns: list[int] = []
+        self._motions: list[Signal] = []
+
+    def _source(self, size: int, columns: list[int] | None = None) -> Signal:
+        if columns is not None:
+            columns.extend(range(self.width, self.width + size))
+        self.width += size
+        return Signal(self.program.constant(np.eye(size, self.width, self.width - size)))
+
+    @cached_property
+    def dv(self) -> Signal:
+        """The derivative of v (if `smooth`), or in discrete time v minus its previous value."""
+        if self.time.discrete:
+            return self.v - self.filter(np.zeros((1, 1)), np.ones((1, 1)), self.v)
+        if not self.smooth:
+            raise ValueError("its input has a direct feedthrough, and so no derivative")
+        return self._source(self.nv, self.derivative_columns)
+
+    def unknown_signal(self, size: int) -> Signal:
+        """A further output of the block that drives nothing, about as large as w minus its nominal part.
+
+        It must be a bounded causal function of v, and the claims must bound it.
+        """
+        return self._source(size, self.unknown_columns)
+
+    def filter(self, A: Array, B: Array, signal: Signal) -> Signal:
+        """The states of the filter (A, B), which starts at rest and must be faster than the rate.
+
+        A signal with k times as many entries as B has columns goes through k copies: the filter is (A ⊗ I, B ⊗ I).
+        """
+        copies = len(signal) // B.shape[1]
+        states = self._source(len(A) * copies, self.state_columns)
+        drive = (repeated(B, copies) @ signal).over(self.width)
+        self._motions.append(Signal(drive + placed(repeated(A, copies), drive.shape, 0, self.width - len(states))))
+        return states
+
+    def lifted(self, signal: Signal) -> Signal:
+        """A signal followed by each basis function applied to it."""
+        A, B = self.basis.realization(self.time)
+        return stack([signal, self.filter(A, B, signal)]) if len(A) else signal
+
+    def claim(self, left: Signal, weight: Matrix, right: Signal | None = None) -> None:
+        """Add the term left' weight right. `right` is `left` by default; a 1x1 weight multiplies the identity."""
+        self.terms.append(_term(left, weight, right))
+
+    def at_any_time(self, left: Signal, weight: Matrix, right: Signal | None = None) -> None:
+        """Add a term in filter states to a sum that at no time exceeds what the claims have summed to by then."""
+        self.instant_terms.append(_term(left, weight, right))
+
+    def on_jump(self, weight: Matrix) -> None:
+        """Claims that use `dv` hold only with v(0)' weight v(0) added, if v starts with a jump in continuous time."""
+        self.jump_terms.append(_term(self.v, weight, None))
+
+    def require_sign(self, sign: int, inputs: Iterable[int]) -> Matrix:
+        """Require the claims' sum to have a sign at every frequency, when only these sources are driven.
+
+        This is the KYP lemma on the filter alone. Returns its storage matrix. A driven v whose derivative is in use
+        counts as further states, which that derivative drives.
+        """
+        order, motion = [*self.state_columns, *sorted(inputs)], self.motion()
+        driven = [i for i in range(len(self.derivative_columns)) if i in order]
+        if driven:
+            order += [self.derivative_columns[i] for i in driven]
+            motion = vstack([motion, self.dv[driven].over(self.width)])
+        Z = self.program.unknown("symmetric", motion.shape[0])
+        form = dissipation(self.time, Z, [(1, motion[:, order], Z)], self.form()[order, :][:, order])
+        self.program.require(form * float(sign), strict=False)
+        return Z
+
+    def harden(self) -> None:
+        """Make soft claims hard, by adding the change of a form in the filter's states.
+
+        If v stops at any time, what the claims then still add is not positive, so their sum so far is not negative
+        (thesis Lemma 9, with v = 0 as the first player's move).
+        """
+        if not self.soft:
+            return
+        if self.derivative_columns:
+            raise ValueError("its soft IQC uses dv/dt, and so has no finite-horizon form")
+        Z = self.require_sign(-1, [*range(self.nv, self.nv + self.nw), *self.unknown_columns])
+        if self.state_columns:
+            states, ahead = Signal(self.program.constant(np.eye(self.width)[self.state_columns])), stack(self._motions)
+            if self.time.discrete:
+                self.claim(ahead, Z)
+                self.claim(states * self.time.rho, -Z)
+            else:
+                self.claim(ahead + states * self.time.decay, Z * 2.0, states)
+        self.soft = False
+
+    def motion(self) -> Matrix:
+        """The next values, or the derivatives, of all filter states, over the sources."""
+        return stack(self._motions).over(self.width) if self._motions else np.zeros((0, self.width))
+
+    def form(self, terms: Sequence[Term] | None = None) -> Matrix:
+        """The symmetric matrix, over the sources, of the sum of some terms; by default the claims."""
+        total: Matrix = np.zeros((self.width, self.width))
+        for left, weight, right in self.terms if terms is None else terms:
+            total = left.over(self.width).T @ weight @ right.over(self.width) + total
+        return (total + total.T) * 0.5
+
+
+def _term(left: Signal, weight: Matrix, right: Signal | None) -> Term:
+    right = left if right is None else right
+    return Term(left, repeated(weight, len(left)) if weight.shape == (1, 1) else weight, right)

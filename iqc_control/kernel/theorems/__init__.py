@@ -1,0 +1,1 @@
+"""Claims about a loop, each with the inequalities that prove it."""

@@ -1,0 +1,201 @@
+"""Bounds on the response to impulses and on the peak of the response to unit energy, with their inequalities."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ...blocks.norms import Dynamics, NormBounded
+from ...multipliers.basis import Basis
+from ...numerics.statespace import Array
+from ..check import Inequality
+from ..dissipation import dissipation
+from ..extended import Extended, stated
+from ..lmi import Matrix, Program, placed
+from ..signals import Signals
+from .feedthrough import (
+    MEMORYLESS,
+    READABLE,
+    Started,
+    felt,
+    jump_cost,
+    passes_through,
+    pointwise,
+    struck,
+    terminal_cost,
+    with_memory,
+)
+from .stability import LoopClaim
+
+
+class Flow(NamedTuple):
+    """A dissipation inequality on the states and some inputs, and what the inequalities at one instant need of it.
+
+    `claims` is the blocks' part of the supply, over all inputs, and `weight` the factor of its other part. `end` is
+    added to the storage at the instant.
+    """
+
+    system: Extended
+    motion: Matrix
+    supply: Matrix
+    claims: Matrix
+    weight: Matrix
+    end: Matrix
+    P: Matrix = None
+
+
+@dataclass(frozen=True, eq=False)
+class NormClaim(LoopClaim):
+    """Every member is well-posed and stable, and a norm from d to e is at most `level`.
+
+    The proof is a dissipation inequality (`flow`), and inequalities at one instant (`closing`). They give two weights
+    for which `gain` times the square of the norm is at most `cost`.
+    """
+
+    @property
+    def performance(self) -> bool:
+        return True
+
+    @property
+    def timed(self) -> bool:
+        """Whether `time` suits the loop and the question."""
+        return self.time == self.loop.time
+
+    @property
+    @abstractmethod
+    def applies(self) -> bool:
+        """Whether the loop's feedthrough allows this proof."""
+
+    @abstractmethod
+    def flow(self, program: Program) -> Flow:
+        """State the multipliers and the weight."""
+
+    @abstractmethod
+    def closing(self, program: Program, flow: Flow) -> tuple[Matrix, Matrix]:
+        """Require the inequalities at one instant, and return (cost, gain)."""
+
+    def stored(self, program: Program) -> Flow:
+        """Require the dissipation inequality."""
+        flow = self.flow(program)
+        P = program.storage(flow.system.n)
+        program.require(-dissipation(self.time, P, [(1, flow.motion, P)], flow.supply))
+        return flow._replace(P=P)
+
+    def state(self, program: Program) -> Inequality:
+        scaled = self.scaling.channels.shape == (self.loop.nw + self.loop.nd * self.performance,)
+        if not (self.timed and scaled and 0 < self.level < math.inf and self.applies):
+            raise ValueError("the claim's fields contradict each other")
+        flow = self.stored(program)
+        cost, gain = self.closing(program, flow)
+        program.require(gain)
+        program.require(gain * self.level * self.level - cost)
+        n = flow.system.n
+        if self.needs_path:
+            self.state_path(program, flow.system)
+        return Inequality(flow.motion[:, :n], flow.motion[:, n:], flow.supply)
+
+    def _disturbances(self, system: Extended) -> Array:
+        """The columns of d."""
+        return system.n + self.loop.nw + np.arange(self.loop.nd)
+
+
+@dataclass(frozen=True, eq=False)
+class Impulses(NormClaim):
+    """The energy of e after an impulse in d, from rest.
+
+    With `question` "h2" the energies are summed over the entries of d. With "impulse" the bound holds for each unit
+    vector. After the impulse the storage pays for all the energy, so soft IQCs do.
+    """
+
+    @property
+    def needs_path(self) -> bool:
+        return True
+
+    @property
+    def applies(self) -> bool:
+        loop = self.loop
+        finite = self.time.discrete or not (passes_through(loop) or with_memory(loop, struck(loop), MEMORYLESS))
+        return finite and self.question in ("h2", "impulse")
+
+    def statements(self, program: Program) -> list[Signals]:
+        hit = struck(self.loop) & (not self.time.discrete)
+        blocks = [Started(port.block, bool(hit[port.w].any())) for port in self.loop.ports]
+        return stated(program, self.loop, blocks, self.time, self.basis, True, False)
+
+    def flow(self, program: Program) -> Flow:
+        system = Extended(program, self.loop, self.statements(program), self.scaling, True)
+        claims, weight = system.supply(), program.positive()
+        free = np.delete(np.arange(system.size), self._disturbances(system))
+        e = system.e[:, free]
+        supply = e.T @ e * weight + part(claims, free)
+        return Flow(system, system.motion[:, free], supply, claims, weight, jump_cost(self.loop, system))
+
+    def closing(self, program: Program, flow: Flow) -> tuple[Matrix, Matrix]:
+        loop, system, hit = self.loop, flow.system, struck(self.loop)
+        inputs, d = system.n + np.flatnonzero(hit), self._disturbances(system)
+        kinds: tuple = MEMORYLESS
+        if self.time.discrete:  # the first step: it has the claims, and on one step a hard IQC holds at that instant
+            sizes = [len(s.unknown_columns) for s in system.statements]
+            unknown = np.repeat(np.array([hit[port.w].any() for port in loop.ports], bool), sizes)
+            inputs, kinds = np.r_[inputs, d[-1] + 1 + np.flatnonzero(unknown)], (*kinds, NormBounded, Dynamics)
+        columns = np.r_[inputs, d]
+        start, e = system.motion[:, columns], system.e[:, columns]
+        energy = start.T @ (flow.P + flow.end) @ start
+        energy = energy + part(pointwise(program, loop, system, hit, Basis(), kinds), columns)
+        if self.time.discrete:
+            energy = energy + part(flow.claims, columns) + e.T @ e * flow.weight
+        first, cost = len(inputs), 0
+        size = system.d[:, columns].T @ system.d[:, columns]
+        for group in np.arange(loop.nd)[:, None] if self.question == "h2" else [np.arange(loop.nd)]:
+            share, rows = program.positive(), np.r_[np.arange(first), first + group]
+            program.require(part(size, rows) * share - part(energy, rows))
+            cost = share + cost
+        return cost, flow.weight
+
+
+@dataclass(frozen=True, eq=False)
+class Peak(NormClaim):
+    """The largest |e(t)| for d of unit energy, from rest. The storage with the terminal cost bounds it at each time."""
+
+    @property
+    def needs_path(self) -> bool:
+        return False
+
+    @property
+    def applies(self) -> bool:
+        loop = self.loop
+        finite = self.time.discrete or not (passes_through(loop) or with_memory(loop, felt(loop), READABLE))
+        return finite and self.question == "peak"
+
+    def statements(self, program: Program) -> list[Signals]:
+        return stated(program, self.loop, self.loop.blocks, self.time, self.basis, True, True)
+
+    def flow(self, program: Program) -> Flow:
+        system = Extended(program, self.loop, self.statements(program), self.scaling, True)
+        claims, weight = system.supply(), program.positive()
+        supply = claims - system.d.T @ system.d * weight
+        return Flow(system, system.motion, supply, claims, weight, terminal_cost(system))
+
+    def closing(self, program: Program, flow: Flow) -> tuple[Matrix, Matrix]:
+        loop, system, seen = self.loop, flow.system, felt(self.loop)
+        n, square = system.n, (system.size, system.size)
+        columns = np.r_[np.arange(n), n + np.flatnonzero(seen)]
+        if with_memory(loop, seen, READABLE):  # in discrete time: the claims up to and with this step bound w
+            held = placed(flow.P, square) - flow.supply + system.motion.T @ flow.end @ system.motion
+            columns, seen = np.arange(system.size), np.ones(loop.nw, bool)
+        else:
+            held = placed(flow.P + flow.end, square)
+            if self.time.discrete:
+                held, columns = held + system.d.T @ system.d * flow.weight, np.r_[columns, self._disturbances(system)]
+        held = held - pointwise(program, loop, system, seen, self.basis, READABLE)
+        e, gain = system.e[:, columns], program.positive()
+        program.require(part(held, columns) - e.T @ e * gain)
+        program.require(flow.weight)
+        return flow.weight, gain
+
+
+def part(M: Matrix, entries: Array) -> Matrix:
+    """A form, restricted to some of its variables."""
+    return M[entries, :][:, entries]

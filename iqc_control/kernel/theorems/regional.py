@@ -1,0 +1,251 @@
+"""Regions of attraction and local gains of loops with devices, as claims with the inequalities that prove them."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...interconnection.loop import Loop
+from ...multipliers.basis import Basis
+from ...numerics.statespace import Array
+from ..check import Claim, Inequality
+from ..dissipation import dissipation
+from ..extended import Extended, Scaling, stated
+from ..lmi import Matrix, Program, Replay, block, block_diag, placed, symmetrized
+from ..signals import Signals
+from ..timebase import Time
+from .deadzones import Clip, clipped, clips
+from .feedthrough import jump_cost, terminal_cost
+from .stability import LoopClaim, conditions, multipliers
+
+
+class Condition(NamedTuple):
+    """A device's generalized sector condition. It holds while |Y x| is below `reach`, which is T times `limit`.
+
+    (Y x)² is at most `spread` times the storage.
+    """
+
+    u: Matrix
+    q: Matrix
+    Y: Matrix
+    reach: Matrix
+    spread: Matrix
+    limit: Fraction
+
+
+class Trap(NamedTuple):
+    """The devices' conditions hold while the storage is below `ceiling + offset`.
+
+    It stays there if the form `start` in the user's initial state, or the energy of d times its weight, is below
+    `ceiling`. `weights` are those on d and on e.
+    """
+
+    system: Extended
+    supply: Matrix
+    ceiling: Matrix
+    offset: Matrix
+    weights: tuple[Matrix, ...]
+    sectors: list[Condition]
+    start: Matrix = None
+
+
+@dataclass(frozen=True, eq=False)
+class LocalClaim(Claim):
+    """What holds of a loop with devices while its storage stays below a ceiling.
+
+    Each device is linear plus a deadzone q = dz(u). Wherever |h| is below its limit, q (u - q - h) >= 0: the
+    generalized sector condition. Here h = Y x / T, for unknowns Y and T and all states x. The storage plus the terminal
+    cost stays below its start plus the weighted energy of d for as long as that condition has held, and below the
+    ceiling it keeps |h| strictly inside the limit. So the condition never fails.
+
+    Attributes
+    ----------
+    question : "region": with d = 0 and all blocks at rest, every member returns from each x with x' ellipsoid x <= 1.
+        That set holds `level` times `shape`, which is a matrix like `ellipsoid` or a vector of half-axes.
+        "local gain": from rest, and for d of at most this `energy`, the 2-norm of e is at most `level` times that of d.
+    tangents : for each device, where a tangent stands in for the one condition that is not convex. Any value is sound.
+    """
+
+    loop: Loop
+    question: str
+    time: Time
+    basis: Basis
+    scaling: Scaling
+    tangents: Array
+    level: float = 1.0
+    energy: float = 0.0
+    shape: Array | None = None
+    ellipsoid: Array | None = None
+
+    @property
+    def bound(self) -> float:
+        return self.level
+
+    @property
+    def conditions(self) -> tuple[tuple[str, str], ...]:
+        own = ("energy", f"at most {self.energy}") if self.performance else ("shape", _described(self.shape))
+        return *conditions(self.loop, self.loop.time), own
+
+    @cached_property
+    def local(self) -> Loop:
+        return clipped(self.loop)
+
+    @property
+    def performance(self) -> bool:
+        return self.question == "local gain"
+
+    def statements(self, program: Program) -> tuple[list[Signals], Matrix]:
+        """The claims that hold globally, and the constant by which their costs at the start and the end fall short."""
+        statements = stated(program, self.local, self.local.blocks, self.time, self.basis, self.performance, True)
+        return statements, sum(clip.potentials(statements[k], self._limit(k, clip)) for k, clip in clips(self.local))
+
+    def _limit(self, k: int, clip: Clip) -> Fraction:
+        """The limit of a device, in the unit of its channel."""
+        units = self.scaling.units(self.local, self.performance)[0]
+        return clip.limit(self.time.dt) / Fraction(units[self.local.ports[k].v.start])
+
+    def trap(self, program: Program) -> Trap:
+        """Require everything but the ceiling's own bounds."""
+        local, (statements, offset) = self.local, self.statements(program)
+        system = Extended(program, local, statements, self.scaling, self.performance)
+        Q, P = system.supply(), program.storage(system.n)
+        held, sectors = P + terminal_cost(system), []
+        for k, clip in clips(local):
+            u, q = clip.row @ system.sources[k][: clip.nv, :], system.sources[k][[clip.nv], :] * clip.sign
+            T, Y, spread = program.positive(), program.unknown("full", 1, system.n), program.unknown("full", 1)
+            Q = symmetrized(q.T @ (T @ (u - q) - placed(Y, (1, system.size)))) + Q
+            program.require(block([[held, Y.T], [Y, spread]]))
+            sectors.append(Condition(u, q, Y, T * self._limit(k, clip), spread, self._limit(k, clip)))
+        weights = tuple(program.positive() for _ in range(2 * self.performance))
+        if self.performance:
+            Q = Q + system.e.T @ system.e * weights[1] - system.d.T @ system.d * weights[0]
+        change = dissipation(self.time, P, [(1, system.motion, P)], Q)
+        program.require(-change)
+        ceiling = program.unknown("full", 1)
+        for weight in (*weights, ceiling):
+            program.require(weight)
+        trap = Trap(system, Q, ceiling, offset, weights, sectors)
+        if self.performance:
+            return trap
+        states = system.scaled_states(program.constant(np.eye(system.n, len(self.loop.plant.A))), program)
+        trap = trap._replace(start=states.T @ (P + jump_cost(local, system)) @ states)
+        return (
+            _after_first_step(program, trap, states, change) if self.time.discrete and self.basis != Basis() else trap
+        )
+
+    def cap(self, program: Program, trap: Trap) -> None:
+        """Require ceiling + offset < reach² / spread for each device, by a tangent below that convex function."""
+        for sector, t in zip(trap.sectors, map(float, self.tangents), strict=True):
+            program.require((sector.reach * 2.0 - sector.spread * t) * t - trap.ceiling - trap.offset)
+
+    def per_energy(self, trap: Trap) -> Matrix:
+        """What one unit of the user's energy adds to the storage."""
+        return trap.weights[0] / Fraction(self.scaling.units(self.local, True)[1][-1]) ** 2
+
+    def state(self, program: Program) -> Inequality:
+        if self.performance:
+            shown = 0 < self.energy < math.inf and self.ellipsoid is None
+        else:
+            shown = all(M is not None and M.dtype == float for M in (self.shape, self.ellipsoid))
+        scaled = self.scaling.channels.shape == (self.loop.nw + self.loop.nd * self.performance,)
+        posed = self.question in _GLOBAL and self.time == self.loop.time and bool(clips(self.local))
+        if not (posed and shown and scaled and 0 < self.level < math.inf):
+            raise ValueError("the claim's fields contradict each other")
+        trap = self.trap(program)
+        self.cap(program, trap)
+        if self.performance:
+            program.require(trap.ceiling - self.per_energy(trap) * self.energy)
+            program.require(trap.weights[1] * self.level * self.level - trap.weights[0])
+        else:
+            E = program.constant(_symmetric(self.ellipsoid, len(self.loop.plant.A)))
+            program.require(E * trap.ceiling - trap.start)
+            unit, form = on_shape(self.shape, E)
+            program.require(unit - form * self.level * self.level)
+        motion, n = trap.system.motion, trap.system.n
+        return Inequality(motion[:, :n], motion[:, n:], trap.supply)
+
+    def multipliers(self, values: Array) -> tuple[Any, ...]:
+        """A device's multiplier is the part that holds globally; that of a rate limit is on the signals of `Clip`."""
+        return self.loop.per_entry(multipliers(self.local, self.statements(Replay(values))[0], self.scaling))
+
+
+def _after_first_step(program: Program, trap: Trap, states: Matrix, change: Matrix) -> Trap:
+    """Lower the form `start` along each device's input, by using in the first step that |sat| is at most its limit.
+
+    That step's conditions then need a bound of their own, and the storage is below the ceiling only after it.
+    """
+    n, size = trap.system.n, trap.system.size
+    first = block_diag([states, np.eye(size - n)])
+    relief, offset = np.zeros(trap.start.shape), trap.offset
+    for sector in trap.sectors:
+        u, saturated, weight = sector.u[:, :n] @ states, sector.u - sector.q, program.positive()
+        relief = u.T @ u * program.unknown("full", 1) + relief
+        change, offset = change - saturated.T @ saturated * weight, weight * sector.limit**2 + offset
+    program.require(-(first.T @ change @ first) - placed(relief, (first.shape[1],) * 2))
+    start = trap.start - relief
+    for sector in trap.sectors:
+        program.require(block([[start, (sector.Y @ states).T], [sector.Y @ states, sector.spread]]))
+    return trap._replace(start=start, offset=offset)
+
+
+def on_shape(shape: Any, form: Matrix) -> tuple[Array, Matrix]:
+    """Two matrices whose difference is positive definite if a form is below 1 on a shape."""
+    if shape.ndim == 2:
+        return _symmetric(shape, form.shape[0]), form
+    if shape.shape != form.shape[:1]:
+        raise ValueError("a shape needs one half-axis for each state")
+    return np.eye(len(shape)), form * shape * shape[:, None]
+
+
+def _described(shape: Any) -> str:
+    if shape is None or (shape.ndim == 1 and (shape == 1).all()):
+        return "a ball"
+    if shape.ndim == 2 and shape.size > 16:
+        least, *_, most = np.linalg.eigvalsh(shape)
+        return f"x'Sx <= 1, where S has eigenvalues from {least:.7g} to {most:.7g}"
+    entries = "; ".join(" ".join(f"{entry:.7g}" for entry in row) for row in np.atleast_2d(shape))
+    return f"half-axes [{entries}]" if shape.ndim == 1 else f"x'Sx <= 1, where S = [{entries}]"
+
+
+def _symmetric(M: Any, n: int) -> Array:
+    if M.shape != (n, n) or not np.array_equal(M, M.T):
+        raise ValueError(f"an ellipsoid's matrix must be symmetric and of order {n}")
+    return M
+
+
+_GLOBAL = {"region": "stability", "local gain": "gain"}
+
+
+@dataclass(frozen=True, eq=False)
+class Everywhere(Claim):
+    """The answer to a local question from a global proof: an unbounded region, or a gain for every energy."""
+
+    loop: Loop
+    question: str
+    time: Time
+    proof: LoopClaim
+
+    @property
+    def bound(self) -> float | None:
+        return math.inf if self.question == "region" else self.proof.bound
+
+    @property
+    def conditions(self) -> tuple[tuple[str, str], ...]:
+        return conditions(self.loop, self.loop.time)
+
+    @property
+    def ellipsoid(self) -> Array | None:
+        return np.zeros(self.loop.plant.A.shape) if self.question == "region" else None
+
+    def state(self, program: Program) -> Inequality:
+        proof = self.proof
+        same = type(proof) is LoopClaim and proof.loop is self.loop and proof.time == self.time == self.loop.time
+        if not (same and proof.question == _GLOBAL.get(self.question)):
+            raise ValueError("the claim's fields contradict each other")
+        return proof.state(program)
+
+    def multipliers(self, values: Array) -> tuple[Any, ...]:
+        return self.proof.multipliers(values)

@@ -1,0 +1,163 @@
+"""Stability, margins, gains and rates of a loop, as claims with the inequalities that prove them."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ...blocks.base import Block
+from ...interconnection.loop import Loop
+from ...interconnection.multipliers import multipliers
+from ...multipliers.basis import Basis
+from ...multipliers.multiplier import Multiplier
+from ...numerics.statespace import Array
+from ..check import Claim, Inequality
+from ..dissipation import dissipation
+from ..extended import Extended, Scaling, stated
+from ..lmi import Matrix, Program, Replay, Search, vstack
+from ..signals import Signals
+from ..timebase import Time
+
+TESTS = ("soft", "hard", "positive")
+
+
+@dataclass(frozen=True, eq=False)
+class LoopClaim(Claim):
+    """Every member of the loop is well-posed and stable at the rate of `time`, and meets `level`.
+
+    Attributes
+    ----------
+    question : "stability", "rate", "decay rate", "gain" (`level` bounds it) or "margin" (the ports marked `growing`
+        are grown by the factor `level`).
+    test : "soft" lets P have any sign, and asks for a stable nominal and a path to each member (thesis Theorems 3-6).
+        "positive" is that with P > 0 too. "hard" asks for hard IQCs and P > 0 (Theorems 1 and 2).
+    refactoring : if given, the symmetric X whose change along trajectories is moved from the storage to the supply.
+        The game value of Lemma 12 gives the J-spectral factorization in that way. The soft conditions then apply too.
+    """
+
+    loop: Loop
+    question: str
+    time: Time
+    basis: Basis
+    scaling: Scaling
+    level: float = 1.0
+    growing: tuple[bool, ...] = ()
+    test: str = "soft"
+    refactoring: Array | None = None
+
+    @property
+    def bound(self) -> float | None:
+        rates = {"rate": self.time.rho, "decay rate": self.time.decay, "stability": None}
+        return rates.get(self.question, self.level)
+
+    @property
+    def conditions(self) -> tuple[tuple[str, str], ...]:
+        return conditions(self.loop, self.time if self.question == "stability" else self.loop.time, self.growing)
+
+    @property
+    def performance(self) -> bool:
+        return self.question == "gain"
+
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:
+        if self.question != "margin":
+            return self.loop.blocks
+        pairs = zip(self.loop.blocks, self.growing, strict=True)
+        return tuple(block.grown(self.level) if grows else block for block, grows in pairs)
+
+    def statements(self, program: Program) -> list[Signals]:
+        hard = self.test == "hard"
+        return stated(program, self.loop, self.blocks, self.time, self.basis, self.performance, hard)
+
+    @property
+    def states(self) -> int:
+        """The order of the extended system."""
+        return len(self.loop.plant.A) + sum(len(s.state_columns) for s in self.statements(Search()))
+
+    @property
+    def connected(self) -> bool:
+        """Whether the IQCs hold all along a path from the nominal to each member."""
+        return all(s.connected for s in self.statements(Search()))
+
+    def extended(self, program: Program) -> tuple[Extended, Matrix]:
+        """The extended system and the supply Q on it."""
+        system = Extended(program, self.loop, self.statements(program), self.scaling, self.performance)
+        Q = system.supply()
+        if self.performance:
+            weight = program.positive()
+            program.require(weight)
+            signals = vstack([system.e / self.level, system.d])
+            signs = np.repeat([1.0, -1.0], [self.loop.ne, self.loop.nd])[:, None]
+            Q = Q + signals.T @ (signals * signs) * weight
+        if self.refactoring is not None:
+            X = program.constant(self.refactoring + self.refactoring.T) * 0.5
+            Q = dissipation(self.time, X, [(1, system.motion, X)], Q)
+        return system, Q
+
+    def storage(self, system: Extended, Q: Matrix, free: Matrix) -> Matrix:
+        """P, given a symmetric matrix of unknowns."""
+        return free
+
+    def cancelled(self, system: Extended) -> list[int]:
+        """The rows of the inequality that vanish identically with that P."""
+        return []
+
+    def state_main(self, program: Program) -> tuple[Extended, Matrix]:
+        """Require the dissipation inequality, and P > 0 where the test asks for it."""
+        system, Q = self.extended(program)
+        P = self.storage(system, Q, program.storage(system.n))
+        program.require(-_without(dissipation(self.time, P, [(1, system.motion, P)], Q), self.cancelled(system)))
+        if self.test != "soft":
+            program.require(P)
+        return system, Q
+
+    @property
+    def needs_path(self) -> bool:
+        return self.test != "hard" or self.refactoring is not None
+
+    def state(self, program: Program) -> Inequality:
+        self._check_fields()
+        system, Q = self.state_main(program)
+        if self.needs_path:
+            self.state_path(program, system)
+        inputs = [k for k in range(system.n, system.size) if k not in self.cancelled(system)]
+        return Inequality(system.motion[:, : system.n], system.motion[:, inputs], _without(Q, self.cancelled(system)))
+
+    def state_path(self, program: Program, system: Extended) -> None:
+        """Require a stable nominal, and a path from it to each member."""
+        if not all(s.connected for s in system.statements):
+            raise ValueError("a multiplier is not PN")
+        nominal = program.storage(system.n)
+        program.require(nominal)
+        program.require(-dissipation(self.time, nominal, [(1, system.motion[:, : system.n], nominal)]))
+
+    def _check_fields(self) -> None:
+        time, rate = self.time, "rate" if self.time.discrete else "decay rate"
+        sound = (
+            self.question in ("stability", "margin", "gain", rate)
+            and self.test in TESTS
+            and time.is_rate_in(self.loop.time)
+            and not (time.weighted and self.performance)
+            and 0 < self.level < math.inf
+        )
+        if not sound:
+            raise ValueError("the claim's fields contradict each other")
+
+    def multipliers(self, values: Array) -> tuple[Multiplier, ...]:
+        return multipliers(self.loop, self.statements(Replay(values)), self.scaling)
+
+
+def _without(M: Matrix, rows: list[int]) -> Matrix:
+    kept = np.delete(np.arange(M.shape[0]), rows)
+    return M[kept, :][:, kept] if rows else M
+
+
+def conditions(loop: Loop, time: Time, growing: tuple[bool, ...] = ()) -> tuple[tuple[str, str], ...]:
+    """The lines of a result that show the sign of the feedback, the rate asked for, and the blocks that grow."""
+    rows = [("feedback", f"w = {'+' if loop.sign > 0 else '-'}Δ(v), sign = {loop.sign:+d}")]
+    if time.weighted:
+        rows.append(("rho", str(time.rho)) if time.discrete else ("decay", str(time.decay)))
+    if not all(growing):
+        rows.append(("grown", ", ".join(loop.label(k) for k, grows in enumerate(growing) if grows)))
+    return tuple(rows)

@@ -1,0 +1,90 @@
+"""The filters from which dynamic multipliers are built."""
+
+import math
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from ..kernel.timebase import Time
+from ..numerics.limits import within
+from ..numerics.statespace import Array
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The dynamics that multipliers may have. `Basis()` allows constant ones only.
+
+    Parameters
+    ----------
+    poles : stable poles, in s or z. A complex pole brings its conjugate. Zames-Falb multipliers use the real ones
+        (in discrete time, those in [0, 1)) as first-order kernels.
+    lags : how many taps a side a Zames-Falb multiplier has.
+    step : the mean delay of one tap. By default one sample; in continuous time it must be given. Any other step makes
+        each tap a first-order lag.
+    anticausal : whether Zames-Falb multipliers have anticausal terms, and Popov terms are used.
+    """
+
+    poles: tuple[complex, ...] = ()
+    lags: int = 0
+    step: float | None = None
+    anticausal: bool = True
+
+    def __post_init__(self) -> None:
+        given = [complex(p) for p in (self.poles if isinstance(self.poles, Iterable) else [self.poles])]
+        if not np.isfinite(given).all():
+            raise ValueError(f"basis poles must be finite, not {self.poles}")
+        kept = [p for p in given if p.imag >= 0 or p.conjugate() not in given]
+        object.__setattr__(self, "poles", tuple(complex(p.real, abs(p.imag)) if p.imag else p.real for p in kept))
+        if operator.index(self.lags) < 0:
+            raise ValueError(f"lags must not be negative, not {self.lags}")
+        if self.step is not None and not 0 < self.step < math.inf:
+            raise ValueError(f"step must be positive and finite, not {self.step}")
+        within("basis poles", len(self.poles))
+        within("basis lags", self.lags)
+
+    def __str__(self) -> str:
+        poles = ", ".join(f"{p.real:.4g}±{p.imag:.4g}j" if p.imag else f"{p.real:.4g}" for p in self.poles)
+        lags = f"{self.lags} lag{'s' * (self.lags > 1)}" + ("" if self.step is None else f" of {self.step:.4g}")
+        return "; ".join([f"poles {poles}"] * bool(poles) + [lags] * bool(self.lags)) or "constant"
+
+    def at(self, time: Time) -> "Basis":
+        """Without the poles that are too slow for a rate."""
+        fast = tuple(p for p in self.poles if time.holds(np.asarray(p)))
+        return self if fast == self.poles else replace(self, poles=fast)
+
+    def realization(self, time: Time) -> tuple[Array, Array]:
+        """(A, B) of a one-input filter whose states are orthogonal basis functions of about unit gain."""
+        return _orthogonal(self.poles, time)
+
+    def kernels(self, time: Time) -> list[tuple[float, int]]:
+        """The chains of equal first-order lags, as (pole, length), whose impulse responses are not negative."""
+        chains = [(p.real, 1) for p in self.poles if not p.imag]
+        if self.lags and time.discrete:
+            chains.append((0.0 if self.step is None else max(1 - time.dt / self.step, 0.0), self.lags))
+        elif self.lags and self.step is not None:
+            chains.append((-1 / self.step, self.lags))
+        return [(p, length) for p, length in chains if p >= 0 or not time.discrete]
+
+
+@lru_cache(maxsize=64)
+def _orthogonal(poles: tuple[complex, ...], time: Time) -> tuple[Array, Array]:
+    """A cascade of all-pass sections (the Takenaka-Malmquist basis), built in the warped variable."""
+    n = sum(2 if p.imag else 1 for p in poles)
+    A, b, gain, at = np.zeros((n, n)), np.zeros(n), np.zeros(n), 0
+    for given, pole in zip(poles, time.warp(np.array(poles, complex)), strict=True):
+        order = 2 if given.imag else 1
+        b[at] = math.sqrt(2 * order * abs(pole.real))
+        gain[at : at + order] = math.sqrt(abs(pole.real) * order / 2)
+        A[at, at] = order * pole.real
+        if order == 2:
+            A[at, at + 1], A[at + 1, at] = -abs(pole), abs(pole)
+        at += order
+    A = (A - np.tril(np.outer(b, b), -1)) * gain[:, None] / gain
+    B = (b * gain)[:, None]
+    if time.discrete:
+        inverse = np.linalg.inv(np.eye(n) - A) * (np.tri(n) + (A != 0) > 0)
+        A, B = time.rho * (2 * inverse - np.eye(n)), 2 * time.rho * inverse @ B
+    return A - time.decay * np.eye(n), B

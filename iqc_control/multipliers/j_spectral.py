@@ -1,0 +1,172 @@
+"""The indefinite Riccati equation of a multiplier and the J-spectral factor that it gives (Lemmas 11, 12 and 26)."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from ..kernel.timebase import Time
+from ..numerics.lyapunov import lyapunov
+from ..numerics.scaling import channel_scale
+from ..numerics.statespace import Array, Realization, realization, realize, stacked
+from .popov import RESIDUAL, ROUNDING, FactorizationError, Popov, check_residual, symmetric_part
+from .positivity import is_positive
+
+
+@dataclass(frozen=True, eq=False)
+class Riccati:
+    """The stabilizing solution X, its gain K, and H = R + B'XB (discrete) or R (continuous)."""
+
+    X: Array
+    K: Array
+    H: Array
+
+
+def game_value(A: Array, B: Array, Q: Array, nv: int, discrete: bool) -> Array:
+    """The stabilizing solution X of the Riccati equation of the stable filter (A, B), with Q a weight on (state, v, w).
+
+    For a PN multiplier x'Xx is the value of the game that starts at x. The residual, the stability of A - BK and the
+    inertia (nv positive eigenvalues, the others negative) are checked; `FactorizationError` says what failed.
+
+    >>> game_value(np.zeros((1, 1)), np.array([[1.0, 0.0]]), np.diag([3.0, 1.0, -1.0]), 1, True)
+    array([[3.]])
+    """
+    return solve(Popov.of_weight(A, B, Q, discrete), nv).X
+
+
+def solve(popov: Popov, nv: int) -> Riccati:
+    """The checked solution, in the states and units of the filter that `popov` was given."""
+    A, B, Q, states, channels, speed = popov.normalized()
+    try:
+        with np.errstate(all="ignore"):
+            X, K, H, residual = _refined(A, B, Q, popov.time)
+            zeros = np.linalg.eigvals(A - B @ K) * speed
+    except (ArithmeticError, np.linalg.LinAlgError):
+        zeros = None
+    if zeros is not None and popov.time.holds(zeros).all() and residual <= RESIDUAL:
+        nu = np.concatenate([[0, np.inf], np.unique(abs(popov.time.warp(zeros).imag))])
+        _check_inertia(popov, nv, nu)
+        if (np.linalg.eigvalsh(H) > 0).sum() == nv:
+            X, K = X / states / states[:, None] / speed, channels[:, None] * K / states
+            return Riccati(X, K, H / channels / channels[:, None])
+    _check_inertia(popov, nv, popov.deciding_grid())
+    raise FactorizationError(
+        "Pi has no J-spectral factorization, or is within rounding of one that has none: its eigenvalues have the "
+        "right signs at every frequency, but its Riccati equation has no stabilizing solution"
+    )
+
+
+def j_spectral(psi: Realization, M: Array, nv: int) -> tuple[Realization, Array]:
+    """The factor (3.26), on the states of `psi`, and J. It is checked against Ψ~ M Ψ over frequency."""
+    popov = Popov(psi, M)
+    found = solve(popov, nv)
+    D = feedthrough(popov, found)
+    factor = realization(psi.A, psi.B, D @ found.K, D, psi.dt, "the J-spectral factor")
+    J = np.diag(np.where(np.arange(len(D)) < nv, 1.0, -1.0))
+    check_residual("the J-spectral factor", Popov(factor, J)(popov.grid), popov.samples)
+    return factor, J
+
+
+def feedthrough(popov: Popov, found: Riccati) -> Array:
+    """Of all D with D'JD = H, the one that makes the factor smallest over frequency, so that least cancels in Π."""
+    psi, channels = popov.psi, channel_scale(popov.peaks)
+    monic = Popov(Realization(psi.A, psi.B, found.K * popov.scale, np.eye(len(channels)), psi.dt), found.H)
+    columns = np.vstack((monic.filter(popov.time.point(popov.grid)) * channels / channels[:, None]).mT)
+    root = np.linalg.qr(np.vstack([columns.real, columns.imag]) / np.sqrt(len(popov.grid))).R
+    values, vectors = np.linalg.eigh(root @ (found.H * channels * channels[:, None]) @ root.T)
+    D = (np.linalg.solve(root, vectors) * np.sqrt(abs(values))).T[np.argsort(values < 0, kind="stable")]
+    return D * np.sign(D[np.arange(len(D)), abs(D).argmax(axis=1)])[:, None] / channels
+
+
+def is_nearly_pn(psi: Realization, M: Array, nv: int) -> bool:
+    """Whether Π is PN but for 1e-10 of its peak, which is the noise that a realization of high order carries."""
+    psi, M = _moved(psi, M, nv, RESIDUAL / 100)
+    return is_positive(psi, M, slice(nv)) and is_positive(psi, -M, slice(nv, None))
+
+
+def _moved(psi: Realization, M: Array, nv: int, share: float) -> tuple[Realization, Array]:
+    """Factors of Π after a move towards strictly PN, by this share of each channel's size."""
+    peaks = Popov(psi, M).peaks
+    own, unit = peaks.diagonal(), channel_scale(peaks) ** -2.0
+    sizes = np.where(own > 1e-6 * unit, own, np.minimum(unit, peaks.max()))
+    return perturbed(psi, M, share * np.where(np.arange(len(sizes)) < nv, sizes, -sizes))
+
+
+def nearby_j_spectral(psi: Realization, M: Array, nv: int) -> tuple[Realization, Array]:
+    """The factor of a PN multiplier after a move to strictly PN that is so small that the residual stays in bounds."""
+    popov = Popov(psi, M)
+    factor, J = j_spectral(*_moved(psi, M, nv, 0.4 * RESIDUAL / np.sqrt(psi.D.shape[1])), nv)
+    check_residual("the J-spectral factor", Popov(factor, J)(popov.grid), popov.samples)
+    return factor, J
+
+
+def perturbed(psi: Realization, M: Array, diagonal: Array) -> tuple[Realization, Array]:
+    """Factors of Ψ~ M Ψ + diag(diagonal)."""
+    return stacked(psi, realize(np.eye(len(diagonal))), psi.dt), scipy.linalg.block_diag(M, np.diag(diagonal))
+
+
+def stored(A: Array, B: Array, X: Array, time: Time) -> Array:
+    """The change of x'Xx per step or per time unit, as a form in (state, input)."""
+    step, state = np.hstack([A, B]), np.eye(len(A), sum(B.shape))
+    if time.discrete:
+        return symmetric_part(step.T @ X @ step - state.T @ X @ state)
+    return 2 * symmetric_part(step.T @ X @ state)
+
+
+def cost_to_go(A: Array, Q: Array, time: Time) -> Array:
+    """The Y for which x'Yx is the sum or integral of x'Qx along the free motion from x."""
+    if not Q.any():
+        return np.zeros_like(Q)
+    a, _, q = time.continuous(A, np.zeros((len(A), 0)), Q)
+    return lyapunov(a, q)
+
+
+def _refined(A: Array, B: Array, Q: Array, time: Time) -> tuple[Array, Array, Array, float]:
+    """X from SLICOT's generalized Schur method and Newton steps, with K, the weight on inputs and the residual."""
+    n = len(A)
+    X = _slicot(A, B, Q, time.discrete) if n else np.zeros((0, 0))
+    tried = []
+    for _ in range(4):
+        form = Q + stored(A, B, X, time)
+        H = form[n:, n:]
+        K = np.linalg.solve(H, form[n:, :n])
+        left = symmetric_part(form[:n, :n] - form[:n, n:] @ K)
+        size = max(abs(M).max(initial=0) for M in (Q, X, form))
+        residual = float(abs(left).max(initial=0) / size)
+        tried.append((X, K, H, residual))
+        if not residual > 1e-16 or not time.holds(np.linalg.eigvals(A - B @ K)).all():
+            break
+        X = X + cost_to_go(A - B @ K, left, time)
+    return min(tried, key=lambda step: step[3])
+
+
+def _slicot(A: Array, B: Array, Q: Array, discrete: bool) -> Array:
+    import slycot
+
+    n, m = B.shape
+    data = (np.array(M, order="F") for M in (A, np.eye(n), B, Q[:n, :n], Q[n:, n:], Q[:n, n:]))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", slycot.exceptions.SlycotResultWarning)
+        return symmetric_part(slycot.sg02ad("D" if discrete else "C", *"BNUNGSR", n, m, 0, *data)[1])
+
+
+def _check_inertia(popov: Popov, nv: int, nu: Array) -> None:
+    """Raise unless Π has nv positive eigenvalues and the others negative, beyond rounding, at these frequencies."""
+    values, _, sizes = popov.with_errors(nu)
+    scales = np.array([channel_scale(size) for size in abs(values) + ROUNDING * sizes])
+    units, m = scales[:, None] * scales[:, :, None], values.shape[1]
+    eigenvalues, noise = np.linalg.eigvalsh(values * units), ROUNDING * (sizes * units).sum(axis=2).max(axis=1)[:, None]
+    positive, negative = (eigenvalues > noise).sum(axis=1), (eigenvalues < -noise).sum(axis=1)
+    wrong, singular = (positive > nv) | (negative > m - nv), positive + negative < m
+    if wrong.any() or singular.any():
+        k = (wrong if wrong.any() else singular).argmax()
+        fault = (
+            f"has {positive[k]} positive and {negative[k]} negative eigenvalues"
+            if wrong.any()
+            else "is, to rounding, singular"
+        )
+        raise FactorizationError(
+            f"Pi has no J-spectral factorization: it {fault}{' ' + popov.where(nu[k]) if len(popov.poles) else ''}, "
+            f"and its inertia must be {nv} positive and {m - nv} negative eigenvalues at every frequency"
+        )

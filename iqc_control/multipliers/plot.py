@@ -1,0 +1,54 @@
+"""The picture of a multiplier over frequency."""
+
+from typing import Any
+
+import control as ct
+import numpy as np
+
+from ..kernel.timebase import Time
+from ..numerics.drawing import GUIDE, describe, finished, frequency_label, legend, panels
+from ..numerics.statespace import Array, Realization, balance
+from .popov import resolving_grid
+
+
+def default_frequencies(psi: Realization) -> Array:
+    """A range that covers the poles and resolves each resonance. In discrete time it ends at the Nyquist frequency."""
+    time = Time(psi.dt or 0)
+    omega = time.omega(resolving_grid(time, np.linalg.eigvals(balance(psi)[0].A)))[1:]
+    omega = omega[np.isfinite(omega)]
+    return np.union1d(omega, np.geomspace(omega[0], omega[-1], 400))
+
+
+def plot_multiplier(response: ct.FrequencyResponseData, ax: Any) -> ct.ControlPlot:
+    """The entries on and above the diagonal on the first of `ax`, and the eigenvalues on the last."""
+    axes = panels(ax, ["the entries", "the eigenvalues"], nrows=2, sharex=True)
+    top, bottom = axes[0], axes[-1]
+    omega, values, names = response.omega, response.frdata, response.input_labels
+    entries = []
+    for i, j in zip(*np.triu_indices(len(names)), strict=True):
+        entry, name = values[i, j], f"{names[i]}, {names[j]}"
+        if i == j or entry.any():
+            is_complex = i != j and abs(entry.imag).max() > 1e-9 * abs(entry).max()
+            entries += top.semilogx(omega, entry.real, label=name + ", real" * int(is_complex))
+            if is_complex:
+                entries += top.semilogx(omega, entry.imag, "--", color=entries[-1].get_color(), label=name + ", imag")
+    style = "k:" if top is bottom else "k-"
+    eigenvalues = bottom.semilogx(omega, np.linalg.eigvalsh(values.transpose(2, 0, 1)), style)
+    eigenvalues[0].set_label("eigenvalues")
+    describe(bottom, frequency_label(response.dt), "Eigenvalues of Π")
+    describe(top, ylabel="Π" if top is bottom else "Entries of Π")
+    for one in axes:
+        one.axhline(0, **GUIDE)
+        one.margins(x=0)
+        _fit_scale(one, entries * (one is top) + eigenvalues * (one is bottom))
+    key = legend(top, ncols=1 + len(entries) // 6) if len(entries) <= 16 else None
+    return finished(axes, [entries, eigenvalues], key)
+
+
+def _fit_scale(ax: Any, lines: list[Any]) -> None:
+    """Make the scale logarithmic on both sides of 0, if a linear one would flatten most of some curve."""
+    sizes = abs(np.array([line.get_ydata() for line in lines]))
+    typical = np.quantile(sizes, 0.4, axis=1)
+    least = typical[typical > 1e-6 * sizes.max()].min(initial=sizes.max())
+    if 50 * least < sizes.max():
+        ax.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(least)))

@@ -1,0 +1,1 @@
+"""State-space data and the linear algebra on it."""

@@ -1,0 +1,69 @@
+"""The storage matrix P of a dissipation inequality that is known to hold in the frequency domain."""
+
+import numpy as np
+import scipy.linalg
+
+from .lyapunov import lyapunov
+from .statespace import Array
+
+
+class Crossing(ArithmeticError):
+    """The frequency-domain inequality fails. `nu` holds the frequencies at which it changes sign, if any were found."""
+
+    def __init__(self, nu: Array):
+        super().__init__("the frequency-domain inequality fails")
+        self.nu = nu
+
+
+def _eliminated(A: Array, B: Array, Q: Array) -> tuple[Array, Array, Array]:
+    """The data (F, G, H) of the Riccati equation F'P + PF + P G P + H = 0, with the inputs at their worst."""
+    n = len(A)
+    try:
+        root = np.linalg.cholesky(-Q[n:, n:])
+    except np.linalg.LinAlgError:
+        raise Crossing(np.array([np.inf])) from None
+    solved = np.linalg.solve(root, np.hstack([B.T, Q[n:, :n]]))
+    drive, cross = solved[:, :n], solved[:, n:]
+    return A + drive.T @ cross, drive.T @ drive, Q[:n, :n] + cross.T @ cross
+
+
+def least_storage(A: Array, B: Array, Q: Array) -> Array:
+    """The least P with [A B]'P[I 0] + [I 0]'P[A B] + Q <= 0, for a stable A in continuous time.
+
+    It is the stabilizing solution of a Riccati equation. One ordered Schur form of the Hamiltonian matrix gives it,
+    or else the frequencies at which the inequality fails, raised as `Crossing`.
+    """
+    n = len(A)
+    F, G, H = _eliminated(A, B, Q)
+    if n == 0:
+        return F
+    hamiltonian, (scale, _) = scipy.linalg.matrix_balance(np.block([[F, G], [-H, -F.T]]), permute=False, separate=True)
+    T, U = scipy.linalg.schur(hamiltonian, overwrite_a=True, check_finite=False)
+    real = T.diagonal()
+    below = np.r_[T.diagonal(-1), 0] * np.r_[T.diagonal(1), 0]
+    imaginary = np.sqrt(abs(below + np.roll(below, 1)))
+    stable = real < 0
+    crossings = _unpaired(real + 1j * imaginary)
+    if len(crossings) or stable.sum() != n:
+        raise Crossing(crossings)
+    _, U, *_, failed = scipy.linalg.lapack.dtrsen(stable, T, U, job="N", overwrite_t=1, overwrite_q=1)
+    try:
+        P = np.linalg.solve(U[:n, :n].T, U[n:, :n].T).T * (scale[n:, None] / scale[:n])
+    except np.linalg.LinAlgError:
+        failed = True
+    if failed:
+        raise Crossing(crossings)
+    return (P + P.T) / 2
+
+
+def _unpaired(eigenvalues: Array) -> Array:
+    """The frequencies of the eigenvalues on the axis: those nearer to their own mirror image than any other is."""
+    suspects = eigenvalues[abs(eigenvalues.real) < 1e-5 * abs(eigenvalues)]
+    distances = abs(suspects[:, None] + eigenvalues.conj())
+    return np.unique(suspects.imag[distances.min(axis=1) >= abs(suspects.real)])
+
+
+def correction(A: Array, B: Array, residual: Array) -> Array:
+    """The Newton step on P that makes the Schur complement of `residual`, the inequality's matrix at P, vanish."""
+    F, _, H = _eliminated(A, B, residual)
+    return lyapunov(F, H)

@@ -1,0 +1,65 @@
+"""Linear algebra on stacks of small matrices."""
+
+import numpy as np
+
+from .statespace import Array
+
+
+def solved(L: Array, R: Array) -> Array:
+    """(I - L)⁻¹ R. Where I - L is singular the result is huge, not an error."""
+    if L.shape[-1] == 1:
+        gap = 1 - L
+        return R / np.where(gap == 0, 1e-16, gap)
+    eye = np.eye(L.shape[-1])
+    try:
+        return np.linalg.solve(eye - L, R)
+    except np.linalg.LinAlgError:
+        return np.linalg.solve(eye * (1 + 1e-13 * np.pi) - L, R)
+
+
+def feedback(delta: Array, D: Array, R: Array) -> Array:
+    """The solution w of w = delta D w + R."""
+    return solved(delta @ D, R) if D.any() else R
+
+
+def forward(M: Array, x: Array) -> Array:
+    """M x, for stacks of vectors."""
+    return np.einsum("...ij,...j->...i", M, x)
+
+
+def backward(M: Array, y: Array) -> Array:
+    """M* y, for stacks of vectors."""
+    return np.einsum("...ij,...i->...j", M, y.conj()).conj()
+
+
+def norms(T: Array) -> Array:
+    """The largest singular values."""
+    if min(T.shape[-2:]) <= 1:
+        return np.sqrt((T.real**2 + T.imag**2).sum(axis=(-2, -1)))
+    T = finite(T if T.shape[-2] <= T.shape[-1] else T.mT)
+    gram = T @ T.conj().mT
+    if gram.shape[-1] > 2:
+        return np.sqrt(np.linalg.eigvalsh(gram)[..., -1])
+    a, b = gram[..., 0, 0].real / 2, gram[..., 1, 1].real / 2
+    return np.sqrt(a + b + np.hypot(a - b, abs(gram[..., 0, 1])))
+
+
+def finite(M: Array) -> Array:
+    """What LAPACK accepts: zeros in place of overflows."""
+    return np.where(np.isfinite(M), M, 0)
+
+
+def exponential(M: Array, n: int) -> Array:
+    """Matrix exponentials, by a Taylor polynomial and squaring. Only the first n states may feed back."""
+    squarings = max(0, int(np.frexp(abs(M[..., :n, :n]).sum(axis=-1).max(initial=0))[1]) + 3)
+    M, eye = M / 2.0**squarings, np.eye(M.shape[-1])
+    change = M / 8
+    for k in range(7, 0, -1):
+        change = M @ (eye + change) / k
+    whole = eye + change
+    for _ in range(squarings):
+        # Squaring the change keeps slow modes accurate, but beside the identity it would lose what has decayed.
+        decayed = abs(whole[..., :n, :n]).max(axis=(-2, -1), keepdims=True, initial=0) < 0.1
+        change = change @ change + 2 * change
+        whole = np.where(decayed, whole @ whole, eye + change) if decayed.any() else eye + change
+    return whole

@@ -1,0 +1,153 @@
+"""State-space data as the toolbox holds it, and the conversion of users' systems to it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import control as ct
+import numpy as np
+from scipy.linalg import block_diag
+
+from .limits import within
+from .realization import Entries, state_space
+from .scaling import state_scale
+
+Array = np.ndarray[Any, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Realization:
+    """Real, finite, read-only state-space matrices. `dt` is as in python-control; `None` only without states."""
+
+    A: Array
+    B: Array
+    C: Array
+    D: Array
+    dt: float | None
+
+    def system(self, **names: Any) -> ct.StateSpace:
+        """The same matrices as a python-control system, with every state kept."""
+        return ct.StateSpace(self.A, self.B, self.C, self.D, self.dt, remove_useless_states=False, **names)
+
+
+def realize(system: Any, what: str = "G") -> Realization:
+    """A user's system, number or matrix as state-space data. Errors call it `what`.
+
+    A `StateSpace` keeps its states as they are. A `TransferFunction` keeps every pole of its denominators, also one
+    that a numerator cancels, and entries that share an unstable or boundary pole share its states.
+
+    >>> realize(ct.tf([1, -1], [1, 0, -1])).A.shape
+    (2, 2)
+    >>> realize(ct.tf([[[-1], [1]], [[-1], [1]]], [[[1, 0]] * 2] * 2)).A
+    array([[0.]])
+    """
+    if isinstance(system, ct.StateSpace | Realization):
+        return realization(system.A, system.B, system.C, system.D, system.dt, what)
+    if isinstance(system, ct.TransferFunction):
+        entries = polynomials(system, what)
+        for (i, j), (num, den) in entries.items():
+            if len(num) > len(den):
+                raise ValueError(
+                    f"{what} is improper: entry [{i}, {j}], from {system.input_labels[j]} to "
+                    f"{system.output_labels[i]}, has a numerator of degree {len(num) - 1} "
+                    f"over a denominator of degree {len(den) - 1}"
+                )
+        return realization(*state_space(entries, system.shape, bool(system.dt)), system.dt, what)
+    if isinstance(system, ct.FrequencyResponseData):
+        raise TypeError(f"{what} is frequency response data; a proof needs a StateSpace or a TransferFunction")
+    if isinstance(system, ct.InputOutputSystem):
+        raise TypeError(
+            f"{what} is a {type(system).__name__}, which is not linear; use a StateSpace or a TransferFunction"
+        )
+    if isinstance(system, tuple) and len(system) == 4 and np.ndim(system[0]) == 2:
+        raise TypeError(f"{what} is a tuple of matrices; make it a system with control.ss(A, B, C, D, dt)")
+    D = matrix(system, what, "a StateSpace, a TransferFunction (see control.combine_tf), a number or a matrix")
+    return realization(np.zeros((0, 0)), np.zeros((0, D.shape[1])), np.zeros((len(D), 0)), D, None, what)
+
+
+def realization(A: Any, B: Any, C: Any, D: Any, dt: float | None, what: str = "G") -> Realization:
+    """A `Realization` of checked, read-only copies of these matrices."""
+    A, B, C, D = (matrix(M, f"matrix {name} of {what}") for name, M in zip("ABCD", (A, B, C, D), strict=True))
+    p, m = D.shape
+    if A.size == B.size == C.size == 0:
+        A, B, C = A.reshape(0, 0), A.reshape(0, m), A.reshape(p, 0)
+    n = len(A)
+    if (A.shape, B.shape, C.shape) != ((n, n), (n, m), (p, n)):
+        raise ValueError(f"the sizes of {what} do not match: A is {A.shape}, B {B.shape}, C {C.shape} and D {D.shape}")
+    if dt is None and n:
+        raise ValueError(
+            f"{what} has an unspecified timebase (dt=None): give dt=0 for continuous time, or a sample time"
+        )
+    if dt is not None and not 0 <= dt < math.inf:
+        raise ValueError(f"the timebase dt of {what} must be 0, True or a finite positive sample time, not {dt}")
+    return Realization(A, B, C, D, dt)
+
+
+def matrix(value: Any, what: str, expected: str = "a matrix of numbers") -> Array:
+    """A real, finite, read-only copy with two dimensions. A number or a flat list becomes one row."""
+    try:
+        M = np.array(value, ndmin=2)
+        if M.dtype.kind == "O":  # Fractions and integers beyond 64 bits; adding 0 rejects None
+            M = (M + 0).astype(complex)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{what} must be {expected}, and this {type(value).__name__} is not") from error
+    if M.dtype.kind not in "biufc":
+        raise TypeError(f"{what} must be {expected}, and this {type(value).__name__} is not")
+    if M.ndim != 2:
+        raise ValueError(f"{what} must have at most two dimensions, not the shape {M.shape}")
+    if not np.isfinite(M).all():
+        raise ValueError(f"{what} has NaN or infinite entries")
+    if M.dtype.kind == "c" and M.imag.any():
+        raise ValueError(f"{what} has complex entries; only real ones are supported")
+    M = np.ascontiguousarray(M.real, float)
+    M.flags.writeable = False
+    return M
+
+
+def polynomials(system: ct.TransferFunction, what: str) -> Entries:
+    """The nonzero entries as checked floats, without leading zeros and with monic denominators."""
+    entries = {}
+    for i, j in np.ndindex(system.shape):
+        where = f"entry [{i}, {j}] of {what}"
+        num, den = (np.trim_zeros(matrix(p[i, j], where)[0], "f") for p in (system.num_array, system.den_array))
+        if not len(den):
+            raise ValueError(f"{where} has a zero denominator")
+        within("states", max(len(num), len(den)) - 1)
+        if len(num):
+            with np.errstate(over="ignore"):
+                entries[i, j] = matrix(num / den[0], where)[0], matrix(den / den[0], where)[0]
+    return entries
+
+
+def balance(system: Realization) -> tuple[Realization, Array]:
+    """The system in states of comparable size, and the powers of two with `old state = scale * new state`.
+
+    The scaling is exact. Up to a small factor, the result does not depend on the units of the given states.
+    """
+    scale = state_scale(system.A, system.B, system.C, bool(system.dt))
+    rows = scale[:, None]
+    return realization(system.A / rows * scale, system.B / rows, system.C * scale, system.D, system.dt), scale
+
+
+def stacked(a: Realization, b: Realization, dt: float | None) -> Realization:
+    """The outputs of both systems for the same inputs. The one with fewer inputs ignores the last ones."""
+    m = max(a.D.shape[1], b.D.shape[1])
+    B, D = (np.vstack([np.pad(M, ((0, 0), (0, m - M.shape[1]))) for M in pair]) for pair in ((a.B, b.B), (a.D, b.D)))
+    return realization(block_diag(a.A, b.A), B, block_diag(a.C, b.C), D, dt)
+
+
+def common_dt(*dts: float | None, what: str = "the systems") -> float | None:
+    """The timebase that these share, by python-control's rules: `None` fits all, and `True` any sample time."""
+    common = None
+    for dt in dts:
+        try:
+            combined = ct.common_timebase(common, dt)
+            # python-control compares with an absolute tolerance, under which a fast sample time equals any other.
+            same = any(t is None or t is True for t in (common, dt)) or math.isclose(combined, dt or 0, rel_tol=1e-9)
+        except ValueError:
+            same = False
+        if not same:
+            first, second = (f"discrete time (dt={t})" if t else "continuous time" for t in (common, dt))
+            raise ValueError(f"{what} have mixed timebases: {first} and {second}")
+        common = combined
+    return common

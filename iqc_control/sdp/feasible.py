@@ -1,0 +1,121 @@
+"""The direct engine: a program's inequalities, P among the unknowns, go to the solver as they are."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..kernel.interval import EPS
+from ..kernel.lmi import Linear, Search
+from ..numerics.statespace import Array
+from .backends import SolverFailure, minimize
+from .centring import centre, changed, orthonormal, whitener
+
+LINEAR_SLACK = 0.1  # a larger slack only says that the frames fit, and nothing of how far the edge is
+
+
+class Direct:
+    """Solves a sequence of programs of one shape, each in the coordinates in which the last solution is the identity.
+
+    That re-centring keeps the solver accurate when the solutions form a very thin cone, as near the best rate.
+
+    Each matrix must exceed `EPS` times its own diagonal. Where a state repeats another, P may grow without end
+    in one direction, and the rounding of the data would otherwise pass for a solution.
+    """
+
+    def __init__(self, solver: str | None):
+        self.solver = solver
+        self.frames: list[Array] = []
+        self._lowest: list[Array] = []
+        self._last: tuple[float | None, list[Array]] = None, []
+        self._edge: float | None = None
+
+    def solve(self, program: Search, at: float | None = None) -> Array | None:
+        """A strict solution, or `None` if none was found. `at` is the number that programs differ in, for `edge`."""
+        stacks = [stack * (1 - EPS * np.eye(stack.shape[-1])) for stack in merged(program.cones())]
+        (before, earlier), self._last, self._edge = self._last, (at, stacks), None
+        fresh, frames = not _fits(self.frames, stacks), self._start(stacks)
+        for _ in range(5 if fresh else 2):
+            slack, values, duals = centre(_framed(stacks, frames), self.solver, accuracy=0.3)
+            blocks = _framed(_at(stacks, values), frames)
+            alike = [M.shape for M in earlier] == [M.shape for M in stacks]
+            if at is not None and before is not None and alike and abs(slack) < LINEAR_SLACK:
+                now, then = (_paired(M, duals) for M in (blocks, _framed(_at(earlier, values), frames)))
+                self._edge = at + (before - at) * now / (now - then) if (now - then) * (before - at) > 0 else None
+            lowest = min(np.linalg.eigvalsh(M).min() for M in blocks)
+            if slack < (-1e-3 if fresh else -1e-6):
+                break
+            frames = _recentred(frames, blocks, 0 if lowest > 1e-8 else 2 * abs(lowest) + 1e-6)
+            if lowest > 1e-8:
+                self.frames, self._lowest = frames, []
+                return values
+        return None
+
+    def edge(self) -> float | None:
+        """An estimate of the largest `at` with a solution, from the last solve's duals and the program before it.
+
+        It is where the slack would vanish if the programs were affine in `at`, and harder as it grows.
+        """
+        return self._edge
+
+    def minimum(self, program: Search, cost: Linear, unit: Linear) -> float:
+        """About the least value of the ratio cost / unit of two scalars that are not negative.
+
+        It starts in the coordinates of the last solution, and moves them until both scalars are well resolved.
+        """
+        stacks = merged(program.cones())
+        frames = self._lowest if _fits(self._lowest, stacks) else self._start(stacks)
+        for _ in range(5):
+            framed = _framed(stacks, frames)
+            change = orthonormal(framed)
+            top, bottom = (scalar.dense(program.count).ravel() @ change for scalar in (cost, unit))
+            sizes = np.linalg.norm(top), np.linalg.norm(bottom)
+            framed = [changed(stack, change) for stack in framed]
+            x, _ = minimize(top / sizes[0], bottom / sizes[1], framed, self.solver)
+            if not bottom @ x > 0:
+                raise SolverFailure("the solver returned no point")
+            x /= np.linalg.norm(x)
+            if min(top @ x / sizes[0], bottom @ x / sizes[1]) > 1e-3:
+                self._lowest = frames
+                break
+            frames = _recentred(frames, _at(framed, x), 1e-3)
+        return float(top @ x / (bottom @ x))
+
+    def _start(self, stacks: Sequence[Array]) -> list[Array]:
+        return self.frames if _fits(self.frames, stacks) else [_equilibrated(stack) for stack in stacks]
+
+
+def _fits(frames: Sequence[Array], stacks: Sequence[Array]) -> bool:
+    return [frame.shape for frame in frames] == [stack.shape[1:] for stack in stacks]
+
+
+def _recentred(frames: Sequence[Array], blocks: Sequence[Array], lift: float) -> list[Array]:
+    """The frames in which the blocks, plus `lift` times the identity, are the identity."""
+    return [W @ whitener(M + lift * np.eye(M.shape[-1])) for W, M in zip(frames, blocks, strict=True)]
+
+
+def merged(stacks: Sequence[Array]) -> list[Array]:
+    """One stack for each order of matrix, since small problems cost by the stack."""
+    orders = sorted({stack.shape[-1] for stack in stacks})
+    return [np.concatenate([stack for stack in stacks if stack.shape[-1] == order], axis=1) for order in orders]
+
+
+def _framed(stacks: Sequence[Array], frames: Sequence[Array]) -> list[Array]:
+    return [W.swapaxes(-1, -2) @ stack @ W for stack, W in zip(stacks, frames, strict=True)]
+
+
+def _at(stacks: Sequence[Array], values: Array) -> list[Array]:
+    return [changed(stack, values[:, None])[0] for stack in stacks]
+
+
+def _paired(blocks: Sequence[Array], duals: Sequence[Array]) -> float:
+    return float(sum(np.vdot(M, Z).real for M, Z in zip(blocks, duals, strict=True)))
+
+
+def _equilibrated(stack: Array) -> Array:
+    """A diagonal frame that gives every row of a stack the same size."""
+    size = abs(stack).max(axis=0)
+    scale = np.ones(size.shape[:2])
+    for _ in range(6):
+        rows = (size * scale[:, None, :]).max(axis=2) * scale
+        scale /= np.sqrt(np.where(rows > 0, rows, 1))
+    return scale[:, None, :] * np.eye(size.shape[1])

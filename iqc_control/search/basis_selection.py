@@ -1,0 +1,102 @@
+"""The choice of the multipliers' basis, from the loop and from where the last proof was tight."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..interconnection.loop import Loop
+from ..kernel.timebase import Time
+from ..multipliers.basis import Basis
+from ..numerics.statespace import Array
+
+MOST_STATES, MOST_LAGS = 10, 48  # of an automatic basis
+SLOW = 0.04  # below this nu, a period has too many samples for plain delays to span it
+
+
+class Growth:
+    """Proposes ever richer bases. Their poles are faster than the rate of `time`."""
+
+    def __init__(self, loop: Loop, time: Time):
+        self.time, self.blocks = time, loop.blocks
+        self.lags = any("lags" in block.uses for block in self.blocks)
+        self.poles = any(block.uses == ("poles",) for block in self.blocks)
+        self.drifting = any(block.uses == ("poles",) and 0 < block.pace < math.inf for block in self.blocks)
+        self.modes = time.warp(loop.response.poles)
+        sizes = abs(np.concatenate([self.modes, loop.time.warp(loop.response.poles), [1] * time.discrete]))
+        sizes = sizes[(sizes > 0) & (sizes < 1e100)]
+        self.range = (sizes.min(), sizes.max()) if len(sizes) else (1.0, 1.0)
+
+    @property
+    def pointwise(self) -> bool:
+        """Whether one pole already allows, at any one frequency, every multiplier that more poles would."""
+        return self.poles and not (self.lags or self.drifting)
+
+    def first(self, critical: float | None) -> Basis:
+        basis = Basis(lags=int(self.lags and self.time.discrete))
+        wanted = self.poles or (self.lags and not self.time.discrete)
+        if not wanted or sum(block.nv**2 for block in self.blocks if block.uses and not block.ball) > 40:
+            return basis
+        return self._with(
+            basis, [-(math.sqrt(self.range[0] * self.range[1]) if critical is None else self._inside(critical))]
+        )
+
+    def after(self, basis: Basis, tight: Array, weights: Array, stalled: bool) -> Basis | None:
+        """The next basis, given the tight frequencies, heaviest first; `None` if there is none worth trying."""
+        main, richer = self._inside(tight[0]), basis
+        if self.lags:
+            # Lags can leave a bound unmoved for long, and for one scalar map they cost little.
+            alone = sum(block.nv for block in self.blocks if block.uses) == 1
+            if alone and stalled and basis.lags >= 16:
+                return None
+            fastest = tight[(weights > 0.05 * weights[0]) & (tight < math.inf)].max(initial=main)
+            lags = max(16 * basis.lags, 6) if alone else max(2 * basis.lags, 3)
+            richer = self._with_lags(basis, self._inside(fastest), min(lags, MOST_LAGS))
+        if self.poles or (self.lags and (not self.time.discrete or main < SLOW)):
+            order = len(self._warped(basis))
+            while len(self._warped(richer)) < order + 1 + (order > 1 and not self.drifting):
+                pole = self._most_novel(richer, tight, weights)
+                if pole is None or len(self._warped(richer)) + 1 + bool(pole.imag) > MOST_STATES // (1 + self.drifting):
+                    break
+                richer = self._with(richer, [pole])
+        return None if richer == basis else richer
+
+    def _with_lags(self, basis: Basis, nu: float, lags: int) -> Basis:
+        """With a chain of lags that spans most of a period at the frequency nu."""
+        step = 0.8 * 2 * math.pi / float(self.time.omega(nu)) / lags
+        if self.time.discrete and (nu >= SLOW or step < 1.5 * self.time.dt):
+            return replace(basis, lags=lags, step=None)
+        poles = basis.poles + (0.0,) * (self.time.discrete and 0.0 not in basis.poles)
+        return Basis(poles, lags, step) if lags > basis.lags else basis
+
+    def _most_novel(self, basis: Basis, tight: Array, weights: Array) -> complex | None:
+        """The candidate pole that the basis represents worst, counted by the weight of its frequency."""
+        known = self._warped(basis)
+        candidates: list[tuple[float, complex]] = []
+        for nu, weight in zip(tight[:6], np.sqrt(weights / weights[0]), strict=False):
+            nu = self._inside(nu)
+            ratios = {1: 0.8, 3: 1.0, 9: 0.3} if self.drifting else {1: 1.0, 1 / 6: 0.55, 6: 0.55}
+            candidates += [(merit * weight, complex(-nu * ratio)) for ratio, merit in ratios.items()]
+            if self.drifting or not self.poles:
+                continue
+            others = abs(np.log(tight[(tight > 0) & (tight < math.inf)] / nu))
+            spacing = others[others > 1e-9].min(initial=0.5)
+            nearest = abs(self.modes - 1j * nu).min(initial=nu) / nu
+            for damping, merit in ((max(2 * spacing, 0.5 * nearest), 0.8), (nearest, 0.7), (0.4, 0.5)):
+                if damping < 0.7:
+                    candidates.append((merit * weight, nu * complex(-damping, math.sqrt(1 - damping**2))))
+        scores = [merit * np.prod(abs((pole - known) / (pole + known.conj()))) ** 0.5 for merit, pole in candidates]
+        best = int(np.argmax(np.round(scores, 9)))  # rounding errors break no tie
+        return candidates[best][1] if scores[best] > 0.02 else None
+
+    def _inside(self, nu: float) -> float:
+        return float(min(max(nu, self.range[0] / 3), self.range[1] * 3))
+
+    def _warped(self, basis: Basis) -> Array:
+        poles = np.array(basis.poles, complex)
+        return self.time.warp(np.r_[poles, poles[poles.imag != 0].conj()])
+
+    def _with(self, basis: Basis, warped: Sequence[complex]) -> Basis:
+        poles = self.time.unwarp(np.array(warped, complex))
+        return replace(basis, poles=basis.poles + tuple(map(complex, poles)))

@@ -1,0 +1,104 @@
+"""The frequencies at which the exchange engine looks."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ..kernel.theorems.stability import LoopClaim
+from ..numerics.freqresp import frequency_grid
+from ..numerics.statespace import Array
+from .kyp import Spectrum
+
+
+class Frequencies:
+    """A dense `grid`, on which solutions are tested, and the few `active` frequencies that the solver sees."""
+
+    def __init__(self, claim: LoopClaim, critical: float | None):
+        poles = claim.loop.response.poles
+        modes = np.concatenate([claim.time.warp(poles), claim.loop.time.warp(poles)][: 1 + claim.time.weighted])
+        self.modes = modes[modes.real < 0]
+        self.critical = [critical] if critical is not None and 0 < critical < math.inf else []
+        self.active = self.grid = self._filters = np.zeros(0)
+
+    def cover(self, spectrum: Spectrum) -> None:
+        """Lay out both sets for a new basis."""
+        basis, time = spectrum.claim.basis, spectrum.claim.time
+        filters = time.warp(np.concatenate([[], *(block.filter.poles for block in spectrum.blocks if block.filter)]))
+        filters = np.unique(filters[filters.imag >= 0].astype(np.complex64)).astype(complex)
+        ripple = np.zeros(0)
+        if basis.lags > 2:  # a chain of lags makes the multiplier ripple evenly in the angle about its pole
+            corner = abs(time.warp(np.array(basis.kernels(time)[-1][0])))
+            ripple = corner * np.tan(np.linspace(0, math.pi / 2, 6 * basis.lags + 1)[1:-1])
+        near = np.outer(self.critical, [0.8, 0.97, 1, 1.03, 1.25]).ravel()
+        self.grid = frequency_grid(
+            np.concatenate([self.modes, filters]), 16, np.concatenate([near, ripple, self.active])
+        )
+        if not len(self.active):
+            self.active = np.union1d(near, self._coarse(spectrum, filters))
+        new = np.setdiff1d(filters, self._filters)
+        wanted = np.concatenate([abs(new), new.imag - new.real, abs(new.imag + new.real), ripple[1::5]])
+        apart = abs(wanted[:, None] - self.active).min(axis=1) > 0.3 * np.r_[np.tile(-new.real, 3), 0 * ripple[1::5]]
+        self.activate(wanted[apart])
+        self._filters = filters
+
+    def _coarse(self, spectrum: Spectrum, filters: Array) -> Array:
+        """Both ends, the loop's highest peaks, and a few frequencies a decade: more where each costs little."""
+        sizes = abs(np.concatenate([self.modes, filters, self.critical])).clip(1e-100, 1e100)
+        if not len(sizes):
+            return np.array([0, np.inf])
+        heights = abs(spectrum.plant(self.grid)).max(axis=(1, 2), initial=0)
+        peaks = local_minima(-heights)
+        span, density = math.log10(9 * sizes.max() / sizes.min()), 7 if 1 < spectrum.size <= 5 else 2
+        spread = sizes.min() / 3 * 10 ** np.linspace(0, span, min(2 + int(density * span), 10 + 2 * density))
+        return np.concatenate([[0, np.inf], spread, self.grid[peaks[np.argsort(-heights[peaks])[:6]]]])
+
+    def activate(self, nu: Array) -> bool:
+        """Add active frequencies. False if none is new."""
+        before = len(self.active)
+        self.active = np.union1d(self.active, nu)
+        return len(self.active) > before
+
+    def prune(self, weights: Array, allowed: float) -> None:
+        """If more frequencies are active than allowed, drop some of those whose dual weights are least."""
+        if len(weights) > allowed:
+            idle = weights < np.quantile(weights, 0.4)
+            idle[::2] = idle[-1] = False
+            self.active = self.active[~idle]
+
+    def telling(self) -> Array:
+        """Frequencies at which the states' responses peak."""
+        return self.grid if len(self.grid) < 400 else np.union1d(frequency_grid(self.modes, 4), self.active)
+
+
+def local_minima(values: Array) -> Array:
+    padded = np.concatenate([[np.inf], values, [np.inf]])
+    return np.flatnonzero((values < padded[:-2]) & (values <= padded[2:]))
+
+
+def dips(grid: Array, values: Array, function: Callable[[Array], Array], enough: float) -> tuple[Array, Array]:
+    """Where a function has its local minima, and their values, given its values on a grid.
+
+    Minima that may lie below `enough` are located between the grid's points.
+    """
+    minima = local_minima(values)
+    nu, low = grid[minima], values[minima]
+    inner = (minima > 1) & (minima < len(grid) - 2)
+    around = minima[inner, None] + np.arange(-1, 2)
+    x, y, which = grid[around], values[around], np.flatnonzero(inner)
+    for _ in range(3 if low.min() > -30 * enough else 0):
+        # A parabola through three points dips by no more than its slopes allow.
+        slopes = np.diff(y) / np.diff(x)
+        curvature = np.diff(slopes)[:, 0] / (x[:, 2] - x[:, 0])
+        doubt = curvature * np.diff(x).max(axis=1) ** 2 / 2
+        risky = (y[:, 1] - doubt < enough) & (doubt > abs(y[:, 1]) / 2) & (x[:, 2] > x[:, 0] * (1 + 1e-10))
+        if not risky.any():
+            break
+        which, x = which[risky], x[risky]
+        fine = x[:, :1] + (x[:, 2:] - x[:, :1]) * np.linspace(0, 1, 17)
+        finer = function(fine.ravel()).reshape(fine.shape)
+        rows, around = np.arange(len(fine))[:, None], 1 + finer[:, 1:-1].argmin(axis=1)[:, None] + np.arange(-1, 2)
+        x, y = fine[rows, around], finer[rows, around]
+        lower = y[:, 1] < low[which]
+        nu[which[lower]], low[which[lower]] = x[lower, 1], y[lower, 1]
+    return nu, low

@@ -1,0 +1,229 @@
+"""The frequency-exchange engine: multipliers are found on a few frequencies, which grow until the rest hold too."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..kernel.lmi import Replay, Search
+from ..kernel.theorems.stability import LoopClaim
+from ..multipliers.basis import Basis
+from ..multipliers.popov import adjoint
+from ..numerics.limits import within
+from ..numerics.statespace import Array
+from ..sdp.centring import Centre, centre, stretch
+from .frequencies import Frequencies, dips
+from .kyp import Samples, Spectrum
+
+SMALLEST_SLACK = 2e-9  # relative to the terms that cancel; below it the solver cannot tell it from zero
+CONE_WEIGHT, CONE_SHARE = 0.3, 1e-2  # the size of the unknowns' own constraints, and their share of the slack
+PRIOR = 0.25  # the weight, in a geometric mean, of the typical scale against the last solution's
+RESOLUTION = 1e-7  # combinations of unknowns with less effect than this would have to cancel each other
+ROUNDS = 30
+
+
+class Solution(NamedTuple):
+    """Values for which a claim's inequality holds at all frequencies looked at."""
+
+    claim: LoopClaim
+    values: Array
+    dense: Samples
+    dips: Array
+    telling: Array
+    slack: float
+
+    @property
+    def blurred(self) -> bool:
+        """Whether its slack is so near the solver's resolution that stronger claims may have been missed."""
+        return self.slack < 30 * SMALLEST_SLACK
+
+    @property
+    def samples(self) -> Samples:
+        """The frequencies at which the slack is least or the states respond most."""
+        nu = np.union1d(self.dips, self.telling)
+        return self.dense if np.array_equal(nu, self.dense.nu) else self.dense.spectrum.at(nu)
+
+
+class Tightness(NamedTuple):
+    """The dual solution: how much each frequency limits the proof, and the worst inputs there (in the user's units)."""
+
+    nu: Array
+    weights: Array
+    inputs: Array
+    blocks: Array
+
+
+class _Scale(NamedTuple):
+    nu: Array
+    magnitudes: Array
+
+    def near(self, nu: Array) -> Array:
+        return self.magnitudes[np.searchsorted(self.nu, nu).clip(0, len(self.nu) - 1)]
+
+
+class _Step(NamedTuple):
+    claim: LoopClaim
+    samples: Samples
+    frames: Array
+    slack: float
+    values: Array
+    duals: Array
+
+
+class Exchange:
+    """Solves a sequence of related claims. The frequencies and the scale of the last solution carry over."""
+
+    def __init__(self, claim: LoopClaim, critical: float | None, solver: str | None):
+        self.solver, self.frequencies = solver, Frequencies(claim, critical)
+        self._spectrum: Spectrum
+        self._last: _Step
+        self._basis: Basis | None = None
+        self._sampled: Samples | None = None
+        self._solved: tuple[LoopClaim, Array] | None = None
+        self._typical = self._scale = _Scale(np.zeros(0), np.zeros((0, 0)))
+
+    def solve(self, claim: LoopClaim) -> Solution | None:
+        """A solution, or `None` if these multipliers have none."""
+        self._prepare(claim)
+        level, grid = claim.level, self.frequencies.grid
+        if not self._spectrum.size:  # without inputs there is nothing to find
+            return Solution(claim, np.zeros(0), self._dense, grid, grid, 1.0)
+        for _ in range(ROUNDS):
+            samples, frames, stacks = self._problem(level, self.frequencies.active)
+            slack, values, duals = self._centre(stacks)
+            self._last = _Step(claim, samples, frames, slack, values, duals[0])
+            if not slack > SMALLEST_SLACK:
+                return None
+            dense = self._dense
+            multipliers = dense.multipliers(values)
+            between = partial(self._lowest_between, values, level)
+            nu, low = dips(dense.nu, self._lowest(dense, multipliers, values, level), between, 0.15 * slack)
+            holds = low.min() > 0.15 * slack
+            if holds or slack < 1e-4:
+                self._adapt(dense.magnitudes(multipliers, values[-1]))
+            if holds:
+                self._solved = claim, values
+                return Solution(claim, values, dense, nu, self.frequencies.telling(), slack)
+            self.frequencies.prune(np.einsum("kii->k", duals[0]).real, 30 + 2 * len(values) / frames.shape[1] ** 2)
+            if not self.frequencies.activate(nu[np.argsort(low)][: min(12, int((low < 0.6 * slack).sum()))]):
+                break
+        return None
+
+    def hopeless(self, claim: LoopClaim, nu: Array) -> bool:
+        """Whether one of these frequencies alone rules the claim out."""
+        self._prepare(claim)
+        return any(not self._centre(self._problem(claim.level, one)[2]).slack > SMALLEST_SLACK for one in nu[:, None])
+
+    def _centre(self, stacks: list[Array]) -> Centre:
+        shares = [1.0] + [CONE_WEIGHT * CONE_SHARE] * (len(stacks) - 1)
+        return centre(stacks, self.solver, shares, 0.15, RESOLUTION)
+
+    def watch(self, nu: Array) -> bool:
+        """Make frequencies active that the dense grid missed, and put them on it. False if none is new."""
+        self.frequencies.grid = np.union1d(self.frequencies.grid, nu)
+        self._sampled = None
+        return self.frequencies.activate(nu)
+
+    def room(self, stronger: LoopClaim, step: float) -> tuple[float | None, bool]:
+        """The strength left after the last solve and whether that is exact, given the claim that is `step` stronger."""
+        claim, samples, frames, slack, values, duals = self._last
+        if claim.performance:
+            return self._least_gain(claim, 10 * step)
+        if abs(slack) < 1e-7:
+            return None, False
+        try:
+            ahead = Spectrum(stronger, Replay(values)).at(samples.nu)
+        except ValueError:
+            return None, False
+        if ahead.spectrum.program.count != len(values) or ahead.spectrum.size != samples.spectrum.size:
+            return None, False
+        before = samples.slack(samples.multipliers(values), values, claim.level)
+        after = ahead.slack(ahead.multipliers(values), values, stronger.level)
+        slope = np.vdot(duals, adjoint(frames) @ (before - after) @ frames).real / step
+        return math.log(max(1 + slack / slope, 0.05)) if slope > 0 else None, False
+
+    def _least_gain(self, claim: LoopClaim, accuracy: float) -> tuple[float | None, bool]:
+        """A gain enters linearly, so one solve tells how much stronger a claim the active frequencies allow."""
+        if self._solved is None or self._solved[0].basis is not claim.basis:
+            return None, False
+        level, known = self._solved[0].level, self._solved[1]
+        samples, frames, stacks = self._problem(level, self.frequencies.active)
+        pull = samples.error @ frames / level
+        if not pull.any():
+            return None, False
+        (factor, values, duals), cost = stretch(stacks, adjoint(pull) @ pull, known, self.solver, accuracy, RESOLUTION)
+        self._last = _Step(claim, samples, frames, 0.0, values, duals[0])
+        return math.log(claim.level / level) + math.log(max(factor, 1)) / 2, factor > 1 and cost < 4 * accuracy
+
+    def tightness(self) -> Tightness | None:
+        """Where the last solve was tight, heaviest first."""
+        if not hasattr(self, "_last"):
+            return None
+        _, samples, frames, _, values, duals = self._last
+        weights, directions = np.linalg.eigh(duals)
+        order = np.argsort(-weights[:, -1])
+        order = order[weights[order, -1] >= 0.01 * weights[order[0], -1]]
+        inputs = (frames @ directions[:, :, -1:])[order]
+        blocks = []
+        for Pi, route, block in zip(samples.multipliers(values), samples.routes, samples.spectrum.blocks, strict=True):
+            signals = abs(route[order] @ inputs)
+            cross = signals[:, : block.s.nv].swapaxes(1, 2) @ abs(Pi[order][:, : block.s.nv]) @ signals
+            blocks.append(weights[order, -1] @ cross.ravel())
+        units = samples.spectrum.inputs
+        return Tightness(samples.nu[order], weights[order, -1], inputs[:, : len(units), 0] * units, np.array(blocks))
+
+    def _prepare(self, claim: LoopClaim) -> None:
+        """Take up a claim. Gains differ only in one number, so they share their spectrum."""
+        if self._basis is claim.basis and claim.performance:
+            return
+        spectrum = Spectrum(claim, Search())
+        within("multiplier unknowns", spectrum.program.count)
+        if self._basis is not claim.basis:
+            self.frequencies.cover(spectrum)
+        self._basis, self._spectrum, self._sampled = claim.basis, spectrum, None
+        if self._scale.magnitudes.shape[1] != 1 + sum(len(block.sizes) ** 2 for block in spectrum.blocks):
+            plain = self._dense[np.linspace(0, len(self._dense.nu) - 1, 12, dtype=int)].plain_values()
+            magnitudes = self._dense.magnitudes(self._dense.multipliers(plain), 1.0)
+            self._typical = self._scale = _Scale(self._dense.nu, magnitudes)
+
+    @property
+    def _dense(self) -> Samples:
+        """The claim on the dense grid, which a solve that fails never needs."""
+        if self._sampled is None:
+            self._sampled = self._spectrum.at(self.frequencies.grid)
+        return self._sampled
+
+    def _adapt(self, magnitudes: Array) -> None:
+        """Measure the slack against a solution's terms, drawn a little to the typical ones against drift."""
+        nu = self._dense.nu
+        typical = self._typical.near(nu)
+        self._scale = _Scale(
+            nu, (magnitudes + 1e-12 * typical) ** (1 - PRIOR) * np.maximum(typical, 1e-3 * magnitudes) ** PRIOR
+        )
+
+    def _problem(self, level: float, nu: Array) -> tuple[Samples, Array, list[Array]]:
+        """Some frequencies' samples and frames, and the stacks for the solver."""
+        samples = self._spectrum.at(nu)
+        frames = samples.frames(self._scale.near(samples.nu), level)
+        stack = samples.stack(frames, level)
+        return samples, frames, [stack, *_balanced(samples.spectrum.cones, abs(stack).max(axis=(1, 2, 3)))]
+
+    def _lowest(self, samples: Samples, multipliers: list[Array], values: Array, level: float) -> Array:
+        frames = samples.frames(self._scale.near(samples.nu), level)
+        return np.linalg.eigvalsh(adjoint(frames) @ samples.slack(multipliers, values, level) @ frames)[:, 0]
+
+    def _lowest_between(self, values: Array, level: float, nu: Array) -> Array:
+        samples = self._spectrum.at(nu)
+        return self._lowest(samples, samples.multipliers(values), values, level)
+
+
+def _balanced(cones: list[Array], effects: Array) -> list[Array]:
+    """The unknowns' own constraints, each row as large as its unknowns' effect on the inequality, joined by order."""
+    by_order: dict[int, list[Array]] = {}
+    reach = np.divide(1, effects, out=np.zeros_like(effects), where=effects > 0)
+    for cone in cones:
+        rows = (abs(np.einsum("ikjj->ikj", cone)) * reach[:, None, None]).max(axis=0)
+        scale = np.sqrt(CONE_WEIGHT / np.where(rows > 0, rows, rows.max() or 1))
+        by_order.setdefault(cone.shape[-1], []).append(cone * scale[:, :, None] * scale[:, None, :])
+    return [np.concatenate(group, axis=1) for group in by_order.values()]

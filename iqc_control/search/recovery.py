@@ -1,0 +1,132 @@
+"""From multipliers that hold in the frequency domain to a checked certificate."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+import scipy.linalg
+
+from ..kernel.check import Certificate, certify
+from ..kernel.dissipation import dissipation
+from ..kernel.lmi import Replay
+from ..kernel.theorems.stability import LoopClaim
+from ..kernel.timebase import Time
+from ..multipliers.popov import adjoint
+from ..numerics.lyapunov import lyapunov
+from ..numerics.riccati import Crossing, correction, least_storage
+from ..numerics.statespace import Array
+from .frequency_engine import Solution
+from .hard_factors import refactoring
+from .kyp import Samples
+
+Stated = TypeVar("Stated", bound=LoopClaim)
+
+
+def recover(solution: Solution) -> Certificate | None:
+    """Find P and check the claim. Raises `Crossing` if the inequality fails between the frequencies looked at.
+
+    P solves a Riccati equation with a margin added to the supply. The margin is the identity in coordinates in which
+    each state and input uses an equal share of the slack. If scaling each state is not enough, they are mixed.
+    """
+    claim, values, samples = solution.claim, solution.values, solution.samples
+    slack = samples.slack(samples.multipliers(values), values, claim.level)
+    try:
+        frames = adjoint(np.linalg.inv(np.linalg.cholesky(slack)))
+    except np.linalg.LinAlgError:
+        raise Crossing(samples.nu[np.linalg.eigvalsh(slack)[:, 0] <= 0]) from None
+    crossing = None
+    for mixed, margin in conditioned(claim, samples, frames):
+        try:
+            certificate = _with_margin(mixed, values, margin)
+        except Crossing as found:
+            if _fails_between(solution, found.nu):
+                raise
+            crossing, certificate = found, None
+        if certificate is not None:
+            return certificate
+    if crossing is not None:
+        raise crossing
+    return None
+
+
+def conditioned(claim: Stated, samples: Samples, frames: Array) -> Iterator[tuple[Stated, float]]:
+    """The claim in ever better coordinates, each with a margin that fits in the slack that `frames` whiten."""
+    states = samples.states() @ frames
+    n = states.shape[1]
+    responses = np.concatenate([states, frames], axis=1)
+    peaks = np.sqrt((responses.real**2 + responses.imag**2).sum(axis=2).max(axis=0))
+    for group in np.split(peaks, [len(claim.loop.plant.A), n])[:2]:  # no input may reach some states
+        group[:] = np.maximum(group, 1e-9 * group.max(initial=0) or 1)
+    exponents = np.frexp(peaks)[1]
+    responses /= np.ldexp(1.0, exponents)[:, None]
+    claim = replace(claim, scaling=claim.scaling.times(exponents))
+    for floor in (None, 1e-8, 1e-13) if n else (None,):
+        mixed, used = claim, responses
+        if floor is not None:
+            columns = responses[:, :n].swapaxes(0, 1).reshape(n, -1).copy().view(float)
+            triangle = scipy.linalg.qr(np.hstack([columns, np.sqrt(floor) * np.eye(n)]).T, mode="raw")[1].T
+            mixed = replace(claim, scaling=replace(claim.scaling, mixing=triangle))
+            used = np.concatenate([np.linalg.inv(triangle) @ responses[:, :n], responses[:, n:]], axis=1)
+        yield mixed, 0.3 / np.linalg.eigvalsh(adjoint(used) @ used).max(initial=1e-3)
+
+
+def _fails_between(solution: Solution, crossings: Array) -> bool:
+    """Whether the inequality really is violated, or nearly so, between the crossings."""
+    claim, values, samples = solution[:3]
+    nu = between(crossings)
+    if not len(nu):
+        return False
+    there = samples.spectrum.at(nu)
+    return bool(np.linalg.eigvalsh(there.slack(there.multipliers(values), values, claim.level)).min() <= 0)
+
+
+def between(crossings: Array) -> Array:
+    """One frequency inside each band that the crossings bound."""
+    return np.r_[crossings[:1] / 2, (crossings[1:] + crossings[:-1]) / 2, crossings[-1:] * 2]
+
+
+def _with_margin(claim: LoopClaim, values: Array, margin: float) -> Certificate | None:
+    system, Q = claim.extended(Replay(values))
+    P = storage_with_margin(claim.time, system.motion, Q, margin)
+    if P is None:
+        return None
+    if claim.test == "hard":
+        X = refactoring(system)
+        claim, P = replace(claim, refactoring=X), P - X
+    return certify(claim, values, [P, nominal_storage(system.motion[:, : system.n], claim.time)])
+
+
+def storage_with_margin(time: Time, motion: Array, Q: Array, margin: float | Array) -> Array | None:
+    """The least P for the supply Q plus a diagonal margin, or `None` if rounding uses up that margin."""
+    n = len(motion)
+    A, B, padded = motion[:, :n], motion[:, n:], Q + margin * np.eye(len(Q))
+    try:
+        P = least_storage(*time.continuous(A, B, padded))
+    except Crossing:  # the margin may be too large between the frequencies looked at
+        padded = Q + margin / 50 * np.eye(len(Q))
+        P = least_storage(*time.continuous(A, B, padded))
+    for _ in range(3):
+        inequality = dissipation(time, P, [(1, motion, P)], Q)
+        if _clearly_negative(inequality):
+            return P
+        try:
+            P = P + correction(*time.continuous(A, B, inequality + padded - Q))
+        except Crossing:
+            return None
+    return None
+
+
+def _clearly_negative(M: Array) -> bool:
+    """Whether a user's own test in double precision would find M negative definite."""
+    return scipy.linalg.lapack.dpotrf(-M - 1e-13 * np.diag(abs(M.diagonal())), lower=1, clean=0)[1] == 0
+
+
+def nominal_storage(A: Array, time: Time) -> Array:
+    """A storage matrix that shows A to be faster than the rate."""
+    eye = np.eye(len(A))
+    if not len(A):
+        return eye
+    scale = scipy.linalg.matrix_balance(A - time.discrete * time.rho * eye, permute=False, separate=True)[1][0]
+    F, _, weight = time.continuous(A * scale / scale[:, None], A[:, :0], eye)
+    return lyapunov(F, weight) / scale / scale[:, None]

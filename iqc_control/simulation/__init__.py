@@ -1,0 +1,1 @@
+"""Members of a loop as systems, and their responses."""

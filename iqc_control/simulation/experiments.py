@@ -1,0 +1,157 @@
+"""A linear system closed around nonlinear ones, and the experiment that shows a member at its worst."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import control as ct
+import numpy as np
+from scipy.optimize import brentq
+
+from ..kernel.timebase import Time
+from ..numerics.freqresp import Response
+from ..numerics.statespace import Array, Realization, balance
+
+_MOST_SAMPLES = 20_000  # of a time axis that the user did not choose
+_LASTING = 300  # steps after which a motion counts as sustained
+_UNDERFLOW = 1e-280  # counts as 0: the difference quotients of smaller numbers overflow
+
+
+class Closure:
+    """The equations of G with a python-control system between each of its first outputs v and first inputs w.
+
+    `grains` bounds, for each of those systems, the rounding error that its output has however small its input is.
+    """
+
+    def __init__(
+        self, G: Realization, parts: Sequence[ct.NonlinearIOSystem], labels: Sequence[str], grains: Sequence[float]
+    ):
+        self.G, self.parts, self.labels = G, parts, labels
+        self.xs = _slices([len(G.A), *(part.nstates for part in parts)])[1:]
+        self.vs, self.ws = _slices([part.ninputs for part in parts]), _slices([part.noutputs for part in parts])
+        self.nv, self.nw = sum(part.ninputs for part in parts), sum(part.noutputs for part in parts)
+        self.states = len(G.A) + sum(part.nstates for part in parts)
+        self.direct = G.D[: self.nv, : self.nw]
+        self.noise = abs(self.direct) @ np.repeat(grains, np.array([part.noutputs for part in parts], int)) + _UNDERFLOW
+
+    def update(self, t: float, x: Array, d: Array, params: Any) -> Array:
+        v, inputs = self._signals(t, x, d)
+        own = [
+            np.ravel(p.dynamics(t, x[at], v[seen])) for p, at, seen in zip(self.parts, self.xs, self.vs, strict=True)
+        ]
+        motion = np.concatenate([self.G.A @ x[: len(self.G.A)] + self.G.B @ inputs, *own])
+        return np.where(abs(motion) < _UNDERFLOW, 0.0, motion)
+
+    def output(self, t: float, x: Array, d: Array, params: Any) -> Array:
+        return self.G.C[self.nv :] @ x[: len(self.G.A)] + self.G.D[self.nv :] @ self._signals(t, x, d)[1]
+
+    def _signals(self, t: float, x: Array, d: Array) -> tuple[Array, Array]:
+        """v, and all the inputs of G."""
+        x, d = np.asarray(x, float), np.ravel(d)
+        free = self.G.C[: self.nv] @ x[: len(self.G.A)] + self.G.D[: self.nv, self.nw :] @ d
+
+        def respond(v: Array) -> Array:
+            pieces = zip(self.parts, self.xs, self.vs, strict=True)
+            return np.concatenate([[], *(np.ravel(part.output(t, x[at], v[seen])) for part, at, seen in pieces)])
+
+        v = free
+        for _ in range(len(self.parts) + 1):  # enough to settle feedthrough that forms no loop
+            w = respond(v)
+            v, previous = free + self.direct @ w, v
+            if np.array_equal(v, previous) or not np.isfinite(v).all():
+                return v, np.concatenate([w, d])
+        v = self._solved(respond, free, t)
+        return v, np.concatenate([respond(v), d])
+
+    def _solved(self, respond: Any, free: Array, t: float) -> Array:
+        """The v with v = free + direct respond(v): Newton's method, with a search for the root along each step."""
+
+        def residual(v: Array) -> Array:
+            return v - free - self.direct @ respond(v)
+
+        v = np.zeros(len(free))
+        for _ in range(100):
+            error = residual(v)
+            size = abs(v) + abs(free) + abs(self.direct) @ abs(respond(v))
+            if (abs(error) <= 1e-11 * size + self.noise).all():
+                return v
+            size = np.where(size > _UNDERFLOW, size, size.max())
+            steps = 1e-7 * np.maximum(abs(v), 1e-3 * size) + 100 * self.noise
+            slopes = np.column_stack([(residual(v + step) - error) for step in np.diag(steps)]) / steps
+            move = -size * np.linalg.lstsq(slopes * size / size[:, None], error / size)[0]
+
+            def along(share: float, v: Array = v, move: Array = move, weight: Array = error / size / size) -> float:
+                return float(weight @ residual(v + share * move))
+
+            v = v + move * (brentq(along, 0, 1, xtol=1e-300, disp=False) if along(1) < 0 else 1)
+        raise ValueError(f"the algebraic loop through {list(self.labels)} has no solution that was found at t = {t:g}")
+
+
+class Experiment(NamedTuple):
+    """A duration, the frequency to resolve, and either an initial state or the complex amplitudes of a sinusoid."""
+
+    duration: float
+    omega: float
+    state: Array
+    amplitudes: Array
+
+    def times(self, dt: float) -> Array:
+        if dt:
+            return dt * np.arange(min(max(math.ceil(self.duration / dt), 20), _MOST_SAMPLES) + 1)
+        duration = min(self.duration, _MOST_SAMPLES / 10 / self.omega) if self.omega else self.duration
+        return np.linspace(0, duration, min(max(math.ceil(duration * self.omega * 20), 500), _MOST_SAMPLES) + 1)
+
+    def inputs(self, times: Array) -> Array:
+        return np.real(self.amplitudes[:, None] * np.exp(1j * self.omega * times))
+
+
+def worst_experiment(system: Realization, forced: bool) -> Experiment:
+    """The sinusoid of a stable system's peak gain if `forced`, and otherwise its slowest or fastest-growing mode."""
+    (G, scale), time = balance(system), Time(float(system.dt or 0))
+    poles, modes = np.linalg.eig(G.A)
+    rates = np.log(np.where(poles == 0, 1e-9, poles) + 0j) / time.dt if time.discrete else poles + 0j
+    state, amplitudes = np.zeros(len(poles)), np.zeros(G.D.shape[1], complex)
+    dominant = rates[rates.real.argmax()] if len(poles) else -1 + 0j
+    growth = max(abs(dominant.real), 1e-3 * abs(dominant)) or abs(rates).max() or 1.0
+    if len(poles) and not (forced and dominant.real < 0):
+        mode = scale * modes[:, rates.real.argmax()]
+        return Experiment(5 / growth, abs(dominant.imag), (mode / mode[abs(mode).argmax()]).real, amplitudes)
+    omega = float(ct.linfnorm(G.system())[1]) if len(poles) else 0.0
+    omega = omega if math.isfinite(omega) else 30 * abs(rates).max()
+    response = Response(G.A, G.B, G.C, G.D)(time.point(np.atleast_1d(time.nu(omega))))[0]
+    amplitudes = np.linalg.svd(response)[2][0].conj()
+    amplitudes *= np.exp(-1j * np.angle(amplitudes[abs(amplitudes).argmax()]))
+    settling = 7 / growth
+    return Experiment(settling + min(6 * math.pi / omega if omega else 0, 50 * settling), omega, state, amplitudes)
+
+
+def lasting_experiment(system: ct.NonlinearIOSystem, scale: Array, C: Array, reach: float) -> Experiment | None:
+    """A random state from which a discrete system does not come to rest, if one is found.
+
+    The plant's states are `scale` times a vector x, chosen so that C x is about `reach` in size.
+    """
+    rng, rest, dt = np.random.default_rng(0), np.zeros(system.ninputs), float(system.dt)
+    for size in np.geomspace(4, 1 / 4, 24) if C.any() else ():
+        x = rng.normal(size=len(scale))
+        start = state = np.pad(scale * x * size * reach / np.linalg.norm(C), (0, system.nstates - len(x)))
+        with np.errstate(all="ignore"):
+            for step in range(_LASTING):
+                state = system.dynamics(step * dt, state, rest)
+                if abs(state[: len(x)] / scale).max() * np.linalg.norm(C) < 1e-2 * reach:
+                    break
+            else:
+                return Experiment(_LASTING * dt, 0.0, start, rest)
+    return None
+
+
+def output_size(G: Realization, times: Array, inputs: Array, state: Array) -> float:
+    """Roughly the largest output of a continuous system, with any exponential growth taken out."""
+    growth = np.linalg.eigvals(G.A).real.max(initial=0)
+    damped = Realization(G.A - growth * np.eye(len(G.A)), G.B, G.C, G.D, 0).system()
+    even = np.linspace(times[0], times[-1], len(times))
+    return float(abs(ct.forced_response(damped, even, inputs, state).y).max())
+
+
+def _slices(sizes: Sequence[int]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]

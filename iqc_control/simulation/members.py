@@ -1,0 +1,250 @@
+"""Members of a loop as python-control systems, and their simulation."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import control as ct
+import numpy as np
+
+from ..blocks.base import Member
+from ..blocks.delay import Delay
+from ..blocks.devices import Device
+from ..blocks.members import PiecewiseLinear, Rotated, Schedule
+from ..interconnection.loop import Loop
+from ..interconnection.membership import as_member, require_member
+from ..interconnection.unfolding import unfolded
+from ..lft.systems import UncertainSystem, uncertain
+from ..numerics.limits import within
+from ..numerics.statespace import Array, Realization, matrix
+from .experiments import Closure, Experiment, lasting_experiment, output_size, worst_experiment
+
+
+class Instances(Loop):
+    """A loop that gives back its members, as systems d -> e with the user's signal names.
+
+    The plant's states come first. A loop without d has inputs that are added to w instead, and one without e puts out
+    v. A continuous delay becomes a Padé approximation.
+    """
+
+    def __init__(self, G: Any, delta: Any, sign: int = +1):
+        if isinstance(G, UncertainSystem | ct.InterconnectedSystem) and not isinstance(G, ct.LTI):
+            G = uncertain(G, "G")
+            known = Loop(G.nominal(), delta, sign)
+            G, delta = unfolded(G, known.delta, known.sign)
+        super().__init__(G, delta, sign)
+
+    def nominal(self) -> ct.NonlinearIOSystem:
+        """The loop with each block at its nominal, and each device as it is."""
+        return self.at()
+
+    def at(self, /, *values: Member, **named: Member) -> ct.NonlinearIOSystem:
+        """The loop with a value for each entry of `delta`, or with the named blocks as given and the rest nominal.
+
+        A value is a number, a matrix, a system, a `Schedule` or a function of v, and must be in its block's set. The
+        result is a `StateSpace` if all are linear and time-invariant, and a `NonlinearIOSystem` otherwise.
+
+        >>> import iqc_control as iqc
+        >>> loop = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(1, 4, name="a")]))
+        >>> print(loop.at(a=4).dcgain())
+        0.25
+        """
+        return self._system(self._members(values, named, inside=True))
+
+    def sample(self, count: int = 1, seed: Any = None) -> list[ct.NonlinearIOSystem]:
+        """Random members, extreme ones among them, each as `at` gives it. `seed` is as in NumPy."""
+        if operator.index(count) < 0:
+            raise ValueError(f"count must not be negative, not {count}")
+        within("samples", count, 100_000)
+        rng = np.random.default_rng(seed)
+        return [self._system([block.draw(rng, self.time.dt) for block in self.blocks]) for _ in range(count)]
+
+    def nonlinear_system(self, /, *values: Member, **named: Member) -> ct.NonlinearIOSystem:
+        """The member of `at` as a `NonlinearIOSystem`, for `control.input_output_response`."""
+        return self._nonlinear(self._members(values, named, inside=True))
+
+    def simulate(
+        self,
+        values: Sequence[Member] | Mapping[str, Member] = (),
+        timepts: Any = None,
+        inputs: Any = None,
+        initial_state: Any = None,
+    ) -> ct.TimeResponseData:
+        """The response of one member, given by a value per entry of `delta` or by names. It may lie outside the set.
+
+        Without `inputs` and `initial_state` it shows the member at its worst. A stable one is driven by the sinusoid
+        of its peak gain, of amplitude 1. An unstable one, or one without a performance channel, starts in its dominant
+        mode. For a nonlinear or time-varying member these choices come from a linear one near it.
+
+        `initial_state` holds the plant's states; those of the blocks that it leaves out start at 0.
+        """
+        members = self._members([values] if isinstance(values, Mapping) else tuple(values), {}, inside=False)
+        system = self._system(members)
+        if timepts is None and inputs is not None and np.shape(inputs)[-1:] not in ((), (system.ninputs,)):
+            if not self.time.discrete:
+                raise ValueError("inputs that vary need timepts, the times of their samples")
+            timepts = self.time.dt * np.arange(np.shape(inputs)[-1])
+        free = inputs is None and initial_state is None
+        if free or timepts is None:
+            experiment = self._experiment(members, forced=free or inputs is not None)
+            experiment = (free and self._oscillation(members, system)) or experiment
+            timepts = experiment.times(self.time.dt) if timepts is None else timepts
+        times = matrix(timepts, "timepts").ravel()
+        if len(times) < 2 or (np.diff(times) <= 0).any():
+            raise ValueError("timepts must be two or more increasing times")
+        if free:
+            inputs, initial_state = experiment.inputs(times), experiment.state[: system.nstates]
+        drive, start = _drive(inputs, system.ninputs, len(times)), _start(initial_state, system.nstates)
+        steps = np.diff(times)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if isinstance(system, ct.StateSpace) and np.ptp(steps) <= 1e-6 * steps.min():
+                return ct.forced_response(system, times, drive, start)
+            options = {} if self.time.discrete else self._integrator(members, times, drive, start)
+            return ct.input_output_response(self._nonlinear(members), times, drive, start, solve_ivp_kwargs=options)
+
+    def _integrator(self, members: Sequence[Member], times: Array, drive: Array, start: Array) -> dict[str, Any]:
+        """Options for `solve_ivp`. Most states of a delay stay near zero, and matter only beside its input's size.
+
+        Those of a varying delay also ring, which an L-stable method steps over.
+        """
+        atol = np.full(len(start), 1e-12 * (max(abs(drive).max(initial=0), abs(start).max(initial=0)) or 1.0))
+        options = {"method": "LSODA", "rtol": 1e-7, "atol": atol, "max_step": np.diff(times).max()}
+        remaining, at = self._linear_part(members)[1], len(self.plant.A)
+        for k in sorted(range(len(members)), key=lambda k: k in remaining):
+            part = self.blocks[k].system(members[k], 0)
+            if isinstance(self.blocks[k], Delay) and part.nstates:
+                (G, scale), v, d = self.shifted, self.ports[k].v, self._channel()[1]
+                seen = Realization(G.A, G.B[:, d], G.C[v], G.D[v, d], 0)
+                size = output_size(seen, times, drive, start[: len(scale)] / scale)
+                atol[at : at + part.nstates] += size * (3e-4 if k in remaining else 1e-6 / abs(part.C).max())
+                options |= {"method": "Radau", "rtol": 1e-5} if k in remaining else {}
+            at += part.nstates
+        return options
+
+    def _members(self, values: Sequence[Member], named: Mapping[str, Member], inside: bool) -> list[Member]:
+        """One member per port."""
+        only = next(iter(values)) if len(values) == 1 else None
+        if isinstance(only, Mapping):
+            values, named = (), {**only, **named}
+        elif isinstance(only, tuple) and len(only) == len(self.delta):
+            values = only
+        if values and (named or len(values) != len(self.delta)):
+            raise ValueError(
+                f"give one value for each of the {len(self.delta)} blocks, or values by name, not {len(values)} values"
+            )
+        names = [block.name for block in self.blocks]
+        for name in named:
+            if names.count(name) != 1:
+                known = [other for other in names if other]
+                raise ValueError(f"{names.count(name)} blocks are named {name!r}; the loop's names are {known}")
+        members, dt = [], self.time.dt
+        for k, port in enumerate(self.ports):
+            block, label = port.block, self.label(k)
+            if not values and block.name not in named:
+                members.append(block.nominal_member(dt))
+                continue
+            first, *tied = [values[i] for i in port.entries] if values else [named[str(block.name)]]
+            if not all(other is first or np.array_equal(other, first) for other in tied):
+                raise ValueError(f"the entries named {label!r} are one parameter, but their values differ")
+            members.append(as_member(block, first, label, dt))
+            if inside:
+                require_member(block, members[-1], label, dt)
+        return members
+
+    def _system(self, members: Sequence[Member]) -> ct.NonlinearIOSystem:
+        G, remaining = self._linear_part(members)
+        return self._nonlinear(members) if remaining else G.system(**self._names())
+
+    def _nonlinear(self, members: Sequence[Member]) -> ct.NonlinearIOSystem:
+        G, remaining = self._linear_part(members)
+        parts = [self.blocks[k].system(members[k], self.time.dt) for k in remaining]
+        closure = Closure(G, parts, [self.label(k) for k in remaining], [_grain(members[k]) for k in remaining])
+        return ct.nlsys(closure.update, closure.output, states=closure.states, dt=G.dt, **self._names())
+
+    def _linear_part(self, members: Sequence[Member]) -> tuple[Realization, list[int]]:
+        """G closed around the linear time-invariant members, and the other ports, whose signals now come first."""
+        for k, member in enumerate(members):
+            if member is None:
+                raise ValueError(f"no member of {self.label(k)} is known; give one as its value")
+        remaining = [k for k, member in enumerate(members) if self.blocks[k].realize(member, self.time.dt) is None]
+        linear = [k for k in range(len(members)) if k not in remaining]
+        G, ports = self.ordered, [self.ports[k] for k in linear + remaining]
+        e, d = self._channel()
+        rows, columns = np.r_[*(port.v for port in ports), e], np.r_[*(port.w for port in ports), d]
+        arranged = Realization(G.A, G.B[:, columns], G.C[rows], G.D[np.ix_(rows, columns)], G.dt)
+        try:
+            closed = Loop(arranged, [self.blocks[k] for k in linear]).closed([members[k] for k in linear])
+        except np.linalg.LinAlgError:
+            raise ValueError(f"the loop is ill-posed at these values of {[self.label(k) for k in linear]}") from None
+        assert closed is not None
+        return closed, remaining
+
+    def _channel(self) -> tuple[slice, slice]:
+        """The outputs and the inputs of `ordered` that members have."""
+        outputs, inputs = self.plant.D.shape
+        return slice(self.nv if self.ne else 0, outputs), slice(self.nw if self.nd else 0, inputs)
+
+    def _names(self) -> dict[str, Any]:
+        def names(labels: Sequence[str], first: int, count: int, prefix: str, otherwise: str) -> list[str]:
+            if count and len(labels) == first + count:
+                return list(labels[first:])
+            return [f"{prefix if count else otherwise}[{i}]" for i in range(count or first)]
+
+        inputs, outputs = self.labels or ((), ())
+        return {
+            "inputs": names(inputs, self.nw, self.nd, "d", "w"),
+            "outputs": names(outputs, self.nv, self.ne, "e", "v"),
+        }
+
+    def _experiment(self, members: Sequence[Member], forced: bool) -> Experiment:
+        remaining = self._linear_part(members)[1]
+        near = [self._linearized(k, member) if k in remaining else member for k, member in enumerate(members)]
+        experiment = worst_experiment(self._linear_part(near)[0], forced and bool(self.nd and self.ne))
+        if not remaining:
+            return experiment
+        periods = [member.period * (self.time.dt or 1) for member in members if isinstance(member, Schedule)]
+        state = experiment.state[: len(self.plant.A)]
+        if state.any():  # a mode of the linear member need not excite the one that a schedule amplifies
+            state = state + 0.1 * abs(state) * np.cos(1.0 + np.arange(len(state)))
+        duration = float(np.clip(experiment.duration, 20 * max(periods), 40 * max(periods))) if periods else None
+        return experiment._replace(duration=duration or experiment.duration, state=state)
+
+    def _oscillation(self, members: Sequence[Member], system: ct.NonlinearIOSystem) -> Experiment | None:
+        """A start among the corners of a piecewise linear member from which a discrete loop does not settle."""
+        for port, member in zip(self.ports, members, strict=True):
+            if self.time.discrete and isinstance(member, PiecewiseLinear) and not isinstance(port.block, Device):
+                G, scale = self.shifted
+                return lasting_experiment(system, scale, G.C[port.v], abs(member.x).max())
+        return None
+
+    def _linearized(self, k: int, member: Member) -> Member:
+        """A linear time-invariant member near this one: a schedule's mean, or the slope at the origin."""
+        block, dt = self.blocks[k], self.time.dt
+        if isinstance(member, Schedule):
+            mean = np.average(member.values, axis=0, weights=np.diff(member.times, append=member.period))
+            return np.round(mean) if dt and isinstance(block, Delay) else mean
+        return block.system(member, dt).linearize(0, 0, eps=1e-9)
+
+
+def _grain(member: Member) -> float:
+    """The rounding error near the origin of a map that is interpolated between its corners."""
+    if isinstance(member, Rotated):
+        return sum(map(_grain, member.maps))
+    return 1e-15 * float(abs(member.y).max()) if isinstance(member, PiecewiseLinear) else 0.0
+
+
+def _drive(inputs: Any, channels: int, samples: int) -> Array:
+    """Inputs as a (channel, time) array, from a constant, one constant per channel, or samples."""
+    given = matrix(0 if inputs is None else inputs, "inputs")
+    if given.shape == (1, channels) and samples != channels:
+        given = given.T
+    if given.shape not in ((1, 1), (channels, 1), (channels, samples)):
+        raise ValueError(f"inputs must be constant or have the shape {(channels, samples)}, not {np.shape(inputs)}")
+    return given * np.ones((channels, samples))
+
+
+def _start(state: Any, size: int) -> Array:
+    given = matrix([] if state is None else state, "initial_state").ravel()
+    if len(given) > size and given.any():
+        raise ValueError(f"initial_state has {len(given)} entries, but the loop has {size} states")
+    return np.pad(given[:size], (0, size - len(given[:size])))

@@ -1,0 +1,119 @@
+"""Maximising over a unit cube a function that is cheapest for many points at a time."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..numerics.statespace import Array
+
+Height = Callable[[Array], tuple[Array, Array]]
+"""For rows of points: their values, and the frequencies at which these occur."""
+
+
+class Effort(NamedTuple):
+    """How many points to sample, from how many to climb, for how many rounds, and how many levels to try per axis."""
+
+    samples: int
+    climbs: int
+    rounds: int
+    levels: int
+
+
+class Summit(NamedTuple):
+    value: float
+    u: Array
+    nu: float
+
+
+def best(height: Height, U: Array) -> Summit:
+    values, nu = _heights(height, U)
+    k = values.argmax()
+    return Summit(float(values[k]), U[k], float(nu[k]))
+
+
+def ascend(height: Height, starts: Array, effort: Effort, enough: float = math.inf) -> Summit:
+    """The highest point found by climbing from the best starts that lie apart. Stops on reaching `enough`."""
+    values, nu = _heights(height, starts)
+    top = None
+    for _ in range(effort.climbs):
+        k = values.argmax()
+        if top is not None and (top.value >= enough or values[k] == -math.inf):
+            break
+        summit = _climb(height, Summit(float(values[k]), starts[k], float(nu[k])), effort, enough)
+        top = summit if top is None or summit.value > top.value else top
+        if effort.climbs > 1:
+            for visited in (starts[k], summit.u):
+                values[abs(starts - visited).max(axis=1, initial=0) < 0.3] = -math.inf
+    assert top is not None
+    return top
+
+
+def _heights(height: Height, U: Array) -> tuple[Array, Array]:
+    values, nu = height(U)
+    return np.where(np.isnan(values), -math.inf, values), nu
+
+
+def _climb(height: Height, here: Summit, effort: Effort, enough: float) -> Summit:
+    """Each round varies every coordinate, and then searches along the steps that these trials suggest."""
+    F, reach, sweep = len(here.u), 0.04, True
+    for _ in range(effort.rounds if F else 0):
+        if here.value >= enough or not math.isfinite(here.value):
+            break
+        u = here.u
+        room = np.minimum(u, 1 - u)
+        free = np.flatnonzero(room > 1e-9)
+        steps = np.where(room > 1e-9, np.minimum(room, reach), np.where(u < 0.5, reach, -reach) / 8)
+        moves = np.diag(steps)
+        pairs = np.triu_indices(len(free), 1) if 1 < len(free) <= 6 else (free[:0], free[:0])
+        stencil = [moves, -moves[free], moves[free[pairs[0]]] + moves[free[pairs[1]]]]
+        levels = np.arange(effort.levels if sweep else 0) / (effort.levels - 1)
+        axes, stops = np.nonzero(abs(levels - u[:, None]) > 1e-9)
+        jumps = np.tile(u, (len(axes), 1))
+        jumps[np.arange(len(axes)), axes] = levels[stops]
+        U = np.concatenate([u + np.concatenate(stencil), jumps]).clip(0, 1)
+        values, nu = _heights(height, U)
+        k, rises, noise = values.argmax(), values - here.value, 1e-12 * abs(here.value)
+        if rises[k] <= noise and not len(free):
+            break
+        found = Summit(float(values[k]), U[k], float(nu[k])) if rises[k] > noise else here
+        directions = [np.where(rises[:F] > noise, steps, 0) * 4]
+        if len(free) and np.isfinite(rises).all():
+            directions.append(np.zeros(F))
+            up, down, both = rises[free], rises[F : F + len(free)], rises[F + len(free) :][: len(pairs[0])]
+            directions[1][free] = _newton(up, down, both, pairs) * steps[free]
+        tried = [u + np.array([0.3, 0.7, 1, 1.5, 3, 8])[:, None] * step for step in directions if step.any()]
+        if sweep:
+            tried.append(_merged(u, axes, levels[stops], rises[len(U) - len(axes) :] - noise))
+        if sum(map(len, tried)) and found.value < enough:
+            farther = best(height, np.concatenate(tried).clip(0, 1))
+            found = farther if farther.value > found.value + noise else found
+        moved = float(abs(found.u - u).max())
+        sweep, reach = moved > 0.2, min(0.04, max(moved / 2, reach / 8))
+        here = found
+        if reach < 2e-5:
+            break
+    return here
+
+
+def _newton(up: Array, down: Array, both: Array, pairs: tuple[Array, ...]) -> Array:
+    """The step to the top of the quadratic through a stencil, in units of the stencil. Uphill where it has no top."""
+    slope, bend = (up - down) / 2, np.diag(up + down)
+    bend[pairs] = bend[pairs[::-1]] = both - up[pairs[0]] - up[pairs[1]]
+    sizes, axes = np.linalg.eigh(-bend)
+    along = axes.T @ slope
+    return axes @ (along / np.maximum(np.maximum(sizes, abs(along) / 16), 1e-300))
+
+
+def _merged(u: Array, axes: Array, levels: Array, rises: Array) -> Array:
+    """Points that make the best 2, 4, 8, ... of the jumps that each helped alone."""
+    chosen: dict[int, float] = {}
+    for k in np.argsort(-rises)[: np.count_nonzero(rises > 0)]:
+        chosen.setdefault(axes[k], levels[k])
+    points, u = [], u.copy()
+    for count, (axis, level) in enumerate(chosen.items(), 1):
+        u[axis] = level
+        if count > 1 and (count == len(chosen) or count.bit_count() == 1):
+            points.append(u.copy())
+    return np.array(points).reshape(len(points), len(u))

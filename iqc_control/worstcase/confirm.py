@@ -1,0 +1,77 @@
+"""What a member attains, recomputed from the user's own matrices by other means than the search used."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.linalg
+
+from ..blocks.base import Member
+from ..blocks.members import Schedule
+from ..interconnection.loop import Loop, shift
+from .findings import Worst
+from .floquet import periodic_gain, periodic_growth
+from .limit_cycles import sustains
+from .poles import Slowest, gain_at, slowest
+
+
+def confirmed(loop: Loop, question: str, worst: Worst) -> float | None:
+    """The "gain", "margin" or "rate" that the members attain, rounded to the safe side. `None` if they do not.
+
+    A gain comes from a dense solve at the frequency, a rate or an instability from the closed loop's eigenvalues or
+    monodromy matrix, and an oscillation is simulated.
+    """
+    if question not in ("gain", "margin", "rate"):
+        raise ValueError(f'question must be "gain", "margin" or "rate", not {question!r}')
+    discrete = loop.time.discrete
+    with np.errstate(all="ignore"):
+        try:
+            if question == "gain":
+                gain = _gain(loop, worst)
+                return gain if math.isfinite(gain) else None
+            pole = _slowest(loop, worst, max(worst.value, 1.0) if question == "margin" else 1.0)
+        except np.linalg.LinAlgError:
+            return None
+    if pole is None or math.isnan(pole.size):
+        return None
+    if question == "rate":
+        return pole.rate(discrete)
+    return worst.value if pole.size + pole.error >= discrete else None
+
+
+def _slowest(loop: Loop, worst: Worst, factor: float) -> Slowest | None:
+    if worst.orbit is not None:
+        return Slowest(1.0, 0.0, worst.nu) if sustains(loop, worst.members, worst.orbit, factor) else None
+    if _varies(worst.members):
+        growth = periodic_growth(loop, worst.members)
+        return Slowest(float(np.exp(growth)) if loop.time.discrete else growth, 0.0, worst.nu)
+    return slowest(loop, worst.members)
+
+
+def _varies(members: Sequence[Member]) -> bool:
+    return any(isinstance(member, Schedule) for member in members)
+
+
+def _gain(loop: Loop, worst: Worst) -> float:
+    if worst.nu is None:
+        return math.nan
+    if _varies(worst.members):
+        return periodic_gain(loop, worst.members, worst.nu)
+    point = complex(loop.time.point(np.array([worst.nu]))[0])
+    G = loop.ordered
+    A, B, C, D = shift(G.A, G.B, G.C, G.D, gain_at(loop, worst.members, point))
+    B, C, T, doubt = B[:, loop.nw :], C[loop.nv :], D[loop.nv :, loop.nw :], 0.0
+    if len(A) and math.isfinite(point.real):
+        A, (scale, _) = scipy.linalg.matrix_balance(A, permute=False, separate=True)
+        pencil, B, C = point * np.eye(len(A)) - A, B / scale[:, None], C * scale
+        *factors, singular = scipy.linalg.lapack.zgetrf(pencil)
+        if singular:
+            return math.nan
+        states, costates = (
+            scipy.linalg.lu_solve(factors, R, trans, check_finite=False) for R, trans in ((B, 0), (C.T, 1))
+        )
+        T = T + C @ states
+        # To first order: the effect of the residual, and of rounding each entry of the pencil.
+        slack = abs(B - pencil @ states) + 2.0**-52 * (abs(A) @ abs(states) + abs(point) * abs(states))
+        doubt = float(np.linalg.norm(abs(costates).T @ slack))
+    return max(float(np.linalg.norm(T, 2)) * (1 - 1e-12) - doubt, 0.0)

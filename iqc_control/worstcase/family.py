@@ -1,0 +1,278 @@
+"""The linear time-invariant members of a set, many at a time, as points of a unit cube."""
+
+import itertools
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ..blocks.base import Block, Member
+from ..blocks.delay import Delay
+from ..interconnection.loop import Loop
+from ..kernel.timebase import Time
+from ..numerics.freqresp import frequency_grid
+from ..numerics.stacks import feedback, solved
+from ..numerics.statespace import Array, Realization
+from .findings import Hint
+
+_DECADES = 15  # an unbounded range of gains is searched on a logarithmic scale of this length
+
+
+class Part:
+    """One block, its channels, and its coordinates in the cube."""
+
+    def __init__(self, block: Block, v: slice, w: slice, first: int, dt: float):
+        self.block, self.v, self.w, self.dt = block, v, w, dt
+        self.u = slice(first, first + block.freedom)
+        self.centre = block.centre
+        self._members: dict[bytes, Member] = {}
+        self._systems: dict[bytes, Realization] = {}
+        self.terms = self._affine_terms()
+        self.unbounded = self.terms is not None and abs(self.terms[1:]).max(initial=0) > 1e5 * block.radius
+
+    def _affine_terms(self) -> Array | None:
+        """If members are gains that are affine in u: the gain at 0 less the centre, and the slopes."""
+        count = self.block.freedom
+        probes = np.eye(count + 2, count, -1)
+        probes[-1] = 0.93 - 0.3 * np.arange(count) / max(count, 1)
+        gains = []
+        for u in probes[::-1]:
+            member = self.block.member(u, self.dt)
+            system = self.block.realize(member, self.dt) if isinstance(member, float | np.ndarray) else None
+            if system is None or len(system.A):
+                return None
+            gains.append(system.D.ravel())
+        terms = np.array(gains[:0:-1])
+        terms[1:] -= terms[0]
+        if abs(terms[0] + probes[-1] @ terms[1:] - gains[0]).max() > 1e-12 * abs(terms).max():
+            return None
+        terms[0] -= self.centre.ravel()
+        return terms
+
+    def spread(self, u: Array) -> Array:
+        """The block's own coordinates."""
+        return np.expm1(u * (_DECADES * np.log(10))).clip(max=10.0**_DECADES) / 10.0**_DECADES if self.unbounded else u
+
+    def member(self, u: Array) -> Member:
+        key = u.tobytes()
+        if key not in self._members:
+            self._members[key] = self.block.member(self.spread(u), self.dt)
+        return self._members[key]
+
+    def system(self, u: Array) -> Realization:
+        key = u.tobytes()
+        if key not in self._systems:
+            system = self.block.realize(self.member(u), self.dt)
+            assert system is not None
+            self._systems[key] = system
+        return self._systems[key]
+
+    @property
+    def hull(self) -> bool:
+        """Whether the extreme members lie on the axes of the cube, as a polytope's do, not at its vertices."""
+        return self.terms is None and self.block.freedom > 1
+
+    @property
+    def last(self) -> Realization:
+        """The member at the far end of the cube, which has the most states."""
+        return self.system(np.ones(self.block.freedom))
+
+    @property
+    def order(self) -> int:
+        return len(self.last.A) if self.terms is None else 0
+
+    @property
+    def nominal(self) -> Member:
+        """The centre, as a member."""
+        first = self.member(np.zeros(self.block.freedom))
+        return first if self.order else self.shaped(self.centre, first)
+
+    @staticmethod
+    def shaped(gain: Array, like: Member) -> Member:
+        """A gain as a number, if that is how the block gives its members."""
+        return gain if np.ndim(like) else float(gain[0, 0])
+
+    def gains(self, U: Array) -> Array:
+        """The members' direct gains less the centre."""
+        if self.terms is None:
+            return np.array([self.system(u).D for u in U]) - self.centre
+        return (self.terms[0] + self.spread(U) @ self.terms[1:]).reshape(len(U), *self.centre.shape)
+
+    def responses(self, U: Array, points: Array) -> Array:
+        """The members' responses less the centre, with one row of points for each member."""
+        out = np.empty((*points.shape, *self.centre.shape), complex)
+        groups: dict[bytes, list[int]] = {}
+        for k, u in enumerate(U):
+            groups.setdefault(u.tobytes(), []).append(k)
+        for rows in groups.values():
+            value = self.block.response(self.member(U[rows[0]]), points[rows].ravel(), self.dt)
+            out[rows] = value.reshape(len(rows), -1, *self.centre.shape) if len(value) > 1 else value
+        return out - self.centre
+
+
+class Family:
+    """The loop with one set of blocks. A row of `U` is a point of the cube, and picks one member of each block."""
+
+    def __init__(self, loop: Loop, blocks: Sequence[Block] | None = None, sweeps: dict[bytes, Array] | None = None):
+        """Families of one loop may share `sweeps`, the plant's responses on grids."""
+        self.loop, self.time, self._sweeps = loop, loop.time, {} if sweeps is None else sweeps
+        self.parts: list[Part] = []
+        self.freedom = 0
+        for port, block in zip(loop.ports, loop.blocks if blocks is None else blocks, strict=True):
+            self.parts.append(Part(block, port.v, port.w, self.freedom, loop.time.dt))
+            self.freedom += block.freedom
+        self.balls = [part for part in self.parts if part.block.ball]
+        self.others = [part for part in self.parts if part.terms is None]
+
+    def members(self, u: Array) -> tuple[Member, ...]:
+        return tuple(part.member(u[part.u]) for part in self.parts)
+
+    def systems(self, u: Array) -> list[Realization]:
+        """The plant, and the members that may have states."""
+        return [self.loop.plant, *(part.system(u[part.u]) for part in self.others)]
+
+    @cached_property
+    def middle(self) -> Array:
+        """The point of the centres, as far as the blocks tell."""
+        u = np.zeros(self.freedom)
+        for part in self.parts:
+            if part.terms is not None and not part.unbounded:
+                slopes = part.terms[1:]
+                u[part.u] = -(slopes @ part.terms[0]) / np.maximum((slopes * slopes).sum(axis=1), 1e-300)
+        return u.clip(0, 1)
+
+    def carried(self, u: Array, ratios: Sequence[float]) -> Array:
+        """The point nearest to the same members, if each block had been this many times larger."""
+        u = u.copy()
+        for part, ratio in zip(self.parts, ratios, strict=True):
+            if (part.terms is not None and not part.unbounded) or isinstance(part.block, Delay):
+                u[..., part.u] = self.middle[part.u] + (u[..., part.u] - self.middle[part.u]) * ratio
+        return u.clip(0, 1)
+
+    @cached_property
+    def order(self) -> int:
+        """How many states a closed loop has at most."""
+        return len(self.loop.plant.A) + sum(part.order for part in self.others)
+
+    @property
+    def overhead(self) -> float:
+        """Roughly the microseconds that the blocks take to give one member each."""
+        return sum(60 + 2 * part.block.freedom for part in self.others)
+
+    def starts(self, count: int, hints: Sequence[Hint] = ()) -> Array:
+        """About `count` points: the middle, the vertices, and a grid or random points. Hints add theirs."""
+        F = self.freedom
+        if not F:
+            return np.zeros((1, 0))
+        if hints:
+            return np.concatenate([self._fitted(hints[:6]), self.starts(count)])
+        levels = min(int(count ** (1 / F) + 1e-9), 65)
+        if levels >= 2:
+            counts = [levels] * F
+            for part in [part for part in self.others if isinstance(part.block, Delay)][:1]:
+                counts[part.u.start] = max(levels, 4)  # a delay is often worst inside its range
+            return np.array([self.middle, *itertools.product(*([k / (n - 1) for k in range(n)] for n in counts))])
+        hulls = [part for part in self.parts if part.hull]
+        U = np.random.default_rng(0).uniform(size=(max([count, *(part.block.freedom + 3 for part in hulls)]), F))
+        U[: len(U) * 3 // 4] = U[: len(U) * 3 // 4].round()
+        U[0], U[1], U[2] = self.middle, 0, 1
+        for part in hulls:
+            U[3 : 3 + part.block.freedom, part.u] = np.eye(part.block.freedom)
+        return U
+
+    def _fitted(self, hints: Sequence[Hint]) -> Array:
+        """For each hint, the point whose members come closest to mapping its v to its w."""
+        U = np.tile(self.middle, (len(hints), 1))
+        for u, hint in zip(U, hints, strict=True):
+            point = self.time.point(np.array([hint.nu]))
+            outputs = self.loop.response(point)[0] @ hint.inputs
+            for part in self.parts:
+                for j in range(part.u.start, part.u.stop):
+                    tried = np.tile(u, (21, 1))
+                    tried[:, j] = np.linspace(0, 1, 21)
+                    own = tried[:, part.u]
+                    gains = (
+                        part.responses(own, np.tile(point, (21, 1)))[:, 0] if part.terms is None else part.gains(own)
+                    )
+                    u[j] = tried[np.linalg.norm(gains @ outputs[part.v] - hint.inputs[part.w], axis=1).argmin(), j]
+        return U
+
+    def grid(self, time: Time, per_decade: int, hints: Sequence[Hint] = ()) -> Array:
+        """Frequencies that resolve the plant and the members."""
+        poles = [self.loop.response.poles]
+        for part in self.others:
+            system = part.last
+            if time.discrete and len(system.A) > 2:
+                poles.append(time.unwarp(np.array([-1 / len(system.A)])))
+            elif len(system.A):
+                own = np.linalg.eigvals(system.A)
+                poles.append(own if time.discrete else -abs(own).min(keepdims=True) / len(own))
+        warped = time.warp(np.concatenate(poles))
+        if time.discrete:  # the axis ends at the Nyquist frequency, whatever the poles
+            warped = np.append(warped[abs(warped) < 1e12], -1.0)
+        return frequency_grid(warped, per_decade, tuple(hint.nu for hint in hints))
+
+    def deviations(self, U: Array, points: Array) -> Array:
+        """Δ less the centres, indexed (member, point or 1, w, v). `points` has one row, or one for each member."""
+        shape = (len(U), points.shape[1] if self.others else 1, self.loop.nw, self.loop.nv)
+        delta = np.zeros(shape, complex)
+        for part in self.parts:
+            if part.terms is None:
+                delta[:, :, part.w, part.v] = part.responses(U[:, part.u], np.broadcast_to(points, shape[:2]))
+            else:
+                delta[:, :, part.w, part.v] = part.gains(U[:, part.u])[:, None]
+        return delta
+
+    def plant(self, points: Array) -> Array:
+        """The shifted plant's response at an array of points of any shape."""
+        response = self.loop.response(points.ravel())
+        return response.reshape(*points.shape, *response.shape[1:])
+
+    def sweep(self, points: Array) -> Array:
+        """`plant`, remembered for the last few grids."""
+        key = points.tobytes()
+        if key not in self._sweeps:
+            if len(self._sweeps) > 2:
+                del self._sweeps[next(iter(self._sweeps))]
+            self._sweeps[key] = self.plant(points.ravel())
+        return self._sweeps[key].reshape(*points.shape, *self._sweeps[key].shape[1:])
+
+    def seen(self, U: Array, points: Array, rows: Array, columns: Array, plant: Array | None = None) -> Array:
+        """The closed loops' responses from some inputs to some outputs of the plant."""
+        plant = self.plant(points) if plant is None else plant
+        if not self.freedom and not self.others and not any(part.gains(U).any() for part in self.parts):
+            return np.broadcast_to(
+                plant[..., rows[:, None], columns], (len(U), points.shape[1], len(rows), len(columns))
+            )
+        nv, nw = self.loop.nv, self.loop.nw
+        looped = self.deviations(U, points) @ plant[..., :nv, :]
+        inputs = solved(looped[..., :nw], looped[..., columns])
+        return plant[..., rows[:, None], columns] + plant[..., rows, :nw] @ inputs
+
+    def direct(self, U: Array, parts: Sequence[Part]) -> Array:
+        """The direct gains of some parts, less their centres, indexed (member, w, v)."""
+        delta = np.zeros((len(U), self.loop.nw, self.loop.nv))
+        for part in parts:
+            delta[:, part.w, part.v] = part.gains(U[:, part.u])
+        return delta
+
+    def poles(self, U: Array) -> Array:
+        """The closed loops' poles. Rows that have fewer are filled with very fast ones."""
+        G, D = self.loop.shifted[0], self.direct(U, self.parts)
+        nv, nw = self.loop.nv, self.loop.nw
+        Bw, Cv, Dvw = G.B[:, :nw], G.C[:nv], G.D[:nv, :nw]
+        wx = feedback(D, Dvw, D @ Cv)
+        if not self.others:
+            return np.linalg.eigvals(G.A + Bw @ wx)
+        systems = [[part.system(u[part.u]) for u in U] for part in self.others]
+        ends = np.cumsum([0, *(max(len(system.A) for system in column) for column in systems)])
+        K, n = len(U), ends[-1] + (ends[-1] == len(G.A) == 0)
+        A, B, C = np.zeros((K, n, n)), np.zeros((K, n, nv)), np.zeros((K, nw, n))
+        if not self.time.discrete:
+            A -= np.eye(n) * (1e3 * abs(self.loop.response.poles).max(initial=0) or 1e100)
+        for part, column, first in zip(self.others, systems, ends, strict=False):
+            for k, system in enumerate(column):
+                x = slice(first, first + len(system.A))
+                A[k, x, x], B[k, x, part.v], C[k, part.w, x] = system.A, system.B, system.C
+        wz = feedback(D, Dvw, C)
+        return np.linalg.eigvals(np.block([[G.A + Bw @ wx, Bw @ wz], [B @ (Cv + Dvw @ wx), A + B @ Dvw @ wz]]))

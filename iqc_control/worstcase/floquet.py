@@ -1,0 +1,207 @@
+"""Loops with periodic gains and delays, as time-invariant systems that take one period a step."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from ..blocks.base import Member
+from ..blocks.delay import Delay
+from ..blocks.members import Schedule
+from ..interconnection.loop import Loop, shift
+from ..numerics.freqresp import Response
+from ..numerics.stacks import backward, exponential, feedback, finite, forward, norms, solved
+from ..numerics.statespace import Array, Realization, balance
+from .ascent import Effort, ascend
+
+
+class Lifted(NamedTuple):
+    """A stack of systems, whose inputs and outputs have the 2-norms of signals over one period."""
+
+    A: Array
+    B: Array
+    C: Array
+    D: Array
+
+
+def opened(loop: Loop, members: Sequence[Member], ports: Sequence[int]) -> Realization:
+    """The loop closed around linear time-invariant members, except that the given ports are closed at their centres.
+
+    Its inputs are w - centre v of these ports, then d; its outputs their v, then e.
+    """
+    G, rest = loop.ordered, [k for k in range(len(members)) if k not in ports]
+    centre = np.zeros(G.D.shape[::-1])
+    for k in ports:
+        centre[loop.ports[k].w, loop.ports[k].v] = loop.blocks[k].centre
+    A, B, C, D = shift(G.A, G.B, G.C, G.D, centre)
+    order = [loop.ports[k] for k in (*rest, *ports)]
+    rows = np.r_[(*(port.v for port in order), slice(loop.nv, len(D)))].astype(int)
+    columns = np.r_[(*(port.w for port in order), slice(loop.nw, D.shape[1]))].astype(int)
+    system: Realization | None = Realization(A, B[:, columns], C[rows], D[rows][:, columns], G.dt)
+    if rest:
+        system = Loop(system, [loop.blocks[k] for k in rest]).closed([members[k] for k in rest])
+    assert system is not None
+    return balance(system)[0]
+
+
+class Stepper:
+    """Lifts the loop for stacks of values that the varying ports take, each for one step.
+
+    In continuous time the input is held and the output is averaged over each step, which can only lower a gain. A delay
+    interpolates between the averages of its input, and needs steps of equal length.
+    """
+
+    def __init__(self, loop: Loop, members: Sequence[Member], ports: Sequence[int], nu: float | None):
+        """With `nu`, keep the performance channel, in the real directions that matter most at that frequency."""
+        self.time, self.blocks = loop.time, [loop.blocks[k] for k in ports]
+        ends = np.cumsum([[0, 0], *([block.nv, block.nw] for block in self.blocks)], axis=0)
+        self.channels = [(slice(a[0], b[0]), slice(a[1], b[1])) for a, b in pairwise(ends)]
+        self.nv, self.nw = nv, nw = ends[-1]
+        self.delayed = any(isinstance(block, Delay) for block in self.blocks)
+        G = opened(loop, members, ports)
+        e, d = np.eye(loop.ne, 0 if nu is None else loop.ne), np.eye(loop.nd, 0 if nu is None else loop.nd)
+        if nu is not None and max(loop.ne, loop.nd) > 2:
+            T = Response(G.A, G.B, G.C, G.D)(loop.time.point(np.array([nu])))[0]
+            e, d = _plane(T[nv:, nw:], T[nv:, :nw]), _plane(T[nv:, nw:].T, T[:nv, nw:].T)
+        left, right = scipy.linalg.block_diag(np.eye(nv), e), scipy.linalg.block_diag(np.eye(nw), d)
+        self.G = Realization(G.A, G.B @ right, left.T @ G.C, left.T @ G.D @ right, G.dt)
+
+    def _steps(self, gains: Array, lengths: Array) -> Array:
+        """The matrices [A B; C D] of each step, whose first inputs add to w."""
+        G, n, (p, m) = self.G, len(self.G.A), self.G.D.shape
+        keys = np.concatenate([gains.reshape(lengths.size, -1), lengths.reshape(-1, 1).astype(np.float64)], axis=1)
+        fresh = np.append(True, (abs(np.diff(keys, axis=0)) > 1e-13 * abs(keys[1:])).any(axis=1))
+        gain, h = keys[fresh, :-1].reshape(-1, self.nw, self.nv), keys[fresh, -1, None, None]
+        S = np.block([[G.A, G.B], [G.C, G.D]])
+        S = S + S[:, n : n + self.nw] @ feedback(gain, G.D[: self.nv, : self.nw], gain @ S[n : n + self.nv])
+        if not self.time.discrete:
+            M = np.zeros((len(S), n + m + p, n + m + p))
+            M[:, :n, : n + m], M[:, n + m :, : n + m] = S[:, :n] * h, S[:, n:]
+            S = exponential(finite(M), n)[:, np.r_[:n, n + m : n + m + p], : n + m]
+        return S[fresh.cumsum() - 1].reshape(*lengths.shape, n + p, n + m)
+
+    def lift(self, values: Sequence[Array], lengths: Array) -> Lifted:
+        """`values` has, for each port, an array (system, step) of numbers or matrices. `lengths` are the steps'."""
+        (K, N), n, nv, nw = lengths.shape, len(self.G.A), self.nv, self.nw
+        ne, nd = self.G.D.shape[0] - nv, self.G.D.shape[1] - nw
+        gains, delays = np.zeros((K, N, nw, nv)), []
+        for block, (v, w), value in zip(self.blocks, self.channels, values, strict=True):
+            if isinstance(block, Delay):
+                delays.append((v, w, value / lengths))
+                value = np.maximum(1 - value / lengths, 0)
+            gains[:, :, w, v] = (value if value.ndim == 4 else value[..., None, None] * np.eye(block.nv)) - block.centre
+        steps, roots = self._steps(gains, lengths), np.sqrt(np.maximum(lengths, 1e-30 * lengths.max()))
+        depth = max((math.ceil(lags.max()) for *_, lags in delays), default=0)
+        size = n + depth * nv
+        start = np.eye(size, size + N * nd)
+        x, past = np.tile(start[:n], (K, 1, 1)), np.zeros((K, depth + N if depth else 0, nv, start.shape[1]))
+        past[:, :depth] = start[n:].reshape(depth, nv, start.shape[1])
+        outputs, each = np.empty((K, N, ne, start.shape[1])), np.arange(K)
+        for t in range(N):
+            y = steps[:, t, :, :n] @ x
+            y[:, :, size + t * nd : size + (t + 1) * nd] += steps[:, t, :, n + nw :] / roots[:, t, None, None]
+            for v, w, lags in delays if depth else ():
+                whole = np.ceil(lags[:, t]).astype(int)
+                share = (whole - lags[:, t])[:, None, None]
+                row = depth + t - whole  # what the present step adds is in `gains`, and still zero in `past`
+                older, newer = past[each, row, v], past[each, np.minimum(row + 1, depth + t), v]
+                y += steps[:, t, :, n + w.start : n + w.stop] @ (older + share * (newer - older))
+            x, outputs[:, t] = y[:, :n], y[:, n + nv :] * roots[:, t, None, None]
+            if depth:
+                past[:, depth + t] = y[:, n : n + nv]
+        AB = finite(np.concatenate([x, past[:, N:].reshape(K, depth * nv, start.shape[1])], axis=1))
+        CD = finite(outputs.reshape(K, N * ne, start.shape[1]))
+        return Lifted(AB[..., :size], AB[..., size:], CD[..., :size], CD[..., size:])
+
+    def multipliers(self, A: Array, tolerance: float = 1e-4) -> Array:
+        """The dominant eigenvalue of each monodromy matrix, by subspace iteration if a delay makes it large."""
+        width = len(self.G.A) + 6
+        if A.shape[-1] <= 3 * width or self.time.discrete:
+            return _dominant(A)
+        Q, before = np.random.default_rng(0).normal(size=(A.shape[-1], width)), np.zeros(len(A))
+        poles, unsettled = np.full(len(A), np.nan, complex), np.arange(len(A))
+        for _ in range(30):
+            for _ in range(6):
+                Q = A @ Q
+            Q = np.linalg.qr(finite(Q))[0]
+            now = _dominant(Q.mT @ (A @ Q))
+            left = abs(abs(now) - before) > tolerance * abs(now)
+            poles[unsettled[~left]] = now[~left]
+            A, Q, before, unsettled = A[left], Q[left], abs(now[left]), unsettled[left]
+            if not len(A):
+                break
+        return poles
+
+
+def _dominant(A: Array) -> Array:
+    poles = np.linalg.eigvals(finite(A)) if A.shape[-1] else np.zeros((len(A), 1))
+    return poles[np.arange(len(A)), abs(poles).argmax(axis=1)]
+
+
+def _plane(*responses: Array) -> Array:
+    """Two real orthonormal directions that hold most of the responses' columns."""
+    M = np.hstack([T / (np.linalg.norm(T) * weight or 1) for T, weight in zip(responses, (1, 10), strict=True)])
+    return np.linalg.svd(finite(np.hstack([M.real, M.imag])))[0][:, :2]
+
+
+def lifted_gains(lifted: Lifted, angles: Array, steps: int = 8) -> Array:
+    """Lower bounds on the norms of the responses, at one angle for each system, or at many for one."""
+    A, B, C, D = lifted
+    turns = np.exp(-1j * np.nan_to_num(angles))[:, None, None]
+    T = D + C @ solved(turns * A, turns * B)
+    if min(T.shape[-2:]) <= 12:
+        return norms(T)
+    rows = (T.real**2 + T.imag**2).sum(axis=-1).argmax(axis=-1)
+    d = T[np.arange(len(T)), rows].conj()
+    for _ in range(steps):
+        d = backward(T, forward(T, d / (abs(d).max(axis=-1, keepdims=True) + 1e-300)))
+    return np.linalg.norm(forward(T, d), axis=-1) / (np.linalg.norm(d, axis=-1) + 1e-300)
+
+
+class _Scheduled:
+    """One loop whose varying members are schedules of one period."""
+
+    def __init__(self, loop: Loop, members: Sequence[Member], nu: float | None = None):
+        ports = [k for k, member in enumerate(members) if isinstance(member, Schedule)]
+        self.schedules: list[Schedule] = [loop.blocks[k].gain_of(members[k]) for k in ports]
+        self.stepper, self.period = Stepper(loop, members, ports, nu), self.schedules[0].period
+        self.exact = loop.time.discrete or not (self.stepper.delayed or any(s.ramp for s in self.schedules))
+
+    def lift(self, count: int) -> Lifted:
+        if self.stepper.time.discrete:
+            times = np.arange(round(self.period), dtype=np.float64)
+            lengths = np.ones(len(times))
+        else:
+            knots = [] if self.stepper.delayed else [schedule.times for schedule in self.schedules]
+            edges = np.unique(np.concatenate([np.linspace(0, self.period, count + 1), *knots]))
+            times, lengths = (edges[:-1] + edges[1:]) / 2, np.diff(edges)
+        values = [np.array([[schedule(t) for t in times]], float) for schedule in self.schedules]
+        return self.stepper.lift(values, lengths[None])
+
+
+def periodic_growth(loop: Loop, members: Sequence[Member]) -> float:
+    """The largest Floquet exponent, per step or time unit, less an estimate of its error."""
+    system = _Scheduled(loop, members)
+    sizes = [
+        abs(system.stepper.multipliers(system.lift(count).A, 1e-9)[0])
+        for count in ((1,) if system.exact else (96, 192))
+    ]
+    logs = np.log(np.maximum(sizes, 1e-300))
+    return float(logs[-1] - abs(logs[-1] - logs[0]) - 1e-11) / system.period
+
+
+def periodic_gain(loop: Loop, members: Sequence[Member], nu: float) -> float:
+    """A lower bound on the induced 2-norm d -> e, less an estimate of its error where that may have either sign."""
+    system = _Scheduled(loop, members, nu)
+    coarse = system.lift(48)
+    pole = system.stepper.multipliers(coarse.A)[0]
+    if not abs(pole) < 1:
+        return math.nan
+    starts = np.append(np.linspace(0, 1, 17), abs(np.angle(pole)) / np.pi)[:, None]
+    top = ascend(lambda X: (lifted_gains(coarse, np.pi * X[:, 0]), X[:, 0]), starts, Effort(0, 1, 4, 2))
+    counts = (384,) if system.exact else (192, 384)
+    gains = [lifted_gains(system.lift(count), np.pi * top.u, 30)[0] for count in counts]
+    return float(gains[-1] - max(gains[0] - gains[-1], (gains[-1] - gains[0]) / 2)) * (1 - 1e-9)

@@ -1,0 +1,200 @@
+"""Ways in which a set of blocks can fail to be stable, each as a function that is negative while it is safe."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..kernel.timebase import Time
+from ..numerics.stacks import finite
+from ..numerics.statespace import Array
+from .ascent import Effort
+from .family import Family
+from .findings import Hint, Worst
+from .peaks import Peaks
+
+SMALL = 60
+"""Up to this many states, stability is decided by eigenvalues; above, by the argument principle."""
+
+
+class Threat(ABC):
+    """A height for `ascend` that is at least 0 where a member is unstable."""
+
+    family: Family
+    precision = 1e-7
+    """To which share of itself a factor is worth finding."""
+
+    @abstractmethod
+    def __call__(self, X: Array) -> tuple[Array, Array]: ...
+
+    @property
+    @abstractmethod
+    def cost(self) -> float:
+        """Roughly the microseconds that one point takes."""
+
+    def effort(self, thorough: bool) -> Effort:
+        return affordable(self.cost, thorough, self.family.freedom)
+
+    def starts(self, effort: Effort, hints: Sequence[Hint]) -> Array:
+        return self.family.starts(effort.samples, hints)
+
+    def excess(self, x: Array, nu: float) -> float:
+        """The height at one point that was found near the frequency `nu`, as accurately as it can be had."""
+        return float(self(x[None])[0][0])
+
+    def carried(self, x: Array, ratios: Sequence[float]) -> Array:
+        """See `Family.carried`."""
+        return self.family.carried(x, ratios)
+
+    @abstractmethod
+    def worst(self, x: Array, nu: float) -> Worst:
+        """The members at a point. The value is left to the caller."""
+
+
+class Linear(Threat):
+    """A linear time-invariant member that is ill-posed or has a slow pole. Balls stay at their centres."""
+
+    def __init__(self, family: Family, time: Time):
+        self.family, self.time = family, time
+        loop = family.loop
+        self._direct = loop.shifted[0].D[: loop.nv, : loop.nw]
+        self._gains = [part for part in family.parts if not part.order]
+
+    @abstractmethod
+    def _slowness(self, U: Array) -> tuple[Array, Array]: ...
+
+    def singularity(self, U: Array) -> Array:
+        """The largest real eigenvalue of the instantaneous loop. From 1 on, a member nearer the centre is ill-posed."""
+        if not self._direct.any():
+            return np.zeros(len(U))
+        gains = np.linalg.eigvals(self.family.direct(U, self._gains) @ self._direct)
+        return np.where(abs(gains.imag) <= 1e-7 * abs(gains), gains.real, 0).max(axis=1) * (1 + 1e-14)
+
+    def __call__(self, X: Array) -> tuple[Array, Array]:
+        values, nu = self._slowness(X)
+        singular = self.singularity(X)
+        return np.where(singular >= 1, np.log(singular), values), np.where(singular >= 1, np.inf, nu)
+
+    def worst(self, x: Array, nu: float) -> Worst:
+        family, singular = self.family, self.singularity(x[None])[0]
+        if singular < 1:
+            return Worst(math.nan, family.members(x), float(self._slowness(x[None])[1][0]))
+        members, dt = list(family.members(x)), family.time.dt
+        for k, part in enumerate(family.parts):
+            if part.order:
+                members[k] = part.nominal
+            elif singular > 1 + 1e-13:
+                members[k] = part.shaped(part.centre + part.gains(x[None, part.u])[0] / singular, members[k])
+        return Worst(math.inf if dt else -math.inf, tuple(members), None)
+
+
+class Poles(Linear):
+    """By the closed loops' eigenvalues. The height is about minus the least damping ratio."""
+
+    def __init__(self, family: Family, time: Time):
+        super().__init__(family, time)
+        poles = family.loop.response.poles
+        sizes = abs(time.warp(poles))
+        self._slow = sizes[sizes > 0].min(initial=1.0 if time.discrete or not sizes.any() else math.inf)
+        self._rounding = 2e-15 * abs(poles).max(initial=0)
+
+    @property
+    def cost(self) -> float:
+        return 3 + self.family.order**2 / 3 + 2 * self.family.overhead
+
+    def _slowness(self, U: Array) -> tuple[Array, Array]:
+        if not self.family.order:
+            return np.full(len(U), -1.0), np.zeros(len(U))
+        poles = self.family.poles(U)
+        warped = self.time.warp(poles * (1 + 2e-15) if self.time.discrete else poles + self._rounding)
+        sizes = abs(warped)
+        scores = warped.real / (sizes + self._slow + self.time.discrete * sizes**2)
+        rows, k = np.arange(len(U)), scores.argmax(axis=1)
+        return scores[rows, k], frequency(poles[rows, k], self.time)
+
+
+class Winding(Linear):
+    """By the winding of det(I - G Δ), for large loops. The height is its distance from 0, negative while stable."""
+
+    def __init__(self, family: Family, time: Time, hints: Sequence[Hint] = ()):
+        super().__init__(family, time)
+        self._grid = family.grid(time, 8, hints)
+        self._plant = family.sweep(time.point(self._grid))[:, : family.loop.nv, : family.loop.nw]
+        self._outside = np.count_nonzero(~time.holds(family.loop.response.poles))
+
+    @property
+    def cost(self) -> float:
+        return len(self._grid) * (0.3 + self._plant[0].size / 12) + 500
+
+    def _looped(self, nu: Array) -> Array:
+        return self.family.plant(self.time.point(nu))[:, : self.family.loop.nv, : self.family.loop.nw]
+
+    def _determinants(self, U: Array, nu: Array, plant: Array) -> Array:
+        gain = self.family.deviations(U, self.time.point(nu)[None]) @ plant
+        return 1 - gain[..., 0, 0] if gain.shape[-1] == 1 else np.linalg.det(np.eye(gain.shape[-1]) - finite(gain))
+
+    def _slowness(self, U: Array) -> tuple[Array, Array]:
+        values, nu = zip(*(self._one(u[None]) for u in U), strict=True)
+        return np.array(values), np.array(nu)
+
+    def _one(self, U: Array) -> tuple[float, float]:
+        nu, curve = self._grid, self._determinants(U, self._grid, self._plant)[0]
+        for _ in range(14):
+            coarse = np.flatnonzero((abs(np.angle(curve[1:] / curve[:-1])) > 1.3) & (nu[1:] > nu[:-1] * (1 + 1e-13)))
+            if not len(coarse) or len(nu) > 4000 + len(self._grid):
+                break
+            left, right = nu[coarse], np.minimum(nu[coarse + 1], 1e3 * nu[coarse] + nu[1])
+            zero = curve[coarse] / (curve[coarse] - curve[coarse + 1])  # of the chord
+            shares = zero.real[:, None] + (abs(zero.imag)[:, None] + 1e-4) * np.array([-2, -0.5, 0.5, 2])
+            shares = np.column_stack([shares.clip(1e-3, 0.999), np.full(len(coarse), 0.5)])
+            new = (left[:, None] + (right - left)[:, None] * shares).ravel()
+            nu, order = np.unique(np.append(nu, new), return_index=True)
+            curve = np.append(curve, self._determinants(U, new, self._looped(new))[0])[order]
+        slow = self._outside - np.angle(curve[1:] / curve[:-1]).sum() / np.pi
+        steps = np.diff(curve)
+        shares = np.nan_to_num(-(curve[:-1] / steps).real).clip(0, 1)
+        distances = abs(curve[:-1] + shares * steps)
+        k = distances.argmin()
+        at = nu[k] + shares[k] * (nu[k + 1] - nu[k]) if np.isfinite(nu[k + 1]) else nu[k + round(shares[k])]
+        return distances[k] * (-1 if slow < 0.5 else 1), at
+
+
+class Perturbed(Threat):
+    """Members of the balls that put a pole on the boundary. The height is the log of the structured singular value."""
+
+    def __init__(self, family: Family, thorough: bool, hints: Sequence[Hint], past: float = 1e-6):
+        self.family, self._peaks, self._past = family, Peaks(family, False, thorough, hints), past
+
+    @property
+    def cost(self) -> float:
+        return self._peaks.cost
+
+    def __call__(self, X: Array) -> tuple[Array, Array]:
+        values, nu = self._peaks(X)
+        return np.log(values + 1e-300), nu
+
+    def excess(self, x: Array, nu: float) -> float:
+        return math.log(self._peaks.exactly(x, nu) + 1e-300) if self.family.balls else -700.0
+
+    def worst(self, x: Array, nu: float) -> Worst:
+        return self._peaks.realized(x, nu, self._past)
+
+
+def linear(family: Family, time: Time, hints: Sequence[Hint] = ()) -> Linear:
+    return Poles(family, time) if family.order <= SMALL else Winding(family, time, hints)
+
+
+def frequency(poles: Array, time: Time) -> Array:
+    """The value of `nu` nearest to each pole."""
+    return Time(1.0).nu(abs(np.angle(poles))) if time.discrete else abs(np.imag(poles))
+
+
+def affordable(cost: float, thorough: bool, freedom: int) -> Effort:
+    """How hard to search, if a point takes about `cost` microseconds."""
+    one_round = cost * (8 + 5 * freedom)
+    if not thorough:
+        rounds = min(int(2e5 / one_round), 3 if freedom <= 8 else 5)
+        return Effort(min(max(int(2e4 / cost), 4), 9 if freedom <= 3 else 16), 1, rounds, 5)
+    samples = min(max(int(6e4 / cost), 9), (33, 33, 144, 625)[min(freedom, 3)])
+    return Effort(samples, min(1 + int(2e4 / one_round), 4), min(int(1e6 / one_round), 10), 9 if cost < 1e3 else 5)

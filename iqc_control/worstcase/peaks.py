@@ -1,0 +1,143 @@
+"""The largest value over frequency that members reach: a gain, or a structured singular value."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..blocks.base import Member
+from ..numerics.stacks import backward, finite, forward
+from ..numerics.statespace import Array
+from .family import Family
+from .findings import Hint, Worst
+from .mu_lower import Balls, is_real
+
+_CHUNK = 200_000  # entries of the responses that are held at once
+
+
+class Peaks:
+    """A height for `ascend`. It is the gain d -> e with `performance`, else the balls' structured singular value."""
+
+    def __init__(self, family: Family, performance: bool, thorough: bool, hints: Sequence[Hint] = ()):
+        loop = family.loop
+        channel = (range(loop.nv, loop.nv + loop.ne), range(loop.nw, loop.nw + loop.nd)) if performance else ()
+        self.family, self.balls, self.thorough = family, Balls(family.balls, *channel), thorough
+        self.steps = 12 if thorough else 6
+        self.by_poles = family.freedom > 0 and family.order <= (40 if thorough else 12)
+        self.grid = family.grid(family.time, (4 if self.by_poles else 7) * (2 if thorough else 1), hints)
+        self._points = family.time.point(self.grid)[None]
+        self._plant = family.sweep(self._points)
+        self._ends = self.grid[1] / 100, self.grid[-2] * 100
+
+    @property
+    def cost(self) -> float:
+        """Roughly the microseconds that one member takes."""
+        size = self._plant[0, 0].size
+        each = (0.5 + size / 12 + size**1.5 / 400) * (1 + self.steps * bool(self.family.balls))
+        poles = self.by_poles * self.family.order**2 / 3
+        return (len(self.grid) + 30) * each + poles + len(self.family.loop.plant.A) + self.family.overhead
+
+    def at(self, U: Array, nu: Array) -> Array:
+        """The values at one row of frequencies for each member."""
+        return self.balls.values(self._seen(U, self.family.time.point(nu)), self.steps)
+
+    def _seen(self, U: Array, points: Array, plant: Array | None = None) -> Array:
+        return self.family.seen(U, points, self.balls.rows, self.balls.columns, plant)
+
+    def __call__(self, U: Array) -> tuple[Array, Array]:
+        if len(U) > 1 and len(U) * self._plant.size > _CHUNK:
+            first, second = map(self, np.array_split(U, 2))
+            return np.append(first[0], second[0]), np.append(first[1], second[1])
+        values = self.balls.values(self._seen(U, self._points, self._plant), self.steps)
+        nu = np.broadcast_to(self.grid, values.shape)
+        if self.by_poles:
+            own = self._resonances(U)
+            nu, values = _ordered(np.hstack([nu, own]), np.hstack([values, self.at(U, own)]))
+        return self._refined(U, nu, values)
+
+    def leanings(self, count: int) -> Array:
+        """The vertices that, to first order, raise the gain most at one frequency or another."""
+        family, M, nv, nw = self.family, finite(self._plant[0]), self.family.loop.nv, self.family.loop.nw
+        left, sizes, right = np.linalg.svd(M[:, nv:, nw:], full_matrices=False)
+        v, w = forward(M[:, :nv, nw:], right[:, 0].conj()), backward(M[:, nv:, :nw], left[:, :, 0]).conj()
+        slopes = np.zeros((len(M), family.freedom))
+        for part in family.parts:
+            if part.terms is not None:
+                slopes[:, part.u] = (w[:, part.w, None] * v[:, None, part.v]).real.reshape(len(M), -1) @ part.terms[
+                    1:
+                ].T
+        order = np.argsort(-sizes[:, 0] - abs(slopes).sum(axis=1) / 2)
+        return np.array(list(dict.fromkeys(map(tuple, slopes[order[: 8 * count]] > 0)))[:count], float)
+
+    def _resonances(self, U: Array) -> Array:
+        """Frequencies at and beside each closed loop's least damped poles."""
+        poles = self.family.time.warp(self.family.poles(U))
+        order = np.argsort(-poles.imag / (abs(poles) + 1e-300), axis=1)[:, : min(poles.shape[1] // 2, 6)]
+        poles = poles[np.arange(len(U))[:, None], order]
+        near = abs(poles)[:, :, None] + poles.real[:, :, None] * np.array([-0.5, 1e-3, 0.5])
+        return near.reshape(len(U), -1).clip(self._ends[0] * 1e-6, self._ends[1] * 1e6)
+
+    def _refined(self, U: Array, nu: Array, values: Array) -> tuple[Array, Array]:
+        """Sharpen the most promising local maxima, by parabolas through 1 / value², which suit resonances."""
+        rows = np.arange(len(U))[:, None]
+        x, y = nu.clip(max=np.maximum(100 * nu[:, -2:-1], self._ends[1])), 1 / (values**2 + 1e-300)
+        low = _vertex(x[:, :-2], x[:, 1:-1], x[:, 2:], y[:, :-2], y[:, 1:-1], y[:, 2:])[1]
+        promise = np.where((y[:, 1:-1] <= y[:, :-2]) & (y[:, 1:-1] <= y[:, 2:]), np.fmax(low, y[:, 1:-1] / 4), np.inf)
+        count = (2 if self.by_poles else 3) + 2 * self.thorough
+        picks = (np.argsort(promise, axis=1)[:, :count].reshape(-1, 1) + np.arange(3)).reshape(len(U), -1)
+        x, y = x[rows, picks].reshape(-1, 3), y[rows, picks].reshape(-1, 3)
+        found, heights, each = [nu], [values], np.arange(len(x))[:, None]
+        for left in range((1 if self.by_poles else 2) + 2 * self.thorough, -1, -1):
+            top = _vertex(*x.T, *y.T)[0]
+            top = np.where(np.isfinite(top), top, x[:, 1]).clip(x[:, 0], x[:, 2])[:, None]
+            new = top + abs(x - top).mean(axis=1, keepdims=True) * np.array([-0.15, 0, 0.15])
+            new = new.clip(x[:, :1], x[:, 2:]) if left else top
+            found.append(new.reshape(len(U), -1))
+            heights.append(self.at(U, found[-1]))
+            if left:
+                x, y = _ordered(np.hstack([x, new]), np.hstack([y, 1 / (heights[-1].reshape(-1, 3) ** 2 + 1e-300)]))
+                picks = y.argmin(axis=1).clip(1, 4)[:, None] + np.arange(-1, 2)
+                x, y = x[each, picks], y[each, picks]
+        nu, values = np.hstack(found), np.fmax(np.hstack(heights), 0)
+        k = values.argmax(axis=1)
+        return values[rows[:, 0], k], nu[rows[:, 0], k]
+
+    def exactly(self, u: Array, nu: float) -> float:
+        """The value at one point and frequency, with the iteration run for longer."""
+        return float(self._aligned(self._seen(u[None], self.family.time.point(np.array([[nu]])))[0, 0])[0])
+
+    def _aligned(self, M: Array) -> tuple[Array, Array]:
+        return self.balls.aligned(M, 5 * self.steps, keep=self.steps)
+
+    def realized(self, u: Array, nu: float, past: float = 1e-6) -> Worst:
+        """The members at a point. Without a performance channel, they give a loop gain of up to 1 + `past`."""
+        members: list[Member] = list(self.family.members(u))
+        M = self._seen(u[None], self.family.time.point(np.array([[nu]])))[0, 0]
+        if not self.family.balls:
+            return Worst(float(self.balls.values(M, 0)), tuple(members), nu)
+        ends = nu in (0, np.inf)
+        value, delta = self._aligned(M.real if ends else M)
+        if not self.balls.performance and value > 0:
+            gains = np.linalg.eigvals(delta @ (M.real if ends else M))
+            static = not any(len(system.A) for system in self.family.systems(u))
+            if static or (nu == np.inf and not self.family.time.discrete):
+                past = 0.0  # only the point itself is ill-posed
+            delta = delta * (min(value, 1 + past) / gains[abs(gains).argmax()])
+        if ends and not is_real(delta):
+            return self.realized(u, float(np.clip(nu, *self._ends)), past)
+        for part, member in zip(self.family.balls, self.balls.members(delta, nu, self.family.time.dt), strict=True):
+            members[self.family.parts.index(part)] = member
+        return Worst(float(value), tuple(members), nu)
+
+
+def _ordered(x: Array, y: Array) -> tuple[Array, Array]:
+    rows, order = np.arange(len(x))[:, None], np.argsort(x, axis=1)
+    return x[rows, order], y[rows, order]
+
+
+def _vertex(x0: Array, x1: Array, x2: Array, y0: Array, y1: Array, y2: Array) -> tuple[Array, Array]:
+    """The vertex of the parabola through three points."""
+    first = (y1 - y0) / (x1 - x0)
+    bend = ((y2 - y1) / (x2 - x1) - first) / (x2 - x0)
+    slope = first + bend * (x1 - x0)
+    step = slope / (-2 * bend)
+    return x1 + step, y1 + slope * step / 2
