@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ..interconnection.nominal import nominal_storage
 from ..kernel.check import Certificate, certify
 from ..kernel.dissipation import dissipation
 from ..kernel.lmi import Replay, Search
@@ -14,7 +15,7 @@ from ..numerics.riccati import Crossing
 from ..numerics.statespace import Array
 from ..sdp.feasible import Direct
 from .frequency_engine import Exchange, Solution, Tightness
-from .recovery import between, nominal_storage, recover
+from .recovery import between, recover
 
 
 class Refuted(ArithmeticError):

@@ -3,13 +3,13 @@
 import math
 from dataclasses import replace
 
+from ..interconnection.nominal import nominal_storage
 from ..kernel.check import Certificate, certify
 from ..kernel.lmi import Replay
 from ..kernel.theorems.h2_peak import NormClaim
 from ..numerics.limits import within
 from ..numerics.statespace import Array
 from ..sdp.least_ratio import Ratio
-from .recovery import nominal_storage
 
 
 def directly(claim: NormClaim, tol: float, solver: str | None) -> Certificate | None:

@@ -7,13 +7,13 @@ from typing import TypeVar
 import numpy as np
 import scipy.linalg
 
+from ..interconnection.nominal import nominal_storage
 from ..kernel.check import Certificate, certify
 from ..kernel.dissipation import dissipation
 from ..kernel.lmi import Replay
 from ..kernel.theorems.stability import LoopClaim
 from ..kernel.timebase import Time
 from ..multipliers.popov import adjoint
-from ..numerics.lyapunov import lyapunov
 from ..numerics.riccati import Crossing, correction, least_storage
 from ..numerics.statespace import Array
 from .frequency_engine import Solution
@@ -120,13 +120,3 @@ def storage_with_margin(time: Time, motion: Array, Q: Array, margin: float | Arr
 def _clearly_negative(M: Array) -> bool:
     """Whether a user's own test in double precision would find M negative definite."""
     return scipy.linalg.lapack.dpotrf(-M - 1e-13 * np.diag(abs(M.diagonal())), lower=1, clean=0)[1] == 0
-
-
-def nominal_storage(A: Array, time: Time) -> Array:
-    """A storage matrix that shows A to be faster than the rate."""
-    eye = np.eye(len(A))
-    if not len(A):
-        return eye
-    scale = scipy.linalg.matrix_balance(A - time.discrete * time.rho * eye, permute=False, separate=True)[1][0]
-    F, _, weight = time.continuous(A * scale / scale[:, None], A[:, :0], eye)
-    return lyapunov(F, weight) / scale / scale[:, None]

@@ -1,0 +1,27 @@
+"""The stability of a loop with its blocks at their centres, where every path to a member starts."""
+
+import numpy as np
+import scipy.linalg
+
+from ..kernel.timebase import Time
+from ..numerics.lyapunov import lyapunov
+from ..numerics.statespace import Array
+from .loop import Loop
+
+
+def nominal_stability(loop: Loop, time: Time) -> bool | None:
+    """Whether the nominal loop is faster than the rate of `time`, or `None` if rounding leaves that open.
+
+    Raises `LinAlgError` if the nominal loop is ill-posed.
+    """
+    return bool(time.holds(loop.response.poles).all())
+
+
+def nominal_storage(A: Array, time: Time) -> Array:
+    """A storage matrix that shows A to be faster than the rate."""
+    eye = np.eye(len(A))
+    if not len(A):
+        return eye
+    scale = scipy.linalg.matrix_balance(A - time.discrete * time.rho * eye, permute=False, separate=True)[1][0]
+    F, _, weight = time.continuous(A * scale / scale[:, None], A[:, :0], eye)
+    return lyapunov(F, weight) / scale / scale[:, None]
