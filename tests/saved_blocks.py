@@ -1,0 +1,50 @@
+"""Blocks of a user's own, as the manual shows them. The kept proofs name these classes."""
+
+from dataclasses import dataclass, replace
+
+import control as ct
+import numpy as np
+
+import iqc_control as iqc
+
+
+@dataclass(frozen=True, repr=False)
+class UnmodelledLag(iqc.Block):
+    max: float
+
+    @property
+    def centre(self):
+        return np.eye(1)
+
+    def state_iqcs(self, s):
+        if s.time.discrete or s.time.weighted:
+            raise ValueError("its IQCs are for continuous time, without a rate")
+        pole = np.array([[1 / self.max]])
+        fast = s.v - s.filter(-pole, pole, s.v)
+        w, lost, most = (s.lifted(signal) for signal in (s.w, s.v - s.w, fast))
+        s.claim(w, s.program.positive(len(w)), lost)
+        s.claim(most + lost, s.program.positive(len(w)), most - lost)
+
+    def grown(self, factor):
+        return replace(self, max=self.max * factor)
+
+    def draw(self, rng, dt):
+        return ct.tf(1, [self.max * min(1, rng.uniform(0.1, 2)), 1])
+
+
+@dataclass(frozen=True, repr=False)
+class OwnSlopes(iqc.SlopeRestricted):
+    """Inherits everything."""
+
+
+@dataclass(frozen=True, repr=False)
+class Drifting(iqc.Block):
+    """Borrows the IQCs of a block of the toolbox."""
+
+    reach: float
+
+    def state_iqcs(self, s):
+        iqc.Parameter(-self.reach, self.reach, rate=0.05).state_iqcs(s)
+
+    def draw(self, rng, dt):
+        return self.reach
