@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..numerics.statespace import Array
+from .arrays import Array
 from .interval import Ball, FineBall, FinerBall
-from .lmi import Matrix, Program, Replay
+from .lmi import Choices, Matrix, Program, Replay, Weight
 from .timebase import Time
 
 _PRECISION = threading.Lock()  # python-flint keeps its working precision in one place for all threads
@@ -23,6 +23,14 @@ class Inequality(NamedTuple):
     A: Matrix
     B: Matrix
     Q: Matrix
+
+
+class Record(NamedTuple):
+    """What a proof that passed the check consists of, beside its numbers."""
+
+    choices: Choices
+    assumptions: tuple[str, ...]
+    weights: tuple[Weight, ...]
 
 
 class Claim(ABC):
@@ -60,7 +68,8 @@ class Certificate:
     In discrete time `[A B]' P [A B] - rho² [I 0]' P [I 0] + Q` is negative definite. In continuous time the first two
     terms are `[A B]' P [I 0] + [I 0]' P [A B] + 2 decay [I 0]' P [I 0]`. The arrays are in the scaled coordinates in
     which they were checked. `claim` holds the user's problem and that scaling, `values` the multipliers' unknowns, and
-    `auxiliary` the storage matrices of the side conditions.
+    `auxiliary` the storage matrices of the side conditions. `choices` holds the lemmas that were picked for the blocks,
+    and the check replays them. If it is `None`, the blocks pick again.
     """
 
     A: Array
@@ -72,6 +81,7 @@ class Certificate:
     claim: Claim
     values: Array
     auxiliary: tuple[Array, ...]
+    choices: Choices | None = None
 
     def __post_init__(self) -> None:
         def frozen(array: Any) -> Array:
@@ -87,6 +97,23 @@ class Certificate:
         return f"Certificate({len(self.P)} states, {len(self.values)} multiplier unknowns)"
 
     @cached_property
+    def _record(self) -> Record:
+        checked = _check(self.claim, self.values, (self.P, *self.auxiliary), self.choices, exact=False)
+        if checked is None:
+            raise ValueError("the certificate fails its check")
+        return checked[1]
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        """What the proof rests on and does not check, such as the IQCs of a user's block."""
+        return self._record.assumptions
+
+    @property
+    def weights(self) -> tuple[Weight, ...]:
+        """The lemma, the name, the kind and the shape of each unknown matrix, and its slice of `values`."""
+        return self._record.weights
+
+    @cached_property
     def multipliers(self) -> tuple[Any, ...]:
         """The multipliers found, one per block, in the user's units."""
         return self.claim.multipliers(self.values)
@@ -99,28 +126,38 @@ class Certificate:
         """
         if (self.rho, self.decay) != (self.claim.time.rho, self.claim.time.decay):
             return False
-        rebuilt = _check(self.claim, self.values, (self.P, *self.auxiliary), exact)
-        return rebuilt is not None and all(map(_agrees, (self.A, self.B, self.Q), rebuilt))
+        checked = _check(self.claim, self.values, (self.P, *self.auxiliary), self.choices, exact)
+        return checked is not None and all(map(_agrees, (self.A, self.B, self.Q), checked[0]))
 
 
-def certify(claim: Claim, values: Array, storages: Sequence[Array]) -> Certificate | None:
-    """The certificate for a proposed solution, or `None` if it fails the check. There is no other way to one."""
-    rebuilt = _check(claim, values, storages, exact=False)
-    if rebuilt is None:
+def certify(
+    claim: Claim, values: Array, storages: Sequence[Array], choices: Choices | None = None
+) -> Certificate | None:
+    """The certificate for a proposed solution, or `None` if it fails the check. There is no other way to one.
+
+    Without `choices` the blocks pick their lemmas, and the certificate records them.
+    """
+    checked = _check(claim, values, storages, choices, exact=False)
+    if checked is None:
         return None
+    rebuilt, record = checked
     A, B, Q = (M.mid for M in rebuilt)
-    time = claim.time
-    return Certificate(A, B, (Q + Q.T) / 2, storages[0], time.rho, time.decay, claim, values, tuple(storages[1:]))
+    time, (P, *auxiliary) = claim.time, storages
+    found = Certificate(A, B, (Q + Q.T) / 2, P, time.rho, time.decay, claim, values, tuple(auxiliary), record.choices)
+    vars(found)["_record"] = record
+    return found
 
 
-def _check(claim: Claim, values: Array, storages: Sequence[Array], exact: bool) -> Inequality | None:
+def _check(
+    claim: Claim, values: Array, storages: Sequence[Array], choices: Choices | None, exact: bool
+) -> tuple[Inequality, Record] | None:
     if not all(np.isfinite(array).all() for array in (values, *storages)):
         return None
     small = all(len(P) < 200 for P in storages)
     for kind in () if exact else (Ball, FineBall) if small else (FineBall, FinerBall):
         try:
             with np.errstate(all="raise"):
-                program = Replay(values, storages, kind)
+                program = Replay(values, storages, kind, choices)
                 rebuilt = _stated(claim, program)
                 if program.holds():
                     return rebuilt
@@ -134,7 +171,7 @@ def _check(claim: Claim, values: Array, storages: Sequence[Array], exact: bool) 
     from .arb import Exact
 
     with _PRECISION, ctx.workprec(192), np.errstate(all="ignore"):
-        program = Replay(values, storages, Exact)
+        program = Replay(values, storages, Exact, choices)
         try:
             rebuilt = _stated(claim, program)
         except ValueError:
@@ -142,8 +179,9 @@ def _check(claim: Claim, values: Array, storages: Sequence[Array], exact: bool) 
         return rebuilt if program.holds() else None
 
 
-def _stated(claim: Claim, program: Program) -> Inequality:
-    return Inequality(*map(program.constant, claim.state(program)))
+def _stated(claim: Claim, program: Program) -> tuple[Inequality, Record]:
+    inequality = Inequality(*map(program.constant, claim.state(program)))
+    return inequality, Record(tuple(program.choices), tuple(program.assumptions), tuple(program.weights))
 
 
 def _agrees(shown: Array, rebuilt: Matrix) -> bool:

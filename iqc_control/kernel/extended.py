@@ -10,7 +10,7 @@ import numpy as np
 from ..blocks.base import Block
 from ..interconnection.loop import Loop, shift
 from ..multipliers.basis import Basis
-from ..numerics.statespace import Array
+from .arrays import Array
 from .lmi import Matrix, Program, block_diag, hstack, placed, rearranged, solve, vstack
 from .signals import Signals
 from .timebase import Time

@@ -7,14 +7,30 @@ homogeneous: a constant term is a multiple of one more positive unknown.
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..numerics.statespace import Array
+from .arrays import Array
 from .interval import Operand
 
+if TYPE_CHECKING:
+    from .lemmas.base import Lemma
+
 Matrix = Any  # a two-dimensional array, Linear, Ball or Exact
+
+Choices = tuple[tuple["Lemma", ...], ...]
+"""The lemmas that were picked, each time that a proof asked for some."""
+
+
+class Weight(NamedTuple):
+    """An unknown matrix: the tag of its lemma (or "" if it is the theorem's), and its place among the unknowns."""
+
+    lemma: str
+    name: str
+    kind: str
+    shape: tuple[int, int]
+    slice: slice
 
 
 class Linear(Operand):
@@ -160,6 +176,20 @@ class Program:
         self.strict: list[Matrix] = []
         self.semidefinite: list[Matrix] = []
         self.entrywise: list[Matrix] = []
+        self.choices: list[tuple[Lemma, ...]] = []
+        self.assumptions: list[str] = []
+        self.weights: list[Weight] = []
+        self.lemma = ""  # the tag of the lemma that is being stated
+
+    def choose(self, oracle: Callable[[], Iterable["Lemma"]]) -> tuple["Lemma", ...]:
+        """The lemmas that an untrusted heuristic picks. They are recorded in `choices`."""
+        self.choices.append(tuple(oracle()))
+        return self.choices[-1]
+
+    def assume(self, text: str) -> None:
+        """Record something that the proof rests on and does not check."""
+        if text not in self.assumptions:
+            self.assumptions.append(text)
 
     def constant(self, value: Any) -> Matrix:
         """Known numbers (floats or fractions). Arithmetic on them is tracked by the check, unlike NumPy's."""
@@ -172,22 +202,23 @@ class Program:
     def _unknown(self, count: int, index: Array, sign: Array) -> Matrix:
         raise NotImplementedError
 
-    def unknown(self, kind: str, rows: int, columns: int | None = None) -> Matrix:
+    def unknown(self, kind: str, rows: int, columns: int | None = None, *, name: str = "") -> Matrix:
         """A new "full", "diagonal", "symmetric" or "skew" matrix."""
         count, index, sign = _layout(kind, rows, rows if columns is None else columns)
         matrix = self._unknown(count, index, sign) if count else np.zeros(sign.shape)
+        self.weights.append(Weight(self.lemma, name, kind, sign.shape, slice(self.count, self.count + count)))
         self.count += count
         return matrix
 
-    def positive(self, n: int = 1) -> Matrix:
+    def positive(self, n: int = 1, *, name: str = "") -> Matrix:
         """A new positive semidefinite matrix."""
-        matrix = self.unknown("symmetric", n)
+        matrix = self.unknown("symmetric", n, name=name)
         self.require(matrix, strict=False)
         return matrix
 
-    def nonnegative(self, rows: int = 1, columns: int = 1, kind: str = "full") -> Matrix:
+    def nonnegative(self, rows: int = 1, columns: int = 1, kind: str = "full", *, name: str = "") -> Matrix:
         """A new matrix with no negative entry."""
-        matrix = self.unknown(kind, rows, columns)
+        matrix = self.unknown(kind, rows, columns, name=name)
         self.require_entries(matrix)
         return matrix
 
@@ -212,7 +243,7 @@ class Search(Program):
         return Linear((index == np.arange(count)[:, None, None]) * sign, self.count)
 
     def storage(self, n: int) -> Matrix:
-        self.storages.append(self.unknown("symmetric", n))
+        self.storages.append(self.unknown("symmetric", n, name="storage"))
         return self.storages[-1]
 
     def cones(self) -> list[Array]:
@@ -238,11 +269,23 @@ class Search(Program):
 
 
 class Replay(Program):
-    """A program whose unknowns have values, in floats or in the arithmetic of `kind` (`Ball` or `Exact`)."""
+    """A program whose unknowns have values, in floats or in the arithmetic of `kind` (`Ball` or `Exact`).
 
-    def __init__(self, values: Array, storages: Iterable[Array] = (), kind: Any = None):
+    With `choices` it takes its lemmas from that record, and asks no heuristic.
+    """
+
+    def __init__(self, values: Array, storages: Iterable[Array] = (), kind: Any = None, choices: Choices | None = None):
         super().__init__()
         self.values, self.storages, self.kind = values, iter(storages), kind
+        self.recorded = choices
+
+    def choose(self, oracle: Callable[[], Iterable["Lemma"]]) -> tuple["Lemma", ...]:
+        if self.recorded is None:
+            return super().choose(oracle)
+        if len(self.choices) == len(self.recorded):
+            raise ValueError("there are fewer recorded choices than the proof makes")
+        self.choices.append(self.recorded[len(self.choices)])
+        return self.choices[-1]
 
     def constant(self, value: Any) -> Matrix:
         return super().constant(value) if self.kind is None else self.kind.of(value)
@@ -268,6 +311,7 @@ class Replay(Program):
 
         return (
             self.count == len(self.values)
+            and (self.recorded is None or len(self.choices) == len(self.recorded))
             and all(self.constant(M).nonnegative() for M in self.entrywise)
             and all(used(self.constant(M)).positive_definite() for M in self.semidefinite)
             and all(self.constant(M).positive_definite() for M in self.strict)

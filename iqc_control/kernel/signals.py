@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..multipliers.basis import Basis
-from ..numerics.statespace import Array
+from .arrays import Array
 from .dissipation import dissipation
 from .interval import Operand
 from .lmi import Matrix, Program, placed, repeated, vstack

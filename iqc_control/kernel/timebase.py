@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..numerics.statespace import Array
+from .arrays import Array
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...multipliers.basis import Basis
 from ...numerics.limits import within
-from ...numerics.statespace import Array
+from ..arrays import Array
 from ..signals import Signal, Signals
 from ..timebase import Time
 

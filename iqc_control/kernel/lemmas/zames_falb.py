@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from ...multipliers.basis import Basis
-from ...numerics.statespace import Array
+from ..arrays import Array
 from ..lmi import Matrix, hstack, repeated
 from ..signals import Signal, Signals, stack
 from ..timebase import Time

@@ -14,7 +14,7 @@ from ...blocks.polytope import Polytope
 from ...interconnection.loop import Loop
 from ...multipliers.basis import Basis
 from ...multipliers.positivity import closure
-from ...numerics.statespace import Array
+from ..arrays import Array
 from ..extended import Extended, NoIQC
 from ..lmi import Matrix, Program, Search
 from ..signals import Signals

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...blocks.norms import Dynamics, NormBounded
 from ...multipliers.basis import Basis
-from ...numerics.statespace import Array
+from ..arrays import Array
 from ..check import Inequality
 from ..dissipation import dissipation
 from ..extended import Extended, stated

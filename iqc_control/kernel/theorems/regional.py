@@ -10,7 +10,7 @@ import numpy as np
 
 from ...interconnection.loop import Loop
 from ...multipliers.basis import Basis
-from ...numerics.statespace import Array
+from ..arrays import Array
 from ..check import Claim, Inequality
 from ..dissipation import dissipation
 from ..extended import Extended, Scaling, stated

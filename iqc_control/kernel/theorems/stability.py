@@ -11,7 +11,7 @@ from ...interconnection.loop import Loop
 from ...interconnection.multipliers import multipliers
 from ...multipliers.basis import Basis
 from ...multipliers.multiplier import Multiplier
-from ...numerics.statespace import Array
+from ..arrays import Array
 from ..check import Claim, Inequality
 from ..dissipation import dissipation
 from ..extended import Extended, Scaling, stated

@@ -1,0 +1,19 @@
+"""Plain matrices, as the kernel takes them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+Array = np.ndarray[Any, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Matrices:
+    """The real matrices of a linear system. `dt` is as in python-control; `None` only without states."""
+
+    A: Array
+    B: Array
+    C: Array
+    D: Array
+    dt: float | None
