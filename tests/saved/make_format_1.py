@@ -167,6 +167,9 @@ for dt, clock in ((0, "continuous"), (0.1, "discrete")):
         ask(f"{clock} equally named {kind}", iqc.Feedback(plant(dt, 2), pair), "gain", **fixed)
     mixed = [iqc.Parameter(0, 1, name="p"), iqc.Sector(0, 1, name="f"), iqc.Parameter(0, 1, name="p")]
     ask(f"{clock} margin of one", iqc.Feedback(plant(dt, 3), mixed), "margin", "p", **fixed)
+    for question in ("h2", "peak", "gain", "margin"):
+        loop = iqc.Feedback(plant(dt), iqc.Sector(0, 1))
+        ask(f"{clock} {question} by frequencies", loop, question, engine="frequency", **fixed)
     ask(f"{clock} no blocks", iqc.Feedback(plant(dt), []), "gain")
     ask(f"{clock} h2 transposed", iqc.Feedback(plant(dt, nd=2), iqc.Dynamics(1)), "h2", **fixed)
     for kind, block in {
@@ -251,6 +254,12 @@ ask("soft static constraint", iqc.Feedback(plant(1), factors([[0.5, 0], [0, 1]],
 ask("iag without staleness", alg.iag(2, 1, 2, 0.02), "analyze", multipliers=["sector", "component_sector"])
 ask("iag with staleness alone", alg.iag(30, 1, 2, 0.002), "analyze", multipliers=["sector", "staleness"])
 ask("no gain below one", iqc.Feedback(plant(0, through=0.1), iqc.Delay(1, rate=2)), "analyze")
+
+for seed in range(4):  # these need mixed states
+    rng = np.random.default_rng(seed)
+    T = np.linalg.qr(rng.normal(size=(8, 8)))[0] * np.logspace(0, 5, 8) @ np.linalg.qr(rng.normal(size=(8, 8)))[0]
+    G = ct.similarity_transform(ct.ss(-np.diag(np.arange(1.0, 9)), np.ones((8, 2)) / 4, np.ones((2, 8)), 0), T)
+    ask(f"ill conditioned {seed}", iqc.Feedback(G, iqc.Sector(0, 1)), ("gain", "peak")[seed % 2], engine="frequency")
 
 if __name__ == "__main__":
     kept, path = {}, Path(tempfile.mkdtemp()) / "proof.json"
