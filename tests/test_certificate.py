@@ -1,14 +1,20 @@
 """The check decides: it passes true proofs, and nothing that was tampered with."""
 
 import dataclasses
+import lzma
+from contextlib import suppress
+from dataclasses import replace
 from fractions import Fraction
+from pathlib import Path
 
 import control as ct
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import iqc_control as iqc
 from iqc_control.kernel.arb import Exact
+from iqc_control.kernel.check import certify
 from iqc_control.kernel.interval import Ball, FineBall, FinerBall
 from iqc_control.kernel.lmi import Replay
 from iqc_control.kernel.timebase import Time
@@ -134,5 +140,29 @@ def test_definiteness_is_that_of_the_symmetric_part(kind):
 @pytest.mark.parametrize("kind", [Ball, FineBall, FinerBall, Exact])
 @pytest.mark.parametrize("huge", [8e307, 1.7e308])
 def test_an_overflow_is_no_proof(kind, huge):
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), suppress(FloatingPointError):
         assert not kind.of(np.array([[0.5, 0, huge], [0, 1, 0], [huge, 0, 1]])).positive_definite()
+
+
+def test_underflow_in_a_blas_thread_proves_nothing(tmp_path):
+    """The file claims that a plant with poles at z = ±2 is stable, in coordinates in which products underflow."""
+    path = tmp_path / "proof.json"
+    path.write_bytes(lzma.decompress((Path(__file__).parent / "saved" / "false-by-underflow.json.xz").read_bytes()))
+    with threadpool_limits(2):
+        assert iqc.load(path).rejected
+
+
+@pytest.mark.parametrize("exponent", [-1100, -1000, -500, 500, 1000, 1100, -(2**63)])
+def test_no_scaling_hides_an_unstable_pole(exponent):
+    G = ct.ss([[0, 4], [0.1, 0]], [[0], [0]], [[0, 0]], 0, 1)
+    proof = iqc.Feedback(G, []).analyze().certificate
+    G.A[1, 0] = 1
+    scaling = replace(proof.claim.scaling, exponents=np.array([exponent, 0]))
+    claim = replace(proof.claim, loop=iqc.Feedback(G, []), scaling=scaling)
+    for P in (proof.P, np.diag([1, 1e-300]), np.diag([1e-300, 1])):
+        assert certify(claim, proof.values, [P, P]) is None
+
+
+def test_a_coupling_too_small_for_double_precision_is_still_proven():
+    G = ct.ss([[-1, 1e-200], [0, -2]], [[1], [1e-170]], [[1, 1]], 1e-300)
+    assert iqc.Feedback(G, iqc.Parameter(0.1, 0.5)).analyze().verify(exact=True)

@@ -12,7 +12,11 @@ from .interval import UP, Operand, whitener
 
 
 class Exact(Operand):
-    """An array of python-flint balls, at the working precision that the caller has set."""
+    """An array of python-flint balls, at the working precision that the caller has set.
+
+    Their exponents are unbounded, so nothing underflows or overflows (Johansson, "Arb: efficient arbitrary-precision
+    midpoint-radius interval arithmetic", 2017).
+    """
 
     def __init__(self, entries: Array):
         self.entries = entries
@@ -82,7 +86,7 @@ class Exact(Operand):
         return all(x >= 0 for x in self.entries.flat)
 
     def positive_definite(self) -> bool:
-        """Whether the symmetric part provably is: some congruence is diagonally dominant."""
+        """Whether the symmetric part provably is: some congruence is diagonally dominant (Gershgorin)."""
         M, n = self + self.T, self.shape[0]
         for _ in range(4 if n else 0):
             if (guess := whitener(M.mid)) is None:

@@ -156,7 +156,7 @@ def _check(
     small = all(len(P) < 200 for P in storages)
     for kind in () if exact else (Ball, FineBall) if small else (FineBall, FinerBall):
         try:
-            with np.errstate(all="raise"):
+            with np.errstate(all="ignore"):
                 program = Replay(values, storages, kind, choices)
                 rebuilt = _stated(claim, program)
                 if program.holds():

@@ -11,7 +11,7 @@ from ..blocks.base import Block
 from ..interconnection.loop import Loop, shift
 from ..multipliers.basis import Basis
 from .arrays import Array
-from .lmi import Matrix, Program, block_diag, hstack, placed, rearranged, solve, vstack
+from .lmi import Matrix, Program, block_diag, hstack, placed, scaled, solve, vstack
 from .signals import Signals
 from .timebase import Time
 
@@ -120,8 +120,8 @@ class Extended:
             state, unknown = state + states, unknown + unknowns
         filtered = [s.motion() @ rows for s, rows in zip(statements, sources, strict=True) if s.state_columns]
 
-        if scaling.exponents.dtype.kind != "i":
-            raise ValueError("the exponents of a scaling must be integers")
+        if scaling.exponents.dtype.kind != "i" or abs(scaling.exponents.astype(float)).max(initial=0) > 1022:
+            raise ValueError("the exponents of a scaling must be integers within the range of double precision")
         self._factors = np.ones(size)
         self._factors[: len(scaling.exponents)] = np.ldexp(1.0, scaling.exponents)
         self.motion = self.scaled_states(self.on_scaled(vstack([plant, *filtered])), program)
@@ -131,13 +131,13 @@ class Extended:
 
     def on_scaled(self, rows: Matrix) -> Matrix:
         """A matrix on the unscaled (states, inputs), as one on the scaled ones."""
-        rows = rearranged(rows, lambda M: M * self._factors)
+        rows = scaled(rows, self._factors)
         mixing = self.scaling.mixing
         return rows if mixing is None else hstack([rows[:, : self.n] @ mixing, rows[:, self.n :]])
 
     def scaled_states(self, columns: Matrix, program: Program) -> Matrix:
         """Unscaled states, one per column, in the scaled coordinates."""
-        columns = rearranged(columns, lambda M: M / self._factors[: self.n, None])
+        columns = scaled(columns, 1 / self._factors[: self.n, None])
         mixing = self.scaling.mixing
         return columns if mixing is None else solve(program.constant(mixing), columns)
 

@@ -120,6 +120,11 @@ def rearranged(M: Matrix, move: Callable[[Array], Array]) -> Matrix:
     return move(M) if isinstance(M, np.ndarray) else M.rearranged(move)
 
 
+def scaled(M: Matrix, powers: Array) -> Matrix:
+    """The entrywise product with powers of two, which needs no rounding."""
+    return M * powers if isinstance(M, np.ndarray) else M.scaled(powers)
+
+
 def placed(M: Matrix, shape: tuple[int, int], row: int = 0, column: int = 0) -> Matrix:
     """M inside a matrix of zeros of that shape, with its corner at (row, column)."""
 
