@@ -1,59 +1,34 @@
-from . import algorithms, plots
-from .algorithms.jump import JumpSystem
-from .blocks.base import Block
-from .blocks.constraint import Constraint
-from .blocks.delay import Delay
-from .blocks.devices import Deadzone, RateLimit, Saturation
-from .blocks.members import PiecewiseLinear, Schedule
-from .blocks.nonlinear import Gradient, Sector, SlopeRestricted
-from .blocks.norms import Dynamics, NormBounded
-from .blocks.parameter import Parameter
-from .blocks.periodic import Periodic
-from .blocks.polytope import Polytope
-from .io import load
-from .kernel.check import Certificate
-from .loop import Feedback
-from .modelling.interconnect import interconnect
-from .modelling.uncertain import feedback, ss, tf
-from .multipliers import FactorizationError
-from .multipliers.basis import Basis
-from .multipliers.multiplier import Multiplier
-from .result import Result
-from .sweeps import Sweep, sweep
-from .worstcase.witness import Witness
-
-__all__ = [
-    "Basis",
-    "Block",
-    "Certificate",
-    "Constraint",
-    "Deadzone",
-    "Delay",
-    "Dynamics",
-    "FactorizationError",
-    "Feedback",
-    "Gradient",
-    "JumpSystem",
-    "Multiplier",
-    "NormBounded",
-    "Parameter",
-    "Periodic",
-    "PiecewiseLinear",
-    "Polytope",
-    "RateLimit",
-    "Result",
-    "Saturation",
-    "Schedule",
-    "Sector",
-    "SlopeRestricted",
-    "Sweep",
-    "Witness",
-    "algorithms",
-    "feedback",
-    "interconnect",
-    "load",
-    "plots",
-    "ss",
-    "sweep",
-    "tf",
-]
+# The public names. Editors see one only if it is written "X as X".
+from . import algorithms as algorithms
+from . import plots as plots
+from .algorithms.jump import JumpSystem as JumpSystem
+from .blocks.base import Block as Block
+from .blocks.constraint import Constraint as Constraint
+from .blocks.delay import Delay as Delay
+from .blocks.devices import Deadzone as Deadzone
+from .blocks.devices import RateLimit as RateLimit
+from .blocks.devices import Saturation as Saturation
+from .blocks.members import PiecewiseLinear as PiecewiseLinear
+from .blocks.members import Schedule as Schedule
+from .blocks.nonlinear import Gradient as Gradient
+from .blocks.nonlinear import Sector as Sector
+from .blocks.nonlinear import SlopeRestricted as SlopeRestricted
+from .blocks.norms import Dynamics as Dynamics
+from .blocks.norms import NormBounded as NormBounded
+from .blocks.parameter import Parameter as Parameter
+from .blocks.periodic import Periodic as Periodic
+from .blocks.polytope import Polytope as Polytope
+from .io import load as load
+from .kernel.check import Certificate as Certificate
+from .loop import Feedback as Feedback
+from .modelling.interconnect import interconnect as interconnect
+from .modelling.uncertain import feedback as feedback
+from .modelling.uncertain import ss as ss
+from .modelling.uncertain import tf as tf
+from .multipliers import FactorizationError as FactorizationError
+from .multipliers.basis import Basis as Basis
+from .multipliers.multiplier import Multiplier as Multiplier
+from .result import Result as Result
+from .sweeps import Sweep as Sweep
+from .sweeps import sweep as sweep
+from .worstcase.witness import Witness as Witness

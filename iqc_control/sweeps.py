@@ -6,10 +6,12 @@ import numbers
 import os
 import pickle
 import sys
+import threading
 import traceback
-from collections.abc import Callable, Generator, Iterable, Iterator, Sized
+import uuid
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
 from concurrent.futures import CancelledError, Executor, Future
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -22,7 +24,7 @@ from .numerics.limits import within
 from .numerics.statespace import Array
 from .result import Result
 
-MOST_POINTS = 1_000_000
+MOST_POINTS = 1_000_000  # each keeps its outcome in memory
 
 Index = tuple[int, ...]
 
@@ -53,11 +55,25 @@ _INTERRUPTED = Failure("KeyboardInterrupt", "the sweep was interrupted before th
 class Sweep:
     """The outcomes of `sweep`. Each array has one dimension per axis, in the order of the keywords.
 
+    `swept[i, j]` is one outcome, and iteration gives them all.
+
     Attributes
     ----------
-    axes : the values of each keyword.
-    outcomes : what the function returned; `None` where it failed.
-    errors : the `Failure` of each point that has no outcome, by its index.
+    axes : dict of str to ndarray
+        The values of each keyword.
+    outcomes : ndarray of objects
+        What the function returned; `None` where it failed.
+    errors : dict of tuple to Failure
+        Why a point has no outcome, by its index.
+
+    Examples
+    --------
+    >>> import iqc_control as iqc
+    >>> swept = iqc.sweep(lambda a, b: a / b, a=[1, 2], b=[4, 0])
+    >>> swept.bound.tolist()
+    [[0.25, nan], [0.5, nan]]
+    >>> swept.errors[0, 1].kind
+    'ZeroDivisionError'
     """
 
     axes: dict[str, Array]
@@ -85,8 +101,33 @@ class Sweep:
         return _INTERRUPTED in self.errors.values()
 
     def point(self, index: int | Index) -> dict[str, Any]:
-        """The design values at an index of the arrays."""
-        return {name: axis.item(i) for (name, axis), i in zip(self.axes.items(), np.atleast_1d(index), strict=True)}
+        """The design values at an index of the arrays.
+
+        Parameters
+        ----------
+        index : int or tuple of int
+            One position for each keyword.
+
+        Returns
+        -------
+        dict
+            The value of each keyword.
+
+        Raises
+        ------
+        IndexError
+            If the index is not that of one point.
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> iqc.sweep(lambda a, b: a * b, a=[1, 2], b=[3, 4]).point((0, 1))
+        {'a': 1, 'b': 4}
+        """
+        positions = np.atleast_1d(index)
+        if positions.shape != (len(self.axes),) or positions.dtype.kind not in "iu":
+            raise IndexError(f"a point has one whole number for each of {list(self.axes)}, not {index!r}")
+        return {name: axis.item(i) for (name, axis), i in zip(self.axes.items(), positions, strict=True)}
 
     def __getitem__(self, index: Any) -> Any:
         return self.outcomes[index]
@@ -114,11 +155,33 @@ class Sweep:
 def sweep(function: Callable[..., Any], executor: Executor | None = None, **grid: Iterable[Any]) -> Sweep:
     """Call `function(name=value, ...)` at every combination of the keywords' values.
 
-    `executor` is any `concurrent.futures` executor, such as a process pool or Dask's `client.get_executor()`; it is
-    left running. A lambda or a closure travels to other processes too. A point that raises, or whose worker dies, is
-    recorded in `errors`. An interrupt ends the sweep and returns the points that had finished.
-    A progress bar shows on a terminal and in a notebook.
+    A point that raises, or whose worker dies, is recorded in `errors`. An interrupt ends the sweep and returns the
+    points that had finished. A progress bar shows on a terminal and in a notebook.
 
+    Parameters
+    ----------
+    function : callable
+        It takes the keywords, and usually returns a `Result`. A lambda or a closure travels to other processes too.
+    executor : concurrent.futures.Executor, optional
+        Where the points run, such as a process pool or Dask's `client.get_executor(pure=False)`. It is left running.
+        By default they run in turn.
+    **grid : iterable
+        The values of each keyword.
+
+    Returns
+    -------
+    Sweep
+        The outcomes, with one dimension for each keyword.
+
+    Raises
+    ------
+    TypeError
+        If the function does not take these keywords, or a keyword's values are not a sequence.
+    ValueError
+        If the grid is empty, or has more than a million points.
+
+    Examples
+    --------
     >>> import control as ct, iqc_control as iqc
     >>> def stable(gain):
     ...     return iqc.Feedback(ct.tf([gain], [1, 3, 3, 1]), iqc.Parameter(0, 1), sign=-1).analyze()
@@ -132,7 +195,7 @@ def sweep(function: Callable[..., Any], executor: Executor | None = None, **grid
     if executor is not None and not isinstance(executor, Executor):
         raise TypeError(
             f"executor must be a concurrent.futures executor, not {type(executor).__name__}; "
-            "a Dask client gives one with client.get_executor()"
+            "a Dask client gives one with client.get_executor(pure=False)"
         )
     if not callable(function):
         raise TypeError(f"the first argument must be a function of {list(grid)}, not {type(function).__name__}")
@@ -145,7 +208,7 @@ def sweep(function: Callable[..., Any], executor: Executor | None = None, **grid
     shape = tuple(map(len, axes.values()))
     within("points in a sweep", math.prod(shape), MOST_POINTS)
     swept = Sweep(axes, np.full(shape, None), {})
-    tasks = ((index, partial(_evaluate, function, swept.point(index), os.getpid())) for index in np.ndindex(shape))
+    tasks = ((index, partial(_evaluate, function, swept.point(index))) for index in np.ndindex(shape))
     finished: dict[Index, Any] = {}
     steps = _in_turn(tasks, finished) if executor is None else _in_parallel(tasks, finished, executor)
     hidden = False if "ipykernel" in sys.modules else None  # None leaves it to whether there is a terminal
@@ -163,6 +226,8 @@ def sweep(function: Callable[..., Any], executor: Executor | None = None, **grid
 
 def _axis(name: str, values: Any) -> Array:
     """An array of numbers if the values are all of one such type, and of the objects themselves otherwise."""
+    if isinstance(values, Mapping):
+        raise TypeError(f"{name} must be a list of values, not a dict; give its .values(), or [the dict] as one value")
     if isinstance(values, str | bytes) or not np.iterable(values):
         raise TypeError(
             f"{name} must be a list of values, not {values!r}; a fixed value is written {name}=[{values!r}]"
@@ -176,15 +241,31 @@ def _axis(name: str, values: Any) -> Array:
     return np.fromiter(listed, object)
 
 
-def _evaluate(function: Callable[..., Any], point: dict[str, Any], caller: int) -> Any:
+def _evaluate(function: Callable[..., Any], point: dict[str, Any]) -> Any:
     """The outcome at one point, or its `Failure`."""
-    from threadpoolctl import threadpool_limits
-
     try:
-        with nullcontext() if os.getpid() == caller else threadpool_limits(1):
-            return function(**point)
+        return function(**point)
     except (Exception, SystemExit) as error:
         return Failure.of(error)
+
+
+_LIMITING: dict[int, threading.Lock] = {}  # by process, since a forked worker must not inherit a held lock
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """The limit holds for the whole process, so only one thread at a time sets it and restores what it found."""
+    from threadpoolctl import threadpool_limits
+
+    lock = _LIMITING.setdefault(os.getpid(), threading.Lock())
+    if not lock.acquire(blocking=False):
+        yield
+        return
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        lock.release()
 
 
 @dataclass(frozen=True)
@@ -203,8 +284,10 @@ def _unpacked(data: bytes) -> _Parcel:
     return _Parcel(pickle.loads(data))
 
 
-def _run(task: _Parcel) -> _Parcel:
-    return _Parcel(task.contents())
+def _run(task: _Parcel, token: str) -> _Parcel:
+    """The token makes each call differ from all others, because Dask runs equal calls only once."""
+    with _one_blas_thread():
+        return _Parcel(task.contents())
 
 
 Tasks = Iterable[tuple[Index, Callable[[], Any]]]
@@ -218,8 +301,6 @@ def _in_turn(tasks: Tasks, finished: dict[Index, Any]) -> Generator[None, None, 
 
 def _in_parallel(tasks: Tasks, finished: dict[Index, Any], executor: Executor) -> Generator[None, None, None]:
     """Workers get one BLAS thread each, or they would fight over the cores. Threads share the caller's setting."""
-    from threadpoolctl import threadpool_limits
-
     futures: dict[Future[Any], Index] = {}
 
     def collect(future: Future[Any]) -> None:
@@ -228,11 +309,11 @@ def _in_parallel(tasks: Tasks, finished: dict[Index, Any], executor: Executor) -
             raise error
         finished[futures[future]] = future.result().contents if error is None else Failure.of(error)
 
-    with threadpool_limits(1):
+    with _one_blas_thread():
         try:
             for index, task in tasks:
                 try:
-                    futures[executor.submit(_run, _Parcel(task))] = index
+                    futures[executor.submit(_run, _Parcel(task), uuid.uuid4().hex)] = index
                 except Exception as error:
                     finished[index] = Failure.of(error)
                     yield

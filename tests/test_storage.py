@@ -6,6 +6,7 @@ import os
 import random
 import subprocess
 import sys
+import warnings
 from dataclasses import dataclass, fields, is_dataclass, replace
 from fractions import Fraction
 from functools import cache
@@ -334,6 +335,40 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         answer("rate").save(path)
     assert path.read_bytes() == content and list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it needs POSIX permissions and pipes")
+def test_saving_keeps_the_mode_and_replaces_only_regular_files(path):
+    for mode in (0o600, 0o666):
+        path.touch()
+        path.chmod(mode)
+        answer("gain").save(path)
+        assert path.stat().st_mode & 0o777 == mode
+    pipe, link = path.with_name("pipe"), path.with_name("link")
+    os.mkfifo(pipe)
+    link.symlink_to(pipe)
+    for target in (pipe, link):
+        with pytest.raises(ValueError, match="not a regular file"):
+            answer("gain").save(target)
+    with pytest.raises(IsADirectoryError):
+        answer("gain").save(path.parent)
+    assert pipe.is_fifo() and link.is_symlink() and len(list(path.parent.iterdir())) == 3
+
+
+def test_loading_and_solving_leave_the_warning_filters_alone(path, monkeypatch):
+    """They belong to the whole process, so a thread that changes and restores them can leave another's behind."""
+    answer("gain").save(path)
+    loop = iqc.Feedback(LAG, iqc.Parameter(-0.5, 0.5))
+    assert loop.analyze(solver="SCS")
+    callers, enter = [], warnings.catch_warnings.__enter__
+
+    def noting(self):
+        callers.append(sys._getframe(1).f_globals["__name__"])
+        return enter(self)
+
+    monkeypatch.setattr(warnings.catch_warnings, "__enter__", noting)
+    assert iqc.load(path) and loop.analyze(solver="SCS")
+    assert not [name for name in callers if name.startswith("iqc_control")]
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,30 @@ def test_on_a_pool_with_one_blas_thread_each(pool):
         check(iqc.sweep(worst_gain, executor, **GRID))
 
 
+def test_overlapping_sweeps_give_the_blas_threads_back():
+    second_in, first_out = threading.Event(), threading.Event()
+
+    def first(x):
+        later = pool.submit(iqc.sweep, second, pool, x=[0])
+        return later if second_in.wait(10) else None
+
+    def second(x):
+        second_in.set()
+        return first_out.wait(10)
+
+    with threadpool_limits(2), ThreadPoolExecutor(3) as pool:
+        before = blas_threads(0)
+        later = iqc.sweep(first, pool, x=[0])[0]
+        first_out.set()
+        assert later.result()[0] and blas_threads(0) == before
+
+
+@pytest.mark.parametrize("index", [0, (0, 0, 0), (0.5, 0), (0, 7)])
+def test_an_index_that_is_no_point(index):
+    with pytest.raises(IndexError):
+        iqc.sweep(lambda a, b: 0, a=[1], b=[1]).point(index)
+
+
 def test_on_a_dask_cluster():
     from distributed import Client, LocalCluster
 
@@ -86,6 +110,7 @@ def test_on_a_dask_cluster():
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
         check(iqc.sweep(worst_gain, client.get_executor(), **GRID))
         assert iqc.sweep(lambda key: 2 * key, client.get_executor(), key=[1, 1, 2]).bound.tolist() == [2, 2, 4]
+        assert len(set(iqc.sweep(lambda run: os.urandom(8), client.get_executor(), run=[1, 1, 1]))) == 3
         with pytest.raises(TypeError, match="get_executor"):
             iqc.sweep(worst_gain, client, **GRID)
 
@@ -146,6 +171,7 @@ def test_a_terminal_gets_a_progress_bar(monkeypatch):
         ({}, ValueError, "at least one keyword"),
         ({"least": [1], "gian": [1]}, TypeError, "gian"),
         ({"least": 1, "gain": [1]}, TypeError, r"least=\[1\]"),
+        ({"least": {1: 2}, "gain": [1]}, TypeError, "not a dict"),
         ({"least": [], "gain": [1]}, ValueError, "least has no values"),
         ({"least": range(10**4), "gain": range(10**4)}, ValueError, "too many points"),
         ({"least": range(10**12), "gain": [1]}, ValueError, "too many points"),

@@ -1,9 +1,10 @@
 """Writing a result to one file, and reading it back through the check."""
 
+import errno
 import json
 import os
+import stat
 import uuid
-import warnings
 from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,10 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("xb") as file:
+        mode = _mode(target, path)
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode or 0o666)) as file:
+            if mode is not None:
+                partial.chmod(mode)  # whatever the umask
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
@@ -44,6 +48,21 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _mode(target: Path, path: str | os.PathLike[str]) -> int | None:
+    """The permissions of the file that a save replaces, or `None` if there is none."""
+    try:
+        mode = target.stat().st_mode
+    except FileNotFoundError:
+        return None
+    if stat.S_ISDIR(mode):
+        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+    if not stat.S_ISREG(mode):
+        raise ValueError(f"{os.fspath(path)!r} is not a regular file, so a proof does not replace it")
+    if not os.access(target, os.W_OK):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+    return stat.S_IMODE(mode)
 
 
 def load(path: str | os.PathLike[str]) -> Result:
@@ -55,7 +74,7 @@ def load(path: str | os.PathLike[str]) -> Result:
     where = repr(os.fspath(path))
     document, classes = _parsed(Path(path), where), known_classes()
     try:
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        with np.errstate(all="ignore"):
             result = replace(_result(document, classes), rejected=False)
             if result.certificate is not None and not result.certificate.verify():
                 result = replace(result, rejected=True, reason=_REJECTED, details=())

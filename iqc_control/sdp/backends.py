@@ -4,7 +4,6 @@ A *stack* is an array (unknown, copy, row, column) of symmetric or Hermitian mat
 `sum(x[i] * stack[i, copy]) >= 0`, one per copy.
 """
 
-import warnings
 from collections.abc import Sequence
 from functools import cache
 
@@ -135,11 +134,13 @@ def _cvxpy(cost: Array, unit: Array, stacks: Sequence[Array], solver: str) -> tu
             groups.append([(x @ flat[:, k]).reshape((n, n), order="C") >> 0 for k in range(copies)])
     problem = cvxpy.Problem(cvxpy.Minimize(cost @ x), [unit @ x == 1, *(c for group in groups for c in group)])
     try:
-        with warnings.catch_warnings(action="ignore"):
-            problem.solve(solver=solver)
+        # These are the steps of problem.solve, without its warning of an inaccurate point: the check judges that.
+        data, chain, inverse = problem.get_problem_data(solver, solver_opts={})
+        solution = chain.invert(chain.solve_via_data(problem, data, solver_opts={}), inverse)
     except cvxpy.SolverError as error:
         raise SolverFailure(f"{solver} failed") from error
-    if x.value is None:
-        raise SolverFailure(f"{solver} reports {problem.status}")
+    if solution.status not in cvxpy.settings.SOLUTION_PRESENT:
+        raise SolverFailure(f"{solver} reports {solution.status}")
+    problem.unpack(solution)
     duals = [np.array([c.dual_value for c in group]) for group in groups]
     return x.value, [Z.reshape(stack.shape[1:]) for Z, stack in zip(duals, stacks, strict=True)]
