@@ -15,9 +15,9 @@ from ..blocks.parameter import Parameter
 from ..kernel.lmi import Matrix, block_diag, hstack, solve
 from ..kernel.timebase import Time
 from ..multipliers.multiplier import Multiplier
-from ..numerics.freqresp import Response
 from ..numerics.limits import within
 from ..numerics.statespace import Array, Realization, balance, common_dt, realize
+from ..numerics.stiff import NominalResponse
 
 
 class Port(NamedTuple):
@@ -161,10 +161,9 @@ class Loop:
         return balance(Realization(*shift(G.A, G.B, G.C, G.D, self.centre), G.dt))
 
     @cached_property
-    def response(self) -> Response:
+    def response(self) -> NominalResponse:
         """The frequency response and the poles of `shifted`."""
-        G = self.shifted[0]
-        return Response(G.A, G.B, G.C, G.D)
+        return NominalResponse(self.ordered, self.centre, *self.shifted)
 
     def closed(self, members: Sequence[Member]) -> Realization | None:
         """The system d -> e for one member per port, or `None` unless all are linear and time-invariant.

@@ -5,7 +5,9 @@ import scipy.linalg
 
 from ..kernel.timebase import Time
 from ..numerics.lyapunov import lyapunov
+from ..numerics.poles import Poles, enclosed
 from ..numerics.statespace import Array
+from ..numerics.stiff import Boundary, bounded_poles
 from .loop import Loop
 
 
@@ -14,7 +16,18 @@ def nominal_stability(loop: Loop, time: Time) -> bool | None:
 
     Raises `LinAlgError` if the nominal loop is ill-posed.
     """
-    return bool(time.holds(loop.response.poles).all())
+    boundary = Boundary(time.discrete, time.rho if time.discrete else -time.decay)
+    response = loop.response
+    if response.modes is not None:  # mostly the eigenvectors that the response has already decide
+        verdict = _verdict(enclosed(*response.interconnection.rounded(), response.modes), boundary)
+        if verdict is not None:
+            return verdict
+    return _verdict(bounded_poles(response.interconnection, boundary), boundary)
+
+
+def _verdict(poles: Poles, boundary: Boundary) -> bool | None:
+    beyond = boundary.beyond(poles.values)
+    return False if (beyond >= poles.errors).any() else True if (-beyond > poles.errors).all() else None
 
 
 def nominal_storage(A: Array, time: Time) -> Array:

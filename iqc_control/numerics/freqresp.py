@@ -20,6 +20,11 @@ class Response:
         self._C = C @ self._basis
         self._residues = (self._C.T[:, :, None] * self._B[:, None, :]).reshape(len(A), D.size)
 
+    @property
+    def modes(self) -> tuple[Array, Array] | None:
+        """The eigenvalues and eigenvectors of A, if the response is computed from them."""
+        return (self.poles, self._basis) if self._triangle is None else None
+
     def __call__(self, points: Array) -> Array:
         """The response, indexed (point, output, input)."""
         if self._triangle is None:

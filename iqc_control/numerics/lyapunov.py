@@ -1,20 +1,15 @@
 """Lyapunov and Sylvester equations on Schur forms, by recursive halving, so that the work is matrix products."""
 
 import numpy as np
-import scipy.linalg
 from scipy.linalg.lapack import dtrsyl
 
+from .poles import schur
 from .statespace import Array
 
 
 def lyapunov(A: Array, Q: Array) -> Array:
     """The solution X of A'X + XA + Q = 0."""
-    T, U = scipy.linalg.schur(A, check_finite=False)
-    return lyapunov_on_schur(T, U, Q)
-
-
-def lyapunov_on_schur(T: Array, U: Array, Q: Array) -> Array:
-    """The same, for A = U T U' in real Schur form."""
+    T, U = schur(A)
     X = U @ _sylvester(T, T, -U.T @ Q @ U) @ U.T
     return (X + X.T) / 2
 

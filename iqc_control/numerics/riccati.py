@@ -4,6 +4,7 @@ import numpy as np
 import scipy.linalg
 
 from .lyapunov import lyapunov
+from .poles import schur, schur_eigenvalues
 from .statespace import Array
 
 
@@ -38,12 +39,9 @@ def least_storage(A: Array, B: Array, Q: Array) -> Array:
     if n == 0:
         return F
     hamiltonian, (scale, _) = scipy.linalg.matrix_balance(np.block([[F, G], [-H, -F.T]]), permute=False, separate=True)
-    T, U = scipy.linalg.schur(hamiltonian, overwrite_a=True, check_finite=False)
-    real = T.diagonal()
-    below = np.r_[T.diagonal(-1), 0] * np.r_[T.diagonal(1), 0]
-    imaginary = np.sqrt(abs(below + np.roll(below, 1)))
-    stable = real < 0
-    crossings = _unpaired(real + 1j * imaginary)
+    T, U = schur(hamiltonian)
+    stable = T.diagonal() < 0
+    crossings = _unpaired(schur_eigenvalues(T))
     if len(crossings) or stable.sum() != n:
         raise Crossing(crossings)
     _, U, *_, failed = scipy.linalg.lapack.dtrsen(stable, T, U, job="N", overwrite_t=1, overwrite_q=1)

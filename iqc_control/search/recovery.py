@@ -10,12 +10,14 @@ import scipy.linalg
 from ..interconnection.nominal import nominal_storage
 from ..kernel.check import Certificate, certify
 from ..kernel.dissipation import dissipation
+from ..kernel.extended import Extended
 from ..kernel.lmi import Replay
 from ..kernel.theorems.stability import LoopClaim
 from ..kernel.timebase import Time
 from ..multipliers.popov import adjoint
 from ..numerics.riccati import Crossing, correction, least_storage
 from ..numerics.statespace import Array
+from ..numerics.stiff import high_precision
 from .frequency_engine import Solution
 from .hard_factors import refactoring
 from .kyp import Samples
@@ -60,13 +62,19 @@ def conditioned(claim: Stated, samples: Samples, frames: Array) -> Iterator[tupl
         group[:] = np.maximum(group, 1e-9 * group.max(initial=0) or 1)
     exponents = np.frexp(peaks)[1]
     responses /= np.ldexp(1.0, exponents)[:, None]
+    stiff, order = claim.loop.response.mixing, np.arange(n)
+    if stiff is not None:  # the responses are those of states with separate time scales, and the fastest come last
+        order = np.roll(order, -len(stiff))
+        outer = (scipy.linalg.block_diag(stiff, np.eye(n - len(stiff))) * np.ldexp(1.0, exponents[:n]))[:, order]
+        responses[:, :n], exponents[:n] = responses[:, order], 0
+        claim = replace(claim, scaling=replace(claim.scaling, mixing=outer))
     claim = replace(claim, scaling=claim.scaling.times(exponents))
     for floor in (None, 1e-8, 1e-13) if n else (None,):
         mixed, used = claim, responses
         if floor is not None:
             columns = responses[:, :n].swapaxes(0, 1).reshape(n, -1).copy().view(float)
             triangle = scipy.linalg.qr(np.hstack([columns, np.sqrt(floor) * np.eye(n)]).T, mode="raw")[1].T
-            mixed = replace(claim, scaling=replace(claim.scaling, mixing=triangle))
+            mixed = replace(claim, scaling=replace(claim.scaling, mixing=triangle if stiff is None else outer @ triangle))
             used = np.concatenate([np.linalg.inv(triangle) @ responses[:, :n], responses[:, n:]], axis=1)
         yield mixed, 0.3 / np.linalg.eigvalsh(adjoint(used) @ used).max(initial=1e-3)
 
@@ -87,7 +95,7 @@ def between(crossings: Array) -> Array:
 
 
 def _with_margin(claim: LoopClaim, values: Array, margin: float) -> Certificate | None:
-    system, Q = claim.extended(Replay(values))
+    system, Q = extended_at(claim, values)
     P = storage_with_margin(claim.time, system.motion, Q, margin)
     if P is None:
         return None
@@ -120,3 +128,13 @@ def storage_with_margin(time: Time, motion: Array, Q: Array, margin: float | Arr
 def _clearly_negative(M: Array) -> bool:
     """Whether a user's own test in double precision would find M negative definite."""
     return scipy.linalg.lapack.dpotrf(-M - 1e-13 * np.diag(abs(M.diagonal())), lower=1, clean=0)[1] == 0
+
+
+def extended_at(claim: LoopClaim, values: Array) -> tuple[Extended, Array]:
+    """The extended system and the supply in floats. For a stiff loop, `motion` and the supply are rounded only once."""
+    system, Q = claim.extended(Replay(values))
+    if claim.loop.response.mixing is not None:
+        with high_precision() as exact:
+            precise, supply = claim.extended(Replay(values, kind=exact))
+            system.motion, Q = precise.motion.mid, exact.of(supply).mid
+    return system, Q

@@ -1,0 +1,88 @@
+"""Poles with bounds on their errors, so that stability is never decided by rounding."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+from scipy.sparse.csgraph import connected_components
+
+from .budget import CALL, OPERATION, spend
+
+Array = np.ndarray
+EPS = 2.0**-52
+GRADED = 1e8  # the ratio of eigenvalues from which the QR algorithm leaves the smallest under half its digits
+
+
+class Poles(NamedTuple):
+    """Computed poles. Each has a true one within its error, and each true pole is that near to a computed one."""
+
+    values: Array
+    errors: Array
+
+
+def enclosed(A: Array, doubt: Array | float = 0.0, modes: tuple[Array, Array] | None = None) -> Poles:
+    """The eigenvalues of any matrix that is within `doubt` of A, entry by entry. `modes` is `eig(A)`, if known.
+
+    With the eigenvectors X, the matrix X⁻¹ A X is the diagonal of eigenvalues plus F = X⁻¹ (A X - X Λ). By Gershgorin's
+    theorem the true eigenvalues lie in discs whose radii are the row sums of |F|, and k discs that touch hold k of them.
+    Scaling one row and column shrinks a disc that is apart from the others to |F[i, i]| plus a term of second order
+    (Wilkinson, The Algebraic Eigenvalue Problem, 1965).
+    """
+    n = len(A)
+    spend(40 * CALL + (50 if modes else 200) * n**3 * OPERATION)
+    values, X = modes or np.linalg.eig(A)
+    with np.errstate(all="ignore"):
+        try:
+            inverse = abs(np.linalg.inv(X))
+        except np.linalg.LinAlgError:
+            return Poles(values, np.full(n, np.inf))
+        sizes = abs(X)
+        rounding = (4 * EPS * abs(A) + doubt) @ sizes + 2 * EPS * sizes * abs(values)
+        F = 2 * inverse @ (abs(A @ X - X * values) + rounding)  # the 2 covers the rounding of the inverse
+        radii = F.sum(axis=1)
+        if not np.isfinite(radii).all():
+            return Poles(values, np.full(n, np.inf))
+        gaps = abs(values - values[:, None])
+        room = gaps - radii - radii[:, None]
+        np.fill_diagonal(room, np.inf)
+        errors = F.diagonal() + radii * np.fmin((F / room).max(axis=0, initial=0), 1)
+    if (touching := room <= 0).any():
+        groups = connected_components(touching, directed=False)[1]
+        reach = ((gaps + radii) * (groups == groups[:, None])).max(axis=1)
+        errors = np.where(touching.any(axis=1), reach, errors)
+    return Poles(values, errors)
+
+
+def components(pattern: Array) -> list[Array]:
+    """The groups of states that act on each other both ways. The poles of a matrix are those of its groups."""
+    if (pattern != 0).all():
+        return [np.arange(len(pattern))] if len(pattern) else []
+    count, groups = connected_components(pattern != 0, connection="strong")
+    return np.split(np.argsort(groups, kind="stable"), np.bincount(groups, minlength=count).cumsum()[:-1])
+
+
+def schur(A: Array) -> tuple[Array, Array]:
+    """The real Schur form (T, U), with accurate small eigenvalues if A has its time scales in separate blocks.
+
+    The QR algorithm errs by a share of the largest eigenvalue, which can swamp the smallest. The inverse of A - σI has
+    the same Schur vectors. With σ midway in decades, either end loses only half the decades between them.
+    """
+    T, U = scipy.linalg.schur(A, check_finite=False)
+    sizes = abs(schur_eigenvalues(T))
+    if not sizes.min(initial=np.inf) < sizes.max(initial=0) / GRADED:
+        return T, U
+    shift = midway(sizes) * np.eye(len(A))
+    T, U = scipy.linalg.schur(np.linalg.inv(A - shift), check_finite=False)
+    return np.linalg.inv(T) + shift, U
+
+
+def schur_eigenvalues(T: Array) -> Array:
+    """The eigenvalues of a real Schur form, with their imaginary parts made positive."""
+    products = np.zeros(len(T) + 1)
+    products[1:-1] = T.diagonal(-1) * T.diagonal(1)
+    return T.diagonal() + 1j * np.sqrt(abs(products[1:] + products[:-1]))
+
+
+def midway(sizes: Array) -> float:
+    """A number near the geometric mean of the least and the largest size, which a model is unlikely to contain."""
+    return float(np.sqrt(sizes.max() * max(sizes.min(), EPS * sizes.max()))) * np.pi / 3 or 1.0

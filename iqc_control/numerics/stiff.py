@@ -1,0 +1,241 @@
+"""Systems whose poles double precision cannot resolve, as an optimal controller's very fast poles make them.
+
+The slow dynamics are then small differences of huge entries. A change of states that is carried out in high precision
+separates the time scales, and leaves a block diagonal matrix that can be rounded without harm.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import scipy.linalg
+import slycot
+
+from .budget import CALL, OPERATION, spend
+from .freqresp import Response
+from .poles import EPS, Poles, components, enclosed, midway
+from .statespace import Array, Realization
+
+if TYPE_CHECKING:
+    import flint
+
+    from ..kernel.arb import Exact
+
+MOST_STATES = 300  # that are worked on in high precision, which takes a few seconds there
+EXACT_STATES = 40  # up to which a characteristic polynomial in rational arithmetic takes under a tenth of a second
+STIFF = 1e5  # the ratio of the largest entry to the slowest pole below which a change of states gains too little
+ACCURATE = 1e-7  # the error of a pole, as a share of its distance from the boundary, that no tolerance notices
+COUPLING = 100.0  # the largest entry of a transformation that splits two groups of poles; closer ones stay together
+PASSES = 4  # each gains about ten digits
+
+
+class Interconnection(NamedTuple):
+    """A system whose inputs are N times its outputs, plus new ones. All five matrices count as exact."""
+
+    A: Array
+    B: Array
+    C: Array
+    D: Array
+    N: Array
+
+    def rounded(self) -> tuple[Array, Array]:
+        """The closed loop's A, and a bound on the rounding error of each entry. Raises `LinAlgError` if ill-posed."""
+        A, B, C, D, N = self
+        if not N.any():
+            return A, np.zeros(A.shape)
+        inverse = np.linalg.inv(np.eye(len(N)) - N @ D)
+        K = inverse @ N
+        spread = abs(K) + abs(inverse) @ (abs(K) + abs(N) @ abs(D) @ abs(K))
+        through = abs(B) @ spread @ abs(C)
+        return A + B @ K @ C, 2 * EPS * (through + abs(A) * (through != 0))
+
+    def among(self, states: Array, scale: Array) -> "Interconnection":
+        """Only these states, divided by powers of two."""
+        A, B, C, D, N = self
+        rows = scale[:, None]
+        return Interconnection(A[np.ix_(states, states)] / rows * scale, B[states] / rows, C[:, states] * scale, D, N)
+
+
+class Separated(NamedTuple):
+    """A system in the states z of x = T z. A is block diagonal but for `rest`, and its slowest block comes first."""
+
+    A: Array
+    B: Array
+    C: Array
+    T: Array
+    rest: Array
+
+
+@contextmanager
+def high_precision() -> Iterator[type["Exact"]]:
+    """Matrices of 192 bits, inside a `with` statement."""
+    from flint import ctx
+
+    from ..kernel.arb import Exact
+    from ..kernel.check import _PRECISION
+
+    with _PRECISION, ctx.workprec(192):
+        yield Exact
+
+
+def separated(system: Interconnection) -> Separated:
+    """The closed loop with its time scales separated, by the block diagonalization of Bavely and Stewart (1979)."""
+    n = len(system.A)
+    with high_precision() as exact:
+        A, B, C, D, N = map(exact.of, system)
+        if system.N.any():
+            eye = np.eye(len(system.D))
+            C, D = ((eye - D @ N).solve(M) for M in (C, D))
+            A, B = A + B @ N @ C, B + B @ N @ D
+        T = exact.of(np.eye(n))
+        for _ in range(PASSES):
+            spend(300 * CALL + n**2 * (3 * CALL + 1500 * n * OPERATION))
+            X, blocks = _block_basis(A.mid)
+            moved = exact.of(X).solve(exact.join([A @ X, B], 1))
+            A, B, C, T = moved[:, :n], moved[:, n:], C @ X, T @ X
+            M = A.mid
+            inside = blocks == blocks[:, None]
+            rates = (abs(M) * inside).max(axis=1)
+            rates = (rates * inside).max(axis=1)
+            if (abs(M) * ~inside <= 1e3 * EPS * np.maximum(rates, rates[:, None])).all():
+                break
+        order = np.lexsort((np.arange(n), blocks, rates))
+        both = np.ix_(order, order)
+        return Separated((M * inside)[both], B.mid[order], C.mid[:, order], T.mid[:, order], (M * ~inside)[both])
+
+
+def _block_basis(A: Array) -> tuple[Array, Array]:
+    """A basis in which A is nearly block diagonal, and the number of each state's block."""
+    A, (scale, _) = scipy.linalg.matrix_balance(A, permute=False, separate=True)
+    shift = midway(abs(np.linalg.eigvals(A))) * np.eye(len(A))  # for the reason given in `poles.schur`
+    T, U = scipy.linalg.schur(np.linalg.inv(A - shift))
+    _, X, lengths, _ = slycot.mb03rd(len(A), T, U, jobx="U", sort="N", pmax=COUPLING)
+    return scale[:, None] * X, np.repeat(np.arange(len(lengths)), lengths)
+
+
+class NominalResponse(Response):
+    """The response of a loop that is closed around a constant gain N, accurate also where the loop is stiff.
+
+    Attributes
+    ----------
+    system : the closed loop in the states that its response was computed in.
+    mixing : `None` if these are the states of `shifted`, else the T for which those are T times these. `states` gives
+        these states, not those of `shifted`.
+    interconnection : the exact data of the closed loop, in the states of `shifted`.
+    """
+
+    def __init__(self, G: Realization, N: Array, shifted: Realization, scale: Array):
+        """`shifted` is the closed loop in double precision, and `scale` times its states gives those of G."""
+        super().__init__(shifted.A, shifted.B, shifted.C, shifted.D)
+        self.system, self.mixing = shifted, None
+        self.interconnection = Interconnection(G.A, G.B, G.C, G.D, N).among(np.arange(len(scale)), scale)
+        discrete = bool(G.dt)
+        slowest = abs(self.poles - discrete).min(initial=np.inf)
+        if len(scale) <= MOST_STATES and abs(shifted.A).max(initial=0) > STIFF * slowest and self._blurred(discrete):
+            A, B, C, self.mixing, _ = separated(self.interconnection)
+            self.system = Realization(A, B, C, shifted.D, G.dt)
+            super().__init__(A, B, C, shifted.D)
+
+    @property
+    def modes(self) -> tuple[Array, Array] | None:
+        return super().modes if self.mixing is None else None
+
+    def _blurred(self, discrete: bool) -> bool:
+        poles, errors = bounded_poles(self.interconnection)
+        distances = abs(abs(poles) - 1 if discrete else poles.real)
+        if not distances.all():  # a pole on the boundary, which no coordinates will move
+            return False
+        return bool((errors > ACCURATE * distances).any())
+
+
+def bounded_poles(system: Interconnection, boundary: "Boundary | None" = None, share: float = 1.0) -> Poles:
+    """The closed loop's poles. Raises `LinAlgError` if it is ill-posed.
+
+    With a `boundary`, precision is raised for each group of states that may hold the slowest pole, until that pole's
+    error is below a `share` of its distance from the boundary. A pole that is exactly on it gets the error 0.
+    """
+    A, doubt = system.rounded()
+    groups = components(abs(A) + doubt)
+    found, scales = [], []
+    for states in groups:
+        own = np.ix_(states, states)
+        if len(states) == 1:
+            scale, poles = np.ones(1), Poles(A[states, states], doubt[states, states])
+        else:
+            scale = scipy.linalg.lapack.dgebal(A[own], scale=1, permute=0)[3]
+            poles = enclosed(A[own] / scale[:, None] * scale, doubt[own] / scale[:, None] * scale)
+        found.append(poles)
+        scales.append(scale)
+    if boundary is not None and groups:
+        least = max((boundary.beyond(poles.values) - poles.errors).max() for poles in found)
+        for k, (values, errors) in enumerate(found):
+            beyond = boundary.beyond(values)
+            if ((beyond + errors >= least) & (errors > share * abs(beyond))).any() and (share < 1 or least < 0):
+                found[k] = _refined(system.among(groups[k], scales[k]), boundary) or found[k]
+    return Poles(*(np.concatenate([[], *column]) for column in zip(*found, strict=True))) if found else _NO_POLES
+
+
+class Boundary(NamedTuple):
+    """The circle |z| = `at` in discrete time, or the line Re s = `at`."""
+
+    discrete: bool
+    at: float
+
+    def beyond(self, poles: Array) -> Array:
+        """How far each pole is on the slow side."""
+        return (abs(poles) if self.discrete else poles.real) - self.at
+
+
+def _refined(system: Interconnection, boundary: Boundary) -> Poles | None:
+    if len(system.A) <= EXACT_STATES:
+        return _exact_poles(system, boundary)
+    if len(system.A) > MOST_STATES:
+        return None
+    A, *_, rest = separated(system)
+    return enclosed(A, abs(rest) + EPS * abs(A))
+
+
+def _exact_poles(system: Interconnection, boundary: Boundary) -> Poles:
+    """The roots of the characteristic polynomial, formed in rational arithmetic.
+
+    A root on the boundary is its own mirror image in it, so it is a root of the polynomial's greatest common divisor
+    with its mirror image. Any other root of that divisor comes with a partner on the other side.
+    """
+    import flint
+
+    def exact(M: Array) -> flint.fmpq_mat:
+        return flint.fmpq_mat(*M.shape, [flint.fmpq(*entry.as_integer_ratio()) for entry in M.ravel().tolist()])
+
+    n = len(system.A)
+    spend(n**2 * CALL * (5 + n**2 / 200))
+    A, B, C, D, N = map(exact, system)
+    if system.N.any():
+        try:
+            A += B * N * (exact(np.eye(len(system.D))) - D * N).solve(C)
+        except ZeroDivisionError:
+            raise np.linalg.LinAlgError("the loop is ill-posed") from None
+    polynomial, at = A.charpoly(), flint.fmpq(*float(boundary.at).as_integer_ratio())
+    if boundary.discrete:
+        mirrored = flint.fmpq_poly([c * at ** (2 * k) for k, c in enumerate(polynomial.coeffs())][::-1])
+    else:
+        mirrored = polynomial(flint.fmpq_poly([2 * at, -1]))
+    common = polynomial.gcd(mirrored)
+    paired, others = _roots(common), _roots(polynomial // common)
+    on = abs(boundary.beyond(paired)) <= 4 * EPS * abs(paired)
+    while boundary.discrete and (inside := on & (boundary.beyond(paired) < 0)).any():
+        paired[inside] *= 1 + EPS
+    if not boundary.discrete:
+        paired[on] = boundary.at + 1j * paired[on].imag
+    values = np.concatenate([paired, others])
+    errors = 2 * EPS * abs(values if boundary.discrete else values.real) + 2.0**-150 * abs(values)
+    errors[: len(on)][on] = 0
+    return Poles(values, errors)
+
+
+def _roots(polynomial: "flint.fmpq_poly") -> Array:
+    with high_precision():
+        return np.array([complex(root) for root, count in polynomial.complex_roots() for _ in range(count)], complex)
+
+
+_NO_POLES = Poles(np.zeros(0), np.zeros(0))
