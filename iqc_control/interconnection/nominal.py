@@ -16,7 +16,7 @@ def nominal_stability(loop: Loop, time: Time) -> bool | None:
 
     Raises `LinAlgError` if the nominal loop is ill-posed.
     """
-    boundary = Boundary(time.discrete, time.rho if time.discrete else -time.decay)
+    boundary = Boundary.of(time)
     response = loop.response
     if response.modes is not None:  # mostly the eigenvectors that the response has already decide
         verdict = _verdict(enclosed(*response.interconnection.rounded(), response.modes), boundary)

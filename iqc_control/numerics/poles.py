@@ -24,7 +24,7 @@ def enclosed(A: Array, doubt: Array | float = 0.0, modes: tuple[Array, Array] | 
     """The eigenvalues of any matrix that is within `doubt` of A, entry by entry. `modes` is `eig(A)`, if known.
 
     With the eigenvectors X, the matrix X⁻¹ A X is the diagonal of eigenvalues plus F = X⁻¹ (A X - X Λ). By Gershgorin's
-    theorem the true eigenvalues lie in discs whose radii are the row sums of |F|, and k discs that touch hold k of them.
+    theorem the true eigenvalues lie in discs whose radii are the row sums of |F|; k discs that touch hold k of them.
     Scaling one row and column shrinks a disc that is apart from the others to |F[i, i]| plus a term of second order
     (Wilkinson, The Algebraic Eigenvalue Problem, 1965).
     """
@@ -33,12 +33,14 @@ def enclosed(A: Array, doubt: Array | float = 0.0, modes: tuple[Array, Array] | 
     values, X = modes or np.linalg.eig(A)
     with np.errstate(all="ignore"):
         try:
-            inverse = abs(np.linalg.inv(X))
+            inverse = np.linalg.inv(X)
         except np.linalg.LinAlgError:
             return Poles(values, np.full(n, np.inf))
         sizes = abs(X)
         rounding = (4 * EPS * abs(A) + doubt) @ sizes + 2 * EPS * sizes * abs(values)
-        F = 2 * inverse @ (abs(A @ X - X * values) + rounding)  # the 2 covers the rounding of the inverse
+        residual = A @ X - X * values
+        # The last term and the factor 2 cover the rounding of the inverse.
+        F = 2 * abs(inverse @ residual) + abs(inverse) @ (rounding + 1e-3 * abs(residual))
         radii = F.sum(axis=1)
         if not np.isfinite(radii).all():
             return Poles(values, np.full(n, np.inf))

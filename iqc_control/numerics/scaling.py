@@ -10,6 +10,7 @@ from .poles import enclosed
 
 Floats = NDArray[Any]
 LONG_CHAIN = 24  # states; in a shorter one, sensitive poles are rather those of a repeated lag
+DRIFT = 2.0**16  # a ratio of units below which poles keep enough digits in any case
 
 
 def power_of_two(sizes: Floats) -> Floats:
@@ -49,14 +50,16 @@ def state_scale(A: Floats, B: Floats, C: Floats, discrete: bool, unitless_channe
                 break
     into, out = abs(b).max(axis=1), abs(c).max(axis=0)
     if into.max() * out.max() > 32 * max(1, (into * out).max()):
-        step = power_of_two(np.exp(_least_norms(abs(a), into, out)))
-        t *= 1 if _blurs_poles(a, step) else step
+        t *= power_of_two(np.exp(_least_norms(abs(a), into, out)))
+    if n >= LONG_CHAIN and t.max() > DRIFT * t.min():
+        own = state_scale(A, B[:, :0], C[:0], False)
+        t = own if _blurs_poles(A / own[:, None] * own / level, t / own) else t
     return t * power_of_two(np.sqrt(abs(B / t[:, None]).max()) / np.sqrt(abs(C * t).max()))
 
 
 def _blurs_poles(A: Floats, step: Floats) -> bool:
     """Whether a change of units leaves the poles to rounding, as a mild one does that adds up along a long chain."""
-    if len(A) < LONG_CHAIN or step.max() < 2.0**16 * step.min():
+    if step.max() <= DRIFT * step.min():
         return False
     after = enclosed(A / step[:, None] * step).errors.max()
     return bool(after > 1e-8 and after > 1e4 * enclosed(A).errors.max())

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .budget import CALL, OPERATION, spend
 from .statespace import Array
 
 
@@ -44,6 +45,12 @@ def norms(T: Array) -> Array:
     return np.sqrt(a + b + np.hypot(a - b, abs(gram[..., 0, 1])))
 
 
+def eigenvalues(A: Array) -> Array:
+    n = A.shape[-1]
+    spend(4 * CALL + A.size / max(n, 1) ** 2 * (CALL * (0.2 + n**2 / 30) + 30 * n**3 * OPERATION))
+    return np.linalg.eigvals(A)
+
+
 def finite(M: Array) -> Array:
     """What LAPACK accepts: zeros in place of overflows."""
     return np.where(np.isfinite(M), M, 0)
@@ -52,6 +59,7 @@ def finite(M: Array) -> Array:
 def exponential(M: Array, n: int) -> Array:
     """Matrix exponentials, by a Taylor polynomial and squaring. Only the first n states may feed back."""
     squarings = max(0, int(np.frexp(abs(M[..., :n, :n]).sum(axis=-1).max(initial=0))[1]) + 3)
+    spend((8 + 2 * squarings) * (3 * CALL + M.size * (40 + 3 * M.shape[-1]) * OPERATION))
     M, eye = M / 2.0**squarings, np.eye(M.shape[-1])
     change = M / 8
     for k in range(7, 0, -1):

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import flint
 
     from ..kernel.arb import Exact
+    from ..kernel.timebase import Time
 
 MOST_STATES = 300  # that are worked on in high precision, which takes a few seconds there
 EXACT_STATES = 40  # up to which a characteristic polynomial in rational arithmetic takes under a tenth of a second
@@ -181,6 +182,10 @@ class Boundary(NamedTuple):
 
     discrete: bool
     at: float
+
+    @classmethod
+    def of(cls, time: "Time") -> "Boundary":
+        return cls(time.discrete, time.rho if time.discrete else -time.decay)
 
     def beyond(self, poles: Array) -> Array:
         """How far each pole is on the slow side."""

@@ -74,7 +74,9 @@ def conditioned(claim: Stated, samples: Samples, frames: Array) -> Iterator[tupl
         if floor is not None:
             columns = responses[:, :n].swapaxes(0, 1).reshape(n, -1).copy().view(float)
             triangle = scipy.linalg.qr(np.hstack([columns, np.sqrt(floor) * np.eye(n)]).T, mode="raw")[1].T
-            mixed = replace(claim, scaling=replace(claim.scaling, mixing=triangle if stiff is None else outer @ triangle))
+            mixed = replace(
+                claim, scaling=replace(claim.scaling, mixing=triangle if stiff is None else outer @ triangle)
+            )
             used = np.concatenate([np.linalg.inv(triangle) @ responses[:, :n], responses[:, n:]], axis=1)
         yield mixed, 0.3 / np.linalg.eigvalsh(adjoint(used) @ used).max(initial=1e-3)
 

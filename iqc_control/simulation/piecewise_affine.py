@@ -11,7 +11,7 @@ from ..kernel.theorems.deadzones import clips
 from ..numerics.statespace import Array, Realization, balance
 
 
-class Motion:
+class PiecewiseAffine:
     """The loop as a piecewise affine system.
 
     States are columns, in balanced coordinates: `scale` times them gives the plant's, then the blocks'. `slowest` and
@@ -81,7 +81,7 @@ class Steps:
     `top` its oscillations too.
     """
 
-    def __init__(self, motion: Motion, step: float, levels: int):
+    def __init__(self, motion: PiecewiseAffine, step: float, levels: int):
         self.motion, self.step = motion, step
         sets, width = 2**motion.count, motion.order + motion.G.D.shape[1]
         self.table, self.top = np.empty((sets, levels, motion.order, width)), np.full(sets, -1)

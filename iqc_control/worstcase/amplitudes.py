@@ -14,8 +14,12 @@ from ..kernel.signals import Signals
 from ..numerics.statespace import Array
 
 
+def is_device(block: Block) -> bool:
+    return isinstance(block, Device)
+
+
 @dataclass(frozen=True, repr=False)
-class Pinned(Block):
+class LinearizedDevice(Block):
     """A device whose only member is its limit for `small` signals or for large ones."""
 
     device: Device
@@ -46,5 +50,7 @@ def at_one_amplitude(blocks: Sequence[Block], members: Sequence[Member]) -> bool
 
 def at_both_amplitudes(loop: Loop) -> list[Loop]:
     """The loop with all its devices at their limit for small signals, and at that for large ones."""
-    choices = ([Pinned(b, small) if isinstance(b, Device) else b for b in loop.delta] for small in (True, False))
+    choices = (
+        [LinearizedDevice(b, small) if isinstance(b, Device) else b for b in loop.delta] for small in (True, False)
+    )
     return [Loop(loop.plant, delta, loop.sign) for delta in choices]

@@ -6,13 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..numerics.budget import CALL, affords, spend
 from ..numerics.statespace import Array
 
-Height = Callable[[Array], tuple[Array, Array]]
+APART = 0.3  # how far a start must be from those before it, to be likely to lead to another maximum
+STENCIL, FINEST = 0.04, 2e-5  # the first and the last step of differences; the last leaves a smooth top exact to 1e-9
+FAR = 0.2  # a move after which the other coordinates may have a new best level
+STRIDES = np.array([0.3, 0.7, 1, 1.5, 3, 8])  # multiples of a suggested step, tried at once since a batch is cheap
+
+Objective = Callable[[Array], tuple[Array, Array]]
 """For rows of points: their values, and the frequencies at which these occur."""
 
 
-class Effort(NamedTuple):
+class SearchSize(NamedTuple):
     """How many points to sample, from how many to climb, for how many rounds, and how many levels to try per axis."""
 
     samples: int
@@ -21,46 +27,52 @@ class Effort(NamedTuple):
     levels: int
 
 
-class Summit(NamedTuple):
+class Maximum(NamedTuple):
     value: float
     u: Array
     nu: float
 
 
-def best(height: Height, U: Array) -> Summit:
-    values, nu = _heights(height, U)
+def best(objective: Objective, U: Array) -> Maximum:
+    values, nu = _evaluated(objective, U)
     k = values.argmax()
-    return Summit(float(values[k]), U[k], float(nu[k]))
+    return Maximum(float(values[k]), U[k], float(nu[k]))
 
 
-def ascend(height: Height, starts: Array, effort: Effort, enough: float = math.inf) -> Summit:
-    """The highest point found by climbing from the best starts that lie apart. Stops on reaching `enough`."""
-    values, nu = _heights(height, starts)
+def each(value: Callable[[Array], float], U: Array) -> Array:
+    """The values of points that are costly one by one: NaN once the budget is spent, but never for the first."""
+    return np.array([value(u) if k == 0 or affords() else math.nan for k, u in enumerate(U)])
+
+
+def ascend(objective: Objective, starts: Array, size: SearchSize, enough: float = math.inf) -> Maximum:
+    """The highest point found by climbing from the best starts that lie apart. Stops at `enough`, or on cost."""
+    values, nu = _evaluated(objective, starts)
     top = None
-    for _ in range(effort.climbs):
+    for _ in range(size.climbs):
         k = values.argmax()
-        if top is not None and (top.value >= enough or values[k] == -math.inf):
+        if top is not None and (top.value >= enough or values[k] == -math.inf or not affords()):
             break
-        summit = _climb(height, Summit(float(values[k]), starts[k], float(nu[k])), effort, enough)
-        top = summit if top is None or summit.value > top.value else top
-        if effort.climbs > 1:
-            for visited in (starts[k], summit.u):
-                values[abs(starts - visited).max(axis=1, initial=0) < 0.3] = -math.inf
+        maximum = _climb(objective, Maximum(float(values[k]), starts[k], float(nu[k])), size, enough)
+        top = maximum if top is None or maximum.value > top.value else top
+        if size.climbs > 1:
+            for visited in (starts[k], maximum.u):
+                values[abs(starts - visited).max(axis=1, initial=0) < APART] = -math.inf
     assert top is not None
     return top
 
 
-def _heights(height: Height, U: Array) -> tuple[Array, Array]:
-    values, nu = height(U)
+def _evaluated(objective: Objective, U: Array) -> tuple[Array, Array]:
+    values, nu = objective(U)
     return np.where(np.isnan(values), -math.inf, values), nu
 
 
-def _climb(height: Height, here: Summit, effort: Effort, enough: float) -> Summit:
+def _climb(objective: Objective, here: Maximum, size: SearchSize, enough: float) -> Maximum:
     """Each round varies every coordinate, and then searches along the steps that these trials suggest."""
-    F, reach, sweep = len(here.u), 0.04, True
-    for _ in range(effort.rounds if F else 0):
-        if here.value >= enough or not math.isfinite(here.value):
+    F, reach, sweep = len(here.u), STENCIL, True
+    for _ in range(size.rounds if F else 0):
+        if here.value >= enough or not math.isfinite(here.value) or not affords():
             break
+        spend(60 * CALL)
         u = here.u
         room = np.minimum(u, 1 - u)
         free = np.flatnonzero(room > 1e-9)
@@ -68,31 +80,31 @@ def _climb(height: Height, here: Summit, effort: Effort, enough: float) -> Summi
         moves = np.diag(steps)
         pairs = np.triu_indices(len(free), 1) if 1 < len(free) <= 6 else (free[:0], free[:0])
         stencil = [moves, -moves[free], moves[free[pairs[0]]] + moves[free[pairs[1]]]]
-        levels = np.arange(effort.levels if sweep else 0) / (effort.levels - 1)
+        levels = np.arange(size.levels if sweep else 0) / (size.levels - 1)
         axes, stops = np.nonzero(abs(levels - u[:, None]) > 1e-9)
         jumps = np.tile(u, (len(axes), 1))
         jumps[np.arange(len(axes)), axes] = levels[stops]
         U = np.concatenate([u + np.concatenate(stencil), jumps]).clip(0, 1)
-        values, nu = _heights(height, U)
+        values, nu = _evaluated(objective, U)
         k, rises, noise = values.argmax(), values - here.value, 1e-12 * abs(here.value)
         if rises[k] <= noise and not len(free):
             break
-        found = Summit(float(values[k]), U[k], float(nu[k])) if rises[k] > noise else here
+        found = Maximum(float(values[k]), U[k], float(nu[k])) if rises[k] > noise else here
         directions = [np.where(rises[:F] > noise, steps, 0) * 4]
         if len(free) and np.isfinite(rises).all():
             directions.append(np.zeros(F))
             up, down, both = rises[free], rises[F : F + len(free)], rises[F + len(free) :][: len(pairs[0])]
             directions[1][free] = _newton(up, down, both, pairs) * steps[free]
-        tried = [u + np.array([0.3, 0.7, 1, 1.5, 3, 8])[:, None] * step for step in directions if step.any()]
+        tried = [u + STRIDES[:, None] * step for step in directions if step.any()]
         if sweep:
             tried.append(_merged(u, axes, levels[stops], rises[len(U) - len(axes) :] - noise))
         if sum(map(len, tried)) and found.value < enough:
-            farther = best(height, np.concatenate(tried).clip(0, 1))
+            farther = best(objective, np.concatenate(tried).clip(0, 1))
             found = farther if farther.value > found.value + noise else found
         moved = float(abs(found.u - u).max())
-        sweep, reach = moved > 0.2, min(0.04, max(moved / 2, reach / 8))
+        sweep, reach = moved > FAR, min(STENCIL, max(moved / 2, reach / 8))
         here = found
-        if reach < 2e-5:
+        if reach < FINEST:
             break
     return here
 

@@ -9,6 +9,9 @@ import scipy.linalg
 from ..blocks.base import Member
 from ..blocks.members import Schedule
 from ..interconnection.loop import Loop, shift
+from ..kernel.timebase import Time
+from ..numerics.statespace import Array
+from ..numerics.stiff import high_precision
 from .findings import Worst
 from .floquet import periodic_gain, periodic_growth
 from .limit_cycles import sustains
@@ -29,23 +32,25 @@ def confirmed(loop: Loop, question: str, worst: Worst) -> float | None:
             if question == "gain":
                 gain = _gain(loop, worst)
                 return gain if math.isfinite(gain) else None
-            pole = _slowest(loop, worst, max(worst.value, 1.0) if question == "margin" else 1.0)
+            margin = question == "margin"
+            pole = slowest_of(loop, worst, loop.time if margin else None, max(worst.value, 1.0) if margin else 1.0)
         except np.linalg.LinAlgError:
             return None
     if pole is None or math.isnan(pole.size):
         return None
     if question == "rate":
         return pole.rate(discrete)
-    return worst.value if pole.size + pole.error >= discrete else None
+    return worst.value if pole.reaches(loop.time) else None
 
 
-def _slowest(loop: Loop, worst: Worst, factor: float) -> Slowest | None:
+def slowest_of(loop: Loop, worst: Worst, against: Time | None, factor: float = 1.0) -> Slowest | None:
+    """`poles.slowest` for any members. An orbit's map must lie in its block, grown by the factor."""
     if worst.orbit is not None:
         return Slowest(1.0, 0.0, worst.nu) if sustains(loop, worst.members, worst.orbit, factor) else None
     if _varies(worst.members):
         growth = periodic_growth(loop, worst.members)
         return Slowest(float(np.exp(growth)) if loop.time.discrete else growth, 0.0, worst.nu)
-    return slowest(loop, worst.members)
+    return slowest(loop, worst.members, against)
 
 
 def _varies(members: Sequence[Member]) -> bool:
@@ -59,7 +64,10 @@ def _gain(loop: Loop, worst: Worst) -> float:
         return periodic_gain(loop, worst.members, worst.nu)
     point = complex(loop.time.point(np.array([worst.nu]))[0])
     G = loop.ordered
-    A, B, C, D = shift(G.A, G.B, G.C, G.D, gain_at(loop, worst.members, point))
+    gain = gain_at(loop, worst.members, point)
+    if loop.response.mixing is not None and math.isfinite(point.real):
+        return _precise_gain(loop, gain, point)
+    A, B, C, D = shift(G.A, G.B, G.C, G.D, gain)
     B, C, T, doubt = B[:, loop.nw :], C[loop.nv :], D[loop.nv :, loop.nw :], 0.0
     if len(A) and math.isfinite(point.real):
         A, (scale, _) = scipy.linalg.matrix_balance(A, permute=False, separate=True)
@@ -75,3 +83,18 @@ def _gain(loop: Loop, worst: Worst) -> float:
         slack = abs(B - pencil @ states) + 2.0**-52 * (abs(A) @ abs(states) + abs(point) * abs(states))
         doubt = float(np.linalg.norm(abs(costates).T @ slack))
     return max(float(np.linalg.norm(T, 2)) * (1 - 1e-12) - doubt, 0.0)
+
+
+def _precise_gain(loop: Loop, gain: Array, point: complex) -> float:
+    """The same solve in high precision, on real and imaginary parts, for a stiff loop."""
+
+    def real(M: Array) -> Array:
+        return np.block([[M.real, -M.imag], [M.imag, M.real]])
+
+    G, (outputs, inputs) = loop.ordered, loop.ordered.D.shape
+    with high_precision() as exact:
+        A, B, C, D = (exact.of(real(M)) for M in (G.A, G.B, G.C, G.D))
+        A, B, C, D = shift(A, B, C, D, real(gain))
+        T = (D + C @ (real(point * np.eye(len(G.A))) - A).solve(B)).mid
+    T = T[loop.nv : outputs, loop.nw : inputs] + 1j * T[outputs + loop.nv :, loop.nw : inputs]
+    return float(np.linalg.norm(T, 2)) * (1 - 1e-12)

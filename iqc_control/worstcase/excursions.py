@@ -11,7 +11,7 @@ from ..blocks.base import Member
 from ..interconnection.loop import Loop
 from ..kernel.theorems.deadzones import DEVICES, Clip
 from ..numerics.statespace import Array
-from ..simulation.piecewise_affine import Motion, Steps
+from ..simulation.piecewise_affine import PiecewiseAffine, Steps
 from .family import Family
 from .witness import Witness
 
@@ -59,7 +59,7 @@ def _excursion(loop: Loop, local: Loop, members: tuple[Member, ...], **experimen
     return Excursion(loop, loop.per_entry(plain), **experiment)
 
 
-def _motions(local: Loop) -> list[tuple[tuple[Member, ...], Motion]]:
+def _motions(local: Loop) -> list[tuple[tuple[Member, ...], PiecewiseAffine]]:
     """A few linear members of the other blocks, extreme ones first."""
     if not local.has_members:
         return []
@@ -71,7 +71,7 @@ def _motions(local: Loop) -> list[tuple[tuple[Member, ...], Motion]]:
         for k in balls:
             members[k] = sign * local.blocks[k].ball * np.eye(*local.blocks[k].centre.shape)
         try:
-            motion = Motion(local, members)
+            motion = PiecewiseAffine(local, members)
         except np.linalg.LinAlgError:
             continue
         if 0 < motion.slowest < math.inf:
@@ -119,7 +119,7 @@ def _units(rows: Array) -> Array:
 
 
 def _first_escape(
-    motion: Motion, axes: Array, directions: Array, radii: Array, proven: float, effort: tuple[float, int]
+    motion: PiecewiseAffine, axes: Array, directions: Array, radii: Array, proven: float, effort: tuple[float, int]
 ) -> tuple[float, Array] | None:
     """The least radius, with its direction, from which the loop blows up or grows into a lasting oscillation.
 
@@ -192,7 +192,7 @@ def worst_burst(loop: Loop, local: Loop, energy: float) -> tuple[float, Excursio
 
 
 def _bursts(
-    motion: Motion, omega: Array, length: Array, entry: Array, energy: float, steps: int
+    motion: PiecewiseAffine, omega: Array, length: Array, entry: Array, energy: float, steps: int
 ) -> tuple[Array, float, Array]:
     """Each burst's gain, the step, and the disturbances, indexed (time, entry, burst)."""
     duration, dt = length.max() + 10 / motion.slowest, motion.dt

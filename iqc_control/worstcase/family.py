@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from ..blocks.base import Block, Member
-from ..blocks.delay import Delay
 from ..interconnection.loop import Loop
 from ..kernel.timebase import Time
+from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.freqresp import frequency_grid
-from ..numerics.stacks import feedback, solved
+from ..numerics.stacks import eigenvalues, feedback, solved
 from ..numerics.statespace import Array, Realization
+from .delays import is_delay, ripples
 from .findings import Hint
 
 _DECADES = 15  # an unbounded range of gains is searched on a logarithmic scale of this length
@@ -33,6 +34,9 @@ class Part:
     def _affine_terms(self) -> Array | None:
         """If members are gains that are affine in u: the gain at 0 less the centre, and the slopes."""
         count = self.block.freedom
+        if is_delay(self.block):
+            return None
+        spend((20 + 8 * count) * CALL)
         probes = np.eye(count + 2, count, -1)
         probes[-1] = 0.93 - 0.3 * np.arange(count) / max(count, 1)
         gains = []
@@ -56,6 +60,7 @@ class Part:
     def member(self, u: Array) -> Member:
         key = u.tobytes()
         if key not in self._members:
+            spend((2 + len(u) / 2) * CALL)
             self._members[key] = self.block.member(self.spread(u), self.dt)
         return self._members[key]
 
@@ -64,6 +69,7 @@ class Part:
         if key not in self._systems:
             system = self.block.realize(self.member(u), self.dt)
             assert system is not None
+            spend(20 * CALL + 50 * system.A.size * OPERATION)
             self._systems[key] = system
         return self._systems[key]
 
@@ -79,7 +85,14 @@ class Part:
 
     @property
     def order(self) -> int:
+        if self.dt and is_delay(self.block):  # without building a long shift register
+            return round(self.longest) * self.block.nv
         return len(self.last.A) if self.terms is None else 0
+
+    @property
+    def longest(self) -> float:
+        """The longest delay among the members of a delay."""
+        return float(self.member(np.ones(1)))
 
     @property
     def nominal(self) -> Member:
@@ -94,6 +107,8 @@ class Part:
 
     def gains(self, U: Array) -> Array:
         """The members' direct gains less the centre."""
+        if self.dt and is_delay(self.block):
+            return np.array([self.member(u) == 0 for u in U])[:, None, None] * np.eye(self.block.nv) - self.centre
         if self.terms is None:
             return np.array([self.system(u).D for u in U]) - self.centre
         return (self.terms[0] + self.spread(U) @ self.terms[1:]).reshape(len(U), *self.centre.shape)
@@ -104,6 +119,7 @@ class Part:
         groups: dict[bytes, list[int]] = {}
         for k, u in enumerate(U):
             groups.setdefault(u.tobytes(), []).append(k)
+        spend(8 * CALL * len(groups) + 300 * out.size * OPERATION)
         for rows in groups.values():
             value = self.block.response(self.member(U[rows[0]]), points[rows].ravel(), self.dt)
             out[rows] = value.reshape(len(rows), -1, *self.centre.shape) if len(value) > 1 else value
@@ -121,15 +137,30 @@ class Family:
         for port, block in zip(loop.ports, loop.blocks if blocks is None else blocks, strict=True):
             self.parts.append(Part(block, port.v, port.w, self.freedom, loop.time.dt))
             self.freedom += block.freedom
-        self.balls = [part for part in self.parts if part.block.ball]
+        self.norm_bounded = [part for part in self.parts if part.block.ball]
         self.others = [part for part in self.parts if part.terms is None]
 
     def members(self, u: Array) -> tuple[Member, ...]:
         return tuple(part.member(u[part.u]) for part in self.parts)
 
-    def systems(self, u: Array) -> list[Realization]:
-        """The plant, and the members that may have states."""
-        return [self.loop.plant, *(part.system(u[part.u]) for part in self.others)]
+    def static(self, u: Array) -> bool:
+        """Whether neither the plant nor any of these members has a state."""
+        return not (len(self.loop.plant.A) or any(len(part.system(u[part.u]).A) for part in self.others))
+
+    @cached_property
+    def delays(self) -> dict[int, float]:
+        """The longest delay of each port that has one, before any growth.
+
+        A delay that grows first destabilizes with a lag of under one turn, so its own growth never makes it long.
+        """
+        own = {k: part for k, part in enumerate(self.parts) if is_delay(part.block)}
+        longest = {k: min(own[k].longest, self.loop.blocks[k].member(np.ones(1), self.time.dt)) for k in own}
+        return {k: delay for k, delay in longest.items() if delay}
+
+    @cached_property
+    def long_delays(self) -> bool:
+        """Whether states would stand for the delays badly, or at a high cost."""
+        return bool(len(ripples(self.loop, self.delays, 1)))
 
     @cached_property
     def middle(self) -> Array:
@@ -145,7 +176,7 @@ class Family:
         """The point nearest to the same members, if each block had been this many times larger."""
         u = u.copy()
         for part, ratio in zip(self.parts, ratios, strict=True):
-            if (part.terms is not None and not part.unbounded) or isinstance(part.block, Delay):
+            if (part.terms is not None and not part.unbounded) or is_delay(part.block):
                 u[..., part.u] = self.middle[part.u] + (u[..., part.u] - self.middle[part.u]) * ratio
         return u.clip(0, 1)
 
@@ -169,7 +200,7 @@ class Family:
         levels = min(int(count ** (1 / F) + 1e-9), 65)
         if levels >= 2:
             counts = [levels] * F
-            for part in [part for part in self.others if isinstance(part.block, Delay)][:1]:
+            for part in [part for part in self.others if is_delay(part.block)][:1]:
                 counts[part.u.start] = max(levels, 4)  # a delay is often worst inside its range
             return np.array([self.middle, *itertools.product(*([k / (n - 1) for k in range(n)] for n in counts))])
         hulls = [part for part in self.parts if part.hull]
@@ -197,20 +228,20 @@ class Family:
                     u[j] = tried[np.linalg.norm(gains @ outputs[part.v] - hint.inputs[part.w], axis=1).argmin(), j]
         return U
 
-    def grid(self, time: Time, per_decade: int, hints: Sequence[Hint] = ()) -> Array:
-        """Frequencies that resolve the plant and the members."""
+    def grid(self, time: Time, per_decade: int, hints: Sequence[Hint] = (), turns: int = 0) -> Array:
+        """Frequencies that resolve the plant and the members, with up to `turns` more for long delays."""
         poles = [self.loop.response.poles]
         for part in self.others:
-            system = part.last
-            if time.discrete and len(system.A) > 2:
-                poles.append(time.unwarp(np.array([-1 / len(system.A)])))
-            elif len(system.A):
-                own = np.linalg.eigvals(system.A)
+            if time.discrete and part.order > 2:
+                poles.append(time.unwarp(np.array([-1 / part.order])))
+            elif part.order:
+                own = eigenvalues(part.last.A)
                 poles.append(own if time.discrete else -abs(own).min(keepdims=True) / len(own))
         warped = time.warp(np.concatenate(poles))
         if time.discrete:  # the axis ends at the Nyquist frequency, whatever the poles
             warped = np.append(warped[abs(warped) < 1e12], -1.0)
-        return frequency_grid(warped, per_decade, tuple(hint.nu for hint in hints))
+        grid = frequency_grid(warped, per_decade, tuple(hint.nu for hint in hints))
+        return np.union1d(grid, ripples(self.loop, self.delays, turns)) if turns and self.long_delays else grid
 
     def deviations(self, U: Array, points: Array) -> Array:
         """Δ less the centres, indexed (member, point or 1, w, v). `points` has one row, or one for each member."""
@@ -226,6 +257,7 @@ class Family:
     def plant(self, points: Array) -> Array:
         """The shifted plant's response at an array of points of any shape."""
         response = self.loop.response(points.ravel())
+        spend(6 * CALL + len(self.loop.plant.A) * (150 * points.size + 10 * response.size) * OPERATION)
         return response.reshape(*points.shape, *response.shape[1:])
 
     def sweep(self, points: Array) -> Array:
@@ -245,6 +277,8 @@ class Family:
                 plant[..., rows[:, None], columns], (len(U), points.shape[1], len(rows), len(columns))
             )
         nv, nw = self.loop.nv, self.loop.nw
+        each = CALL * (0.02 + (nw > 1) * 0.2) + 20 * (nw + len(columns)) * nw * (nv + nw) * OPERATION
+        spend((12 + 3 * len(self.parts)) * CALL + len(U) * points.shape[1] * each)
         looped = self.deviations(U, points) @ plant[..., :nv, :]
         inputs = solved(looped[..., :nw], looped[..., columns])
         return plant[..., rows[:, None], columns] + plant[..., rows, :nw] @ inputs
@@ -258,12 +292,12 @@ class Family:
 
     def poles(self, U: Array) -> Array:
         """The closed loops' poles. Rows that have fewer are filled with very fast ones."""
-        G, D = self.loop.shifted[0], self.direct(U, self.parts)
+        G, D = self.loop.response.system, self.direct(U, self.parts)
         nv, nw = self.loop.nv, self.loop.nw
         Bw, Cv, Dvw = G.B[:, :nw], G.C[:nv], G.D[:nv, :nw]
         wx = feedback(D, Dvw, D @ Cv)
         if not self.others:
-            return np.linalg.eigvals(G.A + Bw @ wx)
+            return eigenvalues(G.A + Bw @ wx)
         systems = [[part.system(u[part.u]) for u in U] for part in self.others]
         ends = np.cumsum([0, *(max(len(system.A) for system in column) for column in systems)])
         K, n = len(U), ends[-1] + (ends[-1] == len(G.A) == 0)
@@ -275,4 +309,4 @@ class Family:
                 x = slice(first, first + len(system.A))
                 A[k, x, x], B[k, x, part.v], C[k, part.w, x] = system.A, system.B, system.C
         wz = feedback(D, Dvw, C)
-        return np.linalg.eigvals(np.block([[G.A + Bw @ wx, Bw @ wz], [B @ (Cv + Dvw @ wx), A + B @ Dvw @ wz]]))
+        return eigenvalues(np.block([[G.A + Bw @ wx, Bw @ wz], [B @ (Cv + Dvw @ wx), A + B @ Dvw @ wz]]))

@@ -1,9 +1,22 @@
 """What the searches are told, and what they find."""
 
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from ..blocks.base import Member
+from ..interconnection.loop import Loop
+from ..numerics.budget import OPERATION, Budget, allowing
 from ..numerics.statespace import Array
+
+QUICK, THOROUGH = 0.5, 2.0  # nominal seconds for one search on a small loop
+SWEEP = 300  # operations for each cube of the states: about what the proof spends on one Riccati equation and its check
+
+
+def allowance(loop: Loop, thorough: bool) -> AbstractContextManager[Budget]:
+    """The budget of one search. A large loop gets more, in proportion to what its proof costs."""
+    states, channels = len(loop.plant.A), max(loop.nv, loop.nw)
+    own = SWEEP * OPERATION * (states**3 + 1000 * channels**3)
+    return allowing((THOROUGH if thorough else QUICK) * (1 + own / THOROUGH))
 
 
 class Hint(NamedTuple):

@@ -1,4 +1,9 @@
-"""Loops with periodic gains and delays, as time-invariant systems that take one period a step."""
+"""Loops with periodic gains and delays, as time-invariant systems that take one period a step.
+
+Such a loop is stable exactly when the eigenvalues of its monodromy matrix, the A of the lifted system, are inside the
+unit circle (Floquet, 1883). Lifting keeps the induced 2-norm (Bamieh and Pearson, A general framework for linear
+periodic systems with applications to H∞ sampled-data control, 1992).
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,13 +14,16 @@ import numpy as np
 import scipy.linalg
 
 from ..blocks.base import Member
-from ..blocks.delay import Delay
 from ..blocks.members import Schedule
-from ..interconnection.loop import Loop, shift
+from ..interconnection.loop import Loop
+from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.freqresp import Response
-from ..numerics.stacks import backward, exponential, feedback, finite, forward, norms, solved
-from ..numerics.statespace import Array, Realization, balance
-from .ascent import Effort, ascend
+from ..numerics.poles import EPS
+from ..numerics.stacks import backward, eigenvalues, exponential, feedback, finite, forward, norms, solved
+from ..numerics.statespace import Array, Realization
+from .ascent import SearchSize, ascend
+from .closure import opened
+from .delays import is_delay
 
 
 class Lifted(NamedTuple):
@@ -27,27 +35,7 @@ class Lifted(NamedTuple):
     D: Array
 
 
-def opened(loop: Loop, members: Sequence[Member], ports: Sequence[int]) -> Realization:
-    """The loop closed around linear time-invariant members, except that the given ports are closed at their centres.
-
-    Its inputs are w - centre v of these ports, then d; its outputs their v, then e.
-    """
-    G, rest = loop.ordered, [k for k in range(len(members)) if k not in ports]
-    centre = np.zeros(G.D.shape[::-1])
-    for k in ports:
-        centre[loop.ports[k].w, loop.ports[k].v] = loop.blocks[k].centre
-    A, B, C, D = shift(G.A, G.B, G.C, G.D, centre)
-    order = [loop.ports[k] for k in (*rest, *ports)]
-    rows = np.r_[(*(port.v for port in order), slice(loop.nv, len(D)))].astype(int)
-    columns = np.r_[(*(port.w for port in order), slice(loop.nw, D.shape[1]))].astype(int)
-    system: Realization | None = Realization(A, B[:, columns], C[rows], D[rows][:, columns], G.dt)
-    if rest:
-        system = Loop(system, [loop.blocks[k] for k in rest]).closed([members[k] for k in rest])
-    assert system is not None
-    return balance(system)[0]
-
-
-class Stepper:
+class Lifting:
     """Lifts the loop for stacks of values that the varying ports take, each for one step.
 
     In continuous time the input is held and the output is averaged over each step, which can only lower a gain. A delay
@@ -60,7 +48,7 @@ class Stepper:
         ends = np.cumsum([[0, 0], *([block.nv, block.nw] for block in self.blocks)], axis=0)
         self.channels = [(slice(a[0], b[0]), slice(a[1], b[1])) for a, b in pairwise(ends)]
         self.nv, self.nw = nv, nw = ends[-1]
-        self.delayed = any(isinstance(block, Delay) for block in self.blocks)
+        self.delayed = any(is_delay(block) for block in self.blocks)
         G = opened(loop, members, ports)
         e, d = np.eye(loop.ne, 0 if nu is None else loop.ne), np.eye(loop.nd, 0 if nu is None else loop.nd)
         if nu is not None and max(loop.ne, loop.nd) > 2:
@@ -77,6 +65,7 @@ class Stepper:
         gain, h = keys[fresh, :-1].reshape(-1, self.nw, self.nv), keys[fresh, -1, None, None]
         S = np.block([[G.A, G.B], [G.C, G.D]])
         S = S + S[:, n : n + self.nw] @ feedback(gain, G.D[: self.nv, : self.nw], gain @ S[n : n + self.nv])
+        spend(20 * CALL + len(S) * (CALL / 4 + 20 * (n + m + p) ** 3 * OPERATION))
         if not self.time.discrete:
             M = np.zeros((len(S), n + m + p, n + m + p))
             M[:, :n, : n + m], M[:, n + m :, : n + m] = S[:, :n] * h, S[:, n:]
@@ -89,13 +78,17 @@ class Stepper:
         ne, nd = self.G.D.shape[0] - nv, self.G.D.shape[1] - nw
         gains, delays = np.zeros((K, N, nw, nv)), []
         for block, (v, w), value in zip(self.blocks, self.channels, values, strict=True):
-            if isinstance(block, Delay):
+            if is_delay(block):
                 delays.append((v, w, value / lengths))
                 value = np.maximum(1 - value / lengths, 0)
             gains[:, :, w, v] = (value if value.ndim == 4 else value[..., None, None] * np.eye(block.nv)) - block.centre
         steps, roots = self._steps(gains, lengths), np.sqrt(np.maximum(lengths, 1e-30 * lengths.max()))
         depth = max((math.ceil(lags.max()) for *_, lags in delays), default=0)
         size = n + depth * nv
+        spend(
+            CALL * (40 + N * (5 + 8 * len(delays)))
+            + 10 * K * (size + N * nd) * (N * len(steps[0, 0]) + size) * OPERATION * (4 + n / 8)
+        )
         start = np.eye(size, size + N * nd)
         x, past = np.tile(start[:n], (K, 1, 1)), np.zeros((K, depth + N if depth else 0, nv, start.shape[1]))
         past[:, :depth] = start[n:].reshape(depth, nv, start.shape[1])
@@ -124,6 +117,7 @@ class Stepper:
         Q, before = np.random.default_rng(0).normal(size=(A.shape[-1], width)), np.zeros(len(A))
         poles, unsettled = np.full(len(A), np.nan, complex), np.arange(len(A))
         for _ in range(30):
+            spend(20 * CALL + len(A) * (3 * CALL + 30 * A.shape[-1] ** 2 * width * OPERATION))
             for _ in range(6):
                 Q = A @ Q
             Q = np.linalg.qr(finite(Q))[0]
@@ -137,7 +131,7 @@ class Stepper:
 
 
 def _dominant(A: Array) -> Array:
-    poles = np.linalg.eigvals(finite(A)) if A.shape[-1] else np.zeros((len(A), 1))
+    poles = eigenvalues(finite(A)) if A.shape[-1] else np.zeros((len(A), 1))
     return poles[np.arange(len(A)), abs(poles).argmax(axis=1)]
 
 
@@ -150,6 +144,10 @@ def _plane(*responses: Array) -> Array:
 def lifted_gains(lifted: Lifted, angles: Array, steps: int = 8) -> Array:
     """Lower bounds on the norms of the responses, at one angle for each system, or at many for one."""
     A, B, C, D = lifted
+    spend(
+        60 * CALL
+        + len(angles) * (CALL + (40 * steps * D[0].size + 20 * A[0].size * (len(A[0]) + len(D[0]))) * OPERATION)
+    )
     turns = np.exp(-1j * np.nan_to_num(angles))[:, None, None]
     T = D + C @ solved(turns * A, turns * B)
     if min(T.shape[-2:]) <= 12:
@@ -167,41 +165,42 @@ class _Scheduled:
     def __init__(self, loop: Loop, members: Sequence[Member], nu: float | None = None):
         ports = [k for k, member in enumerate(members) if isinstance(member, Schedule)]
         self.schedules: list[Schedule] = [loop.blocks[k].gain_of(members[k]) for k in ports]
-        self.stepper, self.period = Stepper(loop, members, ports, nu), self.schedules[0].period
-        self.exact = loop.time.discrete or not (self.stepper.delayed or any(s.ramp for s in self.schedules))
+        self.lifting, self.period = Lifting(loop, members, ports, nu), self.schedules[0].period
+        self.exact = loop.time.discrete or not (self.lifting.delayed or any(s.ramp for s in self.schedules))
 
     def lift(self, count: int) -> Lifted:
-        if self.stepper.time.discrete:
+        if self.lifting.time.discrete:
             times = np.arange(round(self.period), dtype=np.float64)
             lengths = np.ones(len(times))
         else:
-            knots = [] if self.stepper.delayed else [schedule.times for schedule in self.schedules]
+            knots = [] if self.lifting.delayed else [schedule.times for schedule in self.schedules]
             edges = np.unique(np.concatenate([np.linspace(0, self.period, count + 1), *knots]))
             times, lengths = (edges[:-1] + edges[1:]) / 2, np.diff(edges)
         values = [np.array([[schedule(t) for t in times]], float) for schedule in self.schedules]
-        return self.stepper.lift(values, lengths[None])
+        return self.lifting.lift(values, lengths[None])
 
 
 def periodic_growth(loop: Loop, members: Sequence[Member]) -> float:
     """The largest Floquet exponent, per step or time unit, less an estimate of its error."""
     system = _Scheduled(loop, members)
     sizes = [
-        abs(system.stepper.multipliers(system.lift(count).A, 1e-9)[0])
+        abs(system.lifting.multipliers(system.lift(count).A, 1e-9)[0])
         for count in ((1,) if system.exact else (96, 192))
     ]
     logs = np.log(np.maximum(sizes, 1e-300))
-    return float(logs[-1] - abs(logs[-1] - logs[0]) - 1e-11) / system.period
+    rounding = 1e-11 + 10 * EPS * abs(system.lifting.G.A).max(initial=0) * system.period
+    return float(logs[-1] - abs(logs[-1] - logs[0]) - rounding) / system.period
 
 
 def periodic_gain(loop: Loop, members: Sequence[Member], nu: float) -> float:
     """A lower bound on the induced 2-norm d -> e, less an estimate of its error where that may have either sign."""
     system = _Scheduled(loop, members, nu)
     coarse = system.lift(48)
-    pole = system.stepper.multipliers(coarse.A)[0]
+    pole = system.lifting.multipliers(coarse.A)[0]
     if not abs(pole) < 1:
         return math.nan
     starts = np.append(np.linspace(0, 1, 17), abs(np.angle(pole)) / np.pi)[:, None]
-    top = ascend(lambda X: (lifted_gains(coarse, np.pi * X[:, 0]), X[:, 0]), starts, Effort(0, 1, 4, 2))
+    top = ascend(lambda X: (lifted_gains(coarse, np.pi * X[:, 0]), X[:, 0]), starts, SearchSize(0, 1, 4, 2))
     counts = (384,) if system.exact else (192, 384)
     gains = [lifted_gains(system.lift(count), np.pi * top.u, 30)[0] for count in counts]
     return float(gains[-1] - max(gains[0] - gains[-1], (gains[-1] - gains[0]) / 2)) * (1 - 1e-9)

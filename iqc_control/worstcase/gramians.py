@@ -7,20 +7,23 @@ from dataclasses import dataclass
 import control as ct
 import numpy as np
 
-from ..analysis.answers import scaling_of
 from ..blocks.base import Block, Member
-from ..blocks.delay import Delay
-from ..blocks.devices import Device
 from ..interconnection.loop import Loop
 from ..kernel.signals import Signals
 from ..kernel.timebase import Time
-from ..numerics.freqresp import Response
+from ..numerics.budget import CALL, OPERATION, effort, spend
 from ..numerics.lyapunov import lyapunov
-from ..numerics.statespace import Array, Realization
-from . import Worst
-from .amplitudes import at_both_amplitudes
-from .ascent import Effort, ascend
+from ..numerics.stacks import eigenvalues
+from ..numerics.statespace import Array, Realization, balance
+from .amplitudes import at_both_amplitudes, is_device
+from .ascent import SearchSize, ascend, each
+from .closure import closed, realized
+from .delays import covariance, lags
 from .family import Family
+from .findings import THOROUGH, Worst, allowance
+from .poles import slowest
+
+ROUGH, FINE = 1e-3, 1e-5  # the tolerances of an integral over frequency: to compare members, and to report one
 
 
 def gramian(A: Array, B: Array, time: Time) -> Array:
@@ -29,83 +32,92 @@ def gramian(A: Array, B: Array, time: Time) -> Array:
     return lyapunov(F, weight)
 
 
-def linear_norm(system: Realization, question: str, extra: Array | float = 0.0) -> float:
-    """The norm "h2" or "peak" of a balanced system; infinite if it is unstable or passes an impulse.
-
-    Both come from the covariance of the output under white noise, to which `extra` is added.
-    """
-    time, D = Time(float(system.dt or 0)), system.D
+def linear_norm(system: Realization, question: str) -> float:
+    """The norm "h2" or "peak" of a balanced system; infinite if it seems unstable, or passes an impulse."""
+    time, D, n = Time(float(system.dt or 0)), system.D, len(system.A)
     if D.any() and not time.discrete:
         return math.inf
-    spread = D @ D.T + extra
-    if len(system.A):
-        if not time.holds(np.linalg.eigvals(system.A)).all():
+    spread = D @ D.T
+    if n:
+        spend(100 * CALL + 3 * n**2 * CALL / 30 + 30 * n**3 * OPERATION)
+        if not time.holds(eigenvalues(system.A)).all():
             return math.inf
         spread = spread + system.C @ gramian(system.A, system.B, time) @ system.C.T
-    return math.sqrt(max(spread.trace() if question == "h2" else np.linalg.eigvalsh(spread)[-1], 0))
+    return math.sqrt(_squared(spread, question))
+
+
+def _squared(covariance: Array, question: str) -> float:
+    """Both norms come from the covariance of the output under white noise (Rotea, 1993, for the peak)."""
+    return max(float(covariance.trace() if question == "h2" else np.linalg.eigvalsh(covariance)[-1]), 0.0)
 
 
 @np.errstate(all="ignore")
 def worst_member(loop: Loop, question: str, thorough: bool, enough: float = math.inf) -> Worst | None:
-    """The largest norm found, stopping at `enough`. `None` if some block has no known member."""
+    """The largest norm found, stopping at `enough`. `None` if some block has no known member.
+
+    It is infinite only for a member that passes an impulse, or that is established to be unstable.
+    """
     if not loop.has_members:
         return None
-    several = sum(isinstance(block, Device) for block in loop.blocks) > 1
-    found = [_summit(each, question, thorough, enough) for each in (at_both_amplitudes(loop) if several else [loop])]
+    several = sum(is_device(block) for block in loop.blocks) > 1
+    with allowance(loop, thorough):
+        found = [
+            _worst_of(one, question, thorough, enough) for one in (at_both_amplitudes(loop) if several else [loop])
+        ]
     return max(found, key=lambda worst: worst.value)
 
 
-def _summit(loop: Loop, question: str, thorough: bool, enough: float) -> Worst:
-    given, loop = loop, _in_units(loop)
-    sizes = abs(loop.time.warp(given.response.poles)).clip(1e-100, 1e6 if loop.time.discrete else 1e100)
+def _worst_of(loop: Loop, question: str, thorough: bool, enough: float) -> Worst:
+    discrete = loop.time.discrete
+    sizes = abs(loop.time.warp(loop.response.poles)).clip(1e-100, 1e6 if discrete else 1e100)
     band = (sizes.min() / 30, sizes.max() * 30) if len(sizes) else (0.03, 30.0)
     family = Family(loop, [AllPass(block, band) if block.ball else block for block in loop.blocks])
 
-    def value(u: Array) -> float:
+    def by_states(members: Sequence[Member]) -> float:
         try:
-            closed = loop.closed(family.members(u))
+            system = closed(loop, realized(loop, members))
         except np.linalg.LinAlgError:
             return math.inf
-        assert closed is not None
-        return linear_norm(closed, question)
+        if len(system.A) > len(loop.plant.A):  # a member's states are in the units of its channel
+            system = balance(system)[0]
+        return linear_norm(system, question)
 
-    def height(U: Array) -> tuple[Array, Array]:
-        return np.array([value(u) for u in U]), np.zeros(len(U))
+    def by_frequency(members: Sequence[Member], tolerance: float) -> float:
+        if not discrete and closed(loop, realized(loop, members)).D.any():
+            return math.inf
+        spread, error = covariance(loop, members, tolerance)
+        return math.sqrt(max(_squared(spread, question) - error, 0.0))
 
-    F, seconds = family.freedom, 6e-4 + 1e-6 * family.order**2 + 3e-9 * family.order**3
-    count = int((2.0 if thorough else 0.2) / seconds)
+    def value(u: Array) -> float:
+        members = family.members(u)
+        return by_frequency(members, ROUGH) if family.long_delays and lags(loop, members) else by_states(members)
+
+    def objective(U: Array) -> tuple[Array, Array]:
+        return each(value, U), np.zeros(len(U))
+
+    F, order = family.freedom, len(loop.plant.A) if family.long_delays else family.order
+    seconds = 6e-4 + 1e-6 * order**2 + 3e-9 * order**3 + 5e-3 * family.long_delays
+    count = int(effort() * (THOROUGH if thorough else THOROUGH / 10) / seconds)
     samples = max(min(count // 2, (9, 25, 64)[min(max(F - 1, 0), 2)] if thorough else 3**F, 64), 3)
-    effort = Effort(samples, 1 + thorough, min(count // (16 + 14 * F), 6) if thorough else 0, 5)
-    summit = ascend(height, np.unique(family.starts(samples), axis=0), effort, enough)
-    members, attained = family.members(summit.u), summit.value
-    delays = [m for block, m in zip(loop.blocks, members, strict=True) if isinstance(block, Delay) and m]
-    if delays and not loop.time.discrete and attained < math.inf:
-        closed = loop.closed(members)
-        assert closed is not None
-        attained = linear_norm(closed, question, _beyond_pade(loop, members, closed, delays)) * (1 - 1e-4)
+    size = SearchSize(samples, 1 + thorough, min(count // (16 + 14 * F), 6) if thorough else 0, 5)
+    maximum = ascend(objective, np.unique(family.starts(samples), axis=0), size, enough)
+    members, attained = family.members(maximum.u), maximum.value
+    if attained == math.inf and not _unbounded(loop, members):  # rounding, or a Padé approximation, made it seem so
+        members = tuple(part.nominal for part in family.parts)
+        attained = by_frequency(members, FINE) * (1 - FINE)
+    elif attained < math.inf and lags(loop, members) and (family.long_delays or not discrete):
+        attained = by_frequency(members, FINE) * (1 - FINE)
     return Worst(attained * (1 - 1e-9), members, None)
 
 
-def _in_units(loop: Loop) -> Loop:
-    """A balanced loop with the same members and norms."""
-    G, states = loop.ordered, loop.shifted[1]
-    outputs, inputs = scaling_of(loop, True).units(loop, True)
-    B, C, D = G.B * inputs / states[:, None], G.C * states / outputs[:, None], G.D * inputs / outputs[:, None]
-    return Loop(Realization(G.A * states / states[:, None], B, C, D, G.dt), loop.blocks)
-
-
-def _beyond_pade(loop: Loop, members: Sequence[Member], closed: Realization, delays: Sequence[float]) -> Array:
-    """What the delays themselves add to the covariance of `closed`, which has their Padé approximations."""
-    omega = np.linspace(10 / max(delays), 3000 / math.sqrt(min(delays) * max(delays)), 8000)
-    G, nv, nw = loop.response(1j * omega), loop.nv, loop.nw
-    delta = np.zeros((len(omega), nw, nv), complex)
-    for port, member in zip(loop.ports, members, strict=True):
-        delta[:, port.w, port.v] = port.block.response(member, 1j * omega, 0) - port.block.centre
-    exact = G[:, nv:, nw:] + G[:, nv:, :nw] @ np.linalg.solve(
-        np.eye(nw) - delta @ G[:, :nv, :nw], delta @ G[:, :nv, nw:]
-    )
-    near = Response(closed.A, closed.B, closed.C, closed.D)(1j * omega)
-    return np.trapezoid((exact @ exact.conj().mT - near @ near.conj().mT).real, omega, axis=0) / math.pi
+def _unbounded(loop: Loop, members: Sequence[Member]) -> bool:
+    try:
+        if not loop.time.discrete and closed(loop, realized(loop, members)).D.any():
+            return True
+        pole = slowest(loop, members, loop.time)
+    except np.linalg.LinAlgError:
+        return True
+    return pole is not None and pole.reaches(loop.time)
 
 
 @dataclass(frozen=True, repr=False)

@@ -7,19 +7,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..kernel.timebase import Time
+from ..numerics.budget import CALL, effort, spend
 from ..numerics.stacks import finite
 from ..numerics.statespace import Array
-from .ascent import Effort
+from .ascent import SearchSize
 from .family import Family
 from .findings import Hint, Worst
-from .peaks import Peaks
+from .peaks import PeakGain
+from .poles import frequency
 
 SMALL = 60
 """Up to this many states, stability is decided by eigenvalues; above, by the argument principle."""
 
+_TURNS = 4000  # frequencies that resolve long delays, and as many again where the Nyquist curve turns fast
+_COARSE = 1.3  # radians between neighbours on that curve: well short of π, at which their order is lost
 
-class Threat(ABC):
-    """A height for `ascend` that is at least 0 where a member is unstable."""
+
+class Criterion(ABC):
+    """A objective for `ascend` that is at least 0 where a member is unstable."""
 
     family: Family
     precision = 1e-7
@@ -33,14 +38,14 @@ class Threat(ABC):
     def cost(self) -> float:
         """Roughly the microseconds that one point takes."""
 
-    def effort(self, thorough: bool) -> Effort:
+    def size(self, thorough: bool) -> SearchSize:
         return affordable(self.cost, thorough, self.family.freedom)
 
-    def starts(self, effort: Effort, hints: Sequence[Hint]) -> Array:
-        return self.family.starts(effort.samples, hints)
+    def starts(self, size: SearchSize, hints: Sequence[Hint]) -> Array:
+        return self.family.starts(size.samples, hints)
 
     def excess(self, x: Array, nu: float) -> float:
-        """The height at one point that was found near the frequency `nu`, as accurately as it can be had."""
+        """The objective at one point that was found near the frequency `nu`, as accurately as it can be had."""
         return float(self(x[None])[0][0])
 
     def carried(self, x: Array, ratios: Sequence[float]) -> Array:
@@ -52,8 +57,8 @@ class Threat(ABC):
         """The members at a point. The value is left to the caller."""
 
 
-class Linear(Threat):
-    """A linear time-invariant member that is ill-posed or has a slow pole. Balls stay at their centres."""
+class LinearCriterion(Criterion):
+    """A linear time-invariant member that is ill-posed or has a slow pole. Norm-bounded blocks stay at their centres."""
 
     def __init__(self, family: Family, time: Time):
         self.family, self.time = family, time
@@ -72,6 +77,7 @@ class Linear(Threat):
         return np.where(abs(gains.imag) <= 1e-7 * abs(gains), gains.real, 0).max(axis=1) * (1 + 1e-14)
 
     def __call__(self, X: Array) -> tuple[Array, Array]:
+        spend(30 * CALL)
         values, nu = self._slowness(X)
         singular = self.singularity(X)
         return np.where(singular >= 1, np.log(singular), values), np.where(singular >= 1, np.inf, nu)
@@ -89,8 +95,8 @@ class Linear(Threat):
         return Worst(math.inf if dt else -math.inf, tuple(members), None)
 
 
-class Poles(Linear):
-    """By the closed loops' eigenvalues. The height is about minus the least damping ratio."""
+class Eigenvalues(LinearCriterion):
+    """By the closed loops' eigenvalues. The objective is about minus the least damping ratio."""
 
     def __init__(self, family: Family, time: Time):
         super().__init__(family, time)
@@ -114,12 +120,12 @@ class Poles(Linear):
         return scores[rows, k], frequency(poles[rows, k], self.time)
 
 
-class Winding(Linear):
-    """By the winding of det(I - G Δ), for large loops. The height is its distance from 0, negative while stable."""
+class Nyquist(LinearCriterion):
+    """By the winding of det(I - G Δ), for large loops. The objective is its distance from 0, negative while stable."""
 
     def __init__(self, family: Family, time: Time, hints: Sequence[Hint] = ()):
         super().__init__(family, time)
-        self._grid = family.grid(time, 8, hints)
+        self._grid = family.grid(time, 8, hints, _TURNS)
         self._plant = family.sweep(time.point(self._grid))[:, : family.loop.nv, : family.loop.nw]
         self._outside = np.count_nonzero(~time.holds(family.loop.response.poles))
 
@@ -131,6 +137,7 @@ class Winding(Linear):
         return self.family.plant(self.time.point(nu))[:, : self.family.loop.nv, : self.family.loop.nw]
 
     def _determinants(self, U: Array, nu: Array, plant: Array) -> Array:
+        spend(40 * CALL + len(nu) * CALL * (0.05 + plant[0].size / 50))
         gain = self.family.deviations(U, self.time.point(nu)[None]) @ plant
         return 1 - gain[..., 0, 0] if gain.shape[-1] == 1 else np.linalg.det(np.eye(gain.shape[-1]) - finite(gain))
 
@@ -141,8 +148,10 @@ class Winding(Linear):
     def _one(self, U: Array) -> tuple[float, float]:
         nu, curve = self._grid, self._determinants(U, self._grid, self._plant)[0]
         for _ in range(14):
-            coarse = np.flatnonzero((abs(np.angle(curve[1:] / curve[:-1])) > 1.3) & (nu[1:] > nu[:-1] * (1 + 1e-13)))
-            if not len(coarse) or len(nu) > 4000 + len(self._grid):
+            coarse = np.flatnonzero(
+                (abs(np.angle(curve[1:] / curve[:-1])) > _COARSE) & (nu[1:] > nu[:-1] * (1 + 1e-13))
+            )
+            if not len(coarse) or len(nu) > _TURNS + len(self._grid):
                 break
             left, right = nu[coarse], np.minimum(nu[coarse + 1], 1e3 * nu[coarse] + nu[1])
             zero = curve[coarse] / (curve[coarse] - curve[coarse + 1])  # of the chord
@@ -160,11 +169,11 @@ class Winding(Linear):
         return distances[k] * (-1 if slow < 0.5 else 1), at
 
 
-class Perturbed(Threat):
-    """Members of the balls that put a pole on the boundary. The height is the log of the structured singular value."""
+class MuLowerBound(Criterion):
+    """Norm-bounded members that put a pole on the boundary. The objective is the log of a lower bound on μ."""
 
     def __init__(self, family: Family, thorough: bool, hints: Sequence[Hint], past: float = 1e-6):
-        self.family, self._peaks, self._past = family, Peaks(family, False, thorough, hints), past
+        self.family, self._peaks, self._past = family, PeakGain(family, False, thorough, hints), past
 
     @property
     def cost(self) -> float:
@@ -175,26 +184,30 @@ class Perturbed(Threat):
         return np.log(values + 1e-300), nu
 
     def excess(self, x: Array, nu: float) -> float:
-        return math.log(self._peaks.exactly(x, nu) + 1e-300) if self.family.balls else -700.0
+        return math.log(self._peaks.exactly(x, nu) + 1e-300) if self.family.norm_bounded else -700.0
 
     def worst(self, x: Array, nu: float) -> Worst:
         return self._peaks.realized(x, nu, self._past)
 
 
-def linear(family: Family, time: Time, hints: Sequence[Hint] = ()) -> Linear:
-    return Poles(family, time) if family.order <= SMALL else Winding(family, time, hints)
+def linear(family: Family, time: Time, hints: Sequence[Hint] = ()) -> LinearCriterion:
+    return (
+        Eigenvalues(family, time) if family.order <= SMALL and not family.long_delays else Nyquist(family, time, hints)
+    )
 
 
-def frequency(poles: Array, time: Time) -> Array:
-    """The value of `nu` nearest to each pole."""
-    return Time(1.0).nu(abs(np.angle(poles))) if time.discrete else abs(np.imag(poles))
+def affordable(cost: float, thorough: bool, freedom: int) -> SearchSize:
+    """How hard to search, if a point takes about `cost` microseconds.
 
-
-def affordable(cost: float, thorough: bool, freedom: int) -> Effort:
-    """How hard to search, if a point takes about `cost` microseconds."""
+    A quick search gives its samples 20 ms and its climb 0.2 s, and a thorough one 60 ms and 1 s, times the effort.
+    Cheap points do not fill that: the caps are where more samples and rounds stop finding worse members.
+    """
+    cost, more = cost / effort(), math.ceil(effort())
     one_round = cost * (8 + 5 * freedom)
     if not thorough:
         rounds = min(int(2e5 / one_round), 3 if freedom <= 8 else 5)
-        return Effort(min(max(int(2e4 / cost), 4), 9 if freedom <= 3 else 16), 1, rounds, 5)
-    samples = min(max(int(6e4 / cost), 9), (33, 33, 144, 625)[min(freedom, 3)])
-    return Effort(samples, min(1 + int(2e4 / one_round), 4), min(int(1e6 / one_round), 10), 9 if cost < 1e3 else 5)
+        return SearchSize(min(max(int(2e4 / cost), 4), 9 if freedom <= 3 else 16), 1, rounds, 5)
+    samples = min(max(int(6e4 / cost), 9), more * (33, 33, 144, 625)[min(freedom, 3)])
+    return SearchSize(
+        samples, min(1 + int(2e4 / one_round), 4 * more), min(int(1e6 / one_round), 10), 9 if cost < 1e3 else 5
+    )

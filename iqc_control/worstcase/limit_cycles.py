@@ -15,10 +15,10 @@ from ..blocks.members import PiecewiseLinear
 from ..blocks.nonlinear import Gradient, Sector, SlopeRestricted
 from ..interconnection.loop import Loop
 from ..numerics.statespace import Array
+from .closure import opened
 from .family import Family
 from .findings import Worst
-from .floquet import opened
-from .instability import Threat
+from .instability import Criterion
 
 _LONGEST = 48  # period
 
@@ -30,8 +30,8 @@ def slopes(block: Block) -> Sector | SlopeRestricted | None:
     return block if isinstance(block, Sector | SlopeRestricted) else None
 
 
-class Orbits(Threat):
-    """An orbit on the first entry of one port, with linear members in the others. The height is a phase to spare."""
+class LimitCycles(Criterion):
+    """An orbit on the first entry of one port, with linear members in the others. The objective is a phase to spare."""
 
     def __init__(self, family: Family, port: int):
         self.family, self._port, self._part = family, port, family.parts[port]

@@ -1,4 +1,4 @@
-"""The least factor at which a threat to growing blocks comes true."""
+"""The least factor at which a criterion to growing blocks comes true."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,21 +7,24 @@ from functools import cache
 import numpy as np
 from scipy.optimize import brentq
 
-from ..blocks.delay import Delay
 from ..interconnection.loop import Loop
+from ..numerics.budget import affords
+from ..numerics.poles import EPS
 from ..numerics.statespace import Array
-from .ascent import Summit, ascend, best
+from .ascent import Maximum, ascend, best
+from .delays import is_delay
 from .family import Family
 from .findings import Hint, Worst
-from .instability import SMALL, Threat
+from .instability import SMALL, Criterion
 
-_LEVELS = (1, 4, 16, 64, 512, 2**13, 2**18, 2**24, 2**32, 2**40)
+_LEVELS = (1, 4, 16, 64, 512, 2**13, 2**18, 2**24, 2**32, 2**40)  # factors tried in turn, ever more boldly
+_FURTHEST_PAST = 1e-4  # a tenth of the default tolerance
 _TINY = 1e-12  # a factor that is not worth lowering
 _LONGEST = 1000  # states of the delays in discrete time
 
 
-class Growth:
-    """Keeps the least destabilising factor found so far: `worst`, which stands at the point `u` of its threat."""
+class MarginSearch:
+    """Keeps the least destabilising factor found so far: `worst`, which stands at the point `u` of its criterion."""
 
     def __init__(self, loop: Loop, growing: Sequence[bool], hints: Sequence[Hint], bound: float | None):
         self.loop, self.growing, self.hints, self.bound = loop, growing, hints, bound or 0.0
@@ -29,13 +32,15 @@ class Growth:
         self.u = np.zeros(0)
         self._sweeps: dict[bytes, Array] = {}
         # A step past the boundary that outweighs the error of the poles, so that other means confirm the member.
-        self._past = 1e-7 if len(loop.plant.A) <= SMALL else 1e-6
+        sizes = abs(loop.time.warp(loop.response.poles))
+        spread = 1.0 if loop.time.discrete or not sizes.any() else sizes.max() / sizes[sizes > 0].min()
+        self._past = min(max(1e-7 if len(sizes) <= SMALL else 1e-6, 100 * EPS * spread), _FURTHEST_PAST)
         self.family = cache(self._family)
 
     def reach(self, states: float) -> float:
         """The factor at which the growing delays of a discrete loop have this many states, or 1 if that is more."""
         growing = (block for block, grows in zip(self.loop.blocks, self.growing, strict=True) if grows)
-        steps = sum(block.max * block.size for block in growing if isinstance(block, Delay))
+        steps = sum(block.member(np.ones(1), 0) * block.nv for block in growing if is_delay(block))
         return max(1.0, states / steps) if steps and self.loop.time.discrete else math.inf
 
     def _family(self, factor: float) -> Family:
@@ -48,7 +53,7 @@ class Growth:
 
     def lower(
         self,
-        kind: Callable[[Family], Threat],
+        kind: Callable[[Family], Criterion],
         thorough: bool,
         rounds: int = 8,
         gap: float = 1e-6,
@@ -60,56 +65,60 @@ class Growth:
         A factor has to be lower than the best so far by the share `gap`. With none so far, `levels` factors are tried,
         none above `most`.
         """
-        threat, gap = cache(lambda factor: kind(self.family(factor))), max(gap, 10 * self._past)
-        level, summit = self._first(threat, thorough, gap, levels, min(most, self.reach(_LONGEST)))
+        criterion, gap = cache(lambda factor: kind(self.family(factor))), max(gap, 10 * self._past)
+        level, maximum = self._first(criterion, thorough, gap, levels, min(most, self.reach(_LONGEST)))
         for left in range(rounds - 1, -1, -1):
-            if summit is None or summit.value < 0:
+            if maximum is None or maximum.value < 0:
                 return
-            crossing = self._crossing(threat, level, summit)
+            crossing = self._crossing(criterion, level, maximum)
             if crossing is None:
                 return
             level, self.u = crossing
-            self.worst = threat(level).worst(self.u, summit.nu)._replace(value=level)
-            if level < _TINY or not left or self.settled:
+            self.worst = criterion(level).worst(self.u, maximum.nu)._replace(value=level)
+            if level < _TINY or not left or self.settled or not affords():
                 return
             level *= 1 - gap
-            summit = self._search(threat(level), thorough, self.u[None], fresh=left >= rounds - 2)
+            maximum = self._search(criterion(level), thorough, self.u[None], fresh=left >= rounds - 2)
 
     def _first(
-        self, threat: Callable[[float], Threat], thorough: bool, gap: float, levels: int, most: float
-    ) -> tuple[float, Summit | None]:
+        self, criterion: Callable[[float], Criterion], thorough: bool, gap: float, levels: int, most: float
+    ) -> tuple[float, Maximum | None]:
         if self.worst is not None:
             level = min(self.worst.value * (1 - gap), most)
-            return level, self._search(threat(level), thorough) if level >= _TINY else None
+            return level, self._search(criterion(level), thorough) if level >= _TINY else None
         factors = [self.bound * factor for factor in (1.02, 1.3, 2, *_LEVELS[1:])] if self.bound else _LEVELS
         for k, level in enumerate(dict.fromkeys(min(factor, most) for factor in factors[:levels])):
-            summit = self._search(threat(level), thorough, climb=thorough and k < 4)
-            if summit.value >= 0:
-                return level, summit
+            if k and not affords():
+                break
+            maximum = self._search(criterion(level), thorough, climb=thorough and k < 4)
+            if maximum.value >= 0:
+                return level, maximum
         return 0.0, None
 
     def _search(
-        self, threat: Threat, thorough: bool, known: Array | None = None, fresh: bool = True, climb: bool = True
-    ) -> Summit:
-        effort = threat.effort(thorough)
-        if fresh and known is not None and threat.family.others:  # the known point would hide all others
-            effort = effort._replace(climbs=max(effort.climbs, 3))
+        self, criterion: Criterion, thorough: bool, known: Array | None = None, fresh: bool = True, climb: bool = True
+    ) -> Maximum:
+        size = criterion.size(thorough)
+        if fresh and known is not None and criterion.family.others:  # the known point would hide all others
+            size = size._replace(climbs=max(size.climbs, 3))
         starts = [] if known is None else [known]
         if fresh:
-            starts.append(threat.starts(effort, self.hints))
+            starts.append(criterion.starts(size, self.hints))
         points = np.concatenate(starts)
-        return ascend(threat, points, effort) if climb else best(threat, points)
+        return ascend(criterion, points, size) if climb else best(criterion, points)
 
-    def _crossing(self, threat: Callable[[float], Threat], top: float, summit: Summit) -> tuple[float, Array] | None:
+    def _crossing(
+        self, criterion: Callable[[float], Criterion], top: float, maximum: Maximum
+    ) -> tuple[float, Array] | None:
         """Shrink the blocks, and with them what no longer fits of a member that is unstable, until it is barely so."""
 
         def point(factor: float) -> Array:
-            return threat(factor).carried(summit.u, [top / max(factor, 1e-300) if g else 1 for g in self.growing])
+            return criterion(factor).carried(maximum.u, [top / max(factor, 1e-300) if g else 1 for g in self.growing])
 
         @cache
         def excess(log: float) -> float:
             factor = top * math.exp(log)
-            value = threat(factor).excess(point(factor), summit.nu)
+            value = criterion(factor).excess(point(factor), maximum.nu)
             if value >= 0:
                 unstable.append(log)
             return -1.0 if math.isnan(value) else min(max(value, -1e3), 1e3) or 1e-300
@@ -121,7 +130,7 @@ class Growth:
         for low in (floor, floor - 0.3, floor - 1.5, -4.0, -9.0, -18.0, -30.0, -60.0, -math.inf):
             if low < min(unstable) and excess(low) < 0:
                 if low > -math.inf:
-                    brentq(excess, low, min(unstable), xtol=threat(top).precision, disp=False)
+                    brentq(excess, low, min(unstable), xtol=criterion(top).precision, disp=False)
                 break
         log = min(unstable)
         log += self._past if log < -self._past and excess(log + self._past) > 0 else 0.0

@@ -1,4 +1,9 @@
-"""The worst complex matrices for blocks that are balls, and stable real systems that take those values."""
+"""The worst complex matrices for norm-bounded blocks, and stable real systems that take those values.
+
+The power iteration is that of Packard, Fan and Doyle, A power method for the structured singular value, 1988. The
+all-pass interpolation is the one that proves the small gain theorem necessary (Zhou, Doyle and Glover, Robust and
+Optimal Control, 1996).
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,12 +12,13 @@ import control as ct
 import numpy as np
 
 from ..blocks.base import Member
+from ..numerics.budget import CALL, spend
 from ..numerics.stacks import backward, finite, forward, norms, solved
 from ..numerics.statespace import Array
 from .family import Part
 
 
-class Balls:
+class PowerIteration:
     """Power iteration for the structured singular value, on responses from (w of the balls, d) to (their v, e).
 
     Without a performance channel, the value is the largest |eigenvalue| of the loop gain that members reach. With one,
@@ -35,6 +41,7 @@ class Balls:
             self._pattern = self._w[: self.nw] @ self._v[: self.nv].T * self._radii[:, None]
 
     def values(self, M: Array, steps: int) -> Array:
+        spend(6 * CALL + M.size * CALL / 20)
         if not self.parts:
             return norms(M)
         if self._single:
@@ -47,6 +54,7 @@ class Balls:
         if self._single:
             left, sizes, right = np.linalg.svd(M, full_matrices=False)
             return sizes[..., 0] * self._radii[0], (left[..., :1] @ right[..., :1, :]).conj().mT * self._radii[0]
+        spend((steps + 8) * (22 * CALL + M.size * CALL / 60 + M[..., 0, 0].size * CALL / 8))
         scaled = M * np.append(self._radii, np.ones(M.shape[-1] - self.nw))
         value, delta = np.zeros(M.shape[:-2]), np.zeros((*M.shape[:-2], self.nw, self.nv), complex)
         if self.performance:

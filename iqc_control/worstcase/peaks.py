@@ -5,25 +5,33 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..blocks.base import Member
+from ..numerics.budget import CALL, spend
 from ..numerics.stacks import backward, finite, forward
 from ..numerics.statespace import Array
 from .family import Family
 from .findings import Hint, Worst
-from .mu_lower import Balls, is_real
+from .mu_lower import PowerIteration, is_real
 
 _CHUNK = 200_000  # entries of the responses that are held at once
+_TURNS = 200  # frequencies that resolve long delays during a search
+_BY_POLES = (
+    12,
+    40,
+)  # states up to which a member's own poles cost less than a finer grid, in a quick and a thorough search
 
 
-class Peaks:
-    """A height for `ascend`. It is the gain d -> e with `performance`, else the balls' structured singular value."""
+class PeakGain:
+    """A objective for `ascend`. It is the gain d -> e with `performance`, else the balls' structured singular value."""
 
-    def __init__(self, family: Family, performance: bool, thorough: bool, hints: Sequence[Hint] = ()):
+    def __init__(self, family: Family, performance: bool, thorough: bool, hints: Sequence[Hint] = (), turns: int = 0):
         loop = family.loop
         channel = (range(loop.nv, loop.nv + loop.ne), range(loop.nw, loop.nw + loop.nd)) if performance else ()
-        self.family, self.balls, self.thorough = family, Balls(family.balls, *channel), thorough
+        self.family, self.iteration, self.thorough = family, PowerIteration(family.norm_bounded, *channel), thorough
         self.steps = 12 if thorough else 6
-        self.by_poles = family.freedom > 0 and family.order <= (40 if thorough else 12)
-        self.grid = family.grid(family.time, (4 if self.by_poles else 7) * (2 if thorough else 1), hints)
+        self.by_poles = family.freedom > 0 and family.order <= _BY_POLES[thorough] and not family.long_delays
+        self.grid = family.grid(
+            family.time, (4 if self.by_poles else 7) * (2 if thorough else 1), hints, turns or _TURNS
+        )
         self._points = family.time.point(self.grid)[None]
         self._plant = family.sweep(self._points)
         self._ends = self.grid[1] / 100, self.grid[-2] * 100
@@ -32,29 +40,29 @@ class Peaks:
     def cost(self) -> float:
         """Roughly the microseconds that one member takes."""
         size = self._plant[0, 0].size
-        each = (0.5 + size / 12 + size**1.5 / 400) * (1 + self.steps * bool(self.family.balls))
+        each = (0.5 + size / 12 + size**1.5 / 400) * (1 + self.steps * bool(self.family.norm_bounded))
         poles = self.by_poles * self.family.order**2 / 3
         return (len(self.grid) + 30) * each + poles + len(self.family.loop.plant.A) + self.family.overhead
 
     def at(self, U: Array, nu: Array) -> Array:
         """The values at one row of frequencies for each member."""
-        return self.balls.values(self._seen(U, self.family.time.point(nu)), self.steps)
+        return self.iteration.values(self._seen(U, self.family.time.point(nu)), self.steps)
 
     def _seen(self, U: Array, points: Array, plant: Array | None = None) -> Array:
-        return self.family.seen(U, points, self.balls.rows, self.balls.columns, plant)
+        return self.family.seen(U, points, self.iteration.rows, self.iteration.columns, plant)
 
     def __call__(self, U: Array) -> tuple[Array, Array]:
         if len(U) > 1 and len(U) * self._plant.size > _CHUNK:
             first, second = map(self, np.array_split(U, 2))
             return np.append(first[0], second[0]), np.append(first[1], second[1])
-        values = self.balls.values(self._seen(U, self._points, self._plant), self.steps)
+        values = self.iteration.values(self._seen(U, self._points, self._plant), self.steps)
         nu = np.broadcast_to(self.grid, values.shape)
         if self.by_poles:
             own = self._resonances(U)
             nu, values = _ordered(np.hstack([nu, own]), np.hstack([values, self.at(U, own)]))
         return self._refined(U, nu, values)
 
-    def leanings(self, count: int) -> Array:
+    def steepest_vertices(self, count: int) -> Array:
         """The vertices that, to first order, raise the gain most at one frequency or another."""
         family, M, nv, nw = self.family, finite(self._plant[0]), self.family.loop.nv, self.family.loop.nw
         left, sizes, right = np.linalg.svd(M[:, nv:, nw:], full_matrices=False)
@@ -79,6 +87,7 @@ class Peaks:
     def _refined(self, U: Array, nu: Array, values: Array) -> tuple[Array, Array]:
         """Sharpen the most promising local maxima, by parabolas through 1 / value², which suit resonances."""
         rows = np.arange(len(U))[:, None]
+        spend(150 * CALL)
         x, y = nu.clip(max=np.maximum(100 * nu[:, -2:-1], self._ends[1])), 1 / (values**2 + 1e-300)
         low = _vertex(x[:, :-2], x[:, 1:-1], x[:, 2:], y[:, :-2], y[:, 1:-1], y[:, 2:])[1]
         promise = np.where((y[:, 1:-1] <= y[:, :-2]) & (y[:, 1:-1] <= y[:, 2:]), np.fmax(low, y[:, 1:-1] / 4), np.inf)
@@ -106,25 +115,27 @@ class Peaks:
         return float(self._aligned(self._seen(u[None], self.family.time.point(np.array([[nu]])))[0, 0])[0])
 
     def _aligned(self, M: Array) -> tuple[Array, Array]:
-        return self.balls.aligned(M, 5 * self.steps, keep=self.steps)
+        return self.iteration.aligned(M, 5 * self.steps, keep=self.steps)
 
     def realized(self, u: Array, nu: float, past: float = 1e-6) -> Worst:
         """The members at a point. Without a performance channel, they give a loop gain of up to 1 + `past`."""
         members: list[Member] = list(self.family.members(u))
         M = self._seen(u[None], self.family.time.point(np.array([[nu]])))[0, 0]
-        if not self.family.balls:
-            return Worst(float(self.balls.values(M, 0)), tuple(members), nu)
+        if not self.family.norm_bounded:
+            return Worst(float(self.iteration.values(M, 0)), tuple(members), nu)
         ends = nu in (0, np.inf)
         value, delta = self._aligned(M.real if ends else M)
-        if not self.balls.performance and value > 0:
+        if not self.iteration.performance and value > 0:
             gains = np.linalg.eigvals(delta @ (M.real if ends else M))
-            static = not any(len(system.A) for system in self.family.systems(u))
+            static = self.family.static(u)
             if static or (nu == np.inf and not self.family.time.discrete):
                 past = 0.0  # only the point itself is ill-posed
             delta = delta * (min(value, 1 + past) / gains[abs(gains).argmax()])
         if ends and not is_real(delta):
             return self.realized(u, float(np.clip(nu, *self._ends)), past)
-        for part, member in zip(self.family.balls, self.balls.members(delta, nu, self.family.time.dt), strict=True):
+        for part, member in zip(
+            self.family.norm_bounded, self.iteration.members(delta, nu, self.family.time.dt), strict=True
+        ):
             members[self.family.parts.index(part)] = member
         return Worst(float(value), tuple(members), nu)
 

@@ -9,18 +9,21 @@ from typing import NamedTuple
 import numpy as np
 
 from ..blocks.base import Member
-from ..blocks.delay import Delay
 from ..blocks.members import Schedule
 from ..blocks.periodic import Periodic
 from ..kernel.timebase import Time
+from ..numerics.budget import CALL, affords, spend
 from ..numerics.statespace import Array
-from .ascent import Effort
+from .ascent import SearchSize
+from .delays import is_delay
 from .family import Family, Part
 from .findings import Worst
-from .floquet import Stepper, lifted_gains, periodic_growth
-from .instability import SMALL, Threat, affordable
+from .floquet import Lifting, lifted_gains, periodic_growth
+from .instability import SMALL, Criterion, affordable
 
-_PERIODS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 32)
+_PERIODS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 32)  # in steps: every short one, since fast switching is mostly worst
+_BATCH = 3e4  # microseconds of work in one stack of systems, which keeps it in the cache
+_DEPTH = 4  # periods that a varying delay in continuous time may span: the lifted system keeps all their samples
 
 
 class Plan(NamedTuple):
@@ -33,8 +36,8 @@ class Plan(NamedTuple):
 def _varies(part: Part) -> bool:
     if not (part.block.freedom and part.block.pace):
         return False
-    if isinstance(part.block, Delay):
-        return part.block.max > 0
+    if is_delay(part.block):
+        return part.longest > 0
     return not part.order if part.terms is None else bool(part.terms[1:].any())
 
 
@@ -53,13 +56,15 @@ def plans(family: Family, nu: float) -> list[Plan]:
         tried = {period / k for period in given for k in (1, 2, 3)} | ({0} if free else set())
 
     def fits(k: int, period: float) -> bool:
+        if not discrete and is_delay(family.parts[k].block) and 0 < period < family.parts[k].longest / _DEPTH:
+            return False
         return not own[k] or (period > 0 and math.isclose(own[k] / period, round(own[k] / period), rel_tol=1e-12))
 
     return [Plan(tuple(k for k in own if fits(k, period)), period) for period in sorted(tried)]
 
 
-class Switching(Threat):
-    """The height is the largest Floquet exponent beyond the rate of `time` or, with `performance`, the gain d -> e."""
+class Switching(Criterion):
+    """The largest Floquet exponent beyond the rate of `time` or, with `performance`, the gain d -> e."""
 
     precision = 1e-5
 
@@ -69,7 +74,7 @@ class Switching(Threat):
         self.parts = [family.parts[k] for k in self.ports]
         self.axes = np.r_[(*(part.u for part in self.parts), slice(0))].astype(int)
         self.paces = np.array([part.block.pace for part in self.parts for _ in range(part.block.freedom)])
-        self.stepper = Stepper(family.loop, members, self.ports, nu if performance else None)
+        self.lifting = Lifting(family.loop, members, self.ports, nu if performance else None)
         self.allowed = math.log(max(time.rho, 1e-300)) if time.discrete else -time.decay
         self.omega = 2 * math.atan(nu) if time.discrete else nu
 
@@ -86,24 +91,24 @@ class Switching(Threat):
 
     @property
     def cost(self) -> float:
-        G, steps = self.stepper.G, self._count()
-        history = self.stepper.delayed * self.stepper.nv * steps
+        G, steps = self.lifting.G, self._count()
+        history = self.lifting.delayed * self.lifting.nv * steps
         if self.family.time.discrete:
-            history = self.stepper.nv * max((part.order // part.block.nv for part in self.parts), default=0)
+            history = self.lifting.nv * max((part.order // part.block.nv for part in self.parts), default=0)
         size, lifted = sum(G.B.shape) + len(G.C), len(G.A) + history
         each = (
             0.5
             + size**2 / 60
             + size**3 / 500
-            + self.performance * steps * (G.D.shape[1] - self.stepper.nw) ** 2 / 5
+            + self.performance * steps * (G.D.shape[1] - self.lifting.nw) ** 2 / 5
             + history / 4
         )
         return 10 + steps * (each + self.family.overhead / 4 * self.family.time.discrete) + lifted**2 / 5
 
-    def effort(self, thorough: bool) -> Effort:
+    def size(self, thorough: bool) -> SearchSize:
         coordinates = len(self.axes) * (self._count() if self.family.time.discrete else 2) + 2
-        effort = affordable(self.cost + self.family.overhead, thorough, coordinates)
-        return effort._replace(climbs=min(effort.climbs, 2), rounds=min(effort.rounds, 6), levels=5)
+        size = affordable(self.cost + self.family.overhead, thorough, coordinates)
+        return size._replace(climbs=min(size.climbs, 2), rounds=min(size.rounds, 6), levels=5)
 
     def _whole(self, points: Array) -> Array:
         """Points of the varying coordinates as points of the family's cube."""
@@ -147,11 +152,14 @@ class Switching(Threat):
         return np.concatenate(points, axis=-1).astype(float)
 
     def __call__(self, X: Array) -> tuple[Array, Array]:
-        if len(X) > 1 and len(X) * self.cost > 3e4:
-            return np.concatenate([self(half)[0] for half in np.array_split(X, 2)]), np.full(len(X), self.nu)
+        if len(X) > 1 and len(X) * self.cost > _BATCH:
+            first, second = np.array_split(X, 2)
+            found = self(first)[0], self(second)[0] if affords() else np.full(len(second), np.nan)
+            return np.concatenate(found), np.full(len(X), self.nu)
+        spend(100 * CALL)
         values, lengths = self._sampled(X)
-        lifted, period = self.stepper.lift(values, lengths), lengths.sum(axis=1)
-        pole = self.stepper.multipliers(lifted.A)
+        lifted, period = self.lifting.lift(values, lengths), lengths.sum(axis=1)
+        pole = self.lifting.multipliers(lifted.A)
         if self.performance:
             lifted.A[~(abs(pole) < 1)] = 0
             gains = np.fmax(*(lifted_gains(lifted, angles) for angles in (np.angle(pole), self.omega * period)))

@@ -9,21 +9,26 @@ import numpy as np
 
 from ..blocks.base import Member
 from ..interconnection.loop import Loop
+from ..interconnection.nominal import nominal_stability
 from ..kernel.timebase import Time
+from ..numerics.budget import affords
 from ..numerics.statespace import Array
-from .ascent import Summit, ascend, best
-from .confirm import confirmed
+from .ascent import Maximum, ascend, best, each
+from .confirm import confirmed, slowest_of
+from .delays import characteristic_roots, lags
 from .family import Family
-from .findings import Hint, Worst
-from .instability import SMALL, Perturbed, Poles, Threat, Winding, affordable, linear
-from .limit_cycles import Orbits, slopes
-from .margin import Growth
-from .peaks import Peaks
+from .findings import Hint, Worst, allowance
+from .instability import SMALL, Criterion, Eigenvalues, MuLowerBound, Nyquist, affordable, linear
+from .limit_cycles import LimitCycles, slopes
+from .margin import MarginSearch
+from .peaks import PeakGain
 from .poles import slowest
 from .schedules import Plan, Switching, plans
 from .waveforms import switching
 
-_CLOSE = 1e-3
+_CLOSE = 1e-3  # the default tolerance: a member this near to a proven bound ends a search
+_ALL_TURNS = 100_000  # entries of the responses with which the ripples of the worst member's delays are resolved
+_ROOTS_COST = 4e3  # microseconds for the characteristic roots of one member
 
 
 @np.errstate(all="ignore")
@@ -36,28 +41,39 @@ def worst_gain(
     """
     if not loop.has_members or not loop.ne or not loop.nd:
         return None
-    family, enough = Family(loop), math.inf if bound is None else bound * (1 - _CLOSE)
-    peaks = Peaks(family, True, thorough, hints)
-    effort = affordable(peaks.cost, thorough, family.freedom)
-    starts = family.starts(effort.samples, hints)
-    if 2**family.freedom > effort.samples:  # too many vertices to try them all
-        starts = np.vstack([starts, peaks.leanings(effort.samples // 2)])
-    if thorough and peaks.by_poles:  # the least damped member may resonate too sharply for any sample to notice
-        poles = Poles(family, loop.time)
-        rough = affordable(3 * poles.cost, True, family.freedom)
-        starts = np.vstack([starts, ascend(poles, poles.starts(rough, ()), rough, 0.0).u])
+    with allowance(loop, thorough):
+        family, enough = Family(loop), math.inf if bound is None else bound * (1 - _CLOSE)
+        peaks = PeakGain(family, True, thorough, hints)
+        size = affordable(peaks.cost, thorough, family.freedom)
+        starts = family.starts(size.samples, hints)
+        if 2**family.freedom > size.samples:  # too many vertices to try them all
+            starts = np.vstack([starts, peaks.steepest_vertices(size.samples // 2)])
+        if thorough and peaks.by_poles:  # the least damped member may resonate too sharply for any sample to notice
+            poles = Eigenvalues(family, loop.time)
+            rough = affordable(3 * poles.cost, True, family.freedom)
+            starts = np.vstack([starts, ascend(poles, poles.starts(rough, ()), rough, 0.0).u])
 
-    def height(U: Array) -> tuple[Array, Array]:  # the reciprocal stays smooth next to an instability
-        gains, nu = peaks(U)
-        return -1 / gains, nu
+        def objective(U: Array) -> tuple[Array, Array]:  # the reciprocal stays smooth next to an instability
+            gains, nu = peaks(U)
+            return -1 / gains, nu
 
-    summit = ascend(height, starts, effort, -1 / max(enough, 1e-300))
-    worst = peaks.realized(summit.u, summit.nu)
-    if thorough and worst.value < enough:
-        for varied in _schedules(family, worst.members, _pulse(family, hints, worst.nu), loop.time, True):
-            value = confirmed(loop, "gain", varied)
-            worst = varied._replace(value=value) if value and value > worst.value * (1 + 1e-6) else worst
-    return worst
+        maximum = ascend(objective, starts, size, -1 / max(enough, 1e-300))
+        nu = maximum.nu
+        if family.long_delays:  # the search saw only some of the ripples
+            peaks = PeakGain(family, True, True, hints, _ALL_TURNS // loop.plant.D.size)
+            nu = max(
+                nu,
+                float(peaks(maximum.u[None])[1][0]),
+                key=lambda nu: peaks.at(maximum.u[None], np.array([[nu]])).item(),
+            )
+        worst = peaks.realized(maximum.u, nu)
+        if thorough and worst.value < enough:
+            for varied in _schedules(
+                family, worst.members, _pumping_frequency(family, hints, worst.nu), loop.time, True
+            ):
+                value = confirmed(loop, "gain", varied)
+                worst = varied._replace(value=value) if value and value > worst.value * (1 + 1e-6) else worst
+        return worst
 
 
 @np.errstate(all="ignore")
@@ -70,32 +86,35 @@ def worst_margin(
     """
     if not loop.has_members:
         return None
-    growth, time = Growth(loop, growing, hints, bound), loop.time
-    family = growth.family(1)
-    levels = 99 if any(block.freedom for block, grows in zip(loop.blocks, growing, strict=True) if grows) else 1
-    u = family.middle
-    for hard in (False, True)[: 1 + thorough]:
-        if family.freedom and not growth.settled:
-            before = growth.worst
-            growth.lower(partial(linear, time=time, hints=hints), hard, levels=levels)
-            u = u if growth.worst is before else growth.u
-    if family.balls and not growth.settled:
-        growth.lower(partial(Perturbed, thorough=thorough, hints=hints), thorough)
-    if thorough:
-        nu = _pulse(family, hints, growth.worst.nu if growth.worst else None)
-        for port in _maps(loop):
-            growth.lower(partial(Orbits, port=port), True)
+    if (ill := _ill_posed_centre(loop)) is not None:
+        return ill._replace(value=0.0)
+    with allowance(loop, thorough):
+        search, time = MarginSearch(loop, growing, hints, bound), loop.time
+        family = search.family(1)
+        levels = 99 if any(block.freedom for block, grows in zip(loop.blocks, growing, strict=True) if grows) else 1
+        u = family.middle
+        for hard in (False, True)[: 1 + thorough]:
+            if family.freedom and not search.settled and (not hard or affords()):
+                before = search.worst
+                search.lower(partial(linear, time=time, hints=hints), hard, levels=levels)
+                u = u if search.worst is before else search.u
+        if family.norm_bounded and not search.settled:
+            search.lower(partial(MuLowerBound, thorough=thorough, hints=hints), thorough)
+        if thorough and not search.settled and affords():
+            nu = _pumping_frequency(family, hints, search.worst.nu if search.worst else None)
+            for port in _maps(loop):
+                search.lower(partial(LimitCycles, port=port), True)
 
-        def varied(grown: Family, plan: Plan) -> Switching:
-            return switching(grown, grown.members(u), nu, plan, time)
+            def varied(grown: Family, plan: Plan) -> Switching:
+                return switching(grown, grown.members(u), nu, plan, time)
 
-        top = growth.worst.value if growth.worst else 2 * (bound or 1)
-        reach = growth.reach(SMALL / 2)
-        level = growth.family(min(math.sqrt(top * (bound or top)), reach))
-        for plan in [] if growth.settled else _promising(partial(varied, level), plans(level, nu)):
-            if not growth.settled:
-                growth.lower(partial(varied, plan=plan), True, rounds=4, gap=2e-3, levels=5, most=reach)
-    return growth.worst
+            top = search.worst.value if search.worst else 2 * (bound or 1)
+            reach = search.reach(SMALL / 2)
+            level = search.family(min(math.sqrt(top * (bound or top)), reach))
+            for plan in [] if search.settled else _promising(partial(varied, level), plans(level, nu)):
+                if not search.settled and affords():
+                    search.lower(partial(varied, plan=plan), True, rounds=4, gap=2e-3, levels=5, most=reach)
+        return search.worst
 
 
 @np.errstate(all="ignore")
@@ -108,17 +127,18 @@ def worst_rate(
     time, sign = loop.time, 1 if loop.time.discrete else -1
     if (ill := _ill_posed_centre(loop)) is not None:
         return ill
-    family = Family(loop)
-    enough = math.inf if bound is None else sign * bound - _CLOSE * abs(bound - time.discrete)
-    worst = _rated(loop, _slowest_linear(family, hints, thorough, enough))
-    if worst is None or not thorough or sign * worst.value >= enough:
+    with allowance(loop, thorough):
+        family = Family(loop)
+        enough = math.inf if bound is None else sign * bound - _CLOSE * abs(bound - time.discrete)
+        worst = _rated(loop, _slowest_linear(family, hints, thorough, enough))
+        if worst is None or not thorough or sign * worst.value >= enough:
+            return worst
+        others = _orbits(family, hints) if worst.value < 1 and bound is None else ()  # a proven rate rules them out
+        for other in (*others, *_schedules(family, worst.members, _pumping_frequency(family, hints, worst.nu), time)):
+            value = confirmed(loop, "rate", other)
+            if value is not None and sign * (value - worst.value) > _CLOSE * abs(value - time.discrete):
+                worst = other._replace(value=value)
         return worst
-    others = _orbits(family, hints) if worst.value < 1 and bound is None else ()  # a proven rate rules them out
-    for other in (*others, *_schedules(family, worst.members, _pulse(family, hints, worst.nu), time)):
-        value = confirmed(loop, "rate", other)
-        if value is not None and sign * (value - worst.value) > _CLOSE * abs(value - time.discrete):
-            worst = other._replace(value=value)
-    return worst
 
 
 @np.errstate(all="ignore")
@@ -128,34 +148,34 @@ def unstable_member(loop: Loop, time: Time, hints: Sequence[Hint] = ()) -> Worst
         return None
     if (ill := _ill_posed_centre(loop)) is not None:
         return ill
-    for suspect in _suspects(Family(loop), time, hints):
-        value = confirmed(loop, "rate", suspect)
-        if value is None:
-            continue
-        # The rate was rounded to the faster side, which must not acquit a pole on the boundary.
-        spare = time.rho - value if time.discrete else value - time.decay
-        if spare <= 1e-12 * (1 if time.discrete else abs(loop.response.poles).max(initial=0)):
-            return suspect._replace(value=value)
-    return None
+    with allowance(loop, True):
+        for candidate in _candidates(Family(loop), time, hints):
+            try:
+                pole = slowest_of(loop, candidate, time)
+            except np.linalg.LinAlgError:
+                continue
+            if pole is not None and pole.reaches(time):
+                return candidate._replace(value=pole.rate(time.discrete))
+        return None
 
 
-def _suspects(family: Family, time: Time, hints: Sequence[Hint]) -> Iterator[Worst]:
-    loop, threat = family.loop, linear(family, time, hints)
-    summit = best(threat, family.middle[None])
-    if summit.value < 0:
-        summit = _top(threat, hints, 0.0)
-    nearest = threat.worst(summit.u, summit.nu)
-    if summit.value >= 0:
+def _candidates(family: Family, time: Time, hints: Sequence[Hint]) -> Iterator[Worst]:
+    loop, criterion = family.loop, linear(family, time, hints)
+    maximum = best(criterion, family.middle[None])
+    if maximum.value < 0:
+        maximum = _top(criterion, hints, 0.0)
+    nearest = criterion.worst(maximum.u, maximum.nu)
+    if maximum.value >= 0:
         yield nearest
-    if not time.holds(loop.response.poles).all():
+    if nominal_stability(loop, time) is False:
         yield Worst(math.nan, tuple(part.nominal for part in family.parts), None)
-    if family.balls:
-        top = _top(Perturbed(family, True, hints), hints, 0.0)
+    if family.norm_bounded:
+        top = _top(MuLowerBound(family, True, hints), hints, 0.0)
         for past in (math.inf, 0.02, 1e-6) if top.value >= 0 else ():
-            yield Perturbed(family, True, hints, past).worst(top.u, top.nu)
+            yield MuLowerBound(family, True, hints, past).worst(top.u, top.nu)
     yield from _orbits(family, hints)
-    if summit.value < 0:
-        yield from _schedules(family, nearest.members, _pulse(family, hints, nearest.nu), time)
+    if maximum.value < 0:
+        yield from _schedules(family, nearest.members, _pumping_frequency(family, hints, nearest.nu), time)
 
 
 def _ill_posed_centre(loop: Loop) -> Worst | None:
@@ -167,9 +187,9 @@ def _ill_posed_centre(loop: Loop) -> Worst | None:
     return None
 
 
-def _top(threat: Threat, hints: Sequence[Hint], enough: float = math.inf) -> Summit:
-    effort = threat.effort(True)
-    return ascend(threat, threat.starts(effort, hints), effort, enough)
+def _top(criterion: Criterion, hints: Sequence[Hint], enough: float = math.inf) -> Maximum:
+    size = criterion.size(True)
+    return ascend(criterion, criterion.starts(size, hints), size, enough)
 
 
 def _rated(loop: Loop, worst: Worst) -> Worst | None:
@@ -179,17 +199,35 @@ def _rated(loop: Loop, worst: Worst) -> Worst | None:
 
 def _slowest_linear(family: Family, hints: Sequence[Hint], thorough: bool, enough: float) -> Worst:
     time = family.time
-    threat = Poles(family, time)
+    criterion = Eigenvalues(family, time)
+    if family.long_delays:
+        return _slowest_with_delays(family, hints, thorough, enough)
     if family.order > SMALL:
         return _slowest_sample(family, family.starts(27 if thorough else 8, hints))
 
-    def height(U: Array) -> tuple[Array, Array]:
+    def objective(U: Array) -> tuple[Array, Array]:
         poles = family.poles(U) if family.order else np.zeros((len(U), 1))
         sizes = abs(poles) - 1 if time.discrete else poles.real
-        return np.where(threat.singularity(U) >= 1, np.inf, sizes.max(axis=1)), np.zeros(len(U))
+        return np.where(criterion.singularity(U) >= 1, np.inf, sizes.max(axis=1)), np.zeros(len(U))
 
-    effort = threat.effort(thorough)
-    return threat.worst(ascend(height, threat.starts(effort, hints), effort, enough - time.discrete).u, 0.0)
+    size = criterion.size(thorough)
+    return criterion.worst(ascend(objective, criterion.starts(size, hints), size, enough - time.discrete).u, 0.0)
+
+
+def _slowest_with_delays(family: Family, hints: Sequence[Hint], thorough: bool, enough: float) -> Worst:
+    loop, discrete = family.loop, family.time.discrete
+
+    def size(u: Array) -> float:
+        members = family.members(u)
+        poles = characteristic_roots(loop, members) if lags(loop, members) else family.poles(u[None])[0]
+        return float((abs(poles) - 1 if discrete else poles.real).max(initial=-math.inf))
+
+    def objective(U: Array) -> tuple[Array, Array]:
+        return each(size, U), np.zeros(len(U))
+
+    search = affordable(_ROOTS_COST, thorough, family.freedom)
+    starts = family.starts(max(search.samples, 9), hints)[::-1]  # the longest delays first
+    return Worst(math.nan, family.members(ascend(objective, starts, search, enough - discrete).u), None)
 
 
 def _slowest_sample(family: Family, U: Array) -> Worst:
@@ -198,18 +236,18 @@ def _slowest_sample(family: Family, U: Array) -> Worst:
     sizes = (np.log(abs(poles).clip(1e-3)) if time.discrete else poles.real) if len(poles) else np.array([-1.0])
     nominal = float(sizes.max())
     low, high, step = -math.inf, math.inf, abs(nominal) / 8 or 1e-9
-    threat, exponent = None, nominal + step / 128
+    criterion, exponent = None, nominal + step / 128
     for _ in range(12):
-        threat = Winding(
+        criterion = Nyquist(
             family, replace(time, rho=math.exp(exponent)) if time.discrete else replace(time, decay=-exponent)
         )
-        slower = threat(U)[0] >= 0
+        slower = criterion(U)[0] >= 0
         low, high, U = (exponent, high, U[slower]) if slower.any() else (low, exponent, U)
-        if len(U) == 1 or low == -math.inf:
+        if len(U) == 1 or low == -math.inf or not affords():
             break
         exponent, step = (low + high) / 2 if high < math.inf else low + step, 4 * step
-    assert threat is not None
-    return threat.worst(U[0] if low > -math.inf else family.middle, 0.0)
+    assert criterion is not None
+    return criterion.worst(U[0] if low > -math.inf else family.middle, 0.0)
 
 
 def _maps(loop: Loop) -> list[int]:
@@ -220,13 +258,15 @@ def _maps(loop: Loop) -> list[int]:
 
 def _orbits(family: Family, hints: Sequence[Hint]) -> Iterator[Worst]:
     for port in _maps(family.loop):
-        threat = Orbits(family, port)
-        summit = _top(threat, hints, 0.0)
-        if summit.value >= 0:
-            yield threat.worst(summit.u, summit.nu)
+        if not affords():
+            return
+        criterion = LimitCycles(family, port)
+        maximum = _top(criterion, hints, 0.0)
+        if maximum.value >= 0:
+            yield criterion.worst(maximum.u, maximum.nu)
 
 
-def _pulse(family: Family, hints: Sequence[Hint], nu: float | None) -> float:
+def _pumping_frequency(family: Family, hints: Sequence[Hint], nu: float | None) -> float:
     """The frequency to which schedules are tuned: the critical one if it oscillates, else a hint's or the plant's."""
     poles = family.loop.response.poles
     if family.time.discrete:
@@ -242,12 +282,14 @@ def _pulse(family: Family, hints: Sequence[Hint], nu: float | None) -> float:
 def _promising(make: Callable[[Plan], Switching], tried: list[Plan]) -> list[Plan]:
     """The two plans whose samples reach highest. The shorter period wins a tie."""
 
-    def height(plan: Plan) -> float:
-        threat = make(plan)
-        effort = affordable(threat.cost * len(tried), True, 3)
-        return float(f"{best(threat, threat.starts(effort, ())).value:.9g}")
+    def objective(plan: Plan) -> float:
+        if not affords():
+            return -math.inf
+        criterion = make(plan)
+        size = affordable(criterion.cost * len(tried), True, 3)
+        return float(f"{best(criterion, criterion.starts(size, ())).value:.9g}")
 
-    return tried if len(tried) <= 2 else sorted(tried, key=height, reverse=True)[:2]
+    return tried if len(tried) <= 2 else sorted(tried, key=objective, reverse=True)[:2]
 
 
 def _schedules(
@@ -255,6 +297,8 @@ def _schedules(
 ) -> Iterator[Worst]:
     make = partial(switching, family, members, nu, time=time, performance=performance)
     for plan in _promising(make, plans(family, nu)):
-        threat = make(plan)
-        summit = _top(threat, ())
-        yield threat.worst(summit.u, summit.nu)
+        if not affords():
+            return
+        criterion = make(plan)
+        maximum = _top(criterion, ())
+        yield criterion.worst(maximum.u, maximum.nu)

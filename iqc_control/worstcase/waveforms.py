@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from ..blocks.base import Member
-from ..blocks.delay import Delay
 from ..blocks.members import Schedule
 from ..kernel.timebase import Time
 from ..numerics.statespace import Array
-from .ascent import Effort
+from .ascent import SearchSize
+from .delays import is_delay
 from .family import Family
 from .findings import Hint
 from .schedules import Plan, Switching
@@ -20,21 +20,21 @@ _STEPS = 32  # of one period, during a search in continuous time
 _CYCLES = (0.05, 40.0)  # the range of a period in continuous time, in radians of the critical frequency
 
 
-class Words(Switching):
+class StepSequences(Switching):
     """In discrete time: a point of the cube for each step of the period, lowered where it changes too fast."""
 
     def _count(self) -> int:
         return int(self.period)
 
-    def starts(self, effort: Effort, hints: Sequence[Hint]) -> Array:
+    def starts(self, size: SearchSize, hints: Sequence[Hint]) -> Array:
         N, rng = self._count(), np.random.default_rng(0)
         t = np.arange(N)
         waves = [t < k for k in np.unique(np.linspace(1, N - 1, 7).round())] + [t / (N - 1)]
-        pairs = self._corners(max(2, effort.samples // (2 * len(waves))))
+        pairs = self._corners(max(2, size.samples // (2 * len(waves))))
         words = (
             pairs[:, None, None, 0] + np.array(waves, float)[:, :, None] * (pairs[:, 1] - pairs[:, 0])[:, None, None]
         )
-        drawn = self._drawn(rng, (min(effort.samples // 2, 2 ** min(N * len(self.axes), 10)), N))
+        drawn = self._drawn(rng, (min(size.samples // 2, 2 ** min(N * len(self.axes), 10)), N))
         return np.concatenate([words.reshape(-1, *drawn.shape[1:]), drawn]).reshape(-1, drawn[0].size)
 
     def _points(self, X: Array) -> Array:
@@ -69,16 +69,16 @@ class Trapezoids(Switching):
 
     @cached_property
     def _range(self) -> tuple[float, float]:
-        longest = max((part.block.max for part in self.parts if isinstance(part.block, Delay)), default=0.0)
+        longest = max((part.longest for part in self.parts if is_delay(part.block)), default=0.0)
         low = max(_CYCLES[0] / self.omega, 0.75 * longest)
         return (self.period, self.period) if self.period else (low, max(_CYCLES[1] / self.omega, 4 * low))
 
-    def starts(self, effort: Effort, hints: Sequence[Hint]) -> Array:
+    def starts(self, size: SearchSize, hints: Sequence[Hint]) -> Array:
         (low, high), rng = self._range, np.random.default_rng(0)
         resonant = np.pi / self.omega * np.array([1, 2, 0.85, 1.15, 3, 4, 0.7])
         detuned = resonant[0] * np.linspace(0.93, 1.07, 12)  # a weak parametric resonance is narrow
         lengths = np.unique(np.r_[resonant, detuned, np.geomspace(low, high, 10)].clip(low, high))
-        pairs, count = self._corners(max(2, effort.samples // 64)), max(effort.samples // 2, 12)
+        pairs, count = self._corners(max(2, size.samples // 64)), max(size.samples // 2, 12)
         a, b = np.concatenate([np.repeat(pairs, len(lengths), axis=0), rng.choice(pairs, count)]).transpose(1, 0, 2)
         period = np.append(np.tile(lengths, len(pairs)), rng.choice(resonant, count) * rng.uniform(0.9, 1.1, count))
         duty = np.append(np.full(len(a) - count, 0.5), rng.uniform(-0.3, 1.3, count))
@@ -91,9 +91,9 @@ class Trapezoids(Switching):
 
     def _moves(self, a: Array, b: Array) -> tuple[Array, Array]:
         """How long it takes from a to b, and back."""
-        blocks = (part.block for part in self.parts for _ in range(part.block.freedom))
+        parts = (part for part in self.parts for _ in range(part.block.freedom))
         down = (1 + 1e-9) / self.paces
-        up = np.maximum(down, [block.max if isinstance(block, Delay) else 0.0 for block in blocks])
+        up = np.maximum(down, [part.longest if is_delay(part.block) else 0.0 for part in parts])
         there, back = (abs(np.maximum(move * up, -move * down).max(axis=1)) for move in (b - a, a - b))
         return there, back
 
@@ -116,7 +116,7 @@ class Trapezoids(Switching):
     def _sampled(self, X: Array) -> tuple[list[Array], Array]:
         points, ends = self._shapes(X)
         edges = ends[:, 3:] * np.linspace(0, 1, _STEPS + 1)
-        if not self.stepper.delayed:
+        if not self.lifting.delayed:
             jumps = not self.performance and self.paces.min() == math.inf
             edges = np.sort(np.hstack([edges[:, ::_STEPS] if jumps else edges, ends[:, :3]]), axis=1)
         t = (edges[:, 1:] + edges[:, :-1]) / 2
@@ -140,4 +140,4 @@ class Trapezoids(Switching):
 def switching(
     family: Family, members: Sequence[Member], nu: float, plan: Plan, time: Time, performance: bool = False
 ) -> Switching:
-    return (Words if time.discrete else Trapezoids)(family, members, nu, plan, time, performance)
+    return (StepSequences if time.discrete else Trapezoids)(family, members, nu, plan, time, performance)

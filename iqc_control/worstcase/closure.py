@@ -1,0 +1,56 @@
+"""A loop closed around linear time-invariant members."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..blocks.base import Member
+from ..interconnection.loop import Loop, Port, shift
+from ..kernel.lmi import block_diag
+from ..numerics.statespace import Realization, balance
+from ..numerics.stiff import Interconnection
+
+
+def realized(loop: Loop, members: Sequence[Member], ports: Sequence[int] | None = None) -> dict[int, Realization]:
+    """The members of these ports, or of all, as systems. A delay in continuous time is a Padé approximation."""
+    systems = {}
+    for k in range(len(members)) if ports is None else ports:
+        system = loop.blocks[k].realize(members[k], loop.time.dt)
+        assert system is not None
+        systems[k] = system
+    return systems
+
+
+def interconnection(G: Realization, ports: Sequence[Port], systems: dict[int, Realization]) -> Interconnection:
+    """G beside the systems of some of its ports, with the wiring between them. No entry is rounded."""
+    dynamic = [system for system in systems.values() if len(system.A)]
+    A, B, C, D = (block_diag([getattr(system, name) for system in (G, *dynamic)]) for name in "ABCD")
+    N, (row, column) = np.zeros(D.shape[::-1]), G.D.shape
+    for k, system in systems.items():
+        (nw, nv), port = system.D.shape, ports[k]
+        if len(system.A):
+            N[port.w, row : row + nw], N[column : column + nv, port.v] = np.eye(nw), np.eye(nv)
+            row, column = row + nw, column + nv
+        else:
+            N[port.w, port.v] = system.D
+    return Interconnection(A, B, C, D, N)
+
+
+def closed(loop: Loop, systems: dict[int, Realization]) -> Realization:
+    """The loop closed around the systems of some ports, and around the centres of the others, in the nominal's states.
+
+    Its inputs are w - centre v of those others, then d; its outputs their v, then e. Raises `LinAlgError` if ill-posed.
+    """
+    G = loop.response.system
+    deviations = {k: replace(system, D=system.D - loop.blocks[k].centre) for k, system in systems.items()}
+    A, B, C, D = shift(*interconnection(G, loop.ports, deviations))
+    others = [port for k, port in enumerate(loop.ports) if k not in systems]
+    rows = np.r_[(*(port.v for port in others), slice(loop.nv, len(G.D)))].astype(int)
+    columns = np.r_[(*(port.w for port in others), slice(loop.nw, G.D.shape[1]))].astype(int)
+    return Realization(A, B[:, columns], C[rows], D[rows][:, columns], G.dt)
+
+
+def opened(loop: Loop, members: Sequence[Member], ports: Sequence[int]) -> Realization:
+    """`closed` with all members but those of some ports, which come in ascending order, and balanced."""
+    return balance(closed(loop, realized(loop, members, [k for k in range(len(members)) if k not in ports])))[0]

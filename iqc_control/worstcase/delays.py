@@ -1,0 +1,191 @@
+"""Loops with constant delays, through their exact frequency response: no state stands for a delay, however long."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ..blocks.base import Block, Member
+from ..blocks.delay import Delay
+from ..interconnection.loop import Loop
+from ..numerics.budget import CALL, OPERATION, spend
+from ..numerics.freqresp import frequency_grid
+from ..numerics.stacks import finite, norms, solved
+from ..numerics.statespace import Array, Realization
+
+PADE_LAG = 12.0  # radians of lag up to which a block's own Padé approximation is exact to ten digits
+SECTION_LAG = 16.0  # the same to six digits
+REGISTER = 60  # states of the delays in discrete time up to which eigenvalues cost less than a search for roots
+RELEVANT = 0.3  # of its peak: where a path through a delay is weaker, it holds neither the slowest pole nor the peak
+NODES, WEIGHTS = np.polynomial.legendre.leggauss(8)
+MOST_NODES = 200_000  # of one integral over frequency; a fraction of a second
+
+
+def is_delay(block: Block) -> bool:
+    return isinstance(block, Delay)
+
+
+def lags(loop: Loop, members: Sequence[Member]) -> dict[int, float]:
+    """The constant delays among the members that are not 0, by port."""
+    pairs = enumerate(zip(loop.blocks, members, strict=True))
+    return {k: float(member) for k, (block, member) in pairs if is_delay(block) and not callable(member) and member}
+
+
+def ripples(loop: Loop, delays: dict[int, float], most: int) -> Array:
+    """Values of `nu` that resolve the turns of long delays, where these matter most. None if the delays are short."""
+    if not delays:
+        return np.zeros(0)
+    time, longest = loop.time, max(delays.values())
+    if time.discrete and sum(steps * loop.blocks[k].nv for k, steps in delays.items()) <= REGISTER:
+        return np.zeros(0)
+    nu = frequency_grid(time.warp(loop.response.poles), 8)[: None if time.discrete else -1]
+    G, strength = loop.response(time.point(nu)), np.zeros(len(nu))
+    omega = 2 * np.arctan(nu) if time.discrete else nu
+    for k, delay in delays.items():
+        v, w = loop.ports[k].v, loop.ports[k].w
+        around = norms(G[:, : loop.nv, w]) * norms(G[:, v, : loop.nw]) if len(loop.ports) > 1 else 0 * nu
+        through = norms(G[:, loop.nv :, w]) * norms(G[:, v, loop.nw :])
+        for path in (norms(G[:, v, w]).clip(max=1), np.sqrt(around), through):
+            if path.any():
+                strength = np.fmax(strength, path / path.max() * (time.discrete or omega * delay > PADE_LAG))
+    # Eight points to a turn, in the intervals of the grid with the strongest ends first.
+    ends = np.maximum(strength[1:], strength[:-1])
+    order = np.argsort(-ends, kind="stable")[: np.count_nonzero(ends >= RELEVANT)]
+    step, points = math.pi / 4 / longest, [np.zeros(0)]
+    for k in order:
+        count = int(min((omega[k + 1] - omega[k]) / step + 1, most))
+        first, way = (omega[k], 1) if strength[k] >= strength[k + 1] else (omega[k + 1], -1)
+        points.append(first + way * step * np.arange(count))
+        if (most := most - count) <= 0:
+            break
+    found = np.unique(np.concatenate(points).clip(0))
+    return np.tan(found / 2) if time.discrete else found
+
+
+def deviation(loop: Loop, members: Sequence[Member], points: Array) -> Array:
+    """Δ less the centres, indexed (point, entry of w, entry of v)."""
+    spend(15 * CALL * (1 + len(members)) + len(points) * _work(loop))
+    delta = np.zeros((len(points), loop.nw, loop.nv), complex)
+    for port, member in zip(loop.ports, members, strict=True):
+        delta[:, port.w, port.v] = port.block.response(member, points, loop.time.dt) - port.block.centre
+    return delta
+
+
+def _work(loop: Loop) -> float:
+    """The work at one frequency."""
+    size = loop.plant.D.size
+    return CALL * (0.1 + size / 60) + (200 + 10 * size) * len(loop.plant.A) * OPERATION
+
+
+def characteristic_roots(loop: Loop, members: Sequence[Member], guesses: Array | None = None) -> Array:
+    """Poles of the loop with exact delays, among them the slowest unless the search misses it.
+
+    A pole is a point where the loop gain has the eigenvalue 1. Along the chain of poles that a delay τ makes, the real
+    part is about log |loop gain| / τ (Bellman and Cooke, Differential-Difference Equations, 1963). So the secant method
+    starts near the peaks of the loop gain, on the eigenvalue's logarithm. It also starts at the nominal's slowest
+    poles, on the determinant, which finds those that the delays hardly move. In discrete time its variable is log z.
+    """
+    time, nv, nw, centre = loop.time, loop.nv, loop.nw, loop.centre[: loop.nw, : loop.nv]
+    longest = max(lags(loop, members).values())
+
+    def parts(s: Array) -> tuple[Array, Array]:
+        points = np.exp(s) if time.discrete else s
+        return finite(deviation(loop, members, points)), finite(loop.response(points)[:, :nv, :nw])
+
+    def gains(s: Array) -> Array:
+        delta, G = parts(s)
+        looped = finite((delta + centre) @ solved(-G @ centre, G))
+        spend(len(s) * CALL * (nw > 1) * nw**2 / 4)
+        return looped[:, 0] if nw == 1 else np.linalg.eigvals(looped)
+
+    def logarithm(s: Array, _: Array) -> Array:
+        logs = np.log(gains(s) + 1e-300j)
+        return logs[np.arange(len(s)), abs(logs).argmin(axis=1)]
+
+    def determinant(s: Array, pole: Array) -> Array:
+        delta, G = parts(s)
+        return np.linalg.det(np.eye(nw) - finite(delta @ G)) * (s - pole)
+
+    poles = loop.response.poles[loop.response.poles.imag >= 0] + 0j
+    poles = np.log(poles[poles != 0]) if time.discrete else poles
+    poles = poles[np.argsort(-poles.real)[:8]]
+    nu = frequency_grid(time.warp(loop.response.poles), 16)[: None if time.discrete else -1]
+    omega = 2 * np.arctan(nu) if time.discrete else nu
+    sizes = np.pad(abs(gains(1j * omega)).max(axis=1), 1)
+    peaks = np.flatnonzero((sizes[1:-1] >= sizes[:-2]) & (sizes[1:-1] >= sizes[2:]))
+    crossovers = np.flatnonzero(np.diff(sizes[1:-1] > 1))[:4]
+    centres = np.r_[0, omega[peaks[np.argsort(-sizes[1:][peaks])[:4]]], omega[crossovers], poles.imag[:3]]
+    starts = 1j * (centres[:, None] + np.arange(-4.5, 5) * math.pi / longest).ravel()
+    starts = np.r_[starts[starts.imag > 0], -0.1 / longest, () if guesses is None else guesses]
+    with np.errstate(all="ignore"):
+        chain = _secant(logarithm, starts, 1 / longest)
+        chain = chain[abs(logarithm(chain, chain)) < 1e-6] if len(chain) else chain
+        roots = np.r_[chain, _secant(determinant, poles, 1 / longest)]
+    return np.exp(roots) if time.discrete else roots
+
+
+def _secant(miss: Callable[[Array, Array], Array], starts: Array, reach: float) -> Array:
+    """The zeros of `miss(s, start)` to which the secant method converges, in steps of at most a few times `reach`."""
+    roots = [np.zeros(0, complex)]
+    nudge = 1e-6 * np.minimum(abs(starts) + 1e-6 * reach, reach) * (1 + 0.5j)
+    old, new = starts + nudge, starts + 2 * nudge
+    before = miss(old, starts) if len(starts) else starts
+    for _ in range(25):
+        if not len(starts):
+            break
+        now = miss(new, starts)
+        step = now * (new - old) / (now - before)
+        done = (abs(step) <= 1e-12 * abs(new) + 1e-15 * reach) & (abs(new - old) <= 1e-4 * (abs(new) + 1e-6 * reach))
+        roots.append((new - step)[done])
+        going = np.isfinite(step) & ~done
+        step = step / np.maximum(abs(step) / (4 * reach), 1)
+        starts, old, new, before = starts[going], new[going], (new - step)[going], now[going]
+    return np.concatenate(roots)
+
+
+def covariance(loop: Loop, members: Sequence[Member], tolerance: float) -> tuple[Array, float]:
+    """The covariance of e under white noise d, for a stable member, and an estimate of its error.
+
+    It is the integral of T T* / π over frequency, by adaptive Gauss-Legendre quadrature in log `nu`.
+    """
+    time, nv, nw = loop.time, loop.nv, loop.nw
+
+    def integrals(left: Array, right: Array) -> Array:
+        half = (right - left)[:, None] / 2
+        nu = np.exp(left[:, None] + half * (1 + NODES))
+        weights = half * WEIGHTS * (2 * nu / (1 + nu**2) if time.discrete else nu) / math.pi
+        points = time.point(nu.ravel())
+        G = loop.response(points)
+        looped = deviation(loop, members, points) @ G[:, :nv]
+        T = G[:, nv:, nw:] + G[:, nv:, :nw] @ solved(looped[..., :nw], looped[..., nw:])
+        T = T.reshape(*nu.shape, *T.shape[1:]) * np.sqrt(weights)[..., None, None]
+        T = finite(T).swapaxes(1, 2).reshape(len(nu), loop.ne, -1)
+        return (T @ T.conj().mT).real
+
+    turns = [1 / delay for delay in lags(loop, members).values()] + [1.0] * time.discrete
+    grid = np.log(frequency_grid(time.warp(loop.response.poles), 2, tuple(turns))[1:-1].clip(1e-100, 1e100))
+    edges = np.unique(np.r_[grid[0] - np.array([12, 7, 3]), grid, grid[-1] + np.array([1, 2, 4, 7, 12])])
+    left, right = edges[:-1], edges[1:]
+    values, errors = integrals(left, right), np.full(len(left), np.inf)
+    nodes = MOST_NODES * min(1, 16 / loop.plant.D.size) * min(1, 1e-4 / tolerance) ** 0.5
+    while errors.sum() > (allowed := tolerance * values.sum(axis=0).trace()) and nodes > 0:
+        split = errors >= min(max(allowed / len(errors), errors.max() / 100), errors.max())
+        middle = (left[split] + right[split]) / 2
+        lefts, rights = np.r_[left[split], middle], np.r_[middle, right[split]]
+        halves = integrals(lefts, rights)
+        change = abs(halves[: len(middle)] + halves[len(middle) :] - values[split]).trace(axis1=1, axis2=2)
+        left, right = np.r_[left[~split], lefts], np.r_[right[~split], rights]
+        values, errors = np.concatenate([values[~split], halves]), np.r_[errors[~split], change / 2, change / 2]
+        nodes -= len(lefts) * len(NODES)
+    return values.sum(axis=0), float(errors.sum())
+
+
+def in_sections(block: Block, delay: float, count: int) -> Realization:
+    """A delay in continuous time as a chain of Padé approximations of its equal parts."""
+    section = block.realize(delay / count, 0)
+    assert section is not None
+    A, B, C, D = section.A, section.B, section.C, section.D
+    for _ in range(count - 1):
+        A = np.block([[A, np.zeros((len(A), len(section.A)))], [section.B @ C, section.A]])
+        B, C, D = np.vstack([B, section.B @ D]), np.hstack([section.D @ C, section.C]), section.D @ D
+    return Realization(A, B, C, D, 0)
