@@ -22,7 +22,7 @@ import scipy.linalg
 from random_loops import BLOCKS, PLANTS, norm, random_loop
 
 import iqc_control as iqc
-from iqc_control.analysis.reasons import REFUTED
+from iqc_control.search.answer import REFUTED
 
 QUESTIONS = ("analyze", "hard", "margin", "gain", "rate", "h2", "peak", "region")
 SHARES = np.array([3, 2, 4, 4, 3, 1, 1, 1])
@@ -48,7 +48,7 @@ def case(seed, only=None):
     names = [str(name) for name in rng.choice(choices, rng.choice([1, 1, 1, 2, 2, 3]))]
     if question == "region":
         names[0] = str(rng.choice(DEVICES))
-    if question == "margin" and set(names) <= set(DEVICES):
+    if question == "margin" and set(names) <= {*DEVICES, "unbounded Sector"}:
         names.append("Parameter")
     kind = str(rng.choice(PLANTS[: -1 if question == "region" else None]))
     dt, states, size = float(rng.choice([0, 0.1])), int(rng.integers(1, 9)), float(rng.choice([0.5, 0.5, 0.95, 1.5, 3]))

@@ -28,6 +28,7 @@ from .modelling.uncertain import tf as tf
 from .multipliers import FactorizationError as FactorizationError
 from .multipliers.basis import Basis as Basis
 from .multipliers.multiplier import Multiplier as Multiplier
+from .result import Interrupted as Interrupted
 from .result import Result as Result
 from .sweeps import Sweep as Sweep
 from .sweeps import sweep as sweep

@@ -1,20 +1,26 @@
 """The loop as users meet it."""
 
-import math
-import numbers
-from collections.abc import Iterable
-from typing import Any
+from typing import Self
 
-from .analysis.local_questions import local_gain, region
-from .analysis.norm_questions import norm
-from .analysis.questions import Options, Question
-from .blocks.base import Block
-from .kernel.timebase import Time
+from numpy.typing import ArrayLike
+
+from .analysis.gain import Gain
+from .analysis.h2_peak import H2Norm, PeakGain
+from .analysis.local_gain import LocalGain
+from .analysis.margin import Margin, Named
+from .analysis.rate import Rate
+from .analysis.region import Region
+from .analysis.stability import Stability
 from .multipliers.basis import Basis
+from .numerics.validation import at_rate
 from .result import Result
+from .search.answer import answer
+from .search.options import TOLERANCE, Options, rate_tolerance
 from .simulation.members import Instances
+from .worstcase.witness import Witness
 
-_TESTS = {"auto": "auto", "soft": "soft", "hard": "hard", "rho-hard": "hard", "soft-positive": "positive"}
+DATA = ("G", "delta", "sign", "nv", "nw", "nd", "ne")
+"""The attributes of a loop that the manual shows."""
 
 
 class Feedback(Instances):
@@ -22,11 +28,18 @@ class Feedback(Instances):
 
     Parameters
     ----------
-    G : a python-control system, continuous or discrete. It may be unstable. The blocks sit on its first inputs and
-        outputs; what remains is the performance channel d -> e. It may also be an uncertain system, as `iqc.ss` and
-        `iqc.tf` give; its parameters then follow the blocks of `delta`.
-    delta : a block, a `Multiplier`, or a list of them (block diagonal).
-    sign : +1, as in `StateSpace.lft`, or -1, as in `control.feedback`.
+    G : StateSpace, TransferFunction or an uncertain system
+        Continuous or discrete; it may be unstable. The blocks sit on its first inputs and outputs, and what remains is
+        the performance channel d -> e. The parameters of an uncertain system follow the blocks of `delta`.
+    delta : Block, Multiplier or a list of them
+        The set of Δ, block diagonal.
+    sign : int, optional
+        +1, as in `StateSpace.lft`, or -1, as in `control.feedback`.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If G is not linear and proper, or the blocks do not fit its channels or its timebase.
 
     Notes
     -----
@@ -35,7 +48,16 @@ class Feedback(Instances):
     - `tol`: the relative distance from the best provable value at which the search stops;
     - `solver`: the name of an SDP solver that cvxpy knows, in place of the built-in ones;
     - `basis`: a `Basis` that fixes the multipliers' dynamics, in place of the automatic choice;
-    - `engine`: "frequency" or "direct", in place of the automatic choice.
+    - `engine`: "frequency" or "direct", in place of the automatic choice;
+    - `effort`: a factor on the work that the searches for the proof and for the worst case may do;
+    - `progress`: whether to show a bar with the bound and the attained value so far.
+
+    Ctrl-C raises `Interrupted`, which holds the best checked result.
+
+    References
+    ----------
+    A. Megretski and A. Rantzer, "System analysis via integral quadratic constraints", IEEE Transactions
+    on Automatic Control, 1997.
 
     Examples
     --------
@@ -48,26 +70,68 @@ class Feedback(Instances):
     3.0
     """
 
+    def __dir__(self) -> list[str]:
+        """Tab completion shows what users call, and not what the searches use."""
+        classes = type(self).__mro__[: type(self).__mro__.index(Instances) + 1]
+        return sorted({*DATA, *(name for cls in classes for name in vars(cls) if not name.startswith("_"))})
+
     def analyze(
         self,
         method: str = "auto",
         rho: float | None = None,
         *,
         decay: float | None = None,
-        tol: float = 1e-3,
+        tol: float = TOLERANCE,
         solver: str | None = None,
         basis: Basis | None = None,
         engine: str = "auto",
-    ) -> Result:
-        """Prove that every member is well-posed and stable, at the rate `rho` (discrete) or `decay` (continuous).
+        effort: float = 1.0,
+        progress: bool = False,
+    ) -> Result[Self, Witness]:
+        """Prove that every member is well-posed and stable, perhaps at a given rate.
 
-        `method` is "soft" (thesis Theorems 3-5: P of any sign), "hard" (Theorem 1: hard IQCs and P > 0), "rho-hard"
-        (Theorem 2: that, at a rate), "soft-positive" (the soft test with P > 0 forced), or "auto".
+        Parameters
+        ----------
+        method : str, optional
+            "soft" (thesis Theorems 3 to 6: P of any sign), "hard" (Theorems 1 and 2: hard IQCs and P > 0),
+            "rho-hard" (that, at a rate), "soft-positive" (the soft test with P > 0 forced), or "auto".
+        rho : float, optional
+            In discrete time, prove that the state decays as rho^k.
+        decay : float, optional
+            In continuous time, prove that it decays as exp(-decay t).
+        tol, solver, basis, engine, effort, progress
+            As for every question; see the notes of `Feedback`.
+
+        Returns
+        -------
+        Result
+            Its `bound` is `None`. If it is not certified, its `witness` may be an unstable member.
+
+        Raises
+        ------
+        ValueError
+            If the rate is that of the other timebase.
+
+        References
+        ----------
+        A. Megretski and A. Rantzer, "System analysis via integral quadratic constraints", IEEE Transactions
+        on Automatic Control, 1997.
+
+        B. Hu, "A Robust Control Perspective on Optimization of Strongly-Convex Functions", PhD thesis, University of
+        Minnesota, 2016, chapters 2 to 4.
+
+        Examples
+        --------
+        >>> import control as ct
+        >>> import iqc_control as iqc
+        >>> loop = iqc.Feedback(ct.tf([1], [1, -0.5], True), iqc.Sector(0, 1), sign=-1)
+        >>> loop.analyze().certified, loop.analyze(rho=0.4).certified
+        (True, False)
         """
         if method == "rho-hard" and rho is None and decay is None:
             raise ValueError("method='rho-hard' needs a rate: rho= in discrete time, decay= in continuous time")
-        options = Options(tol, solver, basis, engine, _test(method))
-        return Question(self, "stability", options, self._at_rate(rho, decay)).answer()
+        options = Options(tol, solver, basis, engine, effort, progress)
+        return answer(Stability(self, options, method, at_rate(self.time.dt, rho, decay)))
 
     def rate(
         self,
@@ -77,129 +141,270 @@ class Feedback(Instances):
         solver: str | None = None,
         basis: Basis | None = None,
         engine: str = "auto",
-    ) -> Result:
-        """Prove how fast every member converges (thesis Theorem 6).
+        effort: float = 1.0,
+        progress: bool = False,
+    ) -> Result[Self, Witness]:
+        """Prove how fast every member converges.
 
-        In discrete time the bound is the smallest ρ with ‖x_k‖ ≤ c ρ^k ‖x_0‖, and `tol` (1e-4) is relative to 1 - ρ.
-        In continuous time it is the largest α with ‖x(t)‖ ≤ c exp(-α t) ‖x(0)‖. `method` is as in `analyze`.
+        Parameters
+        ----------
+        method : str, optional
+            "soft" (thesis Theorems 3 to 6: P of any sign), "hard" (Theorems 1 and 2: hard IQCs and P > 0),
+            "rho-hard" (that, at a rate), "soft-positive" (the soft test with P > 0 forced), or "auto".
+        tol, solver, basis, engine, effort, progress
+            As for every question; see the notes of `Feedback`.
+
+        Returns
+        -------
+        Result
+            In discrete time the bound is the smallest ρ with ‖x_k‖ ≤ c ρ^k ‖x_0‖, and `tol` (1e-4) is relative to
+            1 - ρ. In continuous time it is the largest α with ‖x(t)‖ ≤ c exp(-α t) ‖x(0)‖.
+
+        Raises
+        ------
+        ValueError
+            If a keyword has an unknown value.
+
+        References
+        ----------
+        R. Boczar, L. Lessard and B. Recht, "Exponential convergence bounds using integral quadratic constraints", IEEE
+        Conference on Decision and Control, 2015.
+
+        B. Hu, "A Robust Control Perspective on Optimization of Strongly-Convex Functions", PhD thesis, University of
+        Minnesota, 2016, Theorem 6.
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> loop = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(2, 8, name="a")]))
+        >>> round(loop.rate().bound, 2)
+        2.0
         """
-        discrete = self.time.discrete
-        options = Options((1e-4 if discrete else 1e-3) if tol is None else tol, solver, basis, engine, _test(method))
-        return Question(self, "rate" if discrete else "decay rate", options, self.time).answer()
+        options = Options(rate_tolerance(tol, self.time), solver, basis, engine, effort, progress)
+        return answer(Rate(self, options, method))
 
     def margin(
         self,
-        of: str | Block | Iterable[str | Block] | None = None,
+        of: Named = None,
         *,
-        tol: float = 1e-3,
+        tol: float = TOLERANCE,
         solver: str | None = None,
         basis: Basis | None = None,
         engine: str = "auto",
-    ) -> Result:
+        effort: float = 1.0,
+        progress: bool = False,
+    ) -> Result[Self, Witness]:
         """Prove the largest factor by which the blocks may grow about their nominal with every member stable.
 
-        `of` names the blocks that grow, by default all; the others keep their size.
+        Parameters
+        ----------
+        of : str, Block or a list of them, optional
+            The blocks that grow, by default all. The others keep their size.
+        tol, solver, basis, engine, effort, progress
+            As for every question; see the notes of `Feedback`.
+
+        Returns
+        -------
+        Result
+            A bound above 1 proves the set as it stands stable. The bound is at most 1e6.
+
+        Raises
+        ------
+        ValueError
+            If `of` names no block of the loop, or none that can grow.
+
+        References
+        ----------
+        A. Megretski and A. Rantzer, "System analysis via integral quadratic constraints", IEEE Transactions
+        on Automatic Control, 1997.
+
+        M. K. H. Fan, A. L. Tits and J. C. Doyle, "Robustness in the presence of mixed parametric uncertainty and
+        unmodeled dynamics", IEEE Transactions on Automatic Control, 1991.
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> loop = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(2, 8, name="a")]))
+        >>> round(loop.margin().bound, 2)  # a = 5 - 3 * 1.67 is 0
+        1.67
         """
-        return Question(self, "margin", Options(tol, solver, basis, engine), self.time, self._growing(of)).answer()
+        return answer(Margin(self, Options(tol, solver, basis, engine, effort, progress), of))
 
     def gain(
         self,
         energy: float | None = None,
         *,
-        tol: float = 1e-3,
+        tol: float = TOLERANCE,
         solver: str | None = None,
         basis: Basis | None = None,
         engine: str = "auto",
-    ) -> Result:
+        effort: float = 1.0,
+        progress: bool = False,
+    ) -> Result[Self, Witness]:
         """Prove that every member is stable, and bound the worst induced 2-norm from d to e.
 
-        With `energy`, bound the local gain of a loop with `Saturation`, `Deadzone` or `RateLimit` blocks: from rest,
-        for every d whose integral (in discrete time, sum) of `|d|²` is at most `energy`. The limits of `region` apply.
+        Parameters
+        ----------
+        energy : float, optional
+            Bound the local gain of a loop with `Saturation`, `Deadzone` or `RateLimit` blocks: from rest, for every d
+            whose integral (in discrete time, sum) of `|d|²` is at most this. The limits of `region` apply.
+        tol, solver, basis, engine, effort, progress
+            As for every question; see the notes of `Feedback`.
+
+        Returns
+        -------
+        Result
+            For a linear time-invariant member the gain is its H∞ norm.
+
+        Raises
+        ------
+        ValueError
+            If the loop has no performance channel.
+
+        References
+        ----------
+        A. Megretski and A. Rantzer, "System analysis via integral quadratic constraints", IEEE Transactions
+        on Automatic Control, 1997.
+
+        H. Hindi and S. Boyd, "Analysis of linear systems with saturation using convex optimization", IEEE Conference
+        on Decision and Control, 1998.
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> loop = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(2, 8, name="a")]))
+        >>> round(loop.gain().bound, 2)  # 1 / a
+        0.5
         """
-        self._need_performance("gain")
-        options = Options(tol, solver, basis, engine)
-        if energy is not None:
-            return local_gain(self, energy, options)
-        return Question(self, "gain", options, self.time).answer()
+        options = Options(tol, solver, basis, engine, effort, progress)
+        return answer(Gain(self, options) if energy is None else LocalGain(self, options, energy))
 
     def h2(
-        self, *, tol: float = 1e-3, solver: str | None = None, basis: Basis | None = None, engine: str = "auto"
-    ) -> Result:
+        self,
+        *,
+        tol: float = TOLERANCE,
+        solver: str | None = None,
+        basis: Basis | None = None,
+        engine: str = "auto",
+        effort: float = 1.0,
+        progress: bool = False,
+    ) -> Result[Self, Witness]:
         """Prove that every member is stable, and bound the worst impulse-to-energy norm from d to e.
 
-        Its square is the energy of e after a unit impulse from rest, summed over the entries of d. For a linear
-        time-invariant member that is the H2 norm, and the variance of e under unit white noise. Up to 1000 states.
+        Its square is the energy of e after a unit impulse from rest, summed over the entries of d.
 
+        Parameters
+        ----------
+        tol, solver, basis, engine, effort, progress
+            As for every question; see the notes of `Feedback`.
+
+        Returns
+        -------
+        Result
+            For a linear time-invariant member this is the H2 norm: the deviation of e under unit white noise.
+
+        Raises
+        ------
+        ValueError
+            If the loop has no performance channel, or more than 1000 states.
+
+        References
+        ----------
+        S. Boyd, L. El Ghaoui, E. Feron and V. Balakrishnan, "Linear Matrix Inequalities in System and Control Theory",
+        SIAM, 1994.
+
+        Examples
+        --------
         >>> import iqc_control as iqc
         >>> loop = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(2, 8, name="a")]))
         >>> round(loop.h2().bound, 2)  # 1 / sqrt(2 a)
         0.5
         """
-        self._need_performance("h2")
-        return norm(self, "h2", Options(tol, solver, basis, engine))
+        return answer(H2Norm(self, Options(tol, solver, basis, engine, effort, progress)))
 
     def peak(
-        self, *, tol: float = 1e-3, solver: str | None = None, basis: Basis | None = None, engine: str = "auto"
-    ) -> Result:
-        """Prove that every member is stable, and bound the Euclidean norm of e(t) at all times.
-
-        The bound holds from rest, for every d of unit energy (the energy-to-peak gain). Up to 1000 states.
-        """
-        self._need_performance("peak")
-        return norm(self, "peak", Options(tol, solver, basis, engine))
-
-    def region(
         self,
-        shape: Any = None,
         *,
-        tol: float = 1e-3,
+        tol: float = TOLERANCE,
         solver: str | None = None,
         basis: Basis | None = None,
         engine: str = "auto",
-    ) -> Result:
+        effort: float = 1.0,
+        progress: bool = False,
+    ) -> Result[Self, Witness]:
+        """Prove that every member is stable, and bound the Euclidean norm of e(t) at all times.
+
+        Parameters
+        ----------
+        tol, solver, basis, engine, effort, progress
+            As for every question; see the notes of `Feedback`.
+
+        Returns
+        -------
+        Result
+            The bound holds from rest, for every d of unit energy (the energy-to-peak gain).
+
+        Raises
+        ------
+        ValueError
+            If the loop has no performance channel, or more than 1000 states.
+
+        References
+        ----------
+        S. Boyd, L. El Ghaoui, E. Feron and V. Balakrishnan, "Linear Matrix Inequalities in System and Control Theory",
+        SIAM, 1994.
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> loop = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(2, 8, name="a")]))
+        >>> round(loop.peak().bound, 2)  # with one output, the H2 norm
+        0.5
+        """
+        return answer(PeakGain(self, Options(tol, solver, basis, engine, effort, progress)))
+
+    def region(
+        self,
+        shape: ArrayLike | None = None,
+        *,
+        tol: float = TOLERANCE,
+        solver: str | None = None,
+        basis: Basis | None = None,
+        engine: str = "auto",
+        effort: float = 1.0,
+        progress: bool = False,
+    ) -> Result[Self, Witness]:
         """Prove from which states of G a loop with `Saturation`, `Deadzone` or `RateLimit` blocks returns, with d = 0.
 
-        The bound is the radius of the largest proven ball, or the largest proven multiple of `shape`: a vector of
-        half-axes, or the matrix S of the ellipsoid x'Sx <= 1. It is infinite if the loop is globally stable.
-        `result.ellipsoid` is the whole proven set. Blocks start at rest. Up to 40 states and 10 devices.
+        Parameters
+        ----------
+        shape : array_like, optional
+            A vector of half-axes, or the matrix S of the ellipsoid x'Sx <= 1. By default the unit ball.
+        tol, solver, basis, engine, effort, progress
+            As for every question; see the notes of `Feedback`.
 
+        Returns
+        -------
+        Result
+            The bound is the largest proven multiple of `shape`, and infinite if the loop is globally stable.
+            `result.ellipsoid` is the whole proven set. Blocks start at rest.
+
+        Raises
+        ------
+        ValueError
+            If `shape` does not fit the states, or the loop has more than 40 states or 10 devices.
+
+        References
+        ----------
+        J. M. Gomes da Silva and S. Tarbouriech, "Antiwindup design with guaranteed regions of stability: an LMI-based
+        approach", IEEE Transactions on Automatic Control, 2005.
+
+        Examples
+        --------
         >>> import control as ct
         >>> import iqc_control as iqc
         >>> result = iqc.Feedback(ct.ss(1.2, 1, -0.7, 0, dt=1), iqc.Saturation(1)).region()
         >>> round(result.bound, 1), round(result.attained, 1)
         (5.0, 5.0)
         """
-        return region(self, shape, Options(tol, solver, basis, engine))
-
-    def _need_performance(self, question: str) -> None:
-        if not (self.nd and self.ne):
-            raise ValueError(
-                f"{question}() needs a performance channel, but beyond the blocks' signals G has "
-                f"{self.nd} inputs and {self.ne} outputs"
-            )
-
-    def _at_rate(self, rho: float | None, decay: float | None) -> Time:
-        if (decay if self.time.discrete else rho) is not None:
-            raise ValueError("a discrete loop takes its rate as rho=, a continuous one as decay=")
-        if rho is not None and not (isinstance(rho, numbers.Real) and 0 < rho <= 1):
-            raise ValueError(f"rho must be in (0, 1], not {rho!r}")
-        if decay is not None and not (isinstance(decay, numbers.Real) and 0 <= decay < math.inf):
-            raise ValueError(f"decay must be finite and not negative, not {decay!r}")
-        return Time(self.time.dt, 1.0 if rho is None else float(rho), float(decay or 0))
-
-    def _growing(self, of: str | Block | Iterable[str | Block] | None) -> tuple[bool, ...]:
-        chosen = set(range(len(self.delta))) if of is None else set()
-        for wanted in [] if of is None else [of] if isinstance(of, str | Block) else of:
-            name = wanted.name or wanted if isinstance(wanted, Block) else wanted
-            entries = {i for i, block in enumerate(self.delta) if block is wanted or block.name == name}
-            if not entries:
-                names = sorted({block.name for block in self.delta if block.name})
-                raise ValueError(f"of= names {wanted!r}, which is no block of the loop; its names are {names}")
-            chosen |= entries
-        return tuple(bool(chosen & set(port.entries)) for port in self.ports)
-
-
-def _test(method: str) -> str:
-    if method not in _TESTS:
-        raise ValueError(f"method must be one of {', '.join(map(repr, _TESTS))}, not {method!r}")
-    return _TESTS[method]
+        return answer(Region(self, Options(tol, solver, basis, engine, effort, progress), shape))

@@ -2,69 +2,150 @@
 
 import html
 import os
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Generic, TypeVar
 
 from .kernel.check import Certificate
+from .numerics.statespace import Array
 from .numerics.wording import rounded
+from .quantities import QUANTITIES, Quantity, Verdict
 
-LOWER_BOUNDS = ("margin", "decay rate", "region")
+Rows = tuple[tuple[str, str], ...]
+
+
+class WorstCase(ABC):
+    """A real member of the set that a result is about. `values` define it, and `str()` says what it is."""
+
+    values: tuple[object, ...]
+
+    @abstractmethod
+    def __str__(self) -> str: ...
+
+
+Subject = TypeVar("Subject", covariant=True)
+Member = TypeVar("Member", bound=WorstCase, covariant=True)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result:
+class Result(Generic[Subject, Member]):
     """What was proven, what a real member reaches, and why not more. `bool(result)` is `result.certified`.
 
     Attributes
     ----------
-    question : what was asked, such as "stability", "gain", "margin", "rate" or "decay rate".
-    loop : what it was asked of.
-    certificate : the proof, which passed the toolbox's own check; `None` when nothing was proven.
-    attained : the worst value that a real member of the set was found to reach.
-    witness : that member.
-    reason : why nothing was proven, or what limits the bound, and what to try.
-    details : further labelled facts, such as the sign of the feedback and the multipliers' basis.
-    rejected : whether `certificate` came from a file and failed the check. It is then there only to be inspected.
+    question : str
+        What was asked, such as "stability", "gain", "margin", "rate" or "decay rate".
+    loop : Feedback, JumpSystem or a method
+        What it was asked of.
+    certificate : Certificate or None
+        The proof, which passed the toolbox's own check; `None` when nothing was proven.
+    attained : float or None
+        The worst value that a real member of the set was found to reach.
+    witness : Witness or None
+        That member.
+    reason : str
+        Why nothing was proven, or what limits the bound, and what to try.
+    details : tuple of (str, str)
+        Further labelled facts, such as the sign of the feedback and the multipliers' basis.
+    rejected : bool
+        Whether `certificate` came from a file and failed the check. It is then there only to be inspected.
+
+    Examples
+    --------
+    >>> import iqc_control as iqc
+    >>> result = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(2, 8, name="a")])).gain()
+    >>> result.certified, round(result.bound, 2), result.witness.named
+    (True, 0.5, {'a': 2.0})
     """
 
     question: str
-    loop: Any
+    loop: Subject
     certificate: Certificate | None = None
     attained: float | None = None
-    witness: Any = None
+    witness: Member | None = None
     reason: str = ""
-    details: tuple[tuple[str, str], ...] = ()
+    details: Rows = ()
     rejected: bool = False
 
     @property
     def certified(self) -> bool:
+        """Whether a proof passed the check."""
         return self.certificate is not None and not self.rejected
 
     @property
     def bound(self) -> float | None:
-        """The proven value, on the safe side."""
-        return None if self.certificate is None or self.rejected else self.certificate.claim.bound
+        """The proven value, on the safe side. `None` if nothing is proven, or the question has no number."""
+        if self.certificate is None or self.rejected or isinstance(self._quantity, Verdict):
+            return None
+        return self.certificate.claim.bound
 
     @property
-    def ellipsoid(self) -> Any:
+    def ellipsoid(self) -> Array | None:
         """For a region, the matrix E of the proven set x'Ex <= 1 in the plant's states; otherwise `None`."""
         return None if self.certificate is None or self.rejected else getattr(self.certificate.claim, "ellipsoid", None)
+
+    @property
+    def _quantity(self) -> Quantity:
+        return QUANTITIES.get(self.question, QUANTITIES["gain"])
 
     def __bool__(self) -> bool:
         return self.certified
 
     def verify(self, exact: bool = False) -> bool:
-        """Recheck the certificate; false if there is none."""
+        """Run the check again, without a solver.
+
+        Parameters
+        ----------
+        exact : bool, optional
+            Use python-flint's ball arithmetic at 192 bits throughout, in place of intervals of doubles.
+
+        Returns
+        -------
+        bool
+            Whether there is a certificate, and it passes.
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> iqc.algorithms.gradient_descent(1, 10).rate().verify(exact=True)
+        True
+        """
         return self.certificate is not None and self.certificate.verify(exact)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the loop, the claim and the certificate to one file, bit for bit, for `iqc.load` to recheck."""
+        """Write the loop, the claim and the certificate to one file, bit for bit, for `iqc.load` to recheck.
+
+        Parameters
+        ----------
+        path : str or path
+            Afterwards it holds either the whole new file or what it held before.
+
+        Returns
+        -------
+        None
+
+        Raises
+        ------
+        OSError
+            If the file cannot be written.
+        TypeError
+            If a block of your own is not a frozen dataclass of plain data.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import iqc_control as iqc
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     iqc.algorithms.gradient_descent(1, 10).rate().save(f"{folder}/rate.json")
+        ...     iqc.load(f"{folder}/rate.json").certified
+        True
+        """
         from .io import save
 
         save(self, path)
 
     def _rows(self) -> list[tuple[str, str]]:
-        verdict, lower = "certified" if self.certified else "not certified", self.question in LOWER_BOUNDS
+        verdict, lower = "certified" if self.certified else "not certified", self._quantity.lower
         if self.bound is not None:
             verdict = f"{'at least' if lower else 'at most'} {rounded(self.bound, not lower, 6)} ({verdict})"
         rows = [(self.question, verdict)]
@@ -72,7 +153,12 @@ class Result:
             rows.append(("attained", rounded(self.attained, lower, 6)))
         if self.witness is not None and str(self.witness) not in self.reason:
             rows.append(("worst case", str(self.witness)))
-        details = dict(self.details) | dict(self.certificate.claim.conditions if self.certificate else ())
+        rows += [("set" * (k == 0), line) for k, line in enumerate(_sets(self.loop))]
+        details = dict(self.details)
+        if self.certificate is not None:
+            details |= dict(self.certificate.claim.conditions)
+            if self.certified and (assumptions := self.certificate.assumptions):
+                details["assumed"] = "; ".join(assumptions)
         return [*rows, *details.items(), *([("reason", self.reason)] if self.reason else [])]
 
     def __repr__(self) -> str:
@@ -83,3 +169,33 @@ class Result:
     def _repr_html_(self) -> str:
         cells = (f"<tr><th>{html.escape(label)}</th><td>{html.escape(text)}</td></tr>" for label, text in self._rows())
         return f"<table>{''.join(cells)}</table>"
+
+
+class Interrupted(KeyboardInterrupt):
+    """What Ctrl-C raises during a question. Its `result` holds the best bound that had passed the check by then.
+
+    Parameters
+    ----------
+    result : Result
+
+    Examples
+    --------
+    >>> import iqc_control as iqc
+    >>> try:
+    ...     result = iqc.algorithms.nesterov(1, 10).rate()
+    ... except iqc.Interrupted as interrupt:
+    ...     result = interrupt.result
+    """
+
+    def __init__(self, result: Result):
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return f"the best answer so far is this exception's `result`:\n{self.result}"
+
+
+def _sets(subject: object) -> list[str]:
+    """One line for each block of a loop, or else the subject's own description of its class of problems."""
+    blocks = getattr(subject, "blocks", None)
+    return [repr(subject)] if blocks is None else [repr(block) for block in blocks]

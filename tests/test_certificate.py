@@ -72,10 +72,10 @@ def test_tampering_fails_the_check(dt, exact):
 
 @pytest.mark.parametrize("engine", ["frequency", "direct"])
 def test_a_solver_that_claims_success_certifies_nothing(monkeypatch, engine):
-    def liar(stacks, pulls, unit, *rest):
-        return np.r_[unit / (unit @ unit), 1.0], [np.zeros(s.shape[1:]) + np.eye(s.shape[2]) for s in stacks]
+    def liar(unit, stacks, *rest):
+        return np.r_[unit[:-1] / (unit @ unit), 1.0], [np.zeros(s.shape[1:]) + np.eye(s.shape[2]) for s in stacks]
 
-    monkeypatch.setattr(centring, "_maximize", liar)
+    monkeypatch.setattr(centring, "maximize_last", liar)
     unstable = iqc.Feedback(ct.tf([2], [1, 1]), iqc.Multiplier(np.diag([1, -1]), 1))
     assert not unstable.analyze(engine=engine)
 

@@ -116,7 +116,7 @@ def test_a_failure_says_which_of_three_things_happened(monkeypatch):
     def broken(*arguments):
         raise SolverFailure("it ran out of steps")
 
-    monkeypatch.setattr(centring, "_maximize", broken)
+    monkeypatch.setattr(centring, "maximize_last", broken)
     assert "solver failed" in iqc.Feedback(LAG, iqc.Parameter(0, 0.5)).analyze().reason
 
 

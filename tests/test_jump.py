@@ -50,7 +50,7 @@ def test_critical_loss_of_a_deadbeat_loop():
     assert refuted.attained == pytest.approx(1)
     system = iqc.JumpSystem(modes, probabilities=[0.16, 0.84])
     assert 0.8 < system.rate().bound < 0.8 + 2e-5
-    assert system.analyze(0.80001).bound == 0.80001
+    assert system.analyze(0.80001).certificate.rho == 0.80001
     assert not system.analyze(0.79999)
 
 

@@ -30,4 +30,6 @@ def test_a_proof_of_format_1_opens_whole(name, tmp_path):
     assert numbers(str(result.witness)) == numbers(kept["witness"])
     shown = repr(result)
     assert kept["rows"][0][1] in shown
-    assert all(text in shown for label, text in kept["rows"] if label in CONDITIONS)
+    assert all(
+        text.replace("Δ", "Delta") in shown.replace("Δ", "Delta") for label, text in kept["rows"] if label in CONDITIONS
+    )

@@ -9,8 +9,7 @@ import pytest
 
 import iqc_control as iqc
 from iqc_control.plots import envelope
-from iqc_control.search.local_search import LocalSearch
-from iqc_control.search.proofs import directly
+from iqc_control.sdp.problem import Problem
 
 UNSTABLE = iqc.Feedback(ct.ss(1, [[1, 1]], [[3], [1]], 0), iqc.Saturation(1), sign=-1)
 
@@ -49,14 +48,14 @@ def test_a_scaling_cannot_leave_out_the_performance_channel():
     (piece,) = peak.claim.pieces
     short = replace(piece.scaling, channels=piece.scaling.channels[:1])
     assert not edited(peak, scalings=(short,), level=1e-3 * piece.level).verify()
-    assert directly(piece, 1e-3, None)
+    assert piece.stored(Problem())
     with pytest.raises(ValueError, match="each channel needs a unit"):
-        directly(replace(piece, scaling=short), 1e-3, None)
+        replace(piece, scaling=short).stored(Problem())
 
     claim = UNSTABLE.gain(energy=0.1).certificate.claim
     short = replace(claim.scaling, channels=claim.scaling.channels[:1])
     with pytest.raises(ValueError, match="each channel needs a unit"):
-        LocalSearch("gain", 1e-3, None).run(replace(claim, scaling=short), [claim.basis])
+        replace(claim, scaling=short).trap(Problem())
 
 
 def test_a_claim_holds_nothing_that_its_proof_leaves_out():

@@ -12,11 +12,13 @@ from ..kernel.dissipation import dissipation
 from ..kernel.lmi import Matrix, Program
 from ..kernel.timebase import Time
 from ..numerics.limits import LIMITS, within
+from ..numerics.validation import at_rate
 from ..result import Result
+from ..search.answer import answer
 from .constraints import chosen, gain_bound, monotone, monotone_weights
 from .finite_sum import sag
 from .inputs import positive, store
-from .rates import Example, Prover, RateClaim, checked_time, valid
+from .rates import STEPS, BestRate, Convergence, Example, Method, RateClaim, method_options, valid
 
 MULTIPLIERS = ("sector", "off_by_one", "component_sector", "staleness")
 SLOTS_BY_DEFAULT = 16  # above this n the default leaves out "component_sector", whose inequality grows with n
@@ -50,21 +52,41 @@ class Cyclic:
         """The bounds on the mean, which those on the terms may narrow."""
         return max(self.m, self.component_m), min(self.L, self.component_L)
 
-    def rate(self, *, multipliers: Any = None, tol: float | None = None, solver: str | None = None) -> Result:
+    def rate(
+        self,
+        *,
+        multipliers: Any = None,
+        tol: float | None = None,
+        solver: str | None = None,
+        effort: float = 1.0,
+        progress: bool = False,
+    ) -> Result:
         """The smallest proven rho with which the error decays as rho^k, k counting single gradients."""
-        return self._prover(multipliers, solver).best(1.0, tol, min(1.0, 4 * self.step * self.curvatures[0]))
+        return answer(BestRate(self._method(multipliers), method_options(STEPS, tol, solver, effort, progress)))
 
     def analyze(
-        self, rho: float | None = None, *, multipliers: Any = None, tol: float | None = None, solver: str | None = None
+        self,
+        rho: float | None = None,
+        *,
+        multipliers: Any = None,
+        tol: float | None = None,
+        solver: str | None = None,
+        effort: float = 1.0,
+        progress: bool = False,
     ) -> Result:
         """Whether the method provably converges, at the rate `rho` if one is given."""
-        return self._prover(multipliers, solver).holds(checked_time(1.0, rho), tol)
+        return answer(
+            Convergence(
+                self._method(multipliers), method_options(STEPS, tol, solver, effort, progress), at_rate(1.0, rho)
+            )
+        )
 
-    def _prover(self, multipliers: Any, solver: str | None) -> Prover:
+    def _method(self, multipliers: Any) -> Method:
         default = [name for name in MULTIPLIERS if name != "component_sector" or self.n <= SLOTS_BY_DEFAULT]
         claim = CyclicClaim(self, chosen(default if multipliers is None else multipliers, MULTIPLIERS), Time(1.0))
         advice = "Try a shorter step: one below about 2 / (n L) is provable with the multiplier 'staleness'."
-        return Prover(self, lambda time: replace(claim, time=time), solver, *self._worst(), advice)
+        fastest = min(1.0, 4 * self.step * self.curvatures[0])
+        return Method(self, STEPS, lambda time, _: replace(claim, time=time), self._worst(), advice, fastest=fastest)
 
     def _worst(self) -> tuple[float | None, Example | None]:
         """The slower of the equal quadratic terms with the least and the greatest curvature."""

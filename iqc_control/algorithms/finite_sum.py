@@ -1,14 +1,17 @@
 """SAG and SAGA (thesis chapter 5), at a cost that does not depend on the number of terms."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
+from ..kernel.check import Certificate
+from ..numerics.validation import at_rate
 from ..numerics.wording import rounded
-from ..result import Result
+from ..result import Result, Rows
+from ..search.answer import answer
 from .constraints import MULTIPLIERS, chosen
 from .quadratics import worst_table
-from .rates import Prover, checked_time
+from .rates import STEPS, BestRate, Convergence, Method, method_options
 from .reduction import TableClaim
 from .tables import Table, given_classes
 
@@ -27,32 +30,52 @@ class FiniteSum:
     def __repr__(self) -> str:
         return str(self.table)
 
-    def rate(self, *, multipliers: Any = None, tol: float | None = None, solver: str | None = None) -> Result:
+    def rate(
+        self,
+        *,
+        multipliers: Any = None,
+        tol: float | None = None,
+        solver: str | None = None,
+        effort: float = 1.0,
+        progress: bool = False,
+    ) -> Result:
         """The smallest proven rho with which the mean-square error decays as rho^(2k), k counting single gradients.
 
         The result also shows c in rho² = 1 - c/n. `tol` is relative to 1 - rho, and 1e-4 by default.
         """
-        return self._with_c(self._prover(multipliers, solver).best(1.0, tol))
+        return answer(BestRate(self._method(multipliers), method_options(STEPS, tol, solver, effort, progress)))
 
     def analyze(
-        self, rho: float | None = None, *, multipliers: Any = None, tol: float | None = None, solver: str | None = None
+        self,
+        rho: float | None = None,
+        *,
+        multipliers: Any = None,
+        tol: float | None = None,
+        solver: str | None = None,
+        effort: float = 1.0,
+        progress: bool = False,
     ) -> Result:
         """Whether the method provably converges in mean square, at the rate `rho` if one is given."""
-        return self._with_c(self._prover(multipliers, solver).holds(checked_time(1.0, rho), tol))
+        return answer(
+            Convergence(
+                self._method(multipliers), method_options(STEPS, tol, solver, effort, progress), at_rate(1.0, rho)
+            )
+        )
 
     def c(self, rho: float) -> float:
         """The c of rho² = 1 - c/n: one pass over the data shrinks the mean-square error by about exp(-c)."""
         return self.table.n * (1 - rho) * (1 + rho)
 
-    def _prover(self, multipliers: Any, solver: str | None) -> Prover:
+    def _method(self, multipliers: Any) -> Method:
         names = MULTIPLIERS if multipliers is None else chosen(multipliers, MULTIPLIERS)
         advice = "Try a shorter step" + (" or all multipliers." if names != MULTIPLIERS else ".")
-        return Prover(self, lambda time: TableClaim(self.table, names, time), solver, *worst_table(self.table), advice)
+        worst = worst_table(self.table)
+        return Method(self, STEPS, lambda time, _: TableClaim(self.table, names, time), worst, advice, self._per_pass)
 
-    def _with_c(self, result: Result) -> Result:
-        if result.bound is None:
-            return result
-        return replace(result, details=(("c", f"{rounded(self.c(result.bound), False, 6)}, in rho² = 1 - c/n"),))
+    def _per_pass(self, certificate: Certificate | None) -> Rows:
+        if certificate is None or not certificate.claim.time.weighted:
+            return ()
+        return (("c", f"{rounded(self.c(certificate.rho), False, 6)}, in rho^2 = 1 - c/n"),)
 
 
 def sag(

@@ -1,54 +1,144 @@
-"""The search for the lowest error floor of a stochastic method."""
+"""The lowest error floor of a stochastic method, and the rates that go with a floor."""
 
-import contextlib
 import math
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cache
 
 import scipy.optimize
 
-from ..kernel.check import Certificate
-from ..kernel.lmi import Search
+from ..kernel.check import Certificate, certify
 from ..kernel.timebase import Time
-from ..numerics.statespace import Array
-from ..sdp.backends import SolverFailure
-from ..sdp.feasible import Direct
+from ..numerics.wording import rounded
+from ..quantities import FLOOR
+from ..result import Rows, WorstCase
+from ..sdp.least_ratio import Least, least_ratio
+from ..sdp.problem import Problem
+from ..search.derived import Derived
+from ..search.driver import Search
+from ..search.options import RATE_TOLERANCE, Options
+from ..search.question import Attained
+from ..search.reduction import ROUNDED_UP
+from ..search.strategy import Proposal, Span, Strategy, Tightness
 from .averaged import SampledClaim
-from .rates import propose
+from .quadratics import worst_floor
+from .rates import BestRate, Convergence, Method, MethodQuestion
+
+FARTHEST = 35  # the floor is sought at rates whose 1 - ρ is up to exp(35) times smaller than the best
+ACCURACY = 1e-8  # of each floor; the lowest is flat in the rate, so the rate gets half as many digits
+PLATEAU = 0.01  # with bounded gradients the floor's logarithm at first changes by less than this
 
 
-def lowest_floors(
-    proof: Certificate, slower: bool, tol: float, solver: str | None
-) -> list[tuple[SampledClaim, Array, list[Array]]]:
-    """Proposals for a floor, the lowest first, at the rate of a proof or, if `slower`, at the best one up to that."""
-    proven, engine = proof.claim, Direct(solver)
-    assert isinstance(proven, SampledClaim)
+class Floor(MethodQuestion):
+    """floor(): the steady mean-square error at the rate of `time` or, if that has none, at the best rate for it."""
+
+    quantity = FLOOR
+
+    def strategies(self, search: Search) -> Iterator[Strategy]:
+        if self.time.weighted:
+            first: MethodQuestion = Convergence(self.method, replace(self.options, tol=RATE_TOLERANCE), self.time)
+        else:
+            first = BestRate(self.method, replace(self.options, tol=self.options.tol / 10))
+        rate = Derived(first, _with_its_floor, lambda proof: -math.log(_own_floor(proof)))
+        yield rate
+        if rate.result is not None and (proof := rate.result.certificate) is not None:
+            yield LowestFloor(proof, not self.time.weighted, self.options)
+
+    def attained(self, certificate: Certificate | None, tight: Tightness | None) -> Attained:
+        return worst_floor(self.subject.sampling) if certificate else (None, self.method.worst[1])
+
+    def details(self, certificate: Certificate | None) -> Rows:
+        return () if certificate is None else (("rate", rounded(certificate.rho, True, 7)),)
+
+
+class RateOfFloor(BestRate):
+    """rate(): the best rate with which the error approaches this `floor`, by default the lowest."""
+
+    def __init__(self, method: Method, options: Options, floor: float | None):
+        super().__init__(method, options)
+        self.floor = floor
+        question = Floor(method, replace(options, tol=min(10 * options.tol, 0.1)))
+        self.lowest = Derived(question, _as_rate, lambda proof: self.quantity.strength(proof.rho))
+
+    def strategies(self, search: Search) -> Iterator[Strategy]:
+        if self.floor is None:
+            yield self.lowest
+        elif (lowest := self.lowest.propose(Span())) is not None:
+            claim_at, self.known = self.method.claim_at, self.quantity.value(lowest.strength)
+            self.method = self.method._replace(claim_at=lambda *at: replace(claim_at(*at), floor=self.floor))  # type: ignore[type-var]
+            yield from super().strategies(search)
+
+    def details(self, certificate: Certificate | None) -> Rows:
+        claim = None if certificate is None else certificate.claim
+        return (("floor", rounded(claim.floor or math.inf, True, 7)),) if isinstance(claim, SampledClaim) else ()
+
+    def proven(self, certificate: Certificate, attained: float | None) -> str:
+        return "This is the rate of the lowest floor; a higher floor= buys a faster one." * (self.floor is None)
+
+    def unproven(self, search: Search, stop: str, witness: WorstCase | None) -> str:
+        lowest = None if self.lowest.result is None else self.lowest.result.bound
+        if lowest is None:
+            return super().unproven(search, stop, witness)
+        return f"No rate was proven for that floor. The lowest is {rounded(lowest, True, 7)}."
+
+
+@dataclass
+class LowestFloor(Strategy):
+    """The least floor at the rate of a proof or, if `slower`, at the best rate up to that."""
+
+    proof: Certificate
+    slower: bool
+    options: Options
+
+    def propose(self, span: Span) -> Proposal | None:
+        solved = cache(self._solved)
+
+        def height(by: float) -> float:
+            proposal = solved(by)
+            return math.log(_own_floor(self.proof)) + by if proposal is None else -proposal.strength
+
+        by = 0.0
+        if self.slower:
+            far = 1
+            while height(far) < height(by) + PLATEAU and far < FARTHEST:
+                by, far = min(by, far, key=height), far + 1
+            bounds, settings = (max(by - 1, 0), by + 1), {"xatol": self.options.tol / 10}
+            by = min(float(scipy.optimize.minimize_scalar(height, bounds=bounds, options=settings).x), by, key=height)
+        return solved(by)
+
+    def _solved(self, by: float) -> Proposal | None:
+        """The least floor when 1 - ρ is smaller by the factor exp(by)."""
+        program, least, proof = Problem(), None, self.proof
+        assert isinstance(proof.claim, SampledClaim)
+        claim = replace(proof.claim, time=Time(1.0, 1 - (1 - proof.rho) * math.exp(-by))) if by else proof.claim
+
+        def proposal(least: Least) -> Proposal:
+            floor = least.ratio * float(claim.floor_per_noise) * ROUNDED_UP
+            return Proposal(
+                -math.log(floor),
+                lambda: certify(replace(claim, floor=floor, question=FLOOR.name), *program.split(least.values)),
+                lambda step: proposal(least.relaxed(math.expm1(step))),
+            )
+
+        if claim.time.weighted:  # a proof of a rate is one of every slower rate too
+            noise, unit = claim.state_rate(program)[1]
+            known = program.joined(proof.values, [proof.P])
+            least = least_ratio(program, noise, unit, ACCURACY, self.options.solver, known=known)
+        return None if least is None else proposal(least.relaxed(self.options.tol / 4))
+
+
+def _own_floor(proof: Certificate) -> float:
+    """The floor that the weights of a proof of a rate happen to give."""
+    assert isinstance(proof.claim, SampledClaim)
     unit, noise = proof.values[:2]
-    known = float(noise / unit * proven.floor_per_noise) * (1 + 1e-9)
+    return float(noise / unit * proof.claim.floor_per_noise) * ROUNDED_UP
 
-    def slowed(by: float) -> SampledClaim:
-        return replace(proven, time=Time(1.0, rho=1 - (1 - proof.rho) * math.exp(-by))) if by else proven
 
-    @cache
-    def least(by: float) -> float:
-        """The logarithm of the least floor when 1 - rho is smaller by the factor exp(by)."""
-        program, claim, floor = Search(), slowed(by), 0.0
-        if claim.time.weighted:
-            with contextlib.suppress(SolverFailure):
-                floor = engine.minimum(program, *claim.state_rate(program)[1]) * float(claim.floor_per_noise)
-        return math.log(floor) if floor > 0 else math.log(known) + by
+def _with_its_floor(proof: Certificate) -> Certificate | None:
+    assert isinstance(proof.claim, SampledClaim)
+    return certify(replace(proof.claim, floor=_own_floor(proof), question=FLOOR.name), proof.values, [proof.P])
 
-    propose(slowed(0.5 * slower), engine)
-    by = 0.0
-    if slower:
-        far = 1
-        while least(far) < least(by) + 0.01 and far < 35:  # with bounded gradients the floor starts on a plateau
-            by, far = min(by, far, key=least), far + 1
-        found = scipy.optimize.minimize_scalar(least, bounds=(max(by - 1, 0), by + 1), options={"xatol": tol / 10})
-        by = min(float(found.x), by, key=least)
-    proposals = [(replace(proven, floor=known), proof.values, [proof.P])]
-    for excess in (0.3, 0.01, tol / 4) if tol < 0.04 else (tol / 4,):  # each success re-centres the solver
-        claim = replace(slowed(by), floor=math.exp(least(by)) * (1 + excess))
-        if proposal := propose(claim, engine):
-            proposals.append((claim, *proposal[1:]))
-    return sorted(proposals, key=lambda proposal: proposal[0].floor or 0)
+
+def _as_rate(proof: Certificate) -> Certificate | None:
+    assert isinstance(proof.claim, SampledClaim)
+    return certify(replace(proof.claim, question="rate"), proof.values, [proof.P])

@@ -1,7 +1,7 @@
 """Loops whose matrices switch at random."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -9,17 +9,21 @@ from typing import Any
 import control as ct
 import numpy as np
 
+from ..blocks.base import Block
 from ..interconnection.loop import Loop
+from ..kernel.check import Certificate
 from ..kernel.lmi import Search
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
 from ..numerics.limits import within
 from ..numerics.statespace import Array, Realization, realize
-from ..result import Result
+from ..numerics.validation import at_rate
+from ..result import Result, Rows
+from ..search.answer import answer
 from .inputs import distribution, store
 from .modes import MOST_MODES, JumpClaim, Modes
 from .moments import worst_member
-from .rates import Prover, checked_time, question_at, tolerance
+from .rates import BestRate, Convergence, Method, method_options
 
 STATES_FOR_DYNAMICS = 16  # above this the automatic basis is constant
 
@@ -78,57 +82,59 @@ class JumpSystem:
         decay: float | None = None,
         tol: float | None = None,
         solver: str | None = None,
+        effort: float = 1.0,
+        progress: bool = False,
         basis: Basis | None = None,
     ) -> Result:
         """Prove that every member is stable in mean square, at the rate `rho` (discrete) or `decay` (continuous)."""
-        time = checked_time(self.modes.time.dt, rho, decay)
-        return self._answer(question_at(time), lambda prover: prover.holds(time, tol), 2.0, solver, basis)
+        options = method_options(self.modes.time, tol, solver, effort, progress, basis)
+        return answer(Convergence(self._method(basis), options, at_rate(self.modes.time.dt, rho, decay)))
 
-    def rate(self, *, tol: float | None = None, solver: str | None = None, basis: Basis | None = None) -> Result:
+    def rate(
+        self,
+        *,
+        tol: float | None = None,
+        solver: str | None = None,
+        effort: float = 1.0,
+        progress: bool = False,
+        basis: Basis | None = None,
+    ) -> Result:
         """Prove how fast every member converges: the mean of ‖x‖² decays as ρ^(2k), or as exp(-2 decay t).
 
         The bound is the smallest ρ, or the largest decay rate.
         """
-        dt = self.modes.time.dt
-        tol = tolerance(tol, 1e-4 if dt else 1e-3)
+        options = method_options(self.modes.time, tol, solver, effort, progress, basis)
+        return answer(BestRate(self._method(basis), options))
 
-        def ask(prover: Prover) -> Result:
-            return prover.best(dt, tol, 1.0 if dt else 4 * max(self._speeds(), default=1.0))
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        """The sets that the questions are about."""
+        return self.modes.loops[0].blocks
 
-        return self._answer("rate" if dt else "decay rate", ask, 2 * tol, solver, basis)
+    def _method(self, basis: Basis | None) -> Method:
+        modes, scalings = self.modes, {}
 
-    def _answer(
-        self, question: str, ask: Callable[[Prover], Result], enough: float, solver: str | None, basis: Basis | None
-    ) -> Result:
-        """Ask with ever richer bases, until a bound is short of what is attained by at most the share `enough`."""
-        if not isinstance(basis, Basis | None):
-            raise TypeError(f"basis must be a Basis, not {basis!r}")
-        loop, results = self.modes.loops[0], []
-        try:
-            worst, automatic = worst_member(self.modes), list(self._bases())
-        except np.linalg.LinAlgError:
-            return Result(question, self, reason="A mode is ill-posed with a member of the blocks.")
-        for chosen in automatic if basis is None else [basis]:
-            result = ask(Prover(self, self._claims(chosen), solver, *worst, "Try a richer basis= or smaller blocks."))
-            details = (("feedback sign", f"{loop.sign:+d}"), ("basis", str(chosen))) * bool(loop.delta)
-            results.append(replace(result, details=details))
-            if result and self._merit(result.bound) >= (1 - enough) * (self._merit(result.attained) or math.inf):
-                break
-        return max(results, key=lambda result: (result.certified, self._merit(result.bound)))
-
-    def _merit(self, rate: float | None) -> float:
-        return 0.0 if rate is None else 1 - rate if self.modes.time.discrete else rate
-
-    def _claims(self, basis: Basis) -> Callable[[Time], JumpClaim]:
-        scalings = {}
-
-        def claim_at(time: Time) -> JumpClaim:
-            key = time.weighted, *(s.width for s in self.modes.statements(Search(), time, basis))
+        def claim_at(time: Time, basis: Basis) -> JumpClaim:
+            key = basis, time.weighted, *(s.width for s in modes.statements(Search(), time, basis))
             if key not in scalings:  # a rate drops the filters that are too slow for it
-                scalings[key] = self.modes.scaling(time, basis)
-            return JumpClaim(self.modes, time, basis, scalings[key])
+                scalings[key] = modes.scaling(time, basis)
+            return JumpClaim(modes, time, basis, scalings[key])
 
-        return claim_at
+        method = Method(
+            self, modes.time, claim_at, (None, None), "Try a richer basis= or smaller blocks.", self._details
+        )
+        try:
+            worst, bases = worst_member(modes), list(self._bases())
+        except np.linalg.LinAlgError:
+            return method._replace(bases=(), advice="A mode is ill-posed with a member of the blocks.")
+        fastest = 1.0 if modes.time.discrete else 4 * max(self._speeds(), default=1.0)
+        return method._replace(worst=worst, bases=bases if basis is None else [basis], fastest=fastest)
+
+    def _details(self, certificate: Certificate | None) -> Rows:
+        rows: Rows = (("feedback sign", f"{self.modes.sign:+d}"),)
+        if certificate is not None and isinstance(certificate.claim, JumpClaim):
+            rows += (("basis", str(certificate.claim.basis)),)
+        return rows if self.blocks else ()
 
     def _speeds(self) -> Array:
         """How fast the modes move about the blocks' centres, per step or time unit."""

@@ -1,25 +1,29 @@
-"""The questions that all random methods answer, and the search for the best rate."""
+"""The questions that all random methods answer: whether they converge, and how fast."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..blocks.base import number
-from ..kernel.check import Certificate, Claim, certify
-from ..kernel.extended import NoIQC
-from ..kernel.lmi import Search
+from ..kernel.check import Certificate, Claim
 from ..kernel.timebase import Time
-from ..numerics.statespace import Array
-from ..result import Result
-from ..sdp.backends import SolverFailure, checked_solver
-from ..sdp.feasible import Direct
-from ..search.line_search import Trial, climb
-from .inputs import positive
+from ..multipliers.basis import Basis
+from ..numerics.validation import at_rate
+from ..quantities import STABILITY, at_speed, rate_in
+from ..result import Rows, WorstCase
+from ..sdp.backends import SolverFailure
+from ..search.driver import Search
+from ..search.line_search import LineSearch
+from ..search.lmi_engine import LmiEngine, Values
+from ..search.options import Options, rate_tolerance
+from ..search.question import Attained, Question
+from ..search.strategy import Span, Strategy, Tightness, closeness
 
-Proposal = tuple[Claim, Array, list[Array]]
+STEPS = Time(1.0)  # the timebase of a method
+SLOWEST = 25.0  # how far below the attained strength a rate is sought: 1 - ρ has then lost eleven digits
+MARGINAL = 1e-14  # a ρ this near 1 cannot be told from it
 
 
 class RateClaim(Claim):
@@ -33,7 +37,7 @@ class RateClaim(Claim):
 
 
 @dataclass(frozen=True)
-class Example:
+class Example(WorstCase):
     """A real member of a class: the numbers that define it, and what it is."""
 
     values: tuple[Any, ...]
@@ -43,123 +47,152 @@ class Example:
         return self.description
 
 
-def propose(claim: Claim, engine: Direct, at: float | None = None) -> Proposal | None:
-    """What the solver offers as a proof of a claim."""
-    program = Search()
-    try:
-        with np.errstate(over="raise"):
-            claim.state(program)
-            solution = engine.solve(program, at)
-    except (SolverFailure, OverflowError, FloatingPointError):
-        return None
-    return None if solution is None else (claim, *program.split(solution))
-
-
-def tolerance(tol: Any, default: float) -> float:
-    tol = default if tol is None else positive(tol, "tol")
-    if tol >= 1:
-        raise ValueError(f"tol is relative and must be below 1, not {tol}")
-    return max(tol, 1e-10)
-
-
-def checked_time(dt: float, rho: Any, decay: Any = None) -> Time:
-    """The timebase at a user's `rho=` or `decay=`."""
-    if (decay if dt else rho) is not None:
-        raise ValueError("rho= is the rate in discrete time, and decay= the rate in continuous time")
-    if rho is not None and positive(rho, "rho") > 1:
-        raise ValueError(f"rho must be at most 1, not {rho}")
-    return Time(dt, 1.0 if rho is None else number(rho, "rho"), 0.0 if decay is None else number(decay, "decay", 0))
-
-
-def question_at(time: Time) -> str:
-    return "stability" if not time.weighted else "rate" if time.discrete else "decay rate"
-
-
 def valid(time: Time, dt: float) -> Time:
     """A claim's `time`, after checking that it is a rate in that timebase."""
-    if time != (checked_time(dt, time.rho) if dt else checked_time(dt, None, time.decay)):
+    if time != (at_rate(dt, time.rho) if dt else at_rate(dt, None, time.decay)):
         raise ValueError("the claim's rate does not fit its timebase")
     return time
 
 
-class Prover:
-    """Proves the claims `claim_at(time)` about one loop.
+class Method(NamedTuple):
+    """What the questions need of a method.
 
-    `attained` is the rate that the real member `witness` has, and `advice` says what to try if nothing is proven.
+    Attributes
+    ----------
+    claim_at : the claim that it converges at a rate, with a basis.
+    worst : the slowest rate that a real member was found to have, and that member.
+    advice : what to try if nothing is proven.
+    details : further lines of a result, given its certificate.
+    bases : those to try, in order.
+    fastest : the largest 1 - ρ, or decay rate, to seek if no member bounds it.
     """
 
-    def __init__(
-        self,
-        loop: Any,
-        claim_at: Callable[[Time], Claim],
-        solver: str | None,
-        attained: float | None,
-        witness: Example | None,
-        advice: str,
-    ):
-        self.claim_at, self.failure = claim_at, f"No certificate was found, which does not show divergence. {advice}"
-        self.engine = Direct(checked_solver(solver))
-        self.open = Result("", loop, attained=attained, witness=witness)
+    subject: Any
+    time: Time
+    claim_at: Callable[[Time, Basis], Claim]
+    worst: tuple[float | None, Example | None]
+    advice: str
+    details: Callable[[Certificate | None], Rows] = lambda certificate: ()
+    bases: Sequence[Basis] = (Basis(),)
+    fastest: float = 1.0
 
-    def holds(self, time: Time, tol: Any) -> Result:
-        """Stability at one rate."""
-        tol, found = tolerance(tol, 1e-4), None
-        if not self._refuted(time):
-            found = self._attempt(time)
-            if found is None and time.weighted:  # approach it: each success re-centres the solver
-                self._ascend(time.dt, 0.0, 1 - time.rho if time.discrete else time.decay, tol)
-                found = self._attempt(time)
-        return self._result(question_at(time), found and certify(*found), time)
 
-    def best(self, dt: float, tol: Any, fastest: float = 1.0, slowest: float = 0.0) -> Result:
-        """The best rate, with 1 - rho or the decay rate between `slowest` and what is attained, or else `fastest`."""
-        tol, attained, certificate = tolerance(tol, 1e-4 if dt else 1e-3), self.open.attained, None
-        if not self._refuted(Time(dt)):
-            reach = fastest if attained is None else 1 - attained if dt else attained
-            proofs = (certify(*found) for found in reversed(self._ascend(dt, slowest, reach, tol)))
-            certificate = next(filter(None, proofs), None)
-        return self._result("rate" if dt else "decay rate", certificate, Time(dt))
+def method_options(
+    time: Time, tol: float | None, solver: str | None, effort: float, progress: bool, basis: Basis | None = None
+) -> Options:
+    """A user's keywords for a question about a rate."""
+    options = Options(rate_tolerance(tol, time), solver, basis, effort=effort, progress=progress)
+    options.check(time)
+    return options
 
-    def _refuted(self, time: Time) -> bool:
-        attained = self.open.attained
-        return attained is not None and (attained >= time.rho if time.discrete else attained <= time.decay)
 
-    def _attempt(self, time: Time) -> Proposal | None:
+class MethodQuestion(Question[Any]):
+    """A question about the convergence of a method, at the rate of `time` or better."""
+
+    def __init__(self, method: Method, options: Options, time: Time | None = None):
+        super().__init__(method.subject, options)
+        self.method, self.time, self.rate = method, time or method.time, rate_in(method.time)
+        slowest = method.worst[0]
+        self.refuted = slowest is not None and self.rate.strength(slowest) <= self._strength(self.time)
+
+    def _strength(self, time: Time) -> float:
+        return self.rate.strength(time.rho if time.discrete else time.decay)
+
+    def line_search(self, basis: Basis, strongest: float) -> LineSearch:
+        """A search for the best rate, which is known to end at this strength."""
+
+        def claim_at(strength: float, basis: Basis) -> Claim:
+            return self.method.claim_at(at_speed(self.time, self.rate.value(strength)), basis)
+
+        return LineSearch(RateEngine(self.options.solver, strongest), claim_at, closeness(self.options.tol), basis)
+
+    def converges(self, search: LineSearch) -> bool:
+        """Whether the multipliers seem to prove any rate. That solution also centres the solver for the others."""
+        return search.engine.propose(self.method.claim_at(self.method.time, search.basis)) is not None
+
+    def attained(self, certificate: Certificate | None, tight: Tightness | None) -> Attained:
+        return self.method.worst
+
+    def details(self, certificate: Certificate | None) -> Rows:
+        return self.method.details(certificate)
+
+    def unproven(self, search: Search, stop: str, witness: WorstCase | None) -> str:
+        if self.time.discrete and abs((self.method.worst[0] or 0) - 1) < MARGINAL:
+            return "The worst case shown does not converge, or too slowly for double precision to tell."
+        if self.refuted:
+            return f"The worst case shown does not converge{' that fast' * self.time.weighted}, so no proof exists."
+        if search.obstacle or search.on_cost:
+            return stop
+        return f"No certificate was found, which does not show divergence. {self.method.advice}"
+
+
+class Convergence(MethodQuestion):
+    """analyze(): does every member converge, perhaps at a given rate?"""
+
+    quantity, span = STABILITY, Span(0.0, 0.0, 0.0)
+
+    def strategies(self, search: Search) -> Iterator[Strategy]:
+        goal = self._strength(self.time)
+        for basis in () if self.refuted else self.method.bases:
+            approach = self.line_search(basis, goal)
+            fixed = replace(approach, claim_at=lambda strength, basis: self.method.claim_at(self.time, basis))
+            yield fixed
+            if self.time.weighted and self.converges(approach):  # each success on the way re-centres the solver
+                approach.propose(Span(goal - SLOWEST, goal - 1, goal))
+                yield fixed
+
+    def details(self, certificate: Certificate | None) -> Rows:
+        time = self.time
+        rate = ("rho", str(time.rho)) if time.discrete else ("decay", str(time.decay))
+        return (rate,) * time.weighted + super().details(certificate)
+
+    def proven(self, certificate: Certificate, attained: float | None) -> str:
+        return "Every member converges" + (" at this rate." if self.time.weighted else ".")
+
+
+class BestRate(MethodQuestion):
+    """rate(): how fast does every member converge? `known` is a rate that is already proven."""
+
+    def __init__(self, method: Method, options: Options, known: float | None = None):
+        super().__init__(method, options)
+        self.quantity, self.worst, self.known = self.rate, method.worst[0], known
+
+    def strategies(self, search: Search) -> Iterator[Strategy]:
+        if self.refuted:
+            return
+        top = math.log(self.method.fastest) if self.worst is None else self.limit
+        weakest = top - SLOWEST if self.known is None else self.quantity.strength(self.known)
+        self.span = Span(weakest, top - 1 if self.known is None else weakest, top)
+        for basis in self.method.bases:
+            strategy = self.line_search(basis, top)
+            if self.known is not None or self.converges(strategy):
+                yield strategy
+
+
+class RateEngine(LmiEngine):
+    """Estimates the best rate from the duals, since the inequality is affine in 1 - ρ², or in the decay rate."""
+
+    def __init__(self, solver: str | None, strongest: float):
+        super().__init__(solver)
+        self.strongest, self.outcomes = strongest, list[bool]()
+
+    def propose(self, claim: Claim) -> Values | None:
         try:
-            return propose(self.claim_at(time), self.engine, _loss(time))
-        except NoIQC as error:
-            self.failure = str(error)
-            return None
+            with np.errstate(over="raise"):
+                found = super().propose(claim)
+        except (SolverFailure, OverflowError, FloatingPointError):
+            found = None
+        self.outcomes += [found is not None] * claim.time.weighted
+        return found
 
-    def _ascend(self, dt: float, slowest: float, fastest: float, tol: float) -> list[Proposal]:
-        """Proposals at ever better rates. A strength is the logarithm of 1 - rho, or of the decay rate."""
-        if not slowest and self._attempt(Time(dt)) is None:
-            return []
-        strongest, outcomes = math.log(fastest), []
-        first, weakest = [math.log(slowest)] * 2 if slowest else (strongest - 1, strongest - 25)
+    def room(self, stronger: Claim, step: float) -> tuple[float | None, bool]:
+        time, edge = stronger.time, self.feasibility.edge()
+        strength = rate_in(time).strength(time.rho if time.discrete else time.decay) - step
+        if edge is not None and 0 < edge < (1 if time.discrete else math.inf):
+            return math.log(edge / (1 + math.sqrt(1 - edge)) if time.discrete else edge) - strength, False
+        bolder = 1 - 0.3 ** len(self.outcomes)  # with each success, go further towards the attained rate
+        return bolder * (self.strongest - strength) if all(self.outcomes) else None, False
 
-        def attempt(strength: float) -> Trial[Proposal]:
-            gap = math.exp(strength)
-            time = Time(dt, rho=max(1 - gap, 1e-9)) if dt else Time(dt, decay=gap)
-            found, edge = self._attempt(time) if time.weighted else None, self.engine.edge()
-            outcomes.append(found is not None)
-            if edge is not None and 0 < edge < (1 if dt else math.inf):
-                return Trial(found, math.log(edge / (1 + math.sqrt(1 - edge)) if dt else edge) - strength)
-            return Trial(found, (1 - 0.3 ** len(outcomes)) * (strongest - strength) if all(outcomes) else None)
-
-        return [found for _, found in climb(attempt, first, weakest, strongest, tol * 0.9)]
-
-    def _result(self, question: str, certificate: Certificate | None, time: Time) -> Result:
-        reason = ""
-        if certificate is None and time.discrete and abs((self.open.attained or 0) - 1) < 1e-14:
-            reason = "The worst case shown does not converge, or too slowly for double precision to tell."
-        elif certificate is None and self._refuted(time):
-            reason = f"The worst case shown does not converge{' that fast' * time.weighted}, so no proof exists."
-        elif certificate is None:
-            reason = self.failure
-        return replace(self.open, question=question, certificate=certificate, reason=reason)
-
-
-def _loss(time: Time) -> float:
-    """The number in which the dissipation inequality is affine."""
-    return (1 - time.rho) * (1 + time.rho) if time.discrete else time.decay
+    def _position(self, claim: Claim) -> float:
+        time = claim.time
+        return (1 - time.rho) * (1 + time.rho) if time.discrete else time.decay

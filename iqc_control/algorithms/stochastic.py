@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..blocks.base import number
-from ..kernel.check import certify
 from ..numerics.statespace import Array
-from ..numerics.wording import rounded
+from ..numerics.validation import at_rate, tolerance
 from ..result import Result
+from ..search.answer import answer
+from ..search.options import TOLERANCE
 from .averaged import SampledClaim, Sampling
-from .floors import lowest_floors
+from .floors import Floor, RateOfFloor
 from .inputs import one_of, positive
-from .quadratics import worst_floor, worst_sampling
-from .rates import Prover, checked_time, tolerance
+from .quadratics import worst_sampling
+from .rates import STEPS, BestRate, Convergence, Method, method_options
 from .updates import Update, named_update
 
 
@@ -40,42 +41,58 @@ class Stochastic:
         return f"Stochastic({len(s.update.A)} states, m={s.m:g}, L={s.L:g}, assumption={s.assumption!r})"
 
     def rate(
-        self, floor: float | None = None, *, lmi: str = "lifted", tol: float | None = None, solver: str | None = None
+        self,
+        floor: float | None = None,
+        *,
+        lmi: str = "lifted",
+        tol: float | None = None,
+        solver: str | None = None,
+        effort: float = 1.0,
+        progress: bool = False,
     ) -> Result:
         """A proven rho with which the mean-square error approaches a floor as rho^(2k).
 
         By default it is the rate of the lowest floor, so `rate()` and `floor()` hold together. A higher `floor` buys a
         faster rate, and `floor=math.inf` asks for the fastest.
         """
+        options = method_options(STEPS, tol, solver, effort, progress)
         if floor is not None and positive(floor, "floor", infinite=True) == math.inf:
-            return self._prover(lmi, solver).best(1.0, tol)
-        lowest = self._lowest(None, "rate", lmi, 10 * tolerance(tol, 1e-4), solver)
-        if floor is None or lowest.bound is None:
-            return lowest
-        prover = self._prover(lmi, solver, float(floor))
-        result = prover.best(1.0, tol, slowest=1 - lowest.bound)
-        if result:
-            return replace(result, details=(("floor", rounded(float(floor), True, 7)),))
-        return replace(result, reason=f"No rate was proven for that floor. The lowest is {lowest.details[0][1]}.")
+            return answer(BestRate(self._method(lmi), options))
+        return answer(RateOfFloor(self._method(lmi), options, None if floor is None else positive(floor, "floor")))
 
     def analyze(
-        self, rho: float | None = None, *, lmi: str = "lifted", tol: float | None = None, solver: str | None = None
+        self,
+        rho: float | None = None,
+        *,
+        lmi: str = "lifted",
+        tol: float | None = None,
+        solver: str | None = None,
+        effort: float = 1.0,
+        progress: bool = False,
     ) -> Result:
         """Whether the mean-square error provably stays bounded, with a transient at the rate `rho` if one is given."""
-        return self._prover(lmi, solver).holds(checked_time(1.0, rho), tol)
+        return answer(
+            Convergence(self._method(lmi), method_options(STEPS, tol, solver, effort, progress), at_rate(1.0, rho))
+        )
 
     def floor(
-        self, rho: float | None = None, *, lmi: str = "lifted", tol: float | None = None, solver: str | None = None
+        self,
+        rho: float | None = None,
+        *,
+        lmi: str = "lifted",
+        tol: float | None = None,
+        solver: str | None = None,
+        effort: float = 1.0,
+        progress: bool = False,
     ) -> Result:
         """A bound on the steady mean-square error, per unit of variance, that is approached at the rate `rho`.
 
         By default `rho` is the one that gives the lowest floor, which `rate()` reports. `tol` is relative.
         """
-        if rho is not None and not checked_time(1.0, rho).weighted:
+        if rho is not None and not at_rate(1.0, rho).weighted:
             raise ValueError("a floor needs rho < 1")
-        result = self._lowest(rho, "floor", lmi, tolerance(tol, 1e-3), solver)
-        attained, witness = worst_floor(self.sampling) if result else (None, result.witness)
-        return replace(result, attained=attained, witness=witness)
+        options = method_options(STEPS, tolerance(tol, TOLERANCE), solver, effort, progress)
+        return answer(Floor(self._method(lmi), options, at_rate(1.0, rho)))
 
     def closed_form(self) -> ClosedForm:
         """The rate and the floor of plain SGD by the formulas of the thesis (Proposition 1 and Theorem 8).
@@ -123,23 +140,12 @@ class Stochastic:
         spent = -np.expm1(2 * steps * math.log(proof.rho))
         return (left * (start @ proof.P @ start) / proof.values[0] + spent * result.bound * variance) * (1 + 1e-12)
 
-    def _prover(self, lmi: str, solver: str | None, floor: float | None = None) -> Prover:
-        lifted = one_of(lmi, "lmi", ("lifted", "thesis")) == "lifted"
-        worst, advice = worst_sampling(self.sampling), "Try a shorter step or less momentum."
-        return Prover(self, lambda time: SampledClaim(self.sampling, lifted, time, floor), solver, *worst, advice)
-
-    def _lowest(self, rho: float | None, question: str, lmi: str, tol: float, solver: str | None) -> Result:
-        prover = self._prover(lmi, solver)
-        result = prover.best(1.0, tol / 10) if rho is None else prover.holds(checked_time(1.0, rho), None)
-        if result.certificate is None:
-            return replace(result, question=question)
-        proposals = lowest_floors(result.certificate, rho is None, tol, prover.engine.solver)
-        for claim, values, storages in proposals:
-            if proof := certify(replace(claim, question=question), values, storages):
-                label, value = ("rate", proof.rho) if question == "floor" else ("floor", claim.floor or math.inf)
-                other = label, rounded(value, True, 7)
-                return replace(result, question=question, certificate=proof, details=(other,))
-        return replace(result, question=question, certificate=None, reason="The solver's floor failed the check.")
+    def _method(self, lmi: str) -> Method:
+        sampling, lifted = self.sampling, one_of(lmi, "lmi", ("lifted", "thesis")) == "lifted"
+        advice = "Try a shorter step or less momentum."
+        return Method(
+            self, STEPS, lambda time, _: SampledClaim(sampling, lifted, time), worst_sampling(sampling), advice
+        )
 
 
 def sgd(

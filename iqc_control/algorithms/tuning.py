@@ -12,9 +12,9 @@ from scipy.optimize import minimize
 from ..blocks.base import count, number
 from ..loop import Feedback
 from ..multipliers.basis import Basis
+from ..numerics.validation import tolerance
 from ..result import Result
 from .inputs import positive
-from .rates import tolerance
 
 UNPROVEN = 50.0  # the cost of a tuning without a rate; -log(1 - rho) is below 37
 

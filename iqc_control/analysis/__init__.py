@@ -1,1 +1,1 @@
-"""The questions that can be asked of a loop, and the searches that answer them."""
+"""The questions that can be asked of a loop, one to a file."""

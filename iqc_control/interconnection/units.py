@@ -50,3 +50,16 @@ def _balance(Z: Array) -> Array:
         if ratio.max() < 1.5 * ratio.min():
             break
     return x
+
+
+def scaling_of(loop: Loop, performance: bool) -> Scaling:
+    """Units for a loop with a stable nominal."""
+    return balanced_scaling(loop, loop.blocks, loop.time, typical_gain(loop) if performance else None)
+
+
+def typical_gain(loop: Loop) -> float:
+    """Roughly the induced 2-norm from d to e."""
+    points = loop.time.point(frequency_grid(loop.time.warp(loop.response.poles), 3))
+    G, nv, nw = abs(loop.response(points)).max(axis=0), loop.nv, loop.nw
+    paths = [G[nv:, port.w].max() * port.block.radius * G[port.v, nw:].max() for port in loop.ports]
+    return float(max([G[nv:, nw:].max(), *paths])) or 1.0

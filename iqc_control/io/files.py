@@ -151,7 +151,7 @@ def _is_about(claim: Claim, loop: Any) -> bool:
 
 def _answers(claim: Claim, question: str) -> bool:
     """Whether the claim's bound is an answer to this question."""
-    if claim.bound is None:
+    if claim.bound is None or (question == "stability" and getattr(claim, "question", "rate") == "rate"):
         return question == "stability"
     name, rate = ("rate", claim.time.rho) if claim.time.discrete else ("decay rate", claim.time.decay)
     is_rate = claim.time.weighted and claim.bound == rate

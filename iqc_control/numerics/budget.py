@@ -5,7 +5,7 @@ costly routine estimates, from its sizes alone, how long one core needs for it. 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -20,7 +20,8 @@ OPERATION = 1e-10
 class Budget:
     """An allowance of work, the user's factor `effort` that it includes, and the budget of which it is a part.
 
-    `binding` tells whether some search has stopped early because of it, or because of one of its parts.
+    `binding` tells whether some search has stopped early because of it, or because of one of its parts. `watcher` is
+    called whenever work is counted.
     """
 
     allowance: float
@@ -28,10 +29,16 @@ class Budget:
     whole: "Budget | None" = None
     spent: float = 0.0
     binding: bool = False
+    watcher: "Callable[[Budget], None] | None" = None
 
     @property
     def left(self) -> float:
         return min(self.allowance - self.spent, math.inf if self.whole is None else self.whole.left)
+
+    def extend(self, work: float) -> None:
+        """Allow at least this much work, times the effort, here and in the budgets that enclose this one."""
+        for each in self._with_wholes():
+            each.allowance = max(each.allowance, work * self.effort)
 
     def _with_wholes(self) -> Iterator["Budget"]:
         yield self
@@ -59,6 +66,8 @@ def spend(work: float) -> None:
     if (budget := _current.get()) is not None:
         for each in budget._with_wholes():
             each.spent += work
+            if each.watcher is not None:
+                each.watcher(each)
 
 
 def affords(work: float = 0.0) -> bool:
@@ -66,9 +75,15 @@ def affords(work: float = 0.0) -> bool:
     budget = _current.get()
     if budget is None or budget.left > work:
         return True
-    for each in budget._with_wholes():
-        each.binding = True
+    cut_short()
     return False
+
+
+def cut_short() -> None:
+    """Report that a search has left out a step because of its cost, and would take it with more effort."""
+    if (budget := _current.get()) is not None:
+        for each in budget._with_wholes():
+            each.binding = True
 
 
 def effort() -> float:

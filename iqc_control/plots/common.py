@@ -13,7 +13,8 @@ from ..numerics.freqresp import frequency_grid
 from ..numerics.limits import within
 from ..numerics.statespace import Array, matrix
 from ..numerics.wording import rounded
-from ..result import LOWER_BOUNDS, Result
+from ..quantities import QUANTITIES
+from ..result import Result
 from . import members
 
 RATES = ("rate", "decay rate")
@@ -39,7 +40,7 @@ def proven(result: Any, picture: str, questions: Collection[str] | None = None) 
 
 def is_upper(question: str) -> bool:
     """Whether the question's bound is an upper one."""
-    return question not in LOWER_BOUNDS
+    return not QUANTITIES[question].lower
 
 
 def quantity(question: str) -> str:

@@ -1,37 +1,20 @@
 """The constant in front of a proven rate (thesis Definition 7)."""
 
-import contextlib
-import itertools
 import numbers
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..interconnection.units import balanced_scaling
+from ..analysis.envelope import EnvelopeQuestion, NoEnvelope
 from ..kernel.check import Certificate
-from ..kernel.dissipation import dissipation
-from ..kernel.extended import NoIQC, stated
-from ..kernel.lmi import Matrix, Program
-from ..kernel.signals import Signals
-from ..kernel.theorems.feedthrough import Started, jump_cost, terminal_cost
-from ..kernel.theorems.h2_peak import Flow, NormClaim
-from ..kernel.theorems.stability import LoopClaim, conditions
 from ..kernel.timebase import Time
-from ..multipliers.basis import Basis
 from ..numerics.statespace import Array
 from ..result import Result
-from ..sdp.backends import SolverFailure
-from ..search.proofs import directly
+from ..search.answer import answer
 from .common import RATES, proven
 
 QUESTIONS = (*RATES, "stability")
-QUICK_STATES, MOST_STATES = 22, 30  # of the plant and the filters together
-CONCESSIONS = (0.0, 0.01, 0.1)
-
-
-class NoEnvelope(ValueError):
-    """No constant was proven."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,74 +68,12 @@ def envelope(result: Result, concede: float | None = None) -> Envelope:
         raise ValueError(f"concede must be a number from 0 to 1, not {concede!r}")
     if not loop.plant.A.size:
         raise ValueError("the loop has no states, and so no envelope")
-    shares = [float(concede)] if concede is not None else CONCESSIONS if claim.time.weighted else [0.0]
-    for share, test in itertools.product(shares, ("hard", "soft")):
-        time = replace(claim.time, rho=claim.time.rho ** (1 - share), decay=claim.time.decay * (1 - share))
-        scaling = balanced_scaling(loop, loop.blocks, time, None)
-        with contextlib.suppress(NoIQC, SolverFailure):
-            goal = _affordable(Overshoot(loop, "envelope", time, claim.basis, scaling, test=test))
-            if (certificate := directly(goal, 1e-3, None)) is not None:
-                return Envelope(certificate)
-    raise NoEnvelope("no constant was proven; try a slower rate, with a larger concede=")
-
-
-def _affordable(claim: "Overshoot") -> "Overshoot":
-    """The claim with as much of its basis as a solver handles quickly."""
-    while claim.states > QUICK_STATES and (claim.basis.lags or claim.basis.poles):
-        basis = claim.basis
-        claim = replace(claim, basis=replace(basis, lags=basis.lags // 2) if basis.lags else Basis(basis.poles[:-1]))
-    if claim.states > MOST_STATES:
-        raise NoEnvelope(f"too many states for an envelope: {claim.states}, and the limit is {MOST_STATES}")
-    return claim
+    certificate = answer(EnvelopeQuestion(loop, claim.time, claim.basis, concede)).certificate
+    if certificate is None:
+        raise NoEnvelope("no constant was proven; try a slower rate, with a larger concede=")
+    return Envelope(certificate)
 
 
 def exponent(time: Time) -> float:
     """The rate, as the α of exp(-α t) in time units."""
     return -float(np.log(time.rho)) / time.dt if time.discrete else time.decay
-
-
-@dataclass(frozen=True, eq=False)
-class Overshoot(NormClaim):
-    """Weighted by the rate, the norm of the plant's state never exceeds `level` times its first value.
-
-    At any time the weighted storage, plus the claims' sum so far, is below its first value. `end` bounds that sum from
-    below, but for the cost of the jump at the start. For hard IQCs it is the terminal cost. For soft ones it is minus a
-    second storage for the same supply: that storage bounds what the claims have still to add, and their whole sum is
-    not negative.
-    """
-
-    @property
-    def performance(self) -> bool:
-        return False
-
-    @property
-    def conditions(self) -> tuple[tuple[str, str], ...]:
-        return conditions(self.loop, self.time)
-
-    @property
-    def timed(self) -> bool:
-        return self.time.is_rate_in(self.loop.time)
-
-    @property
-    def applies(self) -> bool:
-        return self.question == "envelope" and self.test in ("hard", "soft") and self.refactoring is None
-
-    def statements(self, program: Program) -> list[Signals]:
-        blocks = [Started(block, impulsive=False) for block in self.loop.blocks]
-        return stated(program, self.loop, blocks, self.time, self.basis, False, self.test == "hard")
-
-    def flow(self, program: Program) -> Flow:
-        system, claims = LoopClaim.extended(self, program)
-        if self.test == "hard":
-            return Flow(system, system.motion, claims, claims, None, terminal_cost(system))
-        second = program.unknown("symmetric", system.n)
-        program.require(-dissipation(self.time, second, [(1, system.motion, second)], claims))
-        return Flow(system, system.motion, claims, claims, None, -second)
-
-    def closing(self, program: Program, flow: Flow) -> tuple[Matrix, Matrix]:
-        system, nx, cost, gain = flow.system, len(self.loop.plant.A), program.positive(), program.positive()
-        x = system.on_scaled(program.constant(np.eye(nx, system.size)))[:, : system.n]
-        start = system.scaled_states(program.constant(np.eye(system.n, nx)), program)
-        program.require(flow.P + flow.end - x.T @ x * gain)
-        program.require(np.eye(nx) * cost - start.T @ (flow.P + jump_cost(self.loop, system)) @ start)
-        return cost, gain

@@ -4,7 +4,7 @@ The unknowns are made orthonormal, the total trace is fixed, and the smallest ei
 always feasible and bounded, and the inequalities have a strict solution exactly when its value is positive.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +12,11 @@ import scipy.linalg
 from scipy.linalg.lapack import dgeqp3, dtrtri
 
 from ..numerics.statespace import Array
-from .backends import SolverFailure, minimize
-from .interior_point import maximize_last
+from .backends import SolverFailure
+from .solve import maximize_last
 
-REACH = 50.0
-CLARABEL_WORK = 5e4  # operations per step above which Newton steps on the stacks are faster
+ROUNDING = 1e-13
+"""Combinations of unknowns with less effect than this cannot be told from rounding errors."""
 
 
 class Centre(NamedTuple):
@@ -25,7 +25,7 @@ class Centre(NamedTuple):
     duals: list[Array]
 
 
-def orthonormal(stacks: Sequence[Array], resolution: float = 1e-13) -> Array:
+def orthonormal(stacks: Sequence[Array], resolution: float = ROUNDING) -> Array:
     """A change of unknowns (columns) after which the stacks' terms are orthonormal.
 
     Unknowns whose effect others can match to within `resolution` are dropped.
@@ -58,7 +58,7 @@ def centre(
     solver: str | None,
     shares: Sequence[float] | None = None,
     accuracy: float = 0.05,
-    resolution: float = 1e-13,
+    resolution: float = ROUNDING,
 ) -> Centre:
     """Maximize the slack t subject to `stack >= share * t * I` for each stack, at a mean eigenvalue of 1."""
     shares = [1.0] * len(stacks) if shares is None else shares
@@ -83,41 +83,9 @@ def centre(
             x, min((low - abs(low) / 2 - 0.3 * share) / share for low, share in zip(lowest, shares, strict=True))
         )
 
-    pulls = [eye * share for eye, share in zip(eyes, shares, strict=True)]
-    z, duals = _maximize(stacks, pulls, trace, start, 1 / np.dot(sizes, shares), accuracy, solver)
+    with_slack = [np.concatenate([M, -share * eye[None]]) for M, eye, share in zip(stacks, eyes, shares, strict=True)]
+    z, duals = maximize_last(np.append(trace, 0), with_slack, start, 1 / np.dot(sizes, shares), accuracy, solver)
     return Centre(float(z[-1]), change @ z[:-1], duals)
-
-
-def stretch(
-    stacks: Sequence[Array], pull: Array, known: Array, solver: str | None, accuracy: float, resolution: float
-) -> tuple[Centre, float]:
-    """Maximize t subject to `stacks[0] >= (t - 1) * pull` and the other stacks, with the last unknown 1.
-
-    `known` is a strict solution for t = 1. The total trace may grow to `REACH` times its value there, a bound that also
-    makes the identity a dual solution. Also returns about how much that bound costs, relative to t.
-    """
-    known, last = known / known[-1], np.eye(1, len(known), len(known) - 1)[0]
-    given = [stacks[0].copy(), *stacks[1:]]
-    given[0][-1] += pull
-    order = sum(stack.shape[1] * stack.shape[2] for stack in given)
-    trace = _mean_eigenvalue(given)
-    size = trace @ known
-    given = [*(stack / size for stack in given), order * (REACH * last - trace / size)[:, None, None, None]]
-    change = orthonormal([*given[:-1], last[:, None, None, None]], resolution)
-    framed = [changed(stack, change) for stack in given]
-    scale = np.einsum("kii->", pull).real
-    pulls = [pull / scale] + [np.zeros(stack.shape[1:]) for stack in framed[1:]]
-
-    def start() -> Array:
-        # The new unknowns are the inner products with the orthonormal terms.
-        parts = zip(given[:-1], framed, strict=False)
-        x = sum((new.reshape(len(new), -1).conj() @ changed(old, known[:, None]).ravel()).real for old, new in parts)
-        return np.append(x + change[-1], -REACH * order)
-
-    z, duals = _maximize(framed, pulls, change[-1], start, 1.0, accuracy, solver)
-    return Centre(float(z[-1] * size / scale), change @ z[:-1], duals), duals[-1].real.item() * order * REACH / abs(
-        z[-1]
-    )
 
 
 def _mean_eigenvalue(stacks: Sequence[Array]) -> Array:
@@ -125,37 +93,8 @@ def _mean_eigenvalue(stacks: Sequence[Array]) -> Array:
     return np.asarray(total) / sum(stack.shape[1] * stack.shape[2] for stack in stacks)
 
 
-def _maximize(
-    stacks: Sequence[Array],
-    pulls: Sequence[Array],
-    unit: Array,
-    start: Callable[[], Array],
-    dual: float,
-    accuracy: float,
-    solver: str | None,
-) -> tuple[Array, list[Array]]:
-    """Maximize t subject to `stack >= t * pull` and `unit @ x == 1`. Returns (x, t) and the duals."""
-    extended = [np.concatenate([stack, -pull[None]]) for stack, pull in zip(stacks, pulls, strict=True)]
-    extended = [stack.real if stack.shape[-1] == 1 else stack for stack in extended]
-    unit = np.append(unit, 0.0)
-    if solver is None and _work(stacks) > CLARABEL_WORK:
-        return maximize_last(unit, extended, start(), dual, accuracy)
-    return minimize(-np.eye(1, len(unit), len(unit) - 1)[0], unit, extended, solver)
-
-
-def _work(stacks: Sequence[Array]) -> float:
-    """About how many operations one step of Clarabel takes."""
-    total = 0.0
-    for stack in stacks:
-        count, copies, n, _ = stack.shape
-        order = n * (2 if np.iscomplexobj(stack) else 1)
-        entries = order * (order + 1) / 2
-        total += copies * (entries * (entries + count) ** 2 + 2000 * (n > 1))
-    return total
-
-
 def whitener(M: Array, floor: float = 0.0) -> Array:
     """W with W* M W = I, for a stack of positive definite matrices, computed on their unit-diagonal scalings."""
-    scale = 1 / np.sqrt(np.maximum(np.einsum("...jj->...j", M).real, 1e-300))
+    scale = 1 / np.sqrt(np.maximum(np.einsum("...jj->...j", M).real, np.finfo(float).tiny))
     values, vectors = np.linalg.eigh(M * scale[..., None] * scale[..., None, :])
     return scale[..., None] * vectors / np.sqrt(np.maximum(values, max(floor, 1e-15)))[..., None, :]

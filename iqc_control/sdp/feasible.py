@@ -1,19 +1,19 @@
-"""The direct engine: a program's inequalities, P among the unknowns, go to the solver as they are."""
+"""The first front end: a strict solution of homogeneous inequalities."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from ..kernel.interval import EPS
-from ..kernel.lmi import Linear, Search
 from ..numerics.statespace import Array
-from .backends import SolverFailure, minimize
-from .centring import centre, changed, orthonormal, whitener
+from .centring import centre, changed, whitener
 
+RESOLVED = 1e-8  # the solvers' accuracy: a smaller eigenvalue has no known sign
+BARELY, CLEARLY = 1e-6, 1e-3  # slacks whose sign is believed in good coordinates, and in any
 LINEAR_SLACK = 0.1  # a larger slack only says that the frames fit, and nothing of how far the edge is
 
 
-class Direct:
+class Feasibility:
     """Solves a sequence of programs of one shape, each in the coordinates in which the last solution is the identity.
 
     That re-centring keeps the solver accurate when the solutions form a very thin cone, as near the best rate.
@@ -25,13 +25,12 @@ class Direct:
     def __init__(self, solver: str | None):
         self.solver = solver
         self.frames: list[Array] = []
-        self._lowest: list[Array] = []
         self._last: tuple[float | None, list[Array]] = None, []
         self._edge: float | None = None
 
-    def solve(self, program: Search, at: float | None = None) -> Array | None:
+    def solve(self, stacks: Sequence[Array], at: float | None = None) -> Array | None:
         """A strict solution, or `None` if none was found. `at` is the number that programs differ in, for `edge`."""
-        stacks = [stack * (1 - EPS * np.eye(stack.shape[-1])) for stack in merged(program.cones())]
+        stacks = [stack * (1 - EPS * np.eye(stack.shape[-1])) for stack in stacks]
         (before, earlier), self._last, self._edge = self._last, (at, stacks), None
         fresh, frames = not _fits(self.frames, stacks), self._start(stacks)
         for _ in range(5 if fresh else 2):
@@ -42,11 +41,11 @@ class Direct:
                 now, then = (_paired(M, duals) for M in (blocks, _framed(_at(earlier, values), frames)))
                 self._edge = at + (before - at) * now / (now - then) if (now - then) * (before - at) > 0 else None
             lowest = min(np.linalg.eigvalsh(M).min() for M in blocks)
-            if slack < (-1e-3 if fresh else -1e-6):
+            if slack < -(CLEARLY if fresh else BARELY):
                 break
-            frames = _recentred(frames, blocks, 0 if lowest > 1e-8 else 2 * abs(lowest) + 1e-6)
-            if lowest > 1e-8:
-                self.frames, self._lowest = frames, []
+            frames = _recentred(frames, blocks, 0 if lowest > RESOLVED else 2 * abs(lowest) + BARELY)
+            if lowest > RESOLVED:
+                self.frames = frames
                 return values
         return None
 
@@ -56,29 +55,6 @@ class Direct:
         It is where the slack would vanish if the programs were affine in `at`, and harder as it grows.
         """
         return self._edge
-
-    def minimum(self, program: Search, cost: Linear, unit: Linear) -> float:
-        """About the least value of the ratio cost / unit of two scalars that are not negative.
-
-        It starts in the coordinates of the last solution, and moves them until both scalars are well resolved.
-        """
-        stacks = merged(program.cones())
-        frames = self._lowest if _fits(self._lowest, stacks) else self._start(stacks)
-        for _ in range(5):
-            framed = _framed(stacks, frames)
-            change = orthonormal(framed)
-            top, bottom = (scalar.dense(program.count).ravel() @ change for scalar in (cost, unit))
-            sizes = np.linalg.norm(top), np.linalg.norm(bottom)
-            framed = [changed(stack, change) for stack in framed]
-            x, _ = minimize(top / sizes[0], bottom / sizes[1], framed, self.solver)
-            if not bottom @ x > 0:
-                raise SolverFailure("the solver returned no point")
-            x /= np.linalg.norm(x)
-            if min(top @ x / sizes[0], bottom @ x / sizes[1]) > 1e-3:
-                self._lowest = frames
-                break
-            frames = _recentred(frames, _at(framed, x), 1e-3)
-        return float(top @ x / (bottom @ x))
 
     def _start(self, stacks: Sequence[Array]) -> list[Array]:
         return self.frames if _fits(self.frames, stacks) else [_equilibrated(stack) for stack in stacks]
@@ -91,12 +67,6 @@ def _fits(frames: Sequence[Array], stacks: Sequence[Array]) -> bool:
 def _recentred(frames: Sequence[Array], blocks: Sequence[Array], lift: float) -> list[Array]:
     """The frames in which the blocks, plus `lift` times the identity, are the identity."""
     return [W @ whitener(M + lift * np.eye(M.shape[-1])) for W, M in zip(frames, blocks, strict=True)]
-
-
-def merged(stacks: Sequence[Array]) -> list[Array]:
-    """One stack for each order of matrix, since small problems cost by the stack."""
-    orders = sorted({stack.shape[-1] for stack in stacks})
-    return [np.concatenate([stack for stack in stacks if stack.shape[-1] == order], axis=1) for order in orders]
 
 
 def _framed(stacks: Sequence[Array], frames: Sequence[Array]) -> list[Array]:

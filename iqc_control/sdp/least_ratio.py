@@ -1,109 +1,142 @@
-"""The least ratio of two weights, subject to strict homogeneous inequalities of any scale."""
+"""The second front end: the least ratio of two weights, subject to strict homogeneous inequalities of any scale."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..kernel.lmi import Linear, Search
+from ..kernel.lmi import Linear
 from ..numerics.statespace import Array
-from .backends import SolverFailure, minimize
-from .centring import centre, changed, orthonormal, whitener
-from .feasible import Direct, merged
-from .interior_point import maximize_last
+from .backends import SolverFailure
+from .centring import ROUNDING, centre, changed, orthonormal, whitener
+from .feasible import BARELY, CLEARLY, RESOLVED, Feasibility
+from .problem import Problem
+from .solve import maximize_last
 
-FITS = 8
+FITS = 8  # rounds of the fit of units; it has mostly settled after three
+RESTARTS = 6  # solves from the last solution; each can lower the ratio by several decades
 NOTHING = 1e-15  # a ratio that has fallen this far is on its way to 0
 REACH = 1e3  # by how much the slack may grow in one solve; the bound keeps solutions finite where the best is a limit
 
 
 class Least(NamedTuple):
-    """A strict solution near the best, and one deep inside. Both have a denominator of 1."""
+    """A strict solution near the best, and one deep inside, with their ratios. Both have a denominator of 1."""
 
     ratio: float
     values: Array
+    inner_ratio: float
     inner: Array
 
-
-class Ratio(Search):
-    """A program in which the ratio of two scalars is to be least."""
-
-    def least(
-        self, cost: Linear, gain: Linear, accuracy: float, solver: str | None, insist: bool = True
-    ) -> Least | None:
-        """The least cost / gain, to a relative accuracy, or `None` if no strict solution was found.
-
-        Unless it is to `insist`, it looks for a first solution only once.
-        """
-        stacks = merged(self.cones())
-        inner = _inside(stacks, solver, insist)
-        if inner is None:
-            return None
-        top, bottom = (scalar.dense(self.count).ravel() for scalar in (cost, gain))
-        values = inner = inner / (bottom @ inner)
-        for _ in range(0 if cost is gain else 6):
-            try:
-                with np.errstate(over="raise", divide="raise", invalid="raise"):
-                    lower, settled = _lowered(stacks, top, bottom, values, accuracy, solver)
-            except (ArithmeticError, np.linalg.LinAlgError):  # rounding has reached the boundary
-                break
-            if not 0 < top @ lower < top @ values:
-                break
-            values, before = lower, values
-            if settled or not NOTHING * (top @ inner) < top @ values < top @ before * (1 - accuracy):
-                break
-        return Least(float(top @ values), values, inner)
+    def relaxed(self, share: float) -> "Least":
+        """A solution further inside, whose ratio is larger by at most this share."""
+        room = self.inner_ratio - self.ratio
+        if room <= share * self.ratio:
+            return self._replace(ratio=self.inner_ratio, values=self.inner)
+        values = self.values + share * self.ratio / room * (self.inner - self.values)
+        return self._replace(ratio=self.ratio * (1 + share), values=values)
 
 
-class _Given(Search):
-    def __init__(self, stacks: list[Array]):
-        self.stacks = stacks
+def least_ratio(
+    program: Problem,
+    cost: Linear,
+    gain: Linear,
+    accuracy: float,
+    solver: str | None,
+    insist: bool = True,
+    known: Array | None = None,
+) -> Least | None:
+    """The least cost / gain, to a relative accuracy, or `None` if no strict solution was found.
 
-    def cones(self) -> list[Array]:
-        return self.stacks
+    It starts from a `known` strict solution, or else seeks one: only once, unless it is to `insist`.
+    """
+    stacks = program.stacks()
+    inner = _inside(stacks, solver, insist) if known is None else known
+    if inner is None:
+        return None
+    top, bottom = (scalar.dense(program.count).ravel() for scalar in (cost, gain))
+    values = inner = inner / (bottom @ inner)
+    restarts, nothing = (RESTARTS, NOTHING * (top @ inner)) if known is None else (3 * RESTARTS, 0.0)  # it may be far
+    for _ in range(0 if cost is gain else restarts):
+        try:
+            with np.errstate(over="raise", divide="raise", invalid="raise"):
+                lower, settled = _recentred_descent(stacks, top, bottom, values, accuracy, solver)
+        except (ArithmeticError, np.linalg.LinAlgError):  # rounding has reached the boundary
+            break
+        if not 0 < top @ lower < top @ values:
+            break
+        values, before = lower, values
+        if settled or not nothing < top @ values < top @ before * (1 - accuracy):
+            break
+    return Least(float(top @ values), values, float(top @ inner), inner)
+
+
+class Descent(NamedTuple):
+    """A solution with a denominator of 1, the stacks' duals, and by which share the least ratio may be lower still."""
+
+    values: Array
+    duals: list[Array]
+    doubt: float
+
+
+def descend(
+    stacks: Sequence[Array],
+    top: Array,
+    bottom: Array,
+    start: Array,
+    accuracy: float,
+    solver: str | None,
+    reach: float = REACH,
+    resolution: float = ROUNDING,
+) -> Descent:
+    """One solve for the least `top @ x / bottom @ x`, from a strict solution at which the stacks are near identities.
+
+    The total trace may grow to `reach` times its value there, a bound that also makes the identity a dual solution.
+    """
+    start = start / (bottom @ start)
+    change = orthonormal([*stacks, bottom[:, None, None, None]], resolution)
+    framed = [changed(stack, change) for stack in stacks]
+    trace = np.sum([np.einsum("ikjj->i", stack).real for stack in framed], axis=0)
+    cost, unit = top @ change / abs(top @ start), bottom @ change
+    pairs = zip(stacks, framed, strict=True)  # the new unknowns are the inner products with the orthonormal terms
+    x = unit + sum((new.reshape(len(new), -1) @ changed(old, start[:, None]).ravel().conj()).real for old, new in pairs)
+    most = reach * (trace @ x)
+    limits = np.array([np.append(most * unit + cost - trace, 0), np.append(-cost, -1)]).T[:, :, None, None]
+    cones = [*(np.concatenate([stack, 0 * stack[:1]]) for stack in framed), limits]
+    z, duals = maximize_last(np.append(unit, 0), cones, lambda: np.append(x, -1 - most / 10), 1.0, accuracy, solver)
+    gap = sum(np.vdot(changed(cone, z[:, None]), Z).real for cone, Z in zip(cones, duals, strict=True))
+    values = change @ z[:-1]
+    doubt = max(gap / 2, duals[-1][0].real.item() * most) / max(abs(cost @ z[:-1]), NOTHING)
+    return Descent(values / (bottom @ values), duals[:-1], doubt)
 
 
 def _inside(stacks: list[Array], solver: str | None, insist: bool) -> Array | None:
     """A strict solution. Fitted units suit most problems whatever their own; weak couplings can mislead the fit."""
     units, fitted = _equilibrated(stacks)
     slack, values, _ = centre(fitted, solver, accuracy=0.3)
-    if slack > (1e-6 if insist else 1e-8):
+    if slack > (BARELY if insist else RESOLVED):
         return values * units
-    if slack < -1e-3 or not insist:
+    if slack < -CLEARLY or not insist:
         return None
     slack, values, _ = centre(stacks, solver, accuracy=0.3)
-    if slack > 1e-6:
+    if slack > BARELY:
         return values
-    found = Direct(solver).solve(_Given(fitted))
+    found = Feasibility(solver).solve(fitted)
     return None if found is None else found * units
 
 
-def _lowered(
+def _recentred_descent(
     stacks: Sequence[Array], top: Array, bottom: Array, start: Array, accuracy: float, solver: str | None
 ) -> tuple[Array, bool]:
-    """One solve in the coordinates in which `start` is the identity, and whether another could gain nothing."""
+    """A descent in the coordinates in which `start` is the identity, and whether another could gain nothing."""
     frames = [whitener(changed(stack, start[:, None])[0]) for stack in stacks]
     stacks = [W.mT @ stack @ W for stack, W in zip(stacks, frames, strict=True)]
-    change = orthonormal(stacks)
-    stacks = [changed(stack, change) for stack in stacks]
-    x = np.sum([np.einsum("ikjj->i", stack) for stack in stacks], axis=0)  # the trace, and the identity's coordinates
-    cost, unit = top @ change / (top @ start), bottom @ change
-    reach = REACH * (x @ x)
-    limits = np.array([np.append(reach * unit + cost - x, 0), np.append(-cost, -1)]).T[:, :, None, None]
-    cones = [limits, *(np.concatenate([stack, 0 * stack[:1]]) for stack in stacks)]
-    if solver is None:
-        z, duals = maximize_last(np.append(unit, 0), cones, np.append(x, -1 - reach / 10), 1.0, accuracy)
-        found = z[:-1]
-    else:
-        z, duals = minimize(-np.eye(len(x) + 1)[-1], np.append(unit, 0), cones, solver)
-        short = max(-_lowest(stacks, z[:-1]), 0)  # such a solver ends on the boundary, or just outside
-        found = z[:-1] + (x - z[:-1]) * min(accuracy * abs(cost @ z[:-1]) + 2 * short, 1)
-        z[:-1] = found
-    if _lowest(stacks, found) <= 0:
-        raise SolverFailure("the solver returned no strict solution")
-    gap = sum(np.vdot(changed(cone, z[:, None]), Z) for cone, Z in zip(cones, duals, strict=True))
-    values = change @ found
-    return values / (bottom @ values), max(gap / 2, duals[0][0].item() * reach) < accuracy * (cost @ found)
+    values, _, doubt = descend(stacks, top, bottom, start, accuracy, solver)
+    if (lowest := _lowest(stacks, values)) < BARELY:  # the solver has ended on the boundary
+        inward = accuracy / 2 * abs(top @ values) / (top @ start) + 2 * max(-lowest, 0)
+        values = values + (start - values) * min(inward, 1)
+        if _lowest(stacks, values) <= 0:
+            raise SolverFailure("the solver returned no strict solution")
+    return values, doubt < accuracy
 
 
 def _lowest(stacks: Sequence[Array], x: Array) -> float:

@@ -1,7 +1,7 @@
 """The choice of the multipliers' basis, from the loop and from where the last proof was tight."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,13 +9,15 @@ import numpy as np
 from ..interconnection.loop import Loop
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
+from ..numerics.freqresp import frequency_grid
 from ..numerics.statespace import Array
+from .frequencies import local_minima
 
 MOST_STATES, MOST_LAGS = 10, 48  # of an automatic basis
 SLOW = 0.04  # below this nu, a period has too many samples for plain delays to span it
 
 
-class Growth:
+class BasisSelection:
     """Proposes ever richer bases. Their poles are faster than the rate of `time`."""
 
     def __init__(self, loop: Loop, time: Time):
@@ -100,3 +102,36 @@ class Growth:
     def _with(self, basis: Basis, warped: Sequence[complex]) -> Basis:
         poles = self.time.unwarp(np.array(warped, complex))
         return replace(basis, poles=basis.poles + tuple(map(complex, poles)))
+
+
+def richer_bases(loop: Loop) -> Iterator[Basis]:
+    """For questions that no single frequency decides: ever richer bases, the constant one first.
+
+    Their poles lie where the loop's signals have most of their energy.
+    """
+    yield Basis()
+    nu, weights = _energetic(loop)
+    selection = BasisSelection(loop, loop.time)
+    basis: Basis | None = selection.first(float(nu[0]))
+    if basis == Basis():
+        basis = selection.after(Basis(), nu, weights, False)
+    while basis is not None:
+        yield basis
+        basis = selection.after(basis, nu, weights, False)
+
+
+def resonant(loop: Loop, basis: Basis) -> Basis:
+    """With one damped pair for poles, at the main frequency. It can follow a resonance that parameters move."""
+    return replace(basis, poles=(complex(loop.time.unwarp(_energetic(loop)[0][0] * np.array(-0.5 + 0.866j))),))
+
+
+def _energetic(loop: Loop) -> tuple[Array, Array]:
+    """The frequencies at which the nominal responses' energy per octave peaks, and their weights, heaviest first."""
+    nu = frequency_grid(loop.time.warp(loop.response.poles), 8)[1:-1]
+    G = loop.response(loop.time.point(nu)) - loop.shifted[0].D
+    density = abs(G.reshape(len(nu), -1)) ** 2 * (nu / (1 + loop.time.discrete * nu**2))[:, None]
+    heights = density.max(axis=0, initial=0)
+    density = (density / np.where(heights > 0, heights, 1)).sum(axis=1).round(6) + 1e-6  # rounding breaks no tie
+    peaks = local_minima(-density)
+    peaks = peaks[np.argsort(-density[peaks])]
+    return nu[peaks], density[peaks]

@@ -1,204 +1,229 @@
-"""The search for the strongest claim: over its strength, and over the multipliers' basis."""
+"""The one search for a proof: propose, enrich, back off, certify, and keep the best."""
 
 import contextlib
 import itertools
 import logging
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
-from numpy.linalg import LinAlgError
-
 from ..kernel.check import Certificate
-from ..kernel.lmi import Search
-from ..kernel.theorems.stability import LoopClaim
-from ..kernel.timebase import Time
-from ..multipliers.basis import Basis
-from ..sdp.backends import SolverFailure
-from .basis_selection import Growth
-from .engines import Engine, Refuted
-from .frequency_engine import Tightness
-from .line_search import Trial, climb
+from ..kernel.extended import NoIQC
+from ..numerics.budget import Budget, affords, allowing
+from ..numerics.limits import TooLarge
+from ..numerics.wording import rounded
+from ..quantities import Verdict
+from .question import Question, Unanswerable
+from .strategy import AIM, BREAKDOWNS, Proposal, Retracted, Span, Strategy, Tightness, closeness
 
-BREAKDOWNS = (SolverFailure, LinAlgError)
-AIM = 0.9  # the share of the tolerance by which the first attempt stays short of the attained value
-CHEAP = 1.5e8  # operations in a step of the solver: about a tenth of a second for a solve
+WORK = 10.0
+"""The nominal seconds of a question at `effort=1`, beyond what its size makes unavoidable."""
+PATIENCE = 5
+"""How many ever richer multipliers may all prove nothing."""
+RESTARTS = 4
+"""How often a strategy may start again after it has retracted a proposal."""
+CHECKS = 16
+"""How many proposals of one strategy may fail the check."""
+BACKOFF, LONGEST_BACKOFF = 8, 2.5
+"""Each step back from a failed check is this many times the last, up to this difference of strengths."""
+WIDE_GAP, LONGEST_STEP = 100, 3e-3
+"""Richer multipliers must close one part in this many of a wide gap to count, or gain this much."""
+BEYOND = 0.1
+"""By how many tolerances the claim that tests a user's IQCs lies beyond what a real member attains."""
 
 log = logging.getLogger(__name__)
+_capped: ContextVar[bool] = ContextVar("capped", default=True)
 
 
-def strength(question: str, value: float) -> float:
-    """A value on the logarithmic scale on which more is a stronger claim."""
-    merit = {"gain": 1 / value if value else math.inf, "rate": 1 - value, "stability": 1.0}.get(question, value)
-    return math.log(merit) if merit > 0 else -math.inf
+@contextlib.contextmanager
+def uncapped() -> Iterator[None]:
+    """Doubt every IQC as if a user had stated it, so that a false one cannot hide behind the witness. For tests."""
+    token = _capped.set(False)
+    try:
+        yield
+    finally:
+        _capped.reset(token)
 
 
-def closeness(tol: float) -> float:
-    """A relative tolerance as a difference of strengths."""
-    return 0.98 * math.log1p(tol)
+class Search:
+    """The state of the search for one question's answer.
 
+    Attributes
+    ----------
+    certificate : the strongest that has passed the check.
+    proposed : the strength of the strongest proposal, checked or not.
+    tightness : where the proof of that proposal is tight.
+    last : the strategy that ran last, with its richest multipliers.
+    obstacle : why no proof could be sought.
+    failure : why the last solve or check broke down.
+    on_cost : whether the budget, or a limit on size, has cut the search short.
+    """
 
-def at_strength(claim: LoopClaim, x: float) -> LoopClaim:
-    """The inverse of `strength`, applied to a claim."""
-    if claim.question == "rate":
-        return replace(claim, time=Time(claim.time.dt, rho=max(-math.expm1(x), 1e-6)))
-    if claim.question == "decay rate":
-        return replace(claim, time=Time(0.0, decay=math.exp(x)))
-    if claim.question == "stability":
-        return claim
-    return replace(claim, level=math.exp(-x if claim.question == "gain" else x))
-
-
-@dataclass
-class Range:
-    """The strengths to search, and the one to try first. Nothing is true beyond `strongest`."""
-
-    weakest: float
-    first: float
-    strongest: float
-
-
-class Prover:
-    """Runs the search with one engine. Afterwards `tightness` and `failure` say what stopped it."""
-
-    def __init__(self, claim: LoopClaim, engine: Engine, tol: float, grows: bool):
-        self.claim, self.engine, self.tol, self.grows = claim, engine, closeness(tol), grows
-        self.proposals: list[tuple[float, LoopClaim, Any]] = []
+    def __init__(self, question: Question[Any]):
+        self.question, self.tol = question, closeness(question.options.tol)
+        self.certificate: Certificate | None = None
+        self.proposed = -math.inf
         self.tightness: Tightness | None = None
-        self.failure: str | None = None
+        self.obstacle, self.failure, self.on_cost = "", "", False
+        self.last: Strategy | None = None
+        self._unchecked: list[Proposal] = []
+        self._winner: Strategy | None = None
 
     @property
-    def best(self) -> float:
-        return self.proposals[-1][0] if self.proposals else -math.inf
+    def proven(self) -> float:
+        """The strength of the certificate."""
+        return -math.inf if self.certificate is None else self._strength(self.certificate)
 
-    def run(self, span: Range, rethink: Callable[[], float]) -> Certificate | None:
-        """Grow the basis until the best claim meets `span.strongest` or stops improving, and certify that claim.
-
-        `rethink` is asked for a lower `strongest` when progress is slow.
-        """
-        for _ in range(4):
-            if not self._straight_at(span):
-                self._grow(span, rethink)
-            if not self.proposals:
-                break
+    def run(self, watcher: Callable[[Budget], None] | None = None) -> "Search":
+        """Try the question's strategies in turn, until the bound meets the worst case."""
+        with allowing(WORK) as budget:
+            budget.watcher = watcher
             try:
-                return self._certified(span)
-            except Refuted:  # the engine now knows the frequencies that it had missed
-                span.first, self.proposals = self.best - self.tol, []
-        return None
+                for strategy in self.question.strategies(self):
+                    budget.extend(WORK + strategy.least_work(self.question.span))
+                    self._pursue(strategy)
+                    if self.question.refuted or self._settled or not affords():
+                        break
+            except (NoIQC, Unanswerable) as error:
+                self.obstacle = str(error)
+            except TooLarge:
+                if self.certificate is None:
+                    raise
+                self.on_cost = True
+        self.on_cost |= budget.binding
+        self._test_the_iqcs()
+        return self
 
-    def _straight_at(self, span: Range) -> bool:
-        """Aim at the attained value with the first few bases. Mostly one reaches it, and no search is needed."""
-        if not (self.grows and span.weakest < span.first and span.first > span.strongest - self.tol):
-            return False
-        goal = Range(span.first, span.first, span.strongest)
-        for tries_left in (2, 1, 0) if Growth(self.claim.loop, self.claim.time).pointwise else ():
-            self._climb(goal)
-            richer = self._richer(span.first, False, CHEAP) if tries_left and not self.proposals else None
-            if richer is None:
-                # Step well back for a gain: from any success, its best value is one solve away.
-                span.first -= 1.0 if self.claim.performance else 0.03
-                break
-            self.claim = replace(self.claim, basis=richer)
-        return bool(self.proposals)
+    def salvage(self) -> None:
+        """After an interrupt, check the best proposal that was still waiting."""
+        if self._unchecked:
+            with contextlib.suppress(Retracted, *BREAKDOWNS):
+                self._keep(max(self._unchecked, key=lambda proposal: proposal.strength).certify())
 
-    def _grow(self, span: Range, rethink: Callable[[], float]) -> None:
-        stalls = 0
+    def _pursue(self, strategy: Strategy) -> None:
+        span = self.question.span
+        for _ in range(RESTARTS):
+            strategy = self.last = self._enrich(strategy, span)
+            best = max((proposal.strength for proposal in self._unchecked), default=-math.inf)
+            try:
+                if self._keep(self._back_off()):
+                    self._winner = strategy
+                return
+            except Retracted:  # the strategy now knows what it had missed
+                span, self._unchecked, self.proposed = span._replace(first=best - self.tol), [], self.proven
+
+    def _enrich(self, strategy: Strategy, span: Span) -> Strategy:
+        """Collect proposals with ever richer multipliers, until they meet the worst case or stop gaining."""
+        best, stalls, poorer = -math.inf, 0, strategy
         for rounds in itertools.count(1):
-            before = self.best
-            self._climb(span if rounds == 1 else self._beyond(span))
-            if self._met(span):
+            before = best
+            try:
+                proposal = strategy.propose(self._capped(span) if rounds == 1 else self._beyond(span, best))
+            except TooLarge:
+                if rounds == 1:
+                    raise
+                self.on_cost = True
+                return poorer
+            if proposal is not None and proposal.strength > best:
+                best = proposal.strength
+                self._unchecked.append(proposal)
+            self._note(strategy, best)
+            if self._meets(best):
                 break
-            stalls = 0 if self.best > before + self.tol else stalls + 1
-            promise = min(self.best - before, span.strongest - self.best) / self.tol if self.proposals else math.inf
-            richer = None
-            if self.grows and stalls < (2 if self.proposals else 5):
-                richer = self._richer(self._beyond(span).first, stalls > 0, CHEAP * min(max(promise, 1), 6))
-            probed = self._beyond(span).first
-            if stalls or richer is None or rounds >= 3:
-                span.strongest = min(span.strongest, rethink())
-            if self._met(span) or span.strongest < span.weakest:
+            stalls = 0 if best > before + strategy.worthwhile * self.tol else stalls + 1
+            goal, richer = self._beyond(span, best), None
+            if stalls < (strategy.patience if self._unchecked else PATIENCE) and affords():
+                promise = min(best - before, goal.strongest - best) / self.tol if self._unchecked else math.inf
+                richer = strategy.richer(goal.first, stalls > 0, promise)
+            if strategy.looks_harder and (stalls or richer is None or rounds >= 3):
+                self.question.look_harder(self.proposed if self.proposed > -math.inf else None, self.tightness)
+            if self._meets(best) or self.question.refuted or self.question.limit < span.weakest:
                 break
-            if stalls and self._beyond(span).first < probed - self.tol:
-                stalls -= 1  # the gap is narrower than it seemed, so this basis gets another try
+            if stalls and self._beyond(span, best).first < goal.first - self.tol:
+                stalls -= 1  # the gap is narrower than it seemed, so these multipliers get another try
             elif richer is None:
                 break
             else:
-                self.claim = replace(self.claim, basis=richer)
+                strategy, poorer = richer, strategy
+        return strategy
 
-    def _richer(self, x: float, stalled: bool, budget: float) -> Basis | None:
-        """The next basis, unless none could prove the strength x or a solve would take more work than the budget."""
-        tight, claim = self.tightness, self._at(x)
-        if tight is None:
-            return None
-        growth = Growth(claim.loop, claim.time)
-        heaviest = tight.nu[: 1 + bool(self.proposals)]
-        with contextlib.suppress(*BREAKDOWNS):
-            if growth.pointwise and claim.basis.poles and self.engine.hopeless(claim, heaviest):
-                return None
-        richer = growth.after(claim.basis, tight.nu, tight.weights, stalled)
-        return richer if richer is not None and _work(replace(claim, basis=richer)) <= budget else None
-
-    def _met(self, span: Range) -> bool:
-        return bool(self.proposals) and self.best >= span.strongest - self.tol
-
-    def _beyond(self, span: Range) -> Range:
-        """Where a richer basis must start to count: past the tolerance, and past a small share of a wide gap."""
-        step = max(self.tol, min((span.strongest - self.best) / 100, 3e-3))
-        start = min(self.best + step, span.strongest - AIM * self.tol) if self.proposals else span.weakest
-        return Range(start, start, span.strongest)
-
-    def _climb(self, span: Range) -> None:
-        def attempt(x: float) -> Trial[tuple[LoopClaim, Any]]:
-            claim = self._at(x)
-            proposal, room = None, None
-            try:
-                proposal = self.engine.propose(claim)
-                log.info("%s %s, %s: %s", claim.question, claim.bound, claim.basis, "feasible" if proposal else "no")
-                if proposal is not None and x >= span.strongest - self.tol:
-                    return Trial((claim, proposal))
-                step = min(self.tol, 1e-3) / 100
-                room = self.engine.room(self._at(x + step), step) if proposal or x > span.weakest else None
-            except BREAKDOWNS as failure:
-                self.failure = str(failure)
-            return Trial(None if proposal is None else (claim, proposal), *(room or ()))
-
-        first = max(min(span.first, span.strongest - AIM * self.tol), span.weakest)
-        stride = 2.0 if self.claim.performance else 0.05
-        found = climb(attempt, first, span.weakest, span.strongest, self.tol, stride)
-        self.proposals += [(x, *proposal) for x, proposal in found]
-        if not self._met(span):
-            self.tightness = self.engine.tightness()
-
-    def _at(self, x: float) -> LoopClaim:
-        return at_strength(self.claim, x)
-
-    def _certified(self, span: Range) -> Certificate | None:
-        """Check the best proposal. If rounding defeats it, go on to weaker claims, and to those of the poorer bases."""
-        best_of_each = {claim.basis: (x, claim, proposal, self.tol) for x, claim, proposal in self.proposals}
-        candidates = list(best_of_each.values())
-        for _ in range(16):
-            candidates.sort(key=lambda candidate: candidate[0])
-            if not candidates:
+    def _back_off(self) -> Certificate | None:
+        """Check the best proposal. If rounding defeats it, go on to weaker claims and to poorer multipliers."""
+        candidates = [(proposal.strength, 0.0, proposal) for proposal in self._unchecked]
+        certificate, weakest = None, self.question.span.weakest
+        for tries in range(CHECKS):
+            candidates = sorted((entry for entry in candidates if entry[0] > self.proven), key=lambda entry: entry[0])
+            if not candidates or (tries > CHECKS / 2 and not affords()):
                 break
-            x, claim, proposal, backoff = candidates.pop()
-            log.info("checking %s %s", claim.question, claim.bound)
+            strength, step, original = candidates.pop()
+            log.info("checking %s %g", self.question.quantity.name, self.question.quantity.value(strength))
             with contextlib.suppress(*BREAKDOWNS):
-                proposal = proposal or self.engine.propose(claim)
-                if proposal and (certificate := self.engine.certify(proposal)):
-                    self.failure = None
-                    return certificate
+                proposal = original.weaker(original.strength - strength) if step else original
+                if proposal is not None and (certificate := proposal.certify()):
+                    break
             self.failure = "its solution did not pass the check"
-            if x > span.weakest:
-                x = max(x - backoff, span.weakest)
-                candidates.append((x, at_strength(claim, x), None, min(8 * backoff, 2.5)))
-        return None
+            step = min(BACKOFF * step, LONGEST_BACKOFF) or self.tol
+            if strength > weakest:
+                candidates.append((max(strength - step, weakest), step, original))
+        self._unchecked = []
+        return certificate
 
+    def _keep(self, certificate: Certificate | None) -> bool:
+        if certificate is None or (self.certificate is not None and self._strength(certificate) <= self.proven):
+            return False
+        self.certificate, self.failure = certificate, ""
+        return True
 
-def _work(claim: LoopClaim) -> float:
-    """About how many operations one step of the solver takes."""
-    program, loop = Search(), claim.loop
-    inputs = loop.nw + loop.nd * claim.performance + sum(len(s.unknown_columns) for s in claim.statements(program))
-    frequencies = 20 + 3 * claim.basis.lags
-    return 2 * program.count**2 * (frequencies * inputs**2 + program.count)
+    def _test_the_iqcs(self) -> None:
+        """IQCs that are taken on trust may be false, and a search that ends at the worst case would hide that.
+
+        So try one claim beyond it. If that is proven too, it becomes the certificate, which the result withholds.
+        """
+        question = self.question
+        if self.certificate is None or self._winner is None or (_capped.get() and not self.certificate.assumptions):
+            return
+        with allowing(WORK), contextlib.suppress(NoIQC, TooLarge, Retracted, *BREAKDOWNS):
+            question.look_harder(self.proven, self.tightness)
+            beyond = question.limit + BEYOND * self.tol
+            if self.proven < beyond < math.inf and self._winner.is_capped:
+                proposal = self._winner.propose(Span(beyond, beyond, beyond))
+                self._keep(None if proposal is None else proposal.certify())
+
+    def _note(self, strategy: Strategy, best: float) -> None:
+        if strategy.tightness is not None and (best >= self.proposed or self.tightness is None):
+            self.tightness = strategy.tightness
+        self.proposed, self.failure = max(self.proposed, best), strategy.failure or self.failure
+        log.info("%s: %s", type(strategy).__name__, self)
+
+    def _capped(self, span: Span) -> Span:
+        return span._replace(strongest=min(span.strongest, self.question.limit))
+
+    @property
+    def _settled(self) -> bool:
+        """Whether no other strategy could prove more."""
+        verdict = isinstance(self.question.quantity, Verdict)
+        return self.certificate is not None and (verdict or self.proven >= self.question.limit - self.tol)
+
+    def _meets(self, strength: float) -> bool:
+        return strength > -math.inf and strength >= self._capped(self.question.span).strongest - self.tol
+
+    def _beyond(self, span: Span, best: float) -> Span:
+        """Where richer multipliers must start to count: past the tolerance, and past a small share of a wide gap."""
+        weakest, _, strongest = self._capped(span)
+        if best > -math.inf:
+            step = max(self.tol, min((strongest - best) / WIDE_GAP, LONGEST_STEP))
+            weakest = min(best + step, strongest - AIM * self.tol)
+        return Span(weakest, weakest, strongest)
+
+    def _strength(self, certificate: Certificate) -> float:
+        bound = certificate.claim.bound
+        return 0.0 if bound is None else self.question.quantity.strength(bound)
+
+    def __str__(self) -> str:
+        """The bound and the attained value so far."""
+        quantity, worst = self.question.quantity, self.question.worst
+        if isinstance(quantity, Verdict):
+            return "proposed" if self.proposed > -math.inf else "not proven yet"
+        bound = "none" if self.proposed == -math.inf else rounded(quantity.value(self.proposed), not quantity.lower, 6)
+        return f"bound {bound}, attained {'none' if worst is None else rounded(worst, quantity.lower, 6)}"

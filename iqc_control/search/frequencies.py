@@ -66,7 +66,7 @@ class Frequencies:
             idle[::2] = idle[-1] = False
             self.active = self.active[~idle]
 
-    def telling(self) -> Array:
+    def resonances(self) -> Array:
         """Frequencies at which the states' responses peak."""
         return self.grid if len(self.grid) < 400 else np.union1d(frequency_grid(self.modes, 4), self.active)
 

@@ -1,57 +1,37 @@
-"""The frequency-exchange engine: multipliers are found on a few frequencies, which grow until the rest hold too."""
+"""The frequency engine: a claim's multipliers are centred on a few frequencies, and P is found afterwards."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from ..kernel.lmi import Replay, Search
+from ..interconnection.nominal import nominal_storage
+from ..kernel.check import Certificate, certify
+from ..kernel.lmi import Replay
 from ..kernel.theorems.stability import LoopClaim
 from ..multipliers.basis import Basis
 from ..multipliers.popov import adjoint
-from ..numerics.limits import within
 from ..numerics.statespace import Array
-from ..sdp.centring import Centre, centre, stretch
-from .frequencies import Frequencies, dips
+from ..sdp.centring import Centre, centre
+from ..sdp.least_ratio import descend
+from ..sdp.problem import Problem
+from .exchange import Exchange, Solution
+from .frequencies import dips
+from .hard_factors import refactoring
 from .kyp import Samples, Spectrum
+from .recovery import extended_at, storage_with_margin
+from .strategy import Tightness
 
 SMALLEST_SLACK = 2e-9  # relative to the terms that cancel; below it the solver cannot tell it from zero
+BLURRED = 30 * SMALLEST_SLACK  # so near the solver's resolution that stronger claims may have been missed
 CONE_WEIGHT, CONE_SHARE = 0.3, 1e-2  # the size of the unknowns' own constraints, and their share of the slack
 PRIOR = 0.25  # the weight, in a geometric mean, of the typical scale against the last solution's
 RESOLUTION = 1e-7  # combinations of unknowns with less effect than this would have to cancel each other
-ROUNDS = 30
-
-
-class Solution(NamedTuple):
-    """Values for which a claim's inequality holds at all frequencies looked at."""
-
-    claim: LoopClaim
-    values: Array
-    dense: Samples
-    dips: Array
-    telling: Array
-    slack: float
-
-    @property
-    def blurred(self) -> bool:
-        """Whether its slack is so near the solver's resolution that stronger claims may have been missed."""
-        return self.slack < 30 * SMALLEST_SLACK
-
-    @property
-    def samples(self) -> Samples:
-        """The frequencies at which the slack is least or the states respond most."""
-        nu = np.union1d(self.dips, self.telling)
-        return self.dense if np.array_equal(nu, self.dense.nu) else self.dense.spectrum.at(nu)
-
-
-class Tightness(NamedTuple):
-    """The dual solution: how much each frequency limits the proof, and the worst inputs there (in the user's units)."""
-
-    nu: Array
-    weights: Array
-    inputs: Array
-    blocks: Array
+KEPT = 0.15  # the share of the slack that must remain at all other frequencies, for the Riccati equation's margin
+NEAR = 0.6  # frequencies with less than this share of the slack become active, since they would fail next
+REACH = 50.0  # by how much the multipliers may grow while a gain is lowered; more would outrun their scale
 
 
 class _Scale(NamedTuple):
@@ -71,11 +51,14 @@ class _Step(NamedTuple):
     duals: Array
 
 
-class Exchange:
-    """Solves a sequence of related claims. The frequencies and the scale of the last solution carry over."""
+class FrequencyEngine(Exchange):
+    """Solves a sequence of related claims. The frequencies and the scale of the last solution carry over.
+
+    Its cost grows as the cube of the states.
+    """
 
     def __init__(self, claim: LoopClaim, critical: float | None, solver: str | None):
-        self.solver, self.frequencies = solver, Frequencies(claim, critical)
+        super().__init__(claim, critical, solver)
         self._spectrum: Spectrum
         self._last: _Step
         self._basis: Basis | None = None
@@ -83,32 +66,41 @@ class Exchange:
         self._solved: tuple[LoopClaim, Array] | None = None
         self._typical = self._scale = _Scale(np.zeros(0), np.zeros((0, 0)))
 
-    def solve(self, claim: LoopClaim) -> Solution | None:
-        """A solution, or `None` if these multipliers have none."""
+    def _on_active(self, claim: LoopClaim) -> Solution | None:
         self._prepare(claim)
-        level, grid = claim.level, self.frequencies.grid
         if not self._spectrum.size:  # without inputs there is nothing to find
-            return Solution(claim, np.zeros(0), self._dense, grid, grid, 1.0)
-        for _ in range(ROUNDS):
-            samples, frames, stacks = self._problem(level, self.frequencies.active)
-            slack, values, duals = self._centre(stacks)
-            self._last = _Step(claim, samples, frames, slack, values, duals[0])
-            if not slack > SMALLEST_SLACK:
-                return None
-            dense = self._dense
-            multipliers = dense.multipliers(values)
-            between = partial(self._lowest_between, values, level)
-            nu, low = dips(dense.nu, self._lowest(dense, multipliers, values, level), between, 0.15 * slack)
-            holds = low.min() > 0.15 * slack
-            if holds or slack < 1e-4:
-                self._adapt(dense.magnitudes(multipliers, values[-1]))
-            if holds:
-                self._solved = claim, values
-                return Solution(claim, values, dense, nu, self.frequencies.telling(), slack)
+            return Solution(claim, np.zeros(0), self._dense, self.frequencies.grid, np.zeros(0), 1.0)
+        samples, frames, stacks = self._problem(claim.level, self.frequencies.active)
+        slack, values, duals = self._centre(stacks)
+        self._last = _Step(claim, samples, frames, slack, values, duals[0])
+        if not slack > SMALLEST_SLACK:
+            return None
+        dense, level = self._dense, claim.level
+        multipliers = dense.multipliers(values)
+        between = partial(self._lowest_between, values, level)
+        nu, low = dips(dense.nu, self._lowest(dense, multipliers, values, level), between, KEPT * slack)
+        holds = low.min() > KEPT * slack
+        if holds or slack < 1e-4:
+            self._adapt(dense.magnitudes(multipliers, values[-1]))
+        if holds:
+            self._solved = claim, values
+        else:
             self.frequencies.prune(np.einsum("kii->k", duals[0]).real, 30 + 2 * len(values) / frames.shape[1] ** 2)
-            if not self.frequencies.activate(nu[np.argsort(low)][: min(12, int((low < 0.6 * slack).sum()))]):
-                break
-        return None
+        missed = nu[np.argsort(low)][: 0 if holds else np.count_nonzero(low < NEAR * slack)]
+        return Solution(claim, values, dense, nu, missed, slack)
+
+    def _slack(self, solution: Solution, samples: Samples) -> Array:
+        return samples.slack(samples.multipliers(solution.values), solution.values, solution.claim.level)
+
+    def _with_storage(self, solution: Solution, claim: LoopClaim, margin: float) -> Certificate | None:
+        system, Q = extended_at(claim, solution.values)
+        P = storage_with_margin(claim.time, system.motion, Q, margin)
+        if P is None:
+            return None
+        if claim.test == "hard":
+            X = refactoring(system)
+            claim, P = replace(claim, refactoring=X), P - X
+        return certify(claim, solution.values, [P, nominal_storage(system.motion[:, : system.n], claim.time)])
 
     def hopeless(self, claim: LoopClaim, nu: Array) -> bool:
         """Whether one of these frequencies alone rules the claim out."""
@@ -118,12 +110,6 @@ class Exchange:
     def _centre(self, stacks: list[Array]) -> Centre:
         shares = [1.0] + [CONE_WEIGHT * CONE_SHARE] * (len(stacks) - 1)
         return centre(stacks, self.solver, shares, 0.15, RESOLUTION)
-
-    def watch(self, nu: Array) -> bool:
-        """Make frequencies active that the dense grid missed, and put them on it. False if none is new."""
-        self.frequencies.grid = np.union1d(self.frequencies.grid, nu)
-        self._sampled = None
-        return self.frequencies.activate(nu)
 
     def room(self, stronger: LoopClaim, step: float) -> tuple[float | None, bool]:
         """The strength left after the last solve and whether that is exact, given the claim that is `step` stronger."""
@@ -152,9 +138,17 @@ class Exchange:
         pull = samples.error @ frames / level
         if not pull.any():
             return None, False
-        (factor, values, duals), cost = stretch(stacks, adjoint(pull) @ pull, known, self.solver, accuracy, RESOLUTION)
-        self._last = _Step(claim, samples, frames, 0.0, values, duals[0])
-        return math.log(claim.level / level) + math.log(max(factor, 1)) / 2, factor > 1 and cost < 4 * accuracy
+        # The last unknown weighs |d|² - |e / level|². One more takes the term in e, and is made as large as it can be.
+        on_e = adjoint(pull) @ pull
+        stacks = [np.concatenate([stack, 0 * stack[:1]]) for stack in stacks]
+        stacks[0][-2:] += np.array([on_e, -on_e])
+        size = np.mean(np.einsum("i,ikjj->kj", np.append(known, known[-1]), stacks[0]).real) / known[-1]
+        start, (unit, weight) = np.append(known, known[-1]), np.eye(len(known) + 1)[-2:]
+        values, duals, doubt = descend(
+            [stack / size for stack in stacks], -weight, unit, start, accuracy, self.solver, REACH, RESOLUTION
+        )
+        self._last, factor = _Step(claim, samples, frames, 0.0, values[:-1], duals[0]), values[-1]
+        return math.log(claim.level / level) + math.log(max(factor, 1)) / 2, factor > 1 and doubt < 4 * accuracy
 
     def tightness(self) -> Tightness | None:
         """Where the last solve was tight, heaviest first."""
@@ -177,8 +171,7 @@ class Exchange:
         """Take up a claim. Gains differ only in one number, so they share their spectrum."""
         if self._basis is claim.basis and claim.performance:
             return
-        spectrum = Spectrum(claim, Search())
-        within("multiplier unknowns", spectrum.program.count)
+        spectrum = Spectrum(claim, Problem())
         if self._basis is not claim.basis:
             self.frequencies.cover(spectrum)
         self._basis, self._spectrum, self._sampled = claim.basis, spectrum, None
@@ -190,7 +183,7 @@ class Exchange:
     @property
     def _dense(self) -> Samples:
         """The claim on the dense grid, which a solve that fails never needs."""
-        if self._sampled is None:
+        if self._sampled is None or self._sampled.nu is not self.frequencies.grid:
             self._sampled = self._spectrum.at(self.frequencies.grid)
         return self._sampled
 

@@ -8,7 +8,9 @@ from ..kernel.lmi import Linear, Matrix, Program, Search
 from ..kernel.signals import Signals
 from ..kernel.theorems.stability import LoopClaim
 from ..multipliers.popov import adjoint
+from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.freqresp import Response
+from ..numerics.limits import within
 from ..numerics.statespace import Array
 
 
@@ -77,6 +79,12 @@ class Spectrum:
         self.size = len(self.inputs) + sum(len(s.unknown_columns) for s in statements)
 
     @cached_property
+    def _operations(self) -> float:
+        """About how many it takes to sample one frequency and to test a solution there."""
+        filters = sum(block.direct.size * (len(block.direct) + 20) for block in self.blocks)
+        return 40 * (filters + self.size**2 * (self.size + len(self.claim.loop.plant.A) / 10 + 50))
+
+    @cached_property
     def cones(self) -> list[Array]:
         """The constraints on the unknowns themselves."""
         assert isinstance(self.program, Search)
@@ -89,6 +97,7 @@ class Spectrum:
 
     def at(self, nu: Array) -> "Samples":
         loop, points = self.claim.loop, self.claim.time.point(nu)
+        spend(CALL * 60 * (1 + len(self.blocks)) + OPERATION * len(nu) * self._operations)
         G, m = self.plant(nu), len(self.inputs)
         routes, unknown = [], m
         for port, block in zip(loop.ports, self.blocks, strict=True):
@@ -145,6 +154,7 @@ class Samples:
     def stack(self, frames: Array, level: float) -> Array:
         """Minus the form, between the frames, as a stack (unknown, frequency, row, column)."""
         spectrum, count, size = self.spectrum, len(self.nu), self.spectrum.size
+        within("coefficients of one semidefinite program", 2 * spectrum.program.count * count * size**2)
         half = np.zeros((spectrum.program.count, count, size, size), complex)
         for multiplier, route, span in zip(self._halves(None), self.routes, spectrum.spans, strict=True):
             route = route @ frames

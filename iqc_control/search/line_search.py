@@ -1,82 +1,156 @@
-"""The search along one number for the strongest claim that can be proven."""
+"""The strategy for claims whose inequalities are convex only at a fixed value: try one value after another."""
 
-import math
+import contextlib
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
-Proof = TypeVar("Proof")
+from ..kernel.check import Certificate
+from ..kernel.theorems.stability import LoopClaim
+from ..multipliers.basis import Basis
+from ..numerics.budget import cut_short, effort
+from ..numerics.limits import TooLarge
+from ..sdp.problem import Problem
+from ..sdp.solve import solve_work
+from .basis_selection import BasisSelection
+from .climb import Trial, climb
+from .frequency_engine import FrequencyEngine
+from .lmi_engine import SOLVES, direct_work
+from .strategy import AIM, BREAKDOWNS, Proposal, Span, Strategy, Tightness
+
+CHEAP = 1.5e8
+"""Operations in a step of the solver at which a solve takes about a tenth of a second."""
+DEAREST = 6
+"""How many times that a solve may cost if the last basis gained much."""
+PER_CUBE = 2e-8
+"""Nominal seconds for the witness and the Riccati equation, per cube of the number of states."""
 
 
-class Trial(NamedTuple, Generic[Proof]):
-    """The proof found at one strength, if any, and an estimate of how much further proofs reach, if there is one."""
+class Engine(Protocol):
+    """Finds the unknowns of one claim at a time."""
 
-    proof: Proof | None
-    room: float | None = None
-    exact: bool = False
-    """Whether no proof lies beyond that estimate."""
+    def propose(self, claim: Any) -> Any | None:
+        """A solution that has not been checked, or `None` if the multipliers seem to allow none."""
+
+    def certify(self, proposal: Any) -> Certificate | None:
+        """Complete a solution and check it. Raises `Retracted` if the search must start again."""
+
+    def room(self, stronger: Any, step: float) -> tuple[float | None, bool]:
+        """How much stronger than the last one a claim could be, if that can be estimated, and whether exactly so."""
+
+    def tightness(self) -> Tightness | None:
+        """Where the last solve was tight, if that is known."""
 
 
-def climb(
-    attempt: Callable[[float], Trial[Proof]],
-    first: float,
-    weakest: float,
-    strongest: float,
-    tol: float,
-    stride: float = 0.05,
-) -> list[tuple[float, Proof]]:
-    """Find, to within `tol`, the greatest strength in [weakest, strongest] at which `attempt` succeeds.
+@dataclass
+class LineSearch(Strategy):
+    """Climbs to the strongest claim that one basis proves.
 
-    Strengths are on a logarithmic scale, so `tol` is relative. Returns every success, the best last. The search follows
-    the trials' estimates, and bisects where they are missing or poor; with nothing to go by, it moves by growing
-    multiples of `stride`. A failure is provisional, since the engines learn from each success: it is tried again when a
-    success has come much closer to it.
+    Attributes
+    ----------
+    claim_at : the claim of a strength, with a basis.
+    tol : as a difference of strengths.
+    stride : the first step of a search that has nothing to go by.
+    found : the engine's best solution for each search so far, with its strength. Richer copies share it.
     """
-    found: list[tuple[float, Proof]] = []
-    failures: list[tuple[float, float]] = []  # each with its distance from the best success when it was tried
-    estimates: list[tuple[float, float]] = []  # of the answer, each after its distance from the trial that gave it
-    x, overshoots, undershoots = first, 0, 0
-    for _ in range(200):
-        proof, room, exact = attempt(x)
-        if exact and room is not None:
-            strongest = min(strongest, x + room)
-            failures = [failure for failure in failures if failure[0] < strongest]
-        if proof is not None:
-            found.append((x, proof))
-        elif x < strongest:
-            failures.append((x, x - found[-1][0] if found else math.inf))
-        overshoots = overshoots + 1 if proof is None else 0
-        if room is not None:
-            undershoots = undershoots + 1 if proof is not None and estimates and room > estimates[-1][0] / 3 else 0
-            estimates.append((abs(room), x + room))
-        if not found:
-            if x <= weakest:
-                break
-            near = room is not None and overshoots <= 3 and -room < stride
-            x = x + (room or 0) * 1.2**overshoots - tol / 2 if near else x - max(stride, -1.2 * max(room or 0, -0.6))
-            x, stride = (max(x, weakest), stride * (1 if near else 6)) if stride < 3 else (weakest, stride)
-            continue
 
-        low = found[-1][0]
-        high, distance = failures[-1] if failures else (strongest, 0.0)
-        if high - low <= tol:
-            if distance <= 16 * tol or x == high or (room is not None and proof is not None and room < 2 * tol):
-                break
-            x = failures.pop()[0]
-            continue
-        plausible = [
-            estimate for estimate in estimates[-3:] if low - tol * (room is not None) < estimate[1] < high + tol
-        ]
-        if exact and not failures:
-            x = high - 0.8 * tol
-        elif plausible and overshoots < 2:
-            distance, answer = min(plausible)
-            aim = answer + distance * (2**undershoots - 1) - max(0.45 * tol, distance * min(0.05, 2 * distance))
-            x = min(max(aim, low + 0.95 * tol), high - 0.5 * tol if undershoots < 2 else (low + 3 * high) / 4)
-            estimates = estimates if room is not None else []
-        elif room is not None and not failures:
-            x = high - 0.9 * tol
-        elif failures or high - low < 2 * stride:
-            x = (low + high) / 2
-        else:
-            x, stride = low + stride, stride * 4
-    return found
+    engine: Engine
+    claim_at: Callable[[float, Basis], Any]
+    tol: float
+    basis: Basis = field(default_factory=Basis)
+    stride: float = 0.05
+    found: list[tuple[float, Any]] = field(default_factory=list)
+
+    is_capped = True
+
+    def propose(self, span: Span) -> Proposal | None:
+        first = max(min(span.first, span.strongest - AIM * self.tol), span.weakest)
+        found = climb(lambda x: self._attempt(x, span), first, span.weakest, span.strongest, self.tol, self.stride)
+        if not found or found[-1][0] < span.strongest - self.tol:
+            self.tightness = self.engine.tightness()
+        self.found += found[-1:]
+        return self._proposal(*found[-1]) if found else None
+
+    def _attempt(self, x: float, span: Span) -> Trial[Any]:
+        solution, room = None, None
+        try:
+            solution = self.engine.propose(self.claim_at(x, self.basis))
+            if x > span.weakest if solution is None else x < span.strongest - self.tol:
+                step = min(self.tol, 1e-3) / 100  # of a difference quotient
+                room = self.engine.room(self.claim_at(x + step, self.basis), step)
+        except BREAKDOWNS as failure:
+            self.failure = str(failure)
+        return Trial(solution, *(room or ()))
+
+    def _proposal(self, x: float, solution: Any) -> Proposal:
+        def weaker(step: float) -> Proposal | None:
+            other = self.engine.propose(self.claim_at(x - step, self.basis))
+            return None if other is None else self._proposal(x - step, other)
+
+        return Proposal(x, lambda: self.engine.certify(solution), weaker)
+
+
+@dataclass
+class LoopSearch(LineSearch):
+    """A line search on a `LoopClaim`. If it `grows`, its basis gains poles and lags where the proof is tight."""
+
+    grows: bool = True
+
+    def richer(self, strength: float, stalled: bool, promise: float) -> "LoopSearch | None":
+        basis = self._next_basis(strength, stalled)
+        if basis is not None and self._costs_at_most(strength, basis, min(max(promise, 1), DEAREST) * effort()):
+            return replace(self, basis=basis)
+        if basis is not None:
+            cut_short()
+        return None
+
+    def _next_basis(self, strength: float, stalled: bool) -> Basis | None:
+        claim, tight = self.claim_at(strength, self.basis), self.tightness
+        if not self.grows or tight is None or not isinstance(self.engine, FrequencyEngine):
+            return None
+        selection = BasisSelection(claim.loop, claim.time)
+        with contextlib.suppress(*BREAKDOWNS):
+            heaviest = tight.nu[: 1 + bool(self.found)]
+            if selection.pointwise and claim.basis.poles and self.engine.hopeless(claim, heaviest):
+                return None
+        return selection.after(self.basis, tight.nu, tight.weights, stalled)
+
+    def _costs_at_most(self, strength: float, basis: Basis, cheap_solves: float) -> bool:
+        try:
+            unknowns, entries = _size(self.claim_at(strength, basis))
+        except TooLarge:
+            return False
+        return unknowns**2 * (entries + 2 * unknowns) <= CHEAP * cheap_solves
+
+    def least_work(self, span: Span) -> float:
+        claim = self.claim_at(span.first, self.basis)
+        states = len(claim.loop.plant.A)
+        if not isinstance(self.engine, FrequencyEngine):
+            return direct_work(claim.states)
+        small = claim.loop.nw < 8 and not self.basis.lags and len(self.basis.poles) < 2  # not worth the estimate
+        return PER_CUBE * states**3 + (0 if small else SOLVES * solve_work(*_size(claim)))
+
+
+@dataclass
+class Aim(LoopSearch):
+    """Aims at the attained value with the first few bases. Mostly one reaches it, and no search is needed."""
+
+    tries: int = 3
+    goal: float = 0.0
+    looks_harder = False
+
+    def propose(self, span: Span) -> Proposal | None:
+        self.goal = max(span.strongest - AIM * self.tol, span.weakest)
+        return super().propose(Span(self.goal, self.goal, span.strongest))
+
+    def richer(self, strength: float, stalled: bool, promise: float) -> "LoopSearch | None":
+        basis = self._next_basis(self.goal, False) if self.tries > 1 else None
+        cheap = basis is not None and self._costs_at_most(self.goal, basis, 1)
+        return replace(self, basis=basis, tries=self.tries - 1) if basis is not None and cheap else None
+
+
+def _size(claim: LoopClaim) -> tuple[int, int]:
+    """The unknowns of a claim's inequality over frequency, and about how many real entries each has there."""
+    program, loop = Problem(), claim.loop
+    inputs = loop.nw + loop.nd * claim.performance + sum(len(s.unknown_columns) for s in claim.statements(program))
+    return program.count, 2 * (20 + 3 * claim.basis.lags) * inputs**2

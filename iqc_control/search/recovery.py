@@ -1,4 +1,4 @@
-"""From multipliers that hold in the frequency domain to a checked certificate."""
+"""The storage P for multipliers that hold in the frequency domain, and coordinates in which it passes the check."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,49 +7,21 @@ from typing import TypeVar
 import numpy as np
 import scipy.linalg
 
-from ..interconnection.nominal import nominal_storage
-from ..kernel.check import Certificate, certify
 from ..kernel.dissipation import dissipation
 from ..kernel.extended import Extended
 from ..kernel.lmi import Replay
 from ..kernel.theorems.stability import LoopClaim
 from ..kernel.timebase import Time
 from ..multipliers.popov import adjoint
+from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.riccati import Crossing, correction, least_storage
 from ..numerics.statespace import Array
 from ..numerics.stiff import high_precision
-from .frequency_engine import Solution
-from .hard_factors import refactoring
 from .kyp import Samples
 
+RICCATI_CALLS, RICCATI_OPERATIONS = 1000, 100  # with the check that follows; the second is per cube of the order
+
 Stated = TypeVar("Stated", bound=LoopClaim)
-
-
-def recover(solution: Solution) -> Certificate | None:
-    """Find P and check the claim. Raises `Crossing` if the inequality fails between the frequencies looked at.
-
-    P solves a Riccati equation with a margin added to the supply. The margin is the identity in coordinates in which
-    each state and input uses an equal share of the slack. If scaling each state is not enough, they are mixed.
-    """
-    claim, values, samples = solution.claim, solution.values, solution.samples
-    slack = samples.slack(samples.multipliers(values), values, claim.level)
-    try:
-        frames = adjoint(np.linalg.inv(np.linalg.cholesky(slack)))
-    except np.linalg.LinAlgError:
-        raise Crossing(samples.nu[np.linalg.eigvalsh(slack)[:, 0] <= 0]) from None
-    crossing = None
-    for mixed, margin in conditioned(claim, samples, frames):
-        try:
-            certificate = _with_margin(mixed, values, margin)
-        except Crossing as found:
-            if _fails_between(solution, found.nu):
-                raise
-            crossing, certificate = found, None
-        if certificate is not None:
-            return certificate
-    if crossing is not None:
-        raise crossing
-    return None
 
 
 def conditioned(claim: Stated, samples: Samples, frames: Array) -> Iterator[tuple[Stated, float]]:
@@ -81,35 +53,10 @@ def conditioned(claim: Stated, samples: Samples, frames: Array) -> Iterator[tupl
         yield mixed, 0.3 / np.linalg.eigvalsh(adjoint(used) @ used).max(initial=1e-3)
 
 
-def _fails_between(solution: Solution, crossings: Array) -> bool:
-    """Whether the inequality really is violated, or nearly so, between the crossings."""
-    claim, values, samples = solution[:3]
-    nu = between(crossings)
-    if not len(nu):
-        return False
-    there = samples.spectrum.at(nu)
-    return bool(np.linalg.eigvalsh(there.slack(there.multipliers(values), values, claim.level)).min() <= 0)
-
-
-def between(crossings: Array) -> Array:
-    """One frequency inside each band that the crossings bound."""
-    return np.r_[crossings[:1] / 2, (crossings[1:] + crossings[:-1]) / 2, crossings[-1:] * 2]
-
-
-def _with_margin(claim: LoopClaim, values: Array, margin: float) -> Certificate | None:
-    system, Q = extended_at(claim, values)
-    P = storage_with_margin(claim.time, system.motion, Q, margin)
-    if P is None:
-        return None
-    if claim.test == "hard":
-        X = refactoring(system)
-        claim, P = replace(claim, refactoring=X), P - X
-    return certify(claim, values, [P, nominal_storage(system.motion[:, : system.n], claim.time)])
-
-
 def storage_with_margin(time: Time, motion: Array, Q: Array, margin: float | Array) -> Array | None:
     """The least P for the supply Q plus a diagonal margin, or `None` if rounding uses up that margin."""
     n = len(motion)
+    spend(RICCATI_CALLS * CALL + RICCATI_OPERATIONS * n**3 * OPERATION)
     A, B, padded = motion[:, :n], motion[:, n:], Q + margin * np.eye(len(Q))
     try:
         P = least_storage(*time.continuous(A, B, padded))

@@ -4,30 +4,34 @@ The multipliers come from a balanced truncation, under the full loop's frequency
 of the full loop solves a Riccati equation: the least for impulses, the greatest for a peak.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import scipy.linalg
 
-from ..analysis.answers import typical_gain
 from ..interconnection.loop import Loop
-from ..kernel.check import Certificate
-from ..kernel.lmi import Linear, Matrix, Replay, Search
+from ..interconnection.nominal import nominal_storage
+from ..interconnection.units import typical_gain
+from ..kernel.check import Certificate, certify
+from ..kernel.lmi import Linear, Matrix, Replay
 from ..kernel.theorems.h2_peak import Impulses, NormClaim
+from ..kernel.theorems.stability import LoopClaim
 from ..kernel.timebase import Time
-from ..multipliers.popov import adjoint
 from ..numerics.riccati import Crossing
 from ..numerics.statespace import Array, Realization
-from ..sdp.least_ratio import Ratio
+from ..sdp.least_ratio import least_ratio
+from ..sdp.problem import Problem
 from ..worstcase.gramians import gramian
-from .frequencies import Frequencies, dips
+from .exchange import Exchange, Solution
+from .frequencies import dips
 from .kyp import Samples, Spectrum
-from .proofs import checked
-from .recovery import between, conditioned, storage_with_margin
+from .recovery import storage_with_margin
 
-ORDER = 16
-ROUNDS = 12
+ORDER = 16  # of the truncation: a solve with P as an unknown then takes a few tenths of a second
+MOST_INWARD = 1e6  # a solution this far inside is the centre, and moving on changes nothing
+ROUNDED_UP = 1 + 1e-9  # the slack that a level leaves for the check of its own inequality
 
 
 def truncated(claim: NormClaim) -> Loop:
@@ -49,94 +53,76 @@ def truncated(claim: NormClaim) -> Loop:
     return Loop(Realization(down @ G.A @ up, down @ G.B, G.C @ up, G.D, G.dt), loop.blocks)
 
 
-def by_reduction(claim: NormClaim, small: Loop, tol: float, solver: str | None) -> Certificate | None:
-    """Prove a claim with the multipliers that are best for its truncation `small`."""
-    reduced = replace(claim, loop=small, scaling=replace(claim.scaling, exponents=np.zeros(0, int)))
-    full, share = _Inequality(claim), tol
-    for _ in range(ROUNDS):
-        program = Ratio()
-        cost, gain = reduced.closing(program, reduced.stored(program))
-        full.require(program)
-        least = program.least(cost, gain, tol, solver)
-        if least is None:
-            return None
-        inward = min(share * least.ratio / cost.at(least.inner).item(), 1)
-        values = (least.values + inward * (least.inner - least.values))[: full.spectrum.program.count]
-        missed = full.failures(values)
-        if not len(missed):
-            try:
-                certificate = _completed(full, values, least.ratio, tol)
-            except Crossing as crossing:
-                certificate, missed = None, np.r_[crossing.nu, between(crossing.nu)]
-            if certificate is not None or inward == 1:
-                return certificate
-        share *= 1.5 if full.frequencies.activate(missed[:12]) else 30
-    return None
+class ReductionEngine(Exchange):
+    """Proves one claim with the multipliers that are best for its truncation `small`.
 
+    The unknowns of the frequency-domain inequality are the first of `NormClaim.flow`. `inward` is the share of the
+    squared bound that is given up for slack.
+    """
 
-class _Inequality:
-    """A claim's dissipation inequality in the frequency domain. Its unknowns are the first of `NormClaim.flow`."""
-
-    def __init__(self, claim: NormClaim):
-        self.claim, self.spectrum, self.frequencies = claim, Spectrum(claim, Search()), Frequencies(claim, None)
+    def __init__(self, claim: NormClaim, small: Loop, tol: float, solver: str | None):
+        super().__init__(claim, None, solver)
+        self.reduced = replace(claim, loop=small, scaling=replace(claim.scaling, exponents=np.zeros(0, int)))
+        self.tol = self.inward = tol
+        self.spectrum = Spectrum(claim, Problem())
         self.frequencies.cover(self.spectrum)
         self.dense = self.spectrum.at(self.frequencies.grid)
-        impulses, d = isinstance(claim, Impulses), claim.loop.nw + np.arange(claim.loop.nd)
-        self.level = 1.0 if impulses else np.inf  # the weight is on e alone, or on d alone
-        self.inputs = np.delete(np.arange(self.spectrum.size), d if impulses else [])
+        self.impulses, d = isinstance(claim, Impulses), claim.loop.nw + np.arange(claim.loop.nd)
+        self.level = 1.0 if self.impulses else np.inf  # the weight is on e alone, or on d alone
+        self.inputs = np.delete(np.arange(self.spectrum.size), d if self.impulses else [])
 
-    def require(self, program: Search) -> None:
+    def _on_active(self, claim: LoopClaim) -> Solution | None:
+        program = Problem()
+        cost, gain = self.reduced.closing(program, self.reduced.stored(program))
         stack = self.spectrum.at(self.frequencies.active).stack(np.eye(self.spectrum.size), self.level)
         stack = stack[..., self.inputs, :][..., self.inputs]
         real = stack.real if len(self.inputs) == 1 else np.block([[stack.real, -stack.imag], [stack.imag, stack.real]])
         for terms in real.swapaxes(0, 1):
             program.require(Linear(terms, 0))
+        least = least_ratio(program, cost, gain, self.tol, self.solver)
+        if least is None:
+            return None
+        values = least.relaxed(self.inward).values[: self.spectrum.program.count]
+        solution = Solution(replace(claim, level=math.sqrt(least.ratio)), values, self.dense, np.zeros(0))
+        return solution._replace(missed=self._failures(solution))
 
-    def slack(self, samples: Samples, values: Array) -> Array:
-        return samples.slack(samples.multipliers(values), values, self.level)[:, self.inputs][..., self.inputs]
+    def _activate(self, missed: Array) -> bool:
+        """Each round also moves the solution inward, and far if it fails at frequencies that are active already."""
+        self.inward *= 1.5 if super()._activate(missed) else 30
+        return self.inward < MOST_INWARD
 
-    def failures(self, values: Array) -> Array:
-        """The frequencies at which it fails most, the worst first."""
+    def _failures(self, solution: Solution) -> Array:
+        """The frequencies at which the inequality fails most, the worst first."""
         if not len(self.inputs):
             return np.zeros(0)
-        grid, sizes = self.frequencies.grid, self.dense.frames(self._magnitudes(values), self.level)
+        dense, values = self.dense, solution.values
+        sizes = dense.frames(dense.magnitudes(dense.multipliers(values), values[-1]), self.level)
         sizes = np.linalg.norm(np.linalg.inv(sizes), axis=1)[:, self.inputs]
 
         def lowest(samples: Samples) -> Array:
-            near = sizes[np.searchsorted(grid, samples.nu).clip(max=len(grid) - 1)]
-            return np.linalg.eigvalsh(self.slack(samples, values) / near[:, None] / near[:, :, None])[:, 0]
+            near = sizes[np.searchsorted(dense.nu, samples.nu).clip(max=len(dense.nu) - 1)]
+            return np.linalg.eigvalsh(self._slack(solution, samples) / near[:, None] / near[:, :, None])[:, 0]
 
-        nu, low = dips(grid, lowest(self.dense), lambda nu: lowest(self.spectrum.at(nu)), 1e-2)
+        nu, low = dips(dense.nu, lowest(dense), lambda nu: lowest(self.spectrum.at(nu)), 1e-2)
         return nu[np.argsort(low)][: np.count_nonzero(low <= 0)]
 
-    def _magnitudes(self, values: Array) -> Array:
-        return self.dense.magnitudes(self.dense.multipliers(values), values[-1])
+    def _slack(self, solution: Solution, samples: Samples) -> Array:
+        slack = samples.slack(samples.multipliers(solution.values), solution.values, self.level)
+        return slack[:, self.inputs][..., self.inputs]
 
+    def _frames(self, solution: Solution, whitening: Array) -> Array:
+        """An impulse is not in the inequality, so it gets the size at which it costs little of the bound."""
+        frames = np.tile(np.eye(self.spectrum.size, dtype=complex), (len(whitening), 1, 1))
+        frames /= np.sqrt(solution.values[-1] * self.tol) * typical_gain(solution.claim.loop)
+        frames[:, self.inputs[:, None], self.inputs] = whitening
+        return frames
 
-def _completed(full: _Inequality, values: Array, ratio: float, tol: float) -> Certificate | None:
-    """Find P for the full loop, then the unknowns of the inequalities at one instant, and check the claim."""
-    samples = full.spectrum.at(full.frequencies.telling())
-    slack, size = full.slack(samples, values), full.spectrum.size
-    frames = np.tile(np.eye(size, dtype=complex), (len(slack), 1, 1))
-    frames /= np.sqrt(values[-1] * tol) * typical_gain(full.claim.loop)
-    try:
-        frames[:, full.inputs[:, None], full.inputs] = adjoint(np.linalg.inv(np.linalg.cholesky(slack)))
-    except np.linalg.LinAlgError:
-        raise Crossing(samples.nu[np.linalg.eigvalsh(slack)[:, 0] <= 0]) from None
-    crossing = None
-    for claim, margin in conditioned(full.claim, samples, frames):
-        try:
-            for scaled, P in (_least if isinstance(claim, Impulses) else _greatest)(claim, values, margin, ratio, tol):
-                certificate = None if P is None else _closed(scaled, values, P, tol)
-                if certificate is not None:
-                    return certificate
-        except Crossing as found:
-            crossing, nu = found, between(found.nu)
-            if len(nu) and np.linalg.eigvalsh(full.slack(full.spectrum.at(nu), values)).min() <= 0:
-                raise
-    if crossing is not None:
-        raise crossing
-    return None
+    def _with_storage(self, solution: Solution, claim: LoopClaim, margin: float) -> Certificate | None:
+        """Find P for the full loop, then the unknowns of the inequalities at one instant, and check the claim."""
+        assert isinstance(claim, NormClaim)
+        values, storages = solution.values, _least if self.impulses else _greatest
+        found = storages(claim, values, margin, claim.level**2, self.tol)
+        return next(filter(None, (_closed(scaled, values, P, self.tol) for scaled, P in found if P is not None)), None)
 
 
 Storages = Iterator[tuple[NormClaim, Array | None]]
@@ -182,7 +168,7 @@ def _greatest(claim: NormClaim, values: Array, margin: float, ratio: float, tol:
 
 def _closed(claim: NormClaim, values: Array, P: Array, tol: float) -> Certificate | None:
     """Solve the inequalities at one instant, with all else fixed up to one common factor."""
-    program, flow = Ratio(), claim.flow(Replay(values))._replace(P=P)
+    program, flow = Problem(), claim.flow(Replay(values))._replace(P=P)
     program.require(program.positive())
     fixed: dict[str, Matrix] = {
         name: Linear(getattr(flow, name)[None], 0) for name in ("supply", "claims", "weight", "end", "P")
@@ -192,10 +178,19 @@ def _closed(claim: NormClaim, values: Array, P: Array, tol: float) -> Certificat
         program.strict = [_condensed(M) for M in program.strict]
     except np.linalg.LinAlgError:
         return None
-    least = program.least(cost, gain, tol / 4, None)
+    least = least_ratio(program, cost, gain, tol / 4, None)
     if least is None:
         return None
     return checked(claim, np.r_[values, least.values[1:] / least.values[0]], P, least.ratio)
+
+
+def checked(claim: NormClaim, values: Array, P: Array, ratio: float) -> Certificate | None:
+    """The certificate for the level that a ratio of cost and gain stands for."""
+    storages = [P]
+    if claim.needs_path:
+        system = claim.flow(Replay(values)).system
+        storages.append(nominal_storage(system.motion[:, : system.n], claim.time))
+    return certify(replace(claim, level=math.sqrt(ratio) * ROUNDED_UP), values, storages)
 
 
 def _condensed(M: Linear) -> Linear:

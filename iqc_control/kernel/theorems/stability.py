@@ -155,7 +155,7 @@ def _without(M: Matrix, rows: list[int]) -> Matrix:
 
 def conditions(loop: Loop, time: Time, growing: tuple[bool, ...] = ()) -> tuple[tuple[str, str], ...]:
     """The lines of a result that show the sign of the feedback, the rate asked for, and the blocks that grow."""
-    rows = [("feedback", f"w = {'+' if loop.sign > 0 else '-'}Δ(v), sign = {loop.sign:+d}")]
+    rows = [("feedback", f"w = {'+' if loop.sign > 0 else '-'}Delta(v), sign = {loop.sign:+d}")]
     if time.weighted:
         rows.append(("rho", str(time.rho)) if time.discrete else ("decay", str(time.decay)))
     if not all(growing):

@@ -1,0 +1,38 @@
+"""gain(): the worst induced 2-norm from d to e."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..interconnection.loop import Loop
+from ..kernel.theorems.stability import LoopClaim
+from ..numerics.freqresp import frequency_grid
+from ..quantities import GAIN
+from ..search.options import Options
+from ..worstcase import Hint, Worst, confirmed, worst_gain
+from .iqc_test import WIDE, IQCTest
+from .loop_question import need_performance
+
+
+class Gain(IQCTest):
+    quantity = GAIN
+    stride, retreat = 2.0, 1.0  # long steps back cost nothing: from any success the best gain is one solve away
+    reach = 2 * WIDE
+
+    def __init__(self, loop: Loop, options: Options):
+        need_performance(loop, "gain()")
+        super().__init__(loop, options)
+
+    def at(self, claim: LoopClaim, value: float) -> LoopClaim:
+        return replace(claim, level=value)
+
+    def nominal_value(self) -> float:
+        loop, time = self.loop, self.time
+        G = loop.response(time.point(frequency_grid(time.warp(loop.response.poles), 16)))[:, loop.nv :, loop.nw :]
+        return float(np.linalg.norm(G, 2, axis=(1, 2)).max())
+
+    def worst_member(self, loop: Loop, hints: list[Hint], thorough: bool, bound: float | None) -> Worst | None:
+        return worst_gain(loop, hints, thorough, bound)
+
+    def confirmed(self, worst: Worst) -> float | None:
+        return confirmed(self.loop, "gain", worst)

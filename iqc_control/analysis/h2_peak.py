@@ -1,0 +1,159 @@
+"""h2() and peak(): the worst energy after an impulse, and the worst peak after unit energy."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from ..interconnection.loop import Loop
+from ..interconnection.units import scaling_of
+from ..kernel.check import Certificate, certify
+from ..kernel.theorems.boxes import ROUTES, BoxesClaim, constant_parameters, routed, time_invariant
+from ..kernel.theorems.feedthrough import MEMORYLESS, READABLE, felt, passes_through, struck, with_memory
+from ..kernel.theorems.h2_peak import NormClaim
+from ..multipliers.basis import Basis
+from ..numerics.limits import within
+from ..quantities import H2, PEAK
+from ..result import Rows
+from ..search.basis_selection import richer_bases
+from ..search.boxes import Boxes, Cuts
+from ..search.derived import prove
+from ..search.driver import Search
+from ..search.norm_search import NormSearch
+from ..search.options import Options
+from ..search.question import Attained, Unanswerable
+from ..search.strategy import Strategy, Tightness
+from ..worstcase import Hint, Worst
+from ..worstcase.gramians import worst_member
+from ..worstcase.witness import Witness
+from .loop_question import LoopQuestion, need_performance
+
+MOST_STATES = 1000
+MOST_CHANNELS = 50  # entries of d, and of e
+
+
+class Norm(LoopQuestion):
+    """Chooses the route to a proof, and the member that is set beside the bound."""
+
+    title: str
+
+    def __init__(self, loop: Loop, options: Options):
+        call = f"{self.quantity.name}()"
+        need_performance(loop, call)
+        within(f"states for {call}", len(loop.plant.A), MOST_STATES)
+        within(f"entries of d or e for {call}", max(loop.nd, loop.ne), MOST_CHANNELS)
+        super().__init__(loop, options)
+        self.infinite = False
+
+    @abstractmethod
+    def route_names(self) -> list[str]:
+        """The keys of `ROUTES` to try, the most promising first."""
+
+    @abstractmethod
+    def memory_in_the_way(self) -> str:
+        """Which block with memory has a feedthrough that this proof cannot take."""
+
+    def worst_member(self, loop: Loop, hints: list[Hint], thorough: bool, bound: float | None) -> Worst | None:
+        enough = math.inf if bound is None else bound / (1 + self.options.tol)
+        return worst_member(loop, self.quantity.name, thorough, enough)
+
+    def strategies(self, search: Search) -> Iterator[Strategy]:
+        if self.nominal() is False:
+            return
+        self.look()
+        if not (routes := self._routes()):
+            raise Unanswerable(self._feedthrough())
+        if self.worst == math.inf:
+            return
+        given, can_cut = self.options.basis, bool(constant_parameters(self.loop)) and self.worst is not None
+        first = {name: replace(claim, basis=given or Basis()) for name, claim in routes.items()}
+        whole = NormSearch(first, self.options, finish=lambda route, proof: self._joined(route, (), [proof]))
+        if given is None:  # where boxes can follow, they gain more than a rich basis would
+            whole.bases = islice(richer_bases(self.loop), 1, 2 + whole.reduces if can_cut else None)
+        yield whole
+        if can_cut and self.worst and self.worst < math.inf:
+            assert isinstance(search.last, NormSearch)
+            yield Boxes(search.last, routes, partial(prove, self.quantity, self.options), self._joined)
+
+    def _routes(self) -> dict[str, NormClaim]:
+        """The claims that can answer the question."""
+        found: dict[str, NormClaim] = {}
+        for name in self.route_names():
+            kind, question = ROUTES[self.quantity.name, name]
+            box = routed(self.loop, name)
+            claim = kind(box, question, self.time, Basis(), scaling_of(box, True))
+            if claim.applies and not (found and name == "through h2" and self.loop.ne > 1):
+                found[name] = claim
+        return found
+
+    def _joined(self, route: str, cuts: Cuts, proofs: list[Certificate]) -> Certificate | None:
+        claims = [proof.claim for proof in proofs if isinstance(proof.claim, NormClaim)]
+        bases, scalings = tuple(claim.basis for claim in claims), tuple(claim.scaling for claim in claims)
+        level = max(claim.level for claim in claims)
+        claim = BoxesClaim(self.loop, self.quantity.name, self.time, level, route, cuts, bases, scalings)
+        storages = [P for proof in proofs for P in (proof.P, *proof.auxiliary)]
+        return certify(claim, np.concatenate([proof.values for proof in proofs]), storages)
+
+    def _feedthrough(self) -> str:
+        """The reason in continuous time when a feedthrough stands in the way."""
+        loop, advice = self.loop, "Put a strictly proper weight on d or e."
+        entries = struck(loop) & felt(loop)
+        labels = ", ".join(loop.label(k) for k, port in enumerate(loop.ports) if entries[port.w].any())
+        path = f"direct feedthrough from d to e{' through ' * bool(labels)}{labels}"
+        self.infinite = self.found is not None and _feeds_through(loop, self.found)
+        if self.infinite:
+            return f"A {path} makes the {self.title} infinite in continuous time. {advice}"
+        cause = f"G has a {path}" if passes_through(loop) else self.memory_in_the_way()
+        return f"{cause}, which can make the {self.title} infinite. {advice}"
+
+    def attained(self, certificate: Certificate | None, tight: Tightness | None) -> Attained:
+        if self.infinite and self.found is not None:
+            return math.inf, Witness.of(self.loop, self.found, self.time)
+        return super().attained(certificate, tight)
+
+    def confirmed(self, worst: Worst) -> float | None:
+        return worst.value if worst.value < math.inf else None
+
+    def details(self, certificate: Certificate | None) -> Rows:
+        rows = super().details(certificate)
+        if certificate is None or not isinstance(claim := certificate.claim, BoxesClaim):
+            return rows
+        rows += (("multipliers", f"{claim.bases[0]}" + ", on the transposed loop" * (claim.route == "transposed")),)
+        return rows + (("boxes", f"the constant parameters' range is cut into {len(claim.bases)}"),) * bool(claim.cuts)
+
+
+class H2Norm(Norm):
+    quantity, title = H2, "H2 norm"
+
+    def route_names(self) -> list[str]:
+        loop, names = self.loop, ["direct"]
+        if time_invariant(loop) and loop.delta:
+            names.insert(int(loop.nd <= loop.ne), "transposed")
+        return names
+
+    def memory_in_the_way(self) -> str:
+        port = with_memory(self.loop, struck(self.loop), MEMORYLESS)[0]
+        return f"{self.loop.label(port)} has memory and a direct feedthrough from d"
+
+
+class PeakGain(Norm):
+    quantity, title = PEAK, "peak gain"
+
+    def route_names(self) -> list[str]:
+        return ["transposed", "through h2"] if time_invariant(self.loop) else ["direct"]
+
+    def memory_in_the_way(self) -> str:
+        port = with_memory(self.loop, felt(self.loop), READABLE)[0]
+        return f"{self.loop.label(port)} has memory and a direct feedthrough to e"
+
+
+def _feeds_through(loop: Loop, worst: Worst) -> bool:
+    try:
+        closed = loop.closed(worst.members)
+    except np.linalg.LinAlgError:
+        return False
+    return closed is not None and bool(closed.D.any())

@@ -1,0 +1,167 @@
+"""Questions that one dissipation inequality settles: stability, and the margin, the gain and the rate."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ..interconnection.loop import Loop
+from ..interconnection.units import balanced_scaling
+from ..kernel.check import Certificate
+from ..kernel.extended import NoIQC, Scaling
+from ..kernel.theorems.passivity import PassiveClaim, passive_port
+from ..kernel.theorems.stability import LoopClaim, conditions
+from ..kernel.timebase import Time
+from ..multipliers.basis import Basis
+from ..numerics.limits import LIMITS
+from ..numerics.validation import one_of
+from ..result import Rows
+from ..search.basis_selection import BasisSelection
+from ..search.driver import Search
+from ..search.frequency_engine import BLURRED, FrequencyEngine
+from ..search.line_search import Aim, LoopSearch
+from ..search.lmi_engine import LoopLmiEngine
+from ..search.options import Options
+from ..search.strategy import AIM, Span, Strategy, closeness
+from .loop_question import LoopQuestion
+
+TESTS = {"auto": "auto", "soft": "soft", "hard": "hard", "rho-hard": "hard", "soft-positive": "positive"}
+SMALL = 12  # states, the multipliers' included, up to which the direct engine costs little
+WIDE = math.log(1e6)  # how far a search goes from its first guess where nothing else bounds it
+
+
+class IQCTest(LoopQuestion):
+    """Proves a `LoopClaim` by the soft test or the hard one. A subclass gives `at` and `nominal_value`.
+
+    Attributes
+    ----------
+    growing : for a margin, which ports grow.
+    stride : the first step of a search that has nothing to go by.
+    retreat : how far a search starts from the attained value, once that has proven out of reach.
+    reach : how far a search goes in both directions if no member bounds it.
+    """
+
+    growing: tuple[bool, ...] = ()
+    stride, retreat, reach = 0.05, 0.03, WIDE
+
+    def __init__(self, loop: Loop, options: Options, method: str = "auto", time: Time | None = None):
+        super().__init__(loop, options, time)
+        self.test = TESTS[one_of(method, "method", TESTS)]
+
+    @abstractmethod
+    def at(self, claim: LoopClaim, value: float) -> LoopClaim:
+        """The claim with this value as its bound."""
+
+    def nominal_value(self) -> float | None:
+        """The value of a stable nominal loop, which no bound can beat."""
+        return None
+
+    def strategies(self, search: Search) -> Iterator[Strategy]:
+        """The test that was asked for, then those that may prove what it leaves open."""
+        loop, options, test = self.loop, self.options, self.test
+        nominal = self.nominal() is not False
+        if nominal:
+            self.look()
+        elif test == "soft" or loop.has_members:
+            return
+        self.span = self._span(nominal)
+        if self.span.strongest < self.span.weakest:
+            return
+        claim = self._first_claim()
+        direct = options.engine == "direct" or test == "positive"
+        if direct and (nominal or test == "positive"):
+            yield self._line_search(claim)
+        elif nominal:
+            yield from self._in_frequency(search, claim)
+        if options.engine == "frequency":
+            return
+        last = search.last if isinstance(search.last, LoopSearch) else None
+        self.span = self._span(nominal)
+        if last is not None and not direct and self._unresolved(search, last, claim.basis) and claim.states <= SMALL:
+            direct = True
+            yield self._line_search(claim)
+        if test in ("auto", "hard"):
+            yield from self._hard(search, claim, (last or claim).basis, direct and nominal)
+
+    def _in_frequency(self, search: Search, claim: LoopClaim) -> Iterator[Strategy]:
+        engine = FrequencyEngine(claim, self._critical, self.options.solver)
+        strategy, span = self._line_search(claim, engine), self.span
+        near = span.weakest < span.first and span.first > span.strongest - strategy.tol
+        if strategy.grows and near and BasisSelection(self.loop, claim.time).pointwise:
+            yield Aim(**vars(strategy))
+            if strategy.found:
+                return
+            assert isinstance(search.last, Aim)
+            strategy.basis, self.span = search.last.basis, span._replace(first=span.first - self.retreat)
+        yield strategy
+
+    def _hard(self, search: Search, claim: LoopClaim, richest: Basis, done: bool) -> Iterator[Strategy]:
+        """The hard test with P as an unknown. After another test it runs only where it may gain, and is affordable."""
+        loop, proven = self.loop, search.certificate is not None
+        if not proven and passive_port(loop) is not None:
+            claim = PassiveClaim(loop, claim.question, self.time, claim.basis, claim.scaling, 1.0, self.growing)
+        elif (self.test == "auto" and not loop.has_members) or (self.test == "hard" and not done):
+            claim = replace(claim, test="hard", basis=richest)
+        else:
+            return
+        if search.last is not None:
+            try:
+                if (proven and claim.connected) or claim.states > LIMITS["states with P as an unknown"] / 2:
+                    return
+            except NoIQC:  # a soft IQC without a hard form
+                return
+        self.span = self._span(loop.has_members)  # without members, 0 need not be one
+        yield self._line_search(claim)
+
+    def _line_search(self, claim: LoopClaim, engine: FrequencyEngine | None = None) -> LoopSearch:
+        def claim_at(strength: float, basis: Basis) -> LoopClaim:
+            return self.at(replace(claim, basis=basis), self.quantity.value(strength))
+
+        options = self.options
+        solver = engine or LoopLmiEngine(options.solver)
+        return LoopSearch(
+            solver, claim_at, closeness(options.tol), claim.basis, self.stride, grows=options.basis is None
+        )
+
+    def _first_claim(self) -> LoopClaim:
+        loop, test = self.loop, "soft" if self.test == "auto" else self.test
+        unscaled = Scaling(np.zeros(0), np.zeros(0, int))
+        blank = LoopClaim(loop, self.quantity.name, self.time, Basis(), unscaled, 1.0, self.growing, test)
+        goal = self.at(blank, self.quantity.value(self.span.first))
+        scaling = balanced_scaling(loop, goal.blocks, goal.time, goal.level if goal.performance else None)
+        basis = self.options.basis or BasisSelection(loop, goal.time).first(self._critical)
+        return replace(goal, basis=basis, scaling=scaling)
+
+    def _unresolved(self, search: Search, last: LoopSearch, basis: Basis) -> bool:
+        """Whether the frequency engine may have lacked the precision that the direct one gains with this basis."""
+        if search.certificate is None:
+            return self.span.weakest <= min(self.span.strongest, self.limit)
+        strength, solution = ([found for found in last.found if found[1].claim.basis == basis] or last.found)[-1]
+        doubtful = solution.slack < BLURRED or search.proven < strength - last.tol / 2
+        return doubtful and search.proven < self.span.strongest - last.tol
+
+    @property
+    def _critical(self) -> float | None:
+        return None if self.found is None else self.found.nu
+
+    def _span(self, nominal: bool) -> Span:
+        """The strengths to search. They end at the worst member or, if it counts as one, at the `nominal`."""
+        value = self.worst if self.worst is not None else self.nominal_value() if nominal else None
+        return self.span_up_to(math.inf if value is None else self.quantity.strength(value))
+
+    def span_up_to(self, top: float) -> Span:
+        """The strengths to search, if none beyond `top` can be true."""
+        if top == -math.inf:
+            return Span(0.0, 0.0, top)
+        if top == math.inf:
+            return Span(-self.reach, 0.0, self.reach)
+        return Span(top - WIDE, top - AIM * closeness(self.options.tol), top)
+
+    def details(self, certificate: Certificate | None) -> Rows:
+        rows = conditions(self.loop, self.time, self.growing)
+        if certificate is None or not isinstance(claim := certificate.claim, LoopClaim):
+            return rows
+        test = claim.test if claim.refactoring is None else "hard"
+        return *rows, ("multipliers", f"{claim.basis} ({test} test)")

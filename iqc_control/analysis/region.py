@@ -1,0 +1,70 @@
+"""region(): from which states does a loop with devices return?"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..interconnection.loop import Loop
+from ..kernel.check import Certificate
+from ..kernel.theorems.regional import LocalClaim
+from ..numerics.statespace import Array
+from ..numerics.validation import matrix
+from ..quantities import REGION
+from ..search.driver import Search
+from ..search.options import Options
+from ..search.question import Attained
+from ..search.strategy import Strategy, Tightness
+from ..worstcase.excursions import smallest_escape
+from .local_question import LocalQuestion
+from .stability import Stability
+
+
+class Region(LocalQuestion):
+    quantity = REGION
+
+    def __init__(self, loop: Loop, options: Options, shape: Any):
+        self.shape = _checked_shape(shape, len(loop.plant.A))
+        super().__init__(loop, options, "region()")
+
+    def strategies(self, search: Search) -> Iterator[Strategy]:
+        if self.may_be_global():
+            yield self.everywhere(Stability(self.loop, self.options), lambda proof: math.inf)
+        if self.local is not None and self.small_signals_are_stable():
+            yield self.tangents(shape=self.shape)
+
+    def attained(self, certificate: Certificate | None, tight: Tightness | None) -> Attained:
+        if certificate is None or self.local is None:
+            witness = super().attained(certificate, tight)[1]
+            return 0.0 if witness is not None and self.local is not None else None, witness
+        claim, shape = certificate.claim, self.shape
+        if not isinstance(claim, LocalClaim) or claim.ellipsoid is None:
+            return None, None
+        axes = np.diag(shape)[:, shape > 0] if shape.ndim == 1 else np.linalg.inv(np.linalg.cholesky(shape)).T
+        return smallest_escape(self.loop, self.local, axes, claim.ellipsoid, claim.level) or (None, None)
+
+    def proven(self, certificate: Certificate, attained: float | None) -> str:
+        if certificate.claim.bound == math.inf:
+            return "Every member is globally stable."
+        return (
+            "" if attained else "No simulation from outside the region diverged, so the true region may be far larger."
+        )
+
+
+def _checked_shape(shape: Any, n: int) -> Array:
+    """A vector of half-axes or a positive definite matrix."""
+    if not n:
+        raise ValueError("region() is a set of the plant's states, but G has none")
+    given = matrix(np.ones(n) if shape is None else shape, "shape")
+    if np.ndim(shape) < 2 and given.size == n:
+        if (given < 0).any() or not given.any():
+            raise ValueError("the half-axes of shape must not be negative, and not all 0")
+        return given[0]
+    if given.shape != (n, n):
+        raise ValueError(f"shape must be {n} half-axes or a {n} by {n} matrix, not of the shape {np.shape(shape)}")
+    sizes = np.sqrt(abs(given.diagonal())) + 1e-150
+    unit = given / sizes / sizes[:, None]
+    if abs(unit - unit.T).max() > 1e-9 or np.linalg.eigvalsh(unit)[0] < 1e-12:
+        raise ValueError("shape must be symmetric and positive definite: it is the S of the ellipsoid x'Sx <= 1")
+    return matrix((given + given.T) / 2, "shape")

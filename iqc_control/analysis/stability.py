@@ -1,0 +1,19 @@
+"""analyze(): is every member well-posed and stable, perhaps at a given rate?"""
+
+from ..kernel.theorems.stability import LoopClaim
+from ..quantities import STABILITY
+from ..search.strategy import Span, Tightness
+from .iqc_test import IQCTest
+
+
+class Stability(IQCTest):
+    quantity = STABILITY
+
+    def at(self, claim: LoopClaim, value: float) -> LoopClaim:
+        return claim
+
+    def span_up_to(self, top: float) -> Span:
+        return Span(0.0, 0.0, 0.0)
+
+    def look_harder(self, proven: float | None, tight: Tightness | None) -> None:
+        self.seek_unstable(tight)

@@ -1,0 +1,72 @@
+"""What a question measures, and which of two values is the stronger claim."""
+
+import math
+from dataclasses import dataclass
+
+from .kernel.timebase import Time
+
+QUANTITIES: dict[str, "Quantity"] = {}
+"""Every quantity, by the name that a result shows as its `question`."""
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A positive number of which an upper bound is proven, or else a `lower` one.
+
+    Searches compare claims by their *strength*: the value on a logarithmic scale on which more is stronger. So a
+    difference of strengths is a relative gap.
+    """
+
+    name: str
+    lower: bool = False
+
+    def __post_init__(self) -> None:
+        QUANTITIES[self.name] = self
+
+    def strength(self, value: float) -> float:
+        size = math.log(value) if value > 0 else -math.inf
+        return size if self.lower else -size
+
+    def value(self, strength: float) -> float:
+        """The inverse of `strength`."""
+        return math.exp(strength if self.lower else -strength)
+
+
+@dataclass(frozen=True)
+class Contraction(Quantity):
+    """A factor ρ by which something shrinks in each step. Gaps are relative to 1 - ρ."""
+
+    def strength(self, value: float) -> float:
+        return math.log(1 - value) if value < 1 else -math.inf
+
+    def value(self, strength: float) -> float:
+        return max(-math.expm1(strength), FASTEST)
+
+
+@dataclass(frozen=True)
+class Verdict(Quantity):
+    """A statement without a number."""
+
+    def strength(self, value: float) -> float:
+        return 0.0
+
+
+FASTEST = 1e-6
+"""The least ρ that is claimed. The inequality holds ρ², which must stay well above rounding."""
+
+STABILITY = Verdict("stability")
+RATE, DECAY_RATE = Contraction("rate"), Quantity("decay rate", lower=True)
+GAIN, MARGIN = Quantity("gain"), Quantity("margin", lower=True)
+H2, PEAK = Quantity("h2"), Quantity("peak")
+REGION, LOCAL_GAIN = Quantity("region", lower=True), Quantity("local gain")
+ENVELOPE, FLOOR = Quantity("envelope"), Quantity("floor")
+
+
+def rate_in(timebase: Time) -> Quantity:
+    """What a rate is in a timebase."""
+    return RATE if timebase.discrete else DECAY_RATE
+
+
+def at_speed(timebase: Time, rate: float) -> Time:
+    """The timebase at a value of `rate_in(timebase)`."""
+    return Time(timebase.dt, rho=rate) if timebase.discrete else Time(timebase.dt, decay=rate)

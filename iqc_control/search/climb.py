@@ -1,0 +1,87 @@
+"""The search along one number for the strongest claim that can be proven."""
+
+import math
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
+
+from ..numerics.budget import affords
+
+Proof = TypeVar("Proof")
+MOST_TRIALS = 200  # far more than bisection needs for any tolerance; it only guards against a cycle
+
+
+class Trial(NamedTuple, Generic[Proof]):
+    """The proof found at one strength, if any, and an estimate of how much further proofs reach, if there is one."""
+
+    proof: Proof | None
+    room: float | None = None
+    exact: bool = False
+    """Whether no proof lies beyond that estimate."""
+
+
+def climb(
+    attempt: Callable[[float], Trial[Proof]],
+    first: float,
+    weakest: float,
+    strongest: float,
+    tol: float,
+    stride: float = 0.05,
+) -> list[tuple[float, Proof]]:
+    """Find, to within `tol`, the greatest strength in [weakest, strongest] at which `attempt` succeeds.
+
+    Strengths are on a logarithmic scale, so `tol` is relative. Returns every success, the best last. The search follows
+    the trials' estimates, and bisects where they are missing or poor; with nothing to go by, it moves by growing
+    multiples of `stride`. A failure is provisional, since the engines learn from each success: it is tried again when a
+    success has come much closer to it.
+    """
+    found: list[tuple[float, Proof]] = []
+    failures: list[tuple[float, float]] = []  # each with its distance from the best success when it was tried
+    estimates: list[tuple[float, float]] = []  # of the answer, each after its distance from the trial that gave it
+    x, overshoots, undershoots = first, 0, 0
+    for tries in range(MOST_TRIALS):
+        if tries and not affords():
+            break
+        proof, room, exact = attempt(x)
+        if exact and room is not None:
+            strongest = min(strongest, x + room)
+            failures = [failure for failure in failures if failure[0] < strongest]
+        if proof is not None:
+            found.append((x, proof))
+        elif x < strongest:
+            failures.append((x, x - found[-1][0] if found else math.inf))
+        overshoots = overshoots + 1 if proof is None else 0
+        if room is not None:
+            undershoots = undershoots + 1 if proof is not None and estimates and room > estimates[-1][0] / 3 else 0
+            estimates.append((abs(room), x + room))
+        if not found:
+            if x <= weakest:
+                break
+            near = room is not None and overshoots <= 3 and -room < stride
+            x = x + (room or 0) * 1.2**overshoots - tol / 2 if near else x - max(stride, -1.2 * max(room or 0, -0.6))
+            x, stride = (max(x, weakest), stride * (1 if near else 6)) if stride < 3 else (weakest, stride)
+            continue
+
+        low = found[-1][0]
+        high, distance = failures[-1] if failures else (strongest, 0.0)
+        if high - low <= tol:
+            if distance <= 16 * tol or x == high or (room is not None and proof is not None and room < 2 * tol):
+                break
+            x = failures.pop()[0]
+            continue
+        plausible = [
+            estimate for estimate in estimates[-3:] if low - tol * (room is not None) < estimate[1] < high + tol
+        ]
+        if exact and not failures:
+            x = high - 0.8 * tol
+        elif plausible and overshoots < 2:
+            distance, answer = min(plausible)
+            aim = answer + distance * (2**undershoots - 1) - max(0.45 * tol, distance * min(0.05, 2 * distance))
+            x = min(max(aim, low + 0.95 * tol), high - 0.5 * tol if undershoots < 2 else (low + 3 * high) / 4)
+            estimates = estimates if room is not None else []
+        elif room is not None and not failures:
+            x = high - 0.9 * tol
+        elif failures or high - low < 2 * stride:
+            x = (low + high) / 2
+        else:
+            x, stride = low + stride, stride * 4
+    return found

@@ -1,0 +1,132 @@
+"""The strategy for norms that enter their inequalities linearly: one solve gives the least that a basis proves."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from ..interconnection.loop import Loop
+from ..kernel.check import Certificate
+from ..kernel.theorems.h2_peak import NormClaim
+from ..multipliers.basis import Basis
+from ..numerics.budget import cut_short, effort
+from ..sdp.backends import SolverFailure
+from ..sdp.least_ratio import Least, least_ratio
+from ..sdp.problem import Problem
+from .lmi_engine import direct_work
+from .options import Options
+from .reduction import ORDER, ReductionEngine, checked, truncated
+from .strategy import Proposal, Retracted, Span, Strategy, closeness
+
+DIRECT_STATES = 20  # a larger plant is reduced to find the multipliers
+COSTLY = 12  # above this many states in all, the basis stops growing as soon as it helps little
+FILTER_STATES = 24  # of an automatic basis
+
+
+@dataclass
+class NormSearch(Strategy):
+    """Bounds a norm by the best of some claims, each a route to the same answer.
+
+    Attributes
+    ----------
+    routes : the claims by name, the most promising first. Only the best one gets more than the first two bases.
+    bases : those still to be tried.
+    finish : turns a route's certificate into the question's.
+    reached : the best strength of each route so far. Richer copies share it, and the truncations.
+    """
+
+    routes: dict[str, NormClaim]
+    options: Options
+    bases: Iterator[Basis] = field(default_factory=lambda: iter(()))
+    finish: Callable[[str, Certificate], Certificate | None] = lambda route, certificate: certificate
+    reached: dict[str, float] = field(default_factory=dict)
+    truncations: dict[Loop, Loop] = field(default_factory=dict)
+    rounds: int = 1
+
+    def __post_init__(self) -> None:
+        costly = self.rounds > 1 and self.claim.states > COSTLY
+        self.patience, self.worthwhile = (1, 3.0) if costly else (2, 1.0)
+
+    @property
+    def route(self) -> str:
+        """The best so far."""
+        return max(self.routes, key=lambda name: self.reached.get(name, -math.inf))
+
+    @property
+    def claim(self) -> NormClaim:
+        return self.routes[self.route]
+
+    @property
+    def reduces(self) -> bool:
+        """Whether P is no unknown."""
+        engine = self.options.engine
+        return engine == "frequency" or (engine == "auto" and len(self.claim.loop.plant.A) > DIRECT_STATES)
+
+    def propose(self, span: Span) -> Proposal | None:
+        proposals = []
+        for name, claim in self.routes.items():
+            try:
+                with np.errstate(all="ignore"):
+                    proposal = self._by_reduction(claim) if self.reduces else self._directly(claim)
+            except SolverFailure as failure:
+                self.failure, proposal = str(failure), None
+            if proposal is not None:
+                self.reached[name] = max(self.reached.get(name, -math.inf), proposal.strength)
+                proposals.append(proposal.then(partial(self.finish, name)))
+                if proposal.strength >= span.strongest - closeness(self.options.tol):
+                    break
+        return max(proposals, key=lambda proposal: proposal.strength, default=None)
+
+    def richer(self, strength: float, stalled: bool, promise: float) -> "NormSearch | None":
+        if (basis := next(self.bases, None)) is None:
+            return None
+        if not affordable(replace(self.claim, basis=basis)):
+            cut_short()
+            return None
+        names = self.routes if self.rounds == 1 and not self.reduces else [self.route]
+        routes = {name: replace(self.routes[name], basis=basis) for name in names}
+        return replace(self, routes=routes, rounds=self.rounds + 1)
+
+    def least_work(self, span: Span) -> float:
+        states = len(self.claim.loop.plant.A)
+        return direct_work(ORDER) + 1e-7 * states**3 if self.reduces else direct_work(self.claim.states) / 2
+
+    def _directly(self, claim: NormClaim) -> Proposal | None:
+        program = Problem()
+        cost, gain = claim.closing(program, claim.stored(program))
+
+        def proposal(least: Least) -> Proposal:
+            values, (P,) = program.split(least.values)
+            return Proposal(
+                -math.log(least.ratio) / 2,
+                lambda: checked(claim, values, P, least.ratio),
+                lambda step: proposal(least.relaxed(math.expm1(2 * step))),
+            )
+
+        least = least_ratio(program, cost, gain, self.options.tol, self.options.solver)
+        return None if least is None else proposal(least)
+
+    def _by_reduction(self, claim: NormClaim) -> Proposal | None:
+        """The truncation only estimates the bound, so a proposal is completed and checked at once."""
+        if claim.loop not in self.truncations:
+            self.truncations[claim.loop] = truncated(claim)
+        engine = ReductionEngine(claim, self.truncations[claim.loop], self.options.tol, self.options.solver)
+
+        def proposal(step: float) -> Proposal | None:
+            engine.inward, certificate = max(engine.inward, 4 * math.expm1(2 * step)), None
+            if (solution := engine.propose(claim)) is None:
+                return None
+            with contextlib.suppress(Retracted):
+                certificate = engine.certify(solution)
+            level = (solution.claim if certificate is None else certificate.claim).bound
+            return Proposal(-math.log(level or math.inf), lambda: certificate, proposal)
+
+        return proposal(0.0)
+
+
+def affordable(claim: NormClaim) -> bool:
+    """Whether a claim's basis is small enough to be chosen automatically."""
+    return claim.states - len(claim.loop.plant.A) <= FILTER_STATES * effort() ** (1 / 6)

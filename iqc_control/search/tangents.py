@@ -1,0 +1,185 @@
+"""The strategy for local claims: convex solves, and between them steps of the devices' tangents."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..kernel.check import certify
+from ..kernel.lmi import Replay
+from ..kernel.theorems.regional import LocalClaim, on_shape
+from ..multipliers.basis import Basis
+from ..numerics.budget import affords, cut_short, effort
+from ..numerics.statespace import Array
+from ..sdp.backends import SolverFailure
+from ..sdp.least_ratio import Least, least_ratio
+from ..sdp.problem import Problem
+from .lmi_engine import direct_work
+from .reduction import ROUNDED_UP
+from .strategy import Proposal, Span, Strategy
+
+STEPS = 24  # of the tangents, for one basis
+LONGEST = 4.0  # step of a tangent's logarithm
+WIDEST = 1e12  # how far the squared bound may move from its first value, where it can grow without end
+FILTER_STATES = 12  # of an automatic basis
+MOST_ORDER = 24  # past this many states in all, a solve takes seconds, and an automatic basis stays constant
+SPARE_ENERGY = 0.9  # the share of the bearable energy that may be used, so that the gain's search starts inside
+
+
+class Point(NamedTuple):
+    """A solution of a program, and the tangents that would touch it. `own` counts the search's own last unknowns."""
+
+    least: Least
+    claim: LocalClaim
+    program: Problem
+    own: int
+    touching: Array
+
+    @property
+    def ratio(self) -> float:
+        return self.least.ratio
+
+
+@dataclass
+class TangentSearch(Strategy):
+    """Makes 1 / radius² small, or else first 1 / energy until the claim's energy is borne, and then gain².
+
+    `best` holds the best point for each of these aims. Richer copies share it.
+    """
+
+    claim: LocalClaim
+    bases: Iterator[Basis]
+    tol: float
+    solver: str | None
+    best: dict[str, Point] = field(default_factory=dict)
+
+    worthwhile = 2.0
+
+    def propose(self, span: Span) -> Proposal | None:
+        aim = "gain" if self.claim.performance else "radius"
+        if self.claim.performance and aim not in self.best:
+            self._descend("energy", SPARE_ENERGY / self.claim.energy)
+            if self.bearable <= self.claim.energy:
+                return None
+        self._descend(aim, math.exp(-2 * span.strongest) * (1 + self.tol) ** 2)
+        return _proposal(self.best[aim]) if aim in self.best else None
+
+    @property
+    def bearable(self) -> float:
+        """The largest energy for which the loop is known to stay in a region."""
+        return 1 / self.best["energy"].ratio if "energy" in self.best else 0.0
+
+    def richer(self, strength: float, stalled: bool, promise: float) -> "TangentSearch | None":
+        basis = next(self.bases, None)
+        if basis is None:
+            return None
+        claim = replace(self.claim, basis=basis)
+        order, more = _order(claim), effort() ** (1 / 6)
+        if order - len(claim.local.plant.A) > FILTER_STATES * more or order > MOST_ORDER * more:
+            cut_short()
+            return None
+        return replace(self, claim=claim)
+
+    def least_work(self, span: Span) -> float:
+        return 3 * direct_work(_order(self.claim))
+
+    def _descend(self, aim: str, enough: float) -> None:
+        """Moving each tangent to where it touches never hurts. A secant rule lengthens those steps.
+
+        The first tangents are those of the best point so far, or else of any solution.
+        """
+        start = self.best.get(aim) or self.best.get("energy") or self._solved(aim, self.claim)
+        if start is None:
+            return
+        claim = replace(self.claim, tangents=start.claim.tangents if len(start.claim.tangents) else start.touching)
+        if (best := self._solved(aim, claim)) is None:
+            return
+        stride, idle, rival = np.ones(len(best.touching)), 0.0, self.best[aim].ratio if aim in self.best else math.inf
+        enough = max(enough, min(best.ratio, rival) / WIDEST)
+        for step in range(STEPS):
+            if best.ratio < rival:
+                self.best[aim] = best
+            if (
+                best.ratio <= enough
+                or idle >= 2
+                or (step >= 1 and best.ratio * (1 + self.tol) > rival)
+                or not affords()
+            ):
+                break
+            pull = np.log(best.touching / best.claim.tangents)
+            if abs(pull).max() < self.tol / 10:
+                break
+            stride = np.maximum(np.minimum(stride, LONGEST / np.maximum(abs(pull), 1e-9)), 1)
+            move = stride * pull
+            trial = self._solved(aim, replace(claim, tangents=best.claim.tangents * np.exp(move)), stride.max() == 1)
+            if trial is None or trial.ratio > best.ratio:
+                idle += 2 if stride.max() == 1 else trial is not None and trial.ratio < best.ratio * (1 + self.tol)
+                stride = np.maximum(stride / 4, 1)
+                continue
+            left = np.log(trial.touching / trial.claim.tangents) / np.where(pull == 0, np.inf, pull)
+            stride = np.maximum(stride / np.maximum(1 - left, 0.25), 1)
+            creeping = (left > 0.75).any() and abs(move).max() < 1
+            idle = 0 if trial.ratio * (1 + self.tol) < best.ratio else idle + (0.4 if creeping else 1)
+            best = trial
+
+    def _solved(self, aim: str, claim: LocalClaim, insist: bool = True) -> Point | None:
+        program = Problem()
+        trap, ignored = claim.trap(program), 0
+        cost, gain = trap.ceiling, trap.ceiling
+        if len(claim.tangents):
+            claim.cap(program, trap)
+        if aim == "radius":
+            unit, form = on_shape(claim.shape, trap.start)
+            cost, ignored = program.unknown("full", 1), 1
+            program.require(unit * cost - form)
+        elif aim == "energy":
+            cost = claim.per_energy(trap)
+        else:
+            program.require(trap.ceiling - claim.per_energy(trap) * claim.energy)
+            cost, gain = trap.weights
+        if not len(claim.tangents):  # any solution will do
+            cost = gain
+        try:
+            least = least_ratio(program, cost, gain, self.tol / 2, self.solver, insist)
+        except SolverFailure as failure:
+            self.failure, least = str(failure), None
+        if least is None:
+            return None
+        reaches, spreads = np.array([[M.at(least.values).item() for M in (s.reach, s.spread)] for s in trap.sectors]).T
+        if not (np.r_[reaches, spreads] > 0).all():  # rounding has taken over
+            return None
+        touching = reaches / spreads
+        if len(t := claim.tangents):  # a tangent that does not bind stays: its unknowns have only drifted
+            needed = (trap.ceiling + trap.offset).at(least.values).item()
+            touching = np.where((2 * reaches - t * spreads) * t > 1.1 * needed, t, touching)
+        return Point(least, claim, program, ignored, touching)
+
+
+def _order(claim: LocalClaim) -> int:
+    return len(claim.local.plant.A) + sum(len(s.state_columns) for s in claim.statements(Problem())[0])
+
+
+def _proposal(point: Point) -> Proposal:
+    values, storages = point.program.split(point.least.values)
+    values = values[: len(values) - point.own]
+    return Proposal(
+        -math.log(point.ratio) / 2,
+        lambda: certify(_completed(point, values, storages), values, storages),
+        lambda step: _proposal(point._replace(least=point.least.relaxed(math.expm1(2 * step)))),
+    )
+
+
+def _completed(point: Point, values: Array, storages: list[Array]) -> LocalClaim:
+    """The claim that a point proves, rounded to the safe side."""
+    claim = point.claim
+    if claim.performance:
+        return replace(claim, level=math.sqrt(point.ratio) * ROUNDED_UP)
+    trap = claim.trap(Replay(values, storages))
+    E = trap.start / trap.ceiling
+    E = (E + E.T) * (0.5 + 1e-8) + np.diag(E.diagonal()) * 1e-13 * len(E)
+    E.flags.writeable = False
+    unit, form = on_shape(claim.shape, E)
+    root = np.linalg.inv(np.linalg.cholesky(unit))
+    return replace(claim, ellipsoid=E, level=float((1 - 1e-8) / np.sqrt(np.linalg.eigvalsh(root @ form @ root.T)[-1])))
