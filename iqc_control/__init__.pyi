@@ -20,6 +20,8 @@ from .blocks.periodic import Periodic as Periodic
 from .blocks.polytope import Polytope as Polytope
 from .io import load as load
 from .kernel.check import Certificate as Certificate
+from .kernel.sets.facts import DeviceForm as DeviceForm
+from .kernel.sets.facts import Facts as Facts
 from .loop import Feedback as Feedback
 from .modelling.interconnect import interconnect as interconnect
 from .modelling.uncertain import feedback as feedback

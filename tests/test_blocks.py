@@ -35,7 +35,7 @@ def simulate(block, member, dt, t, v):
     ids=str,
 )
 def test_the_disc_holds_the_arc_with_room_to_spare_and_little_more(time, longest):
-    s = Signals(Search(), time, iqc.Basis(), np.eye(1), smooth=False)
+    s = Signals(Search(), time, None, np.eye(1), smooth=False)
     centre, reach = arc_disc(s, longest)
     lag = np.r_[np.geomspace(1e-3, 0.1, 200), np.linspace(0.1, 30, 30000), np.geomspace(30, 1e9, 3000)]
     lag = np.r_[lag[lag < math.pi * longest], math.pi * longest] if time.discrete else lag
@@ -74,7 +74,7 @@ def test_each_radius_has_a_stable_inverse(steps):
     ],
 )
 def test_constant_delay_margins(G, size, exact):
-    assert 0.995 * exact < iqc.Feedback(G, iqc.Delay(1, size)).margin().bound <= exact
+    assert 0.995 * exact < iqc.Feedback(G, iqc.Delay(1, size=size)).margin().bound <= exact
 
 
 @pytest.mark.parametrize(("steps", "step"), [(3, 0.42), (5, 0.27), (7, 0.2), (11, 0.13), (25, 0.06)])
@@ -133,7 +133,7 @@ def test_varying_delay_margins():
     assert 1.37 < arbitrary < 1.5  # the 3/2 theorem
     assert 270 < iqc.Feedback(descent(0.005), iqc.Delay(100, rate=INF)).margin().bound * 100 < 301
     # A triangle wave with the peak 5.45 destabilizes it.
-    assert 4.7 < iqc.Feedback(CLASSIC, iqc.Delay(1, 2, rate=0.1)).margin(basis=iqc.Basis([-0.5])).bound < 5.45
+    assert 4.7 < iqc.Feedback(CLASSIC, iqc.Delay(1, size=2, rate=0.1)).margin(basis=iqc.Basis([-0.5])).bound < 5.45
 
 
 @pytest.mark.parametrize("rate", [0, 0.1, INF])

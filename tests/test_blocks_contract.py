@@ -72,7 +72,7 @@ def trajectory(trial, member):
 
 
 def lifted(trial, v):
-    A, B = trial.s.basis.realization(trial.time)
+    A, B = trial.s.lemmas[0].filter.checked(trial.time)
     return trial.states(np.kron(A, np.eye(v.shape[1])), np.kron(B, np.eye(v.shape[1])), v)
 
 
@@ -86,7 +86,7 @@ def respond_delay(trial, member, v):
         return w
     if time.weighted:
         signals.append((1 - shrink) * w / math.expm1(growth * block.max))
-    if 0 < block.rate < 1 and not time.discrete and trial.s.basis.poles:
+    if 0 < block.rate < 1 and not time.discrete and len(trial.s.lemmas[0].filter):
         y = np.concatenate([v, lifted(trial, v)], axis=1)
         signals.append(slopes[:, None, None] / block.rate * shrink * delayed(trial, y, delays))
     if block.rate and (time.discrete or trial.s.smooth):
@@ -152,7 +152,7 @@ def test_members_satisfy_the_claims(block, name):
 def lying(block, truth):
     """A block that states its own IQCs and has the members of another."""
     kind = type("Lying", (type(block),), {"draw": lambda self, rng, dt: truth.draw(rng, dt)})
-    return kind(**{field: getattr(block, field) for field in block.__match_args__})
+    return kind(**{field: getattr(block, field) for field in block.__dataclass_fields__})
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ BLOCKS = [
     iqc.SlopeRestricted(-1, 1, size=2, repeated=True),
     iqc.Gradient(1, 10, size=2),
     iqc.Polytope([[[1, 0]], [[0, 1]], [[-1, -1]]], rate=0.5),
-    iqc.Dynamics(0.5, (2, 1)),
+    iqc.Dynamics(0.5, shape=(2, 1)),
     iqc.NormBounded(2),
     iqc.Delay(3, rate=1),
     iqc.Saturation(2),

@@ -62,7 +62,7 @@ def test_vectors_sums_and_blocks_as_python_control_wires_them(dt):
         ct.tf([1], [1, 0.5], dt, inputs="dist", outputs="u[1]"),
     ]
     names = {"inputs": ["r", "dist"], "outputs": ["y", "u[0]"]}
-    loop = iqc.interconnect([iqc.Sector(0, 1, 2, name="f", inputs="v", outputs="u"), plant, *fixed], **names)
+    loop = iqc.interconnect([iqc.Sector(0, 1, size=2, name="f", inputs="v", outputs="u"), plant, *fixed], **names)
     slopes = np.diag([0.2, 0.9])
     truth = ct.interconnect([gain(slopes, ["v[0]", "v[1]"], ["u[0]", "u[1]"]), plant.at(m=1.1), *fixed], **names)
     member = loop.at(m=1.1, f=slopes)
@@ -189,7 +189,7 @@ def test_unused_outputs():
         ([ct.tf(1, [1, 0], 0.1, inputs="e", outputs="u")], {}, r"signal 'u' joins, have mixed timebases"),
         ([ct.tf(1, [1, 0], 1, inputs="e", outputs="q"), gain(1, "q", "u")], {}, r"'y'.*'q'.*mixed timebases"),
         ([ct.tf([1, 0], 1, inputs="e", outputs="u")], {}, r"from \['e'\] to \['u'\] is improper"),
-        ([iqc.Sector(0, 1, 2, inputs=["e"], outputs="u")], {}, r"2 signals where it names \['e'\]"),
+        ([iqc.Sector(0, 1, size=2, inputs=["e"], outputs="u")], {}, r"2 signals where it names \['e'\]"),
         ([iqc.Parameter(1, 3, name="m", inputs="e", outputs="u")], {}, "two different parameters are named 'm'"),
     ],
 )

@@ -91,7 +91,11 @@ FALSE_CLAIMS = {
     "ill-posed, by multiplier": (scalar(0.5, 0.1, 1, 1), sector(0, 2, **ALWAYS), 1),
     "a norm bound has no rate": (scalar(0.5, 1), iqc.Dynamics(0.1), 0.61),
     "a hard IQC is not rho-hard": (scalar(0.5, 1), sector(-0.1, 0.1, hard=True), 0.61),
-    "no Zames-Falb without a gradient": (ct.append(nesterov(100), nesterov(100)), iqc.Sector(1, 100, 2, False), 1),
+    "no Zames-Falb without a gradient": (
+        ct.append(nesterov(100), nesterov(100)),
+        iqc.Sector(1, 100, size=2, varying=False),
+        1,
+    ),
 }
 
 

@@ -89,7 +89,7 @@ BLOCKS = [
     iqc.Saturation(0.3),
     iqc.Deadzone(0.3),
     iqc.RateLimit(0.2, 2),
-    iqc.Dynamics(1, (2, 1)),
+    iqc.Dynamics(1, shape=(2, 1)),
     iqc.NormBounded(1),
     iqc.Delay(2),
     iqc.Delay(2, rate=math.inf),

@@ -135,7 +135,7 @@ def test_the_servo_fails_at_a_delay_inside_its_range():
 @pytest.mark.parametrize("dt", [0, 0.2])
 @pytest.mark.parametrize("seed", range(3))
 def test_balls_give_stable_real_systems_within_their_bounds(seed, dt):
-    G, unit = resonant(seed, 4, dt=dt)[:4, :], [Dynamics(1, (2, 1)), Dynamics(1, (1, 2))]
+    G, unit = resonant(seed, 4, dt=dt)[:4, :], [Dynamics(1, shape=(2, 1)), Dynamics(1, shape=(1, 2))]
     edge = margin(Loop(G, unit), thorough=True)
     blocks = [block.grown(edge.value / 2) for block in unit]
     worst = worst_gain(Loop(G, blocks), thorough=True)

@@ -9,18 +9,15 @@ from typing import Any
 import numpy as np
 
 from ..blocks.base import Block
-from ..blocks.devices import Deadzone, Saturation
-from ..blocks.nonlinear import Gradient, Sector, SlopeRestricted
-from ..blocks.parameter import Parameter
-from ..blocks.periodic import Periodic
-from ..blocks.polytope import Polytope
-from ..interconnection.loop import Loop, shift
+from ..interconnection.loop import Loop
 from ..interconnection.multipliers import multipliers
-from ..kernel.check import Inequality
+from ..kernel.check import Inequality, shown_multipliers
 from ..kernel.dissipation import dissipation
 from ..kernel.extended import Extended, NoIQC, Scaling, stated
+from ..kernel.interconnection import shift
 from ..kernel.lmi import Matrix, Program, Replay, Search, placed
 from ..kernel.signals import Signals
+from ..kernel.theorems.feedthrough import static_claims
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
 from ..multipliers.multiplier import Multiplier
@@ -32,7 +29,6 @@ from .rates import RateClaim, valid
 
 MOST_MODES = 200
 MOST_INPUTS = 100  # of one inequality: the blocks' outputs times the number of distinct [C D]
-MEMORYLESS = (Sector, SlopeRestricted, Gradient, Parameter, Periodic, Polytope, Saturation, Deadzone)
 
 Supply = Callable[[int], Matrix]
 
@@ -114,7 +110,7 @@ class Modes:
     def statements(self, program: Program, time: Time, basis: Basis) -> list[Signals]:
         """The blocks' IQCs, each of which holds on every finite horizon of every sample path."""
         loop = self._envelope
-        statements = stated(program, loop, loop.blocks, time, basis.at(time), False, True)
+        statements = stated(program, loop, loop.blocks, time, basis, False, True)
         self.within_size(len(loop.plant.A) + sum(len(s.state_columns) for s in statements))
         feedthrough = any(mode.plant.D[: loop.nv, : loop.nw].any() for mode in self.loops)
         if any(s.soft or (feedthrough and not s.connected) for s in statements):
@@ -185,11 +181,8 @@ class JumpClaim(RateClaim):
         Q: Matrix = np.zeros((system.size, system.size))
         switches = self.modes.storages > 1 or len(set(self.modes.views)) > 1
         for block, sources in zip(self.modes.loops[0].blocks, system.sources, strict=True):
-            if switches and isinstance(block, MEMORYLESS):
-                s = Signals(program, self.time, Basis(), block.centre, smooth=False, finite=True)
-                block.state_iqcs(s)
-                if s.width == s.nv + s.nw and not s.soft:
-                    Q = Q + sources[: s.width, :].T @ s.form() @ sources[: s.width, :]
+            if switches and block.facts.memoryless and (s := static_claims(program, self.time, block, finite=True)):
+                Q = Q + sources[: s.width, :].T @ s.form() @ sources[: s.width, :]
         return Q
 
     def _step(self, k: int, systems: list[Extended], storages: list[Matrix], supply: Supply) -> tuple[Matrix, Matrix]:
@@ -218,10 +211,10 @@ class JumpClaim(RateClaim):
             Q = Q + placed((storages[i] - storages[k]) * rates[i], (systems[k].size,) * 2)
         return systems[k].motion, Q
 
-    def multipliers(self, values: Array) -> tuple[Multiplier, ...]:
-        return multipliers(
-            self.modes.loops[0], self.modes.statements(Replay(values), self.time, self.basis), self.scaling
-        )
+
+@shown_multipliers.register
+def _of_all_modes(claim: JumpClaim, program: Replay) -> tuple[Multiplier, ...]:
+    return multipliers(claim.modes.loops[0], claim.modes.statements(program, claim.time, claim.basis), claim.scaling)
 
 
 def _weighted(M: Matrix, probability: Any) -> Matrix:

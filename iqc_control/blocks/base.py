@@ -1,7 +1,8 @@
 """What every block has in common."""
 
+import inspect
 import math
-import numbers
+import reprlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -9,12 +10,20 @@ from typing import Any, ClassVar, Self
 import control as ct
 import numpy as np
 
-from ..kernel.signals import Signals
+from ..kernel.lemmas.base import Lemma, OwnIQCs, Setting
+from ..kernel.sets.base import OperatorSet, RangeSet
+from ..kernel.sets.base import stretch as stretch
+from ..kernel.sets.facts import Range
 from ..multipliers.basis import Basis
 from ..numerics.freqresp import Response
 from ..numerics.limits import within
 from ..numerics.statespace import Array, Realization, realize
+from ..numerics.validation import count as count
+from ..numerics.validation import flag
+from ..numerics.validation import number as number
+from .choices import from_facts
 from .members import Schedule, shares
+from .membership import agrees_with_facts
 
 Member = Any
 """A number or matrix (a constant gain), a python-control system, a `Schedule` of gains, or a static map of v.
@@ -24,68 +33,84 @@ A block may give numbers another meaning, as `Delay` does.
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Block(ABC):
-    """A set of causal operators w = Δ(v). A subclass gives `state_iqcs` and `draw`; the rest has defaults.
+class Block(OperatorSet, ABC):
+    """A set of causal operators w = Δ(v), and the base class of your own blocks.
 
-    `name`, `inputs` and `outputs` label the block and its signals, as in python-control.
+    A subclass gives `draw`, and either `facts` or `state_iqcs`; the rest has defaults.
+
+    Parameters
+    ----------
+    name : str, optional
+        How results and questions call the block.
+    inputs, outputs : str or list of str, optional
+        The names of v and w in `interconnect`, as in python-control.
+
+    Examples
+    --------
+    >>> import iqc_control as iqc
+    >>> class Tanh(iqc.Block):
+    ...     facts = iqc.Facts(slopes=(0, 1), odd=True)
+    ...
+    ...     def draw(self, rng, dt):
+    ...         return np.tanh
+    >>> bool(iqc.Feedback(ct.tf(7, [1, 3, 3, 1]), Tanh(), sign=-1).analyze())
+    True
     """
-
-    name: str | None = None
-    inputs: str | tuple[str, ...] | None = None
-    outputs: str | tuple[str, ...] | None = None
-
-    diagonal: ClassVar[bool] = False
-    """Whether the set stays the same when each channel gets its own unit."""
 
     uses: ClassVar[tuple[str, ...]] = ("poles",)
     """Which parts of the basis, "poles" and "lags", its multipliers can use."""
+
+    takes_functions: ClassVar[bool] = True
+    """Whether a function or a system can be simulated in its place."""
+
+    def __new__(cls, *args: Any, **options: Any) -> Self:
+        if len(args) > len(cls.__match_args__):
+            _refuse_positional_options(cls, args)
+        return super().__new__(cls)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str | None):
             raise TypeError(f"name must be a string, not {self.name!r}")
         within("block channels", max(self.nv, self.nw))
         for field in ("inputs", "outputs"):
-            if not isinstance(getattr(self, field), str | None):
-                object.__setattr__(self, field, tuple(getattr(self, field)))
+            names = getattr(self, field)
+            if isinstance(names, list | tuple | np.ndarray) and all(isinstance(name, str) for name in names):
+                object.__setattr__(self, field, tuple(map(str, names)))
+            elif not isinstance(names, str | None):
+                raise TypeError(f"{field} must be a signal's name or a list of names, not {names!r}")
 
     def __repr__(self) -> str:
         shown = [f for f in self.__dataclass_fields__.values() if f.name in self.__dict__ and f.repr]
-        shown.sort(key=lambda f: bool(f.kw_only))
+        shown.sort(key=lambda f: (bool(f.kw_only), f.name in Block.__dataclass_fields__))
         given = [(f.name, self.__dict__[f.name]) for f in shown if self.__dict__[f.name] != f.default]
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in given)})"
 
-    @property
-    def nv(self) -> int:
-        return getattr(self, "size", 1)
+    def proposed(self, setting: Setting) -> tuple[Lemma, ...]:
+        """What the kernel asks for: `lemmas`, with the part of the basis that suits the setting."""
+        constant = setting.basis is None or (
+            setting.start == "impulse" and (self.states_own_iqcs or not self.facts.gain)
+        )
+        basis = Basis() if constant else setting.basis.at(setting.time)
+        basis = replace(basis, anticausal=False) if setting.causal else basis
+        if self.states_own_iqcs:
+            return (OwnIQCs(basis),)
+        return self.lemmas(setting if basis is setting.basis else replace(setting, basis=basis))
+
+    def lemmas(self, setting: Setting) -> tuple[Lemma, ...]:
+        """The lemmas to use, with all their choices made. By default they follow from `facts`."""
+        return from_facts(self, setting)
 
     @property
-    def nw(self) -> int:
-        return self.nv
-
-    @property
-    def centre(self) -> Array:
-        """The constant gain about which the loop is shifted and `margin()` grows the set."""
-        return np.zeros((self.nw, self.nv))
-
-    @property
-    def radius(self) -> float:
-        """Roughly how far members are from the centre. It only sets a scale."""
-        return 1.0
-
-    @abstractmethod
-    def state_iqcs(self, s: Signals) -> None:
-        """State the IQCs that every member satisfies. Raise `ValueError` with the reason if there is none to state."""
+    def timebase(self) -> float | None:
+        """The `dt` that the block needs of its loop, if any."""
+        return None
 
     @abstractmethod
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
         """A random member, often an extreme one."""
 
-    def check_timebase(self, dt: float) -> None:  # noqa: B027
+    def check_timebase(self, dt: float) -> None:
         """Raise `ValueError` if the block makes no sense in this timebase."""
-
-    def grown(self, factor: float) -> Self:
-        """A block that holds this one, grown by a factor about its centre. The block itself if it does not grow."""
-        return self
 
     # What the search for worst cases may try.
 
@@ -108,7 +133,64 @@ class Block(ABC):
         """If not 0, every stable linear system up to this norm is a member."""
         return 0.0
 
+    @property
+    def slope_range(self) -> Range | None:
+        """If given, every odd static map with slopes in this range, applied to each entry, is a member."""
+        return None
+
+    @property
+    def member_period(self) -> float:
+        """The period that a varying member must have, or 0."""
+        return self.facts.period or 0.0
+
     # What members do.
+
+    @property
+    def is_delay(self) -> bool:
+        """Whether a number stands for a delay, and not for a gain."""
+        return False
+
+    def longest(self, dt: float) -> float:
+        """The longest delay that a member has in a timebase."""
+        return 0.0
+
+    @property
+    def is_device(self) -> bool:
+        """Whether the set is one nonlinear operator, which is `linear` in the limits of small and of large signals."""
+        return self.facts.device is not None
+
+    def linear(self, dt: float, small: bool) -> Member:
+        """What a device is for `small` signals, or for large ones."""
+        form = self.facts.device
+        assert form is not None
+        return ct.ss(*form.lag(dt), 1, 0, dt) if small and form.bandwidth else float(small != form.deadzone)
+
+    def value_range(self, dt: float) -> Range | None:
+        """The numbers that are members, if they fill an interval."""
+        facts = self.facts
+        return (0, self.longest(dt)) if self.is_delay else None if facts.device else facts.interval or facts.sector
+
+    def contains(self, member: Member, dt: float = 0) -> bool:
+        """Whether a value is a member, as far as `facts` can tell.
+
+        Parameters
+        ----------
+        member : number, matrix, system, Schedule or function
+            A function is tried on sample inputs. What no fact rules out is taken on trust.
+        dt : float, optional
+            The timebase.
+
+        Returns
+        -------
+        bool
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> iqc.Sector(0, 1).contains(np.tanh), iqc.Sector(0, 1).contains(np.sin)
+        (True, False)
+        """
+        return agrees_with_facts(self, member, dt)
 
     def gain_of(self, member: Member) -> Member:
         """A member, or a schedule of them, as gains from v to w, for a block whose numbers stand for other gains."""
@@ -151,11 +233,8 @@ class Block(ABC):
 
 
 @dataclass(frozen=True, repr=False)
-class Interval(Block):
+class Interval(RangeSet, Block):
     """A block whose members have gains or slopes in [lo, hi]."""
-
-    lo: float
-    hi: float
 
     def __post_init__(self) -> None:
         for field in ("lo", "hi"):
@@ -166,26 +245,14 @@ class Interval(Block):
         super().__post_init__()
 
     @property
-    def middle(self) -> float:
-        """The centre, as a number: the point of the interval nearest 0."""
-        return min(max(0.0, self.lo), self.hi)
-
-    @property
     def top(self) -> float:
         """`hi`, or a large gain in its place if it is infinite."""
         return self.hi if math.isfinite(self.hi) else self.middle + 1e6 * self.radius
 
     @property
-    def centre(self) -> Array:
-        return self.middle * np.eye(self.nv)
-
-    @property
     def radius(self) -> float:
         reach = max(self.middle - self.lo, self.hi - self.middle if math.isfinite(self.hi) else 0.0)
         return reach or abs(self.middle) * (1e-9 if self.lo == self.hi else 1) or 1.0
-
-    def grown(self, factor: float) -> Self:
-        return replace(self, lo=stretch(self.lo, self.middle, factor), hi=stretch(self.hi, self.middle, factor))
 
     @property
     def freedom(self) -> int:
@@ -199,35 +266,21 @@ class Interval(Block):
         return self.member(shares(rng, self.freedom), dt)
 
 
-def shorten_basis(s: Signals, order: int) -> None:
-    """Keep the block to those of the first basis poles that fit in a filter of this order."""
-    kept = []
-    for pole in s.basis.poles:
-        if order >= 1 + bool(pole.imag):
-            kept.append(pole)
-            order -= 1 + bool(pole.imag)
-    s.basis = Basis(tuple(kept))
-
-
-def stretch(value: float, centre: float, factor: float) -> float:
-    """`centre + factor * (value - centre)`, rounded away from the centre."""
-    if value == centre or factor == 1 or math.isinf(value):
-        return value
-    moved = centre + factor * (value - centre)
-    return moved + math.copysign(1e-15 * (abs(centre) + abs(moved)), value - centre)
-
-
-def number(value: Any, what: str, least: float = -math.inf, infinite: bool = False) -> float:
-    """A user's real number as a float, after checking it."""
-    if isinstance(value, np.ndarray) and value.size == 1:
-        value = value.item()
-    if not isinstance(value, numbers.Real):
-        raise TypeError(f"{what} must be a real number, not {value!r}")
-    if not (math.isfinite(value) or (infinite and value == math.inf)):
-        raise ValueError(f"{what} must be {'a number or +inf' if infinite else 'finite'}, not {value}")
-    if float(value) < least:
-        raise ValueError(f"{what} must be at least {least:g}, not {value}")
-    return float(value)
+def _refuse_positional_options(cls: type[Block], args: tuple[Any, ...]) -> None:
+    """Raise a `TypeError` that shows the call with keywords, unless the class has a constructor that takes these."""
+    signature = inspect.signature(cls.__init__)
+    try:
+        signature.bind_partial(None, *args)
+    except TypeError:
+        name, required = cls.__name__, cls.__match_args__
+        options = [key for key in signature.parameters if key not in ("self", *required, *Block.__dataclass_fields__)]
+        given = [reprlib.repr(value) for value in args]
+        first, rest = given[: len(required)], zip(options or ["name"], given[len(required) :], strict=False)
+        call = ", ".join([*first, *(f"{key}={value}" for key, value in rest)])
+        raise TypeError(
+            f"{name} takes only {' and '.join(required) or 'nothing'} by position, and its options by keyword: "
+            f"write {name}({call}) if that is what you mean.{getattr(cls, '_advice', '')}"
+        ) from None
 
 
 def set_number(block: Block, field: str, least: float = -math.inf, infinite: bool = False) -> None:
@@ -241,9 +294,6 @@ def set_count(block: Block, field: str) -> None:
     object.__setattr__(block, field, count(getattr(block, field, 1), f"{field} of {type(block).__name__}"))
 
 
-def count(value: Any, what: str) -> int:
-    if not isinstance(value, numbers.Real):
-        raise TypeError(f"{what} must be a whole number, not {value!r}")
-    if not (math.isfinite(value) and value == int(float(value)) and float(value) >= 1):
-        raise ValueError(f"{what} must be a positive whole number, not {value}")
-    return int(float(value))
+def set_flag(block: Block, field: str) -> None:
+    """Store a field as a bool, after checking it."""
+    object.__setattr__(block, field, flag(getattr(block, field), f"{field} of {type(block).__name__}"))

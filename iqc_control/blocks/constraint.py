@@ -13,7 +13,7 @@ from ..multipliers.multiplier import Multiplier
 from ..multipliers.popov import Popov
 from ..multipliers.positivity import is_positive
 from ..numerics.freqresp import frequency_grid
-from ..numerics.statespace import Array
+from ..numerics.statespace import Array, common_dt
 from .base import Block, Member, set_number, stretch
 
 
@@ -48,6 +48,10 @@ class Constraint(Block):
     @property
     def nw(self) -> int:
         return self.multipliers[0].nw
+
+    @property
+    def timebase(self) -> float | None:
+        return common_dt(*(Pi.dt for Pi in self.multipliers), what="the multipliers")
 
     @cached_property
     def radius(self) -> float:

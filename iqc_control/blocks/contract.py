@@ -24,7 +24,7 @@ class Trial:
     def __init__(self, block: Block, time: Time, basis: Basis, finite: bool, smooth: bool, horizon: float):
         self.block, self.time, self.program = block, time, Search()
         self.s = Signals(self.program, time, basis.at(time), block.centre, smooth, finite)
-        block.state_iqcs(self.s)
+        self.s.state(block)
         self.step = 1 if time.discrete else horizon / SAMPLES
         self.t = np.arange(int(horizon)) if time.discrete else (np.arange(SAMPLES) + 0.5) * self.step
         self.envelope = time.rho**self.t * np.exp(-time.decay * self.t)

@@ -1,18 +1,17 @@
 """Uncertain delays."""
 
 import math
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import control as ct
 import numpy as np
 from numpy.polynomial.legendre import legvander
 
-from ..kernel.lemmas.delay import state_delay
-from ..kernel.signals import Signals
+from ..kernel.sets.linear import DelaySet
 from ..numerics.limits import within
 from ..numerics.statespace import Array, Realization
-from .base import Block, Member, set_count, set_number, stretch
+from .base import Block, Member, set_count, set_flag, set_number
 from .members import Schedule, wander
 
 PADE_ORDER = 16
@@ -23,30 +22,54 @@ WINDOW_ORDER = 32
 
 
 @dataclass(frozen=True, repr=False)
-class Delay(Block):
-    """w(t) = v(t - τ) with 0 <= τ <= max, the same τ for all `size` entries, and v = 0 before time 0.
+class Delay(DelaySet, Block):
+    """w(t) = v(t - τ) with 0 <= τ <= max, and v = 0 before time 0. A member is a delay, or a `Schedule` of delays.
 
-    In discrete time `max` and τ are whole numbers of steps. `rate` bounds the change of τ per step or time unit: 0 is
-    constant, `math.inf` arbitrary. A discrete τ changes by at most `rate` n, rounded up, in any n steps, so 0.1 allows
-    one change in ten steps. A member is a delay, or a `Schedule` of delays.
+    Parameters
+    ----------
+    max : float
+        The longest delay: in time units or, in discrete time, a whole number of steps.
+    size : int, optional
+        The number of entries of v and of w. All have the same τ.
+    rate : float, optional
+        A bound on the change of τ per step or time unit: 0 (the default) is constant, `math.inf` arbitrary. A discrete
+        τ changes by at most `rate` n, rounded up, in any n steps, so 0.1 allows one change in ten steps.
+    rounds_down : bool, optional
+        Whether a fractional `max` stands for the whole steps below it, as it does while `margin()` grows it.
+    name, inputs, outputs : str, optional
+        Labels, as for every `Block`.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If an argument has the wrong type, or is out of range.
+
+    References
+    ----------
+    Megretski and Rantzer, "System analysis via integral quadratic constraints", 1997.
+    Kao and Rantzer, "Stability analysis of systems with uncertain time-varying delays", 2007.
+
+    Examples
+    --------
+    >>> Delay(0.2, rate=0.5)
+    Delay(max=0.2, rate=0.5)
     """
 
-    max: float
-    size: int = 1
-    rate: float = 0.0
-    rounds_down: bool = field(default=False, kw_only=True, repr=False)
-    """Whether a fractional `max` stands for the whole steps below it, as it does while `margin()` grows it."""
-
-    diagonal = True
+    _advice = " Delay(max) holds every delay from 0 to max, so for a range of delays give its upper end."
 
     def __post_init__(self) -> None:
         set_number(self, "max", least=0)
         set_number(self, "rate", least=0, infinite=True)
         set_count(self, "size")
+        set_flag(self, "rounds_down")
         super().__post_init__()
 
     def check_timebase(self, dt: float) -> None:
         self.longest(dt)
+
+    @property
+    def is_delay(self) -> bool:
+        return True
 
     def longest(self, dt: float) -> float:
         """The longest delay that a member has in a timebase."""
@@ -63,17 +86,6 @@ class Delay(Block):
     @property
     def uses(self) -> tuple[str, ...]:  # type: ignore[override]
         return ("poles",) if self.rate < 1 else ()
-
-    @property
-    def centre(self) -> Array:
-        return np.eye(self.size)
-
-    def state_iqcs(self, s: Signals) -> None:
-        state_delay(s, self.longest(s.time.dt), self.rate)
-
-    def grown(self, factor: float) -> Self:
-        whole = self.rounds_down or math.isclose(self.max, round(self.max), rel_tol=1e-12)
-        return replace(self, max=stretch(self.max, 0.0, factor), rounds_down=whole) if self.max else self
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
         longest = self.longest(dt)

@@ -1,14 +1,13 @@
 """The block that a parameter becomes when a model divides by it or multiplies it by itself."""
 
-import math
 from dataclasses import dataclass, replace
-from fractions import Fraction
-from typing import Self
 
 import control as ct
 import numpy as np
 
-from ..kernel.signals import Signals
+from ..kernel.lemmas.base import Lemma, Setting
+from ..kernel.sets.facts import Range
+from ..kernel.sets.linear import DeviationSet
 from ..numerics.statespace import Array, Realization
 from .base import Block, Member
 from .members import Schedule
@@ -16,7 +15,7 @@ from .parameter import Parameter
 
 
 @dataclass(frozen=True, repr=False)
-class Deviation(Block):
+class Deviation(DeviationSet, Block):
     """w = (p - nominal) v for a `Parameter` p. Its members are values of p itself, in the user's units.
 
     A model that divides by p has no LFT in w = p v, because opening that loop sets p to 0. It always has one in p's
@@ -25,7 +24,7 @@ class Deviation(Block):
 
     parameter: Parameter
 
-    diagonal = True
+    takes_functions = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.parameter, Parameter):
@@ -37,28 +36,21 @@ class Deviation(Block):
         return f"Deviation({self.parameter!r})"
 
     @property
-    def size(self) -> int:
-        return self.parameter.size
-
-    @property
     def uses(self) -> tuple[str, ...]:  # type: ignore[override]
         return self.parameter.uses
-
-    @property
-    def gain(self) -> Parameter:
-        """The gain from v to w, its range rounded outwards."""
-        p = self.parameter
-        return replace(p, lo=-_gap(p.lo, p.middle), hi=_gap(p.middle, p.hi), nominal=0.0)
 
     @property
     def radius(self) -> float:
         return self.parameter.radius
 
-    def state_iqcs(self, s: Signals) -> None:
-        self.gain.state_iqcs(s)
+    def lemmas(self, setting: Setting) -> tuple[Lemma, ...]:
+        return self.gain.lemmas(setting)
 
-    def grown(self, factor: float) -> Self:
-        return replace(self, parameter=self.parameter.grown(factor))
+    def value_range(self, dt: float) -> Range | None:
+        return self.parameter.value_range(dt)
+
+    def contains(self, member: Member, dt: float = 0) -> bool:
+        return self.parameter.contains(member, dt)
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
         return self.parameter.draw(rng, dt)
@@ -89,9 +81,3 @@ class Deviation(Block):
         if isinstance(member, Schedule):
             return replace(member, values=self.gain_of(member.values))
         return np.asarray(member, float) - (middle * np.eye(self.size) if np.ndim(member) >= 2 else middle)
-
-
-def _gap(low: float, high: float) -> float:
-    """high - low, rounded up."""
-    gap = high - low
-    return gap if Fraction(gap) >= Fraction(high) - Fraction(low) else math.nextafter(gap, math.inf)

@@ -1,18 +1,18 @@
 """Named devices, for signals of any size."""
 
-import math
 from dataclasses import dataclass, fields
 from typing import Any
 
 import control as ct
 import numpy as np
 
-from ..kernel.lmi import block
-from ..kernel.signals import Signals
+from ..kernel.lemmas.base import Lemma, Setting
+from ..kernel.sets.facts import DeviceForm
+from ..kernel.sets.nonlinear import DeadzoneSet, RateLimitSet, SaturationSet, StaticPart
 from ..numerics.statespace import Array
 from .base import Block, Member, set_number
+from .choices import for_static_part
 from .members import PiecewiseLinear
-from .nonlinear import SlopeRestricted
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,8 +30,9 @@ class Device(Block):
                 raise ValueError(f"{field} of {type(self).__name__} must be positive")
         super().__post_init__()
 
-    def state_iqcs(self, s: Signals) -> None:
-        SlopeRestricted(0, 1, odd=True).state_iqcs(s)
+    @property
+    def is_device(self) -> bool:
+        return True
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
         return self.nominal_member(dt)
@@ -44,15 +45,34 @@ class Device(Block):
         return float(u[0] >= 0.5)
 
     def linear(self, dt: float, small: bool) -> Member:
-        """The member that it is for `small` signals, or for large ones."""
-        return self.member(np.array([float(small != isinstance(self, Deadzone))]), dt)
+        return self.member(np.array([float(small)]), dt)
 
 
 @dataclass(frozen=True, repr=False)
-class Saturation(Device):
-    """w = v clipped to [-limit, limit]."""
+class Saturation(SaturationSet, Device):
+    """w = v clipped to [-limit, limit]. Global questions hold for any limit; `region()` uses it.
 
-    limit: float
+    Parameters
+    ----------
+    limit : float
+        The largest output.
+    name, inputs, outputs : str, optional
+        Labels, as for every `Block`.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If an argument has the wrong type, or is out of range.
+
+    References
+    ----------
+    Zames and Falb, "Stability conditions for systems with monotone and slope-restricted nonlinearities", 1968.
+
+    Examples
+    --------
+    >>> Saturation(2).contains(lambda v: np.clip(v, -2, 2))
+    True
+    """
 
     uses = ("poles", "lags")
 
@@ -62,51 +82,75 @@ class Saturation(Device):
 
 
 @dataclass(frozen=True, repr=False)
-class Deadzone(Device):
-    """w = v minus v clipped to [-width, width]."""
+class Deadzone(DeadzoneSet, Device):
+    """w = v minus v clipped to [-width, width]. Global questions hold for any width; `region()` uses it.
 
-    width: float
+    Parameters
+    ----------
+    width : float
+        The largest input that gives no output.
+    name, inputs, outputs : str, optional
+        Labels, as for every `Block`.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If an argument has the wrong type, or is out of range.
+
+    References
+    ----------
+    Zames and Falb, "Stability conditions for systems with monotone and slope-restricted nonlinearities", 1968.
+
+    Examples
+    --------
+    >>> Deadzone(0.1)
+    Deadzone(width=0.1)
+    """
 
     uses = ("poles", "lags")
+
+    def linear(self, dt: float, small: bool) -> Member:
+        return super().linear(dt, not small)
 
     def nominal_member(self, dt: float) -> Member:
         return PiecewiseLinear(np.array([-self.width, 0, self.width]), np.zeros(3), 1.0)
 
 
 @dataclass(frozen=True, repr=False)
-class RateLimit(Device):
+class RateLimit(RateLimitSet, Device):
     """A first-order lag of limited speed, starting at rest: dw/dt = clip(bandwidth (v - w), ±rate).
 
     In discrete time w moves by clip((1 - exp(-bandwidth dt)) (v - w), ±rate dt) in each step.
-    """
 
-    rate: float
-    bandwidth: float
+    Parameters
+    ----------
+    rate : float
+        The largest speed of w, per time unit.
+    bandwidth : float
+        That of the lag for small signals, in radians per time unit.
+    name, inputs, outputs : str, optional
+        Labels, as for every `Block`.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If an argument has the wrong type, or is out of range.
+
+    References
+    ----------
+    Megretski, "New IQC for quasi-concave nonlinearities", 2001.
+
+    Examples
+    --------
+    >>> RateLimit(rate=1, bandwidth=20)
+    RateLimit(rate=1.0, bandwidth=20.0)
+    """
 
     uses = ()
 
     def lag(self, dt: float) -> tuple[float, float]:
         """The pole and the input gain of the device for small signals."""
-        if dt:
-            return math.exp(-self.bandwidth * dt), -math.expm1(-self.bandwidth * dt)
-        return -self.bandwidth, self.bandwidth
-
-    def state_iqcs(self, s: Signals) -> None:
-        if s.time.weighted:
-            raise ValueError("a rate limit returns from afar at constant speed, so there is no global exponential rate")
-        pole, gain = self.lag(s.time.dt)
-        drive = s.w + s.unknown_signal(1)  # the input that would make the plain lag put out w
-        s.claim(s.w - s.filter(np.array([[pole]]), np.array([[gain]]), drive), -s.program.nonnegative())
-        moved = pole * s.w + gain * drive
-        speed, w = ((moved - s.w) / gain, moved) if s.time.discrete else (moved / gain, s.w)
-        s.claim(speed, s.program.nonnegative(), (1 + 1e-15) * (s.v - s.w) - speed)
-        # c v² + 2 b v w - d w² exceeds the growth of a convex storage with the derivative
-        # (d + b² / c) w |w| / rate + 2 (c + b) w / bandwidth. A step is a backward Euler step of such a device.
-        c, b, d = s.program.nonnegative(), s.program.unknown("full", 1), s.program.nonnegative()
-        s.program.require(block([[c + b * 2 - d * 2, b], [b, c]]), strict=False)
-        s.claim(s.v, c)
-        s.claim(s.v, b * 2, w)
-        s.claim(w, -d)
+        return DeviceForm(self.rate, bandwidth=self.bandwidth).lag(dt)
 
     def member(self, u: Array, dt: float) -> Member:
         pole, gain = self.lag(dt)
@@ -119,3 +163,16 @@ class RateLimit(Device):
             return np.clip(gain * (v - w), -most, most) + (w if dt else 0)
 
         return ct.nlsys(update, None, inputs=1, outputs=1, states=1, dt=dt)
+
+
+@dataclass(frozen=True, repr=False)
+class Clip(StaticPart, Block):
+    """The static part of a device, as a block. Its one linear member is that for small signals."""
+
+    uses = ("poles", "lags")
+
+    def lemmas(self, setting: Setting) -> tuple[Lemma, ...]:
+        return for_static_part(setting)
+
+    def draw(self, rng: np.random.Generator, dt: float) -> Member:
+        return self.centre

@@ -1,41 +1,57 @@
 """Memoryless nonlinearities."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 
-from ..kernel.lemmas.zames_falb import popov, zames_falb
-from ..kernel.signals import Signal, Signals
+from ..kernel.sets.facts import Range
+from ..kernel.sets.nonlinear import GradientSet, SectorSet, SlopeSet
 from ..numerics.statespace import Array
-from .base import Block, Interval, Member, set_count, set_number, stretch
+from .base import Block, Interval, Member, set_count, set_flag, set_number
 from .members import PiecewiseLinear, Rotated, rotation, shares, switching
 
 
-def sides(s: Signals, lo: float, hi: float) -> tuple[Signal, Signal]:
-    """The two factors of the sector inequality (thesis 2.53 and 2.56)."""
-    return s.w - lo * s.v, hi * s.v - s.w if hi < math.inf else s.v
-
-
 @dataclass(frozen=True, repr=False)
-class Sector(Interval):
-    """Memoryless maps with (w - lo v)'(hi v - w) >= 0. `hi` may be infinite.
+class Sector(SectorSet, Interval):
+    """Memoryless maps with (w - lo v)'(hi v - w) >= 0.
 
-    With `size` above 1 the map may couple its entries; list one block per entry if it does not. `varying=False`
-    promises that the map does not change with time, which admits Popov terms for a scalar in continuous time.
+    Parameters
+    ----------
+    lo, hi : float
+        The sector. `hi` may be infinite.
+    size : int, optional
+        The number of entries of v and of w. The map may couple them; list one block per entry if it does not.
+    varying : bool, optional
+        `False` promises that the map does not change with time, which admits Popov terms for a scalar in continuous
+        time.
+    name, inputs, outputs : str, optional
+        Labels, as for every `Block`.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If an argument has the wrong type, or is out of range.
+
+    References
+    ----------
+    Megretski and Rantzer, "System analysis via integral quadratic constraints", 1997.
+
+    Examples
+    --------
+    >>> Sector(0, 1, varying=False)
+    Sector(lo=0.0, hi=1.0, varying=False)
     """
-
-    size: int = 1
-    varying: bool = True
 
     uses = ()
 
-    def state_iqcs(self, s: Signals) -> None:
-        p, q = sides(s, self.lo, self.hi)
-        s.claim(p, s.program.nonnegative(), q)
-        if not self.varying and self.size == 1:
-            popov(s, self.lo, self.hi)
+    def __post_init__(self) -> None:
+        set_flag(self, "varying")
+        super().__post_init__()
+
+    @property
+    def slope_range(self) -> Range:
+        return self.lo, self.hi
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
         width, n = self.top - self.lo, self.size
@@ -55,26 +71,49 @@ class Sector(Interval):
 
 
 @dataclass(frozen=True, repr=False)
-class SlopeRestricted(Interval):
+class SlopeRestricted(SlopeSet, Interval):
     """Static, time-invariant maps through the origin with slopes in [lo, hi], one for each entry.
 
-    `odd` promises f(-v) = -f(v), and `repeated` that all entries go through the same map. A map that couples its
-    entries is a `Gradient` or a `Sector`.
-    """
+    A map that couples its entries is a `Gradient` or a `Sector`.
 
-    odd: bool = False
-    size: int = 1
-    repeated: bool = False
+    Parameters
+    ----------
+    lo, hi : float
+        The least and the greatest slope. `hi` may be infinite.
+    odd : bool, optional
+        Promises that f(-v) = -f(v).
+    size : int, optional
+        The number of entries of v and of w.
+    repeated : bool, optional
+        Promises that all entries go through the same map.
+    name, inputs, outputs : str, optional
+        Labels, as for every `Block`.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If an argument has the wrong type, or is out of range.
+
+    References
+    ----------
+    Zames and Falb, "Stability conditions for systems with monotone and slope-restricted nonlinearities", 1968.
+
+    Examples
+    --------
+    >>> SlopeRestricted(0, 1, odd=True).contains(np.tanh)
+    True
+    """
 
     uses = ("poles", "lags")
 
-    @property
-    def diagonal(self) -> bool:  # type: ignore[override]
-        return not self.repeated
+    def __post_init__(self) -> None:
+        set_flag(self, "odd")
+        set_flag(self, "repeated")
+        super().__post_init__()
 
-    def state_iqcs(self, s: Signals) -> None:
-        zames_falb(s, *sides(s, self.lo, self.hi), self.odd, "full" if self.repeated else "diagonal")
-        popov(s, self.lo, self.hi, "diagonal")
+    @property
+    def slope_range(self) -> Range:
+        return self.lo, self.hi
 
     @property
     def freedom(self) -> int:
@@ -94,12 +133,33 @@ class SlopeRestricted(Interval):
 
 
 @dataclass(frozen=True, repr=False)
-class Gradient(Block):
-    """The gradient of an m-strongly convex, L-smooth function of `size` variables, with its minimum at the origin."""
+class Gradient(GradientSet, Block):
+    """The gradient of an m-strongly convex, L-smooth function, with its minimum at the origin.
 
-    m: float
-    L: float
-    size: int = 1
+    Parameters
+    ----------
+    m, L : float
+        The least and the greatest curvature. `L` may be infinite.
+    size : int, optional
+        The number of variables.
+    name, inputs, outputs : str, optional
+        Labels, as for every `Block`.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If an argument has the wrong type, or is out of range.
+
+    References
+    ----------
+    Lessard, Recht and Packard, "Analysis and design of optimization algorithms via integral quadratic constraints",
+    2016.
+
+    Examples
+    --------
+    >>> Gradient(1, 10, size=2).contains(np.diag([1, 10]))
+    True
+    """
 
     uses = ("poles", "lags")
 
@@ -117,19 +177,12 @@ class Gradient(Block):
         return SlopeRestricted(self.m, self.L, size=self.size)
 
     @property
-    def centre(self) -> Array:
-        return self.m * np.eye(self.size)
+    def slope_range(self) -> Range:
+        return self.m, self.L
 
     @property
     def radius(self) -> float:
         return self.slopes.radius
-
-    def state_iqcs(self, s: Signals) -> None:
-        zames_falb(s, *sides(s, self.m, self.L))
-        popov(s, self.m, self.L)
-
-    def grown(self, factor: float) -> Self:
-        return replace(self, L=stretch(self.L, self.m, factor))
 
     @property
     def freedom(self) -> int:

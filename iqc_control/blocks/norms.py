@@ -1,41 +1,54 @@
 """Operators of which only a norm is known."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from dataclasses import dataclass
+from typing import ClassVar
 
 import control as ct
 import numpy as np
 
-from ..kernel.lmi import repeated
-from ..kernel.signals import Signals
-from .base import Block, Member, count, set_number, stretch
+from ..kernel.sets.linear import DynamicsSet, NormSet
+from .base import Block, Member, count, set_number
 from .members import rotation, switching
 
 
 @dataclass(frozen=True, repr=False)
-class NormBounded(Block):
-    """Causal operators whose induced 2-norm is at most `bound`. `shape` is (entries of w, entries of v)."""
+class NormBounded(NormSet, Block):
+    """Causal operators, which may be nonlinear and vary with time, with a bounded induced 2-norm.
 
-    bound: float
-    shape: tuple[int, int] = (1, 1)
+    Parameters
+    ----------
+    bound : float
+        The largest norm.
+    shape : (int, int), optional
+        The numbers of entries of w and of v.
+    name, inputs, outputs : str, optional
+        Labels, as for every `Block`.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If an argument has the wrong type, or is out of range.
+
+    References
+    ----------
+    Megretski and Rantzer, "System analysis via integral quadratic constraints", 1997.
+
+    Examples
+    --------
+    >>> NormBounded(2, shape=(1, 2)).contains([[1, 1]])
+    True
+    """
 
     uses: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         set_number(self, "bound", least=0)
-        if np.shape(self.shape) != (2,):
+        shape = np.array(self.shape, object).squeeze()
+        if shape.shape != (2,):
             raise ValueError(f"shape must be (entries of w, entries of v), not {self.shape!r}")
-        object.__setattr__(self, "shape", tuple(count(size, "each entry of shape") for size in self.shape))
+        object.__setattr__(self, "shape", tuple(count(size, "each entry of shape") for size in shape))
         super().__post_init__()
-
-    @property
-    def nw(self) -> int:
-        return self.shape[0]
-
-    @property
-    def nv(self) -> int:
-        return self.shape[1]
 
     @property
     def radius(self) -> float:
@@ -44,19 +57,6 @@ class NormBounded(Block):
     @property
     def ball(self) -> float:
         return self.bound
-
-    def state_iqcs(self, s: Signals) -> None:
-        if s.time.weighted and self.bound:
-            raise ValueError("a norm bound allows arbitrarily slow poles, so the loop has no common rate")
-        v, w = self.bound * s.v, s.w
-        if "poles" in self.uses:
-            v, w = s.lifted(v), s.lifted(w)
-        weight = s.program.positive(len(v) // self.nv)
-        s.claim(v, repeated(weight, self.nv))
-        s.claim(w, -repeated(weight, self.nw))
-
-    def grown(self, factor: float) -> Self:
-        return replace(self, bound=stretch(self.bound, 0.0, factor))
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
         gain, *others = (rotation(rng, self.shape) * self.bound * min(1 - 1e-15, u) for u in rng.uniform(0, 3, 4))
@@ -68,7 +68,31 @@ class NormBounded(Block):
 
 
 @dataclass(frozen=True, repr=False)
-class Dynamics(NormBounded):
-    """Stable linear time-invariant systems of H∞ norm at most `bound`. `shape` is (entries of w, entries of v)."""
+class Dynamics(DynamicsSet, NormBounded):
+    """Stable linear time-invariant systems with a bounded H∞ norm.
+
+    Parameters
+    ----------
+    bound : float
+        The largest H∞ norm.
+    shape : (int, int), optional
+        The numbers of entries of w and of v.
+    name, inputs, outputs : str, optional
+        Labels, as for every `Block`.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If an argument has the wrong type, or is out of range.
+
+    References
+    ----------
+    Megretski and Rantzer, "System analysis via integral quadratic constraints", 1997.
+
+    Examples
+    --------
+    >>> Dynamics(1).contains(ct.tf(1, [1, 2]))
+    True
+    """
 
     uses = ("poles",)

@@ -1,49 +1,54 @@
 """Matrices in a convex hull."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
 
 import numpy as np
 
-from ..kernel.lmi import Matrix, block_diag, vstack
-from ..kernel.signals import Signal, Signals, stack
+from ..kernel.sets.linear import PolytopeSet
 from ..numerics.limits import within
 from ..numerics.statespace import Array
-from .base import Block, Member, set_number, shorten_basis, stretch
+from .base import Block, Member, set_number
 from .members import switching
 
 MOST_VERTICES = 512
 
 
-def in_hull(s: Signals, v: Signal, w: Signal, vertices: Sequence[Matrix]) -> None:
-    """Claim a form that is concave in w, and not negative at w = 0 and at each vertex: a full-block multiplier."""
-    n = len(v)
-    Q = s.program.unknown("symmetric", n + len(w))
-    s.program.require(-Q[n:, n:], strict=False)
-    s.program.require(Q[:n, :n], strict=False)
-    for vertex in vertices:
-        graph = vstack([np.eye(n), vertex])
-        s.program.require(graph.T @ Q @ graph, strict=False)
-    s.claim(stack([v, w]), Q)
-
-
 @dataclass(frozen=True, repr=False)
-class Polytope(Block):
-    """A matrix in the convex hull of `vertices`, each of shape (entries of w, entries of v).
+class Polytope(PolytopeSet, Block):
+    """A matrix in a convex hull.
 
-    `rate` bounds the spectral norm of its change per step or time unit: 0 is constant, `math.inf` arbitrary. Any rate
-    above 0 has the multipliers of `math.inf`.
+    Parameters
+    ----------
+    vertices : list of matrices
+        Each has the shape (entries of w, entries of v).
+    rate : float, optional
+        A bound on the spectral norm of its change per step or time unit: 0 is constant, `math.inf` (the default)
+        arbitrary. Any rate above 0 has the multipliers of `math.inf`.
+    scale : float, optional
+        The factor by which the hull is grown about the mean vertex.
+    name, inputs, outputs : str, optional
+        Labels, as for every `Block`.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If an argument has the wrong type, or is out of range.
+
+    References
+    ----------
+    Scherer, "LPV control and full block multipliers", 2001.
+
+    Examples
+    --------
+    >>> Polytope([[[1, 0]], [[0, 1]]], rate=0).contains([[0.25, 0.75]])
+    True
     """
 
-    vertices: Any
-    rate: float = math.inf
-    scale: float = field(default=1.0, kw_only=True)
-    """The factor by which the hull is grown about the mean vertex."""
-
     def __post_init__(self) -> None:
+        if isinstance(self.vertices, Mapping | Set | str | bytes):
+            raise TypeError(f"vertices must be a list of matrices, not a {type(self.vertices).__name__}")
         try:
             vertices = np.array([np.atleast_2d(vertex) for vertex in self.vertices])
         except (TypeError, ValueError):
@@ -59,24 +64,8 @@ class Polytope(Block):
         super().__post_init__()
 
     @property
-    def nw(self) -> int:
-        return len(self.vertices[0])
-
-    @property
-    def nv(self) -> int:
-        return len(self.vertices[0][0])
-
-    @property
     def uses(self) -> tuple[str, ...]:  # type: ignore[override]
         return () if self.rate else ("poles",)
-
-    @cached_property
-    def _corners(self) -> Array:
-        return np.array(self.vertices)
-
-    @property
-    def centre(self) -> Array:
-        return self._corners.mean(axis=0)
 
     @cached_property
     def _spread(self) -> float:
@@ -85,18 +74,6 @@ class Polytope(Block):
     @property
     def radius(self) -> float:
         return self._spread or 1e-9 * (float(abs(self.centre).max()) or 1.0)
-
-    def state_iqcs(self, s: Signals) -> None:
-        # A constant matrix commutes with the filters. Each vertex costs an inequality of the lifted size.
-        largest = min(24, 200 // math.isqrt(len(self.vertices) * 16))
-        shorten_basis(s, 0 if self.rate else largest // (self.nv + self.nw) - 1)
-        centre, unit = self.centre, 1 / self.radius
-        v, w = s.lifted(s.v), s.lifted(unit * (s.w - centre @ s.v))
-        vertices = [(s.program.constant(np.array(V)) - centre) * self.scale * unit for V in self.vertices]
-        in_hull(s, v, w, [block_diag([V] * (len(v) // self.nv)) for V in vertices])
-
-    def grown(self, factor: float) -> Self:
-        return replace(self, scale=stretch(self.scale, 0.0, factor)) if self._spread else self
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
         weights = rng.dirichlet(np.full(self.freedom, rng.choice([1e-3, 1e-3, 1])), 4)

@@ -6,14 +6,40 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from ..kernel.check import shown_multipliers
 from ..kernel.extended import Scaling
+from ..kernel.interconnection import AnyLoop
+from ..kernel.lmi import Replay
 from ..kernel.signals import Signals
+from ..kernel.theorems.boxes import BoxesClaim
+from ..kernel.theorems.regional import Everywhere, LocalClaim
+from ..kernel.theorems.stability import LoopClaim
 from ..multipliers.multiplier import Multiplier
 from ..numerics.statespace import Array, Realization
-from .loop import Loop
 
 
-def multipliers(loop: Loop, statements: list[Signals], scaling: Scaling) -> tuple[Multiplier, ...]:
+@shown_multipliers.register
+def _of_loop(claim: LoopClaim, program: Replay) -> tuple[Multiplier, ...]:
+    return multipliers(claim.loop, claim.statements(program), claim.scaling)
+
+
+@shown_multipliers.register
+def _of_first_box(claim: BoxesClaim, program: Replay) -> tuple[Multiplier, ...]:
+    return claim.loop.per_entry(_of_loop(claim.pieces[0], program))
+
+
+@shown_multipliers.register
+def _of_region(claim: LocalClaim, program: Replay) -> tuple[Multiplier, ...]:
+    """A device's multiplier is the part that holds globally; that of a rate limit is on its static part."""
+    return claim.loop.per_entry(multipliers(claim.local, claim.statements(program)[0], claim.scaling))
+
+
+@shown_multipliers.register
+def _of_global_proof(claim: Everywhere, program: Replay) -> tuple[Multiplier, ...]:
+    return _of_loop(claim.proof, program)
+
+
+def multipliers(loop: AnyLoop, statements: list[Signals], scaling: Scaling) -> tuple[Multiplier, ...]:
     """Each block's multiplier on (v, w), in the user's units.
 
     A block's unknown signals are set to their worst. At a rate, or where rounding prevents that, they stay as further

@@ -17,3 +17,10 @@ class Matrices:
     C: Array
     D: Array
     dt: float | None
+
+
+def closure(links: Array, marked: Array) -> Array:
+    """The marked entries, and all that a chain of links reaches from them."""
+    while (new := links[:, marked].any(axis=1) & ~marked).any():
+        marked = marked | new
+    return marked

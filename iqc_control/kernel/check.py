@@ -4,8 +4,8 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, singledispatch
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -33,14 +33,24 @@ class Record(NamedTuple):
     weights: tuple[Weight, ...]
 
 
+CLAIMS: dict[str, type["Claim"]] = {}
+"""Every theorem, by its tag."""
+
+
 class Claim(ABC):
     """A statement about a system, together with the inequalities that prove it.
 
     Subclasses are frozen dataclasses of plain data: the user's problem, the claimed value, and the choices that the
     proof depends on. Whatever their fields hold, `state` must require enough to make the statement true.
+    Saved proofs name the `tag`, so what a tag requires never changes.
     """
 
+    tag: ClassVar[str]
     time: Time
+
+    def __init_subclass__(cls) -> None:
+        if "tag" in vars(cls) and CLAIMS.setdefault(cls.tag, cls) is not cls:
+            raise TypeError(f"the tag {cls.tag!r} belongs to {CLAIMS[cls.tag].__name__}")
 
     @property
     def bound(self) -> float | None:
@@ -56,9 +66,11 @@ class Claim(ABC):
         """Labelled facts, beyond the bound, without which a printed result would say something else."""
         return ()
 
-    def multipliers(self, values: Array) -> tuple[Any, ...]:
-        """The multipliers that these values of the unknowns stand for."""
-        return ()
+
+@singledispatch
+def shown_multipliers(claim: Claim, program: Replay) -> tuple[Any, ...]:
+    """The multipliers that a proof's values stand for. No check uses them; `interconnection` registers the cases."""
+    return ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +128,7 @@ class Certificate:
     @cached_property
     def multipliers(self) -> tuple[Any, ...]:
         """The multipliers found, one per block, in the user's units."""
-        return self.claim.multipliers(self.values)
+        return shown_multipliers(self.claim, Replay(self.values, choices=self.choices))
 
     def verify(self, exact: bool = False) -> bool:
         """Rebuild every inequality of the proof from the user's system and test it, rounding included.

@@ -1,17 +1,19 @@
 """The extended system: a loop's linear part with its blocks' filters (thesis 2.25 and 2.26)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from ..blocks.base import Block
-from ..interconnection.loop import Loop, shift
-from ..multipliers.basis import Basis
 from .arrays import Array
+from .interconnection import AnyLoop, assume_declared_facts, shift
+from .lemmas.base import Lemma, Start
+from .lemmas.sector import InputEnergy
 from .lmi import Matrix, Program, block_diag, hstack, placed, scaled, solve, vstack
+from .sets.base import OperatorSet
 from .signals import Signals
 from .timebase import Time
 
@@ -37,7 +39,7 @@ class Scaling:
         """With one more exponent added for each state and input."""
         return replace(self, exponents=exponents + np.pad(self.exponents, (0, len(exponents) - len(self.exponents))))
 
-    def units(self, loop: Loop, performance: bool) -> tuple[Array, Array]:
+    def units(self, loop: AnyLoop, performance: bool) -> tuple[Array, Array]:
         """The unit of each output and each input of `loop.ordered` that is in use."""
         if not (np.isfinite(self.channels).all() and (self.channels > 0).all()):
             raise ValueError("the channels' units must be positive")
@@ -52,23 +54,45 @@ class Scaling:
 
 
 def stated(
-    program: Program, loop: Loop, blocks: Sequence[Block], time: Time, basis: Basis, performance: bool, finite: bool
+    program: Program,
+    loop: AnyLoop,
+    blocks: Sequence[OperatorSet],
+    time: Time,
+    basis: Any,
+    performance: bool,
+    finite: bool,
+    starts: Sequence[Start] = (),
+    causal: bool = False,
+    fixed: Mapping[int, Sequence[Lemma]] | None = None,
 ) -> list[Signals]:
-    """Let each block state its IQCs; with `finite`, in a form that holds on every finite horizon."""
-    direct = loop.ordered.D[:, : None if performance else loop.nw]
-    statements, basis = [], basis.at(time) if time.weighted else basis
+    """State each block's IQCs; with `finite`, in a form that holds on every finite horizon.
+
+    `basis`, `starts` and `causal` are hints for the blocks' choice. The ports in `fixed` have no choice.
+    """
+    direct, statements = loop.ordered.D[:, : None if performance else loop.nw], []
+    assume_declared_facts(program, loop)
     for k, (port, block) in enumerate(zip(loop.ports, blocks, strict=True)):
-        s = Signals(program, time, basis, port.block.centre, not direct[port.v].any(), finite)
+        smooth, start = not direct[port.v].any(), starts[k] if starts else "rest"
+        s = Signals(program, time, basis, port.block.centre, smooth, finite, start, causal)
         try:
-            block.state_iqcs(s)
+            if fixed and k in fixed:
+                s.apply(fixed[k], block)
+            else:
+                s.state(block)
             if finite:
                 s.harden()
-                for signal in [s.v, s.dv] if s.derivative_columns else [s.v]:
-                    s.claim(block.radius * signal, program.nonnegative())  # makes a PN multiplier strictly so
+                _make_strict(s, block)
         except ValueError as error:
             raise NoIQC(f"No IQC applies to {loop.label(k)}: {error}.") from error
         statements.append(s)
     return statements
+
+
+def _make_strict(s: Signals, block: OperatorSet) -> None:
+    lemmas = s.program.choose(lambda: [InputEnergy(block.radius)], block)
+    if not all(isinstance(lemma, InputEnergy) for lemma in lemmas):
+        raise ValueError("only the input's energy may be added to a hard IQC")
+    s.apply(lemmas, block)
 
 
 class NoIQC(ValueError):
@@ -88,7 +112,7 @@ class Extended:
     """
 
     def __init__(
-        self, program: Program, loop: Loop, statements: Sequence[Signals], scaling: Scaling, performance: bool
+        self, program: Program, loop: AnyLoop, statements: Sequence[Signals], scaling: Scaling, performance: bool
     ):
         self.statements, self.scaling = statements, scaling
         outputs, inputs = scaling.units(loop, performance)

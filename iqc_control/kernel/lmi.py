@@ -15,9 +15,11 @@ from .arrays import Array
 from .interval import Operand
 
 if TYPE_CHECKING:
-    from .lemmas.base import Lemma
+    from .lemmas.base import Lemma, Setting
 
 Matrix = Any  # a two-dimensional array, Linear, Ball or Exact
+
+Oracle = Callable[[], Iterable["Lemma"]]
 
 Choices = tuple[tuple["Lemma", ...], ...]
 """The lemmas that were picked, each time that a proof asked for some."""
@@ -186,8 +188,12 @@ class Program:
         self.weights: list[Weight] = []
         self.lemma = ""  # the tag of the lemma that is being stated
 
-    def choose(self, oracle: Callable[[], Iterable["Lemma"]]) -> tuple["Lemma", ...]:
-        """The lemmas that an untrusted heuristic picks. They are recorded in `choices`."""
+    def choose(self, oracle: Oracle, operators: object = None, setting: "Setting | None" = None) -> tuple["Lemma", ...]:
+        """The lemmas that an untrusted heuristic picks. They are recorded in `choices`.
+
+        `operators` and `setting` say what is asked, for a program that answers in the heuristic's place. Without a
+        setting, the question is the scale of `InputEnergy`.
+        """
         self.choices.append(tuple(oracle()))
         return self.choices[-1]
 
@@ -284,7 +290,7 @@ class Replay(Program):
         self.values, self.storages, self.kind = values, iter(storages), kind
         self.recorded = choices
 
-    def choose(self, oracle: Callable[[], Iterable["Lemma"]]) -> tuple["Lemma", ...]:
+    def choose(self, oracle: Oracle, operators: object = None, setting: "Setting | None" = None) -> tuple["Lemma", ...]:
         if self.recorded is None:
             return super().choose(oracle)
         if len(self.choices) == len(self.recorded):

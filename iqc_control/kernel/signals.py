@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..multipliers.basis import Basis
 from .arrays import Array
 from .dissipation import dissipation
 from .interval import Operand
+from .lemmas.base import Lemma, Setting, Start
 from .lmi import Matrix, Program, placed, repeated, vstack
+from .sets.base import OperatorSet, is_ours
 from .timebase import Time
 
 
@@ -29,6 +30,9 @@ class Signal(Operand):
     def over(self, width: int) -> Matrix:
         """The matrix, extended to sources that were added later."""
         return placed(self.rows, (len(self), width))
+
+    def followed_by(self, other: "Signal") -> "Signal":
+        return stack([self, other])
 
     def __add__(self, other: "Signal") -> "Signal":
         width = max(self.rows.shape[1], other.rows.shape[1])
@@ -77,15 +81,30 @@ class Signals:
     Attributes
     ----------
     time : the timebase and the rate.
-    basis : the dynamics that the multiplier may have.
+    basis : the dynamics that the multiplier may have. Only heuristics and users' blocks read it.
     smooth : whether nothing feeds through to v in continuous time, so that `dv` exists.
     finite : whether the question needs the IQC at finite times, so that `at_any_time` terms are of use.
+    start, causal : further hints for the choice of lemmas; see `Setting`.
+    lemmas : the lemmas that were picked for the block.
     """
 
-    def __init__(self, program: Program, time: Time, basis: Basis, nominal: Array, smooth: bool, finite: bool = False):
+    def __init__(
+        self,
+        program: Program,
+        time: Time,
+        basis: Any,
+        nominal: Array,
+        smooth: bool,
+        finite: bool = False,
+        start: Start = "rest",
+        causal: bool = False,
+    ):
         self.program, self.time, self.basis = program, time, basis
         self.smooth, self.finite = smooth and not time.discrete, finite
+        self.start, self.causal = start, causal
         self.soft, self.connected = False, True
+        self.lemmas: tuple[Lemma, ...] = ()
+        self.shared: dict[str, Signal] = {}  # signals that one lemma defines for the next
         self.nw, self.nv = nominal.shape
         self.width = 0
         self.v = self._source(self.nv)
@@ -98,6 +117,27 @@ class Signals:
         self.unknown_columns: list[int] = []
         self.derivative_columns: list[int] = []
         self._motions: list[Signal] = []
+
+    def state(self, operators: OperatorSet) -> None:
+        """State the lemmas that a block picks, or that the program has on record for it."""
+        setting = Setting(self.time, self.basis, self.smooth, self.finite, self.start, self.causal)
+        lemmas = self.program.choose(lambda: operators.proposed(setting), operators, setting)
+        self.apply(lemmas, operators)
+        self.lemmas = lemmas
+        if not (is_ours(type(operators)) or operators.states_own_iqcs):
+            self.connected = self.connected and operators.facts.allow_centre(operators.centre)
+
+    def apply(self, lemmas: Sequence[Lemma], operators: OperatorSet) -> None:
+        """State these lemmas for a set of operators."""
+        if len(lemmas) > 1 and any(lemma.alone for lemma in lemmas):
+            raise ValueError("one of these lemmas cannot be combined with others")
+        outer, self.shared = self.program.lemma, {}
+        for lemma in lemmas:
+            if not is_ours(type(lemma)):
+                self.program.assume(f"the lemma {type(lemma).__name__} is true")
+            self.program.lemma = lemma.tag
+            lemma.state(self, operators)
+        self.program.lemma = outer
 
     def _source(self, size: int, columns: list[int] | None = None) -> Signal:
         if columns is not None:
@@ -160,7 +200,7 @@ class Signals:
         if driven:
             order += [self.derivative_columns[i] for i in driven]
             motion = vstack([motion, self.dv[driven].over(self.width)])
-        Z = self.program.unknown("symmetric", motion.shape[0])
+        Z = self.program.unknown("symmetric", motion.shape[0], name="sign")
         form = dissipation(self.time, Z, [(1, motion[:, order], Z)], self.form()[order, :][:, order])
         self.program.require(form * float(sign), strict=False)
         return Z

@@ -6,13 +6,14 @@ the set, and is sound for any values of its fields. A certificate records the le
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
 from ..timebase import Time
 
 if TYPE_CHECKING:
     from ..signals import Signals
 
+T = TypeVar("T")
 Start = Literal["rest", "jump", "impulse"]
 
 LEMMAS: dict[str, type["Lemma"]] = {}
@@ -69,6 +70,12 @@ class Lemma(ABC):
         """Raise `ValueError` unless a hypothesis of the lemma holds."""
         if not holds:
             raise ValueError(f"the lemma {self.tag} needs {what}")
+
+    def given(self, fact: T | None, what: str) -> T:
+        """A fact that the lemma rests on. Raises `ValueError` if the set does not declare it."""
+        self.needs(fact is not None, what)
+        assert fact is not None
+        return fact
 
 
 @dataclass(frozen=True, eq=False)

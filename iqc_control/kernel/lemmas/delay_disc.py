@@ -3,6 +3,8 @@
 At each frequency these responses fill an arc of the unit circle that starts at 1. The disc has its centre at λ, a
 low-pass filter whose phase lag is half that of the arc's end, and reaches just past 1. So it cuts the arc out of the
 circle, and leaves out negative delays. Once the arc is the whole circle, λ is small and the disc holds the circle.
+
+The table below is part of the lemmas "delay.constant/1" and "delay.arbitrary/1". Another fit needs new tags.
 """
 
 import math
@@ -11,11 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...multipliers.basis import Basis
-from ...numerics.limits import within
 from ..arrays import Array
+from ..filters import orthogonal
 from ..signals import Signal, Signals
 from ..timebase import Time
+
+MOST_STEPS = 1e9
+"""Up to here the table's spare reach covers the rounding of poles so close to 1."""
 
 
 class Disc(NamedTuple):
@@ -56,11 +60,11 @@ def disc_of(steps: float) -> Disc:
 def arc_disc(s: Signals, longest: float) -> tuple[Signal, float]:
     """(λ - 1) v and the disc's reach, with λ read on the boundary of the rate."""
     time, plain = s.time, Time(s.time.dt)
-    if time.discrete:
-        within("steps of delay", longest, 1e9)
+    if time.discrete and longest > MOST_STEPS:
+        raise ValueError(f"too many steps of delay: {longest:g}, and the limit is {MOST_STEPS:g}")
     disc = disc_of(longest if time.discrete else math.inf)
     poles = plain.unwarp(np.array(disc.poles, complex) / (2 * longest if time.discrete else longest))
-    A, B = Basis(tuple(poles)).realization(plain)
+    A, B = orthogonal(tuple(poles.tolist()), plain).checked(plain)
     A, B = time.rho * A - time.decay * np.eye(len(A)), time.rho * B
     return longest * (_coefficients(disc, s.nv) @ change(s, A, B, s.filter(A, B, s.v), s.v)), disc.reach
 
@@ -75,7 +79,7 @@ def change(s: Signals, A: Array, B: Array, states: Signal, drive: Signal) -> Sig
 @lru_cache(maxsize=64)
 def _coefficients(disc: Disc, copies: int) -> Array:
     """(λ(y) - 1) / y in the orthogonal basis of λ's poles."""
-    A, B = Basis(disc.poles).realization(Time(0))
+    A, B = orthogonal(disc.poles, Time(0)).checked(Time(0))
     y = 1j * np.arange(1.0, 9)
     states = np.linalg.solve(y[:, None, None] * np.eye(len(A)) - A, B[None])[..., 0]
     denominator = np.poly(A)

@@ -5,19 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from ...blocks.base import Block
-from ...blocks.delay import Delay
-from ...blocks.deviation import Deviation
-from ...blocks.norms import Dynamics
-from ...blocks.parameter import Parameter
-from ...blocks.polytope import Polytope
-from ...interconnection.loop import Loop
-from ...multipliers.basis import Basis
-from ...numerics.statespace import Array, Realization
 from ..check import Claim, Inequality
 from ..extended import Scaling
+from ..interconnection import AnyLoop, assume_declared_facts
 from ..lmi import Program
 from ..timebase import Time
 from .h2_peak import Impulses, NormClaim, Peak
@@ -41,6 +31,8 @@ is the transpose's energy after the worst impulse, and at most the squared H2 no
 class BoxesClaim(Claim):
     """Every member is well-posed and stable, and its norm "h2" or "peak" is at most `level`.
 
+    Each member lies in one of the boxes, since a cut replaces a set by two that cover it. Each box has its own proof.
+
     Attributes
     ----------
     route : a key of `ROUTES`.
@@ -48,13 +40,15 @@ class BoxesClaim(Claim):
     bases, scalings : one for each box. The certificate shows the arrays and the multipliers of the first.
     """
 
-    loop: Loop
+    tag = "boxes/1"
+
+    loop: AnyLoop
     question: str
     time: Time
     level: float
     route: str
     cuts: tuple[tuple[int, int], ...]
-    bases: tuple[Basis, ...]
+    bases: tuple[Any, ...]
     scalings: tuple[Scaling, ...]
 
     @property
@@ -81,50 +75,32 @@ class BoxesClaim(Claim):
         return [kind(box, question, self.time, basis, scaling, self.level) for box, basis, scaling in parts]
 
     def state(self, program: Program) -> Inequality:
+        assume_declared_facts(program, self.loop)
         first, *_ = [piece.state(program) for piece in self.pieces]
         return first
 
-    def multipliers(self, values: Array) -> tuple[Any, ...]:
-        return self.loop.per_entry(self.pieces[0].multipliers(values))
 
-
-def time_invariant(loop: Loop) -> bool:
+def time_invariant(loop: AnyLoop) -> bool:
     """Whether all members are linear and time-invariant."""
-    return all(_transposed(block) is not None for block in loop.blocks)
+    return all(block.transposed() is not None for block in loop.blocks)
 
 
-def routed(loop: Loop, route: str) -> Loop:
+def routed(loop: AnyLoop, route: str) -> AnyLoop:
     """The loop that a route's claim is about, with one entry for each port."""
     if route != "direct" and not time_invariant(loop):
         raise ValueError("this route needs linear time-invariant members")
     G = loop.ordered
     if route != "transposed":
-        return Loop(G, loop.blocks)
-    return Loop(Realization(G.A.T, G.C.T, G.B.T, G.D.T, G.dt), [_transposed(block) for block in loop.blocks])
+        return loop.of_parts(G, loop.blocks)
+    return loop.of_parts(replace(G, A=G.A.T, B=G.C.T, C=G.B.T, D=G.D.T), [block.transposed() for block in loop.blocks])
 
 
-def _transposed(block: Any) -> Block | None:
-    if type(block) is Dynamics:
-        return replace(block, shape=block.shape[::-1], inputs=None, outputs=None)
-    if type(block) is Polytope and not block.rate:
-        return replace(block, vertices=np.array(block.vertices).mT, inputs=None, outputs=None)
-    constant = type(block) in (Parameter, Deviation, Delay) and not getattr(block, "parameter", block).rate
-    return block if constant else None
+def constant_parameters(loop: AnyLoop) -> list[int]:
+    """The ports whose set can be cut."""
+    return [k for k, block in enumerate(loop.blocks) if block.halves() is not None]
 
 
-def constant_parameters(loop: Loop) -> list[int]:
-    """The ports whose range can be cut."""
-    gains = map(_gain, loop.blocks)
-    return [k for k, p in enumerate(gains) if type(p) is Parameter and not p.rate and p.lo < p.hi]
-
-
-def halves(loop: Loop, port: int) -> Sequence[Loop]:
-    """The loop with the lower and with the upper half of a constant parameter."""
-    p, blocks = _gain(loop.blocks[port]), loop.blocks
-    middle = p.lo / 2 + p.hi / 2
-    parts = Parameter(p.lo, middle, p.size), Parameter(middle, p.hi, p.size)
-    return [Loop(loop.ordered, [*blocks[:port], half, *blocks[port + 1 :]]) for half in parts]
-
-
-def _gain(block: Block) -> Any:
-    return block.gain if type(block) is Deviation else block
+def halves(loop: AnyLoop, port: int) -> Sequence[AnyLoop]:
+    """The loop with the lower and with the upper half of a port's set."""
+    before, (block, *after) = loop.blocks[:port], loop.blocks[port:]
+    return [loop.of_parts(loop.ordered, [*before, half, *after]) for half in block.halves()]

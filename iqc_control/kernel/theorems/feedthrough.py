@@ -1,85 +1,107 @@
 """What passes through a loop at a single instant, and what holds of its blocks there."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 
-from ...blocks.base import Block, Member
-from ...blocks.deviation import Deviation
-from ...blocks.devices import Deadzone, RateLimit, Saturation
-from ...blocks.nonlinear import Gradient, Sector, SlopeRestricted
-from ...blocks.parameter import Parameter
-from ...blocks.periodic import Periodic
-from ...blocks.polytope import Polytope
-from ...interconnection.loop import Loop
-from ...multipliers.basis import Basis
-from ...multipliers.positivity import closure
-from ..arrays import Array
+from ..arrays import Array, closure
 from ..extended import Extended, NoIQC
-from ..lmi import Matrix, Program, Search
+from ..interconnection import AnyLoop
+from ..lemmas.rate_limit import LimitedSpeed
+from ..lmi import Matrix, Program
+from ..sets.base import OperatorSet
+from ..sets.facts import Facts
 from ..signals import Signals
+from ..timebase import Time
 
-GAINS = (Parameter, Deviation, Periodic, Polytope)
-"""Blocks whose claims hold at each instant whatever the basis, also after an impulse has passed through the filters."""
-
-MEMORYLESS = (*GAINS, Sector, SlopeRestricted, Gradient, Saturation, Deadzone)
-"""Blocks whose claims hold at each instant if the basis is constant."""
-
-READABLE = (*MEMORYLESS, RateLimit)
-"""Blocks whose output at an instant is bounded by their input and their filters' states."""
+Kind = Callable[[Facts], bool]
 
 
-def struck(loop: Loop) -> Array:
+def memoryless(facts: Facts) -> bool:
+    """Whether a block's output at an instant is bounded by its input there."""
+    return facts.memoryless
+
+
+def bounded_by_states(facts: Facts) -> bool:
+    """Whether a block's output at an instant is bounded by its input and its filters' states."""
+    return facts.memoryless or facts.rate_limit
+
+
+def reached_by_d(loop: AnyLoop) -> Array:
     """Which entries of w can depend on d at the same instant."""
-    passing = _passing(loop)
+    passing = _passing(loop, rate_limits=True)
     return closure(passing[:, : loop.nw], passing[:, loop.nw :].any(axis=1))
 
 
-def felt(loop: Loop) -> Array:
+def reaching_e(loop: AnyLoop) -> Array:
     """On which entries of w can e depend at the same instant. A block that is not diagonal counts as a whole."""
-    step = _passing(loop, RateLimit)[:, : loop.nw].T
+    step = _passing(loop)[:, : loop.nw].T
     for port in loop.ports:
         step[port.w, port.w] |= not port.block.diagonal
     return closure(step, loop.ordered.D[loop.nv :, : loop.nw].any(axis=0))
 
 
-def passes_through(loop: Loop) -> bool:
+def passes_through(loop: AnyLoop) -> bool:
     """Whether e can depend on d at the same instant."""
-    return bool(loop.ordered.D[loop.nv :, loop.nw :].any() or _passing(loop, RateLimit)[felt(loop), loop.nw :].any())
+    return bool(loop.ordered.D[loop.nv :, loop.nw :].any() or _passing(loop)[reaching_e(loop), loop.nw :].any())
 
 
-def with_memory(loop: Loop, entries: Array, kinds: tuple) -> list[int]:
-    """The ports that hold one of these entries of w and are not of these kinds."""
-    return [k for k, port in enumerate(loop.ports) if entries[port.w].any() and type(port.block) not in kinds]
+def with_memory(loop: AnyLoop, entries: Array, kind: Kind) -> list[int]:
+    """The ports that hold one of these entries of w and are not of this kind."""
+    return [k for k, port in enumerate(loop.ports) if entries[port.w].any() and not kind(port.block.facts)]
 
 
-def _passing(loop: Loop, stopping: type | None = None) -> Array:
-    """Which inputs of G reach which entries of w through one feedthrough and one block, not a `stopping` one."""
+def _passing(loop: AnyLoop, rate_limits: bool = False) -> Array:
+    """Which inputs of G reach which entries of w through one feedthrough and one block, with or without rate limits."""
     links = np.zeros((loop.nw, loop.nv), bool)
     for port in loop.ports:
-        if type(port.block) is not stopping:
+        if rate_limits or not port.block.facts.rate_limit:
             links[port.w, port.v] = np.eye(port.block.nv, dtype=bool) if port.block.diagonal else True
     return links @ (loop.ordered.D[: loop.nv] != 0)
 
 
-def pointwise(program: Program, loop: Loop, system: Extended, entries: Array, basis: Basis, kinds: tuple) -> Matrix:
-    """A form that is not negative at any instant, from the blocks of these kinds and some entries of their w.
+def static_claims(program: Program, time: Time, block: OperatorSet, finite: bool = False) -> Signals | None:
+    """New weights for a block's hard IQCs with constant multipliers, or `None` if it states others.
 
-    `entries` holds all or none of a block that is not diagonal. `basis` is constant or that of `system`; gains then
-    also tie w to the filters' states.
+    Such an IQC holds at the first step. For a memoryless block it holds at each instant: put in a single pulse there.
+    """
+    s = Signals(program, time, None, block.centre, smooth=False, finite=finite)
+    s.state(block)
+    return s if is_static(s) and not s.soft else None
+
+
+def is_static(s: Signals) -> bool:
+    """Whether the claims are a form in v and w alone."""
+    return s.width == s.nv + s.nw
+
+
+def is_instantaneous(s: Signals) -> bool:
+    """Whether the claims hold at each instant, whatever has passed through their filters."""
+    return all(lemma.instantaneous for lemma in s.lemmas)
+
+
+def pointwise(program: Program, loop: AnyLoop, system: Extended, entries: Array, kind: Kind, lifted: bool) -> Matrix:
+    """A form that is not negative at an instant, from the blocks of one kind and some entries of their w.
+
+    `entries` holds all or none of a block that is not diagonal. With `lifted`, gains repeat the lemmas that they have
+    in `system`, which also ties w to the filters' states.
     """
     total: Matrix = np.zeros((system.size, system.size))
     for port, main, sources in zip(loop.ports, system.statements, system.sources, strict=True):
         block, chosen = port.block, entries[port.w]
-        if type(block) not in kinds or not chosen.any():
+        if not (kind(block.facts) and chosen.any()):
             continue
-        if type(block) is RateLimit:  # its output is the state of its filter
-            gap = sources[[main.nv], :] - sources[main.state_columns, :]
-            total = total - gap.T @ gap * program.positive()
+        if block.facts.rate_limit:
+            if [type(lemma) for lemma in main.lemmas] == [LimitedSpeed]:  # w is the state of its filter
+                gap = sources[[main.nv], :] - sources[main.state_columns, :]
+                total = total - gap.T @ gap * program.positive(name="rate limit")
             continue
-        lifts = type(block) in GAINS and not main.unknown_columns
-        s = Signals(program, main.time, basis if lifts else Basis(), block.centre, smooth=False)
-        block.state_iqcs(s)
+        s: Signals | None
+        if lifted and block.facts.gain and is_instantaneous(main) and not main.unknown_columns:
+            s = Signals(program, main.time, None, block.centre, smooth=False)
+            s.apply(main.lemmas, block)
+        elif (s := static_claims(program, main.time, block)) is None:
+            continue
         kept = np.ones((s.width, 1))
         if block.diagonal:  # each channel is a pair of its own, and 0 is such a pair
             kept[: 2 * s.nv, 0] = np.tile(chosen, 2)
@@ -88,7 +110,7 @@ def pointwise(program: Program, loop: Loop, system: Extended, entries: Array, ba
     return total
 
 
-def jump_cost(loop: Loop, system: Extended) -> Matrix:
+def jump_cost(loop: AnyLoop, system: Extended) -> Matrix:
     """What the claims that use dv/dt lack if the loop starts from a state of the plant, as a form in the states."""
     for k, s in enumerate(system.statements):
         if not _survives_jump(s):
@@ -108,25 +130,9 @@ def _survives_jump(s: Signals) -> bool:
     return bool(s.jump_terms) and not np.any(getattr(driven, "mid", driven))
 
 
-@dataclass(frozen=True, repr=False)
-class Started(Block):
-    """A block whose input starts with a jump or, if `impulsive`, with an impulse. It drops what does not hold then."""
+# TEMPORARY names
+struck, felt, MEMORYLESS, READABLE = reached_by_d, reaching_e, memoryless, bounded_by_states
 
-    block: Block
-    impulsive: bool
 
-    @property
-    def radius(self) -> float:
-        return self.block.radius
-
-    def state_iqcs(self, s: Signals) -> None:
-        if self.impulsive and type(self.block) not in GAINS:
-            s.basis = Basis()
-        if s.smooth and type(self.block) in MEMORYLESS:
-            trial = Signals(Search(), s.time, Basis(), self.block.centre, smooth=True, finite=s.finite)
-            self.block.state_iqcs(trial)
-            s.smooth = _survives_jump(trial)
-        self.block.state_iqcs(s)
-
-    def draw(self, rng: np.random.Generator, dt: float) -> Member:
-        return self.block.draw(rng, dt)
+def Started(block: OperatorSet, impulsive: bool) -> OperatorSet:  # TEMPORARY
+    return block

@@ -7,23 +7,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...blocks.norms import Dynamics, NormBounded
-from ...multipliers.basis import Basis
 from ..arrays import Array
 from ..check import Inequality
 from ..dissipation import dissipation
-from ..extended import Extended, stated
+from ..extended import Extended, NoIQC, stated
+from ..lemmas.base import Start
 from ..lmi import Matrix, Program, placed
+from ..sets.facts import Facts
 from ..signals import Signals
 from .feedthrough import (
-    MEMORYLESS,
-    READABLE,
-    Started,
-    felt,
+    bounded_by_states,
+    is_instantaneous,
+    is_static,
     jump_cost,
+    memoryless,
     passes_through,
     pointwise,
-    struck,
+    reached_by_d,
+    reaching_e,
     terminal_cost,
     with_memory,
 )
@@ -107,7 +108,16 @@ class Impulses(NormClaim):
 
     With `question` "h2" the energies are summed over the entries of d. With "impulse" the bound holds for each unit
     vector. After the impulse the storage pays for all the energy, so soft IQCs do.
+
+    Theorem. If the storage falls by at least weight |e|² plus the claims, then weight times the energy of e is at most
+    the storage just after the impulse, plus what the claims lose by a jump. The state there is linear in the impulse
+    and in the blocks' response to it, which their pointwise inequalities bound.
+
+    Source: Boyd, El Ghaoui, Feron and Balakrishnan, "Linear matrix inequalities in system and control theory" (1994);
+    Paganini and Feron, "Linear matrix inequality methods for robust H2 analysis: a survey with comparisons" (2000).
     """
+
+    tag = "impulses/1"
 
     @property
     def needs_path(self) -> bool:
@@ -116,40 +126,44 @@ class Impulses(NormClaim):
     @property
     def applies(self) -> bool:
         loop = self.loop
-        finite = self.time.discrete or not (passes_through(loop) or with_memory(loop, struck(loop), MEMORYLESS))
+        finite = self.time.discrete or not (passes_through(loop) or with_memory(loop, reached_by_d(loop), memoryless))
         return finite and self.question in ("h2", "impulse")
 
     def statements(self, program: Program) -> list[Signals]:
-        hit = struck(self.loop) & (not self.time.discrete)
-        blocks = [Started(port.block, bool(hit[port.w].any())) for port in self.loop.ports]
-        return stated(program, self.loop, blocks, self.time, self.basis, True, False)
+        hit = reached_by_d(self.loop) & (not self.time.discrete)
+        starts: list[Start] = ["impulse" if hit[port.w].any() else "jump" for port in self.loop.ports]
+        statements = stated(program, self.loop, self.loop.blocks, self.time, self.basis, True, False, starts)
+        for k, s in enumerate(statements):
+            if s.start == "impulse" and not (is_static(s) or is_instantaneous(s)):
+                raise NoIQC(f"The IQC of {self.loop.label(k)} has filters, and does not hold for an impulse.")
+        return statements
 
     def flow(self, program: Program) -> Flow:
         system = Extended(program, self.loop, self.statements(program), self.scaling, True)
-        claims, weight = system.supply(), program.positive()
+        claims, weight = system.supply(), program.positive(name="performance")
         free = np.delete(np.arange(system.size), self._disturbances(system))
         e = system.e[:, free]
         supply = e.T @ e * weight + part(claims, free)
         return Flow(system, system.motion[:, free], supply, claims, weight, jump_cost(self.loop, system))
 
     def closing(self, program: Program, flow: Flow) -> tuple[Matrix, Matrix]:
-        loop, system, hit = self.loop, flow.system, struck(self.loop)
+        loop, system, hit = self.loop, flow.system, reached_by_d(self.loop)
         inputs, d = system.n + np.flatnonzero(hit), self._disturbances(system)
-        kinds: tuple = MEMORYLESS
+        kind = _bounded_at_first_step if self.time.discrete else memoryless
         if self.time.discrete:  # the first step: it has the claims, and on one step a hard IQC holds at that instant
             sizes = [len(s.unknown_columns) for s in system.statements]
             unknown = np.repeat(np.array([hit[port.w].any() for port in loop.ports], bool), sizes)
-            inputs, kinds = np.r_[inputs, d[-1] + 1 + np.flatnonzero(unknown)], (*kinds, NormBounded, Dynamics)
+            inputs = np.r_[inputs, d[-1] + 1 + np.flatnonzero(unknown)]
         columns = np.r_[inputs, d]
         start, e = system.motion[:, columns], system.e[:, columns]
         energy = start.T @ (flow.P + flow.end) @ start
-        energy = energy + part(pointwise(program, loop, system, hit, Basis(), kinds), columns)
+        energy = energy + part(pointwise(program, loop, system, hit, kind, lifted=False), columns)
         if self.time.discrete:
             energy = energy + part(flow.claims, columns) + e.T @ e * flow.weight
         first, cost = len(inputs), 0
         size = system.d[:, columns].T @ system.d[:, columns]
         for group in np.arange(loop.nd)[:, None] if self.question == "h2" else [np.arange(loop.nd)]:
-            share, rows = program.positive(), np.r_[np.arange(first), first + group]
+            share, rows = program.positive(name="cost"), np.r_[np.arange(first), first + group]
             program.require(part(size, rows) * share - part(energy, rows))
             cost = share + cost
         return cost, flow.weight
@@ -157,7 +171,16 @@ class Impulses(NormClaim):
 
 @dataclass(frozen=True, eq=False)
 class Peak(NormClaim):
-    """The largest |e(t)| for d of unit energy, from rest. The storage with the terminal cost bounds it at each time."""
+    """The largest |e(t)| for d of unit energy, from rest. The storage with the terminal cost bounds it at each time.
+
+    Theorem. If the storage grows by at most weight |d|² less the hard claims, then the storage plus the terminal cost
+    is at most weight times the energy of d so far. An inequality at one instant puts gain |e|² below that.
+
+    Source: Scherer, "Dissipativity and integral quadratic constraints: tailored computational robustness tests for
+    complex interconnections" (2022).
+    """
+
+    tag = "peak/1"
 
     @property
     def needs_path(self) -> bool:
@@ -166,7 +189,9 @@ class Peak(NormClaim):
     @property
     def applies(self) -> bool:
         loop = self.loop
-        finite = self.time.discrete or not (passes_through(loop) or with_memory(loop, felt(loop), READABLE))
+        finite = self.time.discrete or not (
+            passes_through(loop) or with_memory(loop, reaching_e(loop), bounded_by_states)
+        )
         return finite and self.question == "peak"
 
     def statements(self, program: Program) -> list[Signals]:
@@ -174,26 +199,30 @@ class Peak(NormClaim):
 
     def flow(self, program: Program) -> Flow:
         system = Extended(program, self.loop, self.statements(program), self.scaling, True)
-        claims, weight = system.supply(), program.positive()
+        claims, weight = system.supply(), program.positive(name="performance")
         supply = claims - system.d.T @ system.d * weight
         return Flow(system, system.motion, supply, claims, weight, terminal_cost(system))
 
     def closing(self, program: Program, flow: Flow) -> tuple[Matrix, Matrix]:
-        loop, system, seen = self.loop, flow.system, felt(self.loop)
+        loop, system, seen = self.loop, flow.system, reaching_e(self.loop)
         n, square = system.n, (system.size, system.size)
         columns = np.r_[np.arange(n), n + np.flatnonzero(seen)]
-        if with_memory(loop, seen, READABLE):  # in discrete time: the claims up to and with this step bound w
+        if with_memory(loop, seen, bounded_by_states):  # in discrete time: the claims up to and with this step bound w
             held = placed(flow.P, square) - flow.supply + system.motion.T @ flow.end @ system.motion
             columns, seen = np.arange(system.size), np.ones(loop.nw, bool)
         else:
             held = placed(flow.P + flow.end, square)
             if self.time.discrete:
                 held, columns = held + system.d.T @ system.d * flow.weight, np.r_[columns, self._disturbances(system)]
-        held = held - pointwise(program, loop, system, seen, self.basis, READABLE)
-        e, gain = system.e[:, columns], program.positive()
+        held = held - pointwise(program, loop, system, seen, bounded_by_states, lifted=True)
+        e, gain = system.e[:, columns], program.positive(name="gain")
         program.require(part(held, columns) - e.T @ e * gain)
         program.require(flow.weight)
         return flow.weight, gain
+
+
+def _bounded_at_first_step(facts: Facts) -> bool:
+    return facts.memoryless or facts.norm is not None
 
 
 def part(M: Matrix, entries: Array) -> Matrix:

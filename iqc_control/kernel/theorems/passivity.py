@@ -2,41 +2,39 @@
 
 Nothing bounds such a block's output u, so no inequality is strict in u. As in the positive real lemma, P is made to
 cancel the terms in u exactly, and the inequality is strict in the rest.
+
+Source: Anderson, "A system theory criterion for positive real matrices" (1967).
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from ...blocks.base import Block
-from ...blocks.nonlinear import Gradient, Sector, SlopeRestricted
-from ...interconnection.loop import Loop
 from ..extended import Extended, NoIQC, stated
+from ..interconnection import AnyLoop
+from ..lemmas.sector import SectorBound
 from ..lmi import Matrix, Program, solve
 from ..signals import Signals
 from .stability import LoopClaim
 
 
-def passive_port(loop: Loop) -> int | None:
+def passive_port(loop: AnyLoop) -> int | None:
     """The first scalar block of unbounded gain whose signals have no feedthrough, in continuous time."""
     D = loop.ordered.D
     for k, (block, _, v, w) in enumerate(loop.ports):
-        if _ends(block)[1] == math.inf and block.nv == 1 and not (loop.time.discrete or D[v].any() or D[:, w].any()):
+        unbounded = block.facts.sector is not None and block.facts.sector[1] == math.inf
+        if unbounded and block.nv == 1 and not (loop.time.discrete or D[v].any() or D[:, w].any()):
             return k
     return None
-
-
-def _ends(block: Block) -> tuple[float, float]:
-    if isinstance(block, Gradient):
-        return block.m, block.L
-    return (block.lo, block.hi) if isinstance(block, Sector | SlopeRestricted) else (0.0, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
 class PassiveClaim(LoopClaim):
     """A `LoopClaim` by the hard test, in which the block of `passive_port` states its sector alone."""
+
+    tag = "passivity/1"
 
     test: str = "hard"
 
@@ -48,9 +46,8 @@ class PassiveClaim(LoopClaim):
         return port
 
     def statements(self, program: Program) -> list[Signals]:
-        blocks = [Sector(*_ends(block)) if k == self._port else block for k, block in enumerate(self.blocks)]
-        basis = replace(self.basis, anticausal=False)
-        statements = stated(program, self.loop, blocks, self.time, basis, self.performance, finite=True)
+        loop, fixed = self.loop, {self._port: [SectorBound()]}
+        statements = stated(program, loop, self.blocks, self.time, self.basis, self.performance, True, (), True, fixed)
         if any(s.derivative_columns for s in statements):
             raise NoIQC("An unbounded sector leaves the derivative of another block's input unbounded.")
         return statements

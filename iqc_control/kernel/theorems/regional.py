@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...interconnection.loop import Loop
-from ...multipliers.basis import Basis
 from ..arrays import Array
 from ..check import Claim, Inequality
 from ..dissipation import dissipation
 from ..extended import Extended, Scaling, stated
-from ..lmi import Matrix, Program, Replay, block, block_diag, placed, symmetrized
+from ..interconnection import AnyLoop, assume_declared_facts
+from ..lmi import Matrix, Program, block, block_diag, placed, symmetrized
+from ..sets.nonlinear import StaticPart
 from ..signals import Signals
 from ..timebase import Time
-from .deadzones import Clip, clipped, clips
+from .deadzones import clipped, clips, potentials
 from .feedthrough import jump_cost, terminal_cost
-from .stability import LoopClaim, conditions, multipliers
+from .stability import LoopClaim, conditions
 
 
 class Condition(NamedTuple):
@@ -36,7 +36,7 @@ class Condition(NamedTuple):
     limit: Fraction
 
 
-class Trap(NamedTuple):
+class InvariantSet(NamedTuple):
     """The devices' conditions hold while the storage is below `ceiling + offset`.
 
     It stays there if the form `start` in the user's initial state, or the energy of d times its weight, is below
@@ -61,6 +61,10 @@ class LocalClaim(Claim):
     cost stays below its start plus the weighted energy of d for as long as that condition has held, and below the
     ceiling it keeps |h| strictly inside the limit. So the condition never fails.
 
+    Source: Gomes da Silva and Tarbouriech, "Antiwindup design with guaranteed regions of stability: an LMI-based
+    approach" (2005); Hu, Teel and Zaccarian, "Stability and performance for saturated systems via quadratic and
+    nonquadratic Lyapunov functions" (2006).
+
     Attributes
     ----------
     question : "region": with d = 0 and all blocks at rest, every member returns from each x with x' ellipsoid x <= 1.
@@ -69,10 +73,12 @@ class LocalClaim(Claim):
     tangents : for each device, where a tangent stands in for the one condition that is not convex. Any value is sound.
     """
 
-    loop: Loop
+    tag = "regional/1"
+
+    loop: AnyLoop
     question: str
     time: Time
-    basis: Basis
+    basis: Any
     scaling: Scaling
     tangents: Array
     level: float = 1.0
@@ -90,7 +96,7 @@ class LocalClaim(Claim):
         return *conditions(self.loop, self.loop.time), own
 
     @cached_property
-    def local(self) -> Loop:
+    def local(self) -> AnyLoop:
         return clipped(self.loop)
 
     @property
@@ -99,15 +105,16 @@ class LocalClaim(Claim):
 
     def statements(self, program: Program) -> tuple[list[Signals], Matrix]:
         """The claims that hold globally, and the constant by which their costs at the start and the end fall short."""
+        assume_declared_facts(program, self.loop)
         statements = stated(program, self.local, self.local.blocks, self.time, self.basis, self.performance, True)
-        return statements, sum(clip.potentials(statements[k], self._limit(k, clip)) for k, clip in clips(self.local))
+        return statements, sum(potentials(statements[k], clip, self._limit(k, clip)) for k, clip in clips(self.local))
 
-    def _limit(self, k: int, clip: Clip) -> Fraction:
+    def _limit(self, k: int, clip: StaticPart) -> Fraction:
         """The limit of a device, in the unit of its channel."""
         units = self.scaling.units(self.local, self.performance)[0]
         return clip.limit(self.time.dt) / Fraction(units[self.local.ports[k].v.start])
 
-    def trap(self, program: Program) -> Trap:
+    def invariant_set(self, program: Program) -> InvariantSet:
         """Require everything but the ceiling's own bounds."""
         local, (statements, offset) = self.local, self.statements(program)
         system = Extended(program, local, statements, self.scaling, self.performance)
@@ -127,23 +134,24 @@ class LocalClaim(Claim):
         ceiling = program.unknown("full", 1)
         for weight in (*weights, ceiling):
             program.require(weight)
-        trap = Trap(system, Q, ceiling, offset, weights, sectors)
+        invariant = InvariantSet(system, Q, ceiling, offset, weights, sectors)
         if self.performance:
-            return trap
+            return invariant
         states = system.scaled_states(program.constant(np.eye(system.n, len(self.loop.plant.A))), program)
-        trap = trap._replace(start=states.T @ (P + jump_cost(local, system)) @ states)
-        return (
-            _after_first_step(program, trap, states, change) if self.time.discrete and self.basis != Basis() else trap
-        )
+        invariant = invariant._replace(start=states.T @ (P + jump_cost(local, system)) @ states)
+        dynamic = self.basis != type(self.basis)()  # either branch is sound; the cheapest search skips the first step
+        return _after_first_step(program, invariant, states, change) if self.time.discrete and dynamic else invariant
 
-    def cap(self, program: Program, trap: Trap) -> None:
+    trap = invariant_set  # TEMPORARY
+
+    def cap(self, program: Program, invariant: InvariantSet) -> None:
         """Require ceiling + offset < reach² / spread for each device, by a tangent below that convex function."""
-        for sector, t in zip(trap.sectors, map(float, self.tangents), strict=True):
-            program.require((sector.reach * 2.0 - sector.spread * t) * t - trap.ceiling - trap.offset)
+        for sector, t in zip(invariant.sectors, map(float, self.tangents), strict=True):
+            program.require((sector.reach * 2.0 - sector.spread * t) * t - invariant.ceiling - invariant.offset)
 
-    def per_energy(self, trap: Trap) -> Matrix:
+    def per_energy(self, invariant: InvariantSet) -> Matrix:
         """What one unit of the user's energy adds to the storage."""
-        return trap.weights[0] / Fraction(self.scaling.units(self.local, True)[1][-1]) ** 2
+        return invariant.weights[0] / Fraction(self.scaling.units(self.local, True)[1][-1]) ** 2
 
     def state(self, program: Program) -> Inequality:
         if self.performance:
@@ -154,41 +162,37 @@ class LocalClaim(Claim):
         posed = self.question in _GLOBAL and self.time == self.loop.time and bool(clips(self.local))
         if not (posed and shown and scaled and 0 < self.level < math.inf):
             raise ValueError("the claim's fields contradict each other")
-        trap = self.trap(program)
-        self.cap(program, trap)
+        invariant = self.invariant_set(program)
+        self.cap(program, invariant)
         if self.performance:
-            program.require(trap.ceiling - self.per_energy(trap) * self.energy)
-            program.require(trap.weights[1] * self.level * self.level - trap.weights[0])
+            program.require(invariant.ceiling - self.per_energy(invariant) * self.energy)
+            program.require(invariant.weights[1] * self.level * self.level - invariant.weights[0])
         else:
             E = program.constant(_symmetric(self.ellipsoid, len(self.loop.plant.A)))
-            program.require(E * trap.ceiling - trap.start)
+            program.require(E * invariant.ceiling - invariant.start)
             unit, form = on_shape(self.shape, E)
             program.require(unit - form * self.level * self.level)
-        motion, n = trap.system.motion, trap.system.n
-        return Inequality(motion[:, :n], motion[:, n:], trap.supply)
-
-    def multipliers(self, values: Array) -> tuple[Any, ...]:
-        """A device's multiplier is the part that holds globally; that of a rate limit is on the signals of `Clip`."""
-        return self.loop.per_entry(multipliers(self.local, self.statements(Replay(values))[0], self.scaling))
+        motion, n = invariant.system.motion, invariant.system.n
+        return Inequality(motion[:, :n], motion[:, n:], invariant.supply)
 
 
-def _after_first_step(program: Program, trap: Trap, states: Matrix, change: Matrix) -> Trap:
+def _after_first_step(program: Program, invariant: InvariantSet, states: Matrix, change: Matrix) -> InvariantSet:
     """Lower the form `start` along each device's input, by using in the first step that |sat| is at most its limit.
 
     That step's conditions then need a bound of their own, and the storage is below the ceiling only after it.
     """
-    n, size = trap.system.n, trap.system.size
+    n, size = invariant.system.n, invariant.system.size
     first = block_diag([states, np.eye(size - n)])
-    relief, offset = np.zeros(trap.start.shape), trap.offset
-    for sector in trap.sectors:
+    relief, offset = np.zeros(invariant.start.shape), invariant.offset
+    for sector in invariant.sectors:
         u, saturated, weight = sector.u[:, :n] @ states, sector.u - sector.q, program.positive()
         relief = u.T @ u * program.unknown("full", 1) + relief
         change, offset = change - saturated.T @ saturated * weight, weight * sector.limit**2 + offset
     program.require(-(first.T @ change @ first) - placed(relief, (first.shape[1],) * 2))
-    start = trap.start - relief
-    for sector in trap.sectors:
+    start = invariant.start - relief
+    for sector in invariant.sectors:
         program.require(block([[start, (sector.Y @ states).T], [sector.Y @ states, sector.spread]]))
-    return trap._replace(start=start, offset=offset)
+    return invariant._replace(start=start, offset=offset)
 
 
 def on_shape(shape: Any, form: Matrix) -> tuple[Array, Matrix]:
@@ -223,7 +227,9 @@ _GLOBAL = {"region": "stability", "local gain": "gain"}
 class Everywhere(Claim):
     """The answer to a local question from a global proof: an unbounded region, or a gain for every energy."""
 
-    loop: Loop
+    tag = "everywhere/1"
+
+    loop: AnyLoop
     question: str
     time: Time
     proof: LoopClaim
@@ -246,6 +252,3 @@ class Everywhere(Claim):
         if not (same and proof.question == _GLOBAL.get(self.question)):
             raise ValueError("the claim's fields contradict each other")
         return proof.state(program)
-
-    def multipliers(self, values: Array) -> tuple[Any, ...]:
-        return self.proof.multipliers(values)

@@ -3,19 +3,17 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from ...blocks.base import Block
-from ...interconnection.loop import Loop
-from ...interconnection.multipliers import multipliers
-from ...multipliers.basis import Basis
-from ...multipliers.multiplier import Multiplier
 from ..arrays import Array
 from ..check import Claim, Inequality
 from ..dissipation import dissipation
 from ..extended import Extended, Scaling, stated
-from ..lmi import Matrix, Program, Replay, Search, vstack
+from ..interconnection import AnyLoop
+from ..lmi import Matrix, Program, Search, vstack
+from ..sets.base import OperatorSet
 from ..signals import Signals
 from ..timebase import Time
 
@@ -26,8 +24,21 @@ TESTS = ("soft", "hard", "positive")
 class LoopClaim(Claim):
     """Every member of the loop is well-posed and stable at the rate of `time`, and meets `level`.
 
+    Theorem. Let Q be the sum of the blocks' claims on the extended system, plus a positive multiple of
+    |e / level|² - |d|² for a gain. Let the dissipation inequality with the supply Q hold strictly for a symmetric P.
+
+    - Soft: if the extended system is stable with the blocks at their centres, and the IQCs hold along a path from there
+      to each member, the claim is true. This is the theorem of Megretski and Rantzer, "System analysis via integral
+      quadratic constraints" (1997), in the form that the KYP lemma gives it.
+    - Hard: if the IQCs hold on every finite horizon and P > 0, the claim is true, by summing the inequality (Seiler,
+      "Stability analysis with dissipation inequalities and integral quadratic constraints", 2015).
+
+    A rate is stability of the signals weighted by it (Lessard, Recht and Packard, "Analysis and design of optimization
+    algorithms via integral quadratic constraints", 2016; the thesis).
+
     Attributes
     ----------
+    basis : a hint for the blocks' choice of lemmas. A proof does not depend on it.
     question : "stability", "rate", "decay rate", "gain" (`level` bounds it) or "margin" (the ports marked `growing`
         are grown by the factor `level`).
     test : "soft" lets P have any sign, and asks for a stable nominal and a path to each member (thesis Theorems 3-6).
@@ -36,10 +47,12 @@ class LoopClaim(Claim):
         The game value of Lemma 12 gives the J-spectral factorization in that way. The soft conditions then apply too.
     """
 
-    loop: Loop
+    tag = "stability/1"
+
+    loop: AnyLoop
     question: str
     time: Time
-    basis: Basis
+    basis: Any
     scaling: Scaling
     level: float = 1.0
     growing: tuple[bool, ...] = ()
@@ -60,7 +73,7 @@ class LoopClaim(Claim):
         return self.question == "gain"
 
     @cached_property
-    def blocks(self) -> tuple[Block, ...]:
+    def blocks(self) -> tuple[OperatorSet, ...]:
         if self.question != "margin":
             return self.loop.blocks
         pairs = zip(self.loop.blocks, self.growing, strict=True)
@@ -85,7 +98,7 @@ class LoopClaim(Claim):
         system = Extended(program, self.loop, self.statements(program), self.scaling, self.performance)
         Q = system.supply()
         if self.performance:
-            weight = program.positive()
+            weight = program.positive(name="performance")
             program.require(weight)
             signals = vstack([system.e / self.level, system.d])
             signs = np.repeat([1.0, -1.0], [self.loop.ne, self.loop.nd])[:, None]
@@ -144,16 +157,13 @@ class LoopClaim(Claim):
         if not sound:
             raise ValueError("the claim's fields contradict each other")
 
-    def multipliers(self, values: Array) -> tuple[Multiplier, ...]:
-        return multipliers(self.loop, self.statements(Replay(values)), self.scaling)
-
 
 def _without(M: Matrix, rows: list[int]) -> Matrix:
     kept = np.delete(np.arange(M.shape[0]), rows)
     return M[kept, :][:, kept] if rows else M
 
 
-def conditions(loop: Loop, time: Time, growing: tuple[bool, ...] = ()) -> tuple[tuple[str, str], ...]:
+def conditions(loop: AnyLoop, time: Time, growing: tuple[bool, ...] = ()) -> tuple[tuple[str, str], ...]:
     """The lines of a result that show the sign of the feedback, the rate asked for, and the blocks that grow."""
     rows = [("feedback", f"w = {'+' if loop.sign > 0 else '-'}Delta(v), sign = {loop.sign:+d}")]
     if time.weighted:

@@ -1,0 +1,35 @@
+"""The IQC of a bound on the norm."""
+
+from dataclasses import dataclass
+
+from ..filters import Filter
+from ..lmi import repeated
+from ..sets.base import OperatorSet
+from ..signals import Signals
+from .base import Lemma
+
+
+@dataclass(frozen=True, eq=False)
+class SmallGain(Lemma):
+    """|D bound v|² - |D w|² has a nonnegative sum on every horizon, for each scalar filter D.
+
+    For a constant D this is the bound on the norm of a causal operator. A linear time-invariant member commutes with
+    D, so it maps D v to D w. The weight X >= 0 on the signal and its filtered copies is a sum of such squares.
+
+    Source: Megretski and Rantzer (1997); the D scalings of Doyle, "Analysis of feedback systems with structured
+    uncertainties" (1982).
+    """
+
+    tag = "small_gain/1"
+
+    filter: Filter
+
+    def state(self, s: Signals, operators: OperatorSet) -> None:
+        bound = self.given(operators.facts.norm, "a bound on the norm")
+        self.needs(operators.facts.lti or not len(self.filter), "linear time-invariant members for its filter")
+        if s.time.weighted and bound:
+            raise ValueError("a norm bound allows arbitrarily slow poles, so the loop has no common rate")
+        v, w = self.filter.lifted(s, bound * s.v), self.filter.lifted(s, s.w)
+        weight = s.program.positive(len(v) // s.nv, name="X")
+        s.claim(v, repeated(weight, s.nv))
+        s.claim(w, -repeated(weight, s.nw))

@@ -1,0 +1,213 @@
+"""Sets of gains, of delays, and of operators with a bounded norm."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from ..arrays import Array
+from .base import UNLABELLED, OperatorSet, RangeSet, stretch
+from .facts import Facts
+
+
+@dataclass(frozen=True, repr=False)
+class ParameterSet(RangeSet):
+    """A real number in [lo, hi] that changes by at most `rate`, times the identity of order `size`."""
+
+    _: KW_ONLY
+    size: int = 1
+    rate: float = 0.0
+    nominal: float | None = None
+
+    diagonal = True
+
+    @property
+    def middle(self) -> float:
+        return (self.lo + self.hi) / 2 if self.nominal is None else self.nominal
+
+    @cached_property
+    def facts(self) -> Facts:
+        return Facts(interval=(self.lo, self.hi), rate=self.rate, tied=True)
+
+    def grown(self, factor: float) -> Self:
+        return replace(super().grown(factor), nominal=self.middle)
+
+    def transposed(self) -> Self | None:
+        return None if self.rate else self
+
+    def halves(self) -> tuple[Self, Self] | None:
+        if self.rate or self.lo == self.hi:
+            return None
+        cut, plain = self.lo / 2 + self.hi / 2, {"name": None, "nominal": None, **UNLABELLED}
+        return replace(self, hi=cut, **plain), replace(self, lo=cut, **plain)
+
+    def tied(self, others: Sequence[Self]) -> Self:
+        if len({(p.lo, p.hi, p.rate, p.middle) for p in (self, *others)}) > 1:
+            raise ValueError(f"parameters named {self.name!r} are one parameter, but their ranges or rates differ")
+        return replace(self, size=sum(p.size for p in (self, *others)), **UNLABELLED)
+
+
+@dataclass(frozen=True, repr=False)
+class DeviationSet(OperatorSet):
+    """w = (p - nominal) v for a parameter p."""
+
+    parameter: Any
+
+    diagonal = True
+
+    @property
+    def size(self) -> int:
+        return self.parameter.size
+
+    @cached_property
+    def gain(self) -> Any:
+        """The gain from v to w as a parameter, its range rounded outwards."""
+        p = self.parameter
+        return replace(p, lo=-_gap(p.lo, p.middle), hi=_gap(p.middle, p.hi), nominal=0.0)
+
+    @cached_property
+    def facts(self) -> Facts:
+        return self.gain.facts
+
+    def grown(self, factor: float) -> Self:
+        return replace(self, parameter=self.parameter.grown(factor))
+
+    def transposed(self) -> Self | None:
+        return self if self.facts.lti else None
+
+    def halves(self) -> tuple[OperatorSet, OperatorSet] | None:
+        return self.gain.halves()
+
+    def tied(self, others: Sequence[Self]) -> Self:
+        return type(self)(self.parameter.tied([other.parameter for other in others]))
+
+
+def _gap(low: float, high: float) -> float:
+    """high - low, rounded up."""
+    gap = high - low
+    return gap if Fraction(gap) >= Fraction(high) - Fraction(low) else math.nextafter(gap, math.inf)
+
+
+@dataclass(frozen=True, repr=False)
+class PeriodicSet(RangeSet):
+    """A real number in [lo, hi] that repeats itself after `period`, times the identity of order `size`."""
+
+    period: float
+    _: KW_ONLY
+    size: int = 1
+
+    diagonal = True
+
+    @property
+    def middle(self) -> float:
+        return (self.lo + self.hi) / 2
+
+    @cached_property
+    def facts(self) -> Facts:
+        return Facts(interval=(self.lo, self.hi), period=self.period)
+
+
+@dataclass(frozen=True, repr=False)
+class PolytopeSet(OperatorSet):
+    """A matrix in the convex hull of `vertices`, grown by `scale` about their mean, that changes by at most `rate`."""
+
+    vertices: Any
+    _: KW_ONLY
+    rate: float = math.inf
+    scale: float = 1.0
+
+    @property
+    def nw(self) -> int:
+        return len(self.vertices[0])
+
+    @property
+    def nv(self) -> int:
+        return len(self.vertices[0][0])
+
+    @cached_property
+    def _corners(self) -> Array:
+        return np.array(self.vertices)
+
+    @property
+    def centre(self) -> Array:
+        return self._corners.mean(axis=0)
+
+    @cached_property
+    def facts(self) -> Facts:
+        return Facts(vertices=self._corners, growth=self.scale, rate=self.rate)
+
+    def grown(self, factor: float) -> Self:
+        point = not (self.scale and (self._corners != self.centre).any())
+        return self if point else replace(self, scale=stretch(self.scale, 0.0, factor))
+
+    def transposed(self) -> Self | None:
+        return None if self.rate else replace(self, vertices=self._corners.mT, **UNLABELLED)
+
+
+@dataclass(frozen=True, repr=False)
+class DelaySet(OperatorSet):
+    """w(t) = v(t - τ) with 0 <= τ <= max, where τ changes by at most `rate`."""
+
+    max: float
+    _: KW_ONLY
+    size: int = 1
+    rate: float = 0.0
+    rounds_down: bool = field(default=False, repr=False)
+    """Whether a fractional `max` stands for the whole steps below it, as it does while `margin()` grows it."""
+
+    diagonal = True
+
+    @property
+    def centre(self) -> Array:
+        return np.eye(self.size)
+
+    @cached_property
+    def facts(self) -> Facts:
+        return Facts(delay=self.max, rate=self.rate)
+
+    def grown(self, factor: float) -> Self:
+        whole = self.rounds_down or math.isclose(self.max, round(self.max), rel_tol=1e-12)
+        return replace(self, max=stretch(self.max, 0.0, factor), rounds_down=whole) if self.max else self
+
+    def transposed(self) -> Self | None:
+        return None if self.rate else self
+
+
+@dataclass(frozen=True, repr=False)
+class NormSet(OperatorSet):
+    """Causal operators whose induced 2-norm is at most `bound`. `shape` is (entries of w, entries of v)."""
+
+    bound: float
+    _: KW_ONLY
+    shape: tuple[int, int] = (1, 1)
+
+    @property
+    def nw(self) -> int:
+        return self.shape[0]
+
+    @property
+    def nv(self) -> int:
+        return self.shape[1]
+
+    @cached_property
+    def facts(self) -> Facts:
+        return Facts(norm=self.bound)
+
+    def grown(self, factor: float) -> Self:
+        return replace(self, bound=stretch(self.bound, 0.0, factor))
+
+
+@dataclass(frozen=True, repr=False)
+class DynamicsSet(NormSet):
+    """The linear time-invariant ones among them."""
+
+    @cached_property
+    def facts(self) -> Facts:
+        return Facts(norm=self.bound, linear=True, time_invariant=True)
+
+    def transposed(self) -> Self:
+        return replace(self, shape=self.shape[::-1], **UNLABELLED)
