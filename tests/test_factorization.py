@@ -193,7 +193,6 @@ def test_pn_multipliers_are_perturbed(Pi, unit):
         (ct.combine_tf([[-1, 0], [0, 2 - z - 1 / z]]), "singular at frequency 0"),
         (ct.combine_tf([[-1, 0], [0, 1 / (1 - s**2)]]), "singular at infinite frequency"),
         (ct.combine_tf([[-1, z], [1 / z, 0]]), "no stabilizing solution"),
-        (ct.combine_tf([[0, z], [1 / z, 0]]), "eps="),
         (ct.combine_tf([[z + 1 / z, z - 1 / z], [1 / z - z, -z - 1 / z]]), "no stabilizing solution"),
     ],
 )
@@ -267,3 +266,36 @@ def test_a_product_of_state_space_models_with_rounding_noise(weight, n):
     psi, J = Multiplier(Pi, 1).j_spectral()
     for point in 1j * np.geomspace(0.01, 100, 9):
         np.testing.assert_allclose(psi(point).conj().T @ J @ psi(point), Pi(point), rtol=0, atol=2e-8)
+
+
+def degenerate_pn(seed):
+    """2 Re (F v)* (H w), at times with squares on the diagonal. Mostly it winds about 0, and so has no exact factor."""
+    rng, dt = np.random.default_rng(seed), seed % 2
+    nv, nw = [(1, 1), (2, 2), (1, 2), (2, 1)][seed // 2 % 4]
+    k, parts = min(nv, nw), []
+    for inputs in (nv, nw):
+        A = rng.normal(size=(3, 3))
+        poles = np.linalg.eigvals(A)
+        A = 0.9 * A / abs(poles).max() if dt else A - (poles.real.max() + 0.3) * np.eye(3)
+        D = rng.normal(size=(k + 1, inputs)) * rng.integers(2)
+        parts.append(ct.ss(A, rng.normal(size=(3, inputs)), rng.normal(size=(k + 1, 3)), D, dt))
+    M = np.kron([[0, 1], [1, 0]], np.diag([1.0] * k + [0]))
+    M[k, k], M[-1, -1] = rng.random() < 0.3, -float(rng.random() < 0.3)
+    return Multiplier.from_factors(ct.append(*parts), M, nv)
+
+
+WINDING = [z, 1 / z, z**3, 1 - 2 * z, (s - 1) / (s + 1), (s + 2) / (s - 3), 1 / (s + 1)]
+
+
+@pytest.mark.parametrize("case", [*range(24), *WINDING])
+def test_every_pn_multiplier_has_a_nearby_factor(case):
+    if isinstance(case, int):
+        Pi = degenerate_pn(case)
+    else:
+        Pi = Multiplier.from_factors(ct.combine_tf([[case, 0], [0, 1]]), [[0, 1], [1, 0]], 1)
+    points = CIRCLE if Pi.dt else 1j * np.logspace(-3, 3, 61)
+    psi, J = Pi.j_spectral()
+    assert residual(Pi, (psi, J), points) < (1e-6 if isinstance(case, int) else 1e-7)
+    assert np.array_equal(J, np.diag([1] * Pi.nv + [-1] * Pi.nw))
+    zeros = psi.zeros()
+    assert (abs(zeros) < 1 if Pi.dt else zeros.real < 0).all()

@@ -7,36 +7,60 @@ from noise on the gradient to the error of the iterate.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import control as ct
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..blocks.base import Block, number
+from ..blocks.base import Block
 from ..blocks.delay import Delay
 from ..blocks.nonlinear import Gradient, Sector
 from ..blocks.parameter import Parameter
 from ..loop import Feedback
 from ..numerics.statespace import Array
-from .inputs import curvatures, positive
+from ..numerics.validation import matrix, number, positive
+from .inputs import curvatures
 from .updates import Update, momentum_update
 
 Step = float | Parameter | None
 
 
-def gradient_descent(m: float, L: float, step: Step = None, *, relative_error: float = 0, delay: Any = 0) -> Feedback:
-    """x+ = x - step ∇g(x), for any m-strongly convex, L-smooth g. The default step is 2 / (L + m).
+def gradient_descent(
+    m: float, L: float, step: Step = None, *, relative_error: float = 0, delay: int | Delay = 0
+) -> Feedback:
+    """Gradient descent, x+ = x - step ∇g(x), as a loop.
 
     Parameters
     ----------
-    step : a number, or a `Parameter` for a step that is uncertain or, with its `rate`, varies.
-    relative_error : the gradient is off by at most this share of its norm, in any direction at each step. The noise
-        of `gain()` is added afterwards, and does not count towards that norm.
-    delay : the gradient is taken at a point that is up to this many steps old, and the age may change at every step.
-        A `Delay` says otherwise.
+    m, L : float
+        The objective g is m-strongly convex and L-smooth.
+    step : float or Parameter, optional
+        By default 2 / (L + m). A `Parameter` is a step that is uncertain or, with its `rate`, varies.
+    relative_error : float, optional
+        The gradient is off by at most this share of its norm, in any direction at each step. The noise of `gain()` is
+        added afterwards, and does not count towards that norm.
+    delay : int or Delay, optional
+        The gradient is taken at a point that is up to this many steps old, and the age may change at every step. A
+        `Delay` says otherwise.
 
-    The blocks are named "gradient", "error", "step" and "delay", for `margin(of=...)`.
+    Returns
+    -------
+    Feedback
+        Its blocks are named "gradient", "error", "step" and "delay", for `margin(of=...)`. Its performance channel goes
+        from noise on the gradient to the error of the iterate.
 
+    Raises
+    ------
+    ValueError
+        Unless 0 <= m <= L and the step is positive.
+
+    References
+    ----------
+    L. Lessard, B. Recht and A. Packard, "Analysis and design of optimization algorithms via integral quadratic
+    constraints", 2016.
+
+    Examples
+    --------
     >>> round(gradient_descent(1, 10).rate().bound, 3)
     0.818
     """
@@ -45,12 +69,45 @@ def gradient_descent(m: float, L: float, step: Step = None, *, relative_error: f
 
 
 def heavy_ball(
-    m: float, L: float, step: Step = None, momentum: float | None = None, *, relative_error: float = 0, delay: Any = 0
+    m: float,
+    L: float,
+    step: Step = None,
+    momentum: float | None = None,
+    *,
+    relative_error: float = 0,
+    delay: int | Delay = 0,
 ) -> Feedback:
-    """x+ = x + momentum (x - x_prev) - step ∇g(x). The options are those of `gradient_descent`.
+    """The heavy ball method, x+ = x + momentum (x - x_prev) - step ∇g(x), as a loop.
 
-    The defaults are the best for quadratics: 4 / (√L + √m)² and ((√L - √m) / (√L + √m))².
+    Parameters
+    ----------
+    m, L : float
+        The objective g is m-strongly convex and L-smooth.
+    step : float or Parameter, optional
+        By default 4 / (√L + √m)², the best for quadratics.
+    momentum : float, optional
+        By default ((√L - √m) / (√L + √m))², the best for quadratics.
+    relative_error : float, optional
+        As in `gradient_descent`.
+    delay : int or Delay, optional
+        As in `gradient_descent`.
 
+    Returns
+    -------
+    Feedback
+        With the blocks and the channel of `gradient_descent`.
+
+    Raises
+    ------
+    ValueError
+        Unless 0 <= m <= L and the step is positive.
+
+    References
+    ----------
+    B. T. Polyak, "Some methods of speeding up the convergence of iteration methods", 1964.
+
+    Examples
+    --------
     >>> heavy_ball(1, 25).analyze().certified  # it cycles on some function of the class
     False
     """
@@ -60,12 +117,45 @@ def heavy_ball(
 
 
 def nesterov(
-    m: float, L: float, step: Step = None, momentum: float | None = None, *, relative_error: float = 0, delay: Any = 0
+    m: float,
+    L: float,
+    step: Step = None,
+    momentum: float | None = None,
+    *,
+    relative_error: float = 0,
+    delay: int | Delay = 0,
 ) -> Feedback:
-    """x+ = y - step ∇g(y), with y = x + momentum (x - x_prev). The options are those of `gradient_descent`.
+    """Nesterov's method, x+ = y - step ∇g(y) with y = x + momentum (x - x_prev), as a loop.
 
-    The defaults are 1 / L and (√L - √m) / (√L + √m).
+    Parameters
+    ----------
+    m, L : float
+        The objective g is m-strongly convex and L-smooth.
+    step : float or Parameter, optional
+        By default 1 / L.
+    momentum : float, optional
+        By default (√L - √m) / (√L + √m).
+    relative_error : float, optional
+        As in `gradient_descent`.
+    delay : int or Delay, optional
+        As in `gradient_descent`.
 
+    Returns
+    -------
+    Feedback
+        With the blocks and the channel of `gradient_descent`.
+
+    Raises
+    ------
+    ValueError
+        Unless 0 <= m <= L and the step is positive.
+
+    References
+    ----------
+    Y. Nesterov, "Introductory Lectures on Convex Optimization", 2004.
+
+    Examples
+    --------
     >>> nesterov(1, 10).rate().bound < 0.752
     True
     """
@@ -74,9 +164,35 @@ def nesterov(
     return _momentum(m, L, 1 / L if step is None else step, momentum, momentum, relative_error, delay)
 
 
-def triple_momentum(m: float, L: float, *, relative_error: float = 0, delay: Any = 0) -> Feedback:
-    """The momentum method whose rate is 1 - √(m / L). The options are those of `gradient_descent`.
+def triple_momentum(m: float, L: float, *, relative_error: float = 0, delay: int | Delay = 0) -> Feedback:
+    """The triple momentum method, whose rate is 1 - √(m / L), as a loop.
 
+    Parameters
+    ----------
+    m, L : float
+        The objective g is m-strongly convex and L-smooth.
+    relative_error : float, optional
+        As in `gradient_descent`.
+    delay : int or Delay, optional
+        As in `gradient_descent`.
+
+    Returns
+    -------
+    Feedback
+        With the blocks and the channel of `gradient_descent`.
+
+    Raises
+    ------
+    ValueError
+        Unless 0 <= m <= L.
+
+    References
+    ----------
+    B. Van Scoy, R. A. Freeman and K. M. Lynch, "The fastest known globally convergent first-order method for minimizing
+    strongly convex functions", 2018.
+
+    Examples
+    --------
     >>> round(triple_momentum(1, 100).rate().bound, 3)
     0.9
     """
@@ -87,16 +203,53 @@ def triple_momentum(m: float, L: float, *, relative_error: float = 0, delay: Any
 
 
 def first_order(
-    A: Any, B: Any, C: Any, m: float, L: float, *, E: Any = None, relative_error: float = 0, delay: Any = 0
+    A: ArrayLike,
+    B: ArrayLike,
+    C: ArrayLike,
+    m: float,
+    L: float,
+    *,
+    E: ArrayLike | None = None,
+    relative_error: float = 0,
+    delay: int | Delay = 0,
 ) -> Feedback:
-    """Any method x+ = A x + B ∇g(C x), by its matrices for one coordinate.
+    """Any fixed-step method x+ = A x + B ∇g(C x), as a loop.
 
-    `gain()` is about E times the state's error, and E is C by default. The options are those of `gradient_descent`.
+    Parameters
+    ----------
+    A, B, C : matrix
+        The method's matrices for one coordinate.
+    m, L : float
+        The objective g is m-strongly convex and L-smooth.
+    E : matrix, optional
+        `gain()` is about E times the state's error. By default E is C.
+    relative_error : float, optional
+        As in `gradient_descent`.
+    delay : int or Delay, optional
+        As in `gradient_descent`.
 
+    Returns
+    -------
+    Feedback
+        With the blocks and the channel of `gradient_descent`.
+
+    Raises
+    ------
+    ValueError
+        If the matrices' sizes do not match, or the minimizer is not a fixed point of the method.
+
+    References
+    ----------
+    L. Lessard, B. Recht and A. Packard, "Analysis and design of optimization algorithms via integral quadratic
+    constraints", 2016.
+
+    Examples
+    --------
     >>> round(first_order([[1]], [[-0.1]], [[1]], m=1, L=10).rate().bound, 3)
     0.9
     """
-    return _loop(Update(A, B, C, C if E is None else E), *curvatures(m, L), None, relative_error, delay)
+    update = Update(matrix(A, "A"), matrix(B, "B"), matrix(C, "C"), matrix(C if E is None else E, "E"))
+    return _loop(update, *curvatures(m, L), None, relative_error, delay)
 
 
 def _ratio(m: float, L: float) -> float:
@@ -104,15 +257,23 @@ def _ratio(m: float, L: float) -> float:
 
 
 def _momentum(
-    m: float, L: float, step: Any, momentum: Any, lookahead: Any, relative_error: Any, delay: Any
+    m: float,
+    L: float,
+    step: float | Parameter,
+    momentum: float,
+    lookahead: float,
+    relative_error: float,
+    delay: int | Delay,
 ) -> Feedback:
     uncertain = step if isinstance(step, Parameter) else None
-    size = positive(step.lo if uncertain else step, "step")
+    size = positive(step.lo if isinstance(step, Parameter) else step, "step")
     update = momentum_update(1.0 if uncertain else size, number(momentum, "momentum"), number(lookahead, "momentum"))
     return _loop(update, m, L, uncertain, relative_error, delay)
 
 
-def _loop(update: Update, m: float, L: float, step: Parameter | None, relative_error: Any, delay: Any) -> Feedback:
+def _loop(
+    update: Update, m: float, L: float, step: Parameter | None, relative_error: float, delay: int | Delay
+) -> Feedback:
     """The point goes through the delay and the gradient, gains the error and the noise, and is scaled by the step."""
     error = number(relative_error, "relative_error", least=0)
     if not isinstance(delay, Delay):

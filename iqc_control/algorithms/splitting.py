@@ -8,19 +8,43 @@ import math
 
 import numpy as np
 
-from ..blocks.base import number
 from ..blocks.nonlinear import Gradient
 from ..loop import Feedback
 from ..numerics.statespace import Array
+from ..numerics.validation import number, positive
 from .deterministic import assembled
-from .inputs import curvatures, positive
+from .inputs import curvatures
 
 
 def proximal_gradient(m: float, L: float, step: float | None = None, momentum: float = 0) -> Feedback:
-    """x+ = prox(y - step ∇g(y)), with y = x + momentum (x - x_prev). The default step is 1 / L.
+    """The proximal gradient method for g + h, as a loop.
 
-    The blocks are named "gradient" and "prox". The performance channel goes from noise on the gradient to x.
+    x+ = prox(y - step ∇g(y)), with y = x + momentum (x - x_prev) and the proximal map of step h.
 
+    Parameters
+    ----------
+    m, L : float
+        g is m-strongly convex and L-smooth. h is any closed convex function.
+    step : float, optional
+        By default 1 / L.
+    momentum : float, optional
+
+    Returns
+    -------
+    Feedback
+        Its blocks are named "gradient" and "prox". Its performance channel goes from noise on the gradient to x.
+
+    Raises
+    ------
+    ValueError
+        Unless 0 <= m <= L and the step is positive.
+
+    References
+    ----------
+    A. Beck and M. Teboulle, "A fast iterative shrinkage-thresholding algorithm for linear inverse problems", 2009.
+
+    Examples
+    --------
     >>> round(proximal_gradient(1, 10).rate().bound, 3)
     0.9
     """
@@ -34,11 +58,36 @@ def proximal_gradient(m: float, L: float, step: float | None = None, momentum: f
 
 
 def douglas_rachford(m: float, L: float, step: float | None = None, relaxation: float = 1) -> Feedback:
-    """x = prox of step g at z, then z+ = z + relaxation (prox of step h at 2x - z, minus x).
+    """Douglas-Rachford splitting for g + h, as a loop.
 
-    The default step is 1 / √(m L), and `relaxation=2` is Peaceman-Rachford. The blocks are named "smooth prox" and
-    "prox". The performance channel goes from an error of the first proximal map to x.
+    x = prox of step g at z, then z+ = z + relaxation (prox of step h at 2x - z, minus x).
 
+    Parameters
+    ----------
+    m, L : float
+        g is m-strongly convex and L-smooth. h is any closed convex function.
+    step : float, optional
+        By default 1 / √(m L).
+    relaxation : float, optional
+        2 gives Peaceman-Rachford splitting.
+
+    Returns
+    -------
+    Feedback
+        Its blocks are named "smooth prox" and "prox". Its performance channel goes from an error of the first proximal
+        map to x.
+
+    Raises
+    ------
+    ValueError
+        Unless 0 <= m <= L, and the step and the relaxation are positive. The default step needs m > 0.
+
+    References
+    ----------
+    P. Giselsson and S. Boyd, "Linear convergence and metric selection for Douglas-Rachford splitting and ADMM", 2017.
+
+    Examples
+    --------
     >>> round(douglas_rachford(1, 100).rate().bound, 3)
     0.909
     """
@@ -50,14 +99,40 @@ def douglas_rachford(m: float, L: float, step: float | None = None, relaxation: 
 
 
 def admm(m: float, L: float, penalty: float | None = None, relaxation: float = 1) -> Feedback:
-    """ADMM in scaled form for g(x) + h(z) subject to x = z. The default penalty is √(m L).
+    """ADMM in scaled form, for g(x) + h(z) subject to x = z, as a loop.
 
     With step = 1 / penalty: x = prox of step g at z - u, s = relaxation x + (1 - relaxation) z + u, z+ = prox of
-    step h at s, and u+ = s - z+. The state is s, and the blocks and the channel are those of `douglas_rachford`.
+    step h at s, and u+ = s - z+.
 
     For a constraint A x + B z = c with an invertible A, divide m by the largest squared singular value of A, and L by
     the smallest. The rate is then that of A x, B z and u.
 
+    Parameters
+    ----------
+    m, L : float
+        g is m-strongly convex and L-smooth. h is any closed convex function.
+    penalty : float, optional
+        By default √(m L).
+    relaxation : float, optional
+        Above 1 the method is over-relaxed.
+
+    Returns
+    -------
+    Feedback
+        Its state is s, and its blocks and its channel are those of `douglas_rachford`.
+
+    Raises
+    ------
+    ValueError
+        Unless 0 <= m <= L, and the penalty and the relaxation are positive. The default penalty needs m > 0.
+
+    References
+    ----------
+    R. Nishihara, L. Lessard, B. Recht, A. Packard and M. I. Jordan, "A general analysis of the convergence of ADMM",
+    2015.
+
+    Examples
+    --------
     >>> round(admm(1, 100, relaxation=1.5).rate().bound, 3)
     0.864
     """

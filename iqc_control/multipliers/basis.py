@@ -1,30 +1,55 @@
 """The filters from which dynamic multipliers are built."""
 
 import math
-import operator
+import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..kernel.timebase import Time
 from ..numerics.limits import within
 from ..numerics.statespace import Array
+from ..numerics.validation import count, flag, positive
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Basis:
     """The dynamics that multipliers may have. `Basis()` allows constant ones only.
 
+    Every question chooses a basis by itself. Pass one as `basis=` to fix it, for example to repeat a published result.
+
     Parameters
     ----------
-    poles : stable poles, in s or z. A complex pole brings its conjugate. Zames-Falb multipliers use the real ones
-        (in discrete time, those in [0, 1)) as first-order kernels.
-    lags : how many taps a side a Zames-Falb multiplier has.
-    step : the mean delay of one tap. By default one sample; in continuous time it must be given. Any other step makes
+    poles : complex or list of complex, optional
+        Stable poles, in s or z. A complex pole brings its conjugate. Zames-Falb multipliers use the real ones (in
+        discrete time, those in [0, 1)) as first-order kernels.
+    lags : int, optional
+        How many taps a side a Zames-Falb multiplier has.
+    step : float, optional
+        The mean delay of one tap. By default one sample; in continuous time it must be given. Any other step makes
         each tap a first-order lag.
-    anticausal : whether Zames-Falb multipliers have anticausal terms, and Popov terms are used.
+    anticausal : bool, optional
+        Whether Zames-Falb multipliers have anticausal terms, and Popov terms are used.
+
+    Raises
+    ------
+    ValueError
+        If there are more than 24 poles or 128 lags.
+
+    References
+    ----------
+    J. Veenman, C. W. Scherer and H. Köroğlu, "Robust stability and performance analysis based on integral quadratic
+    constraints", 2016.
+
+    Examples
+    --------
+    >>> print(Basis(poles=[-1, -2 + 3j]))
+    poles -1, -2±3j
+    >>> print(Basis(lags=4, anticausal=False))
+    4 lags
     """
 
     poles: tuple[complex, ...] = ()
@@ -32,16 +57,22 @@ class Basis:
     step: float | None = None
     anticausal: bool = True
 
-    def __post_init__(self) -> None:
-        given = [complex(p) for p in (self.poles if isinstance(self.poles, Iterable) else [self.poles])]
+    def __init__(self, poles: ArrayLike = (), lags: int = 0, step: float | None = None, anticausal: bool = True):
+        listed = np.array(list(poles) if isinstance(poles, Iterable) and not isinstance(poles, np.ndarray) else poles)
+        if listed.dtype.kind not in "iufc" and not all(isinstance(p, numbers.Complex) for p in listed.flat):
+            raise TypeError(f"basis poles must be numbers, not {poles!r}")
+        if np.squeeze(listed).ndim > 1:
+            raise ValueError(f"basis poles must be a flat list, not an array of the shape {listed.shape}")
+        given = [complex(p) for p in listed.flat]
         if not np.isfinite(given).all():
-            raise ValueError(f"basis poles must be finite, not {self.poles}")
+            raise ValueError(f"basis poles must be finite, not {given}")
         kept = [p for p in given if p.imag >= 0 or p.conjugate() not in given]
-        object.__setattr__(self, "poles", tuple(complex(p.real, abs(p.imag)) if p.imag else p.real for p in kept))
-        if operator.index(self.lags) < 0:
-            raise ValueError(f"lags must not be negative, not {self.lags}")
-        if self.step is not None and not 0 < self.step < math.inf:
-            raise ValueError(f"step must be positive and finite, not {self.step}")
+        vars(self).update(
+            poles=tuple(complex(p.real, abs(p.imag)) if p.imag else p.real for p in kept),
+            lags=count(lags, "lags", least=0),
+            step=None if step is None else positive(step, "step"),
+            anticausal=flag(anticausal, "anticausal"),
+        )
         within("basis poles", len(self.poles))
         within("basis lags", self.lags)
 

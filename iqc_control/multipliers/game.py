@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import scipy.linalg
+from numpy.typing import ArrayLike
 
 from ..kernel.timebase import Time
-from ..numerics.statespace import Array, Realization, matrix
+from ..numerics.statespace import Array, Realization
+from ..numerics.validation import matrix
 from .j_spectral import feedthrough, solve
 from .popov import Popov
 from .positivity import is_positive
@@ -29,16 +30,87 @@ class Game:
     K: Array
     infinite: tuple[float | None, float | None]
 
-    def upper(self, state: Any) -> float:
-        """inf over v of sup over w, (3.2). If it is never positive, the factors give a hard IQC (Lemma 9)."""
+    def upper(self, state: ArrayLike) -> float:
+        """The upper value, inf over v of sup over w (thesis 3.2).
+
+        If it is never positive, the factors give a hard IQC (Lemma 9).
+
+        Parameters
+        ----------
+        state : array_like
+            The filter's initial state.
+
+        Returns
+        -------
+        float
+            It may be infinite if the multiplier is not PN.
+
+        Examples
+        --------
+        >>> import control as ct
+        >>> from iqc_control import Multiplier
+        >>> psi = ct.ss(0, [[1, 0]], [[1], [0], [0]], [[0, 0], [1, 0], [0, 1]], dt=True)
+        >>> game = Multiplier.from_factors(psi, np.diag([3, 1, -1]), nv=1).game()
+        >>> game.upper([2])
+        12.0
+        """
         return self._value(state, self.infinite[0])
 
-    def lower(self, state: Any) -> float:
-        """sup over w of inf over v, (3.3). If it is never negative, so is every storage function (Lemma 10)."""
+    def lower(self, state: ArrayLike) -> float:
+        """The lower value, sup over w of inf over v (thesis 3.3).
+
+        If it is never negative, then neither is any storage function (Lemma 10).
+
+        Parameters
+        ----------
+        state : array_like
+            The filter's initial state.
+
+        Returns
+        -------
+        float
+            It may be infinite if the multiplier is not PN.
+
+        Examples
+        --------
+        >>> import control as ct
+        >>> from iqc_control import Multiplier
+        >>> psi = ct.ss(0, [[1, 0]], [[1], [0], [0]], [[0, 0], [1, 0], [0, 1]], dt=True)
+        >>> game = Multiplier.from_factors(psi, np.diag([3, 1, -1]), nv=1).game()
+        >>> game.lower([2])
+        12.0
+        """
         return self._value(state, self.infinite[1])
 
-    def nash_inputs(self, state: Any, times: Any) -> tuple[Array, Array]:
-        """The equilibrium (v, w) of (3.14), each indexed (channel, time). In discrete time `times` are step numbers."""
+    def nash_inputs(self, state: ArrayLike, times: ArrayLike) -> tuple[Array, Array]:
+        """The inputs of the Nash equilibrium (thesis 3.14).
+
+        Parameters
+        ----------
+        state : array_like
+            The filter's initial state.
+        times : array_like
+            In discrete time, step numbers.
+
+        Returns
+        -------
+        v, w : ndarray
+            Each indexed (channel, time).
+
+        Raises
+        ------
+        ValueError
+            If the multiplier is not PN.
+
+        Examples
+        --------
+        >>> import control as ct
+        >>> from iqc_control import Multiplier
+        >>> psi = ct.ss(0, [[1, 0]], [[1], [0], [0]], [[0, 0], [1, 0], [0, 1]], dt=True)
+        >>> game = Multiplier.from_factors(psi, np.diag([3, 1, -1]), nv=1).game()
+        >>> game.nash_inputs([2], range(10))[0].shape
+        (1, 10)
+        """
         if self.infinite != (None, None):
             raise ValueError("the game has no Nash equilibrium, because the multiplier is not PN")
         x, t = self._state(state), matrix(times, "times").ravel()
@@ -49,13 +121,13 @@ class Game:
         inputs = -self.K @ np.array([move @ x for move in moves]).reshape(len(t), len(x)).T
         return inputs[: self.nv], inputs[self.nv :]
 
-    def _state(self, state: Any) -> Array:
+    def _state(self, state: ArrayLike) -> Array:
         x = matrix(state, "state").ravel()
         if len(x) != len(self.X):
             raise ValueError(f"state has {len(x)} entries, and the filter has {len(self.X)} states")
         return x
 
-    def _value(self, state: Any, infinite: float | None) -> float:
+    def _value(self, state: ArrayLike, infinite: float | None) -> float:
         x = self._state(state)
         return float(x @ self.X @ x) if infinite is None else infinite
 

@@ -11,7 +11,6 @@ from ..numerics.lyapunov import lyapunov
 from ..numerics.scaling import channel_scale
 from ..numerics.statespace import Array, Realization, realization, realize, stacked
 from .popov import RESIDUAL, ROUNDING, FactorizationError, Popov, check_residual, symmetric_part
-from .positivity import is_positive
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,11 +23,32 @@ class Riccati:
 
 
 def game_value(A: Array, B: Array, Q: Array, nv: int, discrete: bool) -> Array:
-    """The stabilizing solution X of the Riccati equation of the stable filter (A, B), with Q a weight on (state, v, w).
+    """Solve the indefinite Riccati equation of a stable filter with a weight on its state and inputs.
 
-    For a PN multiplier x'Xx is the value of the game that starts at x. The residual, the stability of A - BK and the
-    inertia (nv positive eigenvalues, the others negative) are checked; `FactorizationError` says what failed.
+    Parameters
+    ----------
+    A, B : ndarray
+        The filter, with the inputs (v, w).
+    Q : ndarray
+        The weight on (state, v, w).
+    nv : int
+        How many entries v has.
+    discrete : bool
+        Whether time is discrete.
 
+    Returns
+    -------
+    ndarray
+        The stabilizing solution X. For a PN multiplier x'Xx is the value of the game that starts at x.
+
+    Raises
+    ------
+    FactorizationError
+        If the residual is large, A - BK is not stable, or Π does not have nv positive eigenvalues and the others
+        negative.
+
+    Examples
+    --------
     >>> game_value(np.zeros((1, 1)), np.array([[1.0, 0.0]]), np.diag([3.0, 1.0, -1.0]), 1, True)
     array([[3.]])
     """
@@ -63,42 +83,36 @@ def j_spectral(psi: Realization, M: Array, nv: int) -> tuple[Realization, Array]
     found = solve(popov, nv)
     D = feedthrough(popov, found)
     factor = realization(psi.A, psi.B, D @ found.K, D, psi.dt, "the J-spectral factor")
-    J = np.diag(np.where(np.arange(len(D)) < nv, 1.0, -1.0))
+    J = signature(nv, len(D))
     check_residual("the J-spectral factor", Popov(factor, J)(popov.grid), popov.samples)
     return factor, J
+
+
+def signature(nv: int, size: int) -> Array:
+    """J = diag(I, -I)."""
+    return np.diag(np.where(np.arange(size) < nv, 1.0, -1.0))
 
 
 def feedthrough(popov: Popov, found: Riccati) -> Array:
     """Of all D with D'JD = H, the one that makes the factor smallest over frequency, so that least cancels in Π."""
-    psi, channels = popov.psi, channel_scale(popov.peaks)
-    monic = Popov(Realization(psi.A, psi.B, found.K * popov.scale, np.eye(len(channels)), psi.dt), found.H)
-    columns = np.vstack((monic.filter(popov.time.point(popov.grid)) * channels / channels[:, None]).mT)
-    root = np.linalg.qr(np.vstack([columns.real, columns.imag]) / np.sqrt(len(popov.grid))).R
-    values, vectors = np.linalg.eigh(root @ (found.H * channels * channels[:, None]) @ root.T)
-    D = (np.linalg.solve(root, vectors) * np.sqrt(abs(values))).T[np.argsort(values < 0, kind="stable")]
+    channels = channel_scale(popov.peaks)
+    root = row_mixing(popov, found.K * popov.scale, channels)
+    D = np.linalg.solve(root, signed_root(root @ (found.H * channels * channels[:, None]) @ root.T).T).T
     return D * np.sign(D[np.arange(len(D)), abs(D).argmax(axis=1)])[:, None] / channels
 
 
-def is_nearly_pn(psi: Realization, M: Array, nv: int) -> bool:
-    """Whether Π is PN but for 1e-10 of its peak, which is the noise that a realization of high order carries."""
-    psi, M = _moved(psi, M, nv, RESIDUAL / 100)
-    return is_positive(psi, M, slice(nv)) and is_positive(psi, -M, slice(nv, None))
+def row_mixing(popov: Popov, K: Array, channels: Array) -> Array:
+    """The R for which R⁻ᵀ (I + K (zI - A)⁻¹ B), in balanced units, has orthonormal rows over frequency."""
+    psi = popov.psi
+    monic = Popov(Realization(psi.A, psi.B, K, np.eye(len(channels)), psi.dt), np.eye(len(channels)))
+    columns = np.vstack((monic.filter(popov.time.point(popov.grid)) * channels / channels[:, None]).mT)
+    return np.linalg.qr(np.vstack([columns.real, columns.imag]) / np.sqrt(len(popov.grid))).R
 
 
-def _moved(psi: Realization, M: Array, nv: int, share: float) -> tuple[Realization, Array]:
-    """Factors of Π after a move towards strictly PN, by this share of each channel's size."""
-    peaks = Popov(psi, M).peaks
-    own, unit = peaks.diagonal(), channel_scale(peaks) ** -2.0
-    sizes = np.where(own > 1e-6 * unit, own, np.minimum(unit, peaks.max()))
-    return perturbed(psi, M, share * np.where(np.arange(len(sizes)) < nv, sizes, -sizes))
-
-
-def nearby_j_spectral(psi: Realization, M: Array, nv: int) -> tuple[Realization, Array]:
-    """The factor of a PN multiplier after a move to strictly PN that is so small that the residual stays in bounds."""
-    popov = Popov(psi, M)
-    factor, J = j_spectral(*_moved(psi, M, nv, 0.4 * RESIDUAL / np.sqrt(psi.D.shape[1])), nv)
-    check_residual("the J-spectral factor", Popov(factor, J)(popov.grid), popov.samples)
-    return factor, J
+def signed_root(H: Array) -> Array:
+    """A matrix D with orthogonal rows and D'JD = H."""
+    values, vectors = np.linalg.eigh(H)
+    return (vectors * np.sqrt(abs(values))).T[np.argsort(values < 0, kind="stable")]
 
 
 def perturbed(psi: Realization, M: Array, diagonal: Array) -> tuple[Realization, Array]:

@@ -153,16 +153,16 @@ def symmetric_part(M: Array) -> Array:
     return M / 2 + M.T / 2
 
 
-def relative_error(values: Array, reference: Array) -> float:
-    """The largest error beside the peak of the reference, in the given or in balanced units, whichever is more."""
+def relative_error(values: Array, reference: Array, balanced: bool = True) -> float:
+    """The largest error beside the peak of the reference, in the given units and, by default, in balanced ones too."""
     channels = channel_scale(abs(reference).max(axis=0))
 
     def error(units: Array | float) -> float:
         gap, size = (np.linalg.norm(F * units, axis=(1, 2)).max() for F in (values - reference, reference))
         return float(gap / size) if size else np.inf if gap else 0.0
 
-    balanced = channels * channels[:, None]
-    return max(error(balanced), error(balanced.min()))
+    units = channels * channels[:, None]
+    return max(error(units) if balanced else 0.0, error(units.min()))
 
 
 def check_residual(what: str, values: Array, reference: Array) -> None:

@@ -1,10 +1,16 @@
 """What all pictures share: their axes, colours, labels and return value."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import control as ct
 import numpy as np
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    AxesLike = Axes | Sequence[Axes] | np.ndarray[Any, Any] | None
+    """What a plot takes as `ax`."""
 
 PROVEN: dict[str, Any] = {"color": "#007a55", "linewidth": 2.0, "zorder": 4}
 WORST: dict[str, Any] = {"color": "#d55e00", "linewidth": 1.6, "zorder": 5}
@@ -22,7 +28,7 @@ _PLACES: dict[str, dict[str, Any]] = {
 }
 
 
-def panels(ax: Any, roles: Sequence[str], **layout: Any) -> list[Any]:
+def panels(ax: "AxesLike", roles: Sequence[str], **layout: Any) -> "list[Axes]":
     """The user's axes, one for each of the first roles, or else a new figure with one for every role."""
     import matplotlib.pyplot as plt
 
@@ -35,7 +41,7 @@ def panels(ax: Any, roles: Sequence[str], **layout: Any) -> list[Any]:
     return axes
 
 
-def describe(ax: Any, xlabel: str | None = None, ylabel: str | None = None, title: str | None = None) -> None:
+def describe(ax: "Axes", xlabel: str | None = None, ylabel: str | None = None, title: str | None = None) -> None:
     """Write an axes' labels as plain text, and give it a light grid."""
     if xlabel is not None:
         ax.set_xlabel(xlabel, **LITERAL)
@@ -47,7 +53,7 @@ def describe(ax: Any, xlabel: str | None = None, ylabel: str | None = None, titl
     ax.set_axisbelow(True)
 
 
-def legend(ax: Any, place: str = "inside", **options: Any) -> Any:
+def legend(ax: "Axes", place: str = "inside", **options: Any) -> Any:
     """A legend in plain text. Matplotlib drops labels that start with "_", so none may start with a user's name."""
     made = ax.legend(**{"fontsize": "small", **_PLACES[place], **options})
     for text in made.get_texts():
@@ -56,7 +62,7 @@ def legend(ax: Any, place: str = "inside", **options: Any) -> Any:
 
 
 def finished(
-    axes: Sequence[Any], lines: Sequence[Sequence[Any]], key: Any = None, across: bool = False
+    axes: "Sequence[Axes]", lines: Sequence[Sequence[Any]], key: Any = None, across: bool = False
 ) -> ct.ControlPlot:
     """The plot, with its panels and their lists of lines in a column, or `across` in a row."""
     shape = (1, -1) if across else (-1, 1)

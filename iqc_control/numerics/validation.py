@@ -7,12 +7,11 @@ that element, since `scipy.io.loadmat` gives numbers and strings in this form.
 import math
 import numbers
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from ..kernel.timebase import Time
+from ..kernel.arrays import Array
+from ..kernel.timebase import Time
 
 FINEST_TOLERANCE = 1e-10
 """The solvers work in double precision, so a search cannot resolve a relative step below this."""
@@ -62,9 +61,7 @@ def one_of(value: object, what: str, choices: Collection[str]) -> str:
     return str(element)
 
 
-def matrix(
-    value: object, what: str, expected: str = "a matrix of numbers", stack: bool = False
-) -> np.ndarray[Any, Any]:
+def matrix(value: object, what: str, expected: str = "a matrix of numbers", stack: bool = False) -> Array:
     """A real, finite, read-only copy with two dimensions, or more for a `stack`. A number or a flat list is one row."""
     try:
         M = np.array(value, ndmin=2)
@@ -93,10 +90,8 @@ def tolerance(tol: object, default: float) -> float:
     return max(real, FINEST_TOLERANCE)
 
 
-def at_rate(dt: float, rho: object = None, decay: object = None) -> "Time":
+def at_rate(dt: float, rho: object = None, decay: object = None) -> Time:
     """The timebase `dt` at a user's `rho=` (discrete time) or `decay=` (continuous time). `None` is no rate."""
-    from ..kernel.timebase import Time
-
     if (decay if dt else rho) is not None:
         raise ValueError("rho= is the rate in discrete time, and decay= the rate in continuous time")
     radius = 1.0 if rho is None else number(rho, "rho")

@@ -18,10 +18,33 @@ from .slack import tightness
 
 
 def plot(thing: Result | Sweep | Multiplier | Feedback, **options: Any) -> ct.ControlPlot:
-    """Draw the natural picture of a result, a sweep, a multiplier or a loop. The keywords go to the function chosen.
+    """Draw the natural picture of a result, a sweep, a multiplier or a loop.
 
     A norm gets `bound`, a rate `decay` and a region `region`. Stability and margins get `nyquist` if the loop has one
     scalar nonlinearity, and otherwise `tightness`.
+
+    Parameters
+    ----------
+    thing : Result, Sweep, Multiplier or Feedback
+        A loop is analyzed first.
+    **options
+        The keywords of the function chosen, such as `ax`.
+
+    Returns
+    -------
+    control.ControlPlot
+
+    Raises
+    ------
+    ValueError
+        If the result proves nothing, and so has no picture.
+
+    Examples
+    --------
+    >>> import iqc_control as iqc
+    >>> loop = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(0.3, 0.6, name="c"), 1]))
+    >>> iqc.plots.plot(loop.gain()).axes[0, 0].get_xlabel()
+    'Frequency [rad/s]'
     """
     if isinstance(thing, Sweep):
         return sweep(thing, **options)

@@ -1,30 +1,41 @@
 """What the pictures of a loop share: the checks on a result, its wording, and the frequency axis."""
 
 import math
-import operator
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from ..kernel.timebase import Time
 from ..loop import Feedback
 from ..numerics.freqresp import frequency_grid
 from ..numerics.limits import within
-from ..numerics.statespace import Array, matrix
+from ..numerics.statespace import Array
+from ..numerics.validation import count, matrix
 from ..numerics.wording import rounded
 from ..quantities import QUANTITIES
 from ..result import Result
 from . import members
 
+AxesLike = Axes | Sequence[Axes] | Array | None
+
 RATES = ("rate", "decay rate")
+
 MOST_SAMPLES = 1000
-_MOST_STEPS, _MOST_PERIODS = 2000, 60  # of a simulation whose times the user did not choose
+"""More curves than this hide each other, and take minutes to simulate."""
+
+MOST_STEPS, MOST_PERIODS = 2000, 60
+"""How long a simulation is at most, if the user gave no times: what a figure of ordinary width can resolve."""
+
+MOST_FREQUENCIES = 8000
+"""Where the refinement of a curve stops. A long delay would otherwise ripple for ever."""
 
 _NAMES = {"h2": "H2 norm", "peak": "peak gain", "region": "radius"}
 
 
-def proven(result: Any, picture: str, questions: Collection[str] | None = None) -> tuple[Feedback, Any]:
+def proven(result: object, picture: str, questions: Collection[str] | None = None) -> tuple[Feedback, Any]:
     """The loop and the claim of a certified result, or an error that says why there is nothing to show."""
     if not isinstance(result, Result):
         raise TypeError(f"{picture}() takes a Result, such as loop.gain() gives, not {type(result).__name__}")
@@ -55,14 +66,16 @@ def statement(question: str, value: float | None) -> str:
 
 
 def sample_count(samples: int | None, default: int) -> int:
-    count = default if samples is None else operator.index(samples)
-    if count < 0:
-        raise ValueError(f"samples must not be negative, not {count}")
-    within("samples in a plot", count, MOST_SAMPLES)
-    return count
+    number = default if samples is None else count(samples, "samples", least=0)
+    within("samples in a plot", number, MOST_SAMPLES)
+    return number
 
 
-def given_frequencies(omega: Any, time: Time) -> Array:
+def generator(seed: int | None) -> np.random.Generator:
+    return np.random.default_rng(None if seed is None else count(seed, "seed", least=0))
+
+
+def given_frequencies(omega: ArrayLike, time: Time) -> Array:
     """A user's frequencies as values of `nu`. As in python-control, a list of two is a range."""
     values = np.sort(matrix(omega, "omega").ravel())
     if len(values) < 2 or values[0] < 0 or values[0] == values[-1]:
@@ -96,7 +109,7 @@ def refined(nu: Array, curve: Callable[[Array], Array], step: float, floor: floa
     for _ in range(8):
         size = np.maximum(abs(values[1:]), abs(values[:-1])) + floor
         coarse = np.flatnonzero((abs(np.diff(values, axis=0)) > step * size).any(axis=1) & np.isfinite(nu[1:]))
-        if not len(coarse) or len(nu) + len(coarse) > 8000:
+        if not len(coarse) or len(nu) + len(coarse) > MOST_FREQUENCIES:
             break
         middles = (nu[coarse] + nu[coarse + 1]) / 2
         values = np.insert(values, coarse + 1, curve(middles).reshape(len(middles), -1), axis=0)
@@ -104,7 +117,7 @@ def refined(nu: Array, curve: Callable[[Array], Array], step: float, floor: floa
     return nu
 
 
-def simulated_times(loop: Feedback, timepts: Any, duration: float) -> Array:
+def simulated_times(loop: Feedback, timepts: ArrayLike | None, duration: float) -> Array:
     """A user's times, checked, or as much of a duration as can be simulated quickly and resolved."""
     if timepts is not None:
         times = matrix(timepts, "timepts").ravel()
@@ -112,10 +125,10 @@ def simulated_times(loop: Feedback, timepts: Any, duration: float) -> Array:
             raise ValueError("timepts must be two or more increasing times, from 0")
         return times
     if dt := loop.time.dt:
-        return dt * np.arange(math.ceil(np.clip(duration / dt, 10, _MOST_STEPS)) + 1)
+        return dt * np.arange(math.ceil(np.clip(duration / dt, 10, MOST_STEPS)) + 1)
     poles = members.poles(loop)
     ringing = abs(poles.imag[poles.real > 10 * poles.real.max()]).max(initial=0)
-    return np.linspace(0, min(duration, 2 * math.pi * _MOST_PERIODS / ringing) if ringing else duration, 601)
+    return np.linspace(0, min(duration, 2 * math.pi * MOST_PERIODS / ringing) if ringing else duration, 601)
 
 
 def critical(result: Result) -> list[float]:

@@ -6,8 +6,10 @@ from typing import Any
 
 import control as ct
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Polygon, Rectangle
+from numpy.typing import ArrayLike
 
 from ..blocks.base import Block
 from ..blocks.devices import Deadzone, Saturation
@@ -19,22 +21,51 @@ from ..numerics.drawing import GUIDE, NOMINAL, PROVEN, WORST, describe, finished
 from ..numerics.freqresp import Response
 from ..numerics.statespace import Array, balance
 from ..result import Result
-from .common import default_frequencies, given_frequencies, refined, statement
+from .common import AxesLike, default_frequencies, given_frequencies, refined, statement
 
 _FORBIDDEN: dict[str, Any] = {"facecolor": (WORST["color"], 0.18), "edgecolor": WORST["color"], "zorder": 1}
 
 
-def nyquist(subject: Feedback | Result, *, ax: Any = None, omega: Any = None) -> ct.ControlPlot:
+def nyquist(subject: Feedback | Result, *, ax: AxesLike = None, omega: ArrayLike | None = None) -> ct.ControlPlot:
     """Draw the circle and the Zames-Falb criterion, for a loop with one scalar nonlinearity in [lo, hi].
 
     The first panel shows L = -sign G, the loop as python-control's negative feedback has it, and the disc through
     -1/lo and -1/hi that it must avoid. The second shows (1 + hi L) / (1 + lo L), which maps that disc to the left half
     plane, and the same curve turned by the phase of the certificate's multiplier. It is left out for a time-varying
-    sector, and with a single `ax`.
+    sector. Both criteria also need a stable nominal loop, which the curves do not show, so only the title says what is
+    proven.
 
-    A loop is analyzed first. A result brings its own certificate: for a margin the sector is the grown one, and for a
-    rate L is taken on that rate's boundary. Both criteria also need a stable nominal loop, which the curves do not
-    show, so only the title says what is proven.
+    Parameters
+    ----------
+    subject : Feedback or Result
+        A loop is analyzed first. A result brings its own certificate: for a margin the sector is the grown one, and
+        for a rate L is taken on that rate's boundary.
+    ax : Axes or sequence of Axes, optional
+        Two axes, or one for the first panel alone. By default a new figure.
+    omega : array_like, optional
+        Frequencies or, as a list of two, their range. By default a range that resolves the loop.
+
+    Returns
+    -------
+    control.ControlPlot
+
+    Raises
+    ------
+    ValueError
+        Unless the loop has one scalar `Sector`, `SlopeRestricted`, `Gradient`, `Saturation` or `Deadzone`.
+
+    References
+    ----------
+    G. Zames and P. L. Falb, "Stability conditions for systems with monotone and slope-restricted nonlinearities", 1968.
+
+    Examples
+    --------
+    >>> import control as ct
+    >>> import iqc_control as iqc
+    >>> loop = iqc.Feedback(ct.tf(1, [1, 2, 1]), iqc.Sector(0, 4), sign=-1)
+    >>> print(iqc.plots.nyquist(loop).axes[0, 0].get_title())
+    Circle criterion: the curve avoids the forbidden set
+    Result: stability is proven
     """
     loop = subject.loop if isinstance(subject, Result) else subject
     if not isinstance(loop, Feedback):
@@ -89,7 +120,7 @@ def nyquist(subject: Feedback | Result, *, ax: Any = None, omega: Any = None) ->
     return finished(axes, lines, axes[0].get_legend(), across=True)
 
 
-def applies(loop: Any) -> bool:
+def applies(loop: object) -> bool:
     """Whether the loop has one scalar nonlinearity, and no other block."""
     kinds = Sector | SlopeRestricted | Gradient | Saturation | Deadzone
     return isinstance(loop, Feedback) and loop.nv == 1 == loop.nw and isinstance(loop.blocks[0], kinds)
@@ -108,7 +139,7 @@ def _phase(Pi: Multiplier, lo: float, hi: float, points: Array) -> Array:
     return np.exp(1j * np.angle(M))
 
 
-def _circle_panel(ax: Any, L: Array, lo: float, hi: float, name: str, verdict: str) -> list[Any]:
+def _circle_panel(ax: Axes, L: Array, lo: float, hi: float, name: str, verdict: str) -> list[Line2D]:
     ends = np.array([-1 / slope for slope in (lo, hi) if slope])
     typical, sizes = float(np.quantile(abs(L), 0.8)) or 1.0, abs(ends[ends != 0])
     reach = _reach(L, max(sizes.min(), sizes.max() / 4) if len(sizes) else typical)
@@ -135,7 +166,7 @@ def _circle_panel(ax: Any, L: Array, lo: float, hi: float, name: str, verdict: s
     return lines
 
 
-def _plane_panel(ax: Any, mapped: Array, turned: Array | None, lo: float, hi: float) -> list[Any]:
+def _plane_panel(ax: Axes, mapped: Array, turned: Array | None, lo: float, hi: float) -> list[Line2D]:
     reach = _reach(mapped, float(abs(mapped[-1]) if hi < math.inf else np.quantile(abs(mapped), 0.8)) or 1.0)
     formula = "(1 + hi L)" if hi < math.inf else "L"
     lines = _locus(ax, mapped, reach, f"{formula} / (1 + lo L)" if lo else formula.strip("()"), NOMINAL)
@@ -154,14 +185,14 @@ def _reach(values: Array, unit: float) -> float:
     return unit * (25 if abs(values).max() <= 25 * unit else 6)
 
 
-def _locus(ax: Any, values: Array, reach: float, label: str, style: dict[str, Any]) -> list[Any]:
+def _locus(ax: Axes, values: Array, reach: float, label: str, style: dict[str, Any]) -> list[Line2D]:
     """Positive frequencies solid and negative ones dashed, broken where the curve passes through infinity."""
     values = np.where(abs(values) <= 30 * reach, values, np.nan)
     lines = ax.plot(values.real, values.imag, label=label, **style)
     return lines + ax.plot(values.real, -values.imag, "--", **{**style, "linewidth": 0.8})
 
 
-def _frame(ax: Any, points: Array) -> None:
+def _frame(ax: Axes, points: Array) -> None:
     """A square view of these points and their mirror images."""
     middle = (points.real.max() + points.real.min()) / 2
     half = 1.15 * max(np.ptp(points.real) / 2, abs(points.imag).max()) or 1.0

@@ -1,51 +1,85 @@
 """Simulated decays under their proven envelope."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import control as ct
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import expm
 
+from ..blocks.base import Member
 from ..numerics.drawing import PROVEN, SAMPLED, WORST, describe, finished, legend, panels, time_label
 from ..numerics.statespace import Array
 from ..numerics.wording import rounded
 from ..result import Result
 from . import members
-from .common import proven, sample_count, simulated_times
+from .common import AxesLike, generator, proven, sample_count, simulated_times
 from .envelopes import QUESTIONS, NoEnvelope, envelope, exponent
 
-_DEPTH = 1e4  # by how much the rate shrinks a state over the default times
+DEPTH = 1e4
+"""By how much the rate shrinks a state over the default times: four decades show the slope past the transient."""
 
 
 def decay(
     result: Result,
     *,
-    ax: Any = None,
-    timepts: Any = None,
+    ax: AxesLike = None,
+    timepts: ArrayLike | None = None,
     samples: int | None = None,
     seed: int | None = 0,
     concede: float | None = None,
 ) -> ct.ControlPlot:
-    """Draw ‖x‖ / ‖x_0‖ for the witness and random members, under the envelope that `envelope(result, concede)` proves.
+    """Draw ‖x‖ / ‖x_0‖ for the witness and for random members, under the envelope that `envelope` proves.
 
     x holds the states of G. The random members may be nonlinear and time-varying, and start in random directions. If no
-    constant is proven, a dashed line shows only the slope of the rate. `timepts` are the times to simulate, from 0.
+    constant is proven, a dashed line shows only the slope of the rate.
+
+    Parameters
+    ----------
+    result : Result
+        A certified result of `rate()` or `analyze()`.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
+    timepts : array_like, optional
+        The times to simulate, from 0.
+    samples : int, optional
+        How many random members to simulate.
+    seed : int or None, optional
+        The seed of the random members. `None` draws new ones each time.
+    concede : float, optional
+        The share of the rate's exponent to give up for a smaller constant, as in `envelope`.
+
+    Returns
+    -------
+    control.ControlPlot
+
+    Raises
+    ------
+    ValueError
+        If the result proves nothing, or answers another question.
+
+    Examples
+    --------
+    >>> import iqc_control as iqc
+    >>> rate = iqc.algorithms.gradient_descent(1, 10).rate()
+    >>> iqc.plots.decay(rate, samples=2).axes[0, 0].get_yscale()
+    'log'
     """
     loop, claim = proven(result, "decay", QUESTIONS)
-    n, rng, witness = len(loop.plant.A), np.random.default_rng(seed), result.witness
+    n, rng, witness = len(loop.plant.A), generator(seed), result.witness
     count = sample_count(samples, 12 if n <= 100 else 3) * loop.has_members
     try:
         found = envelope(result, concede)
     except NoEnvelope:
         found = None
     time, constant = (claim.time, 1.0) if found is None else (found.certificate.claim.time, found.constant)
-    times = simulated_times(loop, timepts, math.log(_DEPTH) / (exponent(time) or members.slowest(loop)))
+    times = simulated_times(loop, timepts, math.log(DEPTH) / (exponent(time) or members.slowest(loop)))
     if not (found or count or time.weighted):
         raise ValueError("decay() has nothing to show: no constant was proven, and there is no member to simulate")
 
-    def norms(values: Any, start: Array) -> Array:
+    def norms(values: Sequence[Member], start: Array) -> Array:
         states = loop.simulate(values, times, 0, start).x[:n]
         return np.linalg.norm(states, axis=0) / np.linalg.norm(start)
 

@@ -4,12 +4,14 @@ from typing import Any
 
 import control as ct
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from ..numerics.drawing import LITERAL, PROVEN, WORST, describe, finished, legend, panels
 from ..numerics.statespace import Array
 from ..result import Result
 from ..sweeps import Sweep
-from .common import quantity
+from .common import AxesLike, quantity
 
 _MARKS: dict[str, dict[str, Any]] = {
     "certified": {"marker": "o", "color": PROVEN["color"]},
@@ -19,11 +21,34 @@ _MARKS: dict[str, dict[str, Any]] = {
 }
 
 
-def sweep(swept: Sweep, *, ax: Any = None) -> ct.ControlPlot:
+def sweep(swept: Sweep, *, ax: AxesLike = None) -> ct.ControlPlot:
     """Draw the outcome of `iqc.sweep`: over one axis the bound and what is attained, over two a map of the bound.
 
-    Points without a bound are marked by their cause: not proven, refuted by a member, or failed with an error. Axes of
-    a single value are ignored. Only the points are proven, not the line between them or the cells around them.
+    Points without a bound are marked by their cause: not proven, refuted by a member, or failed with an error. Only the
+    points are proven, not the line between them or the cells around them.
+
+    Parameters
+    ----------
+    swept : Sweep
+        Axes of a single value are ignored.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
+
+    Returns
+    -------
+    control.ControlPlot
+
+    Raises
+    ------
+    ValueError
+        If the sweep has more than two axes, mixes questions, or has no result and no number.
+
+    Examples
+    --------
+    >>> import iqc_control as iqc
+    >>> swept = iqc.sweep(lambda step: iqc.algorithms.gradient_descent(1, 10, step).rate(), step=[0.05, 0.1])
+    >>> iqc.plots.sweep(swept).axes[0, 0].get_xlabel()
+    'step'
     """
     if not isinstance(swept, Sweep):
         raise TypeError(f"sweep() draws what iqc.sweep returns, not {type(swept).__name__}")
@@ -76,7 +101,7 @@ def _refutes(result: Result) -> bool:
     return limits.get(result.question, result.attained == np.inf)
 
 
-def _places(values: Array, ax: Any, which: str) -> Array:
+def _places(values: Array, ax: Axes, which: str) -> Array:
     """Where the values lie on an axis, which becomes logarithmic if they are spaced so, or lists them as text."""
     numbers = all(
         isinstance(value, int | float | np.number) and not isinstance(value, bool) for value in values.tolist()
@@ -95,7 +120,7 @@ def _places(values: Array, ax: Any, which: str) -> Array:
     return places
 
 
-def _curve(ax: Any, x: Array, bound: Array, attained: Array, status: Array, name: str) -> list[Any]:
+def _curve(ax: Axes, x: Array, bound: Array, attained: Array, status: Array, name: str) -> list[Line2D]:
     order = np.argsort(x)
     x, bound, attained, status = (array[order] for array in (x, bound, attained, status))
     lines = []
@@ -112,7 +137,7 @@ def _curve(ax: Any, x: Array, bound: Array, attained: Array, status: Array, name
     return lines + _marks(ax, x, level, status, transform=ax.get_xaxis_transform(), clip_on=False, zorder=5)
 
 
-def _map(ax: Any, x: Array, y: Array, bound: Array, status: Array, name: str) -> list[Any]:
+def _map(ax: Axes, x: Array, y: Array, bound: Array, status: Array, name: str) -> list[Line2D]:
     if np.isfinite(bound).any():
         edges = _edges(np.sort(x), ax.get_xscale()), _edges(np.sort(y), ax.get_yscale())
         cells = np.ma.masked_invalid(bound[np.ix_(np.argsort(x), np.argsort(y))].T)
@@ -122,7 +147,7 @@ def _map(ax: Any, x: Array, y: Array, bound: Array, status: Array, name: str) ->
     return _marks(ax, *np.meshgrid(x, y, indexing="ij"), status, markersize=size)
 
 
-def _marks(ax: Any, x: Array, y: Array, status: Array, **options: Any) -> list[Any]:
+def _marks(ax: Axes, x: Array, y: Array, status: Array, **options: Any) -> list[Line2D]:
     return [
         ax.plot(x[status == kind], y[status == kind], linestyle="none", label=kind, **style, **options)[0]
         for kind, style in _MARKS.items()

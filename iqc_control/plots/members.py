@@ -27,11 +27,11 @@ def nominal(loop: Loop) -> list[Member] | None:
     return members if loop.has_members and _linear(loop, members) else None
 
 
-def sampled(loop: Loop, count: int, seed: int | None) -> list[list[Member]]:
+def sampled(loop: Loop, count: int, rng: np.random.Generator) -> list[list[Member]]:
     """Random members, many of them extreme. Devices stay at their small-signal gain."""
     if all(isinstance(block, Device) for block in loop.blocks) or not loop.has_members:
         return []
-    rng, dt = np.random.default_rng(seed), loop.time.dt
+    dt = loop.time.dt
     sizes = abs(loop.time.warp(loop.response.poles)).clip(1e-100, 1e3 if loop.time.discrete else 1e100)
     band = (sizes.min() / 3, sizes.max() * 3) if len(sizes) else (0.3, 3.0)
 

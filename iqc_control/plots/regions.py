@@ -1,18 +1,25 @@
 """A proven region of attraction, with trajectories."""
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 import control as ct
 import numpy as np
+from numpy.typing import ArrayLike
 
+from ..numerics import validation
 from ..numerics.drawing import NOMINAL, PROVEN, SAMPLED, WORST, describe, finished, legend, panels, time_label
 from ..numerics.statespace import Array
 from ..result import Result
 from . import members
-from .common import proven, sample_count, simulated_times, statement
+from .common import AxesLike, generator, proven, sample_count, simulated_times, statement
+
+DURATIONS = (10, 40, 160)
+"""The lengths of simulation to try, in the slowest time constant. A trajectory from the edge may linger there."""
+
+RETURNED = 0.03
+"""The share of the region's width within which a trajectory looks as if it has reached the origin."""
 
 _FILL: dict[str, Any] = {"facecolor": (PROVEN["color"], 0.12), "edgecolor": PROVEN["color"], "linewidth": 2}
 
@@ -21,20 +28,53 @@ def region(
     result: Result,
     *,
     states: int | Sequence[int] | None = None,
-    ax: Any = None,
-    timepts: Any = None,
+    ax: AxesLike = None,
+    timepts: ArrayLike | None = None,
     samples: int | None = None,
     seed: int | None = 0,
 ) -> ct.ControlPlot:
     """Draw a slice of the proven ellipsoid, trajectories from its edge, and the witness that does not return.
 
-    `states` are the indices of two states of G, by default the first two; the others start at 0. Trajectories are
-    projected on that plane, and each has a random member of the other blocks. With one index, or one state, the picture
-    is that state over time. The ellipsoid holds initial states, and a trajectory may leave it before it returns.
+    Trajectories are projected on the slice's plane, and each has a random member of the other blocks. The ellipsoid
+    holds initial states, and a trajectory may leave it before it returns.
+
+    Parameters
+    ----------
+    result : Result
+        A certified result of `region()`.
+    states : int or pair of int, optional
+        The indices of two states of G, by default the first two; the others start at 0. With one index, or one state,
+        the picture is that state over time.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
+    timepts : array_like, optional
+        The times to simulate, from 0.
+    samples : int, optional
+        How many trajectories to draw.
+    seed : int or None, optional
+        The seed of the random members. `None` draws new ones each time.
+
+    Returns
+    -------
+    control.ControlPlot
+
+    Raises
+    ------
+    ValueError
+        If the result proves nothing, or answers another question.
+
+    Examples
+    --------
+    >>> import control as ct
+    >>> import iqc_control as iqc
+    >>> loop = iqc.Feedback(ct.ss(1, 1, -2, 0), iqc.Saturation(1))
+    >>> iqc.plots.region(loop.region(), samples=2).axes[0, 0].get_ylabel()
+    'x[0]'
     """
     loop, claim = proven(result, "region", ("region",))
-    n, rng = len(loop.plant.A), np.random.default_rng(seed)
-    chosen = list(range(min(n, 2))) if states is None else [operator.index(k) for k in np.atleast_1d(states)]
+    n, rng = len(loop.plant.A), generator(seed)
+    given = range(min(n, 2)) if states is None else np.array(states, object).ravel()
+    chosen = [validation.count(k, "each index in states", least=0) for k in given]
     if len(chosen) not in (1, 2) or len(set(chosen)) < len(chosen) or not all(0 <= k < n for k in chosen):
         raise ValueError(f"states must be one or two different indices from 0 to {n - 1}, not {states!r}")
     bounded, flat = claim.bound < math.inf, len(chosen) == 2
@@ -43,10 +83,10 @@ def region(
     starts = np.zeros((count, n))
     starts[:, chosen] = (edge @ _circle(count)).T if flat else edge * (-1.0) ** np.arange(count)[:, None]
     half, drawn = np.linalg.norm(edge, axis=1), [members.any_member(loop, rng) for _ in starts]
-    for settling in (10, 40, 160):  # a trajectory from the edge may linger there
+    for settling in DURATIONS:
         times = simulated_times(loop, timepts, settling / members.slowest(loop))
         paths = [loop.simulate(values, times, 0, x).x[chosen] for values, x in zip(drawn, starts, strict=True)]
-        if timepts is not None or all((abs(path[:, -1]) < 0.03 * half).all() for path in paths):
+        if timepts is not None or all((abs(path[:, -1]) < RETURNED * half).all() for path in paths):
             break
     view = np.max([half, *(abs(path).max(axis=1) for path in paths)], axis=0)
     escape = None if result.witness is None else result.witness.simulate()
@@ -68,7 +108,7 @@ def region(
     if bounded and flat and (ball := _ball(claim.shape, chosen)) is not None:
         outline = claim.bound * ball @ _circle(400)
         lines += ax.plot(*outline, "--", label=statement("region", claim.bound), **{**NOMINAL, "linewidth": 1.2})
-    dots = {"marker": "o", "markersize": 3, "markevery": [0]}
+    dots: dict[str, Any] = {"marker": "o", "markersize": 3, "markevery": [0]}
     for k, path in enumerate(paths):
         style = {**SAMPLED, **dots, "color": "0.45"}
         lines += ax.plot(*place(times, path), label=None if k else "trajectories", **style)

@@ -7,6 +7,9 @@ from typing import Any
 
 import control as ct
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike
 from scipy.linalg import expm
 
 from ..blocks.base import Member
@@ -27,16 +30,36 @@ from ..numerics.statespace import Array, Realization, balance
 from ..result import Result
 from ..worstcase.gramians import gramian
 from . import members
-from .common import critical, default_frequencies, given_frequencies, proven, refined, sample_count, statement
+from .common import (
+    AxesLike,
+    critical,
+    default_frequencies,
+    generator,
+    given_frequencies,
+    proven,
+    refined,
+    sample_count,
+    statement,
+)
 
 Curve = Callable[[Sequence[Member]], Array]
 
 NORMS = ("gain", "local gain", "h2", "peak")
-_INSTANTS = 300
+
+INSTANTS = 300
+"""How many times a curve over time has: enough to look smooth."""
+
+SETTLED = 2e-3
+"""The share of the energy that may still be to come at the end of the time axis. It moves a norm by 0.1%."""
 
 
 def bound(
-    result: Result, *, ax: Any = None, omega: Any = None, samples: int | None = None, seed: int | None = 0
+    result: Result,
+    *,
+    ax: AxesLike = None,
+    omega: ArrayLike | None = None,
+    samples: int | None = None,
+    seed: int | None = 0,
 ) -> ct.ControlPlot:
     """Draw a proven norm over the nominal, some random and the worst member.
 
@@ -45,19 +68,46 @@ def bound(
     energy can reach in that time. The random members are linear and time-invariant, with devices as they are for
     small signals. A witness that is not, and so has no curve, shows as a level.
 
-    `omega` gives the frequencies of a gain, or their range. `samples` counts the random members.
+    Parameters
+    ----------
+    result : Result
+        A certified result of `gain()`, `h2()` or `peak()`.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
+    omega : array_like, optional
+        For a gain: frequencies or, as a list of two, their range.
+    samples : int, optional
+        How many random members to draw.
+    seed : int or None, optional
+        The seed of the random members. `None` draws new ones each time.
+
+    Returns
+    -------
+    control.ControlPlot
+
+    Raises
+    ------
+    ValueError
+        If the result proves nothing, or answers another question.
+
+    Examples
+    --------
+    >>> import iqc_control as iqc
+    >>> loop = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(0.3, 0.6, name="c"), 1]))
+    >>> iqc.plots.bound(loop.gain(), omega=[0.1, 10], samples=5).axes[0, 0].get_xscale()
+    'log'
     """
     loop, claim = proven(result, "bound", NORMS)
     by_frequency, worst, nominal = result.question.endswith("gain"), members.worst(result), members.nominal(loop)
     if omega is not None and not by_frequency:
         raise ValueError(f"omega applies to a gain, and a result of {result.question}() is drawn over time")
     affordable = 40 if by_frequency else int(np.clip(1e8 // (len(loop.plant.A) + 1) ** 3, 2, 25))
-    drawn = members.sampled(loop, sample_count(samples, affordable), seed)
+    drawn = members.sampled(loop, sample_count(samples, affordable), generator(seed))
     leading = [chosen for chosen in (nominal, worst) if chosen is not None]
     x, curve = _over_frequency(result, omega, leading) if by_frequency else _over_time(loop, result.question, leading)
 
     (ax,) = panels(ax, ["the responses"], figsize=(7.2, 4.4))
-    steps = {"drawstyle": "steps-post"} if loop.time.discrete and not by_frequency else {}
+    steps: dict[str, Any] = {"drawstyle": "steps-post"} if loop.time.discrete and not by_frequency else {}
     lines = [ax.axhline(claim.bound, label=f"proven: {statement(result.question, claim.bound)}", **PROVEN)]
     if result.attained is not None:
         label = f"worst found: {result.attained:.4g}"
@@ -81,7 +131,7 @@ def bound(
     return finished([ax], [lines], legend(ax))
 
 
-def _peak(ax: Any, frequency: float, height: float, x: Array, beyond: bool) -> list[Any]:
+def _peak(ax: Axes, frequency: float, height: float, x: Array, beyond: bool) -> list[Line2D]:
     """Mark the witness' peak; with `beyond`, by an arrow at the edge if it lies outside the axis."""
     shown = float(np.clip(frequency, x[0], x[-1]))
     marker = "o" if np.isclose(shown, frequency, atol=0) else "<" if frequency < shown else ">"
@@ -100,7 +150,7 @@ def _ylabel(loop: Loop, question: str) -> str:
     }[question]
 
 
-def _over_frequency(result: Result, omega: Any, leading: list[list[Member]]) -> tuple[Array, Curve]:
+def _over_frequency(result: Result, omega: ArrayLike | None, leading: list[list[Member]]) -> tuple[Array, Curve]:
     loop, time = result.loop, result.loop.time
 
     def outlines(nu: Array) -> Array:
@@ -113,13 +163,13 @@ def _over_frequency(result: Result, omega: Any, leading: list[list[Member]]) -> 
     else:
         nu = default_frequencies(time, loop.response.poles, critical(result))
         if leading:
-            nu = refined(_eventful(nu, outlines(nu), time.discrete), outlines, 0.03, 0.05 * (result.bound or 0))
+            nu = refined(_trimmed(nu, outlines(nu), time.discrete), outlines, 0.03, 0.05 * (result.bound or 0))
     points = time.point(nu)
     G = loop.response(points)
     return time.omega(nu), lambda chosen: members.gains(loop, chosen, points, G)
 
 
-def _eventful(nu: Array, heights: Array, to_end: bool) -> Array:
+def _trimmed(nu: Array, heights: Array, to_end: bool) -> Array:
     """`nu` without most of the flat stretches at its ends."""
     left, right = (np.flatnonzero(abs(heights - heights[k]).max(axis=1) > 0.02 * heights.max()) for k in (0, -1))
     if not (len(left) and len(right)):
@@ -134,7 +184,7 @@ def _over_time(loop: Loop, question: str, leading: list[list[Member]]) -> tuple[
     def norms(system: Realization, W: Array, step: Array) -> Array:
         """The norm over the first 0, 1, 2... steps: all of the Gramian W, less what is still to come."""
         seen, whole = [system.C], system.C @ W @ system.C.T + system.D @ system.D.T
-        for _ in range(_INSTANTS):
+        for _ in range(INSTANTS):
             seen.append(seen[-1] @ step)
         spread = whole - np.array(seen) @ W @ np.array(seen).mT
         squares = np.einsum("kii->k", spread) if question == "h2" else np.linalg.eigvalsh(spread)[:, -1]
@@ -153,7 +203,7 @@ def _over_time(loop: Loop, question: str, leading: list[list[Member]]) -> tuple[
         span = time.dt or 1 / (np.linalg.norm(system.A) or 1.0)
         step, whole = transition(system, span), np.trace(system.C @ W @ system.C.T)
         for _ in range(60):
-            if np.trace(system.C @ step @ W @ step.T @ system.C.T) <= 2e-3 * whole:
+            if np.trace(system.C @ step @ W @ step.T @ system.C.T) <= SETTLED * whole:
                 break
             step, span = step @ step, 2 * span
         return float(span)
@@ -163,6 +213,6 @@ def _over_time(loop: Loop, question: str, leading: list[list[Member]]) -> tuple[
         return norms(system, W, transition(system, span))[: len(times)]
 
     duration = max((settling(*prepared(chosen)) for chosen in leading), default=1.0)
-    span = time.dt * np.ceil(duration / time.dt / _INSTANTS) if time.discrete else duration / _INSTANTS
-    times = span * np.arange(min(max(round(duration / span), 10), _INSTANTS) + 1)
+    span = time.dt * np.ceil(duration / time.dt / INSTANTS) if time.discrete else duration / INSTANTS
+    times = span * np.arange(min(max(round(duration / span), 10), INSTANTS) + 1)
     return times, curve

@@ -1,10 +1,10 @@
 """What each block costs: how much better the bound gets when that block is known more closely."""
 
-import numbers
 from copy import copy
 from typing import NamedTuple
 
 from ..loop import Feedback
+from ..numerics.validation import number
 from ..result import Result
 from .common import RATES, is_upper, proven
 
@@ -20,11 +20,30 @@ class Costs(NamedTuple):
 
 
 def costs(result: Result, factor: float = 0.5) -> Costs:
-    """Ask a result's question again, once for each block, with that block shrunk about its nominal by `factor`.
+    """Ask a result's question again, once for each block, with that block shrunk about its nominal.
 
     Every value is proven. The block whose value is best is the one most worth knowing better. All are found with the
     default settings, the loop as it is included, so that they compare. Blocks that `margin()` cannot grow are left out.
 
+    Parameters
+    ----------
+    result : Result
+        A certified result of `gain()`, `h2()`, `peak()`, `rate()` or `margin()`.
+    factor : float, optional
+        What remains of a block's size, between 0 and 1.
+
+    Returns
+    -------
+    Costs
+        `bound` for the loop as it is, and `shrunk` by the label of the block that was shrunk.
+
+    Raises
+    ------
+    ValueError
+        If the result proves nothing, or answers another question.
+
+    Examples
+    --------
     >>> import iqc_control as iqc
     >>> a, b = iqc.Parameter(1, 3, name="a"), iqc.Parameter(0.9, 1.1, name="b")
     >>> found = costs(iqc.interconnect(iqc.tf([b], [1, a])).gain())  # the gain is b / a
@@ -32,13 +51,13 @@ def costs(result: Result, factor: float = 0.5) -> Costs:
     (1.1, 0.73, 1.05)
     """
     loop, claim = proven(result, "costs", QUESTIONS)
-    if not (isinstance(factor, numbers.Real) and 0 < factor < 1):
+    if not 0 < (factor := number(factor, "factor")) < 1:
         raise ValueError(f"factor must be a number between 0 and 1, not {factor!r}")
     best = min if is_upper(result.question) else max
 
     def asked(entries: tuple[int, ...], known: float) -> float:
         """What holds for a set holds for its parts, so the answer is no worse than one that is known."""
-        delta = [block.grown(float(factor)) if i in entries else copy(block) for i, block in enumerate(loop.delta)]
+        delta = [block.grown(factor) if i in entries else copy(block) for i, block in enumerate(loop.delta)]
         other = Feedback(loop.plant, delta, loop.sign)
         if result.question == "margin":
             answer = other.margin(
@@ -49,7 +68,7 @@ def costs(result: Result, factor: float = 0.5) -> Costs:
         return known if answer.bound is None else best(known, answer.bound)
 
     ports, whole = shrinking(loop), asked((), claim.bound)
-    return Costs(whole, {label: asked(loop.ports[k].entries, whole) for label, k in ports.items()}, float(factor))
+    return Costs(whole, {label: asked(loop.ports[k].entries, whole) for label, k in ports.items()}, factor)
 
 
 def shrinking(loop: Feedback) -> dict[str, int]:

@@ -1,10 +1,13 @@
 """Where in frequency a proof is tight, and what each block costs."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import control as ct
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike
 
 from ..kernel.lmi import Replay
 from ..kernel.theorems.stability import LoopClaim
@@ -14,20 +17,55 @@ from ..numerics.statespace import Array
 from ..numerics.wording import rounded
 from ..result import Result
 from ..search.kyp import Spectrum
-from .common import critical, default_frequencies, given_frequencies, is_upper, proven, quantity, refined, statement
+from .common import (
+    AxesLike,
+    critical,
+    default_frequencies,
+    given_frequencies,
+    is_upper,
+    proven,
+    quantity,
+    refined,
+    statement,
+)
 from .sensitivity import QUESTIONS, costs, shrinking
 
 
-def tightness(result: Result, *, ax: Any = None, omega: Any = None) -> ct.ControlPlot:
+def tightness(result: Result, *, ax: AxesLike = None, omega: ArrayLike | None = None) -> ct.ControlPlot:
     """Draw the slack that the certificate leaves at each frequency, and the bound with each block halved.
 
     The slack is the least eigenvalue of the frequency-domain inequality, relative to the size of the terms that cancel
     in it. It is positive everywhere, and at most 1. The second panel shows `costs(result)`, which asks the question
-    again for each block; give a single `ax` to leave it out. Stability has only the first panel, and `h2()` and
-    `peak()`, which no single frequency decides, only the second.
+    again for each block. Stability has only the first panel, and `h2()` and `peak()`, which no single frequency
+    decides, only the second.
+
+    Parameters
+    ----------
+    result : Result
+        A certified result.
+    ax : Axes or sequence of Axes, optional
+        Two axes, or one for the first panel alone. By default a new figure.
+    omega : array_like, optional
+        Frequencies or, as a list of two, their range. By default a range that resolves the loop.
+
+    Returns
+    -------
+    control.ControlPlot
+
+    Raises
+    ------
+    ValueError
+        If the result proves nothing, or has neither panel.
+
+    Examples
+    --------
+    >>> import iqc_control as iqc
+    >>> loop = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(0.3, 0.6, name="c"), 1]))
+    >>> iqc.plots.tightness(loop.analyze()).axes[0, 0].get_ylabel()
+    'Relative slack'
     """
     loop, claim = proven(result, "tightness")
-    drawers: dict[str, Any] = {}
+    drawers: dict[str, Callable[[Axes, Result], list[Line2D]]] = {}
     if type(claim) is LoopClaim and (loop.blocks or claim.performance):
         drawers["the slack"] = partial(_slack, nu=None if omega is None else given_frequencies(omega, claim.time))
     if result.question in QUESTIONS and shrinking(loop):
@@ -43,7 +81,7 @@ def tightness(result: Result, *, ax: Any = None, omega: Any = None) -> ct.Contro
     return finished(axes, lines, axes[0].get_legend())
 
 
-def _slack(ax: Any, result: Result, nu: Array | None) -> list[Any]:
+def _slack(ax: Axes, result: Result, nu: Array | None) -> list[Line2D]:
     assert result.certificate is not None
     claim = result.certificate.claim
     assert isinstance(claim, LoopClaim)
@@ -80,7 +118,7 @@ def _slack(ax: Any, result: Result, nu: Array | None) -> list[Any]:
     return lines
 
 
-def _costs(ax: Any, result: Result) -> list[Any]:
+def _costs(ax: Axes, result: Result) -> list[Line2D]:
     found, up = costs(result), is_upper(result.question)
     labels = sorted(found.shrunk, key=lambda label: abs(found.shrunk[label] - found.bound))
     values = np.array([found.shrunk[label] for label in labels])
@@ -89,7 +127,7 @@ def _costs(ax: Any, result: Result) -> list[Any]:
     for k, value in enumerate(values):
         ax.text(value + 0.015 * reach, k, rounded(value, up), ha="right" if up else "left", va="center", size="small")
     ax.set_yticks([bar.get_center()[1] for bar in bars], labels, **LITERAL)
-    ax.set_xlim(sorted([found.bound - 0.03 * reach, found.bound + 1.18 * reach]))
+    ax.set_xlim(*sorted([found.bound - 0.03 * reach, found.bound + 1.18 * reach]))
     ax.ticklabel_format(axis="x", useOffset=False)
     title = f"What each block costs: {statement(result.question, found.bound)} with all as they are"
     describe(ax, f"Proven {quantity(result.question)} with that block half as large", title=title)
