@@ -1,6 +1,5 @@
 """The indefinite Riccati equation of a multiplier and the J-spectral factor that it gives (Lemmas 11, 12 and 26)."""
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -156,13 +155,16 @@ def _refined(A: Array, B: Array, Q: Array, time: Time) -> tuple[Array, Array, Ar
 
 
 def _slicot(A: Array, B: Array, Q: Array, discrete: bool) -> Array:
-    import slycot
+    """SG02AD, called below slycot's layer that warns of an inaccurate X: the residual judges that."""
+    from slycot._wrapper import sg02ad_bn
 
     n, m = B.shape
     data = (np.array(M, order="F") for M in (A, np.eye(n), B, Q[:n, :n], Q[n:, n:], Q[:n, n:]))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", slycot.exceptions.SlycotResultWarning)
-        return symmetric_part(slycot.sg02ad("D" if discrete else "C", *"BNUNGSR", n, m, 0, *data)[1])
+    tol, workspace = -1, max(14 * n + 23, 16 * n, 2 * n + m, 3 * m)
+    _, X, *_, info = sg02ad_bn("D" if discrete else "C", *"UNGSR", n, m, *data, tol, workspace)
+    if info:
+        raise ArithmeticError(f"SG02AD failed with the code {info}")
+    return symmetric_part(X)
 
 
 def _check_inertia(popov: Popov, nv: int, nu: Array) -> None:
