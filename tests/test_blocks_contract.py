@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import control as ct
 import numpy as np
@@ -11,6 +11,7 @@ import pytest
 import iqc_control as iqc
 from iqc_control.blocks.contract import Trial, check_block
 from iqc_control.blocks.deviation import Deviation
+from iqc_control.blocks.devices import Clip
 
 INF = math.inf
 CORNERS = [[[1, 0, 2], [0, -1, 1]], [[0, 3, 0], [1, 1, 1]], [[-1, 0, 0], [2, 0, -1]]]
@@ -136,7 +137,7 @@ def test_every_block_is_covered():
 
     named = {kind for kind in kinds(iqc.Block) if kind.__module__.startswith("iqc_control.blocks.")}
     used = {kind for block in BLOCKS for kind in type(block).__mro__}
-    assert {kind for kind in named if not inspect.isabstract(kind)} <= used | {iqc.Constraint}  # it has no members
+    assert {kind for kind in named if not inspect.isabstract(kind)} <= used | {iqc.Constraint, Clip}  # see test_lemmas
 
 
 @pytest.mark.parametrize("name", SETTINGS)
@@ -152,7 +153,7 @@ def test_members_satisfy_the_claims(block, name):
 def lying(block, truth):
     """A block that states its own IQCs and has the members of another."""
     kind = type("Lying", (type(block),), {"draw": lambda self, rng, dt: truth.draw(rng, dt)})
-    return kind(**{field: getattr(block, field) for field in block.__dataclass_fields__})
+    return kind(**{field.name: getattr(block, field.name) for field in fields(block)})
 
 
 @pytest.mark.parametrize(

@@ -108,9 +108,7 @@ def _map_agrees(block: "Block", function: Callable[[Array], Array]) -> bool:
         return bool(np.allclose(w, v - clipped if facts.device.deadzone else clipped, rtol=SLACK, atol=SLACK * abs(v)))
     if not (bounds := facts.slopes or facts.sector):
         return True
-    if w[0].any() or (
-        facts.odd and not np.allclose(*np.split(w[1:] * np.repeat([[1], [-1]], SAMPLES, 0), 2), SLACK, SLACK * 1e-3)
-    ):
+    if w[0].any() or (facts.odd and not np.allclose(w[1:-SAMPLES], -w[-SAMPLES:], SLACK, SLACK * 1e-3)):
         return False
     lo, hi = bounds
     sizes = abs(w) + abs(lo * v)

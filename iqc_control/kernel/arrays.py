@@ -19,7 +19,7 @@ class Matrices:
     dt: float | None
 
 
-def closure(links: Array, marked: Array) -> Array:
+def closure(links: Array, marked: Any) -> Array:
     """The marked entries, and all that a chain of links reaches from them."""
     while (new := links[:, marked].any(axis=1) & ~marked).any():
         marked = marked | new

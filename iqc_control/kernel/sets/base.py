@@ -82,7 +82,8 @@ class OperatorSet:
         alone: dict[str, Any] = {"size": 1, **UNLABELLED}
         if any(replace(other, **alone) != replace(self, **alone) for other in others):
             raise ValueError(f"blocks named {self.name!r} are one operator, but their sets differ")
-        return replace(self, **alone | {"size": sum(part.nv for part in (self, *others))})
+        alone["size"] = sum(part.nv for part in (self, *others))
+        return replace(self, **alone)
 
     @property
     def states_own_iqcs(self) -> bool:
@@ -96,7 +97,7 @@ class OperatorSet:
         calls it gets those of its parent class.
         """
         parent = next(base for base in type(self).__mro__ if getattr(base, "state_iqcs", 0) is OperatorSet.state_iqcs)
-        plain = object.__new__(parent)
+        plain: OperatorSet = object.__new__(parent)
         vars(plain).update({name: value for name, value in vars(self).items() if name != "facts"})
         s.state(plain)
 

@@ -42,7 +42,8 @@ class ParameterSet(RangeSet):
     def halves(self) -> tuple[Self, Self] | None:
         if self.rate or self.lo == self.hi:
             return None
-        cut, plain = self.lo / 2 + self.hi / 2, {"name": None, "nominal": None, **UNLABELLED}
+        cut = self.lo / 2 + self.hi / 2
+        plain: dict[str, Any] = {"name": None, "nominal": None, **UNLABELLED}
         return replace(self, hi=cut, **plain), replace(self, lo=cut, **plain)
 
     def tied(self, others: Sequence[Self]) -> Self:

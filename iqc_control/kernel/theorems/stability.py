@@ -13,7 +13,6 @@ from ..dissipation import dissipation
 from ..extended import Extended, Scaling, stated
 from ..interconnection import AnyLoop
 from ..lmi import Matrix, Program, Search, vstack
-from ..sets.base import OperatorSet
 from ..signals import Signals
 from ..timebase import Time
 
@@ -73,7 +72,7 @@ class LoopClaim(Claim):
         return self.question == "gain"
 
     @cached_property
-    def blocks(self) -> tuple[OperatorSet, ...]:
+    def blocks(self) -> tuple[Any, ...]:
         if self.question != "margin":
             return self.loop.blocks
         pairs = zip(self.loop.blocks, self.growing, strict=True)
