@@ -55,7 +55,7 @@ def test_a_scaling_cannot_leave_out_the_performance_channel():
     claim = UNSTABLE.gain(energy=0.1).certificate.claim
     short = replace(claim.scaling, channels=claim.scaling.channels[:1])
     with pytest.raises(ValueError, match="each channel needs a unit"):
-        replace(claim, scaling=short).trap(Problem())
+        replace(claim, scaling=short).invariant_set(Problem())
 
 
 def test_a_claim_holds_nothing_that_its_proof_leaves_out():

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..kernel.check import Certificate
+from ..kernel.theorems.finite_sum import TableClaim
 from ..numerics.validation import at_rate
 from ..numerics.wording import rounded
 from ..result import Result, Rows
@@ -12,7 +13,6 @@ from ..search.answer import answer
 from .constraints import MULTIPLIERS, chosen
 from .quadratics import worst_table
 from .rates import STEPS, BestRate, Convergence, Method, method_options
-from .reduction import TableClaim
 from .tables import Table, given_classes
 
 

@@ -8,6 +8,7 @@ from functools import cache
 import scipy.optimize
 
 from ..kernel.check import Certificate, certify
+from ..kernel.theorems.sgd import SampledClaim
 from ..kernel.timebase import Time
 from ..numerics.wording import rounded
 from ..quantities import FLOOR
@@ -20,7 +21,6 @@ from ..search.options import RATE_TOLERANCE, Options
 from ..search.question import Attained
 from ..search.reduction import ROUNDED_UP
 from ..search.strategy import Proposal, Span, Strategy, Tightness
-from .averaged import SampledClaim
 from .quadratics import worst_floor
 from .rates import BestRate, Convergence, Method, MethodQuestion
 

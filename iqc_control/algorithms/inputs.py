@@ -1,7 +1,6 @@
 """Checks on what users say about a method, and its conversion to exact numbers."""
 
 from collections.abc import Collection
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -44,18 +43,3 @@ def store(target: Any, **checked: Any) -> None:
     """Set fields of a frozen dataclass to their checked values."""
     for name, value in checked.items():
         object.__setattr__(target, name, value)
-
-
-def exact(array: Any) -> Array:
-    """Numbers as fractions, on which arithmetic does not round."""
-    return np.asarray(np.frompyfunc(Fraction, 1, 1)(np.asarray(array).astype(object)), object)
-
-
-def distribution(weights: Any, what: str) -> Array:
-    """Probabilities as fractions. A sum that misses one by rounding is made exact."""
-    if not (np.isfinite(np.asarray(weights, float)).all() and min(weights) >= 0):
-        raise ValueError(f"{what} must be finite and not negative")
-    weights = exact(weights)
-    if abs(weights.sum() - 1) > 1e-9:
-        raise ValueError(f"{what} must sum to one, not to {float(weights.sum()):.12g}")
-    return weights / weights.sum()

@@ -11,8 +11,10 @@ import numpy as np
 
 from ..blocks.base import Block
 from ..interconnection.loop import Loop
+from ..kernel.arrays import distribution
 from ..kernel.check import Certificate
 from ..kernel.lmi import Search
+from ..kernel.theorems.jump import JumpClaim
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
 from ..numerics.limits import within
@@ -20,8 +22,8 @@ from ..numerics.statespace import Array, Realization, realize
 from ..numerics.validation import at_rate
 from ..result import Result, Rows
 from ..search.answer import answer
-from .inputs import distribution, store
-from .modes import MOST_MODES, JumpClaim, Modes
+from .inputs import store
+from .modes import MOST_MODES, Modes
 from .moments import worst_member
 from .rates import BestRate, Convergence, Method, method_options
 

@@ -8,8 +8,9 @@ from fractions import Fraction
 
 import numpy as np
 
+from ..kernel.theorems.sgd import BOUNDED
 from ..numerics.statespace import Array
-from .averaged import BOUNDED, Sampling
+from .averaged import Sampling
 from .rates import Example
 from .tables import Table, Terms, mean_curvature
 

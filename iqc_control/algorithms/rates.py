@@ -10,7 +10,6 @@ import numpy as np
 from ..kernel.check import Certificate, Claim
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
-from ..numerics.validation import at_rate
 from ..quantities import STABILITY, at_speed, rate_in
 from ..result import Rows, WorstCase
 from ..sdp.backends import SolverFailure
@@ -26,16 +25,6 @@ SLOWEST = 25.0  # how far below the attained strength a rate is sought: 1 - ρ h
 MARGINAL = 1e-14  # a ρ this near 1 cannot be told from it
 
 
-class RateClaim(Claim):
-    """A claim whose value is its rate."""
-
-    @property
-    def bound(self) -> float | None:
-        if not self.time.weighted:
-            return None
-        return self.time.rho if self.time.discrete else self.time.decay
-
-
 @dataclass(frozen=True)
 class Example(WorstCase):
     """A real member of a class: the numbers that define it, and what it is."""
@@ -45,13 +34,6 @@ class Example(WorstCase):
 
     def __str__(self) -> str:
         return self.description
-
-
-def valid(time: Time, dt: float) -> Time:
-    """A claim's `time`, after checking that it is a rate in that timebase."""
-    if time != (at_rate(dt, time.rho) if dt else at_rate(dt, None, time.decay)):
-        raise ValueError("the claim's rate does not fit its timebase")
-    return time
 
 
 class Method(NamedTuple):

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..blocks.base import number
+from ..kernel.theorems.sgd import SampledClaim
 from ..numerics.statespace import Array
 from ..numerics.validation import at_rate, tolerance
 from ..result import Result
 from ..search.answer import answer
 from ..search.options import TOLERANCE
-from .averaged import SampledClaim, Sampling
+from .averaged import Sampling
 from .floors import Floor, RateOfFloor
 from .inputs import one_of, positive
 from .quadratics import worst_sampling

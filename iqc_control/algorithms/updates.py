@@ -1,6 +1,5 @@
 """The linear part of a first-order method: x+ = A x + B u, with the gradient u taken at v = C x."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..blocks.base import number
+from ..kernel.theorems.rates import UpdateMatrices, momentum_matrices
 from ..numerics.limits import within
 from ..numerics.scaling import state_scale
 from ..numerics.statespace import Array
@@ -15,13 +15,8 @@ from .inputs import matrix, one_of, positive, store
 
 
 @dataclass(frozen=True, eq=False)
-class Update:
+class Update(UpdateMatrices):
     """The matrices for one coordinate of a method that can rest at the minimizer. E x is the error that is reported."""
-
-    A: Array
-    B: Array
-    C: Array
-    E: Array
 
     def __post_init__(self) -> None:
         A, B, C, E = (matrix(getattr(self, name), name) for name in "ABCE")
@@ -59,16 +54,8 @@ class Update:
 
 
 def momentum_update(step: float, momentum: float, lookahead: float) -> Update:
-    """x+ = x + momentum (x - x_prev) - step u, with u taken at x + lookahead (x - x_prev).
-
-    The second state is x - x_prev over a power of two near 1 - momentum. So no entry is rounded or overflows, and both
-    states are about equally large along a run.
-    """
-    if momentum == lookahead == 0:
-        return Update(np.eye(1), np.array([-step]), np.eye(1), np.eye(1))
-    unit = 2.0 ** min(max(math.frexp(1 - momentum)[1], math.frexp(step)[1] - 1024), 0)
-    A = np.array([[1, momentum * unit], [0, momentum]])
-    return Update(A, np.array([-step, -step / unit]), np.array([1, lookahead * unit]), np.eye(1, 2))
+    """x+ = x + momentum (x - x_prev) - step u, with u taken at x + lookahead (x - x_prev)."""
+    return Update(**vars(momentum_matrices(step, momentum, lookahead)))
 
 
 def named_update(step: Any, momentum: Any, form: Any) -> Update:

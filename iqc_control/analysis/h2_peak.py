@@ -13,7 +13,14 @@ from ..interconnection.loop import Loop
 from ..interconnection.units import scaling_of
 from ..kernel.check import Certificate, certify
 from ..kernel.theorems.boxes import ROUTES, BoxesClaim, constant_parameters, routed, time_invariant
-from ..kernel.theorems.feedthrough import MEMORYLESS, READABLE, felt, passes_through, struck, with_memory
+from ..kernel.theorems.feedthrough import (
+    bounded_by_states,
+    memoryless,
+    passes_through,
+    reached_by_d,
+    reaching_e,
+    with_memory,
+)
 from ..kernel.theorems.h2_peak import NormClaim
 from ..multipliers.basis import Basis
 from ..numerics.limits import within
@@ -101,7 +108,7 @@ class Norm(LoopQuestion):
     def _feedthrough(self) -> str:
         """The reason in continuous time when a feedthrough stands in the way."""
         loop, advice = self.loop, "Put a strictly proper weight on d or e."
-        entries = struck(loop) & felt(loop)
+        entries = reached_by_d(loop) & reaching_e(loop)
         labels = ", ".join(loop.label(k) for k, port in enumerate(loop.ports) if entries[port.w].any())
         path = f"direct feedthrough from d to e{' through ' * bool(labels)}{labels}"
         self.infinite = self.found is not None and _feeds_through(loop, self.found)
@@ -136,7 +143,7 @@ class H2Norm(Norm):
         return names
 
     def memory_in_the_way(self) -> str:
-        port = with_memory(self.loop, struck(self.loop), MEMORYLESS)[0]
+        port = with_memory(self.loop, reached_by_d(self.loop), memoryless)[0]
         return f"{self.loop.label(port)} has memory and a direct feedthrough from d"
 
 
@@ -147,7 +154,7 @@ class PeakGain(Norm):
         return ["transposed", "through h2"] if time_invariant(self.loop) else ["direct"]
 
     def memory_in_the_way(self) -> str:
-        port = with_memory(self.loop, felt(self.loop), READABLE)[0]
+        port = with_memory(self.loop, reaching_e(self.loop), bounded_by_states)[0]
         return f"{self.loop.label(port)} has memory and a direct feedthrough to e"
 
 

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from ..blocks.devices import Clip
 from ..interconnection.loop import Loop
 from ..interconnection.nominal import nominal_stability
 from ..interconnection.units import scaling_of
 from ..kernel.check import Certificate, certify
-from ..kernel.theorems.deadzones import DEVICES, Clip, clipped
+from ..kernel.theorems.deadzones import clipped
 from ..kernel.theorems.regional import Everywhere, LocalClaim
 from ..kernel.theorems.stability import LoopClaim
 from ..multipliers.basis import Basis
@@ -43,7 +44,7 @@ class LocalQuestion(LoopQuestion):
 
     def __init__(self, loop: Loop, options: Options, call: str, is_local: bool = True):
         super().__init__(loop, options)
-        devices = is_local * sum(type(block) in DEVICES for block in loop.blocks)
+        devices = is_local * sum(block.facts.device is not None for block in loop.blocks)
         if devices:
             within(f"states for {call}", len(loop.plant.A), MOST_STATES)
             within(f"devices for {call}", devices, MOST_DEVICES)

@@ -1,6 +1,7 @@
 """Plain matrices, as the kernel takes them."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -24,3 +25,18 @@ def closure(links: Array, marked: Any) -> Array:
     while (new := links[:, marked].any(axis=1) & ~marked).any():
         marked = marked | new
     return marked
+
+
+def exact(array: Any) -> Array:
+    """Numbers as fractions, on which arithmetic does not round."""
+    return np.asarray(np.frompyfunc(Fraction, 1, 1)(np.asarray(array).astype(object)), object)
+
+
+def distribution(weights: Any, what: str) -> Array:
+    """Probabilities as fractions. A sum that misses one by rounding is made exact."""
+    if not (np.isfinite(np.asarray(weights, float)).all() and min(weights) >= 0):
+        raise ValueError(f"{what} must be finite and not negative")
+    weights = exact(weights)
+    if abs(weights.sum() - 1) > 1e-9:
+        raise ValueError(f"{what} must sum to one, not to {float(weights.sum()):.12g}")
+    return weights / weights.sum()

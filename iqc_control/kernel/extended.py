@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array
+from .errors import NoIQC as NoIQC
+from .errors import TooLarge
 from .interconnection import AnyLoop, assume_declared_facts, shift
 from .lemmas.base import Lemma, Start
 from .lemmas.sector import InputEnergy
@@ -82,6 +84,8 @@ def stated(
             if finite:
                 s.harden()
                 _make_strict(s, block)
+        except TooLarge:
+            raise
         except ValueError as error:
             raise NoIQC(f"No IQC applies to {loop.label(k)}: {error}.") from error
         statements.append(s)
@@ -93,10 +97,6 @@ def _make_strict(s: Signals, block: OperatorSet) -> None:
     if not all(isinstance(lemma, InputEnergy) for lemma in lemmas):
         raise ValueError("only the input's energy may be added to a hard IQC")
     s.apply(lemmas, block)
-
-
-class NoIQC(ValueError):
-    """A block has no IQC for the question."""
 
 
 class Extended:

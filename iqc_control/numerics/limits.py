@@ -1,5 +1,7 @@
 """Sizes past which a question would exhaust time or memory, and the refusal that names them."""
 
+from ..kernel.errors import TooLarge as TooLarge
+
 LIMITS = {
     "states": 3000,
     "states with P as an unknown": 60,
@@ -9,10 +11,6 @@ LIMITS = {
     "multiplier unknowns": 3000,
     "coefficients of one semidefinite program": 2.4e7,
 }
-
-
-class TooLarge(ValueError):
-    """A size is above its limit."""
 
 
 def within(name: str, size: float, limit: float | None = None) -> None:

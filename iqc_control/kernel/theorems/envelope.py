@@ -6,9 +6,10 @@ import numpy as np
 
 from ..dissipation import dissipation
 from ..extended import stated
+from ..lemmas.base import Start
 from ..lmi import Matrix, Program
 from ..signals import Signals
-from .feedthrough import Started, jump_cost, terminal_cost
+from .feedthrough import jump_cost, terminal_cost
 from .h2_peak import Flow, NormClaim
 from .stability import LoopClaim, conditions
 
@@ -22,6 +23,8 @@ class Overshoot(NormClaim):
     second storage for the same supply: that storage bounds what the claims have still to add, and their whole sum is
     not negative.
     """
+
+    tag = "overshoot/1"
 
     @property
     def performance(self) -> bool:
@@ -40,8 +43,8 @@ class Overshoot(NormClaim):
         return self.question == "envelope" and self.test in ("hard", "soft") and self.refactoring is None
 
     def statements(self, program: Program) -> list[Signals]:
-        blocks = [Started(block, impulsive=False) for block in self.loop.blocks]
-        return stated(program, self.loop, blocks, self.time, self.basis, False, self.test == "hard")
+        starts: list[Start] = ["jump"] * len(self.loop.ports)
+        return stated(program, self.loop, self.loop.blocks, self.time, self.basis, False, self.test == "hard", starts)
 
     def flow(self, program: Program) -> Flow:
         system, claims = LoopClaim.extended(self, program)

@@ -128,11 +128,3 @@ def _survives_jump(s: Signals) -> bool:
         return True
     driven = s.program.constant(s.motion())[:, s.derivative_columns]
     return bool(s.jump_terms) and not np.any(getattr(driven, "mid", driven))
-
-
-# TEMPORARY names
-struck, felt, MEMORYLESS, READABLE = reached_by_d, reaching_e, memoryless, bounded_by_states
-
-
-def Started(block: OperatorSet, impulsive: bool) -> OperatorSet:  # TEMPORARY
-    return block
