@@ -38,6 +38,8 @@ def least_storage(A: Array, B: Array, Q: Array) -> Array:
     F, G, H = _eliminated(A, B, Q)
     if n == 0:
         return F
+    if not B.size:
+        return lyapunov(F, H)
     hamiltonian, (scale, _) = scipy.linalg.matrix_balance(np.block([[F, G], [-H, -F.T]]), permute=False, separate=True)
     T, U = schur(hamiltonian)
     stable = T.diagonal() < 0

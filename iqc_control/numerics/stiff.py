@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import scipy.linalg
 import slycot
+from scipy.linalg.lapack import dgebal, dtrsyl
 
 from .budget import CALL, OPERATION, spend
 from .freqresp import Response
 from .poles import EPS, Poles, components, enclosed, midway
+from .scaling import power_of_two
 from .statespace import Array, Realization
 
 if TYPE_CHECKING:
@@ -90,20 +92,41 @@ def separated(system: Interconnection) -> Separated:
             C, D = ((eye - D @ N).solve(M) for M in (C, D))
             A, B = A + B @ N @ C, B + B @ N @ D
         T = exact.of(np.eye(n))
-        for _ in range(PASSES):
+
+        def change(X: Array) -> Array:
+            nonlocal A, B, C, T
             spend(300 * CALL + n**2 * (3 * CALL + 1500 * n * OPERATION))
-            X, blocks = _block_basis(A.mid)
             moved = exact.of(X).solve(exact.join([A @ X, B], 1))
             A, B, C, T = moved[:, :n], moved[:, n:], C @ X, T @ X
-            M = A.mid
-            inside = blocks == blocks[:, None]
-            rates = (abs(M) * inside).max(axis=1)
-            rates = (rates * inside).max(axis=1)
+            return A.mid
+
+        for _ in range(PASSES):
+            X, blocks = _block_basis(A.mid)
+            M, inside = change(X), blocks == blocks[:, None]
+            rates = ((abs(M) * inside).max(axis=1) * inside).max(axis=1)
             if (abs(M) * ~inside <= 1e3 * EPS * np.maximum(rates, rates[:, None])).all():
                 break
-        order = np.lexsort((np.arange(n), blocks, rates))
-        both = np.ix_(order, order)
-        return Separated((M * inside)[both], B.mid[order], C.mid[:, order], T.mid[:, order], (M * ~inside)[both])
+        M = change(_decoupling(M, blocks))
+        speeds = np.array([abs(np.linalg.eigvals(M[np.ix_(own, own)])).max() for own in _masks(blocks)])
+        order = np.argsort(speeds[blocks], kind="stable")
+        M, inside = M[np.ix_(order, order)], inside[np.ix_(order, order)]
+        return Separated(M * inside, B.mid[order], C.mid[:, order], T.mid[:, order], M * ~inside)
+
+
+def _masks(blocks: Array) -> Array:
+    return blocks == np.arange(blocks.max() + 1)[:, None]
+
+
+def _decoupling(A: Array, blocks: Array) -> Array:
+    """The change I + Y that removes, to first order, the small entries between the blocks of A."""
+    inside = blocks == blocks[:, None]
+    S, U = scipy.linalg.schur(A * inside)  # block by block, since the zeros are exact
+    rest, Y = U.T @ (A * ~inside) @ U, np.zeros(A.shape)
+    for own in _masks(blocks) if blocks.any() else ():
+        between = np.ix_(own, ~own)
+        solved, scale, _ = dtrsyl(S[np.ix_(own, own)], S[np.ix_(~own, ~own)], -rest[between], isgn=-1)
+        Y[between] = solved / scale
+    return np.eye(len(A)) + U @ Y @ U.T
 
 
 def _block_basis(A: Array) -> tuple[Array, Array]:
@@ -134,9 +157,11 @@ class NominalResponse(Response):
         discrete = bool(G.dt)
         slowest = abs(self.poles - discrete).min(initial=np.inf)
         if len(scale) <= MOST_STATES and abs(shifted.A).max(initial=0) > STIFF * slowest and self._blurred(discrete):
-            A, B, C, self.mixing, _ = separated(self.interconnection)
-            self.system = Realization(A, B, C, shifted.D, G.dt)
-            super().__init__(A, B, C, shifted.D)
+            A, B, C, T, _ = separated(self.interconnection)
+            units = 1 / power_of_two(abs(T).max(axis=0))
+            self.system = Realization(A / units[:, None] * units, B / units[:, None], C * units, shifted.D, G.dt)
+            self.mixing = T * units
+            super().__init__(self.system.A, self.system.B, self.system.C, shifted.D)
 
     @property
     def modes(self) -> tuple[Array, Array] | None:
@@ -164,7 +189,7 @@ def bounded_poles(system: Interconnection, boundary: "Boundary | None" = None, s
         if len(states) == 1:
             scale, poles = np.ones(1), Poles(A[states, states], doubt[states, states])
         else:
-            scale = scipy.linalg.lapack.dgebal(A[own], scale=1, permute=0)[3]
+            scale = dgebal(A[own], scale=1, permute=0)[3]
             poles = enclosed(A[own] / scale[:, None] * scale, doubt[own] / scale[:, None] * scale)
         found.append(poles)
         scales.append(scale)

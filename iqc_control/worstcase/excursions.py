@@ -3,21 +3,26 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..blocks.base import Member
 from ..interconnection.loop import Loop
 from ..kernel.theorems.deadzones import DEVICES, Clip
+from ..numerics.budget import CALL, OPERATION, affords, spend
 from ..numerics.statespace import Array
 from ..simulation.piecewise_affine import PiecewiseAffine, Steps
 from .family import Family
+from .findings import allowance
 from .witness import Witness
 
 HORIZON = 20  # of an experiment, in time constants of the slowest mode
 ROUGH, FINE = (0.1, 60), (0.02, 160)  # the least step, in time constants of the fastest mode, and tens of steps
 BLOWN = 1e6  # the growth that counts as divergence
+RADII = np.array([1.02, 1.1, 1.25, 1.5, 2, 3, 5, 10, 30, 100, 1000])  # of the first starts, in proven radii
+SPREADS = (0.5, 0.2, 0.07, 0.025)  # of the cones of directions, in radians; the last leaves a smooth boundary within 0.1%
+MOST_MEMBERS = 8  # each costs a tenth of a second
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,13 +65,14 @@ def _excursion(loop: Loop, local: Loop, members: tuple[Member, ...], **experimen
 
 
 def _motions(local: Loop) -> list[tuple[tuple[Member, ...], PiecewiseAffine]]:
-    """A few linear members of the other blocks, extreme ones first."""
+    """A few linear members of the other blocks: the one nearest their centres, then extreme ones."""
     if not local.has_members:
         return []
     family, found = Family(local), []
     balls = [k for k, block in enumerate(local.blocks) if block.ball]
-    points = np.unique(family.starts(2 if family.freedom == 1 else 4), axis=0)
-    for u, sign in [(u, sign) for u in points for sign in (1, -1)[: 1 + bool(balls)]][:8]:
+    points = map(np.array, dict.fromkeys(map(tuple, family.starts(2 if family.freedom == 1 else 4))))
+    tried = [(family.middle, 0)] * bool(balls) + [(u, sign) for u in points for sign in (1, -1)[: 1 + bool(balls)]]
+    for u, sign in tried[:MOST_MEMBERS]:
         members = list(family.members(u))
         for k in balls:
             members[k] = sign * local.blocks[k].ball * np.eye(*local.blocks[k].centre.shape)
@@ -84,33 +90,77 @@ def smallest_escape(
     loop: Loop, local: Loop, axes: Array, ellipsoid: Array, radius: float
 ) -> tuple[float, Excursion] | None:
     """The least r found for which `r * axes @ y`, with |y| = 1, does not return. None below `radius` is tried."""
+    with allowance(local, True):
+        found = _escapes(_motions(local), axes, ellipsoid, radius)
+        confirmed = [_confirmed(escape, axes, radius) for k, escape in enumerate(found) if k == 0 or affords()]
+    least = min(filter(None, confirmed), key=lambda escape: escape.r, default=None)
+    if least is None:
+        return None
+    r, y, members, motion = least
+    duration = HORIZON / motion.slowest
+    step = motion.dt or duration / 2000
+    timepts = step * np.arange(min(math.ceil(duration / step), 20_000) + 1)
+    return r, _excursion(loop, local, members, timepts=timepts, initial_state=r * axes @ y)
+
+
+class Escape(NamedTuple):
+    """The state `r * axes @ y` does not return under these members."""
+
+    r: float
+    y: Array
+    members: tuple[Member, ...]
+    motion: PiecewiseAffine
+
+
+def _escapes(
+    motions: list[tuple[tuple[Member, ...], PiecewiseAffine]], axes: Array, ellipsoid: Array, radius: float
+) -> list[Escape]:
+    """The least escapes of the most promising members, the least first, by a random search in ever narrower cones.
+
+    The members race, and share their best direction. The first, the nominal, always stays in the race, so that a larger
+    set does not end with a worse escape than a smaller one.
+    """
     rng, size = np.random.default_rng(0), axes.shape[1]
     tightest = np.linalg.eigh(axes.T @ ellipsoid @ axes)[1][:, ::-1].T[:3]
-    found = []
-    for members, motion in _motions(local):
-        modes = motion.unstable_modes()[:, : len(axes)] @ axes
-        directions = _units(np.vstack([tightest, modes, rng.normal(size=(10 * (size > 1), size))]))
-        radii = radius * np.r_[1.02, 1.1, 1.25, 1.5, 2, 3, 5, 10, 30, 100, 1000]
-        first = _first_escape(motion, axes, directions, radii, radius, ROUGH)
-        found += [] if first is None else [(*first, members, motion)]
-    if not found:
-        return None
-    r, y, members, motion = min(found, key=lambda escape: escape[0])
-    for spread in (0.5, 0.15, 0.04)[: 3 * (size > 1)]:
-        directions = _units(np.vstack([y, y + spread * rng.normal(size=(11, size))]))
-        radii = np.geomspace(max(radius, r / (1 + 4 * spread)), r, 16)
-        r, y = _first_escape(motion, axes, directions, radii, radius, ROUGH) or (r, y)
-    for shrink in (1.1 if size > 1 else 3.4, 1.02):  # only what the finer steps confirm counts
+    drawn = rng.normal(size=(10 * (size > 1), size))
+    found: list[Escape] = []
+    for members, motion in motions:
+        if found and not affords():
+            break
+        directions = _units(np.vstack([tightest, motion.unstable_modes()[:, : len(axes)] @ axes, drawn]))
+        first = _first_escape(motion, axes, directions, radius * RADII, radius, ROUGH)
+        found += [] if first is None else [Escape(*first, members, motion)]
+    nominal = motions[0][1] if motions else None
+    spreads = list(SPREADS if size > 1 else SPREADS[:1] if len(found) > 1 else ())
+    for _ in range(3 * len(SPREADS)):
+        if not (found and spreads and affords()):
+            break
+        spread, before = spreads[0], min(found, key=lambda escape: escape.r)
+        gain = spread * (3 * spread + 0.25)  # what a turn can gain: near a smooth least radius, it is of second order
+        turns = spread * rng.normal(size=(min(10 * size - 4, 40) * (size > 1), size))
+        for k, (r, y, members, motion) in enumerate(found):
+            directions = _units(np.vstack([y, before.y, y + turns[::2], before.y + turns[1::2]]))
+            radii = np.geomspace(max(radius, r / (1 + gain)), r, 20)
+            r, y = _first_escape(motion, axes, directions, radii, radius, ROUGH) or (r, y)
+            found[k] = Escape(r, y, members, motion)
+        found.sort(key=lambda escape: escape.r)
+        near = [escape for escape in found[:3] if escape.r <= found[0].r * (1 + spread / 4)]
+        found = near + [escape for escape in found[len(near) :] if escape.motion is nominal]
+        if size == 1 or found[0].r > before.r / (1 + gain / 3):  # a cone that still pays is tried again
+            del spreads[0]
+    return sorted(found, key=lambda escape: escape.r)
+
+
+def _confirmed(escape: Escape, axes: Array, radius: float) -> Escape | None:
+    """The escape along the same direction with the finer steps. Only what these confirm counts."""
+    r, y, _, motion = escape
+    for shrink in (1.1 if len(y) > 1 else 3.4, 1.02):
         radii = np.geomspace(max(radius, r / shrink), r * shrink**0.2, 64)
         fine = _first_escape(motion, axes, y[None], radii, radius, FINE)
         if fine is None:
             return None
         r = fine[0]
-    r *= 1 if motion.dt else 1.0005  # more than the steps' error
-    duration = HORIZON / motion.slowest
-    step = motion.dt or duration / 2000
-    timepts = step * np.arange(min(math.ceil(duration / step), 20_000) + 1)
-    return r, _excursion(loop, local, members, timepts=timepts, initial_state=r * axes @ y)
+    return escape._replace(r=r if motion.dt else r * 1.0005)  # more than the steps' error
 
 
 def _units(rows: Array) -> Array:
@@ -119,7 +169,7 @@ def _units(rows: Array) -> Array:
 
 
 def _first_escape(
-    motion: PiecewiseAffine, axes: Array, directions: Array, radii: Array, proven: float, effort: tuple[float, int]
+    motion: PiecewiseAffine, axes: Array, directions: Array, radii: Array, proven: float, accuracy: tuple[float, int]
 ) -> tuple[float, Array] | None:
     """The least radius, with its direction, from which the loop blows up or grows into a lasting oscillation.
 
@@ -129,7 +179,7 @@ def _first_escape(
     x = np.zeros((motion.order, len(sizes)))
     x[: len(axes)] = axes @ y.T * sizes
     x /= motion.scale[:, None]
-    (resolution, laps), dt = effort, motion.dt
+    (resolution, laps), dt = accuracy, motion.dt
     step = resolution / motion.fastest
     steps = Steps(motion, max(step // dt, 1) * dt if dt else step, 24)
     start, alive, best = abs(x).max(axis=0), np.arange(len(sizes)), len(sizes)
@@ -137,6 +187,7 @@ def _first_escape(
     signs, (levels, quiet) = np.sign(motion.excess(x, d)), np.zeros((2, len(sizes)), int)
     peaks, switches = np.zeros((3, len(sizes))), np.zeros((3, len(sizes)))  # at first, in the third quarter, the last
     for lap in range(laps):
+        spend(10 * (30 * CALL + len(alive) * (CALL / 20 + 15 * motion.order**2 * OPERATION)))
         d, quarter = d[:, : len(alive)], 4 * lap // laps
         for _ in range(10):
             codes = steps.codes(signs)
@@ -167,16 +218,19 @@ def _first_escape(
 @np.errstate(all="ignore")
 def worst_burst(loop: Loop, local: Loop, energy: float) -> tuple[float, Excursion] | None:
     """The largest gain found for a burst of a sinusoid that has this energy."""
-    found = []
-    for members, motion in _motions(local):
-        rates = abs(np.r_[motion.small, motion.large.imag])
-        top = min(rates.max(), math.pi / motion.dt if motion.dt else math.inf, 20 * motion.slowest)
-        omegas = np.r_[0, np.geomspace(motion.slowest / 3, top, 9)]
-        lengths = np.geomspace(min(1 / top, 1 / motion.slowest), 12 / motion.slowest, 7)
-        omega, length, entry = (M.ravel() for M in np.meshgrid(omegas, lengths, np.arange(min(local.nd, 4))))
-        gains = _bursts(motion, omega, length, entry, energy, 600)[0]
-        k = np.nan_to_num(gains).argmax()
-        found.append((gains[k], members, motion, omega[[k]], length[[k]], entry[[k]]))
+    found: list[tuple[float, tuple[Member, ...], PiecewiseAffine, Array, Array, Array]] = []
+    with allowance(local, True):
+        for members, motion in _motions(local):
+            if found and not affords():
+                break
+            rates = abs(np.r_[motion.small, motion.large.imag])
+            top = min(rates.max(), math.pi / motion.dt if motion.dt else math.inf, 20 * motion.slowest)
+            omegas = np.r_[0, np.geomspace(motion.slowest / 3, top, 9)]
+            lengths = np.geomspace(min(1 / top, 1 / motion.slowest), 12 / motion.slowest, 7)
+            omega, length, entry = (M.ravel() for M in np.meshgrid(omegas, lengths, np.arange(min(local.nd, 4))))
+            gains = _bursts(motion, omega, length, entry, energy, 600)[0]
+            k = np.nan_to_num(gains).argmax()
+            found.append((gains[k], members, motion, omega[[k]], length[[k]], entry[[k]]))
     if not found:
         return None
     _, members, motion, omega, length, entry = max(found, key=lambda burst: burst[0])
@@ -203,6 +257,7 @@ def _bursts(
     d = wave[:, None] * (np.arange(motion.G.D.shape[1] - motion.count)[:, None] == entry)
     x, total = np.zeros((motion.order, len(omega))), np.zeros(len(omega))
     transitions = Steps(motion, step, 1)
+    spend(len(d) * (12 * CALL + len(omega) * (CALL / 50 + 15 * motion.order**2 * OPERATION)))
     for now in d:
         q = motion.excess(x, now)
         total += (motion.output(x, q, now) ** 2).sum(axis=0)

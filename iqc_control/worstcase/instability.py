@@ -58,7 +58,7 @@ class Criterion(ABC):
 
 
 class LinearCriterion(Criterion):
-    """A linear time-invariant member that is ill-posed or has a slow pole. Norm-bounded blocks stay at their centres."""
+    """A linear time-invariant member that is ill-posed or has a slow pole. Norm-bounded blocks stay at 0."""
 
     def __init__(self, family: Family, time: Time):
         self.family, self.time = family, time
@@ -103,7 +103,7 @@ class Eigenvalues(LinearCriterion):
         poles = family.loop.response.poles
         sizes = abs(time.warp(poles))
         self._slow = sizes[sizes > 0].min(initial=1.0 if time.discrete or not sizes.any() else math.inf)
-        self._rounding = 2e-15 * abs(poles).max(initial=0)
+        self._rounding = min(2e-15 * abs(poles).max(initial=0), 1e-9 * self._slow)  # keeps a pole on the axis there
 
     @property
     def cost(self) -> float:
