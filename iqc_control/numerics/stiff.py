@@ -154,25 +154,28 @@ class NominalResponse(Response):
         super().__init__(shifted.A, shifted.B, shifted.C, shifted.D)
         self.system, self.mixing = shifted, None
         self.interconnection = Interconnection(G.A, G.B, G.C, G.D, N).among(np.arange(len(scale)), scale)
-        discrete = bool(G.dt)
-        slowest = abs(self.poles - discrete).min(initial=np.inf)
-        if len(scale) <= MOST_STATES and abs(shifted.A).max(initial=0) > STIFF * slowest and self._blurred(discrete):
-            A, B, C, T, _ = separated(self.interconnection)
-            units = 1 / power_of_two(abs(T).max(axis=0))
-            self.system = Realization(A / units[:, None] * units, B / units[:, None], C * units, shifted.D, G.dt)
-            self.mixing = T * units
+        if (found := resolved(self.interconnection, shifted, self.poles)) is not None:
+            self.system, self.mixing = found
             super().__init__(self.system.A, self.system.B, self.system.C, shifted.D)
 
     @property
     def modes(self) -> tuple[Array, Array] | None:
         return super().modes if self.mixing is None else None
 
-    def _blurred(self, discrete: bool) -> bool:
-        poles, errors = bounded_poles(self.interconnection)
-        distances = abs(abs(poles) - 1 if discrete else poles.real)
-        if not distances.all():  # a pole on the boundary, which no coordinates will move
-            return False
-        return bool((errors > ACCURATE * distances).any())
+
+def resolved(system: Interconnection, rounded: Realization, poles: Array) -> tuple[Realization, Array] | None:
+    """The closed loop with separate time scales, and the T of x = T z, if its `rounded` form blurs its `poles`."""
+    discrete = bool(rounded.dt)
+    slowest = abs(poles - discrete).min(initial=np.inf)
+    if len(poles) > MOST_STATES or not abs(rounded.A).max(initial=0) > STIFF * slowest:
+        return None
+    poles, errors = bounded_poles(system)
+    distances = abs(Boundary(discrete, discrete).beyond(poles))
+    if not (distances.all() and (errors > ACCURATE * distances).any()):  # no coordinates move a pole off the boundary
+        return None
+    A, B, C, T, _ = separated(system)
+    units = 1 / power_of_two(abs(T).max(axis=0))
+    return Realization(A / units[:, None] * units, B / units[:, None], C * units, rounded.D, rounded.dt), T * units
 
 
 def bounded_poles(system: Interconnection, boundary: "Boundary | None" = None, share: float = 1.0) -> Poles:

@@ -46,6 +46,14 @@ class Closure:
     def output(self, t: float, x: Array, d: Array, params: Any) -> Array:
         return self.G.C[self.nv :] @ x[: len(self.G.A)] + self.G.D[self.nv :] @ self._signals(t, x, d)[1]
 
+    # With dt=True python-control takes one step for each time point, whatever their spacing, so a state counts them.
+
+    def counting_update(self, t: float, x: Array, d: Array, params: Any) -> Array:
+        return np.append(self.update(x[-1], x[:-1], d, params), x[-1] + 1)
+
+    def counting_output(self, t: float, x: Array, d: Array, params: Any) -> Array:
+        return self.output(x[-1], x[:-1], d, params)
+
     def _signals(self, t: float, x: Array, d: Array) -> tuple[Array, Array]:
         """v, and all the inputs of G."""
         x, d = np.asarray(x, float), np.ravel(d)

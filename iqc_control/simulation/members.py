@@ -1,30 +1,32 @@
 """Members of a loop as python-control systems, and their simulation."""
 
-import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import control as ct
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..blocks.base import Member
-from ..blocks.delay import Delay
-from ..blocks.devices import Device
 from ..blocks.members import PiecewiseLinear, Rotated, Schedule
+from ..interconnection.closure import handed_back, realized
 from ..interconnection.loop import Loop
 from ..interconnection.membership import as_member, require_member
 from ..interconnection.unfolding import unfolded
+from ..kernel.interconnection import Port
 from ..lft.systems import UncertainSystem, uncertain
+from ..numerics import validation
 from ..numerics.limits import within
-from ..numerics.statespace import Array, Realization, matrix
+from ..numerics.statespace import Array, Realization
+from ..numerics.validation import matrix
 from .experiments import Closure, Experiment, lasting_experiment, output_size, worst_experiment
 
 
 class Instances(Loop):
     """A loop that gives back its members, as systems d -> e with the user's signal names.
 
-    The plant's states come first. A loop without d has inputs that are added to w instead, and one without e puts out
-    v. A continuous delay becomes a Padé approximation.
+    A loop without d has inputs that are added to w instead, and one without e puts out v. A continuous delay becomes a
+    Padé approximation. A `StateSpace` has balanced states; a `NonlinearIOSystem` has the plant's own, and those first.
     """
 
     def __init__(self, G: Any, delta: Any, sign: int = +1):
@@ -35,15 +37,49 @@ class Instances(Loop):
         super().__init__(G, delta, sign)
 
     def nominal(self) -> ct.NonlinearIOSystem:
-        """The loop with each block at its nominal, and each device as it is."""
+        """The loop with each block at its nominal, and each device as it is.
+
+        Returns
+        -------
+        StateSpace or NonlinearIOSystem
+            As `at` gives it.
+
+        Raises
+        ------
+        ValueError
+            If that loop is ill-posed, or a block has no known member.
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> print(iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(1, 3, name="a")])).nominal().dcgain())
+        0.5
+        """
         return self.at()
 
     def at(self, /, *values: Member, **named: Member) -> ct.NonlinearIOSystem:
-        """The loop with a value for each entry of `delta`, or with the named blocks as given and the rest nominal.
+        """The loop from d to e with one member of each block.
 
-        A value is a number, a matrix, a system, a `Schedule` or a function of v, and must be in its block's set. The
-        result is a `StateSpace` if all are linear and time-invariant, and a `NonlinearIOSystem` otherwise.
+        Parameters
+        ----------
+        *values : number, matrix, system, Schedule or function of v
+            One member for each entry of `delta`, or one tuple of them, such as `witness.values`.
+        **named
+            Instead, members by their blocks' names. The other blocks are nominal.
 
+        Returns
+        -------
+        StateSpace or NonlinearIOSystem
+            A `StateSpace` if all members are linear and time-invariant. Its states are balanced, so that
+            `control.linfnorm` is accurate on it; `nonlinear_system` and `simulate` keep the plant's own.
+
+        Raises
+        ------
+        TypeError, ValueError
+            If a value is not in its block's set, a name is unknown, or the loop is ill-posed.
+
+        Examples
+        --------
         >>> import iqc_control as iqc
         >>> loop = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(1, 4, name="a")]))
         >>> print(loop.at(a=4).dcgain())
@@ -51,35 +87,114 @@ class Instances(Loop):
         """
         return self._system(self._members(values, named, inside=True))
 
-    def sample(self, count: int = 1, seed: Any = None) -> list[ct.NonlinearIOSystem]:
-        """Random members, extreme ones among them, each as `at` gives it. `seed` is as in NumPy."""
-        if operator.index(count) < 0:
-            raise ValueError(f"count must not be negative, not {count}")
+    def sample(self, count: int = 1, seed: int | np.random.Generator | None = None) -> list[ct.NonlinearIOSystem]:
+        """Random members, extreme ones among them.
+
+        Parameters
+        ----------
+        count : int, optional
+            How many, up to 100,000.
+        seed : int or Generator, optional
+            As in `numpy.random.default_rng`.
+
+        Returns
+        -------
+        list of StateSpace or NonlinearIOSystem
+            Each as `at` gives it.
+
+        Raises
+        ------
+        TypeError, ValueError
+            If `count` is no whole number in range, or a block has no known member.
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> loop = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(1, 4, name="a")]))
+        >>> all(0.2 < G.dcgain() < 1.1 for G in loop.sample(5, seed=0))
+        True
+        """
+        count = validation.count(count, "count", least=0)
         within("samples", count, 100_000)
-        rng = np.random.default_rng(seed)
+        try:
+            rng = np.random.default_rng(seed)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"seed must be a whole number from 0 up, or a Generator, not {seed!r}") from None
         return [self._system([block.draw(rng, self.time.dt) for block in self.blocks]) for _ in range(count)]
 
     def nonlinear_system(self, /, *values: Member, **named: Member) -> ct.NonlinearIOSystem:
-        """The member of `at` as a `NonlinearIOSystem`, for `control.input_output_response`."""
+        """The member of `at` as a `NonlinearIOSystem`, for `control.input_output_response`.
+
+        Parameters
+        ----------
+        *values, **named
+            As in `at`.
+
+        Returns
+        -------
+        NonlinearIOSystem
+            Its states are those of G, then those of the members. With `dt=True` and a `Schedule`, the last one counts
+            the steps.
+
+        Raises
+        ------
+        TypeError, ValueError
+            As `at` does.
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> loop = iqc.Feedback(ct.ss(-1, [[1, 1]], [[1], [1]], 0), iqc.Sector(0, 1), sign=-1)
+        >>> print(loop.nonlinear_system(np.tanh).dynamics(0, [1.0], [0.0]).round(3))
+        [-1.762]
+        """
         return self._nonlinear(self._members(values, named, inside=True))
 
     def simulate(
         self,
         values: Sequence[Member] | Mapping[str, Member] = (),
-        timepts: Any = None,
-        inputs: Any = None,
-        initial_state: Any = None,
+        timepts: ArrayLike | None = None,
+        inputs: ArrayLike | None = None,
+        initial_state: ArrayLike | None = None,
     ) -> ct.TimeResponseData:
-        """The response of one member, given by a value per entry of `delta` or by names. It may lie outside the set.
+        """The response of one member, which may lie outside the set.
 
         Without `inputs` and `initial_state` it shows the member at its worst. A stable one is driven by the sinusoid
         of its peak gain, of amplitude 1. An unstable one, or one without a performance channel, starts in its dominant
         mode. For a nonlinear or time-varying member these choices come from a linear one near it.
 
-        `initial_state` holds the plant's states; those of the blocks that it leaves out start at 0.
+        Parameters
+        ----------
+        values : sequence or dict, optional
+            One member for each entry of `delta`, or members by name. By default the nominal.
+        timepts : array_like, optional
+            Increasing times. With `dt=True` each is one step. By default they suit the member's dynamics.
+        inputs : array_like, optional
+            d: a constant, one constant for each entry, or samples indexed (entry, time).
+        initial_state : array_like, optional
+            The states of G, in its own coordinates. Those of the members that it leaves out start at 0.
+
+        Returns
+        -------
+        TimeResponseData
+
+        Raises
+        ------
+        TypeError, ValueError
+            If an argument does not fit the loop, or the loop is ill-posed.
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> loop = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(1, 4, name="a")]))
+        >>> print(loop.simulate({"a": 2}, [0, 5, 10], inputs=1).outputs.round(2))
+        [0.  0.5 0.5]
         """
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            raise TypeError(f"values must be a list with one member for each block, or a dict by name, not {values!r}")
         members = self._members([values] if isinstance(values, Mapping) else tuple(values), {}, inside=False)
-        system = self._system(members)
+        G, remaining = self._linear_part(members)
+        system = self._nonlinear(members) if remaining else G.system(**self._names())
         if timepts is None and inputs is not None and np.shape(inputs)[-1:] not in ((), (system.ninputs,)):
             if not self.time.discrete:
                 raise ValueError("inputs that vary need timepts, the times of their samples")
@@ -112,7 +227,7 @@ class Instances(Loop):
         remaining, at = self._linear_part(members)[1], len(self.plant.A)
         for k in sorted(range(len(members)), key=lambda k: k in remaining):
             part = self.blocks[k].system(members[k], 0)
-            if isinstance(self.blocks[k], Delay) and part.nstates:
+            if self.blocks[k].is_delay and part.nstates:
                 (G, scale), v, d = self.shifted, self.ports[k].v, self._channel()[1]
                 seen = Realization(G.A, G.B[:, d], G.C[v], G.D[v, d], 0)
                 size = output_size(seen, times, drive, start[: len(scale)] / scale)
@@ -152,14 +267,19 @@ class Instances(Loop):
         return members
 
     def _system(self, members: Sequence[Member]) -> ct.NonlinearIOSystem:
-        G, remaining = self._linear_part(members)
-        return self._nonlinear(members) if remaining else G.system(**self._names())
+        if self._linear_part(members)[1]:
+            return self._nonlinear(members)
+        return handed_back(self._arranged(self.ports), self.ports, realized(self, members)).system(**self._names())
 
     def _nonlinear(self, members: Sequence[Member]) -> ct.NonlinearIOSystem:
         G, remaining = self._linear_part(members)
         parts = [self.blocks[k].system(members[k], self.time.dt) for k in remaining]
         closure = Closure(G, parts, [self.label(k) for k in remaining], [_grain(members[k]) for k in remaining])
-        return ct.nlsys(closure.update, closure.output, states=closure.states, dt=G.dt, **self._names())
+        if G.dt is True and any(isinstance(member, Schedule) for member in members):
+            update, output, states = closure.counting_update, closure.counting_output, closure.states + 1
+        else:
+            update, output, states = closure.update, closure.output, closure.states
+        return ct.nlsys(update, output, states=states, dt=G.dt, **self._names())
 
     def _linear_part(self, members: Sequence[Member]) -> tuple[Realization, list[int]]:
         """G closed around the linear time-invariant members, and the other ports, whose signals now come first."""
@@ -168,16 +288,19 @@ class Instances(Loop):
                 raise ValueError(f"no member of {self.label(k)} is known; give one as its value")
         remaining = [k for k, member in enumerate(members) if self.blocks[k].realize(member, self.time.dt) is None]
         linear = [k for k in range(len(members)) if k not in remaining]
-        G, ports = self.ordered, [self.ports[k] for k in linear + remaining]
-        e, d = self._channel()
-        rows, columns = np.r_[*(port.v for port in ports), e], np.r_[*(port.w for port in ports), d]
-        arranged = Realization(G.A, G.B[:, columns], G.C[rows], G.D[np.ix_(rows, columns)], G.dt)
+        arranged = self._arranged([self.ports[k] for k in linear + remaining])
         try:
             closed = Loop(arranged, [self.blocks[k] for k in linear]).closed([members[k] for k in linear])
         except np.linalg.LinAlgError:
             raise ValueError(f"the loop is ill-posed at these values of {[self.label(k) for k in linear]}") from None
         assert closed is not None
         return closed, remaining
+
+    def _arranged(self, ports: Sequence[Port]) -> Realization:
+        """G with the ports in this order, and then the channel that members have."""
+        G, (e, d) = self.ordered, self._channel()
+        rows, columns = np.r_[*(port.v for port in ports), e], np.r_[*(port.w for port in ports), d]
+        return Realization(G.A, G.B[:, columns], G.C[rows], G.D[np.ix_(rows, columns)], G.dt)
 
     def _channel(self) -> tuple[slice, slice]:
         """The outputs and the inputs of `ordered` that members have."""
@@ -212,7 +335,7 @@ class Instances(Loop):
     def _oscillation(self, members: Sequence[Member], system: ct.NonlinearIOSystem) -> Experiment | None:
         """A start among the corners of a piecewise linear member from which a discrete loop does not settle."""
         for port, member in zip(self.ports, members, strict=True):
-            if self.time.discrete and isinstance(member, PiecewiseLinear) and not isinstance(port.block, Device):
+            if self.time.discrete and isinstance(member, PiecewiseLinear) and not port.block.is_device:
                 G, scale = self.shifted
                 return lasting_experiment(system, scale, G.C[port.v], abs(member.x).max())
         return None
@@ -222,7 +345,7 @@ class Instances(Loop):
         block, dt = self.blocks[k], self.time.dt
         if isinstance(member, Schedule):
             mean = np.average(member.values, axis=0, weights=np.diff(member.times, append=member.period))
-            return np.round(mean) if dt and isinstance(block, Delay) else mean
+            return np.round(mean) if dt and block.is_delay else mean
         return block.system(member, dt).linearize(0, 0, eps=1e-9)
 
 
@@ -233,17 +356,17 @@ def _grain(member: Member) -> float:
     return 1e-15 * float(abs(member.y).max()) if isinstance(member, PiecewiseLinear) else 0.0
 
 
-def _drive(inputs: Any, channels: int, samples: int) -> Array:
+def _drive(inputs: ArrayLike | None, channels: int, samples: int) -> Array:
     """Inputs as a (channel, time) array, from a constant, one constant per channel, or samples."""
     given = matrix(0 if inputs is None else inputs, "inputs")
     if given.shape == (1, channels) and samples != channels:
         given = given.T
     if given.shape not in ((1, 1), (channels, 1), (channels, samples)):
-        raise ValueError(f"inputs must be constant or have the shape {(channels, samples)}, not {np.shape(inputs)}")
+        raise ValueError(f"inputs must be constant or have the shape {(channels, samples)}, not {given.shape}")
     return given * np.ones((channels, samples))
 
 
-def _start(state: Any, size: int) -> Array:
+def _start(state: ArrayLike | None, size: int) -> Array:
     given = matrix([] if state is None else state, "initial_state").ravel()
     if len(given) > size and given.any():
         raise ValueError(f"initial_state has {len(given)} entries, but the loop has {size} states")

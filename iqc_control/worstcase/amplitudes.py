@@ -7,26 +7,17 @@ import control as ct
 import numpy as np
 
 from ..blocks.base import Block, Member
-from ..blocks.devices import Deadzone, Device
 from ..blocks.members import PiecewiseLinear
 from ..interconnection.loop import Loop
-from ..kernel.signals import Signals
 from ..numerics.statespace import Array
-
-
-def is_device(block: Block) -> bool:
-    return isinstance(block, Device)
 
 
 @dataclass(frozen=True, repr=False)
 class LinearizedDevice(Block):
     """A device whose only member is its limit for `small` signals or for large ones."""
 
-    device: Device
+    device: Block
     small: bool
-
-    def state_iqcs(self, s: Signals) -> None:
-        self.device.state_iqcs(s)
 
     def member(self, u: Array, dt: float) -> Member:
         return self.device.linear(dt, self.small)
@@ -41,16 +32,14 @@ def at_one_amplitude(blocks: Sequence[Block], members: Sequence[Member]) -> bool
     A mixture may be out of the loop's reach: two equal saturations of one signal always agree.
     """
     small = {
-        (isinstance(member, ct.LTI) or bool(member)) != isinstance(block, Deadzone)
+        isinstance(member, ct.LTI) or bool(member != block.linear(0, small=False))
         for block, member in zip(blocks, members, strict=True)
-        if isinstance(block, Device) and not isinstance(member, PiecewiseLinear)
+        if block.is_device and not isinstance(member, PiecewiseLinear)
     }
     return len(small) < 2
 
 
 def at_both_amplitudes(loop: Loop) -> list[Loop]:
     """The loop with all its devices at their limit for small signals, and at that for large ones."""
-    choices = (
-        [LinearizedDevice(b, small) if isinstance(b, Device) else b for b in loop.delta] for small in (True, False)
-    )
+    choices = ([LinearizedDevice(b, small) if b.is_device else b for b in loop.delta] for small in (True, False))
     return [Loop(loop.plant, delta, loop.sign) for delta in choices]

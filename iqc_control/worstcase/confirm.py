@@ -8,7 +8,8 @@ import scipy.linalg
 
 from ..blocks.base import Member
 from ..blocks.members import Schedule
-from ..interconnection.loop import Loop, shift
+from ..interconnection.loop import Loop
+from ..kernel.interconnection import shift
 from ..kernel.timebase import Time
 from ..numerics.statespace import Array
 from ..numerics.stiff import high_precision

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..blocks.base import Block, Member
-from ..blocks.delay import Delay
 from ..interconnection.loop import Loop
 from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.freqresp import frequency_grid
@@ -17,27 +16,40 @@ PADE_LAG = 12.0  # radians of lag up to which a block's own Padé approximation 
 SECTION_LAG = 16.0  # the same to six digits
 REGISTER = 60  # states of the delays in discrete time up to which eigenvalues cost less than a search for roots
 RELEVANT = 0.3  # of its peak: where a path through a delay is weaker, it holds neither the slowest pole nor the peak
+FAINT = 0.05  # of its peak: beyond this, a path's phase changes the H2 norm by well under a percent
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(8)
 MOST_NODES = 200_000  # of one integral over frequency; a fraction of a second
-
-
-def is_delay(block: Block) -> bool:
-    return isinstance(block, Delay)
 
 
 def lags(loop: Loop, members: Sequence[Member]) -> dict[int, float]:
     """The constant delays among the members that are not 0, by port."""
     pairs = enumerate(zip(loop.blocks, members, strict=True))
-    return {k: float(member) for k, (block, member) in pairs if is_delay(block) and not callable(member) and member}
+    return {k: float(member) for k, (block, member) in pairs if block.is_delay and not callable(member) and member}
 
 
 def ripples(loop: Loop, delays: dict[int, float], most: int) -> Array:
-    """Values of `nu` that resolve the turns of long delays, where these matter most. None if the delays are short."""
+    """Values of `nu` that resolve the turns of long delays, where these matter most. Empty if the delays are short."""
     if not delays:
         return np.zeros(0)
     time, longest = loop.time, max(delays.values())
     if time.discrete and sum(steps * loop.blocks[k].nv for k, steps in delays.items()) <= REGISTER:
         return np.zeros(0)
+    omega, ends = _strengths(loop, delays)
+    # Eight points to a turn, in the intervals of the grid with the strongest ends first.
+    order = np.argsort(-ends, kind="stable")[: np.count_nonzero(ends >= RELEVANT)]
+    step, points = math.pi / 4 / longest, [np.zeros(0)]
+    for k in order:
+        count = int(min((omega[k + 1] - omega[k]) / step + 1, most))
+        points.append((omega[k] + omega[k + 1]) / 2 + step * (np.arange(count) - count // 2))
+        if (most := most - count) <= 0:
+            break
+    found = np.unique(np.concatenate(points).clip(0, omega[-1]))
+    return np.tan(found / 2) if time.discrete else found
+
+
+def _strengths(loop: Loop, delays: dict[int, float]) -> tuple[Array, Array]:
+    """Frequencies and, between each two, the strongest path through a long delay, as a share of that path's peak."""
+    time = loop.time
     nu = frequency_grid(time.warp(loop.response.poles), 8)[: None if time.discrete else -1]
     G, strength = loop.response(time.point(nu)), np.zeros(len(nu))
     omega = 2 * np.arctan(nu) if time.discrete else nu
@@ -48,18 +60,13 @@ def ripples(loop: Loop, delays: dict[int, float], most: int) -> Array:
         for path in (norms(G[:, v, w]).clip(max=1), np.sqrt(around), through):
             if path.any():
                 strength = np.fmax(strength, path / path.max() * (time.discrete or omega * delay > PADE_LAG))
-    # Eight points to a turn, in the intervals of the grid with the strongest ends first.
-    ends = np.maximum(strength[1:], strength[:-1])
-    order = np.argsort(-ends, kind="stable")[: np.count_nonzero(ends >= RELEVANT)]
-    step, points = math.pi / 4 / longest, [np.zeros(0)]
-    for k in order:
-        count = int(min((omega[k + 1] - omega[k]) / step + 1, most))
-        first, way = (omega[k], 1) if strength[k] >= strength[k + 1] else (omega[k + 1], -1)
-        points.append(first + way * step * np.arange(count))
-        if (most := most - count) <= 0:
-            break
-    found = np.unique(np.concatenate(points).clip(0))
-    return np.tan(found / 2) if time.discrete else found
+    return omega, np.maximum(strength[1:], strength[:-1])
+
+
+def highest_ripple(loop: Loop, delays: dict[int, float]) -> float:
+    """The frequency up to which long delays matter in continuous time, or 0 if they are short."""
+    omega, ends = _strengths(loop, delays)
+    return float(omega[1:][ends >= FAINT].max(initial=0))
 
 
 def deviation(loop: Loop, members: Sequence[Member], points: Array) -> Array:

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import control as ct
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..blocks.base import Member
+from ..blocks.base import Block, Member
 from ..interconnection.loop import Loop
-from ..kernel.theorems.deadzones import DEVICES, Clip
+from ..kernel.theorems.deadzones import clips
 from ..numerics.budget import CALL, OPERATION, affords, spend
 from ..numerics.statespace import Array
 from ..simulation.piecewise_affine import PiecewiseAffine, Steps
@@ -21,7 +23,12 @@ HORIZON = 20  # of an experiment, in time constants of the slowest mode
 ROUGH, FINE = (0.1, 60), (0.02, 160)  # the least step, in time constants of the fastest mode, and tens of steps
 BLOWN = 1e6  # the growth that counts as divergence
 RADII = np.array([1.02, 1.1, 1.25, 1.5, 2, 3, 5, 10, 30, 100, 1000])  # of the first starts, in proven radii
-SPREADS = (0.5, 0.2, 0.07, 0.025)  # of the cones of directions, in radians; the last leaves a smooth boundary within 0.1%
+SPREADS = (
+    0.5,
+    0.2,
+    0.07,
+    0.025,
+)  # of the cones of directions, in radians; the last leaves an error of about 0.1%
 MOST_MEMBERS = 8  # each costs a tenth of a second
 
 
@@ -41,15 +48,17 @@ class Excursion(Witness):
     inputs: Array | None = None
 
     @cached_property
-    def values(self) -> tuple[Member, ...]:
+    def values(self) -> tuple[Member, ...]:  # type: ignore[override]
         members = Witness(self.loop, self.plain).values
-        return tuple(m.nominal_member(self.loop.time.dt) if isinstance(m, DEVICES) else m for m in members)
+        return tuple(m.nominal_member(self.loop.time.dt) if isinstance(m, Block) else m for m in members)
 
-    def simulate(self, *args: Any, **kwargs: Any) -> Any:
-        """Simulate the loop with these members; without arguments, the experiment."""
-        return super().simulate(
-            *(args if args or kwargs else (self.timepts, self.inputs, self.initial_state)), **kwargs
-        )
+    def simulate(
+        self, timepts: ArrayLike | None = None, inputs: ArrayLike | None = None, initial_state: ArrayLike | None = None
+    ) -> ct.TimeResponseData:
+        """As for any `Witness`; without arguments, the experiment."""
+        if timepts is None and inputs is None and initial_state is None:
+            return super().simulate(self.timepts, self.inputs, self.initial_state)
+        return super().simulate(timepts, inputs, initial_state)
 
     def __str__(self) -> str:
         others = [f"{label} = {m:.6g}" for label, m in self.named.items() if isinstance(m, int | float)]
@@ -60,7 +69,8 @@ class Excursion(Witness):
 
 
 def _excursion(loop: Loop, local: Loop, members: tuple[Member, ...], **experiment: Any) -> Excursion:
-    plain = [block.device if isinstance(block, Clip) else m for block, m in zip(local.blocks, members, strict=True)]
+    devices = {k: part.device for k, part in clips(local)}
+    plain = [devices.get(k, member) for k, member in enumerate(members)]
     return Excursion(loop, loop.per_entry(plain), **experiment)
 
 
@@ -92,7 +102,7 @@ def smallest_escape(
     """The least r found for which `r * axes @ y`, with |y| = 1, does not return. None below `radius` is tried."""
     with allowance(local, True):
         found = _escapes(_motions(local), axes, ellipsoid, radius)
-        confirmed = [_confirmed(escape, axes, radius) for k, escape in enumerate(found) if k == 0 or affords()]
+        confirmed = [_confirmed(escape, axes, radius) for escape in found]
     least = min(filter(None, confirmed), key=lambda escape: escape.r, default=None)
     if least is None:
         return None

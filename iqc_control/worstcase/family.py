@@ -13,7 +13,7 @@ from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.freqresp import frequency_grid
 from ..numerics.stacks import eigenvalues, feedback, solved
 from ..numerics.statespace import Array, Realization
-from .delays import is_delay, ripples
+from .delays import ripples
 from .findings import Hint
 
 _DECADES = 15  # an unbounded range of gains is searched on a logarithmic scale of this length
@@ -34,7 +34,7 @@ class Part:
     def _affine_terms(self) -> Array | None:
         """If members are gains that are affine in u: the gain at 0 less the centre, and the slopes."""
         count = self.block.freedom
-        if is_delay(self.block):
+        if self.block.is_delay:
             return None
         spend((20 + 8 * count) * CALL)
         probes = np.eye(count + 2, count, -1)
@@ -85,14 +85,13 @@ class Part:
 
     @property
     def order(self) -> int:
-        if self.dt and is_delay(self.block):  # without building a long shift register
+        if self.dt and self.block.is_delay:  # without building a long shift register
             return round(self.longest) * self.block.nv
         return len(self.last.A) if self.terms is None else 0
 
     @property
     def longest(self) -> float:
-        """The longest delay among the members of a delay."""
-        return float(self.member(np.ones(1)))
+        return self.block.longest(self.dt)
 
     @property
     def nominal(self) -> Member:
@@ -107,7 +106,7 @@ class Part:
 
     def gains(self, U: Array) -> Array:
         """The members' direct gains less the centre."""
-        if self.dt and is_delay(self.block):
+        if self.dt and self.block.is_delay:
             return np.array([self.member(u) == 0 for u in U])[:, None, None] * np.eye(self.block.nv) - self.centre
         if self.terms is None:
             return np.array([self.system(u).D for u in U]) - self.centre
@@ -153,8 +152,8 @@ class Family:
 
         A delay that grows first destabilizes with a lag of under one turn, so its own growth never makes it long.
         """
-        own = {k: part for k, part in enumerate(self.parts) if is_delay(part.block)}
-        longest = {k: min(own[k].longest, self.loop.blocks[k].member(np.ones(1), self.time.dt)) for k in own}
+        own = {k: part for k, part in enumerate(self.parts) if part.block.is_delay}
+        longest = {k: min(own[k].longest, self.loop.blocks[k].longest(self.time.dt)) for k in own}
         return {k: delay for k, delay in longest.items() if delay}
 
     @cached_property
@@ -176,7 +175,7 @@ class Family:
         """The point nearest to the same members, if each block had been this many times larger."""
         u = u.copy()
         for part, ratio in zip(self.parts, ratios, strict=True):
-            if (part.terms is not None and not part.unbounded) or is_delay(part.block):
+            if (part.terms is not None and not part.unbounded) or part.block.is_delay:
                 u[..., part.u] = self.middle[part.u] + (u[..., part.u] - self.middle[part.u]) * ratio
         return u.clip(0, 1)
 
@@ -200,7 +199,7 @@ class Family:
         levels = min(int(count ** (1 / F) + 1e-9), 65)
         if levels >= 2:
             counts = [levels] * F
-            for part in [part for part in self.others if is_delay(part.block)][:1]:
+            for part in [part for part in self.others if part.block.is_delay][:1]:
                 counts[part.u.start] = max(levels, 4)  # a delay is often worst inside its range
             return np.array([self.middle, *itertools.product(*([k / (n - 1) for k in range(n)] for n in counts))])
         hulls = [part for part in self.parts if part.hull]

@@ -15,6 +15,7 @@ import scipy.linalg
 
 from ..blocks.base import Member
 from ..blocks.members import Schedule
+from ..interconnection.closure import opened
 from ..interconnection.loop import Loop
 from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.freqresp import Response
@@ -22,8 +23,6 @@ from ..numerics.poles import EPS
 from ..numerics.stacks import backward, eigenvalues, exponential, feedback, finite, forward, norms, solved
 from ..numerics.statespace import Array, Realization
 from .ascent import SearchSize, ascend
-from .closure import opened
-from .delays import is_delay
 
 
 class Lifted(NamedTuple):
@@ -48,7 +47,7 @@ class Lifting:
         ends = np.cumsum([[0, 0], *([block.nv, block.nw] for block in self.blocks)], axis=0)
         self.channels = [(slice(a[0], b[0]), slice(a[1], b[1])) for a, b in pairwise(ends)]
         self.nv, self.nw = nv, nw = ends[-1]
-        self.delayed = any(is_delay(block) for block in self.blocks)
+        self.delayed = any(block.is_delay for block in self.blocks)
         G = opened(loop, members, ports)
         e, d = np.eye(loop.ne, 0 if nu is None else loop.ne), np.eye(loop.nd, 0 if nu is None else loop.nd)
         if nu is not None and max(loop.ne, loop.nd) > 2:
@@ -78,7 +77,7 @@ class Lifting:
         ne, nd = self.G.D.shape[0] - nv, self.G.D.shape[1] - nw
         gains, delays = np.zeros((K, N, nw, nv)), []
         for block, (v, w), value in zip(self.blocks, self.channels, values, strict=True):
-            if is_delay(block):
+            if block.is_delay:
                 delays.append((v, w, value / lengths))
                 value = np.maximum(1 - value / lengths, 0)
             gains[:, :, w, v] = (value if value.ndim == 4 else value[..., None, None] * np.eye(block.nv)) - block.centre

@@ -8,16 +8,15 @@ import control as ct
 import numpy as np
 
 from ..blocks.base import Block, Member
+from ..interconnection.closure import closed, realized
 from ..interconnection.loop import Loop
-from ..kernel.signals import Signals
 from ..kernel.timebase import Time
 from ..numerics.budget import CALL, OPERATION, effort, spend
 from ..numerics.lyapunov import lyapunov
 from ..numerics.stacks import eigenvalues
 from ..numerics.statespace import Array, Realization, balance
-from .amplitudes import at_both_amplitudes, is_device
+from .amplitudes import at_both_amplitudes
 from .ascent import SearchSize, ascend, each
-from .closure import closed, realized
 from .delays import covariance, lags
 from .family import Family
 from .findings import THOROUGH, Worst, allowance
@@ -59,7 +58,7 @@ def worst_member(loop: Loop, question: str, thorough: bool, enough: float = math
     """
     if not loop.has_members:
         return None
-    several = sum(is_device(block) for block in loop.blocks) > 1
+    several = sum(block.is_device for block in loop.blocks) > 1
     with allowance(loop, thorough):
         found = [
             _worst_of(one, question, thorough, enough) for one in (at_both_amplitudes(loop) if several else [loop])
@@ -147,9 +146,6 @@ class AllPass(Block):
         pole = float(Time(dt).unwarp(np.array(-self.band[0] * (self.band[1] / self.band[0]) ** u[0])))
         drive, direct = (1 - pole**2, -pole) if dt else (-2 * pole, -1.0)
         return ct.ss(pole * eye, drive**0.5 * eye, drive**0.5 * gain, direct * gain, dt)
-
-    def state_iqcs(self, s: Signals) -> None:
-        self.block.state_iqcs(s)
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
         return self.member(rng.uniform(size=self.freedom), dt)

@@ -2,7 +2,8 @@
 
 Let p = w - lo v and q = hi v - w. Samples (v, w) lie on a map with slopes in [lo, hi] exactly when p and q order them
 alike. Two sinusoids of period N do so, for a suitable common phase, when their phases differ by at most π / N. An odd
-map must also fit the mirrored samples, which doubles an odd N.
+map must also fit the mirrored samples, which doubles an odd N. The construction is that of Seiler and Carrasco,
+Construction of periodic counterexamples to the discrete-time Kalman conjecture, 2021.
 """
 
 import math
@@ -12,22 +13,24 @@ import numpy as np
 
 from ..blocks.base import Block, Member
 from ..blocks.members import PiecewiseLinear
-from ..blocks.nonlinear import Gradient, Sector, SlopeRestricted
+from ..blocks.nonlinear import SlopeRestricted
+from ..interconnection.closure import opened
 from ..interconnection.loop import Loop
+from ..numerics.budget import CALL, spend
 from ..numerics.statespace import Array
-from .closure import opened
 from .family import Family
 from .findings import Worst
 from .instability import Criterion
 
-_LONGEST = 48  # period
+_LONGEST = 48  # steps of a period; longer ones allow under 4 degrees, which is hardly more than a linear gain
 
 
-def slopes(block: Block) -> Sector | SlopeRestricted | None:
-    """The block as a range of slopes, if every scalar map with such slopes, applied to each entry, is a member."""
-    if isinstance(block, Gradient):
-        return block.slopes
-    return block if isinstance(block, Sector | SlopeRestricted) else None
+def slopes(block: Block) -> SlopeRestricted | None:
+    """Scalar maps that are members of a block when applied to each entry, if it declares a range of slopes."""
+    if block.slope_range is None:
+        return None
+    facts = block.facts
+    return SlopeRestricted(*block.slope_range, odd=facts.odd or not (facts.slopes or facts.sector))
 
 
 class LimitCycles(Criterion):
@@ -37,7 +40,7 @@ class LimitCycles(Criterion):
         self.family, self._port, self._part = family, port, family.parts[port]
         limits = slopes(self._part.block)
         assert limits is not None
-        self._lo, self._hi, self._odd = limits.lo, limits.top, getattr(limits, "odd", False)
+        self._lo, self._hi, self._odd = limits.lo, limits.top, limits.odd
         self._tail = limits.middle
         turns, periods = np.mgrid[1 : _LONGEST // 2, 3 : _LONGEST + 1].reshape(2, -1)
         kept = (2 * turns < periods) & (np.gcd(turns, periods) == 1)
@@ -58,6 +61,7 @@ class LimitCycles(Criterion):
         return v, 1 + (part.centre + part.gains(U[:1, part.u])[0])[0, 0] * v
 
     def _spare(self, U: Array) -> Array:
+        spend(40 * CALL)
         v, w = self._signals(U, self._angles)
         return np.nan_to_num(1 - abs(np.angle((self._hi * v - w) / (w - self._lo * v))) / self._gaps, nan=-1e3)
 
@@ -107,7 +111,7 @@ def sustains(loop: Loop, members: Sequence[Member], orbit: Array, factor: float 
     slack = 1e-14 * size / np.append(np.diff(f.x), np.inf)
     if np.any(rises < limits.lo - slack) or np.any(rises > limits.hi + slack):
         return False
-    if getattr(limits, "odd", False) and abs(f(f.x) + f(-f.x)).max() > 1e-12 * size:
+    if limits.odd and abs(f(f.x) + f(-f.x)).max() > 1e-12 * size:
         return False
     G, nv = opened(loop, members, [k]), block.nv
     wanted = np.outer(orbit, np.eye(1, nv))

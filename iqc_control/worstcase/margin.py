@@ -12,7 +12,6 @@ from ..numerics.budget import affords
 from ..numerics.poles import EPS
 from ..numerics.statespace import Array
 from .ascent import Maximum, ascend, best
-from .delays import is_delay
 from .family import Family
 from .findings import Hint, Worst
 from .instability import SMALL, Criterion
@@ -40,7 +39,7 @@ class MarginSearch:
     def reach(self, states: float) -> float:
         """The factor at which the growing delays of a discrete loop have this many states, or 1 if that is more."""
         growing = (block for block, grows in zip(self.loop.blocks, self.growing, strict=True) if grows)
-        steps = sum(block.member(np.ones(1), 0) * block.nv for block in growing if is_delay(block))
+        steps = sum(block.longest(0) * block.nv for block in growing if block.is_delay)
         return max(1.0, states / steps) if steps and self.loop.time.discrete else math.inf
 
     def _family(self, factor: float) -> Family:

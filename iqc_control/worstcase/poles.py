@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..blocks.base import Member
+from ..interconnection.closure import interconnection, realized
 from ..interconnection.loop import Loop
 from ..kernel.timebase import Time
 from ..numerics.poles import EPS, Poles
 from ..numerics.statespace import Array
 from ..numerics.stiff import EXACT_STATES, MOST_STATES, Boundary, bounded_poles
-from .closure import interconnection, realized
 from .delays import PADE_LAG, characteristic_roots, lags, ripples
 
 SINGULAR = 1e-12  # a few thousand roundings: the searches place an ill-posed member this near to the singular one

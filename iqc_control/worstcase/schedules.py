@@ -10,12 +10,10 @@ import numpy as np
 
 from ..blocks.base import Member
 from ..blocks.members import Schedule
-from ..blocks.periodic import Periodic
 from ..kernel.timebase import Time
 from ..numerics.budget import CALL, affords, spend
 from ..numerics.statespace import Array
 from .ascent import SearchSize
-from .delays import is_delay
 from .family import Family, Part
 from .findings import Worst
 from .floquet import Lifting, lifted_gains, periodic_growth
@@ -36,14 +34,14 @@ class Plan(NamedTuple):
 def _varies(part: Part) -> bool:
     if not (part.block.freedom and part.block.pace):
         return False
-    if is_delay(part.block):
+    if part.block.is_delay:
         return part.longest > 0
     return not part.order if part.terms is None else bool(part.terms[1:].any())
 
 
 def plans(family: Family, nu: float) -> list[Plan]:
     """The plans worth trying. There is none if nothing varies, or if the loop is large."""
-    own = {k: p.block.period if isinstance(p.block, Periodic) else 0 for k, p in enumerate(family.parts) if _varies(p)}
+    own = {k: p.block.member_period for k, p in enumerate(family.parts) if _varies(p)}
     discrete = family.time.discrete
     if family.order - sum(family.parts[k].order for k in own if not discrete) > SMALL + 20:
         return []
@@ -56,7 +54,7 @@ def plans(family: Family, nu: float) -> list[Plan]:
         tried = {period / k for period in given for k in (1, 2, 3)} | ({0} if free else set())
 
     def fits(k: int, period: float) -> bool:
-        if not discrete and is_delay(family.parts[k].block) and 0 < period < family.parts[k].longest / _DEPTH:
+        if not discrete and family.parts[k].block.is_delay and 0 < period < family.parts[k].longest / _DEPTH:
             return False
         return not own[k] or (period > 0 and math.isclose(own[k] / period, round(own[k] / period), rel_tol=1e-12))
 

@@ -11,7 +11,6 @@ from ..blocks.members import Schedule
 from ..kernel.timebase import Time
 from ..numerics.statespace import Array
 from .ascent import SearchSize
-from .delays import is_delay
 from .family import Family
 from .findings import Hint
 from .schedules import Plan, Switching
@@ -69,7 +68,7 @@ class Trapezoids(Switching):
 
     @cached_property
     def _range(self) -> tuple[float, float]:
-        longest = max((part.longest for part in self.parts if is_delay(part.block)), default=0.0)
+        longest = max((part.longest for part in self.parts if part.block.is_delay), default=0.0)
         low = max(_CYCLES[0] / self.omega, 0.75 * longest)
         return (self.period, self.period) if self.period else (low, max(_CYCLES[1] / self.omega, 4 * low))
 
@@ -93,7 +92,7 @@ class Trapezoids(Switching):
         """How long it takes from a to b, and back."""
         parts = (part for part in self.parts for _ in range(part.block.freedom))
         down = (1 + 1e-9) / self.paces
-        up = np.maximum(down, [part.longest if is_delay(part.block) else 0.0 for part in parts])
+        up = np.maximum(down, [part.longest if part.block.is_delay else 0.0 for part in parts])
         there, back = (abs(np.maximum(move * up, -move * down).max(axis=1)) for move in (b - a, a - b))
         return there, back
 

@@ -1,48 +1,101 @@
 """The worst member that a search found, as users see it."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import control as ct
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..blocks.base import Member
+from ..interconnection.closure import handed_back, realized
 from ..interconnection.loop import Loop
 from ..kernel.timebase import Time
 from ..numerics.statespace import Realization, realize
+from ..numerics.validation import number
 from ..numerics.wording import at_frequency
-from . import Worst
+from ..result import WorstCase
+from ..simulation.members import Instances
+from .delays import SECTION_LAG, highest_ripple, in_sections, lags
+from .findings import Worst
+
+MOST_DELAY_STATES = 512  # of a Padé approximation; `control.linfnorm` takes seconds there
+BEYOND = 1.25  # times the frequency at which a member is worst: its resonance has a width
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Witness:
-    """A real member of the set.
+class Witness(WorstCase):
+    """A real member of the set that a loop's question is about: `result.witness`.
 
-    Attributes
+    Parameters
     ----------
-    loop : the loop that it belongs to.
-    plain : `values`, with matrices in place of python-control's systems, which cannot be pickled.
-    frequency : where it is worst, in radians per time unit, or `None`.
+    loop : Feedback
+        The loop that it belongs to.
+    plain : tuple
+        One member for each entry of the loop's `delta`. Read them from `values`.
+    frequency : float, optional
+        Where it is worst, in radians per time unit.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If `loop` is no loop, or there is not one member for each of its blocks.
+
+    Examples
+    --------
+    >>> import iqc_control as iqc
+    >>> witness = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(2, 8, name="a")])).gain().witness
+    >>> witness.named, witness.frequency, float(witness.system.dcgain())
+    ({'a': 2.0}, 0.0, 0.5)
     """
 
     loop: Loop
-    plain: tuple[Member | Realization, ...]
+    plain: tuple[Member | Realization, ...]  # matrices stand for python-control's systems, which cannot be pickled
     frequency: float | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.loop, Loop):
+            raise TypeError(f"loop must be a Feedback, not {type(self.loop).__name__}")
+        if not isinstance(self.plain, tuple | list):
+            raise TypeError(f"the members must be a tuple with one for each block, not {type(self.plain).__name__}")
+        if len(self.plain) != len(self.loop.delta):
+            raise ValueError(f"give one member for each of the {len(self.loop.delta)} blocks, not {len(self.plain)}")
         plain = tuple(realize(value, "the member") if isinstance(value, ct.LTI) else value for value in self.plain)
         object.__setattr__(self, "plain", plain)
+        if self.frequency is not None:
+            object.__setattr__(self, "frequency", number(self.frequency, "frequency", least=0, infinite=True))
 
     @classmethod
     def of(cls, loop: Loop, worst: Worst, time: Time) -> Self:
+        """What a search found, as a witness. For the toolbox's own use.
+
+        Parameters
+        ----------
+        loop : Feedback
+        worst : Worst
+            One member for each independent block, and the critical frequency as `time` counts it.
+        time : Time
+
+        Returns
+        -------
+        Witness
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> loop = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(2, 8, name="a")]))
+        >>> Witness.of(loop, Worst(0.25, (4.0,), None), loop.time)
+        Witness(a = 4)
+        """
         return cls(loop, loop.per_entry(worst.members), None if worst.nu is None else float(time.omega(worst.nu)))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {field: self.__dict__[field] for field in self.__dataclass_fields__}
 
     @cached_property
-    def values(self) -> tuple[Member, ...]:
+    def values(self) -> tuple[Member, ...]:  # type: ignore[override]
         """One member for each entry of the loop's `delta`, in the user's units.
 
         Each is a number or matrix (a gain, or a delay), a `StateSpace`, a `Schedule` or a `PiecewiseLinear` map.
@@ -63,10 +116,11 @@ class Witness:
 
     @cached_property
     def system(self) -> ct.StateSpace | None:
-        """The closed loop d -> e, or `None` unless it is linear, time-invariant and well posed.
+        """The closed loop d -> e in balanced states, or `None` unless it is linear, time-invariant and well posed.
 
         Without a performance channel it is the closed loop from a signal added to w, to v. A delay in continuous time
-        is replaced by its Padé approximation.
+        is a Padé approximation that is accurate up to `frequency` or, without one, over the band in which the delay
+        matters. If that takes more than 512 states, the system is `None`.
         """
         loop, G, nv, nw = self.loop, self.loop.plant, self.loop.nv, self.loop.nw
         inputs, outputs = slice(nw, None), slice(nv, None)
@@ -77,14 +131,56 @@ class Witness:
         labels = self.loop.labels
         names = {"inputs": list(labels[0][inputs]), "outputs": list(labels[1][outputs])} if labels else {}
         try:
-            closed = loop.closed(self._members)
+            systems = self._systems()
+            return None if systems is None else handed_back(loop.ordered, loop.ports, systems).system(**names)
         except np.linalg.LinAlgError:
             return None
-        return None if closed is None else closed.system(**names)
 
-    def simulate(self, *args: Any, **kwargs: Any) -> Any:
-        """Simulate the loop with these members. The arguments are those of the loop's `simulate`, after the members."""
-        return self.loop.simulate(self.values, *args, **kwargs)  # type: ignore[attr-defined]
+    def _systems(self) -> dict[int, Realization] | None:
+        loop, members = self.loop, self._members
+        if any(
+            m is None or block.realize(m, loop.time.dt) is None for block, m in zip(loop.blocks, members, strict=True)
+        ):
+            return None
+        systems = realized(loop, members)
+        for k, delay in ({} if loop.time.discrete else lags(loop, members)).items():
+            band = highest_ripple(loop, {k: delay}) if self.frequency in (None, math.inf) else self.frequency
+            count = math.ceil(BEYOND * band * delay / SECTION_LAG)
+            if count > 1:
+                if count * len(systems[k].A) > MOST_DELAY_STATES:
+                    return None
+                systems[k] = in_sections(loop.blocks[k], delay, count)
+        return systems
+
+    def simulate(
+        self, timepts: ArrayLike | None = None, inputs: ArrayLike | None = None, initial_state: ArrayLike | None = None
+    ) -> ct.TimeResponseData:
+        """The response of the loop with these members; without arguments, one that shows them at their worst.
+
+        Parameters
+        ----------
+        timepts, inputs, initial_state : array_like, optional
+            As in `Feedback.simulate`.
+
+        Returns
+        -------
+        TimeResponseData
+
+        Raises
+        ------
+        TypeError, ValueError
+            If an argument does not fit the loop, or the loop is ill-posed with these members.
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> witness = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(2, 8, name="a")])).gain().witness
+        >>> print(witness.simulate([0, 5, 10], inputs=1).outputs.round(2))
+        [0.  0.5 0.5]
+        """
+        loop = self.loop
+        instances = loop if isinstance(loop, Instances) else Instances(loop.G, loop.delta, loop.sign)
+        return instances.simulate(self.values, timepts, inputs, initial_state)
 
     def __str__(self) -> str:
         text = ", ".join(f"{label}{_described(member)}" for label, member in self.named.items()) or "the loop itself"

@@ -1,15 +1,16 @@
 """A loop closed around linear time-invariant members."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ..blocks.base import Member
-from ..interconnection.loop import Loop, Port, shift
+from ..kernel.interconnection import Port, shift
 from ..kernel.lmi import block_diag
 from ..numerics.statespace import Realization, balance
-from ..numerics.stiff import Interconnection
+from ..numerics.stiff import MOST_STATES, Interconnection, resolved
+from .loop import Loop
 
 
 def realized(loop: Loop, members: Sequence[Member], ports: Sequence[int] | None = None) -> dict[int, Realization]:
@@ -44,11 +45,32 @@ def closed(loop: Loop, systems: dict[int, Realization]) -> Realization:
     """
     G = loop.response.system
     deviations = {k: replace(system, D=system.D - loop.blocks[k].centre) for k, system in systems.items()}
-    A, B, C, D = shift(*interconnection(G, loop.ports, deviations))
-    others = [port for k, port in enumerate(loop.ports) if k not in systems]
-    rows = np.r_[(*(port.v for port in others), slice(loop.nv, len(G.D)))].astype(int)
-    columns = np.r_[(*(port.w for port in others), slice(loop.nw, G.D.shape[1]))].astype(int)
-    return Realization(A, B[:, columns], C[rows], D[rows][:, columns], G.dt)
+    whole = Realization(*shift(*interconnection(G, loop.ports, deviations)), G.dt)
+    return _left_open(whole, G, loop.ports, systems)
+
+
+def handed_back(G: Realization, ports: Sequence[Port], systems: dict[int, Realization]) -> Realization:
+    """G closed around the systems of all its ports, in states in which python-control's routines are accurate.
+
+    These are balanced and, if the loop is stiff, have separate time scales. Raises `LinAlgError` if it is ill-posed.
+    """
+    exact = interconnection(G, ports, systems)
+    whole = Realization(*shift(*exact), G.dt)
+    balanced, scale = balance(_left_open(whole, G, ports, systems))
+    if len(scale) > MOST_STATES:
+        return balanced
+    rounded = replace(whole, A=balanced.A)
+    found = resolved(exact.among(np.arange(len(scale)), scale), rounded, np.linalg.eigvals(balanced.A))
+    return balanced if found is None else _left_open(found[0], G, ports, systems)
+
+
+def _left_open(whole: Realization, G: Realization, ports: Sequence[Port], closed: Container[int]) -> Realization:
+    """Only the channels of G that are not among the `closed` ports."""
+    outputs, inputs = np.ones(len(G.D), bool), np.ones(G.D.shape[1], bool)
+    for k, port in enumerate(ports):
+        outputs[port.v] = inputs[port.w] = k not in closed
+    rows, columns = np.flatnonzero(outputs), np.flatnonzero(inputs)
+    return Realization(whole.A, whole.B[:, columns], whole.C[rows], whole.D[np.ix_(rows, columns)], G.dt)
 
 
 def opened(loop: Loop, members: Sequence[Member], ports: Sequence[int]) -> Realization:
