@@ -42,7 +42,9 @@ class Filtered:
         With `values` there is one "unknown": their combination.
         """
         points, _, inputs = sides.shape
-        total = np.zeros((points, inputs, 1 if values is not None else unknowns.stop - unknowns.start, inputs), complex)
+        count = 1 if values is not None else unknowns.stop - unknowns.start
+        within("coefficients of one semidefinite program", points * inputs**2 * count)
+        total = np.zeros((points, inputs, count, inputs), complex)
         at = 0
         for _, weight, _ in self.s.terms:
             rows, columns = weight.shape

@@ -22,6 +22,7 @@ from .strategy import Proposal, Span, Strategy
 
 STEPS = 24  # of the tangents, for one basis
 LONGEST = 4.0  # step of a tangent's logarithm
+LEAP = 8.0  # the factor on the tangents while they are on their plateau
 WIDEST = 1e12  # how far the squared bound may move from its first value, where it can grow without end
 FILTER_STATES = 12  # of an automatic basis
 MOST_ORDER = 24  # past this many states in all, a solve takes seconds, and an automatic basis stays constant
@@ -29,13 +30,17 @@ SPARE_ENERGY = 0.9  # the share of the bearable energy that may be used, so that
 
 
 class Point(NamedTuple):
-    """A solution of a program, and the tangents that would touch it. `own` counts the search's own last unknowns."""
+    """A solution of a program, and the tangents that would touch it.
+
+    `own` counts the search's own last unknowns, and `limits` holds the devices' limits in their channels' units.
+    """
 
     least: Least
     claim: LocalClaim
     program: Problem
     own: int
     touching: Array
+    limits: Array
 
     @property
     def ratio(self) -> float:
@@ -83,7 +88,7 @@ class TangentSearch(Strategy):
         return replace(self, claim=claim)
 
     def least_work(self, span: Span) -> float:
-        return 3 * direct_work(_order(self.claim))
+        return 6 * direct_work(_order(self.claim))
 
     def _descend(self, aim: str, enough: float) -> None:
         """Moving each tangent to where it touches never hurts. A secant rule lengthens those steps.
@@ -96,6 +101,7 @@ class TangentSearch(Strategy):
         claim = replace(self.claim, tangents=start.claim.tangents if len(start.claim.tangents) else start.touching)
         if (best := self._solved(aim, claim)) is None:
             return
+        best = best if self.best else self._off_the_plateau(aim, best, enough)
         stride, idle, rival = np.ones(len(best.touching)), 0.0, self.best[aim].ratio if aim in self.best else math.inf
         enough = max(enough, min(best.ratio, rival) / WIDEST)
         for step in range(STEPS):
@@ -123,6 +129,21 @@ class TangentSearch(Strategy):
             creeping = (left > 0.75).any() and abs(move).max() < 1
             idle = 0 if trial.ratio * (1 + self.tol) < best.ratio else idle + (0.4 if creeping else 1)
             best = trial
+
+    def _off_the_plateau(self, aim: str, best: Point, enough: float) -> Point:
+        """All small tangents prove the linear range and touch their own solutions, so no descent would leave them.
+
+        A tangent divided by its device's limit is a time, whatever the units. So give all devices the same time, and
+        lengthen it for as long as that costs nothing.
+        """
+        time = np.exp(np.log(best.claim.tangents / best.limits).mean())
+        for _ in range(STEPS // 3 if best.ratio > enough else 0):
+            time *= LEAP
+            trial = self._solved(aim, replace(best.claim, tangents=time * best.limits))
+            if trial is None or trial.ratio > best.ratio * (1 + self.tol) or not affords():
+                break
+            best = trial
+        return best
 
     def _solved(self, aim: str, claim: LocalClaim, insist: bool = True) -> Point | None:
         program = Problem()
@@ -154,7 +175,7 @@ class TangentSearch(Strategy):
         if len(t := claim.tangents):  # a tangent that does not bind stays: its unknowns have only drifted
             needed = (trap.ceiling + trap.offset).at(least.values).item()
             touching = np.where((2 * reaches - t * spreads) * t > 1.1 * needed, t, touching)
-        return Point(least, claim, program, ignored, touching)
+        return Point(least, claim, program, ignored, touching, np.array([float(s.limit) for s in trap.sectors]))
 
 
 def _order(claim: LocalClaim) -> int:
