@@ -3,7 +3,8 @@
     python benchmarks/soak.py [COUNT] [--first SEED] [--workers N] [--only QUESTION]
 
 The exit status is 0 only if no certificate is false, nothing crashes, and under 1% of the easy loops stay unproven.
-A loop is easy if the small-gain test proves it stable with a factor of two to spare.
+A loop is easy if the small-gain test proves it stable with a factor of two to spare. Each search also tries a
+claim beyond its witness, so that a false IQC cannot hide behind it.
 """
 
 import argparse
@@ -23,6 +24,7 @@ from random_loops import BLOCKS, PLANTS, norm, random_loop
 
 import iqc_control as iqc
 from iqc_control.search.answer import REFUTED
+from iqc_control.search.driver import uncapped
 
 QUESTIONS = ("analyze", "hard", "margin", "gain", "rate", "h2", "peak", "region")
 SHARES = np.array([3, 2, 4, 4, 3, 1, 1, 1])
@@ -105,7 +107,7 @@ def run(seed, only=None):
     question, (loop, small_gain), text = case(seed, only)
     easy, start = small_gain <= 0.5, time.process_time()
     try:
-        with warnings.catch_warnings(action="error"):
+        with warnings.catch_warnings(action="error"), uncapped():
             result = loop.analyze("hard") if question == "hard" else getattr(loop, question)()
         seconds = time.process_time() - start
         if result.reason == REFUTED:

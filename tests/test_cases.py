@@ -14,6 +14,8 @@ import pytest
 
 import iqc_control as iqc
 
+pytestmark = pytest.mark.usefixtures("uncapped")
+
 CASES = json.loads((Path(__file__).parent / "cases.json").read_text(encoding="utf-8"))
 
 

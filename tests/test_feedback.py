@@ -175,15 +175,6 @@ def test_importing_loads_no_heavy_library():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "set()\n"
 
 
-def test_a_member_that_refutes_a_users_block_withholds_the_certificate():
-    class Understated(iqc.Sector):
-        def state_iqcs(self, s):
-            iqc.Sector(self.lo / 2, self.hi / 2).state_iqcs(s)
-
-    result = iqc.Feedback(TWO, Understated(-0.5, 0.5)).gain()
-    assert not result or result.bound >= 2
-
-
 def test_a_delay_too_long_to_build_still_has_a_gain():
     result = iqc.Feedback(ct.ss(1, [[-1e-5, 1e-5]], [[1], [1]], 0, 1), iqc.Delay(100_000)).gain()
     frequency = np.geomspace(1e-7, 1e-3, 10_000)

@@ -9,6 +9,8 @@ import pytest
 
 import iqc_control as iqc
 
+pytestmark = pytest.mark.usefixtures("uncapped")
+
 
 def plant(seed, channels, dt, states=4):
     """A stable plant with one performance channel, whose other channels have norm 1."""

@@ -11,6 +11,8 @@ import iqc_control as iqc
 from iqc_control.plots import envelope
 from iqc_control.sdp.problem import Problem
 
+pytestmark = pytest.mark.usefixtures("uncapped")
+
 UNSTABLE = iqc.Feedback(ct.ss(1, [[1, 1]], [[3], [1]], 0), iqc.Saturation(1), sign=-1)
 
 
