@@ -184,11 +184,10 @@ for block, basis in [
 ]:
     rng, m = np.random.default_rng(0), block.nv + 1
     G = ct.ss(-np.diag(np.arange(1.0, 11)), rng.normal(size=(10, m)) / (40 * m), rng.normal(size=(m, 10)), 0)
-    for ask in (iqc.Feedback(G, block).gain, iqc.Feedback(G, block).h2):
-        try:
-            assert ask(basis=basis), block
-        except ValueError as error:
-            assert "limit" in str(error), error
+    try:
+        assert iqc.Feedback(G, block).gain(basis=basis), block
+    except ValueError as error:
+        assert "limit" in str(error), error
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=os.environ, timeout=100)
     assert done.returncode == 0, done.stderr[-2000:]

@@ -5,6 +5,7 @@ it the values that were found, as floats or as balls, so the check tests exactly
 homogeneous: a constant term is a multiple of one more positive unknown.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from .arrays import Array
+from .errors import TooLarge
 from .interval import Operand
 
 if TYPE_CHECKING:
@@ -33,6 +35,19 @@ class Weight(NamedTuple):
     kind: str
     shape: tuple[int, int]
     slice: slice
+
+
+MOST_COEFFICIENTS = 3.2e7
+"""Of a matrix that is linear in unknowns, and of a whole program. With the solver's copies, that many fit in 2 GiB."""
+
+
+def room_for(*sizes: int) -> None:
+    """Refuse an array of coefficients with these sizes, before it is made, if it is above the limit."""
+    if (count := math.prod(sizes)) > MOST_COEFFICIENTS:
+        raise TooLarge(
+            f"too many coefficients in one semidefinite program: {count:.3g}, and the limit is {MOST_COEFFICIENTS:g}; "
+            "use a smaller basis= or smaller blocks"
+        )
 
 
 class Linear(Operand):
@@ -74,9 +89,11 @@ class Linear(Operand):
         return Linear(self.terms * np.asarray(other, float), self.start)
 
     def __matmul__(self, other: Array) -> "Linear":
+        room_for(*self.terms.shape[:2], other.shape[-1])
         return Linear(self.terms @ other, self.start)
 
     def __rmatmul__(self, other: Array) -> "Linear":
+        room_for(len(self.terms), len(other), self.shape[1])
         return Linear(other @ self.terms, self.start)
 
 
@@ -88,6 +105,7 @@ def _span(parts: Sequence[Matrix]) -> tuple[int, int]:
 def _over(part: Matrix, start: int, stop: int) -> Array:
     if isinstance(part, Linear) and len(part.terms) == stop - start:
         return part.terms
+    room_for(stop - start, *np.shape(part))
     terms = np.zeros((stop - start, *np.shape(part)))
     if isinstance(part, Linear):
         terms[part.start - start : part.unknowns.stop - start] = part.terms
@@ -131,6 +149,7 @@ def placed(M: Matrix, shape: tuple[int, int], row: int = 0, column: int = 0) -> 
     """M inside a matrix of zeros of that shape, with its corner at (row, column)."""
 
     def move(entries: Array) -> Array:
+        room_for(*entries.shape[:-2], *shape if entries.ndim > 2 else ())
         padded = np.zeros((*entries.shape[:-2], *shape), entries.dtype)
         padded[..., row : row + entries.shape[-2], column : column + entries.shape[-1]] = entries
         return padded
@@ -147,6 +166,8 @@ def repeated(M: Matrix, count: int) -> Matrix:
     """The Kronecker product of M with the identity of order `count`."""
     if count == 1:
         return M
+    if isinstance(M, Linear):
+        room_for(*M.terms.shape, count, count)
     rows, columns = (np.arange(size * count) for size in M.shape)
     spread = rearranged(M, lambda entries: entries[..., rows // count, :][..., columns // count])
     return spread * (rows[:, None] % count == columns % count).astype(float)

@@ -9,7 +9,6 @@ LIMITS = {
     "basis poles": 24,
     "basis lags": 128,
     "multiplier unknowns": 3000,
-    "coefficients of one semidefinite program": 2.4e7,
 }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..kernel.lmi import Linear, Search
+from ..kernel.lmi import Linear, Search, room_for
 from ..numerics.limits import within
 from ..numerics.statespace import Array
 
@@ -15,7 +15,7 @@ class Problem(Search):
     def _unknown(self, count: int, index: Array, sign: Array) -> Linear:
         if not self._storing:
             within("multiplier unknowns", self.count + count - self._stored)
-        within("coefficients of one semidefinite program", (self.count + count) * index.size)
+        room_for((self.count + count) * index.size)
         return super()._unknown(count, index, sign)
 
     _storing, _stored = False, 0
@@ -29,7 +29,7 @@ class Problem(Search):
     def stacks(self) -> list[Array]:
         """The inequalities, in one stack for each order of matrix, since small problems cost by the stack."""
         entries = sum(M.shape[0] * M.shape[1] for M in (*self.strict, *self.semidefinite, *self.entrywise))
-        within("coefficients of one semidefinite program", self.count * entries)
+        room_for(self.count * entries)
         return merged(self.cones())
 
     def joined(self, values: Array, storages: Sequence[Array]) -> Array:

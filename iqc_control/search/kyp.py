@@ -4,13 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from ..kernel.lmi import Linear, Matrix, Program, Search
+from ..kernel.lmi import Linear, Matrix, Program, Search, room_for
 from ..kernel.signals import Signals
 from ..kernel.theorems.stability import LoopClaim
 from ..multipliers.popov import adjoint
 from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.freqresp import Response
-from ..numerics.limits import within
 from ..numerics.statespace import Array
 
 
@@ -43,7 +42,7 @@ class Filtered:
         """
         points, _, inputs = sides.shape
         count = 1 if values is not None else unknowns.stop - unknowns.start
-        within("coefficients of one semidefinite program", points * inputs**2 * count)
+        room_for(points * inputs**2 * count)
         total = np.zeros((points, inputs, count, inputs), complex)
         at = 0
         for _, weight, _ in self.s.terms:
@@ -156,7 +155,7 @@ class Samples:
     def stack(self, frames: Array, level: float) -> Array:
         """Minus the form, between the frames, as a stack (unknown, frequency, row, column)."""
         spectrum, count, size = self.spectrum, len(self.nu), self.spectrum.size
-        within("coefficients of one semidefinite program", 2 * spectrum.program.count * count * size**2)
+        room_for(2 * spectrum.program.count * count * size**2)
         half = np.zeros((spectrum.program.count, count, size, size), complex)
         for multiplier, route, span in zip(self._halves(None), self.routes, spectrum.spans, strict=True):
             route = route @ frames

@@ -147,19 +147,19 @@ class TangentSearch(Strategy):
 
     def _solved(self, aim: str, claim: LocalClaim, insist: bool = True) -> Point | None:
         program = Problem()
-        trap, ignored = claim.trap(program), 0
-        cost, gain = trap.ceiling, trap.ceiling
+        invariant, ignored = claim.invariant_set(program), 0
+        cost, gain = invariant.ceiling, invariant.ceiling
         if len(claim.tangents):
-            claim.cap(program, trap)
+            claim.cap(program, invariant)
         if aim == "radius":
-            unit, form = on_shape(claim.shape, trap.start)
+            unit, form = on_shape(claim.shape, invariant.start)
             cost, ignored = program.unknown("full", 1), 1
             program.require(unit * cost - form)
         elif aim == "energy":
-            cost = claim.per_energy(trap)
+            cost = claim.per_energy(invariant)
         else:
-            program.require(trap.ceiling - claim.per_energy(trap) * claim.energy)
-            cost, gain = trap.weights
+            program.require(invariant.ceiling - claim.per_energy(invariant) * claim.energy)
+            cost, gain = invariant.weights
         if not len(claim.tangents):  # any solution will do
             cost = gain
         try:
@@ -168,14 +168,16 @@ class TangentSearch(Strategy):
             self.failure, least = str(failure), None
         if least is None:
             return None
-        reaches, spreads = np.array([[M.at(least.values).item() for M in (s.reach, s.spread)] for s in trap.sectors]).T
+        reaches, spreads = np.array(
+            [[M.at(least.values).item() for M in (s.reach, s.spread)] for s in invariant.sectors]
+        ).T
         if not (np.r_[reaches, spreads] > 0).all():  # rounding has taken over
             return None
         touching = reaches / spreads
         if len(t := claim.tangents):  # a tangent that does not bind stays: its unknowns have only drifted
-            needed = (trap.ceiling + trap.offset).at(least.values).item()
+            needed = (invariant.ceiling + invariant.offset).at(least.values).item()
             touching = np.where((2 * reaches - t * spreads) * t > 1.1 * needed, t, touching)
-        return Point(least, claim, program, ignored, touching, np.array([float(s.limit) for s in trap.sectors]))
+        return Point(least, claim, program, ignored, touching, np.array([float(s.limit) for s in invariant.sectors]))
 
 
 def _order(claim: LocalClaim) -> int:
@@ -197,8 +199,8 @@ def _completed(point: Point, values: Array, storages: list[Array]) -> LocalClaim
     claim = point.claim
     if claim.performance:
         return replace(claim, level=math.sqrt(point.ratio) * ROUNDED_UP)
-    trap = claim.trap(Replay(values, storages))
-    E = trap.start / trap.ceiling
+    invariant = claim.invariant_set(Replay(values, storages))
+    E = invariant.start / invariant.ceiling
     E = (E + E.T) * (0.5 + 1e-8) + np.diag(E.diagonal()) * 1e-13 * len(E)
     E.flags.writeable = False
     unit, form = on_shape(claim.shape, E)
