@@ -70,6 +70,8 @@ class Feedback(Instances):
     3.0
     """
 
+    tag = "problem.feedback/1"
+
     def __dir__(self) -> list[str]:
         """Tab completion shows what users call, and not what the searches use."""
         classes = type(self).__mro__[: type(self).__mro__.index(Instances) + 1]

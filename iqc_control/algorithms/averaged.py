@@ -13,6 +13,8 @@ from .updates import Update
 class Sampling(SampledGradient):
     """An update driven by the gradient of a term that is drawn independently of the past, and what is assumed of it."""
 
+    tag = "sampling/1"
+
     update: Update
 
     def __post_init__(self) -> None:

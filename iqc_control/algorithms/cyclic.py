@@ -29,6 +29,8 @@ class Cyclic(CyclicGradients):
     default is all four up to n = 16, and above that all but "component_sector", at a cost that does not depend on n.
     """
 
+    tag = "problem.cyclic/1"
+
     def __post_init__(self) -> None:
         table = sag(self.n, self.m, self.L, self.step, self.component_m, component_L=self.component_L).table
         (terms,) = table.classes

@@ -25,6 +25,8 @@ class FiniteSum:
     "thesis" means the first three, as in its tables.
     """
 
+    tag = "problem.finite_sum/1"
+
     table: Table
 
     def __repr__(self) -> str:

@@ -55,6 +55,8 @@ class JumpSystem:
     0.678
     """
 
+    tag = "problem.jump_system/1"
+
     modes: Modes
 
     def __init__(
@@ -70,6 +72,11 @@ class JumpSystem:
         first = Loop(plants[0], delta, sign)
         transition = _transition(len(plants), first.time.discrete, probabilities, transition)
         store(self, modes=Modes(tuple(plants), first.delta, first.sign, transition))
+
+    @classmethod
+    def _from_fields(cls, modes: Modes) -> "JumpSystem":
+        plants = [plant.system() for plant in modes.plants]
+        return cls(plants, modes.delta, transition=modes.transition, sign=modes.sign)
 
     def __repr__(self) -> str:
         loop = self.modes.loops[0]

@@ -31,6 +31,8 @@ MOST_INPUTS = 100  # of one inequality: the blocks' outputs times the number of 
 class Modes(MarkovModes):
     """`MarkovModes` whose sizes, timebases and probabilities are checked."""
 
+    tag = "modes/1"
+
     plants: tuple[Realization, ...]
     delta: tuple[Block, ...]
 

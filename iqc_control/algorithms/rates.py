@@ -29,6 +29,8 @@ MARGINAL = 1e-14  # a ρ this near 1 cannot be told from it
 class Example(WorstCase):
     """A real member of a class: the numbers that define it, and what it is."""
 
+    tag = "witness.example/1"
+
     values: tuple[Any, ...]
     description: str
 

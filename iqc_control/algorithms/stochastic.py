@@ -35,6 +35,8 @@ class Stochastic:
     first is never worse: it keeps the mean gradient apart from the noise.
     """
 
+    tag = "problem.stochastic/1"
+
     sampling: Sampling
 
     def __repr__(self) -> str:

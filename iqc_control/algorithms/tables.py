@@ -20,6 +20,8 @@ MOST_CLASSES = 16
 class Terms(TermClass):
     """A class of `count` terms f_i with curvatures in [m, L], each drawn with the given `probability`."""
 
+    tag = "terms/1"
+
     def __post_init__(self) -> None:
         m, L = number(self.m, "m of a class"), number(self.L, "L of a class")
         if m > L:
@@ -34,6 +36,8 @@ class Table(StoredGradients):
 
     kappa is 1/n for "sag", 1 for "saga" and 1/(n probability) for "weighted saga". The terms' mean is in F(m, L).
     """
+
+    tag = "table/1"
 
     classes: tuple[Terms, ...]
 

@@ -18,6 +18,8 @@ from .inputs import matrix, one_of, positive, store
 class Update(UpdateMatrices):
     """The matrices for one coordinate of a method that can rest at the minimizer. E x is the error that is reported."""
 
+    tag = "update/1"
+
     def __post_init__(self) -> None:
         A, B, C, E = (matrix(getattr(self, name), name) for name in "ABCE")
         n = len(A)

@@ -55,6 +55,8 @@ class Delay(DelaySet, Block):
     Delay(max=0.2, rate=0.5)
     """
 
+    tag = "set.delay/1"
+
     _advice = " Delay(max) holds every delay from 0 to max, so for a range of delays give its upper end."
 
     def __post_init__(self) -> None:

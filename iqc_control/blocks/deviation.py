@@ -22,6 +22,8 @@ class Deviation(DeviationSet, Block):
     deviation, which also keeps powers of p accurate.
     """
 
+    tag = "set.deviation/1"
+
     parameter: Parameter
 
     takes_functions = False

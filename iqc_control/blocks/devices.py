@@ -74,6 +74,8 @@ class Saturation(SaturationSet, Device):
     True
     """
 
+    tag = "set.saturation/1"
+
     uses = ("poles", "lags")
 
     def nominal_member(self, dt: float) -> Member:
@@ -106,6 +108,8 @@ class Deadzone(DeadzoneSet, Device):
     >>> Deadzone(0.1)
     Deadzone(width=0.1)
     """
+
+    tag = "set.deadzone/1"
 
     uses = ("poles", "lags")
 
@@ -145,6 +149,8 @@ class RateLimit(RateLimitSet, Device):
     >>> RateLimit(rate=1, bandwidth=20)
     RateLimit(rate=1.0, bandwidth=20.0)
     """
+
+    tag = "set.rate_limit/1"
 
     uses = ()
 

@@ -43,6 +43,8 @@ class Sector(SectorSet, Interval):
     Sector(lo=0.0, hi=1.0, varying=False)
     """
 
+    tag = "set.sector/1"
+
     uses = ()
 
     def __post_init__(self) -> None:
@@ -104,6 +106,8 @@ class SlopeRestricted(SlopeSet, Interval):
     True
     """
 
+    tag = "set.slope_restricted/1"
+
     uses = ("poles", "lags")
 
     def __post_init__(self) -> None:
@@ -160,6 +164,8 @@ class Gradient(GradientSet, Block):
     >>> Gradient(1, 10, size=2).contains(np.diag([1, 10]))
     True
     """
+
+    tag = "set.gradient/1"
 
     uses = ("poles", "lags")
 

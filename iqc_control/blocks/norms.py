@@ -40,6 +40,8 @@ class NormBounded(NormSet, Block):
     True
     """
 
+    tag = "set.norm_bounded/1"
+
     uses: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
@@ -94,5 +96,7 @@ class Dynamics(DynamicsSet, NormBounded):
     >>> Dynamics(1).contains(ct.tf(1, [1, 2]))
     True
     """
+
+    tag = "set.dynamics/1"
 
     uses = ("poles",)

@@ -45,6 +45,8 @@ class Parameter(ParameterSet, Interval, Arithmetic):
     Parameter(lo=2.0, hi=3.0, rate=0.1, name='mass')
     """
 
+    tag = "set.parameter/1"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         set_number(self, "hi")

@@ -47,6 +47,8 @@ class Periodic(PeriodicSet, Interval):
     Periodic(lo=-1.0, hi=1.0, period=2.0)
     """
 
+    tag = "set.periodic/1"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         set_number(self, "hi")

@@ -53,6 +53,12 @@ class Loop(Interconnection[Realization, Block]):
         for block in self.blocks:
             block.check_timebase(self.time.dt)
 
+    @classmethod
+    def _from_fields(cls, plant: Realization, delta: Any, sign: int, labels: Any) -> "Loop":
+        loop = cls(plant, delta, sign)
+        object.__setattr__(loop, "labels", labels)
+        return loop
+
     def __getstate__(self) -> dict[str, Any]:
         return {field: self.__dict__[field] for field in self.__dataclass_fields__}
 

@@ -33,6 +33,8 @@ class Scaling:
     mixing : if given, the scaled states are this matrix times the final ones.
     """
 
+    tag = "coordinates/1"
+
     channels: Array
     exponents: Array
     mixing: Array | None = None

@@ -23,6 +23,8 @@ class Filter:
     A is lower triangular but for 2 by 2 blocks on its diagonal, so that its stability can be decided exactly.
     """
 
+    tag = "filter/1"
+
     A: Array
     B: Array
 

@@ -17,6 +17,8 @@ class Time:
     is fast enough exactly when its real part is negative.
     """
 
+    tag = "time/1"
+
     dt: float
     rho: float = 1.0
     decay: float = 0.0

@@ -3,7 +3,7 @@
 import math
 import numbers
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import control as ct
 import numpy as np
@@ -81,6 +81,8 @@ class Multiplier:
     <Multiplier: nv=1, nw=1, 1 state, dt=True, soft to rho=0.8>
     """
 
+    tag = "multiplier/1"
+
     psi: Realization
     M: Array
     nv: int
@@ -112,6 +114,10 @@ class Multiplier:
         self._set(
             psi, M, nv, derivative, flag(hard, "hard"), *_rates(rho, decay, dt if len(psi.A) or derivative else None)
         )
+
+    @classmethod
+    def _from_fields(cls, **fields: Any) -> "Multiplier":
+        return cls.from_factors(**fields)
 
     @classmethod
     def from_factors(

@@ -43,6 +43,8 @@ class Excursion(Witness):
     inputs : for a local gain, the disturbance d, indexed (entry, time).
     """
 
+    tag = "witness.excursion/1"
+
     timepts: Array | None = None
     initial_state: Array | None = None
     inputs: Array | None = None

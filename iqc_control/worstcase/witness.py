@@ -51,6 +51,8 @@ class Witness(WorstCase):
     ({'a': 2.0}, 0.0, 0.5)
     """
 
+    tag = "witness.members/1"
+
     loop: Loop
     plain: tuple[Member | Realization, ...]  # matrices stand for python-control's systems, which cannot be pickled
     frequency: float | None = None
