@@ -18,10 +18,11 @@ from ..multipliers.basis import Basis
 from ..numerics.limits import LIMITS
 from ..numerics.validation import one_of
 from ..result import Rows
+from ..sdp.problem import Problem
 from ..search.basis_selection import BasisSelection
 from ..search.driver import Search
 from ..search.frequency_engine import BLURRED, FrequencyEngine
-from ..search.line_search import Aim, LoopSearch
+from ..search.line_search import Aim, LoopSearch, Refactored
 from ..search.lmi_engine import LoopLmiEngine
 from ..search.options import Options
 from ..search.strategy import AIM, Span, Strategy, closeness
@@ -71,6 +72,10 @@ class IQCTest(LoopQuestion):
             return
         claim = self._first_claim()
         direct = options.engine == "direct" or test == "positive"
+        if test == "hard" and nominal:
+            yield from self._refactored(replace(claim, test="soft"), direct)
+            if search.certificate is not None and not loop.has_members and claim.connected:
+                return
         if direct and (nominal or test == "positive"):
             yield self._line_search(claim)
         elif nominal:
@@ -96,6 +101,12 @@ class IQCTest(LoopQuestion):
             assert isinstance(search.last, Aim)
             strategy.basis, self.span = search.last.basis, span._replace(first=span.first - self.retreat)
         yield strategy
+
+    def _refactored(self, claim: LoopClaim, direct: bool) -> Iterator[Strategy]:
+        """The hard test for soft IQCs by thesis Theorem 3. It also takes PN multipliers that are not strictly so."""
+        if any(s.soft for s in claim.statements(Problem())):
+            engine = None if direct else FrequencyEngine(claim, self._critical, self.options.solver)
+            yield Refactored(**vars(self._line_search(claim, engine)))
 
     def _hard(self, search: Search, claim: LoopClaim, richest: Basis, done: bool) -> Iterator[Strategy]:
         """The hard test with P as an unknown. After another test it runs only where it may gain, and is affordable."""

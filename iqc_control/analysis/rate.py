@@ -4,10 +4,14 @@ import contextlib
 import math
 from dataclasses import replace
 
+from scipy.optimize import bisect
+
 from ..interconnection.loop import Loop
+from ..kernel.extended import NoIQC, stated
 from ..kernel.theorems.stability import LoopClaim
 from ..numerics.limits import TooLarge
 from ..quantities import at_speed, rate_in
+from ..sdp.problem import Problem
 from ..search.options import Options
 from ..search.strategy import Span
 from ..worstcase import Hint, Worst, confirmed, worst_rate
@@ -30,7 +34,22 @@ class Rate(IQCTest):
 
     def span_up_to(self, top: float) -> Span:
         fastest = math.log1p(-self.options.tol / 2 if self.found else -UNWITNESSED) if self.time.discrete else math.inf
-        return super().span_up_to(min(top, fastest))
+        span = super().span_up_to(min(top, fastest))
+        if self.loop.has_members or self._has_iqcs(span.strongest) or not self._has_iqcs(span.weakest):
+            return span
+        # A declared IQC may hold only up to some rate, and the search ends there.
+        limit = bisect(
+            lambda x: 1 if self._has_iqcs(x) else -1, span.weakest, span.strongest, xtol=self.options.tol / 100
+        )
+        return super().span_up_to(limit - self.options.tol / 50)
+
+    def _has_iqcs(self, strength: float) -> bool:
+        time = at_speed(self.time, self.quantity.value(strength))
+        try:
+            stated(Problem(), self.loop, self.loop.blocks, time, None, performance=False, finite=False)
+        except NoIQC:
+            return False
+        return True
 
     def worst_member(self, loop: Loop, hints: list[Hint], thorough: bool, bound: float | None) -> Worst | None:
         return worst_rate(loop, hints, thorough, bound)

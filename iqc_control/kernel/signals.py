@@ -1,6 +1,8 @@
 """The language in which a block states its IQCs."""
 
+import math
 from collections.abc import Iterable, Sequence
+from fractions import Fraction
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -85,6 +87,7 @@ class Signals:
     smooth : whether nothing feeds through to v in continuous time, so that `dv` exists.
     finite : whether the question needs the IQC at finite times, so that `at_any_time` terms are of use.
     start, causal : further hints for the choice of lemmas; see `Setting`.
+    release : the rate at which `harden` lets v go, if soft claims use `dv`. It is best near the multiplier's corner.
     lemmas : the lemmas that were picked for the block.
     """
 
@@ -102,7 +105,7 @@ class Signals:
         self.program, self.time, self.basis = program, time, basis
         self.smooth, self.finite = smooth and not time.discrete, finite
         self.start, self.causal = start, causal
-        self.soft, self.connected = False, True
+        self.soft, self.connected, self.release = False, True, 1.0
         self.lemmas: tuple[Lemma, ...] = ()
         self.shared: dict[str, Signal] = {}  # signals that one lemma defines for the next
         self.nw, self.nv = nominal.shape
@@ -206,24 +209,44 @@ class Signals:
         return Z
 
     def harden(self) -> None:
-        """Make soft claims hard, by adding the change of a form in the filter's states.
+        """Make soft claims hard, by adding the change of a form ξ'Zξ in the filter's states ξ.
 
-        If v stops at any time, what the claims then still add is not positive, so their sum so far is not negative
-        (thesis Lemma 9, with v = 0 as the first player's move).
+        Let v stop at any time. The KYP inequality required here bounds all that the claims then still add by ξ'Zξ,
+        whatever w does. Their whole sum is not negative, and a causal member's past does not depend on how v goes on.
+        So their sum so far plus ξ'Zξ is not negative (thesis Lemma 9, with v = 0 as the first player's move).
+
+        If the claims use dv/dt, v cannot stop at once. It then counts among the states ξ, and goes on as
+        dv/dt = -(release + decay) v. That is continuous and faster than the rate, so the soft IQC holds for it. If v
+        starts with a jump, the form starts at v(0)' Z v(0), which is added to the jump's cost.
         """
         if not self.soft:
             return
-        if self.derivative_columns:
-            raise ValueError("its soft IQC uses dv/dt, and so has no finite-horizon form")
-        Z = self.require_sign(-1, [*range(self.nv, self.nv + self.nw), *self.unknown_columns])
-        if self.state_columns:
-            states, ahead = Signal(self.program.constant(np.eye(self.width)[self.state_columns])), stack(self._motions)
-            if self.time.discrete:
-                self.claim(ahead, Z)
-                self.claim(states * self.time.rho, -Z)
-            else:
-                self.claim(ahead + states * self.time.decay, Z * 2.0, states)
-        self.soft = False
+        self.soft, popov = False, len(self.derivative_columns)
+        states = [*self.state_columns, *range(popov)]
+        order, ahead = [*states, *range(self.nv, self.nv + self.nw), *self.unknown_columns], self.motion()
+        if popov:
+            if not 0 < self.release < math.inf:
+                raise ValueError("the rate at which v is released must be positive")
+            ahead, released = vstack([ahead, self.dv.over(self.width)]), np.eye(self.width)[:, order]
+            speed = Fraction(self.release) + Fraction(self.time.decay)
+            released = released.astype(object)
+            released[self.derivative_columns, np.arange(len(states) - popov, len(states))] = -speed
+            sources = self.program.constant(released)
+            motion, form = ahead @ sources, sources.T @ self.form() @ sources
+        else:
+            motion, form = ahead[:, order], self.form()[order, :][:, order]
+        Z = self.program.unknown("symmetric", len(states), name="sign")
+        self.program.require(-dissipation(self.time, Z, [(1, motion, Z)], form), strict=False)
+        if not states:
+            return
+        now = Signal(self.program.constant(np.eye(self.width)[states]))
+        if self.time.discrete:
+            self.claim(Signal(ahead), Z)
+            self.claim(now * self.time.rho, -Z)
+        else:
+            self.claim(Signal(ahead) + now * self.time.decay, Z * 2.0, now)
+        if popov and self.jump_terms:
+            self.on_jump(Z[-popov:, -popov:])
 
     def motion(self) -> Matrix:
         """The next values, or the derivatives, of all filter states, over the sources."""

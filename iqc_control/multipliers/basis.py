@@ -1,14 +1,13 @@
 """The filters from which dynamic multipliers are built."""
 
-import math
 import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..kernel.filters import orthogonal
 from ..kernel.timebase import Time
 from ..numerics.limits import within
 from ..numerics.statespace import Array
@@ -88,7 +87,8 @@ class Basis:
 
     def realization(self, time: Time) -> tuple[Array, Array]:
         """(A, B) of a one-input filter whose states are orthogonal basis functions of about unit gain."""
-        return _orthogonal(self.poles, time)
+        found = orthogonal(self.poles, time)
+        return found.A, found.B
 
     def kernels(self, time: Time) -> list[tuple[float, int]]:
         """The chains of equal first-order lags, as (pole, length), whose impulse responses are not negative."""
@@ -98,24 +98,3 @@ class Basis:
         elif self.lags and self.step is not None:
             chains.append((-1 / self.step, self.lags))
         return [(p, length) for p, length in chains if p >= 0 or not time.discrete]
-
-
-@lru_cache(maxsize=64)
-def _orthogonal(poles: tuple[complex, ...], time: Time) -> tuple[Array, Array]:
-    """A cascade of all-pass sections (the Takenaka-Malmquist basis), built in the warped variable."""
-    n = sum(2 if p.imag else 1 for p in poles)
-    A, b, gain, at = np.zeros((n, n)), np.zeros(n), np.zeros(n), 0
-    for given, pole in zip(poles, time.warp(np.array(poles, complex)), strict=True):
-        order = 2 if given.imag else 1
-        b[at] = math.sqrt(2 * order * abs(pole.real))
-        gain[at : at + order] = math.sqrt(abs(pole.real) * order / 2)
-        A[at, at] = order * pole.real
-        if order == 2:
-            A[at, at + 1], A[at + 1, at] = -abs(pole), abs(pole)
-        at += order
-    A = (A - np.tril(np.outer(b, b), -1)) * gain[:, None] / gain
-    B = (b * gain)[:, None]
-    if time.discrete:
-        inverse = np.linalg.inv(np.eye(n) - A) * (np.tri(n) + (A != 0) > 0)
-        A, B = time.rho * (2 * inverse - np.eye(n)), 2 * time.rho * inverse @ B
-    return A - time.decay * np.eye(n), B

@@ -9,10 +9,11 @@ import contextlib
 from collections.abc import Iterator
 
 import numpy as np
-from flint import arb_mat, ctx
+from flint import arb_mat
 
 from ..numerics.scaling import channel_scale
 from ..numerics.statespace import Array, Realization, realization
+from ..numerics.stiff import high_precision
 from .j_spectral import j_spectral, perturbed, row_mixing, signature, signed_root
 from .popov import RESIDUAL, FactorizationError, Popov, relative_error
 from .positivity import is_positive
@@ -23,11 +24,11 @@ NEARBY = 1e-6
 MOVES = (0.4 * RESIDUAL, 3 * RESIDUAL, 0.1 * NEARBY, 0.5 * NEARBY)
 """The moves to try, as shares of the peak. The first leaves room for rounding within `RESIDUAL`."""
 
-BITS = 256
-"""The sign iteration meets condition numbers of about 1 / ε⁴, which take 110 bits."""
+SIGN_STEPS, SETTLED = 200, 1e-20
+"""The sign iteration converges quadratically after about log2(1 / damping) steps, and stops at this relative change."""
 
 MOST_STATES = 100
-"""The largest filter that is factored in that precision, whose cost grows as the cube of the order."""
+"""The largest filter that is factored in high precision, whose cost grows as the cube of the order."""
 
 
 def is_nearly_pn(psi: Realization, M: Array, nv: int) -> bool:
@@ -71,11 +72,11 @@ def _sizes(peaks: Array) -> Array:
 
 
 def _precise_factor(psi: Realization, M: Array, nv: int) -> Realization:
-    """The factor of a strictly PN multiplier, computed in `BITS` bits and rounded at the end."""
+    """The factor of a strictly PN multiplier, computed in high precision and rounded at the end."""
     popov = Popov(psi, M)
     channels, balanced = channel_scale(popov.peaks), popov.psi
     n, m = balanced.B.shape
-    with ctx.workprec(BITS):
+    with high_precision():
         step, output = _precise(np.hstack([balanced.A, balanced.B])), _precise(np.hstack([balanced.C, balanced.D]))
         state, inputs = _precise(np.eye(n, n + m)), _precise(np.eye(m, n + m, n))
         form = output.transpose() * _precise(M) * output
@@ -111,10 +112,10 @@ def _riccati(step: arb_mat, state: arb_mat, inputs: arb_mat, Q: arb_mat, discret
     u = -_solve(inputs * Q * inputs.transpose(), inputs * gradient)
     motion = step * (state.transpose() * top + inputs.transpose() * u)
     Z = top.transpose() * motion - bottom.transpose() * state * (gradient + Q * inputs.transpose() * u)
-    for _ in range(BITS):  # it converges quadratically, after about log2(1 / damping) steps
+    for _ in range(SIGN_STEPS):
         size = (abs(Z.mid().det().mid()) ** (0.5 / n)).mid()
         Z, last = (Z / size + _solve(Z, _eye(2 * n)) * size) / 2, Z
-        if abs(_rounded(Z - last)).max() <= 2.0 ** (-BITS / 3) * abs(_rounded(Z)).max():
+        if abs(_rounded(Z - last)).max() <= SETTLED * abs(_rounded(Z)).max():
             break
     Z += _eye(2 * n)  # it now vanishes on the stable subspace, which is spanned by [I; X]
     left, right = Z * bottom.transpose(), Z * top.transpose()

@@ -1,9 +1,9 @@
 """Whether a diagonal block of Ψ~ M Ψ is positive semidefinite on the whole circle or axis."""
 
-from typing import Any
 
 import numpy as np
 
+from ..kernel.arrays import closure
 from ..numerics.statespace import Array, Realization
 from .popov import ROUNDING, Popov
 
@@ -48,13 +48,6 @@ def block(psi: Realization, M: Array, inputs: slice) -> tuple[Realization, Array
     live &= M[:, live].any(axis=1)
     states = reached & closure(links.T, psi.C[live].any(axis=0))
     return Realization(psi.A[states][:, states], B[states], psi.C[live][:, states], D[live], psi.dt), M[live][:, live]
-
-
-def closure(links: Array, marked: Any) -> Array:
-    """The marked entries, and all that a chain of links reaches from them."""
-    while (new := links[:, marked].any(axis=1) & ~marked).any():
-        marked = marked | new
-    return marked
 
 
 def _test(popov: Popov, nu: Array, strict: bool) -> tuple[bool, Array]:

@@ -11,9 +11,9 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Polygon, Rectangle
 from numpy.typing import ArrayLike
 
-from ..blocks.base import Block
 from ..blocks.devices import Deadzone, Saturation
 from ..blocks.nonlinear import Gradient, Sector, SlopeRestricted
+from ..kernel.sets.base import OperatorSet
 from ..kernel.theorems.stability import LoopClaim
 from ..loop import Feedback
 from ..multipliers.multiplier import Multiplier
@@ -126,7 +126,7 @@ def applies(loop: object) -> bool:
     return isinstance(loop, Feedback) and loop.nv == 1 == loop.nw and isinstance(loop.blocks[0], kinds)
 
 
-def _slopes(block: Block) -> tuple[float, float]:
+def _slopes(block: OperatorSet) -> tuple[float, float]:
     block = block.slopes if isinstance(block, Gradient) else block
     return (block.lo, block.hi) if isinstance(block, Sector | SlopeRestricted) else (0.0, 1.0)
 

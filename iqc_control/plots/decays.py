@@ -84,8 +84,9 @@ def decay(
         return np.linalg.norm(states, axis=0) / np.linalg.norm(start)
 
     curves = [norms(members.any_member(loop, rng), rng.normal(size=n)) for _ in range(count)]
-    shown = witness is not None and all(map(partial(members.quick, loop), loop.delta, witness.values))
-    worst = [norms(witness.values, _worst_start(result, times, rng))] if shown else []
+    worst = []
+    if witness is not None and all(map(partial(members.quick, loop), loop.delta, witness.values)):
+        worst = [norms(witness.values, _worst_start(result, times, rng))]
 
     (ax,) = panels(ax, ["the decays"], figsize=(7.2, 4.4))
     law = f"{rounded(time.rho, True)}ᵏ" if time.discrete else f"exp(−{rounded(time.decay, False)} t)"

@@ -78,7 +78,7 @@ def region(
     if len(chosen) not in (1, 2) or len(set(chosen)) < len(chosen) or not all(0 <= k < n for k in chosen):
         raise ValueError(f"states must be one or two different indices from 0 to {n - 1}, not {states!r}")
     bounded, flat = claim.bound < math.inf, len(chosen) == 2
-    edge = _axes(result.ellipsoid[np.ix_(chosen, chosen)]) if bounded else np.eye(len(chosen))
+    edge = _axes(np.asarray(result.ellipsoid)[np.ix_(chosen, chosen)]) if bounded else np.eye(len(chosen))
     count = sample_count(samples, 12 if flat else 6) * loop.has_members
     starts = np.zeros((count, n))
     starts[:, chosen] = (edge @ _circle(count)).T if flat else edge * (-1.0) ** np.arange(count)[:, None]

@@ -124,7 +124,9 @@ def bound(
 
     ax.set(xscale="log" if by_frequency else "linear", xlim=(x[x > 0][0] if by_frequency else 0, x[-1]))
     ax.set_ylim(0, max(1.08 * claim.bound, ax.dataLim.ymax))
-    witness = replace(result.witness, frequency=None) if worst is not None else result.witness  # the dot shows it
+    witness = result.witness
+    if witness is not None and worst is not None:
+        witness = replace(witness, frequency=None)  # the dot shows it
     title = f"Worst case: {witness}" if witness is not None and loop.blocks else ""
     xlabel = (frequency_label if by_frequency else time_label)(loop.plant.dt)
     describe(ax, xlabel, _ylabel(loop, result.question), textwrap.fill(title, 80, max_lines=2, placeholder=" …"))

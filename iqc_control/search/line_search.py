@@ -15,6 +15,7 @@ from ..sdp.solve import solve_work
 from .basis_selection import BasisSelection
 from .climb import Trial, climb
 from .frequency_engine import FrequencyEngine
+from .hard_factors import hard_form
 from .lmi_engine import SOLVES, direct_work
 from .strategy import AIM, BREAKDOWNS, Proposal, Span, Strategy, Tightness
 
@@ -147,6 +148,14 @@ class Aim(LoopSearch):
         basis = self._next_basis(self.goal, False) if self.tries > 1 else None
         cheap = basis is not None and self._costs_at_most(self.goal, basis, 1)
         return replace(self, basis=basis, tries=self.tries - 1) if basis is not None and cheap else None
+
+
+class Refactored(LoopSearch):
+    """Searches by the soft test, and makes the proof hard by J-spectral factorization."""
+
+    def propose(self, span: Span) -> Proposal | None:
+        proposal = super().propose(span)
+        return None if proposal is None else proposal.then(hard_form)
 
 
 def _size(claim: LoopClaim) -> tuple[int, int]:
