@@ -66,60 +66,92 @@ def test_cancelled_unstable_poles_stay():
     assert count(grid([[hidden, 0], [0, 1 / (s - 1)]]), 1) == 2
 
 
-@pytest.mark.parametrize("unit", [1, 1e-6, 1e6])
+SHARED = [
+    (1 / s, s / s * 0 + 1, 0, 1),
+    (0.75 / (s * (0.375 * s + 1)), 0.75 / (0.125 * s + 0.75), 0, 1),
+    ((s + 0.125) / (s**2 * (s + 3.25)), (0.25 * s + 1) / (0.125 * s**2 + 0.25 * s + 1), 0, 2),
+    (1.25 / ((s - 0.75) * (s + 0.125)), 2.5 / (s + 1.75), 0.75, 1),
+    (1.25 / ((s - 0.75) ** 2 * (s + 0.125)), 1 + (s - 0.75) ** 2 / (s + 1.75) ** 2, 0.75, 2),
+    (1 / ((s**2 + 0.375) * (s + 0.125)), 1 + (s**2 + 0.375) / (s + 1.75) ** 2, 0.375**0.5 * 1j, 1),
+    (0.125 / ((z - 1) * (z - 0.875)), 0.25 / (z - 0.75), 1, 1),
+    (0.125 / ((z - 1) ** 2 * (z - 0.984375)), 1 + (z - 1) ** 2 / (z - 0.25) ** 2, 1, 2),
+]
+
+
+@pytest.mark.parametrize("unit", [1, 3 * 2.0**-20, 5 * 2.0**20])
+@pytest.mark.parametrize(("G", "K", "pole", "order"), SHARED)
+def test_entries_share_unstable_and_boundary_poles(G, K, pole, order, unit):
+    P = grid([[-G, unit * G], [-K * G, unit * G]])
+    assert count(P, pole, 1e-7) == order
+    assert error(P, np.exp(1j * np.linspace(0.1, 3, 9)) if P.dt else 1j * np.logspace(-1, 2, 9)) < 1e-12
+
+
+def test_a_generalized_plant_in_decimals_has_its_integrator_once():
+    G, W = 0.7 / (s * (0.3 * s + 1.1)), (0.6 * s + 3.1) / (s + 0.013)
+    assert count(grid([[W, -W * G], [0, 0.1], [1, -G]]), 0) == 1
+
+
 @pytest.mark.parametrize(
-    ("G", "K", "pole", "order"),
+    ("G", "K"),
     [
-        (1 / s, s / s * 0 + 1, 0, 1),
-        (0.7 / (s * (0.3 * s + 1.1)), 0.7 / (0.13 * s + 0.7), 0, 1),
-        (1 / (s * (s + 1e-3) * (s + 1) * (s + 1e3)), 1e4 / (s + 1e4), 0, 1),
-        ((s + 0.1) / (s**2 * (s + 3.3)), (0.3 * s + 1) / (0.1 * s**2 + 0.3 * s + 1), 0, 2),
-        (1.3 / ((s - 0.7) * (s + 0.1)), 2.6 / (s + 1.9), 0.7, 1),
-        (1.3 / ((s - 0.7) ** 2 * (s + 0.1)), 1 + (s - 0.7) ** 2 / (s + 1.9) ** 2, 0.7, 2),
-        (1 / ((s**2 + 0.3) * (s + 0.1)), 1 + (s**2 + 0.3) / (s + 1.9) ** 2, 0.3**0.5 * 1j, 1),
-        (0.1 / ((z - 1) * (z - 0.9)), 0.3 / (z - 0.7), 1, 1),
-        (0.1 / ((z - 1) ** 2 * (z - 0.99)), 1 + (z - 1) ** 2 / (z - 0.3) ** 2, 1, 2),
+        (0.7 / (s * (0.3 * s + 1.1)), 0.7 / (0.13 * s + 0.7)),
+        ((s + 0.1) / (s**2 * (s + 3.3)), (0.3 * s + 1) / (0.1 * s**2 + 0.3 * s + 1)),
+        (1.3 / ((s - 0.7) * (s + 0.1)), 2.6 / (s + 1.9)),
+        (1.3 / ((s - 0.7) ** 2 * (s + 0.1)), 1 + (s - 0.7) ** 2 / (s + 1.9) ** 2),
+        (1 / ((s**2 + 0.3) * (s + 0.1)), 1 + (s**2 + 0.3) / (s + 1.9) ** 2),
+        (0.1 / ((z - 1) * (z - 0.9)), 0.3 / (z - 0.7)),
+        (0.1 / ((z - 1) ** 2 * (z - 0.99)), 1 + (z - 1) ** 2 / (z - 0.3) ** 2),
     ],
 )
-def test_entries_share_unstable_and_boundary_poles(G, K, pole, order, unit):
-    P = grid([[-G, unit * G], [-K * G / unit, G]])
-    assert count(P, pole, 5e-4) == order
-    assert error(P, np.exp(1j * np.linspace(0.1, 3, 9)) if P.dt else 1j * np.logspace(-1, 2, 9)) < 1e-9
+def test_a_pole_that_is_shared_only_up_to_rounding_is_refused(G, K):
+    with pytest.raises(ValueError, match=r"the plant is ambiguous.*up to rounding.*StateSpace"):
+        realize(grid([[-G, G], [-K * G, G]]), "the plant")
 
 
 @pytest.mark.parametrize("gap", [1, 1e-4, 1e-9])
 def test_a_real_second_mode_is_never_dropped(gap):
     G = 1 / ((s - 0.7) * (s + 0.1))
-    assert count(grid([[-G, G], [-(1 + gap) * 2.6 / (s + 1.9) * G, G]]), 0.7) == 2
+    assert count(grid([[-G, G], [-(1 + gap) * G, G]]), 0.7) == 2
     assert count(grid([[G, gap**2 * G], [gap**2 * G, 0]]), 0.7) == 2
     assert count(grid([[1 / (s - 0.7), 1 / (s - 0.7 - 1e-4 * gap**0.5)]]), 0.7) == 2
+    assert count(grid([[G, 0], [0, G * (2.6 / (s + 1.9))]]), 0.7) == 2
+
+
+def test_nearly_equal_stable_entries_stay_different():
+    P = grid([[1 / (s + 1), 1 / (s + 1 + 2.0**-52)], [1 / (s + 2), 0]])
+    assert sorted(realize(P).A.diagonal()) == [-2, -1 - 2.0**-52, -1]
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_unstable_poles_have_their_mcmillan_degree(seed):
     rng = np.random.default_rng(seed)
-    rank, pole = rng.integers(1, 3), rng.choice([0, rng.uniform(0.1, 3)])
-    residue = rng.normal(size=(3, rank)) @ rng.normal(size=(rank, 3))
-    rows, columns = 10 ** rng.uniform(-6, 6, (2, 3))
-    P = grid([[rows[i] * columns[j] * (residue[i, j] / (s - pole) + rng.normal() / (s + rng.uniform(0.5, 9)))
+    pole, residue = rng.choice([0, 1.25]), rng.integers(1, 9, (3, seed % 2 + 1)) @ rng.integers(1, 9, (seed % 2 + 1, 3))
+    rows, columns = 2.0 ** rng.integers(-20, 20, (2, 3))
+    P = grid([[rows[i] * columns[j] * (float(residue[i, j]) / (s - pole) + 3.0 / (s + rng.integers(1, 90) / 8))
                for j in range(3)] for i in range(3)])  # fmt: skip
-    assert count(P, pole) == rank
+    assert count(P, pole, 1e-12) == np.linalg.matrix_rank(residue)
     assert error(P, 1j * np.logspace(-1, 2, 9)) < 1e-10
 
 
 @pytest.mark.parametrize("dt", [0, 0.3])
 @pytest.mark.parametrize("seed", range(3))
-def test_an_integrator_survives_a_round_trip_once(seed, dt):
+def test_an_integrator_that_a_round_trip_has_rounded_is_refused(seed, dt):
     rng = np.random.default_rng(seed)
     G = ct.ss(np.diag([0, -1, -3]), rng.normal(size=(3, 2)), rng.normal(size=(2, 3)), 0)
-    assert count(ct.tf(G.sample(dt) if dt else G), 1 if dt else 0) == 1
+    with pytest.raises(ValueError, match="ambiguous"):
+        realize(ct.tf(G.sample(dt) if dt else G))
 
 
 def test_a_slow_pair_of_poles_is_not_taken_for_a_double_integrator():
     satellite = ct.tf([[[1], [0]], [[0], [1]]], [[np.polymul([1, 0, -4e-6], [1, 5e3]), [1]], [[1], [1, 0]]])
-    with pytest.warns(UserWarning, match="kept as they are"):
-        poles = np.linalg.eigvals(realize(satellite).A)
-    assert np.sort(poles.real) == pytest.approx([-5e3, -2e-3, 0, 2e-3])
+    assert np.sort(np.linalg.eigvals(realize(satellite).A).real) == pytest.approx([-5e3, -2e-3, 0, 2e-3])
+
+
+def test_an_integrator_does_not_swallow_poles_near_one():
+    dt, rates = 1e-3, [-2, -1, -0.5, 0, 0.1]
+    a, b = ct.tf([dt], [1, -1], dt), ct.tf([dt**4], np.poly(np.exp(np.delete(rates, 3) * dt)), dt)
+    poles = np.linalg.eigvals(realize(grid([[a, a], [b, b]])).A)
+    assert np.sort(np.log(poles.real) / dt) == pytest.approx(rates, abs=5e-3)  # the coefficients hold no more
 
 
 def test_state_space_is_copied_untouched():

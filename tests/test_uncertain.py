@@ -71,7 +71,7 @@ def test_random_matrices_keep_their_values_and_their_repetitions_in_any_units(se
         (lambda a, b, c: a * np.outer([0.1, 0.7, 1e-9 / 3], [1 / 3, 1e12 / 7, 0.9]), {"a": 1}),
         (lambda a, b, c: a * np.array([[1, 1], [1, 1 + 1e-12]]), {"a": 2}),
         (lambda a, b, c: a * np.diag([1, 1e-30]), {"a": 2}),
-        (lambda a, b, c: [[b * a / a, 0.1 * c + 0.2 * c - 0.3 * c]], {"b": 1}),
+        (lambda a, b, c: [[b * a / a, 0.25 * c + 0.5 * c - 0.75 * c]], {"b": 1}),
     ],
 )
 def test_repetitions(entries, expected):

@@ -10,9 +10,13 @@ import numpy as np
 from ..blocks.base import Block
 from ..blocks.deviation import Deviation
 from ..blocks.parameter import Parameter
-from ..lft.elimination import product
+from ..lft.diagrams import where_well_posed
+from ..lft.elimination import loop_inverse, product
+from ..lft.expressions import Atom, origin
+from ..lft.guard import evaluated, require_matrices, trial_points
 from ..lft.matrices import LFT
 from ..lft.systems import UncertainSystem
+from ..numerics.guard import NOISE, ModelMismatch, Values
 from ..numerics.statespace import realization
 
 
@@ -34,8 +38,7 @@ def unfolded(system: UncertainSystem, given: Sequence[Block], sign: int = 1) -> 
     inputs, outputs = np.array(system.input_labels)[columns].tolist(), np.array(system.output_labels)[rows].tolist()
     lft = system.lft
     if len(kept) < len(given):
-        lft = system.feedback(gain, sign).lft.between(np.eye(len(rows))[rows], np.eye(len(columns))[:, columns])
-        lft = lft.reduced()
+        lft = system.feedback(gain, sign)[np.flatnonzero(rows), np.flatnonzero(columns)].lft
     nv, nw = sum(block.nv for block in kept), sum(block.nw for block in kept)
     G, found = opened(lft, system.atoms, system.dt, sign)
     k = G.ninputs - len(inputs)
@@ -52,20 +55,39 @@ def unfolded(system: UncertainSystem, given: Sequence[Block], sign: int = 1) -> 
 
 def opened(lft: LFT, atoms: Mapping[str, Any], dt: float | None, sign: int = 1) -> tuple[ct.StateSpace, list[Block]]:
     """The system whose first channels are those of the parameters, in the order of their names, and their blocks."""
-    blocks = list[Block]()
     groups = {name: lft.where(name) for name in sorted(atoms) if name in lft.channels}
-    for name, at in groups.items():
-        parameter = replace(atoms[name], size=len(at), inputs=None, outputs=None)
-        if lft.M[np.ix_(at, at)].any():
-            blocks.append(Deviation(parameter))
-        else:  # the model is affine in it, so w may be the parameter itself times v
-            blocks.append(parameter)
-            lft = LFT(product(-parameter.middle * lft.M[:, at], lft.M[at], lft.M), lft.channels)
+    atoms = {name: atoms[name] for name in groups}
+    # Where the model is affine in a parameter, w may be the parameter itself times v.
+    deviating = {name for name, at in groups.items() if lft.M[np.ix_(at, at)].any()}
+    try:
+        lft = _expanded_about(lft, atoms, {name: atom.middle * (name in deviating) for name, atom in atoms.items()})
+    except ModelMismatch:  # that would lose a small term, so the LFT stays as it is
+        deviating = {name for name, atom in atoms.items() if origin(atom)}
+    parameters = [replace(atoms[name], size=len(at), inputs=None, outputs=None) for name, at in groups.items()]
+    blocks: list[Block] = [Deviation(p) if p.name in deviating else p for p in parameters]
     states, k = lft.where(None), len(lft.channels)
     rows, columns = (np.concatenate([states, *groups.values(), np.arange(k, size)]).astype(int) for size in lft.M.shape)
     M, n = lft.M[np.ix_(rows, columns)], len(states)
     M[:, n:k] *= sign
     return realization(M[:n, :n], M[:n, n:], M[n:, :n], M[n:, n:], dt, "the interconnection").system(), blocks
+
+
+def _expanded_about(lft: LFT, atoms: Mapping[str, Atom], about: dict[str, float]) -> LFT:
+    """The LFT whose channels multiply by the parameters' distances from these values, and not from their origins."""
+    M = lft.M
+    for name, value in about.items():
+        if offset := value - origin(atoms[name]):
+            at = lft.where(name)  # w = w' + offset v closes a loop around these channels
+            M = product(product(offset * M[:, at], loop_inverse(offset * M[np.ix_(at, at)])), M[at], M)
+    if M is lft.M:
+        return lft
+    moved, points = LFT(M, lft.channels), trial_points(atoms)
+    built, written = evaluated(moved, atoms, points, about), evaluated(lft, atoms, points)
+    # The written terms count at the size of the entry, which is what the LFT was found to resolve.
+    resolved = np.where(abs(written.value) > NOISE * written.terms, abs(written.value), 0.0)
+    built = Values(built.value, np.maximum(built.terms, written.terms))
+    require_matrices(built, where_well_posed(Values(written.value, resolved), built), atoms, points)
+    return moved
 
 
 def channel_names(letter: str, count: int, taken: Sequence[str]) -> list[str]:

@@ -3,12 +3,24 @@
 import numbers
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar, Protocol, overload
 
 import control as ct
 
+from ..numerics.statespace import Array
 from .expressions import Atom, Expression, Symbolic, expression, point, variable
-from .systems import UncertainSystem, uncertain, whole
+from .systems import Operand, UncertainSystem, uncertain, whole
+
+
+class _Operator(Protocol):
+    """The type of a bound arithmetic method."""
+
+    @overload
+    def __call__(self, other: Symbolic | float, /) -> "UncertainNumber": ...
+    @overload
+    def __call__(self, other: Array, /) -> Array: ...
+    @overload
+    def __call__(self, other: ct.InputOutputSystem, /) -> UncertainSystem: ...
 
 
 def _pair(on_systems: Callable[[Any, Any], Any], on_numbers: Callable[[Any, Any], Expression]) -> tuple[Any, Any]:
@@ -34,13 +46,41 @@ class Arithmetic(Symbolic):
     def expression(self: Any) -> Expression:
         return variable(self)
 
+    __add__: ClassVar[_Operator]
+    __radd__: ClassVar[_Operator]
+    __sub__: ClassVar[_Operator]
+    __rsub__: ClassVar[_Operator]
+    __mul__: ClassVar[_Operator]
+    __rmul__: ClassVar[_Operator]
+    __truediv__: ClassVar[_Operator]
+    __rtruediv__: ClassVar[_Operator]
     __add__, __radd__ = _pair(operator.add, operator.add)
     __sub__, __rsub__ = _pair(operator.sub, lambda a, b: a + -b)
     __mul__, __rmul__ = _pair(operator.mul, operator.mul)
     __truediv__, __rtruediv__ = _pair(operator.truediv, lambda a, b: a * b**-1)
 
-    def feedback(self, other: Any = 1, sign: float = -1, **names: Any) -> UncertainSystem:
-        """This number as the forward gain of `control.feedback`."""
+    def feedback(self, other: Operand = 1, sign: float = -1, **names: Any) -> UncertainSystem:
+        """Close a loop with this number as the forward gain, as `control.feedback` does.
+
+        Parameters
+        ----------
+        other : system or number, optional
+            The feedback path. It may be uncertain.
+        sign : float, optional
+            -1 for negative feedback, which is the default, and +1 for positive.
+        **names
+            `name`, `inputs` and `outputs` of the result.
+
+        Returns
+        -------
+        UncertainSystem
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> print(iqc.Parameter(1, 5, name="k").feedback(1).nominal().dcgain())
+        0.75
+        """
         return uncertain(self).feedback(other, sign, **names)
 
     def __neg__(self) -> "UncertainNumber":
@@ -49,7 +89,7 @@ class Arithmetic(Symbolic):
     def __pos__(self) -> "UncertainNumber":
         return UncertainNumber(self.expression)
 
-    def __pow__(self, exponent: Any) -> "UncertainNumber":
+    def __pow__(self, exponent: int) -> "UncertainNumber":
         return UncertainNumber(self.expression ** whole(exponent))
 
 
@@ -76,11 +116,38 @@ class UncertainNumber(Arithmetic):
         return self._expression.atoms
 
     def nominal(self) -> float:
-        """The value with every parameter at its nominal."""
+        """The value with every parameter at its nominal.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> (1 / iqc.Parameter(1, 3, name="m")).nominal()
+        0.5
+        """
         return self.at()
 
     def at(self, /, **values: float) -> float:
-        """The value with the named parameters as given, and the others at their nominal."""
+        """The value with the named parameters as given, and the others at their nominal.
+
+        Parameters
+        ----------
+        **values : float
+            Values of parameters, by name, each within its range.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> (1 / iqc.Parameter(1, 4, name="m")).at(m=4)
+        0.25
+        """
         return self._expression.at(point(self.atoms, values))
 
     def __repr__(self) -> str:

@@ -1,4 +1,7 @@
-"""Rational expressions in named real parameters, kept in the factored form in which they were written."""
+"""Rational expressions in named real parameters, kept in the factored form in which they were written.
+
+Coefficients are exact rationals, so no term is lost before the model is built.
+"""
 
 import hashlib
 import math
@@ -8,13 +11,19 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
+from flint import fmpq
 from scipy.optimize import minimize
 
 from ..numerics.limits import within
+from ..numerics.sections import rational
 from ..numerics.statespace import Array
+from ..numerics.validation import number
 
 ROUNDING = 2.0**-46
-"""A sum this much smaller than its terms is rounding error, and counts as zero."""
+"""A sum this much smaller than its terms may be rounding error. Rank decisions take it for zero, under the guard."""
+
+_DEEPEST = 100  # brackets and powers: Python's stack and the limit on block channels allow no more
+_VANISHING = 1e-11  # a divisor that falls to this share of its nominal counts as reaching zero
 
 Box = Mapping[str, tuple[float, float]]
 
@@ -34,6 +43,14 @@ class Atom(Protocol):
     def middle(self) -> float: ...
 
 
+def origin(atom: Atom) -> float:
+    """The value about which a model is expanded: 0 if the range holds it, and otherwise the nominal.
+
+    A term that vanishes with the parameter then vanishes exactly, and leaves the rest of its entry however small it is.
+    """
+    return 0.0 if atom.lo <= 0 <= atom.hi else atom.middle
+
+
 @dataclass(frozen=True, order=True)
 class Factor:
     """A parameter, or a sum that stays in its brackets. Factors sort by `form`, which has no units in it."""
@@ -50,14 +67,15 @@ Monomial = tuple[tuple[Factor, int], ...]
 class Expression:
     """A sum of products of powers of factors, each product with a nonzero coefficient."""
 
-    def __init__(self, terms: Mapping[Monomial, float], atoms: Mapping[str, Atom]):
+    def __init__(self, terms: Mapping[Monomial, fmpq], atoms: Mapping[str, Atom]):
         self.terms = {monomial: value for monomial, value in terms.items() if value}
-        if not all(map(math.isfinite, self.terms.values())):
-            raise ValueError("a coefficient of an uncertain expression is NaN or infinite")
+        self.floats = {monomial: _nearest(value) for monomial, value in self.terms.items()}
+        if not all(0 < abs(value) < math.inf for value in self.floats.values()):
+            raise ValueError("a coefficient of an uncertain expression is infinite or zero in double precision")
         factors = [factor for monomial in self.terms for factor, _ in monomial]
         self.atoms = {name: atoms[name] for name in sorted({name for factor in factors for name in factor.names})}
         self.depth: int = max((factor.inner.depth + 1 for factor in factors if factor.inner), default=0)
-        within("nested brackets in an uncertain expression", self.depth, 100)
+        within("nested brackets in an uncertain expression", self.depth, _DEEPEST)
 
     def __bool__(self) -> bool:
         return bool(self.terms)
@@ -65,18 +83,17 @@ class Expression:
     def __add__(self, other: "Expression") -> "Expression":
         terms = dict(self.terms)
         for monomial, value in other.terms.items():
-            total = terms.get(monomial, 0.0) + value
-            terms[monomial] = 0.0 if abs(total) <= ROUNDING * abs(value) else total
+            terms[monomial] = terms.get(monomial, 0) + value
         return Expression(terms, merged([self.atoms, other.atoms]))
 
     def __neg__(self) -> "Expression":
-        return self.times(-1.0)
+        return self.times(fmpq(-1))
 
     def __mul__(self, other: "Expression") -> "Expression":
         atoms = merged([self.atoms, other.atoms])
         if not self.atoms or not other.atoms:
-            number, rest = (other, self) if self.atoms else (self, other)
-            return rest.times(number.terms.get((), 0.0))
+            scalar, rest = (other, self) if self.atoms else (self, other)
+            return rest.times(scalar.terms.get((), fmpq(0)))
         (first, a), (second, b) = self._product(), other._product()
         powers = dict(first)
         for factor, power in second:
@@ -91,20 +108,20 @@ class Expression:
         monomial, value = self._product()
         for factor, power in monomial:
             if exponent < 0 < power:
-                _require_nonzero(Expression({((factor, 1),): 1.0}, self.atoms))
-        with np.errstate(over="ignore"):
-            value = float(np.float64(value) ** exponent)
-        return _from_product({factor: power * exponent for factor, power in monomial}, value, self.atoms)
+                _require_nonzero(Expression({((factor, 1),): fmpq(1)}, self.atoms))
+        within("repetitions of a factor in a power", abs(exponent), _DEEPEST)
+        return _from_product({factor: power * exponent for factor, power in monomial}, value**exponent, self.atoms)
 
-    def times(self, number: float) -> "Expression":
-        return Expression({monomial: value * number for monomial, value in self.terms.items()}, self.atoms)
+    def times(self, scalar: fmpq) -> "Expression":
+        return Expression({monomial: value * scalar for monomial, value in self.terms.items()}, self.atoms)
 
-    def _product(self) -> tuple[Monomial, float]:
+    def _product(self) -> tuple[Monomial, fmpq]:
         """The expression as one term."""
         if len(self.terms) == 1:
             return next(iter(self.terms.items()))
         ordered = sorted(self.terms.items())
-        unit = math.copysign(2.0 ** (math.frexp(ordered[0][1])[1] - 1), ordered[0][1])  # dividing by it is exact
+        first = self.floats[ordered[0][0]]
+        unit = rational(math.copysign(2.0 ** (math.frexp(first)[1] - 1), first))  # floats over it are floats
         spelling = [([(factor.key, power) for factor, power in monomial], value / unit) for monomial, value in ordered]
         form = "sum " + _digest(sorted(sorted((factor.form, power) for factor, power in term) for term in self.terms))
         inner = Expression({monomial: value / unit for monomial, value in ordered}, self.atoms)
@@ -114,7 +131,7 @@ class Expression:
         """An interval that, up to rounding, holds every value over the box."""
         known = {} if known is None else known
         low = high = 0.0
-        for monomial, value in self.terms.items():
+        for monomial, value in self.floats.items():
             ends = [value]
             for factor, power in monomial:
                 if factor not in known:
@@ -129,19 +146,33 @@ class Expression:
         return low, high
 
     def at(self, values: Mapping[str, float]) -> float:
-        return self.span({name: (value, value) for name, value in values.items()})[0]
+        return _nearest(self.exactly(values, {})[0])
 
-    def size(self, values: Mapping[str, float]) -> float:
-        """The value if no terms cancelled, except in divisors: the scale of the rounding errors of `at`."""
+    def exactly(self, values: Mapping[str, float], known: dict[Factor, tuple[fmpq, bool]]) -> tuple[fmpq, float]:
+        """The value, and the sum of the magnitudes of the terms. `known` keeps the factors' values at this point.
 
-        def base(factor: Factor, power: int) -> float:
-            if factor.inner is None:
-                return abs(values[min(factor.names)])
-            return factor.inner.size(values) if power > 0 else abs(factor.inner.at(values))
+        A term with a bracket that vanishes but for the rounding of its data has no magnitude.
+        """
+        total, size = fmpq(0), 0.0
+        for monomial, term in self.terms.items():
+            vanishes = False
+            for factor, power in monomial:
+                if factor not in known:
+                    if factor.inner:
+                        value, inner = factor.inner.exactly(values, known)
+                        known[factor] = value, not abs(_nearest(value)) > ROUNDING * inner > 0
+                    else:
+                        known[factor] = rational(values[min(factor.names)]), False
+                term, vanishes = term * known[factor][0] ** power, vanishes or known[factor][1]
+            total, size = total + term, size + (0.0 if vanishes else abs(_nearest(term)))
+        return total, size
 
-        with np.errstate(all="ignore"):
-            products = [[np.float64(base(*item)) ** item[1] for item in monomial] for monomial in self.terms]
-            return float(np.dot(np.abs(list(self.terms.values())), [np.prod(row) for row in products]))
+
+def _nearest(value: fmpq) -> float:
+    try:
+        return int(value.p) / int(value.q)
+    except OverflowError:
+        return math.inf if value > 0 else -math.inf
 
 
 class Symbolic:
@@ -153,7 +184,7 @@ class Symbolic:
 
 
 def constant(value: float) -> Expression:
-    return Expression({(): float(value)}, {})
+    return Expression({(): rational(value)}, {})
 
 
 def variable(atom: Atom) -> Expression:
@@ -163,7 +194,7 @@ def variable(atom: Atom) -> Expression:
             "add name=..."
         )
     return Expression(
-        {((Factor("name " + atom.name, "name " + atom.name, frozenset([atom.name])), 1),): 1.0}, {atom.name: atom}
+        {((Factor("name " + atom.name, "name " + atom.name, frozenset([atom.name])), 1),): fmpq(1)}, {atom.name: atom}
     )
 
 
@@ -190,13 +221,13 @@ def merged(groups: Iterable[Mapping[str, Atom]]) -> dict[str, Atom]:
 
 def point(atoms: Mapping[str, Atom], values: Mapping[str, Any]) -> dict[str, float]:
     """A value for each parameter: the one given, after a check, or else its nominal."""
+    chosen = {name: atom.middle for name, atom in atoms.items()}
     for name, value in values.items():
         if name not in atoms:
             raise ValueError(f"there is no parameter named {name!r}; the parameters are {sorted(atoms)}")
-        if not isinstance(value, numbers.Real):
-            raise TypeError(f"the value of {name} must be a real number, not {value!r}")
-        require_between(name, float(value), atoms[name].lo, atoms[name].hi)
-    return {name: float(values.get(name, atom.middle)) for name, atom in atoms.items()}
+        chosen[name] = number(value, f"the value of {name}")
+        require_between(name, chosen[name], atoms[name].lo, atoms[name].hi)
+    return chosen
 
 
 def require_between(name: str, value: float, lo: float, hi: float) -> None:
@@ -205,9 +236,9 @@ def require_between(name: str, value: float, lo: float, hi: float) -> None:
         raise ValueError(f"{name} = {value:.12g} is outside its range [{lo:.12g}, {hi:.12g}]")
 
 
-def _from_product(powers: Mapping[Factor, int], value: float, atoms: Mapping[str, Atom]) -> Expression:
+def _from_product(powers: Mapping[Factor, int], value: fmpq, atoms: Mapping[str, Atom]) -> Expression:
     monomial = tuple(sorted((factor, power) for factor, power in powers.items() if power))
-    within("repetitions of a factor in a power", max((abs(power) for _, power in monomial), default=0), 100)
+    within("repetitions of a factor in a power", max((abs(power) for _, power in monomial), default=0), _DEEPEST)
     if len(monomial) == 1 and monomial[0][1] == 1 and (inner := monomial[0][0].inner):
         return inner.times(value)
     return Expression({monomial: value}, atoms)
@@ -223,11 +254,11 @@ def _require_nonzero(divisor: Expression) -> None:
 
     def relative(u: Array) -> float:
         values = {name: (1 - x) * atom.lo + x * atom.hi for (name, atom), x in zip(atoms.items(), u, strict=True)}
-        return divisor.at(values) / nominal
+        return divisor.span({name: (float(x), float(x)) for name, x in values.items()})[0] / nominal
 
     starts = np.random.default_rng(0).uniform(-0.5, 1.5, (32, len(atoms))).clip(0, 1)
     search = {"bounds": [(0, 1)] * len(atoms), "jac": "3-point", "tol": 1e-15, "options": {"maxiter": 30}}
-    if not nominal or minimize(relative, min(starts, key=relative), **search).fun < 1e-11:
+    if not nominal or minimize(relative, min(starts, key=relative), **search).fun < _VANISHING:
         ranges = ", ".join(f"{name} in [{atom.lo:g}, {atom.hi:g}]" for name, atom in atoms.items())
         raise ValueError(f"division by a quantity that can be zero, for {ranges}")
 

@@ -12,12 +12,15 @@ from .elimination import loop_inverse, product, row_basis
 
 Channel = str | None
 
+MOST_USES = 1000
+"""The reduction is an elimination on a matrix with a row for each use of a parameter."""
+
 
 @dataclass(frozen=True, eq=False)
 class LFT:
     """The map u -> y of [v; y] = M [w; u], with each entry of w made from the same entry of v.
 
-    A channel that bears a parameter's name multiplies by that parameter's deviation from its nominal. A channel marked
+    A channel that bears a parameter's name multiplies by that parameter's distance from its `origin`. A channel marked
     `None` is a state: it integrates, or delays by one step.
     """
 
@@ -44,6 +47,14 @@ class LFT:
     def transposed(self) -> "LFT":
         return LFT(self.M.T, self.channels)
 
+    def states_last(self) -> "LFT":
+        """The same map with the parameters' channels first, so that the rest of M is [[A, B], [C, D]] at the origin."""
+        order = np.argsort([name is None for name in self.channels], kind="stable")
+        if (np.diff(order) == 1).all():
+            return self
+        rows, columns = (np.r_[order, len(order) : size] for size in self.M.shape)
+        return LFT(self.M[np.ix_(rows, columns)], tuple(self.channels[i] for i in order))
+
     def between(self, left: Array, right: Array) -> "LFT":
         """The product left @ self @ right."""
         k = len(self.channels)
@@ -68,6 +79,8 @@ class LFT:
         i, j = len(self.channels) + output, len(self.channels) + input
         pivot, row, column = self.M[i, j], self.M[i], self.M[:, j]
         M = product(column[:, None] / pivot, -row[None], self.M)
+        states = self.where(None)  # no rank is decided on A, and what is left of a cancellation there is a pole
+        M[np.ix_(states, states)] = self.M[np.ix_(states, states)] - np.outer(column[states] / pivot, row[states])
         M[i], M[:, j], M[i, j] = -row / pivot, column / pivot, 1 / pivot
         return LFT(M, self.channels)
 
@@ -79,7 +92,10 @@ class LFT:
         for j in range(size):
             rest = abs(result.M[k:, k:][unsolved, j:])
             if not (rest[:, 0].any() and rest.any(axis=1).all()):
-                raise ValueError("the system has no proper inverse: its direct feedthrough is singular at the nominal")
+                raise ValueError(
+                    "the system has no proper inverse: its direct feedthrough is singular at the nominal, or where "
+                    "parameters whose ranges hold 0 are 0"
+                )
             i = unsolved.pop(int((rest[:, 0] / rest.max(axis=1)).argmax()))
             outputs[j], result = i, result.exchanged(i, j)
         return result.between(eye[outputs], eye[outputs])
@@ -126,7 +142,7 @@ class LFT:
 
 
 def within_uses(count: int) -> None:
-    within("uses of parameters in one model, before they are reduced", count, 1000)
+    within("uses of parameters in one model, before they are reduced", count, MOST_USES)
 
 
 def appended(parts: Sequence[LFT]) -> LFT:
@@ -137,12 +153,3 @@ def appended(parts: Sequence[LFT]) -> LFT:
     )
     rows, columns = np.argsort(1 - inner_rows, kind="stable"), np.argsort(1 - inner_columns, kind="stable")
     return LFT(M[np.ix_(rows, columns)], tuple(name for part in parts for name in part.channels))
-
-
-def connected(parts: Sequence[LFT], links: Array, inputs: Array, outputs: Array) -> LFT:
-    """The map r -> outputs [y; u], where u = links y + inputs r for the parts' stacked inputs u and outputs y."""
-    whole = appended(parts).fed_back(links)
-    p, k = whole.shape[0], len(whole.channels)
-    M = whole.between(product(outputs[:, p:], links, outputs[:, :p]), inputs).M
-    M[k:, k:] += outputs[:, p:] @ inputs
-    return LFT(M, whole.channels).reduced()

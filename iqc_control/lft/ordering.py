@@ -8,21 +8,22 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+from flint import fmpq
 
+from ..numerics.guard import Values
 from ..numerics.limits import within
+from ..numerics.sections import rounded
 from ..numerics.statespace import Array
-from .elimination import SingularLoop, row_basis
-from .expressions import Atom, Expression, Factor, Monomial
-from .matrices import LFT, appended, within_uses
+from .elimination import row_basis
+from .expressions import Atom, Expression, Factor, Monomial, origin
+from .guard import evaluated, require_matrices, trial_points
+from .matrices import LFT, MOST_USES, appended, within_uses
 
 Order = tuple[frozenset[str], ...]
 """The factors, each known by the parameters in it, from the input side to the output side."""
 
 _EFFORT = 600
 """The search for a better order ends when this many channels have gone through reductions."""
-
-_WIDEST, _ACCURACY = 1e10, 1e-5
-"""The largest ratio of a nominal to a nonzero end of its range, and the largest relative error of an entry there."""
 
 
 def factored(known: Array, entries: Mapping[tuple[int, int], Expression], atoms: Mapping[str, Atom]) -> LFT:
@@ -42,34 +43,30 @@ def factored(known: Array, entries: Mapping[tuple[int, int], Expression], atoms:
             effort += builder.effort
             if len(candidate.channels) < len(best.channels):
                 best, moves = candidate, _moves(order)
-    _require_resolved(best, entries, atoms)
+    _require_written(best, known, entries, atoms)
     return best
 
 
-def _require_resolved(lft: LFT, entries: Mapping[tuple[int, int], Expression], atoms: Mapping[str, Atom]) -> None:
-    """Refuse ranges over so many decades that the LFT, an expansion about the nominal, loses their ends to rounding."""
-    nominal = {name: atom.middle for name, atom in atoms.items()}
-    ends = {name: sorted((end for end in (atom.lo, atom.hi) if end), key=abs) for name, atom in atoms.items()}
-    ends = {name: pair for name, pair in ends.items() if pair and nominal[name]}
-    far = [{name: pair[k] for name, pair in ends.items() if not 0.2 < pair[k] / nominal[name] < 5} for k in (0, -1)]
-    lost = [name for name, end in far[0].items() if abs(nominal[name]) > _WIDEST * abs(end)]
-
-    def holds(corner: Mapping[str, float]) -> bool:
-        values = nominal | dict(corner)
-        try:
-            M = lft.at({name: values[name] - nominal[name] for name in atoms}).M
-        except SingularLoop:
-            return False
-        sizes = {place: entry.size(values) for place, entry in entries.items()}
-        return not any(0 < _ACCURACY * sizes[at] < abs(M[at] - entry.at(values)) for at, entry in entries.items())
-
-    singles = [{name: end} for corner in far if len(corner) > 1 for name, end in corner.items()]
-    if lost := lost or next((list(corner) for corner in (*singles, *far) if corner and not holds(corner)), []):
-        ranges = ", ".join(f"{name} in [{atoms[name].lo:g}, {atoms[name].hi:g}]" for name in lost)
-        raise ValueError(
-            f"the range is too wide for double precision: with {ranges}, the model at an end is lost in the rounding "
-            "of the nominal one; give a nominal= near the geometric mean, or analyze the range in pieces"
-        )
+def _require_written(
+    lft: LFT, known: Array, entries: Mapping[tuple[int, int], Expression], atoms: Mapping[str, Atom]
+) -> None:
+    """Compare the LFT with the exact entries, in the rows and columns that hold or should hold a parameter."""
+    if not entries:
+        return
+    k, points = len(lft.channels), trial_points(atoms)
+    rows = np.union1d([i for i, _ in entries], np.flatnonzero(lft.M[k:, :k].any(axis=1)))
+    columns = np.union1d([j for _, j in entries], np.flatnonzero(lft.M[:k, k:].any(axis=0)))
+    value = np.repeat(known[np.ix_(rows, columns)][None], len(points), axis=0)
+    terms = abs(value)
+    places = tuple(
+        np.searchsorted(kept, at) for kept, at in zip((rows, columns), zip(*entries, strict=True), strict=True)
+    )
+    for values, sizes, point in zip(value, terms, points, strict=True):
+        factors: dict[Factor, tuple[fmpq, bool]] = {}
+        found = [entry.exactly(point, factors) for entry in entries.values()]
+        values[places], sizes[places] = rounded(x for x, _ in found), [size for _, size in found]
+    part = LFT(lft.M[np.ix_(np.r_[:k, k + rows], np.r_[:k, k + columns])], lft.channels)
+    require_matrices(evaluated(part, atoms, points), Values(value, terms), atoms, points)
 
 
 def _moves(order: Order) -> Iterator[Order]:
@@ -97,9 +94,9 @@ def _terms(
     """Each monomial with the two full-rank factors of its matrix of coefficients."""
     places: dict[Monomial, dict[tuple[int, int], float]] = {}
     for place, entry in entries.items():
-        for monomial, value in entry.terms.items():
+        for monomial, value in entry.floats.items():
             places.setdefault(monomial, {})[place] = value
-    within("different products of parameters in one model", len(places), 1000)
+    within("different products of parameters in one model", len(places), MOST_USES)
     terms = []
     for monomial, values in sorted(places.items()):
         coefficients = np.zeros(shape)
@@ -141,5 +138,5 @@ class _Builder:
                 within("block channels", len(self.built[factor].channels))
             else:
                 (name,) = factor.names
-                self.built[factor] = LFT(np.array([[0, 1], [1, self.atoms[name].middle]]), (name,))
+                self.built[factor] = LFT(np.array([[0, 1], [1, origin(self.atoms[name])]]), (name,))
         return self.built[factor]

@@ -3,18 +3,28 @@
 import operator
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 from typing import NamedTuple
 
 import numpy as np
+from flint import fmpq_poly
 
 from ..numerics.limits import within
+from ..numerics.sections import CROWDED, crowding
 from .expressions import Expression, constant, merged, variable
+from .guard import Point, require_response
 from .matrices import LFT
 from .ordering import factored
 
 Polynomial = tuple[Expression, ...]
 """Coefficients from the lowest power to the highest, which is not zero."""
+
+MOST_COEFFICIENTS = 100
+"""Products of polynomials with more take minutes, and their companion forms hold no accuracy."""
+
+# Multiplying a transfer function out is tried up to these sizes, above which it costs more time than it saves, and
+# only if the product of the relative gaps between its poles is above _LEAST_GAP, since a polynomial loses that factor.
+_EXPANDED_STATES, _EXPANDED_CHANNELS, _LEAST_GAP = 6, 16, 1e-6
 
 
 class Ratio(NamedTuple):
@@ -74,15 +84,25 @@ class Ratio(NamedTuple):
         for den in self.dens:
             _ = den[-1] ** -1
 
-    def realized(self, discrete: bool) -> LFT:
-        """One controller form or, if that repeats constant parameters more often, a chain of them."""
+    def realized(self, discrete: bool, rival: LFT | None = None) -> LFT:
+        """One controller form or, if that repeats constant parameters more often, a chain of them.
+
+        A `rival` realization is returned instead if it has no more channels.
+        """
         sections = [] if varies(self.nums + self.dens) or not all(self.nums) else self._sections()
         forms = []
         if len(sections) > 1:
-            forms.append(reduce(operator.matmul, (column([num], den) for num, den in sections)).reduced())
+            forms.append(reduce(operator.matmul, (column([num], den, discrete) for num, den in sections)).reduced())
         if not forms or worth_expanding(forms[0], discrete):
-            forms.append(column([_product(*self.nums)], _product(*self.dens)))
-        return min(forms, key=lambda lft: len(lft.channels))
+            forms.append(column([_product(*self.nums)], _product(*self.dens), discrete))
+        best = min(forms, key=lambda lft: len(lft.channels))
+        if rival and len(rival.channels) <= len(best.channels):
+            return rival
+        atoms = merged(c.atoms for polynomial in self.nums + self.dens for c in polynomial)
+        require_response(
+            best, lambda point: {(0, 0): (fixed(point, *self.nums), fixed(point, *self.dens))}, atoms, discrete
+        )
+        return best
 
     def _sections(self) -> list[tuple[Polynomial, Polynomial]]:
         """Proper factors. A numerator goes over a denominator that has its parameters, where it fits."""
@@ -103,6 +123,12 @@ class Ratio(NamedTuple):
         return [section for section in sections if section != (one, one)]
 
 
+def fixed(point: Point, *polynomials: Polynomial) -> fmpq_poly:
+    """The exact product of the polynomials, with the parameters at these values."""
+    factors = (fmpq_poly([c.exactly(point, {})[0] for c in polynomial]) for polynomial in polynomials)
+    return reduce(operator.mul, factors, fmpq_poly([1]))
+
+
 def varies(polynomials: Iterable[Polynomial]) -> bool:
     """Whether a coefficient holds a parameter that varies in time."""
     return any(atom.rate for polynomial in polynomials for c in polynomial for atom in c.atoms.values())
@@ -115,30 +141,37 @@ def _dynamic(polynomials: Iterable[Polynomial]) -> bool:
 def worth_expanding(lft: LFT, discrete: bool) -> bool:
     """Whether multiplying a transfer function out may save repetitions, at a small cost in time and accuracy."""
     states = lft.where(None)
-    if not (lft.repeats and len(states) <= 6 and len(lft.channels) <= 16):
+    if not (lft.repeats and len(states) <= _EXPANDED_STATES and len(lft.channels) <= _EXPANDED_CHANNELS):
         return False
     # A polynomial cannot hold poles that crowd at one point of the stability boundary, as fast sampling makes them.
     poles = np.linalg.eigvals(lft.M[np.ix_(states, states)])
     points = (np.exp(1j * np.angle(poles)) if discrete else 1j * poles.imag)[:, None]
     sizes = abs(points) + abs(poles)
     gaps = np.divide(abs(points - poles), sizes, out=np.ones(sizes.shape), where=sizes > 0)
-    return bool((np.sort(gaps)[:, 1:].prod(axis=1) > 1e-6).all())
+    return bool((np.sort(gaps)[:, 1:].prod(axis=1) > _LEAST_GAP).all())
 
 
 def trimmed(coefficients: Sequence[Expression]) -> Polynomial:
-    within("coefficients in an uncertain polynomial", len(coefficients), 100)
+    within("coefficients in an uncertain polynomial", len(coefficients), MOST_COEFFICIENTS)
     return tuple(coefficients[: max((i + 1 for i, coefficient in enumerate(coefficients) if coefficient), default=0)])
 
 
-def column(nums: Sequence[Polynomial], den: Polynomial) -> LFT:
+def column(nums: Sequence[Polynomial], den: Polynomial, discrete: bool) -> LFT:
     """The system den(s) x = u, y = num(s) x, with one output for each numerator. None has a higher degree than `den`.
 
     If all coefficients are constant in time, the states may be scaled by powers of a parameter: a natural frequency
-    then appears once per state.
+    then appears once per state. Poles that crowd at z = 1, as fast sampling makes them, are realized in z - 1.
     """
     Ratio((), (den,)).check()
     rows = [den, *nums]
     atoms = merged(coefficient.atoms for row in rows for coefficient in row)
+    if discrete and len(den) > 2:
+        nominal = fixed({name: atom.middle for name, atom in atoms.items()}, den)
+        if (loss := crowding(nominal, True)[0]) > CROWDED and crowding(nominal, True, 1.0)[0] < loss:
+            lft = column([_about_one(num) for num in nums], _about_one(den), False)
+            states = lft.where(None)
+            lft.M[states, states] += 1
+            return lft
     speeds = [constant(1)]
     if not any(atom.rate for atom in atoms.values()):
         for name, atom in atoms.items():
@@ -147,6 +180,21 @@ def column(nums: Sequence[Polynomial], den: Polynomial) -> LFT:
                 speed for speed in options if not any(name in c.atoms for c in _scaled(rows[:1], speed).values())
             ]
     return min((_companion(rows, speed) for speed in speeds), key=lambda lft: len(lft.channels))
+
+
+def divided(polynomial: Polynomial, discrete: bool) -> tuple[Polynomial, Polynomial]:
+    """The quotient and the remainder for the divisor z - 1 or s."""
+    sums = tuple(accumulate(polynomial[::-1]))[::-1] if discrete else polynomial
+    return sums[1:], trimmed(sums[:1])
+
+
+def _about_one(polynomial: Polynomial) -> Polynomial:
+    """The polynomial in the variable z - 1."""
+    coefficients = []
+    while polynomial:
+        polynomial, remainder = divided(polynomial, True)
+        coefficients.append(remainder[0] if remainder else constant(0))
+    return tuple(coefficients)
 
 
 def _scaled(rows: list[Polynomial], speed: Expression) -> dict[tuple[int, int], Expression]:

@@ -1,30 +1,44 @@
 """Linear systems that depend on uncertain parameters, and how they combine."""
 
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Union
 
 import control as ct
 import numpy as np
 
 from ..numerics.limits import within
-from ..numerics.statespace import Array, Realization, common_dt, matrix, realize
-from .expressions import Atom, Symbolic, constant, expression, merged, point
-from .matrices import LFT, appended, connected
+from ..numerics.statespace import Array, Realization, common_dt, realize
+from ..numerics.validation import matrix, number
+from .diagrams import connected, inverted, series, weighted
+from .expressions import Atom, Symbolic, constant, expression, merged, origin, point
+from .matrices import LFT
 from .ordering import factored
 from .ratios import Ratio, trimmed, worth_expanding
 
 _RATIO_ORDER = 30
 """Up to this order a transfer function keeps its polynomials, which only products with improper ones need."""
 
+_HIGHEST_POWER = 100
+"""A higher power of a parameter is above the limit on block channels."""
+
+
+Operand = Union["UncertainSystem", ct.InputOutputSystem, Symbolic, float, Array, Sequence[object]]
+"""What an uncertain system combines with: a system, a real or uncertain number, or a matrix of such numbers."""
+
+
+Selection = int | str | slice | Sequence[int | str] | Array
+
 
 def _refuse(*_: Any) -> NoReturn:
     raise TypeError("an uncertain system cannot be simulated; take a member with .nominal() or .at(name=value)")
 
 
-def _binary(operation: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[[Any, Any], Any]:
+def _binary(
+    operation: Callable[["UncertainSystem", "UncertainSystem"], "UncertainSystem"], reflected: bool = False
+) -> Callable[["UncertainSystem", Operand], "UncertainSystem"]:
     def method(self: Any, other: Any) -> Any:
         if not isinstance(other, ct.InputOutputSystem | Symbolic | numbers.Real | np.ndarray | list):
             return NotImplemented
@@ -38,6 +52,23 @@ class UncertainSystem(ct.NonlinearIOSystem):
 
     It combines with python-control systems, numbers and matrices through `*`, `+`, `-`, `/` and `feedback`, as they
     do with each other. `iqc.interconnect` makes it a `Feedback`, of which questions can be asked.
+
+    Attributes
+    ----------
+    repetitions : dict of str to int
+        How often each parameter appears in the linear fractional transformation (LFT).
+    proper : bool
+        False for a transfer function whose numerator has the higher degree.
+
+    References
+    ----------
+    K. Zhou, J. C. Doyle and K. Glover, Robust and Optimal Control, 1996 (linear fractional transformations).
+
+    Examples
+    --------
+    >>> import iqc_control as iqc
+    >>> iqc.tf([1], [iqc.Parameter(1, 3, name="m"), 1], name="P")
+    <UncertainSystem P: ['u[0]'] -> ['y[0]'], 1 states, m x1>
     """
 
     __array_ufunc__ = None
@@ -57,7 +88,26 @@ class UncertainSystem(ct.NonlinearIOSystem):
         self.update_names(**names)
 
     def update_names(self, **names: Any) -> None:
-        """Rename the system, its inputs, outputs or states, with the keywords of `control.ss`."""
+        """Rename the system, its inputs, outputs or states, in place.
+
+        Parameters
+        ----------
+        **names : str or list of str
+            `name`, `inputs`, `outputs` and `states`, as in `control.ss`.
+
+        Raises
+        ------
+        ValueError
+            If the number of names is wrong, or two are equal.
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> lag = iqc.tf([iqc.Parameter(1, 5, name="k")], [1, 1])
+        >>> lag.update_names(inputs="force")
+        >>> lag.input_labels
+        ['force']
+        """
         given = {key + "s" * (key in ("input", "output", "state")): value for key, value in names.items()}
         super().update_names(**{key: value for key, value in given.items() if value is not None})
         for kind in ("input", "output", "state"):
@@ -110,53 +160,136 @@ class UncertainSystem(ct.NonlinearIOSystem):
     _repr_markdown_ = _repr_html_
 
     def nominal(self) -> ct.StateSpace:
-        """The system with every parameter at its nominal value."""
+        """The system with every parameter at its nominal value.
+
+        Returns
+        -------
+        control.StateSpace
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> lag = iqc.tf([iqc.Parameter(1, 5, name="k")], [1, 1])
+        >>> print(lag.nominal().dcgain())
+        3.0
+        """
         return self.at()
 
     def at(self, /, **values: float) -> ct.StateSpace:
-        """The system with the named parameters at these values, and the others at their nominal."""
+        """The system with the named parameters at these values, and the others at their nominal.
+
+        Parameters
+        ----------
+        **values : float
+            Values of parameters, by name.
+
+        Returns
+        -------
+        control.StateSpace
+            It has this system's states and names.
+
+        Raises
+        ------
+        ValueError
+            If a name is unknown, a value is outside its range, or a loop is ill-posed at these values.
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> lag = iqc.tf([iqc.Parameter(1, 5, name="k")], [1, 1])
+        >>> print(lag.at(k=5).dcgain())
+        5.0
+        """
         chosen = point(self.atoms, values)
-        M, n = self.lft.at({name: chosen[name] - atom.middle for name, atom in self.atoms.items()}).M, self.nstates
+        M, n = self.lft.at({name: chosen[name] - origin(atom) for name, atom in self.atoms.items()}).M, self.nstates
         names = {"inputs": self.input_labels, "outputs": self.output_labels, "states": self.state_labels}
         name = None if self._generic_name_check() else self.name
         return Realization(M[:n, :n], M[:n, n:], M[n:, :n], M[n:, n:], self.dt).system(name=name, **names)
 
-    def feedback(self, other: Any = 1, sign: float = -1, **names: Any) -> "UncertainSystem":
-        """The loop y = self (r + sign * other y), as in `control.feedback`."""
-        back, (p, m) = uncertain(other), self.shape
+    def feedback(self, other: Operand = 1, sign: float = -1, **names: Any) -> "UncertainSystem":
+        """The loop y = self (r + sign * other y), as in `control.feedback`.
+
+        Parameters
+        ----------
+        other : system, number or matrix, optional
+            The feedback path. It may be uncertain.
+        sign : float, optional
+            -1 for negative feedback, which is the default, and +1 for positive.
+        **names
+            `name`, `inputs`, `outputs` and `states` of the result.
+
+        Returns
+        -------
+        UncertainSystem
+
+        Raises
+        ------
+        ValueError
+            If the sizes or timebases do not match, or the loop is ill-posed.
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> lag = iqc.tf([iqc.Parameter(1, 5, name="k")], [1, 1])
+        >>> print(lag.feedback(1).nominal().poles().real)
+        [-4.]
+        """
+        back, (p, m) = uncertain(other, "other"), self.shape
         if back.shape != (m, p):
             raise ValueError(f"sizes do not match: a {p} by {m} system needs {m} by {p} in feedback, not {back.shape}")
-        gain = matrix(sign, "sign").item()
+        gain = number(sign, "sign")
         links = np.block([[np.zeros((m, p)), gain * np.eye(m)], [np.eye(p), np.zeros((p, m))]])
         result = _combined(
             self,
             back,
-            lambda a, b: connected([a, b], links, np.eye(m + p, m), np.eye(p, 2 * (m + p))),
+            lambda a, b, atoms: connected([a, b], links, np.eye(m + p, m), np.eye(p, 2 * (m + p)), atoms),
             "feedback",
             gain,
         )
         result.update_names(**names)
         return result
 
-    def append(self, other: Any) -> "UncertainSystem":
-        """The two systems side by side, as in `control.append`."""
-        return _combined(self, uncertain(other), lambda a, b: appended([a, b]).reduced(), None)
+    def append(self, other: Operand) -> "UncertainSystem":
+        """The two systems side by side, as in `control.append`.
 
-    def __getitem__(self, key: Any) -> "UncertainSystem":
+        Parameters
+        ----------
+        other : system, number or matrix
+            Its inputs and outputs follow those of this system.
+
+        Returns
+        -------
+        UncertainSystem
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> lag = iqc.tf([iqc.Parameter(1, 5, name="k")], [1, 1])
+        >>> lag.append(2).shape
+        (2, 2)
+        """
+        second = uncertain(other, "other")
+        left, right = np.eye(self.noutputs + second.noutputs), np.eye(self.ninputs + second.ninputs)
+        return _combined(self, second, lambda a, b, atoms: weighted([a, b], left, right, atoms), None)
+
+    def __getitem__(self, key: tuple[Selection, Selection]) -> "UncertainSystem":
         """The part [outputs, inputs], each given by index, slice, name or a list of them."""
         if not isinstance(key, tuple) or len(key) != 2:
             raise TypeError("an uncertain system is indexed by [outputs, inputs]")
         rows, columns = _picked(key[0], self.output_labels), _picked(key[1], self.input_labels)
-        lft = self.lft.between(np.eye(self.noutputs)[rows], np.eye(self.ninputs)[:, columns]).reduced()
+        lft = weighted([self.lft], np.eye(self.noutputs)[rows], np.eye(self.ninputs)[:, columns], self.atoms)
         inputs, outputs = [self.input_labels[j] for j in columns], [self.output_labels[i] for i in rows]
         return UncertainSystem(lft, self.atoms, self.dt, inputs=inputs, outputs=outputs, states=self.state_labels)
 
     def __neg__(self) -> "UncertainSystem":
         return uncertain(-1) * self
 
-    def __pow__(self, exponent: Any) -> "UncertainSystem":
+    def __pow__(self, exponent: int) -> "UncertainSystem":
         count = whole(exponent)
-        within("repetitions of a factor in a power", abs(count), 100)
+        within("repetitions of a factor in a power", abs(count), _HIGHEST_POWER)
+        within("states", abs(count) * self.nstates)
+        if self.ninputs != self.noutputs:
+            raise ValueError(f"only a square system has powers, not one of shape {self.shape}")
         base, result = self._inverse() if count < 0 else self, uncertain(1 if self.issiso() else np.eye(self.ninputs))
         for _ in range(abs(count)):
             result = base * result
@@ -170,34 +303,46 @@ class UncertainSystem(ct.NonlinearIOSystem):
             return UncertainSystem(None, self.atoms, self.dt, ratio)
         if ratio:
             ratio.check()
-        return UncertainSystem(self.lft.inverse(), self.atoms, self.dt, ratio)
+        return UncertainSystem(inverted(self.lft, self.atoms), self.atoms, self.dt, ratio)
 
     def _times(self, other: "UncertainSystem") -> "UncertainSystem":
         if self.ninputs != other.noutputs and not (self.issiso() or other.issiso()):
             raise ValueError(f"sizes do not match: {self.ninputs} inputs cannot be driven by {other.noutputs} outputs")
         size = other.noutputs if self.issiso() else self.ninputs
 
-        def spread(lft: LFT) -> LFT:
-            return appended([lft] * size) if lft.shape == (1, 1) else lft
+        def spread(lft: LFT) -> list[LFT]:
+            return [lft] * (size if lft.shape == (1, 1) else 1)
 
-        return _combined(self, other, lambda a, b: (spread(a) @ spread(b)).reduced(), "times")
+        return _combined(self, other, lambda a, b, atoms: series(spread(b), spread(a), atoms), "times")
+
+    def _over(self, other: "UncertainSystem") -> "UncertainSystem":
+        return self * other._inverse()
 
     def _plus(self, other: "UncertainSystem") -> "UncertainSystem":
         if self.shape != other.shape and not (self.issiso() or other.issiso()):
             raise ValueError(f"sizes do not match: systems of shapes {self.shape} and {other.shape} cannot be added")
         p, m = other.shape if self.issiso() else self.shape
 
-        def total(*parts: LFT) -> LFT:
+        def total(a: LFT, b: LFT, atoms: Mapping[str, Atom]) -> LFT:
+            parts = a, b
             left = np.hstack([np.ones((p, 1)) if part.shape == (1, 1) else np.eye(p) for part in parts])
             right = np.vstack([np.ones((1, m)) if part.shape == (1, 1) else np.eye(m) for part in parts])
-            return appended(parts).between(left, right).reduced()
+            return weighted(parts, left, right, atoms)
 
         return _combined(self, other, total, "plus")
 
     __mul__, __rmul__ = _binary(_times), _binary(_times, True)
     __add__, __radd__ = _binary(_plus), _binary(_plus, True)
     __sub__, __rsub__ = _binary(lambda a, b: a + -b), _binary(lambda a, b: a + -b, True)
-    __truediv__, __rtruediv__ = _binary(lambda a, b: a * b._inverse()), _binary(lambda a, b: a * b._inverse(), True)
+    __rtruediv__ = _binary(_over, True)
+
+    def __truediv__(self, other: Operand) -> "UncertainSystem":
+        if isinstance(other, np.ndarray | list) and np.size(np.array(other, object)) > 1:
+            raise TypeError(
+                "a system divided by a matrix is ambiguous: write G * (1 / M) for the reciprocals of its entries, "
+                "which is python-control's G / M, or G * iqc.ss(M) ** -1 for its inverse"
+            )
+        return _binary(UncertainSystem._over)(self, other)
 
 
 def uncertain(value: Any, what: str = "an operand") -> UncertainSystem:
@@ -206,8 +351,8 @@ def uncertain(value: Any, what: str = "an operand") -> UncertainSystem:
         return value
     if isinstance(value, ct.InterconnectedSystem) and not isinstance(value, ct.LTI):
         parts = [uncertain(part, f"part {part.name} of {what}") for part in value.syslist]
-        lft = connected([part.lft for part in parts], value.connect_map, value.input_map, value.output_map)
         atoms, dt = merged(part.atoms for part in parts), common_dt(*(part.dt for part in parts))
+        lft = connected([part.lft for part in parts], value.connect_map, value.input_map, value.output_map, atoms)
         return UncertainSystem(lft, atoms, dt, **names_of(value))
     if isinstance(value, ct.InputOutputSystem):
         ratio = None
@@ -242,10 +387,10 @@ def names_of(system: ct.InputOutputSystem) -> dict[str, Any]:
     return {"name": name, "inputs": system.input_labels, "outputs": system.output_labels}
 
 
-def whole(exponent: Any) -> int:
-    if not (isinstance(exponent, numbers.Real) and float(exponent).is_integer()):
+def whole(exponent: object) -> int:
+    if not (value := number(exponent, "the exponent")).is_integer():
         raise ValueError(f"only whole powers of an uncertain quantity are rational, not {exponent!r}")
-    return int(float(exponent))
+    return int(value)
 
 
 def _combined(
@@ -264,20 +409,27 @@ def _combined(
             )
         operation = None
     if not (operation and a.ratio and b.ratio) or (proper and a.nstates + b.nstates > _RATIO_ORDER):
-        return UncertainSystem(on_lfts(a.lft, b.lft), atoms, dt)
-    lft = on_lfts(a.lft, b.lft) if proper else None
+        return UncertainSystem(on_lfts(a.lft, b.lft, atoms), atoms, dt)
+    lft = on_lfts(a.lft, b.lft, atoms) if proper else None
     ratio = getattr(a.ratio, operation)(b.ratio, *arguments)
     if lft and not varying and worth_expanding(lft, bool(dt)):
         with suppress(ValueError):  # a loop that is ill-posed somewhere in the ranges stays a block diagram
-            lft = min(lft, ratio.realized(bool(dt)), key=lambda form: len(form.channels))
+            lft = ratio.realized(bool(dt), lft)
     return UncertainSystem(lft, atoms, dt, ratio)
 
 
-def _picked(key: Any, labels: list[str]) -> list[int]:
+def _picked(key: Selection, labels: list[str]) -> list[int]:
     if isinstance(key, slice):
         return list(range(len(labels)))[key]
     if isinstance(key, list | tuple | np.ndarray):
         return [index for item in key for index in _picked(item, labels)]
-    if isinstance(key, str) and key not in labels:
-        raise ValueError(f"there is no signal named {key!r}; the signals are {labels}")
-    return [labels.index(key) if isinstance(key, str) else range(len(labels))[key]]
+    if isinstance(key, str):
+        found = [i for i, label in enumerate(labels) if label == key]
+        if not (found := found or [i for i, label in enumerate(labels) if label.partition("[")[0] == key]):
+            raise ValueError(f"there is no signal named {key!r}; the signals are {labels}")
+        return found
+    if isinstance(key, bool | np.bool_) or not isinstance(key, int | np.integer):
+        raise TypeError(f"a signal is chosen by its index or its name, not by {key!r}")
+    if not -len(labels) <= key < len(labels):
+        raise IndexError(f"there is no signal {key}; the signals are {labels}")
+    return [int(key) % len(labels)]

@@ -1,7 +1,7 @@
 """A `Feedback` from a block diagram."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias
 
 import control as ct
 import numpy as np
@@ -11,25 +11,32 @@ from ..blocks.base import Block
 from ..blocks.constraint import Constraint
 from ..blocks.parameter import Parameter
 from ..interconnection.unfolding import channel_names, opened
+from ..lft.diagrams import connected
 from ..lft.elimination import SingularLoop, loop_inverse, product
-from ..lft.expressions import merged
-from ..lft.matrices import LFT, appended, connected
+from ..lft.expressions import Atom, merged
+from ..lft.matrices import LFT
 from ..lft.systems import UncertainSystem, names_of, uncertain
 from ..loop import Feedback
+from ..numerics.limits import within
 from ..numerics.statespace import Array, common_dt
+from ..numerics.validation import flag, number
 from .wiring import Outline, Wiring, wire
 
 Names = str | Sequence[str] | None
+Part: TypeAlias = Block | UncertainSystem | ct.InputOutputSystem
 
 
 def interconnect(
-    parts: Any,
-    connections: Any = None,
-    inplist: Any = None,
-    outlist: Any = None,
+    parts: Part | Iterable[Part],
+    connections: Sequence[object] | Literal[False] | None = None,
+    inplist: Sequence[object] | None = None,
+    outlist: Sequence[object] | None = None,
     *,
     inputs: Names = None,
     outputs: Names = None,
+    states: Names | int = None,
+    dt: float | None = None,
+    add_unused: bool = False,
     ignore_inputs: Names = None,
     ignore_outputs: Names = None,
     check_unused: bool = True,
@@ -37,14 +44,43 @@ def interconnect(
 ) -> Feedback:
     """Join python-control systems, uncertain systems and blocks by the names of their signals.
 
-    The conventions are those of `control.interconnect`: an input is the sum of all outputs of its name, `inputs` and
-    `outputs` name the performance channel d -> e, and `connections`, `inplist` and `outlist` wire by hand. A single
-    system keeps its own inputs and outputs. Loops of direct feedthrough are solved.
+    The conventions are those of `control.interconnect`: an input is the sum of all outputs of its name. Loops of direct
+    feedthrough are solved.
 
-    Raises `ValueError`, naming the signal, for an input that nothing drives, a part that drives nothing, an ill-posed
-    feedthrough loop and mixed timebases. `check_unused=False` allows the first two. A loop keeps no `name`; the keyword
-    is there so that a call of `control.interconnect` carries over.
+    Parameters
+    ----------
+    parts : list of systems and blocks
+        A single system keeps its own inputs and outputs.
+    connections, inplist, outlist : list, optional
+        Wiring by hand, as in `control.interconnect`.
+    inputs, outputs : str or list of str, optional
+        The performance channel d -> e. Leave them out to ask only about stability.
+    states : int or list of str, optional
+        The number of states of the systems among the parts, or their names.
+    dt : float or True, optional
+        The timebase, which must fit that of every part. It is needed if all the parts are static.
+    add_unused : bool, optional
+        Add the inputs that nothing drives to `inputs`, and the unused outputs to `outputs`.
+    ignore_inputs, ignore_outputs : str or list of str, optional
+        Signals that are meant to stay unconnected.
+    check_unused : bool, optional
+        False allows any signal to stay unconnected.
+    name : str, optional
+        Accepted so that a call of `control.interconnect` carries over. A loop keeps no name.
 
+    Returns
+    -------
+    Feedback
+        Its blocks are the parameters of the uncertain systems, sorted by name, and then the blocks among the parts.
+
+    Raises
+    ------
+    ValueError
+        For an input that nothing drives, a part that drives nothing, an ill-posed feedthrough loop and mixed
+        timebases. The message names the signal.
+
+    Examples
+    --------
     >>> import control as ct, iqc_control as iqc
     >>> plant = iqc.tf([1], [iqc.Parameter(1, 2, name="m"), 1], inputs="f", outputs="y")
     >>> actuator = iqc.Sector(0.5, 1, inputs="u", outputs="f")
@@ -52,10 +88,18 @@ def interconnect(
     >>> loop.analyze().certified
     True
     """
+    add_unused, check_unused = flag(add_unused, "add_unused"), flag(check_unused, "check_unused")
+    if not (dt is None or isinstance(dt, bool)):
+        dt = number(dt, "dt", least=0)
+    if not isinstance(name, str | None):
+        raise TypeError(f"name must be a string, not {name!r}")
+    ignored = _names(ignore_inputs, "ignore_inputs"), _names(ignore_outputs, "ignore_outputs")
     given = list(parts) if isinstance(parts, Iterable) else [parts]
     if not given:
         raise ValueError("there are no parts to connect")
     items = [_converted(part, i) for i, part in enumerate(given)]
+    within("states", sum(item.nstates for item in items if isinstance(item, UncertainSystem)))
+    within("block channels", max((max(item.nv, item.nw) for item in items if isinstance(item, Block)), default=0))
     outlines = [_outline(item, original, i) for i, (item, original) in enumerate(zip(items, given, strict=True))]
     if len(given) == 1 and connections is None:
         if inputs is None and inplist is None:
@@ -64,22 +108,33 @@ def interconnect(
             outputs = outlines[0].outputs
     lists = {"inplist": inplist, "outlist": outlist, "inputs": inputs, "outputs": outputs}
     wiring = wire(outlines, connections=connections, **{key: _listed(value, key) for key, value in lists.items()})
+    if add_unused:
+        wiring = wiring.with_unused(*ignored)
     if check_unused:
-        wiring.require_connected(_listed(ignore_inputs) or [], _listed(ignore_outputs) or [])
-    dt = wiring.timebase()
+        wiring.require_connected(*ignored)
+    dt = common_dt(wiring.timebase(), dt, what="the parts and dt=")
 
     # A parameter that is a part and also appears in a system's entries is one parameter.
     inside = {name for item in items if isinstance(item, UncertainSystem) for name in item.atoms}
     items = [uncertain(p * np.eye(p.size)) if isinstance(p, Parameter) and p.name in inside else p for p in items]
     atoms = merged(item.atoms for item in items if isinstance(item, UncertainSystem))
     _require_well_posed(items, wiring)
-    G, blocks = opened(_joined(items, wiring), atoms, dt)
+    G, blocks = opened(_joined(items, wiring, atoms), atoms, dt)
     blocks += [item for item in items if isinstance(item, Block)]
     G.update_names(
         inputs=channel_names("w", G.ninputs - len(wiring.inputs), wiring.inputs) + wiring.inputs,
         outputs=channel_names("v", G.noutputs - len(wiring.outputs), wiring.outputs) + wiring.outputs,
     )
+    if states is not None:
+        G.update_names(states=_listed(states))
     return Feedback(G, blocks)
+
+
+def _names(value: Names, what: str) -> list[str]:
+    names = [] if value is None else _listed(value)
+    if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        raise TypeError(f"{what} must be the name of a signal or a list of names, not {value!r}")
+    return names
 
 
 def _listed(value: Any, key: str = "") -> Any:
@@ -139,7 +194,7 @@ def _feedthrough(lft: LFT) -> Array:
     return lft.M[len(lft.channels) :, len(lft.channels) :]
 
 
-def _joined(items: list[UncertainSystem | Block], wiring: Wiring) -> LFT:
+def _joined(items: list[UncertainSystem | Block], wiring: Wiring, atoms: Mapping[str, Atom]) -> LFT:
     """The map from the blocks' w and then d to the blocks' v and then e."""
     is_block = np.array([isinstance(item, Block) for item in items])
     v, w = is_block[wiring.owners("inputs")], is_block[wiring.owners("outputs")]
@@ -150,4 +205,4 @@ def _joined(items: list[UncertainSystem | Block], wiring: Wiring) -> LFT:
     entries = np.roll(block_diag(wiring.entries[u], np.eye(nw)), nw, axis=1)
     exits = np.pad(wiring.exits[:, np.r_[y, len(y) + u]], ((0, 0), (0, nw)))
     exits = np.vstack([np.eye(nv, exits.shape[1], len(y) + len(u) - nv), exits])
-    return connected([appended(parts), LFT(np.eye(nw, nv + nw, nv))], links, entries, exits)
+    return connected([*parts, LFT(np.eye(nw, nv + nw, nv))], links, entries, exits, atoms)

@@ -9,17 +9,45 @@ import numpy as np
 from ..lft.expressions import Symbolic, expression, merged
 from ..lft.matrices import LFT
 from ..lft.ratios import Polynomial, Ratio, trimmed
-from ..lft.systems import UncertainSystem, names_of, static, uncertain
+from ..lft.systems import Operand, UncertainSystem, names_of, static, uncertain
 from ..lft.transfer_matrices import realized_matrix
-from ..numerics.statespace import realize
+from ..numerics.limits import within
+from ..numerics.statespace import Array, common_dt, realize
+from ..numerics.validation import flag
 
 
-def ss(*args: Any, **keywords: Any) -> UncertainSystem | ct.StateSpace:
+def ss(*args: Operand | None, **keywords: Any) -> UncertainSystem | ct.StateSpace:
     """A state-space system, as `control.ss` makes it, whose entries may be uncertain numbers.
 
-    `ss(A, B, C, D[, dt], name=, inputs=, outputs=, states=)` keeps the states as given. `ss(system, ...)` converts
-    or renames a system. Without any uncertain entry the result is a plain `StateSpace`.
+    `ss(A, B, C, D[, dt])` keeps the states as given. `ss(system)` converts or renames a system.
 
+    Parameters
+    ----------
+    A, B, C, D : array_like
+        The matrices of x' = A x + B u, y = C x + D u. Entries are numbers, named `Parameter`s or expressions in them.
+    system : system, number or matrix
+        In place of the four matrices. It may be uncertain.
+    dt : float or True, optional
+        0 for continuous time, which is the default, or the sample time. True leaves the sample time unspecified.
+    name, inputs, outputs, states : str or list of str, optional
+        The names of the system and of its signals.
+    remove_useless_states : bool, optional
+        Remove the states whose rows of A and B, or columns of A and C, are zero for all values of the parameters.
+
+    Returns
+    -------
+    UncertainSystem or control.StateSpace
+        A plain `StateSpace` if no entry is uncertain.
+
+    Raises
+    ------
+    ValueError
+        If the sizes do not match, two different parameters have one name, or double precision cannot hold the model.
+    TypeError
+        If an entry is neither a real nor an uncertain number.
+
+    Examples
+    --------
     >>> import iqc_control as iqc
     >>> m, k = iqc.Parameter(1, 3, name="m"), iqc.Parameter(2, 6, name="k")
     >>> spring = iqc.ss([[0, 1], [-k / m, -0.1 / m]], [0, 1 / m], [1, 0], 0)
@@ -28,17 +56,37 @@ def ss(*args: Any, **keywords: Any) -> UncertainSystem | ct.StateSpace:
     >>> print(spring.at(k=5).dcgain())
     0.2
     """
-    if len(args) == 1:
-        system = uncertain(args[0], "the system")
-        states = {"states": args[0].state_labels} if isinstance(args[0], UncertainSystem | ct.StateSpace) else {}
-        keywords = names_of(system) | states | keywords
-        dt = keywords.pop("dt", system.dt)
-        copy = UncertainSystem(system.lft, system.atoms, dt, system.ratio, **keywords)
-        return copy if copy.atoms else copy.nominal()
-    if not _holds_parameter(args[:4]):
+    if len(args) != 1 and not _holds_parameter(args[:4]):
         return ct.ss(*args, **keywords)
+    remove = flag(keywords.pop("remove_useless_states", False), "remove_useless_states")
+    system = _copied(args[0], keywords) if len(args) == 1 else _from_matrices(args, keywords)
+    system = _without_useless_states(system) if remove else system
+    return system if system.atoms or len(args) > 1 else system.nominal()
+
+
+def _copied(given: Any, keywords: dict[str, Any]) -> UncertainSystem:
+    system = uncertain(given, "the system")
+    states = {"states": given.state_labels} if isinstance(given, UncertainSystem | ct.StateSpace) else {}
+    keywords = names_of(system) | states | keywords
+    dt = keywords.pop("dt", None)
+    if system.nstates or dt is None:  # dt= would otherwise turn s into z
+        dt = common_dt(system.dt, dt, what="the system and dt=")
+    return UncertainSystem(system.lft, system.atoms, dt, system.ratio, **keywords)
+
+
+def _without_useless_states(system: UncertainSystem) -> UncertainSystem:
+    M, channels, states = system.lft.M, system.lft.channels, system.lft.where(None)
+    useless = ~(M[states].any(axis=1) & M[:, states].any(axis=0))
+    gone = states[useless]
+    lft = LFT(np.delete(np.delete(M, gone, 0), gone, 1), tuple(c for i, c in enumerate(channels) if i not in gone))
+    labels = [label for label, removed in zip(system.state_labels, useless, strict=True) if not removed]
+    return UncertainSystem(lft, system.atoms, system.dt, states=labels or None, **names_of(system))
+
+
+def _from_matrices(args: tuple[Any, ...], keywords: dict[str, Any]) -> UncertainSystem:
     if len(args) not in (4, 5):
         raise TypeError(f"ss takes a system, or A, B, C, D and optionally dt, not {len(args)} arguments")
+    within("states", len(args[0]) if isinstance(args[0], list | tuple) or np.ndim(args[0]) else 1)
     entries = [_array(M, f"matrix {name}") for name, M in zip("ABCD", args, strict=False)]
     zero = entries[3].ndim == 0 and not isinstance(args[3], Symbolic) and args[3] == 0
     stand_ins = [np.ones(M.shape) for M in entries]
@@ -53,13 +101,35 @@ def ss(*args: Any, **keywords: Any) -> UncertainSystem | ct.StateSpace:
     return UncertainSystem(LFT(lft.M, lft.channels + states), atoms, frame.dt, **names)
 
 
-def tf(*args: Any, **keywords: Any) -> UncertainSystem | ct.TransferFunction:
+def tf(*args: Operand | None, **keywords: Any) -> UncertainSystem | ct.TransferFunction:
     """A transfer function, as `control.tf` makes it, whose coefficients may be uncertain numbers.
 
-    `tf(num, den[, dt], name=, inputs=, outputs=)` stands for the equations den(s) x = u, y = num(s) x, which matters
-    only if a parameter varies in time. `tf("s")` and `tf("z")` build one by arithmetic, and `tf(system, ...)` renames
-    the result. Without any uncertain coefficient it is a `TransferFunction`.
+    `tf(num, den[, dt])` stands for the equations den(s) x = u, y = num(s) x, which matters only if a parameter varies
+    in time. `tf("s")` and `tf("z")` build one by arithmetic, and `tf(system)` renames the result.
 
+    Parameters
+    ----------
+    num, den : list, or rows of lists
+        Coefficients, highest power first: numbers, named `Parameter`s or expressions in them. Rows of such lists make
+        a transfer matrix, whose entries may all have one `den`.
+    dt : float or True, optional
+        0 for continuous time, which is the default, or the sample time. True leaves the sample time unspecified.
+    name, inputs, outputs : str or list of str, optional
+        The names of the system and of its signals.
+
+    Returns
+    -------
+    UncertainSystem or control.TransferFunction
+        A `TransferFunction` if no coefficient is uncertain.
+
+    Raises
+    ------
+    ValueError
+        If a denominator's leading coefficient can be zero. Also if an entry of a transfer matrix is improper, or its
+        entries share an unstable pole that cannot be realized once.
+
+    Examples
+    --------
     >>> import iqc_control as iqc
     >>> s, w = iqc.tf("s"), iqc.Parameter(9, 11, name="w")
     >>> (w**2 / (s**2 + 0.2 * w * s + w**2)).repetitions
@@ -89,13 +159,40 @@ def tf(*args: Any, **keywords: Any) -> UncertainSystem | ct.TransferFunction:
     for i, j in np.ndindex(nums.shape):
         if len(nums[i, j]) > len(dens[i, j]):
             raise ValueError(f"the entry from {frame.input_labels[j]} to {frame.output_labels[i]} is improper")
-    lft = realized_matrix(nums, dens, bool(frame.dt), any(atom.rate for atom in atoms.values()))
+    lft = realized_matrix(nums, dens, bool(frame.dt), atoms)
     return UncertainSystem(lft, atoms, frame.dt, **names_of(frame))
 
 
-def feedback(sys1: Any, sys2: Any = 1, sign: float = -1, **names: Any) -> UncertainSystem | ct.StateSpace:
-    """`control.feedback`, with an uncertain system or number allowed in either place."""
-    return ss(uncertain(sys1, "sys1").feedback(sys2, sign, **names))
+def feedback(sys1: Operand, sys2: Operand = 1, sign: float = -1, **names: Any) -> UncertainSystem | ct.StateSpace:
+    """Close a loop, as `control.feedback` does, with an uncertain system or number allowed in either place.
+
+    Parameters
+    ----------
+    sys1, sys2 : system, number or matrix
+        The forward path and the feedback path, which is 1 by default.
+    sign : float, optional
+        -1 for negative feedback, which is the default, and +1 for positive.
+    **names
+        `name`, `inputs`, `outputs` and `states` of the result.
+
+    Returns
+    -------
+    UncertainSystem or control.StateSpace
+        The map from r to y in y = sys1 (r + sign * sys2 y). It is a `StateSpace` if neither path is uncertain.
+
+    Raises
+    ------
+    ValueError
+        If the sizes or timebases do not match, or the loop is ill-posed.
+
+    Examples
+    --------
+    >>> import control as ct, iqc_control as iqc
+    >>> closed = iqc.feedback(ct.tf([1], [1, 0]), iqc.Parameter(1, 3, name="k"))
+    >>> print(closed.at(k=3).poles().real)
+    [-3.]
+    """
+    return ss(uncertain(sys1, "sys1").feedback(uncertain(sys2, "sys2"), sign, **names))
 
 
 def _deferred(name: str) -> Callable[..., Any]:
@@ -134,7 +231,7 @@ def _holds_parameter(value: Any) -> bool:
     return any(map(_holds_parameter, value)) if isinstance(value, list | tuple) else isinstance(value, Symbolic)
 
 
-def _array(value: Any, what: str) -> np.ndarray[Any, Any]:
+def _array(value: Any, what: str) -> Array:
     entries = np.array(value, object)
     for entry in entries.flat:
         if isinstance(entry, list | tuple | np.ndarray):
@@ -143,7 +240,7 @@ def _array(value: Any, what: str) -> np.ndarray[Any, Any]:
     return entries
 
 
-def _polynomials(value: Any, what: str) -> np.ndarray[Any, Any]:
+def _polynomials(value: Any, what: str) -> Array:
     """A matrix of polynomials, from one list of coefficients or a matrix of such lists."""
 
     def nested(item: Any) -> bool:

@@ -3,7 +3,7 @@
 import difflib
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -52,18 +52,41 @@ class Wiring:
             common_dt(a.dt, b.dt, what=f"the signals {a.outputs} of {a.title} and {b.outputs} of {b.title}")
         return common_dt(*(part.dt for part in self.parts))
 
+    def with_unused(self, ignore_inputs: Sequence[str], ignore_outputs: Sequence[str]) -> "Wiring":
+        """With each input that nothing drives added to the inputs, and each unused output to the outputs."""
+        u, y = self._loose("inputs", ignore_inputs), self._loose("outputs", ignore_outputs)
+
+        def names(side: str, added: list[int]) -> list[str]:
+            found = list(getattr(self, side))
+            for i in added:
+                name = self.signals(side)[i]
+                found.append(f"part{self.owners(side)[i] + 1}_{name}" if name in found else name)
+            return found
+
+        return replace(
+            self,
+            entries=np.hstack([self.entries, np.eye(len(self.links))[:, u]]),
+            exits=np.vstack([self.exits, np.eye(sum(self.links.shape))[y]]),
+            inputs=names("inputs", u),
+            outputs=names("outputs", y),
+        )
+
+    def _used(self, side: str) -> Array:
+        if side == "inputs":
+            return np.hstack([self.links, self.entries]).any(axis=1)
+        return np.vstack([self.links, self.exits[:, : self.links.shape[1]]]).any(axis=0)
+
     def require_connected(self, ignore_inputs: Sequence[str], ignore_outputs: Sequence[str]) -> None:
         """Refuse an input that nothing drives, and a part that drives nothing. Other unused outputs get a warning."""
-        driven: Any = self.links.any(axis=1) | self.entries.any(axis=1)
-        for i in self._loose("inputs", driven, ignore_inputs):
+        for i in self._loose("inputs", ignore_inputs):
             part, signal = self.parts[self.owners("inputs")[i]], self.signals("inputs")[i]
             raise ValueError(
                 f"the input {signal!r} of {part.title} is not connected: no part has such an output, and it is not "
                 f"among the inputs{_suggestion(signal, [*self.signals('outputs'), *self.inputs])}"
             )
-        read: Any = self.links.any(axis=0) | self.exits[:, : self.links.shape[1]].any(axis=0)
+        read = self._used("outputs")
         owners, signals = self.owners("outputs"), self.signals("outputs")
-        loose = self._loose("outputs", read, ignore_outputs)
+        loose = self._loose("outputs", ignore_outputs)
         for j in loose:
             if not read[owners == owners[j]].any():
                 raise ValueError(
@@ -74,7 +97,8 @@ class Wiring:
             unused = [signals[j] for j in loose]
             warnings.warn(f"unused outputs {unused}; list them in ignore_outputs if that is meant", stacklevel=3)
 
-    def _loose(self, side: str, used: Array, ignored: Sequence[str]) -> list[int]:
+    def _loose(self, side: str, ignored: Sequence[str]) -> list[int]:
+        used = self._used(side)
         spellings = [
             {name for base in (signal, signal.partition("[")[0]) for name in (base, f"{self.parts[owner].name}.{base}")}
             for owner, signal in zip(self.owners(side), self.signals(side), strict=True)

@@ -1,115 +1,174 @@
-"""State-space matrices for a transfer matrix, from companion forms that hold its coefficients exactly."""
+"""State-space matrices for a transfer matrix. Every decision is made exactly, on the coefficients as written."""
 
-import warnings
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
+from flint import fmpq, fmpq_poly
 
+from .guard import RESPONSE_ERROR, near_poles, polynomial_response, require_same, response
 from .limits import within
 from .scaling import Floats, state_scale
-from .shared_poles import without_copies
+from .sections import Section, exact, output_row, rational, rounded, split, whole
+from .shared_poles import ExactEntries, Poles, without_copies
 
 Entries = dict[tuple[int, int], tuple[Floats, Floats]]
-"""The numerator and the monic denominator of each nonzero entry, highest power first."""
+"""The numerator and the denominator of each nonzero entry, highest power first."""
 
-Part = tuple[Floats, Floats, Floats]
-
-_ROUNDING = 8 * np.finfo(float).eps
-_NOISE = 1e-13
+MOST_SHARED_STATES = 400
+"""Spare copies of poles are removed in rational arithmetic, whose cost grows with the cube of the states."""
 
 
-def state_space(entries: Entries, shape: tuple[int, int], discrete: bool) -> tuple[Floats, Floats, Floats, Floats]:
-    """Balanced A, B, C, D of a proper transfer matrix."""
+class _Form(NamedTuple):
+    """weights * numerators / den: one input direction and many outputs or, if `transposed`, the other way round."""
+
+    den: fmpq_poly
+    numerators: dict[int, fmpq_poly]
+    weights: dict[int, fmpq]
+    transposed: bool
+
+    @property
+    def row(self) -> int:
+        """A row of the transfer matrix in which it stands."""
+        return next(iter(self.weights if self.transposed else self.numerators))
+
+
+def state_space(
+    entries: Entries, shape: tuple[int, int], discrete: bool, what: str = "a transfer matrix"
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """Balanced A, B, C, D of a proper transfer matrix, after the guard has compared their response with the entries."""
+    return exact_state_space(
+        {key: (exact(num), exact(den)) for key, (num, den) in entries.items()}, shape, discrete, what
+    )
+
+
+def exact_state_space(
+    entries: ExactEntries, shape: tuple[int, int], discrete: bool, what: str = "a transfer matrix"
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """`state_space` for rational coefficients."""
+    written = {key: (num / den[den.degree()], den / den[den.degree()]) for key, (num, den) in entries.items()}
     D = np.zeros(shape)
-    groups: list[tuple[Floats, Floats, Floats]] = []  # a denominator, the numerators over it, and where it stands
-    for (i, j), (num, den) in (entries if discrete else _with_common_integrators(entries)).items():
-        num = np.concatenate([np.zeros(len(den) - len(num)), num])
-        D[i, j] = num[0]
-        if len(den) > 1:
-            group = next((group for group in groups if _equal(group[0], den)), None)
-            if group is None:
-                groups.append(group := (den, np.zeros((*shape, len(den) - 1)), np.zeros(shape)))
-            group[1][i, j], group[2][i, j] = num[1:] - num[0] * den[1:], 1
-    forms = [_shared(den, numerators) for den, numerators, _ in groups]
-    parts = [part for form in forms for part in form]
-    within("states", sum(len(part[0]) for part in parts))
-    A = scipy.linalg.block_diag(np.zeros((0, 0)), *(part[0] for part in parts))
-    B = np.vstack([np.zeros((0, shape[1])), *(part[1] for part in parts)])
-    C = np.hstack([np.zeros((shape[0], 0)), *(part[2] for part in parts)])
-    A, B, C = _balanced(A, B, C, discrete)
-    if len(parts) > 1:
-        written = [(den, where, len(form)) for (den, _, where), form in zip(groups, forms, strict=True)]
-        A, B, C = _balanced(*without_copies(A, B, C, written, discrete), discrete)
-    return A, B, C, D
+    for key, (top, bottom) in written.items():
+        D[key] = rounded([top[bottom.degree()]])[0]
+    forms = _forms(written)
+    within("states", sum(form.den.degree() for form in forms))
+    if not forms:
+        return np.zeros((0, 0)), np.zeros((0, shape[1])), np.zeros((shape[0], 0)), D
+    S, n, poles = _system_matrix(forms, written, shape, discrete, what)
+    scale = state_scale(S[:n, :n], S[:n, n:], S[n:, :n], discrete)
+    S[:n] /= scale[:, None]
+    S[:, :n] *= scale
+    S[n:, n:] = D
+    points = near_poles(poles, discrete)
+    require_same(
+        response(S, n, points),
+        polynomial_response(written, shape, points),
+        lambda k, i, j: (
+            f"double precision cannot hold entry [{i}, {j}] of {what} in state-space form, since its poles are too "
+            f"many or too close: give the model as a StateSpace. Its response differs at {points[k]:.9g}"
+        ),
+        RESPONSE_ERROR,
+    )
+    return S[:n, :n], S[:n, n:], S[n:, :n], D
 
 
-def _with_common_integrators(entries: Entries) -> Entries:
-    """Put poles at 0 that rounding has moved off it, differently in different entries, back at 0.
-
-    That is how a state-space model with an integrator comes out of a conversion to a transfer matrix. A double one
-    comes out as a pair so far from 0 that it may as well be a slow mode of the plant, so that pair stays.
-    """
-    if len(entries) < 2:
-        return entries
-
-    def several(keys: Iterable[tuple[int, int]]) -> bool:
-        return len({entries[key][1].tobytes() for key in keys}) > 1
-
-    exact = {key: _integrating(den) for key, (_, den) in entries.items()}
-    integrating = [key for key, den in exact.items() if den[-1] == 0]
-    pairs = [key for key, den in exact.items() if den[-1] != 0 and _negligible(den, 2, 1e-12)]
-    if pairs and several(pairs + integrating):
-        warnings.warn(
-            f"entry {list(pairs[0])} of a transfer matrix has two poles within 1e-6 of 0, relative to its others, and "
-            "they are kept as they are; if they are a rounded double integrator, give the model as a StateSpace",
-            stacklevel=2,
-        )
-    return {key: (num, exact[key]) for key, (num, _) in entries.items()} if several(integrating) else entries
-
-
-def _integrating(den: Floats) -> Floats:
-    """The denominator with its slowest nonzero root at 0, if that is rounding noise beside the next."""
-    rest = np.trim_zeros(den, "b")
-    return np.pad(rest[:-1], (0, len(den) - len(rest) + 1)) if _negligible(rest, 1, _NOISE) else den
-
-
-def _negligible(den: Floats, k: int, level: float) -> bool:
-    """Whether the last k coefficients are below this level, on the scale of the other roots."""
-    sizes = np.sort(abs(np.roots(den)))
-    return k < len(sizes) and bool((abs(den[-k:]) < level * abs(den[-k - 1]) * sizes[k] ** np.arange(1, k + 1)).all())
-
-
-def _balanced(A: Floats, B: Floats, C: Floats, discrete: bool) -> Part:
-    scale = state_scale(A, B, C, discrete)
-    return A / scale[:, None] * scale, B / scale[:, None], C * scale
-
-
-def _equal(a: Floats, b: Floats) -> bool:
-    return a.shape == b.shape and bool((abs(a - b) <= _ROUNDING * abs(a)).all())
+def _system_matrix(
+    forms: list[_Form], written: ExactEntries, shape: tuple[int, int], discrete: bool, what: str
+) -> tuple[Floats, int, Floats]:
+    """[[A, B], [C, 0]], the number of states, and the poles."""
+    if len(forms) == 1:
+        chain, found = split(forms[0].den, discrete)
+        return _assembled(forms, [chain], shape, rounded), forms[0].den.degree(), found
+    poles = Poles(written, shape, discrete)
+    copies = Counter(factor for form in forms for factor in poles.factors(form.den))
+    holders = Counter(factor for form in forms for factor in set(poles.factors(form.den)))
+    shared = {f: whole(f.polynomial, discrete) for f, count in holders.items() if count > 1 and f.critical}
+    chains, labels = [], []
+    for form in forms:
+        rest, last = form.den, [factor for factor in poles.factors(form.den) if factor in shared]
+        for factor in last:
+            rest //= factor.polynomial
+        chains.append(split(rest, discrete)[0] + [shared[factor] for factor in last])
+        states = [None] * rest.degree() + [(f, poles.groups(f)[form.row]) for f in last for _ in f.roots]
+        labels += states[::-1] if form.transposed else states
+    if shared:
+        name = "states in a transfer matrix whose entries share unstable poles (use a StateSpace)"
+        within(name, len(labels), MOST_SHARED_STATES)
+        S = _assembled(forms, chains, shape, lambda row: np.array(list(row), object))
+        S, labels = without_copies(S, labels, list(shared))
+        left = Counter(label for label in labels if label)
+        hidden = []  # copies that the user wrote, although no input or output shows them
+        for factor, section in shared.items():
+            counts = [
+                (left[factor, group] // len(factor.roots), order) for group, order in poles.orders(factor).items()
+            ]
+            copies[factor] = sum(map(max, counts))
+            hidden += [section] * (copies[factor] - sum(count for count, _ in counts))
+        extra = _chain_matrix(hidden, rounded)
+        S = np.pad(rounded(S.flat).reshape(S.shape), (len(extra), 0))
+        S[: len(extra), : len(extra)] = extra
+    else:
+        S = _assembled(forms, chains, shape, rounded)
+    poles.require_unambiguous(copies, what)
+    return S, len(S) - shape[0], np.concatenate([factor.roots for factor in copies])
 
 
-def _shared(den: Floats, numerators: Floats) -> list[Part]:
-    """Companion forms for numerators over one denominator: by columns or by rows, whichever takes fewer."""
-    A = np.eye(len(den) - 1, k=-1)
-    A[0] = 0 - den[1:]
-    by_columns, by_rows = _forms(A, numerators.transpose(1, 0, 2)), _forms(A, numerators)
-    return by_columns if len(by_columns) <= len(by_rows) else [(A.T, C.T, B.T) for A, B, C in by_rows]
+def _forms(written: ExactEntries) -> list[_Form]:
+    """For the entries over each denominator, the forms by columns or by rows, whichever are fewer."""
+    groups: list[tuple[fmpq_poly, dict[tuple[int, int], fmpq_poly]]] = []
+    for key, (num, den) in written.items():
+        if den.degree() > 0:
+            if (group := next((group for group in groups if group[0] == den), None)) is None:
+                groups.append(group := (den, {}))
+            group[1][key] = num % den
+    return [form for group in groups for form in min(_lines(*group, False), _lines(*group, True), key=len)]
 
 
-def _forms(A: Floats, columns: Floats) -> list[Part]:
-    """One controller form for each set of proportional columns, and at least one."""
-    forms: list[Part] = []
-    for j, column in enumerate(columns):
-        if not column.any():
-            continue
-        for _, B, C in forms:
-            largest = abs(C).argmax()
-            ratio = column.flat[largest] / C.flat[largest]
-            if _equal(column, ratio * C):
-                B[0, j] = ratio
-                break
+def _lines(den: fmpq_poly, numerators: dict[tuple[int, int], fmpq_poly], transposed: bool) -> list[_Form]:
+    """One form for each set of exactly proportional columns (rows, if `transposed`)."""
+    lines: dict[int, dict[int, fmpq_poly]] = {}
+    for (i, j), num in numerators.items():
+        lines.setdefault(i if transposed else j, {})[j if transposed else i] = num
+    forms: list[_Form] = []
+    for index, line in lines.items():
+        first = max(line, key=lambda k: line[k].degree())
+        for form in forms:
+            if form.numerators.keys() == line.keys():
+                lead = form.numerators[first].leading_coefficient()
+                ratio = line[first].leading_coefficient() / lead if lead else fmpq(0)
+                if all(line[k] == ratio * form.numerators[k] for k in line):
+                    form.weights[index] = ratio
+                    break
         else:
-            forms.append((A, np.zeros((len(A), len(columns))), column))
-            forms[-1][1][0, j] = 1
-    return forms or [(A, np.zeros((len(A), len(columns))), columns[0])]
+            forms.append(_Form(den, line, {index: fmpq(1)}, transposed))
+    return forms
+
+
+Converter = Callable[[Iterable[fmpq]], Floats]
+
+
+def _chain_matrix(chain: list[Section], convert: Converter) -> Floats:
+    """The matrix A of sections in series. The last state of each drives the first state of the next."""
+    zero, one = convert([fmpq(0), fmpq(1)])
+    n, start = sum(section.polynomial.degree() for section in chain), 0
+    A = np.where(np.eye(n, k=-1), one, zero)
+    for section in chain:
+        at = np.arange(start, start := start + section.polynomial.degree())
+        A[at, at] = convert([rational(section.centre)])[0]
+        A[at[0], at] = convert(section.first_row())
+    return A
+
+
+def _assembled(forms: list[_Form], chains: list[list[Section]], shape: tuple[int, int], convert: Converter) -> Floats:
+    """[[A, B], [C, 0]] for the forms side by side. A is block lower triangular, with one block for each section."""
+    n, start = sum(form.den.degree() for form in forms), 0
+    S = np.full((n + shape[0], n + shape[1]), convert([fmpq(0)])[0])
+    for form, chain in zip(forms, chains, strict=True):
+        at = np.arange(start, start := start + form.den.degree())
+        target, at = (S.T, at[::-1]) if form.transposed else (S, at)
+        target[np.ix_(at, at)] = _chain_matrix(chain, convert)
+        target[at[0], [n + j for j in form.weights]] = convert(form.weights.values())
+        for i, num in form.numerators.items():
+            target[n + i, at] = convert(output_row(num, chain))
+    return S

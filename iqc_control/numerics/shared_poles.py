@@ -1,136 +1,219 @@
-"""Removal of the spare copies of unstable and boundary poles that realizing a transfer matrix in parts creates.
+"""Unstable and boundary poles that several entries of a transfer matrix have.
 
-Ranks are decided without reference to units. A few randomly rounded versions of the data go through the same
-elimination as the data, and a number counts as zero when it is not clearly larger than its spread among them.
+Realizing the entries apart makes copies of such a pole, and a spare copy is a mode that no feedback can move. Copies
+are removed only where exact arithmetic shows them to be hidden. Tolerances decide one thing here: whether to refuse a
+matrix in which a copy would be hidden but for rounding.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
 
+import flint
 import numpy as np
-from numpy.typing import NDArray
+from flint import fmpq_mat, fmpq_poly
 from scipy.sparse.csgraph import connected_components
 
-from .limits import within
+from .guard import PRECISION
 from .scaling import Floats
+from .sections import roots
 
-_ROUNDING = 2e-15
-_CLEARLY = 100
+ExactEntries = dict[tuple[int, int], tuple[fmpq_poly, fmpq_poly]]
+"""The numerator and the denominator of each nonzero entry."""
+
+Label = TypeVar("Label", bound=Hashable)
+
+_MARGIN = 1e-6  # a stable pole this near the boundary, relative to its size, may be a boundary pole that was rounded
+_ROUNDING = 1e-13  # the relative error that a few products, or a conversion from state space, leave in a coefficient
+_APART = 1e-3  # poles that differ by more than this share of the distance to the next pole are different poles
+_HIGHEST_ORDER = 4  # rounding spreads a pole of higher order by more than _APART
 
 
-def without_copies(
-    A: Floats, B: Floats, C: Floats, written: list[tuple[Floats, Floats, int]], discrete: bool
-) -> tuple[Floats, Floats, Floats]:
-    """The system without hidden modes at such poles, as far as the user did not write them.
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A monic factor of a denominator that is irreducible over the rationals. `critical`: not clearly stable."""
 
-    `written` lists each denominator, the entries that have it, and how many times it was realized. Entries that are
-    linked by rows and columns keep a pole at least as often as any one of their denominators has it.
+    polynomial: fmpq_poly
+    roots: Floats
+    critical: bool
+
+
+class Poles:
+    """The exact factors of the denominators of a transfer matrix."""
+
+    def __init__(self, entries: ExactEntries, shape: tuple[int, int], discrete: bool):
+        self.entries, self.shape, self.discrete = entries, shape, discrete
+        self._known: dict[str, Factor] = {}
+        self._factors: dict[str, list[Factor]] = {}
+        self._groups: dict[Factor, Floats] = {}
+        self._by_entry = {key: self.factors(den) for key, (_, den) in entries.items() if den.degree() > 0}
+
+    def factors(self, den: fmpq_poly) -> list[Factor]:
+        """Each as often as it divides `den`. Equal factors of different denominators are one object."""
+        if (key := str(den)) not in self._factors:
+            self._factors[key] = [self._factor(f) for f, order in den.factor()[1] for _ in range(order)]
+        return self._factors[key]
+
+    def _factor(self, polynomial: fmpq_poly) -> Factor:
+        polynomial = polynomial / polynomial.leading_coefficient()
+        if (key := str(polynomial)) not in self._known:
+            found = np.array([complex(root) for root in roots(polynomial)])
+            self._known[key] = Factor(polynomial, found, bool(not_clearly_stable(found, self.discrete).any()))
+        return self._known[key]
+
+    def groups(self, factor: Factor) -> Floats:
+        """A number for each row. Rows have the same one if entries with this factor link them through columns."""
+        if factor not in self._groups:
+            self._groups[factor] = _linked(self._orders(factor))
+        return self._groups[factor]
+
+    def orders(self, factor: Factor) -> dict[int, int]:
+        """For each group of rows, how often the user wrote the factor: its highest power in one denominator."""
+        return _highest(self._orders(factor), self.groups(factor))
+
+    def _orders(self, factor: Factor) -> Floats:
+        orders = np.zeros(self.shape, int)
+        for key, factors in self._by_entry.items():
+            orders[key] = factors.count(factor)
+        return orders
+
+    def require_unambiguous(self, copies: Mapping[Factor, int], what: str) -> None:
+        """Refuse a realization with these copies of the factors if rounding alone keeps one from being hidden."""
+        poles = {key: np.concatenate([f.roots for f in factors]) for key, factors in self._by_entry.items()}
+        realized = np.concatenate([np.tile(factor.roots, count) for factor, count in copies.items()])
+        tested: list[tuple[complex, float]] = []
+        for centre in (centre for own in poles.values() for centre in self._centres(own)):
+            if any(abs(centre - other) <= radius for other, radius in tested):
+                continue
+            near = {key: cluster for key, own in poles.items() if (cluster := _cluster(own, centre))[0]}
+            radius = max((spread for _, spread, _ in near.values()), default=0.0)
+            tested.append((centre, radius))
+            orders = np.zeros(self.shape, int)
+            for key, (order, _, _) in near.items():
+                orders[key] = order
+            count = int((abs(realized - centre) <= radius).sum())
+            if len(near) < 2 or count <= sum(_highest(orders, _linked(orders)).values()):
+                continue
+            tolerance = 10 * _ROUNDING + 100 * max(spread / gap for _, spread, gap in near.values())
+            if count > _rank(self._hankel(poles, orders, centre), min(tolerance, _APART)):
+                first, *_, last = map(list, near)
+                raise ValueError(
+                    f"{what} is ambiguous: its entries {first} to {last} share the pole at "
+                    f"{'z' if self.discrete else 's'} = {centre if centre.imag else centre.real:.6g} only up to "
+                    "rounding, in its place or in the rank of its residues. As written it has a second mode there, "
+                    "which no feedback could move. Give the model as a StateSpace, or join its parts with "
+                    "iqc.interconnect, so that this pole is written once"
+                )
+
+    def _centres(self, poles: Floats) -> Iterator[complex]:
+        """The critical poles of one entry, with a multiple pole that rounding has split taken at its mean."""
+        for pole in poles[not_clearly_stable(poles, self.discrete) & (poles.imag >= 0)]:
+            nearest = poles[np.argsort(abs(poles - pole))]
+            means = [
+                (order, complex(nearest[:order].mean())) for order in range(min(len(poles), _HIGHEST_ORDER), 1, -1)
+            ]
+            yield next((mean for order, mean in means if _cluster(poles, mean)[0] == order), complex(pole))
+
+    def _hankel(self, poles: Mapping[tuple[int, int], Floats], orders: Floats, centre: complex) -> Floats:
+        """The block Hankel matrix of the Laurent coefficients at `centre`, with the nearby poles moved there.
+
+        Its rank is the number of states that this pole needs (Kailath, Linear Systems, 1980).
+        """
+        top = int(orders.max())
+        laurent = np.zeros((2 * top, *self.shape), complex)
+        for i, j in np.argwhere(orders).tolist():
+            order, offsets = int(orders[i, j]), poles[i, j] - centre
+            with flint.ctx.workprec(PRECISION):
+                num = flint.acb_poly(self.entries[i, j][0])(flint.acb_poly([centre, 1])).coeffs()
+            series = np.array([complex(x) for x in num[:order]] + [0] * (order - len(num)))
+            for offset in offsets[np.argsort(abs(offsets))][order:]:
+                series = np.convolve(series, -((1 / offset) ** np.arange(1, order + 1)))[:order]
+            laurent[:order, i, j] = series[::-1]
+        return np.block([[laurent[a + b] for b in range(top)] for a in range(top)])
+
+
+def not_clearly_stable(poles: Floats, discrete: bool) -> Floats:
+    """For each pole, whether it is unstable, on the boundary, or so near it that it may have been rounded off it."""
+    if discrete:
+        return abs(poles) > 1 - _MARGIN
+    return poles.real >= -np.maximum(_MARGIN * abs(poles), _ROUNDING * abs(poles).max(initial=0))
+
+
+def _linked(orders: Floats) -> Floats:
+    return connected_components(orders @ orders.T)[1]
+
+
+def _highest(orders: Floats, groups: Floats) -> dict[int, int]:
+    return {group: int(orders[groups == group].max()) for group in set(groups.tolist())}
+
+
+def _cluster(poles: Floats, centre: complex) -> tuple[int, float, float]:
+    """How many of a denominator's poles are at `centre` but for rounding, their distance, and that of the next."""
+    offsets = (poles - centre)[np.argsort(abs(poles - centre))]
+    size = max(abs(poles).max(), abs(centre)) or 1.0
+    distances = np.append(abs(offsets), size)
+    for order in range(len(poles), 0, -1):
+        if distances[order - 1] <= _APART * distances[order] and distances[order] > 0:
+            # Rounding the coefficients changes the near factor by that much more as the other poles crowd in.
+            crowding = np.prod((abs(centre) + abs(offsets[order:] + centre)) / distances[order:-1])
+            if (abs(np.poly(offsets[:order] / size)[1:]) <= _ROUNDING * crowding).all():
+                return order, float(distances[order - 1]), float(distances[order])
+    return 0, 0.0, size
+
+
+def _rank(M: Floats, tolerance: float) -> int:
+    """By elimination, in which an entry is zero if its terms cancel to the tolerance. Units do not matter to it."""
+    rank = 0
+    while M.any():
+        i, j = np.unravel_index(abs(M).argmax(), M.shape)
+        update = np.outer(M[:, j] / M[i, j], M[i])
+        M, rank = np.where(abs(M - update) <= tolerance * abs(update), 0, M - update), rank + 1
+    return rank
+
+
+def without_copies(S: Floats, labels: list[Label], factors: Sequence[Factor]) -> tuple[Floats, list[Label]]:
+    """The rational [[A, B], [C, 0]] without its hidden modes at these factors, and the labels of the states left.
+
+    A must be block lower triangular, with each of the factors in diagonal blocks of its own. Whole blocks go, and the
+    others stay as they are, so rounding the result cannot move an integrator.
     """
-    random = np.random.default_rng(0)
-    (n, m), p = B.shape, len(C)
-
-    def rounded(values: Any) -> NDArray[Any]:
-        noise = _ROUNDING * random.standard_normal((4, *np.shape(values)))
-        noise[0] = 0
-        return values * (1 + noise)
-
-    S = rounded(np.block([[A, B], [C, np.zeros((p, m))]]))
-    removed: list[tuple[complex, list[int]]] = []
-    for pole in dict.fromkeys(pole for den, _, _ in written for pole in _critical_poles(den, discrete)):
-        orders = [_multiplicity(den, pole) for den, _, _ in written]
-        spare = sum(order * count for order, (_, _, count) in zip(orders, written, strict=True))
-        spare -= _kept(np.tensordot(orders, [where for _, where, _ in written], 1))
-        spare -= sum(abs(other - pole) <= 1e-6 * abs(pole) and np.dot(orders, at) > 0 for other, at in removed)
-        if spare > 0:
-            within("states in a transfer matrix whose entries share unstable poles (use a StateSpace)", n, 400)
+    for factor in factors:
         for _ in ("unobservable", "uncontrollable"):
-            while spare > 0 and (mode := _hidden_mode(S[:, :, :n], rounded(pole))) is not None:
-                S, n = _without(S, mode), n - (2 if pole.imag else 1)
-                spare -= 1
-                removed.append((pole, orders))
-            S = S.transpose(0, 2, 1)
-    return S[0, :n, :n], S[0, :n, n:], S[0, n:, :n]
+            n = len(labels)
+            pivots, modes = _unobservable(S[:n, :n], S[n:, :n], factor.polynomial)
+            if pivots:  # each hidden mode absorbs its first state
+                S[:n] = np.array((_matrix(S[:n]) - modes * _matrix(S[pivots])).tolist(), object)
+                S = np.delete(np.delete(S, pivots, axis=0), pivots, axis=1)
+                labels = [label for k, label in enumerate(labels) if k not in pivots]
+            n = len(labels)  # the dual system, with its states reversed, is block lower triangular too
+            S, labels = S.T[np.ix_(*(np.r_[n - 1 : -1 : -1, n:size] for size in S.T.shape))], labels[::-1]
+    return S, labels
 
 
-def _kept(orders: Floats) -> int:
-    """The sum, over the sets of linked entries, of the largest order of the pole."""
-    present = (orders > 0).astype(int)
-    count, labels = connected_components(present @ present.T)
-    return int(sum(orders[labels == label].max() for label in range(count)))
+def _unobservable(A: Floats, C: Floats, factor: fmpq_poly) -> tuple[list[int], fmpq_mat]:
+    """The pivots and the columns of the echelon basis of the unobservable modes at the roots of the factor."""
+    n, a = len(A), _matrix(A)
+    eye, value = _matrix(np.eye(n, dtype=int)), fmpq_mat(n, n)
+    for coefficient in factor.coeffs()[::-1]:
+        value = value * a + eye * coefficient
+    basis = _kernel(value)
+    while (larger := _kernel(value := value * value)).ncols() > basis.ncols():
+        basis = larger
+    rows, moved, c = [], basis, _matrix(C)
+    for _ in range(basis.ncols()):
+        rows += (c * moved).tolist()
+        moved = a * moved
+    if not rows:
+        return [], basis
+    echelon = (basis * _kernel(fmpq_mat(rows))).transpose().rref()[0]
+    return [next(k for k, x in enumerate(row) if x) for row in echelon.tolist()], echelon.transpose()
 
 
-def _critical_poles(den: Floats, discrete: bool) -> Iterator[complex]:
-    """The roots in the upper half plane that are not clearly stable. A multiple root comes once, to full accuracy."""
-    roots = np.roots(den)
-    while len(roots):
-        outside = abs(roots) - 1 if discrete else roots.real / np.maximum(abs(roots), 1e-300)
-        if outside.max() < -1e-6:
-            return
-        roots = roots[np.argsort(abs(roots - roots[outside.argmax()]))]
-        for order in range(min(len(roots), 8), 0, -1):
-            pole = _polished(np.polyder(den, order - 1), roots[:order].mean())
-            close = abs(roots[:order] - pole).max() <= abs(roots[order:] - pole).min(initial=np.inf)
-            if close and _multiplicity(den, pole) >= order:
-                break
-        roots = roots[order:]
-        if abs(pole.imag) <= 1e-12 * abs(pole):
-            yield pole.real
-        elif pole.imag > 0:
-            yield pole
+def _kernel(M: fmpq_mat) -> fmpq_mat:
+    """Columns that span the null space."""
+    vectors, count = M.numer_denom()[0].nullspace()
+    return fmpq_mat(count, M.ncols(), vectors.transpose().entries()[: count * M.ncols()]).rref()[0].transpose()
 
 
-def _polished(polynomial: Floats, root: complex) -> complex:
-    """A simple root after the Newton steps that are small enough to trust."""
-    for _ in range(2):
-        value, slope = np.polyval(polynomial, root), np.polyval(np.polyder(polynomial), root)
-        if abs(value) < 1e-3 * abs(slope * root):
-            root = root - complex(value / slope)
-    return root
-
-
-def _multiplicity(polynomial: Floats, point: complex) -> int:
-    """How many derivatives, the polynomial itself included, vanish at the point to rounding."""
-    order, powers = 0, np.arange(len(polynomial))[::-1]
-    terms = polynomial * point ** (powers - powers[0] * (abs(point) > 1)).astype(float)
-    while terms.any() and abs(terms.sum()) <= _CLEARLY * _ROUNDING * abs(terms).sum():
-        terms, order = terms * (powers - order) / len(powers), order + 1
-    return order if point else len(polynomial) - len(np.trim_zeros(polynomial, "b"))
-
-
-def _flushed(versions: NDArray[Any]) -> NDArray[Any]:
-    return versions * (abs(versions[0]) > _CLEARLY * abs(versions[1:] - versions[0]).max(axis=0))
-
-
-def _hidden_mode(AC: Floats, pole: NDArray[Any]) -> NDArray[Any] | None:
-    """An x with A x = pole x and C x = 0, by Gaussian elimination with complete pivoting."""
-    n = AC.shape[2]
-    M = _flushed(AC - pole[:, None, None] * np.eye(AC.shape[1], n))
-    pivots = []
-    while M[0].any():
-        i, j = np.unravel_index(abs(M[0]).argmax(), M[0].shape)
-        row = M[:, i] / M[:, i, j, None]
-        pivots.append((j, row))
-        touched = M[0, :, j].nonzero()[0]
-        M[:, touched] = _flushed(M[:, touched] - M[:, touched, j, None] * row[:, None])
-        M[:, i] = M[:, :, j] = 0
-    free = set(range(n)) - {j for j, _ in pivots}
-    if not free:
-        return None
-    x = np.zeros((len(M), n), M.dtype)
-    x[:, max(free)] = 1
-    for j, row in reversed(pivots):
-        x[:, j] = _flushed(-(row * x).sum(axis=1))
-    return x
-
-
-def _without(S: Floats, mode: NDArray[Any]) -> Floats:
-    """[[A, B], [C, 0]] after an unobservable mode has absorbed the state, or the two, in which it is largest."""
-    mode = np.pad(mode, ((0, 0), (0, S.shape[1] - mode.shape[1])))
-    directions = [mode.real, mode.imag] if np.iscomplexobj(mode) else [mode]
-    while directions:
-        direction = directions.pop()
-        k = abs(direction[0]).argmax()
-        direction = direction / direction[:, k, None]
-        S = np.delete(np.delete(S - direction[:, :, None] * S[:, None, k], k, axis=1), k, axis=2)
-        directions = [np.delete(other - direction * other[:, k, None], k, axis=1) for other in directions]
-    return _flushed(S)
+def _matrix(M: Floats) -> fmpq_mat:
+    return fmpq_mat(*M.shape, M.ravel().tolist())

@@ -11,6 +11,7 @@ from scipy.linalg import block_diag
 from .limits import within
 from .realization import Entries, state_space
 from .scaling import state_scale
+from .validation import matrix
 
 Array = np.ndarray[Any, Any]
 
@@ -34,7 +35,8 @@ def realize(system: Any, what: str = "G") -> Realization:
     """A user's system, number or matrix as state-space data. Errors call it `what`.
 
     A `StateSpace` keeps its states as they are. A `TransferFunction` keeps every pole of its denominators, also one
-    that a numerator cancels, and entries that share an unstable or boundary pole share its states.
+    that a numerator cancels. Entries that share an unstable or boundary pole exactly share its states. If they share it
+    only up to rounding, that is a `ValueError`.
 
     >>> realize(ct.tf([1, -1], [1, 0, -1])).A.shape
     (2, 2)
@@ -42,9 +44,10 @@ def realize(system: Any, what: str = "G") -> Realization:
     array([[0.]])
     """
     if isinstance(system, ct.StateSpace | Realization):
+        within("states", len(system.A))
         return realization(system.A, system.B, system.C, system.D, system.dt, what)
     if isinstance(system, ct.TransferFunction):
-        entries = polynomials(system, what)
+        entries = written_entries(system, what)
         for (i, j), (num, den) in entries.items():
             if len(num) > len(den):
                 raise ValueError(
@@ -52,7 +55,7 @@ def realize(system: Any, what: str = "G") -> Realization:
                     f"{system.output_labels[i]}, has a numerator of degree {len(num) - 1} "
                     f"over a denominator of degree {len(den) - 1}"
                 )
-        return realization(*state_space(entries, system.shape, bool(system.dt)), system.dt, what)
+        return realization(*state_space(entries, system.shape, bool(system.dt), what), system.dt, what)
     if isinstance(system, ct.FrequencyResponseData):
         raise TypeError(f"{what} is frequency response data; a proof needs a StateSpace or a TransferFunction")
     if isinstance(system, ct.InputOutputSystem):
@@ -83,29 +86,8 @@ def realization(A: Any, B: Any, C: Any, D: Any, dt: float | None, what: str = "G
     return Realization(A, B, C, D, dt)
 
 
-def matrix(value: Any, what: str, expected: str = "a matrix of numbers") -> Array:
-    """A real, finite, read-only copy with two dimensions. A number or a flat list becomes one row."""
-    try:
-        M = np.array(value, ndmin=2)
-        if M.dtype.kind == "O":  # Fractions and integers beyond 64 bits; adding 0 rejects None
-            M = (M + 0).astype(complex)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{what} must be {expected}, and this {type(value).__name__} is not") from error
-    if M.dtype.kind not in "biufc":
-        raise TypeError(f"{what} must be {expected}, and this {type(value).__name__} is not")
-    if M.ndim != 2:
-        raise ValueError(f"{what} must have at most two dimensions, not the shape {M.shape}")
-    if not np.isfinite(M).all():
-        raise ValueError(f"{what} has NaN or infinite entries")
-    if M.dtype.kind == "c" and M.imag.any():
-        raise ValueError(f"{what} has complex entries; only real ones are supported")
-    M = np.ascontiguousarray(M.real, float)
-    M.flags.writeable = False
-    return M
-
-
-def polynomials(system: ct.TransferFunction, what: str) -> Entries:
-    """The nonzero entries as checked floats, without leading zeros and with monic denominators."""
+def written_entries(system: ct.TransferFunction, what: str) -> Entries:
+    """The nonzero entries as checked floats, without leading zeros."""
     entries = {}
     for i, j in np.ndindex(system.shape):
         where = f"entry [{i}, {j}] of {what}"
@@ -114,9 +96,17 @@ def polynomials(system: ct.TransferFunction, what: str) -> Entries:
             raise ValueError(f"{where} has a zero denominator")
         within("states", max(len(num), len(den)) - 1)
         if len(num):
-            with np.errstate(over="ignore"):
-                entries[i, j] = matrix(num / den[0], where)[0], matrix(den / den[0], where)[0]
+            entries[i, j] = num, den
     return entries
+
+
+def polynomials(system: ct.TransferFunction, what: str) -> Entries:
+    """`written_entries` with monic denominators, which rounds them."""
+    with np.errstate(over="ignore"):
+        return {
+            key: (matrix(num / den[0], what)[0], matrix(den / den[0], what)[0])
+            for key, (num, den) in written_entries(system, what).items()
+        }
 
 
 def balance(system: Realization) -> tuple[Realization, Array]:
@@ -140,14 +130,12 @@ def common_dt(*dts: float | None, what: str = "the systems") -> float | None:
     """The timebase that these share, by python-control's rules: `None` fits all, and `True` any sample time."""
     common = None
     for dt in dts:
-        try:
-            combined = ct.common_timebase(common, dt)
-            # python-control compares with an absolute tolerance, under which a fast sample time equals any other.
-            same = any(t is None or t is True for t in (common, dt)) or math.isclose(combined, dt or 0, rel_tol=1e-9)
-        except ValueError:
-            same = False
-        if not same:
+        if dt is None:
+            continue
+        # python-control compares with an absolute tolerance, under which a fast sample time equals any other.
+        unspecified = common is True or dt is True
+        if common is not None and not (common and dt if unspecified else math.isclose(common, dt, rel_tol=1e-9)):
             first, second = (f"discrete time (dt={t})" if t else "continuous time" for t in (common, dt))
             raise ValueError(f"{what} have mixed timebases: {first} and {second}")
-        common = combined
+        common = dt if common is None or common is True else common
     return common
