@@ -90,7 +90,7 @@ def test_transfer_matrices_keep_their_poles_and_their_response(seed):
     for key, pair in entries.items():
         num, den = map(flint.acb_poly, pair)
         true = np.array([complex(num(acb(point)) / den(acb(point))) for point in points])
-        assert (abs(found[(..., *key)] - true) <= 1e-6 * abs(true) + 1e-11 * abs(true).max()).all()
+        assert (abs(found[(..., *key)] - true) <= 1e-6 * abs(true) + 1e-11 * abs(true).max() + 1e-80).all()
 
 
 def random_parameters(rng):
@@ -252,7 +252,7 @@ M = np.array([[1.0, 2], [3, 5]])
         lambda G: M / G,
         lambda G: G / ct.ss([], [], [], M),
         lambda G: G / G[0, 0],
-        lambda G: G / np.array([[4.0]]),
+        lambda G: G / 4,
         lambda G: G * (1 / M),
         lambda G: G**-2 + G**0,
         lambda G: G[0, 1] + M,
@@ -261,7 +261,7 @@ M = np.array([[1.0, 2], [3, 5]])
         lambda G: G[0, 1] * M[:1],
         lambda G: M[:1] * G[0, 1],
         lambda G: M[0] * G,
-        lambda G: -G["y", "u[1]"],
+        lambda G: -G["y[0]", "u[1]"],
         lambda G: G.feedback(M, 1).append(G),
     ],
 )
@@ -295,6 +295,10 @@ def test_the_keywords_of_python_control():
 
 def test_limits_come_before_the_arrays():
     k, big = iqc.Parameter(1, 2, name="k"), ct.ss(-np.eye(400), np.ones(400), np.ones(400), 0)
-    for build in (lambda: iqc.ss(big * k) * np.eye(500), lambda: (big * k) ** 90, lambda: iqc.interconnect([big] * 500)):
+    for build in (
+        lambda: iqc.ss(big * k) * np.eye(500),
+        lambda: (big * k) ** 90,
+        lambda: iqc.interconnect([big] * 500),
+    ):
         with pytest.raises(ValueError, match="too many states"):
             build()

@@ -15,7 +15,7 @@ from flint import fmpq
 from scipy.optimize import minimize
 
 from ..numerics.limits import within
-from ..numerics.sections import rational
+from ..numerics.sections import nearest, rational, rounded
 from ..numerics.statespace import Array
 from ..numerics.validation import number
 
@@ -69,9 +69,7 @@ class Expression:
 
     def __init__(self, terms: Mapping[Monomial, fmpq], atoms: Mapping[str, Atom]):
         self.terms = {monomial: value for monomial, value in terms.items() if value}
-        self.floats = {monomial: _nearest(value) for monomial, value in self.terms.items()}
-        if not all(0 < abs(value) < math.inf for value in self.floats.values()):
-            raise ValueError("a coefficient of an uncertain expression is infinite or zero in double precision")
+        self.floats: dict[Monomial, float] = dict(zip(self.terms, rounded(self.terms.values()).tolist(), strict=True))
         factors = [factor for monomial in self.terms for factor, _ in monomial]
         self.atoms = {name: atoms[name] for name in sorted({name for factor in factors for name in factor.names})}
         self.depth: int = max((factor.inner.depth + 1 for factor in factors if factor.inner), default=0)
@@ -146,7 +144,7 @@ class Expression:
         return low, high
 
     def at(self, values: Mapping[str, float]) -> float:
-        return _nearest(self.exactly(values, {})[0])
+        return nearest(self.exactly(values, {})[0])
 
     def exactly(self, values: Mapping[str, float], known: dict[Factor, tuple[fmpq, bool]]) -> tuple[fmpq, float]:
         """The value, and the sum of the magnitudes of the terms. `known` keeps the factors' values at this point.
@@ -160,19 +158,12 @@ class Expression:
                 if factor not in known:
                     if factor.inner:
                         value, inner = factor.inner.exactly(values, known)
-                        known[factor] = value, not abs(_nearest(value)) > ROUNDING * inner > 0
+                        known[factor] = value, not abs(nearest(value)) > ROUNDING * inner > 0
                     else:
                         known[factor] = rational(values[min(factor.names)]), False
                 term, vanishes = term * known[factor][0] ** power, vanishes or known[factor][1]
-            total, size = total + term, size + (0.0 if vanishes else abs(_nearest(term)))
+            total, size = total + term, size + (0.0 if vanishes else abs(nearest(term)))
         return total, size
-
-
-def _nearest(value: fmpq) -> float:
-    try:
-        return int(value.p) / int(value.q)
-    except OverflowError:
-        return math.inf if value > 0 else -math.inf
 
 
 class Symbolic:

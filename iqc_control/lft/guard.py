@@ -26,6 +26,9 @@ from .matrices import LFT
 Point = dict[str, float]
 """A value for each parameter."""
 
+_DAMPING = (
+    1e-3  # an uncertain polynomial cannot be split into sections, so it holds a repeated mode no nearer than this
+)
 _FAR = 0.2  # a value below this share of the origin is formed by cancellation, and gets a test point of its own
 
 
@@ -71,7 +74,7 @@ def require_response(
         entries = written(point)
         dens = {str(den): den for _, den in entries.values()}.values()
         poles = [crowding(den / den.leading_coefficient(), discrete, float(discrete))[1] for den in dens]
-        at = near_poles(np.concatenate([[], *poles]), discrete)
+        at = near_poles(np.concatenate([[], *poles]), discrete, _DAMPING)
 
         def cause(k: int, i: int, j: int, point: Point = point, at: np.ndarray = at) -> str:
             values = "".join(f", {name} = {value:g}" for name, value in point.items())

@@ -10,6 +10,7 @@ import numpy as np
 from flint import fmpq_poly
 
 from ..numerics.limits import within
+from ..numerics.scaling import state_scale
 from ..numerics.sections import CROWDED, crowding
 from .expressions import Expression, constant, merged, variable
 from .guard import Point, require_response
@@ -168,10 +169,7 @@ def column(nums: Sequence[Polynomial], den: Polynomial, discrete: bool) -> LFT:
     if discrete and len(den) > 2:
         nominal = fixed({name: atom.middle for name, atom in atoms.items()}, den)
         if (loss := crowding(nominal, True)[0]) > CROWDED and crowding(nominal, True, 1.0)[0] < loss:
-            lft = column([_about_one(num) for num in nums], _about_one(den), False)
-            states = lft.where(None)
-            lft.M[states, states] += 1
-            return lft
+            return _stepped(column([_about_one(num) for num in nums], _about_one(den), False))
     speeds = [constant(1)]
     if not any(atom.rate for atom in atoms.values()):
         for name, atom in atoms.items():
@@ -195,6 +193,18 @@ def _about_one(polynomial: Polynomial) -> Polynomial:
         polynomial, remainder = divided(polynomial, True)
         coefficients.append(remainder[0] if remainder else constant(0))
     return tuple(coefficients)
+
+
+def _stepped(lft: LFT) -> LFT:
+    """The realization in z of one in z - 1. It is balanced first, since beside the ones its units no longer show."""
+    lft = lft.states_last()
+    M, k = lft.M.copy(), len(lft.channels)
+    x = slice(k - lft.channels.count(None), k)
+    units = state_scale(M[x, x], np.delete(M[x], x, axis=1), np.delete(M[:, x], x, axis=0), False)
+    M[x] /= units[:, None]
+    M[:, x] *= units
+    M[x, x] += np.eye(len(units))
+    return LFT(M, lft.channels)
 
 
 def _scaled(rows: list[Polynomial], speed: Expression) -> dict[tuple[int, int], Expression]:

@@ -186,7 +186,11 @@ def _require_well_posed(items: list[UncertainSystem | Block], wiring: Wiring) ->
             loop_inverse(product(block_diag(*direct), wiring.links))
         except SingularLoop as error:
             signals = [wiring.signals("outputs")[i] for i in error.signals]
-            state = "at the nominal" if share else "with the blocks' outputs at zero"
+            state = (
+                "at the nominal (at 0, for a parameter whose range holds 0)"
+                if share
+                else "with the blocks' outputs at zero"
+            )
             raise ValueError(f"the algebraic loop through {signals} is ill-posed {state}") from None
 
 

@@ -76,7 +76,7 @@ def _copied(given: Any, keywords: dict[str, Any]) -> UncertainSystem:
 
 def _without_useless_states(system: UncertainSystem) -> UncertainSystem:
     M, channels, states = system.lft.M, system.lft.channels, system.lft.where(None)
-    useless = ~(M[states].any(axis=1) & M[:, states].any(axis=0))
+    useless: Any = ~(M[states].any(axis=1) & M[:, states].any(axis=0))
     gone = states[useless]
     lft = LFT(np.delete(np.delete(M, gone, 0), gone, 1), tuple(c for i, c in enumerate(channels) if i not in gone))
     labels = [label for label, removed in zip(system.state_labels, useless, strict=True) if not removed]

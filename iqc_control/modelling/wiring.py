@@ -73,8 +73,8 @@ class Wiring:
 
     def _used(self, side: str) -> Array:
         if side == "inputs":
-            return np.hstack([self.links, self.entries]).any(axis=1)
-        return np.vstack([self.links, self.exits[:, : self.links.shape[1]]]).any(axis=0)
+            return np.hstack([self.links, self.entries]).any(axis=1).ravel()
+        return np.vstack([self.links, self.exits[:, : self.links.shape[1]]]).any(axis=0).ravel()
 
     def require_connected(self, ignore_inputs: Sequence[str], ignore_outputs: Sequence[str]) -> None:
         """Refuse an input that nothing drives, and a part that drives nothing. Other unused outputs get a warning."""

@@ -38,6 +38,7 @@ NOISE = EPS / RESOLUTION
 
 _CANCELLED = 1e-5  # a sum this much smaller than its terms may miss ENTRY_ERROR in double precision
 _SQUARINGS = 12  # they sum 4096 terms of a geometric series, which is enough for a ratio of 0.99
+_SPILL = 1e-3  # times NOISE, the error that a solve in balanced states may carry from the largest state to any other
 _POLES_TESTED = 10  # each costs a linear solve, so a larger system is tested at a spread of its poles
 
 
@@ -125,22 +126,25 @@ def _floats(M: flint.arb_mat) -> Floats:
     return np.reshape(entries, (M.nrows(), M.ncols()))
 
 
-def near_poles(poles: Floats, discrete: bool) -> Floats:
-    """Points outside the stability region, each about as far from a pole as that pole is from the boundary."""
+def near_poles(poles: Floats, discrete: bool, damping: float = 0.0) -> Floats:
+    """Points outside the stability region, each about as far from a pole as that pole is from the boundary.
+
+    A pole with less than this `damping` is taken to have it.
+    """
     poles = np.asarray(poles, complex)
     if discrete:
         rates = np.log(np.where(abs(poles) > 0.3, poles, 0.3))  # of the equivalent continuous poles, per step
         least = np.full(len(poles), 1e-7)  # nearer than this, rounding 1 + rate exceeds RESPONSE_ERROR
     else:
         rates, least = poles, 1e-7 * abs(poles)
-    distance = np.maximum(abs(rates.real), least)
+    distance = np.maximum(abs(rates.real), np.maximum(least, damping * abs(rates.imag)))
     chosen = np.unique((distance * (0.61 + 0.79j) + 1j * abs(rates.imag))[distance > 0])
     chosen = np.append(chosen[:: -(-len(chosen) // _POLES_TESTED) or 1], 0.37 + 1.13j)
     return np.exp(chosen) if discrete else chosen
 
 
 def response(system: Floats, states: int, points: Floats, noise: Floats | None = None) -> Values:
-    """The response of `system` = [[A, B], [C, D]] at values of s or z.
+    """The response of the balanced `system` = [[A, B], [C, D]] at values of s or z.
 
     `noise` holds for each entry of `system` the magnitude of terms that cancelled in it.
     """
@@ -148,7 +152,9 @@ def response(system: Floats, states: int, points: Floats, noise: Floats | None =
     A, B, C, D = system[:n, :n], system[:n, n:], system[n:, :n], system[n:, n:]
     pencil = points[:, None, None] * np.eye(n) - A
     x = np.linalg.solve(pencil, B[None])
-    terms = abs(C) @ abs(x) + abs(D)
+    x += np.linalg.solve(pencil, B - pencil @ x)  # pivoting mixes unrelated states, and one refinement undoes that
+    spill = _SPILL * abs(C).max(axis=1, initial=0)[:, None] * abs(x).max(axis=1, initial=0)[:, None]
+    terms = abs(C) @ abs(x) + abs(D) + spill
     if noise is not None and noise.any():  # its effect, to first order
         y = abs(np.linalg.solve(pencil.transpose(0, 2, 1), C.T[None])).transpose(0, 2, 1)
         right = noise[:, :n] @ abs(x) + noise[:, n:]

@@ -1,5 +1,6 @@
 """A denominator with exact coefficients as a chain of sections, each of which double precision holds well."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -21,10 +22,20 @@ def rational(x: float) -> fmpq:
 
 def rounded(numbers: Iterable[fmpq]) -> Floats:
     """The nearest floats."""
+    return np.array([_held(x) if x else 0.0 for x in numbers])
+
+
+def nearest(x: fmpq) -> float:
     try:
-        return np.array([int(x.p) / int(x.q) if x else 0.0 for x in numbers])
+        return int(x.p) / int(x.q)
     except OverflowError:
-        raise ModelMismatch("the coefficients of a transfer function overflow double precision") from None
+        return math.inf if x > 0 else -math.inf
+
+
+def _held(x: fmpq) -> float:
+    if not 0 < abs(value := nearest(x)) < math.inf:
+        raise ModelMismatch("a coefficient of the model is infinite or zero in double precision: change its units")
+    return value
 
 
 def exact(coefficients: Floats) -> fmpq_poly:
