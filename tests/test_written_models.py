@@ -104,6 +104,15 @@ def corners(rng, parameters):
     return [*ends, [rng.choice([p.lo, p.hi]) for p in parameters], [rng.uniform(p.lo, p.hi) for p in parameters]]
 
 
+def static_member(loop, values):
+    """The one row of a static loop, closed in high precision. A `Deviation` multiplies by p - nominal."""
+    offsets = [block.parameter.middle if hasattr(block, "parameter") else 0 for block in loop.delta]
+    gain, offset = (balls(np.diag(np.repeat(x, [block.nv for block in loop.delta]))) for x in (values, offsets))
+    D, k, delta = loop.G.D, loop.nv, gain - offset
+    inner = (balls(np.eye(k)) - balls(D[:k, :k]) * delta).solve(balls(D[:k, k:]))
+    return [float(x.real) for x in (balls(D[k:, k:]) + balls(D[k:, :k]) * delta * inner).entries()]
+
+
 def random_formula(rng, depth, positive=False):
     """A function of a conversion of constants and three parameters of size 1, the last of which may be zero."""
     if depth == 0:
@@ -132,7 +141,7 @@ def test_expressions_keep_every_term(seed):
         exact = [Fraction(x) / Fraction(u) for x, u in zip(values, units, strict=True)]
         true = [float(f(Fraction, *exact)) for f in formulas]
         np.testing.assert_allclose(system.at(**dict(zip("abc", values, strict=True))).D[0, 3:], true, rtol=1e-9)
-        np.testing.assert_allclose(loop.at(*values).D[0, 3:], true, rtol=1e-4, atol=1e-14 * (0 in true))
+        np.testing.assert_allclose(static_member(loop, values)[3:], true, rtol=1e-4, atol=1e-14 * (0 in true))
 
 
 def random_diagram(rng, depth, dt):
