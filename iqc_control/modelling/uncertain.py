@@ -23,6 +23,8 @@ def ss(*args: Operand | None, **keywords: Any) -> UncertainSystem | ct.StateSpac
 
     Parameters
     ----------
+    *args, **keywords
+        As `control.ss` takes them, with these meanings.
     A, B, C, D : array_like
         The matrices of x' = A x + B u, y = C x + D u. Entries are numbers, named `Parameter`s or expressions in them.
     system : system, number or matrix
@@ -109,6 +111,8 @@ def tf(*args: Operand | None, **keywords: Any) -> UncertainSystem | ct.TransferF
 
     Parameters
     ----------
+    *args, **keywords
+        As `control.tf` takes them, with these meanings.
     num, den : list, or rows of lists
         Coefficients, highest power first: numbers, named `Parameter`s or expressions in them. Rows of such lists make
         a transfer matrix, whose entries may all have one `den`.

@@ -26,6 +26,13 @@ class Realization:
     D: Array
     dt: float | None
 
+    tag = "state_space/1"
+
+    @classmethod
+    def _from_fields(cls, **fields: Any) -> "Realization":
+        """The checked object for the fields of a saved file."""
+        return realization(**fields)
+
     def system(self, **names: Any) -> ct.StateSpace:
         """The same matrices as a python-control system, with every state kept."""
         return ct.StateSpace(self.A, self.B, self.C, self.D, self.dt, remove_useless_states=False, **names)
