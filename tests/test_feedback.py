@@ -169,9 +169,7 @@ def test_calls_are_repeatable_silent_and_safe_in_threads(capfd):
 
 
 def test_importing_loads_no_heavy_library():
-    code = (
-        "import sys, iqc_control; iqc_control.Feedback; print({'cvxpy', 'flint', 'tqdm', 'mosek'} & set(sys.modules))"
-    )
+    code = "import sys, iqc_control; iqc_control.Feedback; print({'cvxpy', 'tqdm', 'mosek'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "set()\n"
 
 

@@ -311,3 +311,9 @@ def test_limits_come_before_the_arrays():
     ):
         with pytest.raises(ValueError, match="too many states"):
             build()
+
+
+@pytest.mark.parametrize("other", [0, 2e-9])
+def test_the_modes_of_a_jump_system_have_one_timebase(other):
+    with pytest.raises(ValueError, match="mixed timebases"):
+        iqc.JumpSystem([ct.ss(0.5, 0, 0, 0, 1e-9), ct.ss(0.5, 0, 0, 0, other)])

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Any
 
 import control as ct
@@ -18,7 +17,7 @@ from ..kernel.theorems.jump import JumpClaim
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
 from ..numerics.limits import within
-from ..numerics.statespace import Array, Realization, realize
+from ..numerics.statespace import Array, Realization, common_dt, realize
 from ..numerics.validation import at_rate
 from ..result import Result, Rows
 from ..search.answer import answer
@@ -172,10 +171,7 @@ def _plants(modes: Any) -> list[Realization]:
         if not isinstance(mode, ct.StateSpace):
             raise TypeError(f"modes share their state, so each must be a StateSpace, not {type(mode).__name__}")
     plants = [realize(mode, f"mode {i}") for i, mode in enumerate(given)]
-    try:
-        dt = reduce(ct.common_timebase, (mode.dt for mode in given))
-    except ValueError:
-        raise ValueError(f"the modes have mixed timebases: dt = {[mode.dt for mode in given]}") from None
+    dt = common_dt(*(mode.dt for mode in given), what="the modes")
     return [replace(plant, dt=dt) for plant in plants]
 
 
