@@ -2,7 +2,6 @@
 
 import math
 
-from ..blocks.devices import Deadzone, RateLimit, Saturation
 from ..interconnection.loop import Loop
 from ..interconnection.nominal import nominal_stability
 from ..kernel.timebase import Time
@@ -35,7 +34,7 @@ def unproven(loop: Loop, time: Time, stop: str, broke_down: bool) -> str:
 
 def _local_advice(loop: Loop) -> str:
     for k, block in enumerate(loop.blocks):
-        if isinstance(block, Saturation | Deadzone | RateLimit):
+        if block.facts.device:
             opened = nominal_stability(loop, loop.time) is False
             cause = (
                 "opens an unstable or integrating loop when it saturates" if opened else "may allow only a local proof"
@@ -46,6 +45,6 @@ def _local_advice(loop: Loop) -> str:
 
 def _unbounded_advice(loop: Loop) -> str:
     for k, port in enumerate(loop.ports):
-        if getattr(port.block, "hi", 0) == math.inf and not loop.ordered.D[port.v, port.w].any():
+        if math.inf in (port.block.facts.sector or ()) and not loop.ordered.D[port.v, port.w].any():
             return f"{loop.label(k)} has unbounded gains and no feedthrough: try a finite hi."
     return ""

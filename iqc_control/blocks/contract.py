@@ -11,6 +11,7 @@ from ..kernel.signals import Signals
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
 from ..numerics.statespace import Array
+from ..numerics.validation import at_rate, count, flag, number, positive
 from ..sdp.backends import minimize
 from .base import Block, Member
 from .members import Schedule
@@ -90,23 +91,54 @@ def check_block(
 
     Parameters
     ----------
-    dt, basis, rho, decay : the timebase, the multipliers' dynamics, and the rate.
-    finite, smooth : as in `Signals`.
-    horizon : in steps or time units. Inputs end after a third of it; soft IQCs need the filters at rest by its end.
-    respond : maps (trial, member, v) to w, followed by the block's unknown signals if it has any.
+    block : Block
+    dt : float or True, optional
+        The timebase, as in python-control.
+    basis : Basis, optional
+        The multipliers' dynamics. By default they are constant.
+    rho, decay : float, optional
+        The rate, in discrete and in continuous time.
+    finite : bool, optional
+        Whether to ask for IQCs that hold on every finite horizon.
+    smooth : bool, optional
+        Whether the block may use the derivative of its input.
+    horizon : float, optional
+        In steps or time units. Inputs end after a third of it; soft IQCs need the filters at rest by its end.
+    members : int, optional
+        How many members to draw.
+    seed : int, optional
+        That of the random draws.
+    respond : callable, optional
+        Maps (trial, member, v) to w, followed by the block's unknown signals if it has any.
+
+    Raises
+    ------
+    AssertionError
+        If a member breaks an IQC.
+    TypeError, ValueError
+        If an argument has the wrong type or value, or the block has no IQC in this setting.
 
     Examples
     --------
     >>> import iqc_control as iqc
     >>> check_block(iqc.Parameter(-1, 2), dt=1, basis=iqc.Basis(poles=[0.5]), rho=0.9)
     """
-    trial = Trial(block, Time(float(dt), rho, decay), basis or Basis(), finite, smooth, horizon)
-    s, count, rng = trial.s, trial.program.count, np.random.default_rng(seed)
+    for what, value, kind in (("block", block, Block), ("basis", Basis() if basis is None else basis, Basis)):
+        if not isinstance(value, kind):
+            raise TypeError(f"{what} must be a {kind.__name__}, not {value!r}")
+    if not callable(respond):
+        raise TypeError(f"respond must be a function of (trial, member, v), not {respond!r}")
+    dt, rho, decay = 1.0 if dt is True else number(dt, "dt", least=0), number(rho, "rho"), number(decay, "decay")
+    time, members = at_rate(dt, None if rho == 1 else rho, decay or None), count(members, "members", least=0)
+    horizon = number(horizon, "horizon", least=4) if dt else positive(horizon, "horizon")
+    block.check_timebase(dt)
+    trial = Trial(block, time, basis or Basis(), flag(finite, "finite"), flag(smooth, "smooth"), horizon)
+    s, n, rng = trial.s, trial.program.count, np.random.default_rng(count(seed, "seed", least=0))
     forms = (s.form(terms) for terms in (s.terms, s.jump_terms, s.instant_terms))
-    claims, jump, instant = (F.dense(count) if isinstance(F, Linear) else np.zeros((count, *F.shape)) for F in forms)
+    claims, jump, instant = (F.dense(n) if isinstance(F, Linear) else np.zeros((n, *F.shape)) for F in forms)
     cones = trial.program.cones()
     unit = np.sum([np.einsum("ucii->u", cone) for cone in cones], axis=0)
-    cones.append((10 * unit[:, None] + np.hstack([np.eye(count), -np.eye(count)]))[..., None, None])
+    cones.append((10 * unit[:, None] + np.hstack([np.eye(n), -np.eye(n)]))[..., None, None])
 
     for k in range(members + 1):
         member = block.draw(rng, dt) if k else block.centre

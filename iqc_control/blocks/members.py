@@ -8,20 +8,53 @@ from typing import Any
 import numpy as np
 
 from ..numerics.statespace import Array
+from ..numerics.validation import flag, matrix, number, positive
 
 
 @dataclass(frozen=True, eq=False)
 class Schedule:
     """A value (gain, matrix or delay) that varies periodically.
 
-    It is `values[i]` at `times[i]`, with `times[0] = 0`, and is held until the next time or, with `ramp`, moves there
-    linearly. Time is in time units, or in steps for a discrete loop.
+    Time is in time units, or in steps for a discrete loop.
+
+    Parameters
+    ----------
+    times : array_like
+        When the value changes, in rising order, from 0 to the period.
+    values : array_like
+        One number or one matrix for each time.
+    period : float
+        After this the schedule repeats itself.
+    ramp : bool, optional
+        Whether the value moves linearly to the next one. By default it is held.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If an argument has the wrong type, the times do not rise from 0, or the lengths differ.
+
+    Examples
+    --------
+    >>> float(Schedule([0, 1], [2, 4], period=2, ramp=True)(2.5))
+    3.0
     """
 
     times: Array
     values: Array
     period: float
     ramp: bool = False
+
+    def __post_init__(self) -> None:
+        times, period = _rising(self.times, "times of a Schedule"), positive(self.period, "period of a Schedule")
+        if times[0] != 0 or times[-1] > period:
+            raise ValueError(f"times of a Schedule must start at 0, and end within its period of {period:g}")
+        values = matrix(self.values, "values of a Schedule", "numbers or matrices of one shape", stack=True)
+        values = values.ravel() if values.ndim == 2 and 1 in values.shape else values
+        if values.ndim not in (1, 3) or len(values) != len(times):
+            raise ValueError(
+                f"a Schedule needs a number or a matrix for each of {len(times)} times, not {values.shape}"
+            )
+        vars(self).update(times=times, values=values, period=period, ramp=flag(self.ramp, "ramp of a Schedule"))
 
     def __call__(self, t: float) -> Array:
         t = t % self.period
@@ -42,11 +75,35 @@ class Schedule:
 
 @dataclass(frozen=True, eq=False)
 class PiecewiseLinear:
-    """The static map through the points (x, y), applied to each entry, and continued with `slope` beyond them."""
+    """The static map through some points, applied to each entry.
+
+    Parameters
+    ----------
+    x, y : array_like
+        The points, with x in rising order.
+    slope : float
+        The slope beyond the first and the last point.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If an argument has the wrong type, x does not rise, or the lengths differ.
+
+    Examples
+    --------
+    >>> PiecewiseLinear([-1, 1], [-1, 1], slope=0)(np.array([0.5, 3]))
+    array([0.5, 1. ])
+    """
 
     x: Array
     y: Array
     slope: float
+
+    def __post_init__(self) -> None:
+        x, y = _rising(self.x, "x of a PiecewiseLinear"), _vector(self.y, "y of a PiecewiseLinear")
+        if len(x) != len(y):
+            raise ValueError(f"x and y of a PiecewiseLinear must have one length, not {len(x)} and {len(y)}")
+        vars(self).update(x=x, y=y, slope=number(self.slope, "slope of a PiecewiseLinear"))
 
     def __call__(self, v: Array) -> Array:
         return np.interp(v, self.x, self.y) + self.slope * (v - np.clip(v, self.x[0], self.x[-1]))
@@ -67,6 +124,20 @@ class Rotated:
 
     def __str__(self) -> str:
         return f"{len(self.maps)} piecewise linear maps along orthogonal directions"
+
+
+def _vector(value: object, what: str) -> Array:
+    M = matrix(value, what, "a list of numbers")
+    if 1 not in M.shape or not M.size:
+        raise ValueError(f"{what} must be a list of one or more numbers, not of the shape {M.shape}")
+    return M.ravel()
+
+
+def _rising(value: object, what: str) -> Array:
+    vector = _vector(value, what)
+    if (vector[1:] < vector[:-1]).any():
+        raise ValueError(f"{what} must be in rising order")
+    return vector
 
 
 def shares(rng: np.random.Generator, size: int | tuple[int, ...]) -> Array:

@@ -55,7 +55,7 @@ class Polytope(PolytopeSet, Block):
             raise ValueError("vertices must be a list of matrices of one shape") from None
         if vertices.ndim != 3 or not vertices.size:
             raise ValueError("vertices must be a list of one or more matrices of one shape")
-        if vertices.dtype.kind not in "biuf" or not np.isfinite(vertices).all():
+        if vertices.dtype.kind not in "iuf" or not np.isfinite(vertices).all():
             raise ValueError("the entries of vertices must be real and finite")
         within("vertices", len(vertices), MOST_VERTICES)
         object.__setattr__(self, "vertices", tuple(tuple(map(tuple, V)) for V in vertices.astype(float).tolist()))

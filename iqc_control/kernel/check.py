@@ -134,8 +134,27 @@ class Certificate:
         """Rebuild every inequality of the proof from the user's system and test it, rounding included.
 
         By default this uses double precision with a rigorous error bound, and higher precision only where that cannot
-        decide. With `exact=True` all of it runs in python-flint's ball arithmetic.
+        decide. It replays the recorded lemmas, and runs no heuristic.
+
+        Parameters
+        ----------
+        exact : bool, optional
+            Whether all of it runs in python-flint's ball arithmetic.
+
+        Returns
+        -------
+        bool
+            Whether the claim is proven, given `assumptions`.
+
+        Examples
+        --------
+        >>> import control as ct
+        >>> import iqc_control as iqc
+        >>> iqc.Feedback(ct.tf(1, [1, 1]), iqc.Sector(0, 5), sign=-1).analyze().certificate.verify(exact=True)
+        True
         """
+        if not isinstance(exact, bool | np.bool_):
+            raise TypeError(f"exact must be True or False, not {exact!r}")
         if (self.rho, self.decay) != (self.claim.time.rho, self.claim.time.decay):
             return False
         checked = _check(self.claim, self.values, (self.P, *self.auxiliary), self.choices, exact)

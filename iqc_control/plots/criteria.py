@@ -11,9 +11,6 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Polygon, Rectangle
 from numpy.typing import ArrayLike
 
-from ..blocks.devices import Deadzone, Saturation
-from ..blocks.nonlinear import Gradient, Sector, SlopeRestricted
-from ..kernel.sets.base import OperatorSet
 from ..kernel.theorems.stability import LoopClaim
 from ..loop import Feedback
 from ..multipliers.multiplier import Multiplier
@@ -81,7 +78,7 @@ def nyquist(subject: Feedback | Result, *, ax: AxesLike = None, omega: ArrayLike
     if claim is not None and type(claim) is not LoopClaim:
         raise ValueError(f"nyquist() shows stability, a margin, a rate or a global gain, not this {result.question!r}")
     block, time = (loop.blocks[0], loop.time) if claim is None else (claim.blocks[0], claim.time)
-    (lo, hi), G = _slopes(block), balance(loop.ordered)[0]
+    (lo, hi), G = block.facts.sector, balance(loop.ordered)[0]
     response = Response(G.A, G.B[:, :1], G.C[:1], G.D[:1, :1])
     Pi = None if certificate is None else certificate.multipliers[0]
 
@@ -104,7 +101,8 @@ def nyquist(subject: Feedback | Result, *, ax: AxesLike = None, omega: ArrayLike
         nu = np.union1d(nu, np.r_[nu[0] * ends, nu[-1] / ends])
         return function(refined(nu, function, 0.04, float(np.quantile(abs(function(nu)), 0.15))))
 
-    dynamic = lo < hi and not (isinstance(block, Sector) and (block.varying or time.discrete))
+    sector_only = block.facts.slopes is None
+    dynamic = lo < hi and not (sector_only and (not block.facts.time_invariant or time.discrete))
     roles = ["the circle criterion", "the multiplier"][: 1 + dynamic]
     L = curve(opened)
     axes = panels(ax, roles, ncols=len(roles), figsize=(1 + 4.5 * len(roles), 5.2), layout="compressed")
@@ -114,7 +112,7 @@ def nyquist(subject: Feedback | Result, *, ax: AxesLike = None, omega: ArrayLike
         name += f" on |z| = {time.rho:.5g}" if time.discrete else f" on Re s = {-time.decay:.4g}"
     lines = [_circle_panel(axes[0], L, lo, hi, name, verdict if len(axes) == 1 else "")]
     if len(axes) > 1:
-        method = "Popov" if isinstance(block, Sector) else "Zames-Falb"
+        method = "Popov" if sector_only else "Zames-Falb"
         lines.append(_plane_panel(axes[1], curve(mapped), None if Pi is None else curve(turned), lo, hi))
         describe(axes[1], "Real", "Imaginary", f"{method} criterion: {verdict}")
     return finished(axes, lines, axes[0].get_legend(), across=True)
@@ -122,13 +120,7 @@ def nyquist(subject: Feedback | Result, *, ax: AxesLike = None, omega: ArrayLike
 
 def applies(loop: object) -> bool:
     """Whether the loop has one scalar nonlinearity, and no other block."""
-    kinds = Sector | SlopeRestricted | Gradient | Saturation | Deadzone
-    return isinstance(loop, Feedback) and loop.nv == 1 == loop.nw and isinstance(loop.blocks[0], kinds)
-
-
-def _slopes(block: OperatorSet) -> tuple[float, float]:
-    block = block.slopes if isinstance(block, Gradient) else block
-    return (block.lo, block.hi) if isinstance(block, Sector | SlopeRestricted) else (0.0, 1.0)
+    return isinstance(loop, Feedback) and loop.nv == 1 == loop.nw and loop.blocks[0].facts.sector is not None
 
 
 def _phase(Pi: Multiplier, lo: float, hi: float, points: Array) -> Array:

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..blocks.base import Block, Member
-from ..blocks.delay import Delay
-from ..blocks.devices import Device
 from ..blocks.members import Schedule, shares
 from ..interconnection.loop import Loop
 from ..numerics.statespace import Array
@@ -16,7 +14,7 @@ from ..worstcase.gramians import AllPass
 
 def small_signal(block: Block, dt: float) -> Member:
     """The nominal member, and for a device the linear one that it is for small signals."""
-    if isinstance(block, Device):
+    if block.is_device:
         return block.linear(dt, small=True)
     return block.nominal_member(dt)
 
@@ -29,7 +27,7 @@ def nominal(loop: Loop) -> list[Member] | None:
 
 def sampled(loop: Loop, count: int, rng: np.random.Generator) -> list[list[Member]]:
     """Random members, many of them extreme. Devices stay at their small-signal gain."""
-    if all(isinstance(block, Device) for block in loop.blocks) or not loop.has_members:
+    if all(block.is_device for block in loop.blocks) or not loop.has_members:
         return []
     dt = loop.time.dt
     sizes = abs(loop.time.warp(loop.response.poles)).clip(1e-100, 1e3 if loop.time.discrete else 1e100)
@@ -38,7 +36,7 @@ def sampled(loop: Loop, count: int, rng: np.random.Generator) -> list[list[Membe
     def draw(block: Block) -> Member:
         if block.ball:
             return AllPass(block, band).draw(rng, dt)
-        return small_signal(block, dt) if isinstance(block, Device) else block.member(shares(rng, block.freedom), dt)
+        return small_signal(block, dt) if block.is_device else block.member(shares(rng, block.freedom), dt)
 
     return [[draw(block) for block in loop.blocks] for _ in range(count)]
 
@@ -52,7 +50,7 @@ def any_member(loop: Loop, rng: np.random.Generator) -> tuple[Member, ...]:
 
 def quick(loop: Loop, block: Block, member: Member) -> bool:
     """Whether a member can be simulated quickly, as all can but a varying delay in continuous time."""
-    return loop.time.discrete or not (isinstance(block, Delay) and isinstance(member, Schedule))
+    return loop.time.discrete or not (block.is_delay and isinstance(member, Schedule))
 
 
 def poles(loop: Loop) -> Array:
