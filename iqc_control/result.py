@@ -6,12 +6,12 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from .conditions import Rows as Rows
+from .conditions import conditions
 from .kernel.check import Certificate
 from .numerics.statespace import Array
 from .numerics.wording import rounded
 from .quantities import QUANTITIES, Quantity, Verdict
-
-Rows = tuple[tuple[str, str], ...]
 
 
 class WorstCase(ABC):
@@ -156,7 +156,7 @@ class Result(Generic[Subject, Member]):
         rows += [("set" * (k == 0), line) for k, line in enumerate(_sets(self.loop))]
         details = dict(self.details)
         if self.certificate is not None:
-            details |= dict(self.certificate.claim.conditions)
+            details |= dict(conditions(self.certificate.claim))
             if self.certified and (assumptions := self.certificate.assumptions):
                 details["assumed"] = "; ".join(assumptions)
         return [*rows, *details.items(), *([("reason", self.reason)] if self.reason else [])]

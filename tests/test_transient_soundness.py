@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import iqc_control as iqc
+from iqc_control.conditions import conditions
 from iqc_control.plots import envelope
 from iqc_control.sdp.problem import Problem
 
@@ -83,6 +84,6 @@ def test_a_claim_holds_nothing_that_its_proof_leaves_out():
 )
 def test_conditions_come_from_the_claim(make, shown):
     result = make()
-    forged = tuple((label, "forged") for label, _ in result.certificate.claim.conditions)
+    forged = tuple((label, "forged") for label, _ in conditions(result.certificate.claim))
     text = repr(replace(result, details=forged))
     assert shown in text and "sign = -1" in text and "forged" not in text

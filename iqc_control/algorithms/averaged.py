@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from ..blocks.base import number
 from ..kernel.theorems.sgd import ASSUMPTIONS, BOUNDED, SampledGradient
+from ..numerics.validation import number
 from .inputs import curvatures, one_of, store
 from .updates import Update
 

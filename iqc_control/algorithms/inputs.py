@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..blocks.base import number
 from ..numerics.statespace import Array
+from ..numerics.validation import number
 
 
 def positive(value: Any, what: str, infinite: bool = False) -> float:

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..blocks.base import number
 from ..kernel.theorems.sgd import SampledClaim
 from ..numerics.statespace import Array
-from ..numerics.validation import at_rate, tolerance
+from ..numerics.validation import at_rate, number, tolerance
 from ..result import Result
 from ..search.answer import answer
 from ..search.options import TOLERANCE

@@ -6,9 +6,9 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
-from ..blocks.base import count, number
 from ..kernel.theorems.finite_sum import StoredGradients, TermClass
 from ..numerics.limits import within
+from ..numerics.validation import count, number
 from .inputs import curvatures, one_of, positive, store
 from .updates import Update, named_update
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..blocks.base import number
 from ..kernel.theorems.rates import UpdateMatrices, momentum_matrices
 from ..numerics.limits import within
 from ..numerics.scaling import state_scale
 from ..numerics.statespace import Array
+from ..numerics.validation import number
 from .inputs import matrix, one_of, positive, store
 
 

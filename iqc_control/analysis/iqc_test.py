@@ -7,12 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..conditions import loop_conditions
 from ..interconnection.loop import Loop
 from ..interconnection.units import balanced_scaling
 from ..kernel.check import Certificate
 from ..kernel.extended import NoIQC, Scaling
 from ..kernel.theorems.passivity import PassiveClaim, passive_port
-from ..kernel.theorems.stability import LoopClaim, conditions
+from ..kernel.theorems.stability import LoopClaim
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
 from ..numerics.limits import LIMITS
@@ -171,7 +172,7 @@ class IQCTest(LoopQuestion):
         return Span(top - WIDE, top - AIM * closeness(self.options.tol), top)
 
     def details(self, certificate: Certificate | None) -> Rows:
-        rows = conditions(self.loop, self.time, self.growing)
+        rows = loop_conditions(self.loop, self.time, self.growing)
         if certificate is None or not isinstance(claim := certificate.claim, LoopClaim):
             return rows
         test = claim.test if claim.refactoring is None else "hard"

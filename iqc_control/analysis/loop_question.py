@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ..conditions import loop_conditions
 from ..interconnection.loop import Loop
 from ..interconnection.nominal import nominal_stability
 from ..kernel.check import Certificate
-from ..kernel.theorems.stability import conditions
 from ..kernel.timebase import Time
 from ..numerics.limits import TooLarge
 from ..numerics.wording import at_frequency
@@ -109,7 +109,7 @@ class LoopQuestion(Question[Loop]):
         return None
 
     def details(self, certificate: Certificate | None) -> Rows:
-        return conditions(self.loop, self.time)
+        return loop_conditions(self.loop, self.time)
 
     def unproven(self, search: Search, stop: str, witness: WorstCase | None) -> str:
         if search.obstacle == reasons.ILL_POSED:

@@ -12,15 +12,12 @@ import numpy as np
 
 from ..kernel.lemmas.base import Lemma, OwnIQCs, Setting
 from ..kernel.sets.base import OperatorSet, RangeSet
-from ..kernel.sets.base import stretch as stretch
 from ..kernel.sets.facts import Range
 from ..multipliers.basis import Basis
 from ..numerics.freqresp import Response
 from ..numerics.limits import within
 from ..numerics.statespace import Array, Realization, realize
-from ..numerics.validation import count as count
-from ..numerics.validation import flag
-from ..numerics.validation import number as number
+from ..numerics.validation import count, flag, number
 from .choices import from_facts
 from .members import Schedule, shares
 from .membership import agrees_with_facts

@@ -39,6 +39,8 @@ class Schedule:
     3.0
     """
 
+    tag = "member.schedule/1"
+
     times: Array
     values: Array
     period: float
@@ -95,6 +97,8 @@ class PiecewiseLinear:
     array([0.5, 1. ])
     """
 
+    tag = "member.piecewise_linear/1"
+
     x: Array
     y: Array
     slope: float
@@ -115,6 +119,8 @@ class PiecewiseLinear:
 @dataclass(frozen=True, eq=False)
 class Rotated:
     """The static map R' f(R v), where R is orthogonal and f applies one of `maps` to each entry."""
+
+    tag = "member.rotated/1"
 
     maps: tuple[PiecewiseLinear, ...]
     rotation: Array

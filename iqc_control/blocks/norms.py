@@ -8,7 +8,8 @@ import control as ct
 import numpy as np
 
 from ..kernel.sets.linear import DynamicsSet, NormSet
-from .base import Block, Member, count, set_number
+from ..numerics.validation import count
+from .base import Block, Member, set_number
 from .members import rotation, switching
 
 

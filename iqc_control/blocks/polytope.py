@@ -46,6 +46,8 @@ class Polytope(PolytopeSet, Block):
     True
     """
 
+    tag = "set.polytope/1"
+
     def __post_init__(self) -> None:
         if isinstance(self.vertices, Mapping | Set | str | bytes):
             raise TypeError(f"vertices must be a list of matrices, not a {type(self.vertices).__name__}")

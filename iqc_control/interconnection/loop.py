@@ -11,9 +11,7 @@ import numpy as np
 from ..blocks.base import Block, Member
 from ..blocks.constraint import Constraint
 from ..blocks.devices import Clip
-from ..kernel.interconnection import Interconnection
-from ..kernel.interconnection import Port as Port
-from ..kernel.interconnection import shift as shift
+from ..kernel.interconnection import Interconnection, shift
 from ..kernel.lmi import block_diag
 from ..kernel.sets.base import OperatorSet
 from ..multipliers.multiplier import Multiplier

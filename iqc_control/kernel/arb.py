@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from flint import arb, arb_mat
 
-from ..numerics.statespace import Array
+from .arrays import Array
 from .interval import UP, Operand, whitener
 
 

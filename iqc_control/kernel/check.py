@@ -61,11 +61,6 @@ class Claim(ABC):
     def state(self, program: Program) -> Inequality:
         """Require every inequality of the proof. A side condition that fails raises `ValueError`."""
 
-    @property
-    def conditions(self) -> tuple[tuple[str, str], ...]:
-        """Labelled facts, beyond the bound, without which a printed result would say something else."""
-        return ()
-
 
 @singledispatch
 def shown_multipliers(claim: Claim, program: Replay) -> tuple[Any, ...]:

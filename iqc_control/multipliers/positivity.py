@@ -1,6 +1,5 @@
 """Whether a diagonal block of Ψ~ M Ψ is positive semidefinite on the whole circle or axis."""
 
-
 import numpy as np
 
 from ..kernel.arrays import closure

@@ -11,7 +11,6 @@ from ..interconnection import AnyLoop, assume_declared_facts
 from ..lmi import Program
 from ..timebase import Time
 from .h2_peak import Impulses, NormClaim, Peak
-from .stability import conditions
 
 ROUTES: dict[tuple[str, str], tuple[type[NormClaim], str]] = {
     ("h2", "direct"): (Impulses, "h2"),
@@ -54,10 +53,6 @@ class BoxesClaim(Claim):
     @property
     def bound(self) -> float:
         return self.level
-
-    @property
-    def conditions(self) -> tuple[tuple[str, str], ...]:
-        return conditions(self.loop, self.loop.time)
 
     @cached_property
     def pieces(self) -> list[NormClaim]:

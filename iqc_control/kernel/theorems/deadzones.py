@@ -52,8 +52,3 @@ def potentials(s: Signals, part: StaticPart, limit: Fraction) -> Matrix:
             s.at_any_time(s.v, weight - slope)
         offset = constant + offset
     return offset
-
-
-from ...blocks.devices import Clip, Deadzone, RateLimit, Saturation  # noqa: E402, F401  TEMPORARY
-
-DEVICES = (Saturation, Deadzone, RateLimit)  # TEMPORARY

@@ -11,7 +11,7 @@ from ..lmi import Matrix, Program
 from ..signals import Signals
 from .feedthrough import jump_cost, terminal_cost
 from .h2_peak import Flow, NormClaim
-from .stability import LoopClaim, conditions
+from .stability import LoopClaim
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +29,6 @@ class Overshoot(NormClaim):
     @property
     def performance(self) -> bool:
         return False
-
-    @property
-    def conditions(self) -> tuple[tuple[str, str], ...]:
-        return conditions(self.loop, self.time)
 
     @property
     def timed(self) -> bool:

@@ -19,7 +19,7 @@ from ..signals import Signals
 from ..timebase import Time
 from .deadzones import clipped, clips, potentials
 from .feedthrough import jump_cost, terminal_cost
-from .stability import LoopClaim, conditions
+from .stability import LoopClaim
 
 
 class Condition(NamedTuple):
@@ -90,11 +90,6 @@ class LocalClaim(Claim):
     def bound(self) -> float:
         return self.level
 
-    @property
-    def conditions(self) -> tuple[tuple[str, str], ...]:
-        own = ("energy", f"at most {self.energy}") if self.performance else ("shape", _described(self.shape))
-        return *conditions(self.loop, self.loop.time), own
-
     @cached_property
     def local(self) -> AnyLoop:
         return clipped(self.loop)
@@ -141,8 +136,6 @@ class LocalClaim(Claim):
         invariant = invariant._replace(start=states.T @ (P + jump_cost(local, system)) @ states)
         dynamic = self.basis != type(self.basis)()  # either branch is sound; the cheapest search skips the first step
         return _after_first_step(program, invariant, states, change) if self.time.discrete and dynamic else invariant
-
-    trap = invariant_set  # TEMPORARY
 
     def cap(self, program: Program, invariant: InvariantSet) -> None:
         """Require ceiling + offset < reach² / spread for each device, by a tangent below that convex function."""
@@ -204,16 +197,6 @@ def on_shape(shape: Any, form: Matrix) -> tuple[Array, Matrix]:
     return np.eye(len(shape)), form * shape * shape[:, None]
 
 
-def _described(shape: Any) -> str:
-    if shape is None or (shape.ndim == 1 and (shape == 1).all()):
-        return "a ball"
-    if shape.ndim == 2 and shape.size > 16:
-        least, *_, most = np.linalg.eigvalsh(shape)
-        return f"x'Sx <= 1, where S has eigenvalues from {least:.7g} to {most:.7g}"
-    entries = "; ".join(" ".join(f"{entry:.7g}" for entry in row) for row in np.atleast_2d(shape))
-    return f"half-axes [{entries}]" if shape.ndim == 1 else f"x'Sx <= 1, where S = [{entries}]"
-
-
 def _symmetric(M: Any, n: int) -> Array:
     if M.shape != (n, n) or not np.array_equal(M, M.T):
         raise ValueError(f"an ellipsoid's matrix must be symmetric and of order {n}")
@@ -237,10 +220,6 @@ class Everywhere(Claim):
     @property
     def bound(self) -> float | None:
         return math.inf if self.question == "region" else self.proof.bound
-
-    @property
-    def conditions(self) -> tuple[tuple[str, str], ...]:
-        return conditions(self.loop, self.loop.time)
 
     @property
     def ellipsoid(self) -> Array | None:

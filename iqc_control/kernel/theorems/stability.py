@@ -64,10 +64,6 @@ class LoopClaim(Claim):
         return rates.get(self.question, self.level)
 
     @property
-    def conditions(self) -> tuple[tuple[str, str], ...]:
-        return conditions(self.loop, self.time if self.question == "stability" else self.loop.time, self.growing)
-
-    @property
     def performance(self) -> bool:
         return self.question == "gain"
 
@@ -160,13 +156,3 @@ class LoopClaim(Claim):
 def _without(M: Matrix, rows: list[int]) -> Matrix:
     kept = np.delete(np.arange(M.shape[0]), rows)
     return M[kept, :][:, kept] if rows else M
-
-
-def conditions(loop: AnyLoop, time: Time, growing: tuple[bool, ...] = ()) -> tuple[tuple[str, str], ...]:
-    """The lines of a result that show the sign of the feedback, the rate asked for, and the blocks that grow."""
-    rows = [("feedback", f"w = {'+' if loop.sign > 0 else '-'}Delta(v), sign = {loop.sign:+d}")]
-    if time.weighted:
-        rows.append(("rho", str(time.rho)) if time.discrete else ("decay", str(time.decay)))
-    if not all(growing):
-        rows.append(("grown", ", ".join(loop.label(k) for k, grows in enumerate(growing) if grows)))
-    return tuple(rows)

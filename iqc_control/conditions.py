@@ -1,0 +1,44 @@
+"""The labelled facts, beyond the bound, without which a printed result would say something else."""
+
+import numpy as np
+
+from .kernel.arrays import Array
+from .kernel.check import Claim
+from .kernel.interconnection import AnyLoop
+from .kernel.theorems.boxes import BoxesClaim
+from .kernel.theorems.regional import Everywhere, LocalClaim
+from .kernel.theorems.stability import LoopClaim
+from .kernel.timebase import Time
+
+Rows = tuple[tuple[str, str], ...]
+
+
+def conditions(claim: Claim) -> Rows:
+    """The lines that a proven result takes from its claim, and not from its unchecked notes."""
+    if isinstance(claim, LoopClaim):
+        given = claim.question in ("stability", "envelope")  # otherwise the rate is the bound, or there is none
+        return loop_conditions(claim.loop, claim.time if given else claim.loop.time, claim.growing)
+    if isinstance(claim, LocalClaim):
+        own = ("energy", f"at most {claim.energy}") if claim.performance else ("shape", _described(claim.shape))
+        return *loop_conditions(claim.loop, claim.loop.time), own
+    return loop_conditions(claim.loop, claim.loop.time) if isinstance(claim, BoxesClaim | Everywhere) else ()
+
+
+def loop_conditions(loop: AnyLoop, time: Time, growing: tuple[bool, ...] = ()) -> Rows:
+    """The lines of a result that show the sign of the feedback, the rate asked for, and the blocks that grow."""
+    rows = [("feedback", f"w = {'+' if loop.sign > 0 else '-'}Delta(v), sign = {loop.sign:+d}")]
+    if time.weighted:
+        rows.append(("rho", str(time.rho)) if time.discrete else ("decay", str(time.decay)))
+    if not all(growing):
+        rows.append(("grown", ", ".join(loop.label(k) for k, grows in enumerate(growing) if grows)))
+    return tuple(rows)
+
+
+def _described(shape: Array | None) -> str:
+    if shape is None or (shape.ndim == 1 and (shape == 1).all()):
+        return "a ball"
+    if shape.ndim == 2 and shape.size > 16:
+        least, *_, most = np.linalg.eigvalsh(shape)
+        return f"x'Sx <= 1, where S has eigenvalues from {least:.7g} to {most:.7g}"
+    entries = "; ".join(" ".join(f"{entry:.7g}" for entry in row) for row in np.atleast_2d(shape))
+    return f"half-axes [{entries}]" if shape.ndim == 1 else f"x'Sx <= 1, where S = [{entries}]"
