@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from ..kernel.theorems.sgd import ASSUMPTIONS, BOUNDED, SampledGradient
-from ..numerics.validation import number
-from .inputs import curvatures, one_of, store
+from ..numerics.validation import number, one_of
+from .inputs import curvatures, store
 from .updates import Update
 
 

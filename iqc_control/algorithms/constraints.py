@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from ..kernel.theorems.finite_sum import MULTIPLIERS as MULTIPLIERS
-from .inputs import one_of
+from ..numerics.validation import one_of
 
 
 def chosen(names: Any, known: Collection[str]) -> tuple[str, ...]:

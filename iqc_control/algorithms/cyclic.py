@@ -1,33 +1,28 @@
 """The incremental aggregated gradient method: SAG with the terms taken in a fixed cyclic order (thesis 5.3.5)."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from ..kernel.theorems.cyclic import MULTIPLIERS, CyclicClaim, CyclicGradients
 from ..kernel.timebase import Time
-from ..numerics.validation import at_rate
+from ..numerics.validation import at_rate, positive
 from ..result import Result
 from ..search.answer import answer
 from .constraints import chosen
 from .finite_sum import sag
-from .inputs import positive, store
+from .inputs import store
 from .rates import STEPS, BestRate, Convergence, Example, Method, method_options
 
 SLOTS_BY_DEFAULT = 16  # above this n the default leaves out "component_sector", whose inequality grows with n
-SLOTS_OF_A_WITNESS = 200
+SLOTS_OF_A_WITNESS = 200  # the witness needs the roots of a polynomial of degree n, which cost n³
 
 
 @dataclass(frozen=True)
 class Cyclic(CyclicGradients):
-    """IAG. `iag` makes one.
-
-    Its questions take `multipliers=`: a list out of "sector" and "off_by_one" (on the mean g), "component_sector" (on
-    each term) and "staleness" (the stored gradients are less than n steps old). "thesis" means the first three. The
-    default is all four up to n = 16, and above that all but "component_sector", at a cost that does not depend on n.
-    """
+    """The incremental aggregated gradient method (IAG). `iag` makes one."""
 
     tag = "problem.cyclic/1"
 
@@ -40,33 +35,73 @@ class Cyclic(CyclicGradients):
     def rate(
         self,
         *,
-        multipliers: Any = None,
+        multipliers: str | Iterable[str] | None = None,
         tol: float | None = None,
         solver: str | None = None,
         effort: float = 1.0,
         progress: bool = False,
     ) -> Result:
-        """The smallest proven rho with which the error decays as rho^k, k counting single gradients."""
+        """Prove the smallest rho with which the error decays as rho^k, k counting single gradients.
+
+        Parameters
+        ----------
+        multipliers : str or list of str, optional
+            The IQCs to use, out of "sector" and "off_by_one" (on the mean g), "component_sector" (on each term) and
+            "staleness" (the stored gradients are less than n steps old). "thesis" means the first three. The default is
+            all four up to n = 16, and above that all but "component_sector", at a cost that does not depend on n.
+        tol, solver, effort, progress : optional
+            As for every question of a `Feedback`. `tol` is relative to 1 - rho, and 1e-4 by default.
+
+        Returns
+        -------
+        Result
+            Its `bound` is rho.
+
+        Examples
+        --------
+        >>> round(iag(5, m=1, L=10, step=0.02, component_m=1).rate().bound, 3)
+        0.979
+        """
         return answer(BestRate(self._method(multipliers), method_options(STEPS, tol, solver, effort, progress)))
 
     def analyze(
         self,
         rho: float | None = None,
         *,
-        multipliers: Any = None,
+        multipliers: str | Iterable[str] | None = None,
         tol: float | None = None,
         solver: str | None = None,
         effort: float = 1.0,
         progress: bool = False,
     ) -> Result:
-        """Whether the method provably converges, at the rate `rho` if one is given."""
+        """Prove that the method converges, perhaps at a given rate.
+
+        Parameters
+        ----------
+        rho : float, optional
+            The rate to prove, in (0, 1].
+        multipliers : str or list of str, optional
+            As in `rate`.
+        tol, solver, effort, progress : optional
+            As for every question of a `Feedback`.
+
+        Returns
+        -------
+        Result
+            True if the claim is certified.
+
+        Examples
+        --------
+        >>> bool(iag(1000, m=1, L=10, step=1e-4).analyze())
+        True
+        """
         return answer(
             Convergence(
                 self._method(multipliers), method_options(STEPS, tol, solver, effort, progress), at_rate(1.0, rho)
             )
         )
 
-    def _method(self, multipliers: Any) -> Method:
+    def _method(self, multipliers: str | Iterable[str] | None) -> Method:
         default = [name for name in MULTIPLIERS if name != "component_sector" or self.n <= SLOTS_BY_DEFAULT]
         claim = CyclicClaim(self, chosen(default if multipliers is None else multipliers, MULTIPLIERS), Time(1.0))
         advice = "Try a shorter step: one below about 2 / (n L) is provable with the multiplier 'staleness'."
@@ -83,8 +118,28 @@ class Cyclic(CyclicGradients):
 
 
 def iag(n: int, m: float, L: float, step: float, component_m: float = 0, *, component_L: float | None = None) -> Cyclic:
-    """The incremental aggregated gradient method. The arguments are those of `sag`, but the order is cyclic.
+    """The incremental aggregated gradient method (IAG): SAG with the terms taken in a fixed cyclic order.
 
+    Parameters
+    ----------
+    n, m, L, step, component_m, component_L
+        As in `sag`.
+
+    Returns
+    -------
+    Cyclic
+
+    Raises
+    ------
+    ValueError
+        If the terms cannot have a mean in F(m, L).
+
+    References
+    ----------
+    D. Blatt, A. O. Hero and H. Gauchman, "A convergent incremental gradient method with a constant step size", 2007.
+
+    Examples
+    --------
     >>> round(iag(5, m=1, L=10, step=0.02, component_m=1).rate().bound, 4)
     0.9791
     """

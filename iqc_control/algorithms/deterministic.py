@@ -18,9 +18,9 @@ from ..blocks.nonlinear import Gradient, Sector
 from ..blocks.parameter import Parameter
 from ..loop import Feedback
 from ..numerics.statespace import Array
-from ..numerics.validation import matrix, number, positive
+from ..numerics.validation import number, positive
 from .inputs import curvatures
-from .updates import Update, momentum_update
+from .updates import Update, given_update, momentum_update
 
 Step = float | Parameter | None
 
@@ -248,8 +248,7 @@ def first_order(
     >>> round(first_order([[1]], [[-0.1]], [[1]], m=1, L=10).rate().bound, 3)
     0.9
     """
-    update = Update(matrix(A, "A"), matrix(B, "B"), matrix(C, "C"), matrix(C if E is None else E, "E"))
-    return _loop(update, *curvatures(m, L), None, relative_error, delay)
+    return _loop(given_update(A, B, C, E), *curvatures(m, L), None, relative_error, delay)
 
 
 def _ratio(m: float, L: float) -> float:

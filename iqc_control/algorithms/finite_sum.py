@@ -1,29 +1,23 @@
 """SAG and SAGA (thesis chapter 5), at a cost that does not depend on the number of terms."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ..kernel.check import Certificate
 from ..kernel.theorems.finite_sum import TableClaim
-from ..numerics.validation import at_rate
+from ..numerics.validation import at_rate, flag, number
 from ..numerics.wording import rounded
 from ..result import Result, Rows
 from ..search.answer import answer
 from .constraints import MULTIPLIERS, chosen
 from .quadratics import worst_table
 from .rates import STEPS, BestRate, Convergence, Method, method_options
-from .tables import Table, given_classes
+from .tables import Table, Terms, given_classes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FiniteSum:
-    """A method that stores one gradient per term. `sag` and `saga` make one.
-
-    Its questions take `multipliers=`: a list out of "sector" and "off_by_one" (on the mean g, thesis 5.16 and 5.17)
-    and "component_sector" and "component_off_by_one" (on each term, 5.18 and 5.19). The default is all four, and
-    "thesis" means the first three, as in its tables.
-    """
+    """A method that stores one gradient per term. `sag` and `saga` make one."""
 
     tag = "problem.finite_sum/1"
 
@@ -35,15 +29,32 @@ class FiniteSum:
     def rate(
         self,
         *,
-        multipliers: Any = None,
+        multipliers: str | Iterable[str] | None = None,
         tol: float | None = None,
         solver: str | None = None,
         effort: float = 1.0,
         progress: bool = False,
     ) -> Result:
-        """The smallest proven rho with which the mean-square error decays as rho^(2k), k counting single gradients.
+        """Prove the smallest rho with which the mean-square error decays as rho^(2k), k counting single gradients.
 
-        The result also shows c in rho² = 1 - c/n. `tol` is relative to 1 - rho, and 1e-4 by default.
+        Parameters
+        ----------
+        multipliers : str or list of str, optional
+            The IQCs to use, out of "sector" and "off_by_one" (on the mean g, thesis 5.16 and 5.17) and
+            "component_sector" and "component_off_by_one" (on each term, 5.18 and 5.19). The default is all four, and
+            "thesis" means the first three, as in its tables.
+        tol, solver, effort, progress : optional
+            As for every question of a `Feedback`. `tol` is relative to 1 - rho, and 1e-4 by default.
+
+        Returns
+        -------
+        Result
+            Its `bound` is rho. It also shows c in rho² = 1 - c/n.
+
+        Examples
+        --------
+        >>> round(sag(100, m=1, L=10, step=1 / 160).rate().bound, 3)
+        0.997
         """
         return answer(BestRate(self._method(multipliers), method_options(STEPS, tol, solver, effort, progress)))
 
@@ -51,13 +62,33 @@ class FiniteSum:
         self,
         rho: float | None = None,
         *,
-        multipliers: Any = None,
+        multipliers: str | Iterable[str] | None = None,
         tol: float | None = None,
         solver: str | None = None,
         effort: float = 1.0,
         progress: bool = False,
     ) -> Result:
-        """Whether the method provably converges in mean square, at the rate `rho` if one is given."""
+        """Prove that the method converges in mean square, perhaps at a given rate.
+
+        Parameters
+        ----------
+        rho : float, optional
+            The rate to prove, in (0, 1].
+        multipliers : str or list of str, optional
+            As in `rate`.
+        tol, solver, effort, progress : optional
+            As for every question of a `Feedback`.
+
+        Returns
+        -------
+        Result
+            True if the claim is certified.
+
+        Examples
+        --------
+        >>> bool(saga(100, m=1, L=10, step=1 / 30).analyze(rho=0.999))
+        True
+        """
         return answer(
             Convergence(
                 self._method(multipliers), method_options(STEPS, tol, solver, effort, progress), at_rate(1.0, rho)
@@ -65,10 +96,28 @@ class FiniteSum:
         )
 
     def c(self, rho: float) -> float:
-        """The c of rho² = 1 - c/n: one pass over the data shrinks the mean-square error by about exp(-c)."""
+        """Convert a rate per gradient to the c of rho² = 1 - c/n.
+
+        One pass over the data shrinks the mean-square error by about exp(-c).
+
+        Parameters
+        ----------
+        rho : float
+            A rate, such as `rate().bound`.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> round(sag(100, m=1, L=10, step=1 / 160).c(0.999), 4)
+        0.1999
+        """
+        rho = number(rho, "rho", least=0)
         return self.table.n * (1 - rho) * (1 + rho)
 
-    def _method(self, multipliers: Any) -> Method:
+    def _method(self, multipliers: str | Iterable[str] | None) -> Method:
         names = MULTIPLIERS if multipliers is None else chosen(multipliers, MULTIPLIERS)
         advice = "Try a shorter step" + (" or all multipliers." if names != MULTIPLIERS else ".")
         worst = worst_table(self.table)
@@ -90,17 +139,47 @@ def sag(
     momentum_form: str = "nesterov",
     *,
     component_L: float | None = None,
-    classes: Iterable[Any] | None = None,
+    classes: Iterable[Terms | Sequence[float] | Mapping[str, float]] | None = None,
 ) -> FiniteSum:
-    """The stochastic average gradient method, on the mean g of n terms f_i.
+    """The stochastic average gradient method (SAG), on the mean g of n terms f_i.
 
     Each iteration draws an i, independently of the past, stores its gradient, and steps along the mean of the stored
-    gradients. g is m-strongly convex and L-smooth. Each f_i has curvatures in [component_m, component_L], by default
-    [0, L]; `component_m=-L` allows nonconvex terms. `momentum_form` is "nesterov" or "heavy_ball".
+    gradients.
 
-    For unequal terms or probabilities, `classes` lists `Terms(count, probability, m, L)`, or tuples in that order.
-    There may be 16 classes; above about 10, `rate(multipliers="thesis")` is much faster than the default.
+    Parameters
+    ----------
+    n : int
+        The number of terms. The cost of a proof does not depend on it.
+    m, L : float
+        g is m-strongly convex and L-smooth.
+    step : float
+    component_m, component_L : float, optional
+        Each f_i has curvatures in this range, by default [0, L]. `component_m=-L` allows nonconvex terms.
+    momentum : float, optional
+    momentum_form : {"nesterov", "heavy_ball"}, optional
+    classes : list of Terms, optional
+        For unequal terms or probabilities: `Terms(count, probability, m, L)`, or tuples in that order. There may be
+        16; above about 10, `rate(multipliers="thesis")` is much faster than the default.
 
+    Returns
+    -------
+    FiniteSum
+
+    Raises
+    ------
+    ValueError
+        If the terms cannot have a mean in F(m, L), or the classes' counts or probabilities do not add up.
+
+    References
+    ----------
+    N. Le Roux, M. Schmidt and F. Bach, "A stochastic gradient method with an exponential convergence rate for finite
+    training sets", 2012.
+
+    B. Hu, "A Robust Control Perspective on Optimization of Strongly-Convex Functions", PhD thesis, 2016,
+    chapter 5.
+
+    Examples
+    --------
     >>> method = sag(1000, m=1, L=10, step=1 / 160)
     >>> round(method.c(method.rate().bound), 3)
     0.712
@@ -119,18 +198,39 @@ def saga(
     momentum_form: str = "nesterov",
     *,
     component_L: float | None = None,
-    classes: Iterable[Any] | None = None,
+    classes: Iterable[Terms | Sequence[float] | Mapping[str, float]] | None = None,
     importance_weights: bool = False,
 ) -> FiniteSum:
     """SAGA: the step is along the new gradient, minus the stored one that it replaces, plus the stored mean.
 
-    The arguments are those of `sag`. `importance_weights` divides that difference by n times the term's probability,
-    which keeps the direction unbiased under non-uniform sampling.
+    Parameters
+    ----------
+    n, m, L, step, component_m, momentum, momentum_form, component_L, classes
+        As in `sag`.
+    importance_weights : bool, optional
+        Whether that difference is divided by n times the term's probability, which keeps the direction unbiased under
+        non-uniform sampling.
 
+    Returns
+    -------
+    FiniteSum
+
+    Raises
+    ------
+    ValueError
+        As `sag` does.
+
+    References
+    ----------
+    A. Defazio, F. Bach and S. Lacoste-Julien, "SAGA: a fast incremental gradient method with support for non-strongly
+    convex composite objectives", 2014.
+
+    Examples
+    --------
     >>> method = saga(1_000_000, m=1, L=10, step=1 / 30)
     >>> round(method.c(method.rate().bound), 2)
     0.54
     """
     terms = given_classes(n, L, component_m, component_L, classes)
-    kind = "weighted saga" if importance_weights else "saga"
+    kind = "weighted saga" if flag(importance_weights, "importance_weights") else "saga"
     return FiniteSum(Table(kind, m, L, terms, step, momentum, momentum_form))

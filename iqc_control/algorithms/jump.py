@@ -7,6 +7,7 @@ from typing import Any
 
 import control as ct
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..blocks.base import Block
 from ..interconnection.loop import Loop
@@ -16,9 +17,10 @@ from ..kernel.lmi import Search
 from ..kernel.theorems.jump import JumpClaim
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
+from ..multipliers.multiplier import Multiplier
 from ..numerics.limits import within
 from ..numerics.statespace import Array, Realization, common_dt, realize
-from ..numerics.validation import at_rate
+from ..numerics.validation import at_rate, matrix
 from ..result import Result, Rows
 from ..search.answer import answer
 from .inputs import store
@@ -33,19 +35,31 @@ STATES_FOR_DYNAMICS = 16  # above this the automatic basis is constant
 class JumpSystem:
     """The loop v = G w, w = sign * Δ(v), where G switches at random between modes that share their state.
 
+    The switching does not depend on the state, and a member of a block is fixed before the modes are drawn: it learns
+    of them only through its input.
+
     Parameters
     ----------
-    modes : `StateSpace` systems of one size and timebase. The blocks sit on their first inputs and outputs.
-    delta : a block, a `Multiplier`, or a list of them, as in `Feedback`. It may be empty.
-    probabilities : in discrete time, of each mode, which is drawn anew at every step. By default they are equal.
-    transition : in place of that, a Markov chain. In discrete time entry (i, j) is the probability that mode j follows
-        mode i. In continuous time it is the rate of that jump, and each row sums to zero.
-    sign : +1 or -1, as in `Feedback`.
+    modes : list of StateSpace
+        Of one size and timebase. The blocks sit on their first inputs and outputs.
+    delta : Block, Multiplier or list of them, optional
+        As in `Feedback`. It may be empty.
+    probabilities : array_like, optional
+        In discrete time, of each mode, which is drawn anew at every step. By default they are equal.
+    transition : matrix, optional
+        In place of that, a Markov chain. In discrete time entry (i, j) is the probability that mode j follows mode i.
+        In continuous time it is the rate of that jump, and each row sums to zero.
+    sign : {+1, -1}, optional
+        As in `Feedback`.
 
-    Notes
-    -----
-    The switching does not depend on the state, and a member of a block is fixed before the modes are drawn: it learns
-    of them only through its input. The questions take `tol`, `solver` and `basis`, as those of `Feedback` do.
+    Raises
+    ------
+    ValueError
+        If the modes differ in size or timebase, or the probabilities or rates do not add up.
+
+    References
+    ----------
+    O. L. V. Costa, M. D. Fragoso and R. P. Marques, "Discrete-Time Markov Jump Linear Systems", 2005.
 
     Examples
     --------
@@ -60,11 +74,11 @@ class JumpSystem:
 
     def __init__(
         self,
-        modes: Iterable[Any],
-        delta: Any = (),
-        probabilities: Any = None,
+        modes: Iterable[ct.StateSpace],
+        delta: Block | Multiplier | Iterable[Block | Multiplier] = (),
+        probabilities: ArrayLike | None = None,
         *,
-        transition: Any = None,
+        transition: ArrayLike | None = None,
         sign: int = +1,
     ):
         plants = _plants(modes)
@@ -94,7 +108,26 @@ class JumpSystem:
         progress: bool = False,
         basis: Basis | None = None,
     ) -> Result:
-        """Prove that every member is stable in mean square, at the rate `rho` (discrete) or `decay` (continuous)."""
+        """Prove that every member is stable in mean square, perhaps at a given rate.
+
+        Parameters
+        ----------
+        rho, decay : float, optional
+            The rate to prove, in discrete or in continuous time.
+        tol, solver, effort, progress, basis : optional
+            As for every question of a `Feedback`.
+
+        Returns
+        -------
+        Result
+            True if the claim is certified.
+
+        Examples
+        --------
+        >>> lost, received = ct.ss(1.2, 0, 0, 0, dt=1), ct.ss(0.2, 0, 0, 0, dt=1)
+        >>> bool(JumpSystem([lost, received], probabilities=[0.6, 0.4]).analyze())
+        True
+        """
         options = method_options(self.modes.time, tol, solver, effort, progress, basis)
         return answer(Convergence(self._method(basis), options, at_rate(self.modes.time.dt, rho, decay)))
 
@@ -109,7 +142,21 @@ class JumpSystem:
     ) -> Result:
         """Prove how fast every member converges: the mean of ‖x‖² decays as ρ^(2k), or as exp(-2 decay t).
 
-        The bound is the smallest ρ, or the largest decay rate.
+        Parameters
+        ----------
+        tol, solver, effort, progress, basis : optional
+            As for every question of a `Feedback`.
+
+        Returns
+        -------
+        Result
+            Its `bound` is the smallest ρ, or the largest decay rate.
+
+        Examples
+        --------
+        >>> lost, received = ct.ss(1.2, 0, 0, 0, dt=1), ct.ss(0.2, 0, 0, 0, dt=1)
+        >>> round(JumpSystem([lost, received]).rate().bound, 3)
+        0.86
         """
         options = method_options(self.modes.time, tol, solver, effort, progress, basis)
         return answer(BestRate(self._method(basis), options))
@@ -179,9 +226,11 @@ def _transition(count: int, discrete: bool, probabilities: Any, transition: Any)
     if transition is None:
         if not discrete:
             raise ValueError("continuous modes need transition=, the rates of the jumps between them")
-        row = np.full(count, 1 / count) if probabilities is None else np.array(probabilities, float)
-        if row.shape != (count,):
-            raise ValueError(f"probabilities must have one entry for each of the {count} modes, not shape {row.shape}")
+        row = np.full(count, 1 / count) if probabilities is None else matrix(probabilities, "probabilities").ravel()
+        if row.size != count or (probabilities is not None and np.squeeze(probabilities).ndim > 1):
+            raise ValueError(
+                f"probabilities must have one entry for each of the {count} modes, not shape {np.shape(probabilities)}"
+            )
         distribution(row, "probabilities")
         return np.tile(row, (count, 1))
     if probabilities is not None:

@@ -21,7 +21,8 @@ from ..multipliers.multiplier import Multiplier
 from ..numerics.limits import LIMITS, within
 from ..numerics.scaling import power_of_two, state_scale
 from ..numerics.statespace import Realization
-from .inputs import matrix, store
+from ..numerics.validation import matrix
+from .inputs import store
 
 MOST_MODES = 200
 MOST_INPUTS = 100  # of one inequality: the blocks' outputs times the number of distinct [C D]

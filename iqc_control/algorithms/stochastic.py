@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..kernel.theorems.sgd import SampledClaim
 from ..numerics.statespace import Array
-from ..numerics.validation import at_rate, number, tolerance
+from ..numerics.validation import at_rate, matrix, number, one_of, positive, tolerance
 from ..result import Result
 from ..search.answer import answer
 from ..search.options import TOLERANCE
 from .averaged import Sampling
 from .floors import Floor, RateOfFloor
-from .inputs import one_of, positive
 from .quadratics import worst_sampling
 from .rates import STEPS, BestRate, Convergence, Method, method_options
-from .updates import Update, named_update
+from .updates import given_update, named_update
 
 
 class ClosedForm(NamedTuple):
@@ -30,8 +30,7 @@ class Stochastic:
     """A method driven by sampled gradients. `sgd` and `sampled` make one.
 
     The *variance* is the mean of `|∇f_i(x*)|²` over the terms, or the squared bound on the gradients under the
-    assumptions "quadratic_growth" and "bounded_gradient". Each question takes `lmi="lifted"` or `lmi="thesis"`. The
-    first is never worse: it keeps the mean gradient apart from the noise.
+    assumptions "quadratic_growth" and "bounded_gradient".
     """
 
     tag = "problem.stochastic/1"
@@ -52,10 +51,27 @@ class Stochastic:
         effort: float = 1.0,
         progress: bool = False,
     ) -> Result:
-        """A proven rho with which the mean-square error approaches a floor as rho^(2k).
+        """Prove a rho with which the mean-square error approaches a floor as rho^(2k).
 
-        By default it is the rate of the lowest floor, so `rate()` and `floor()` hold together. A higher `floor` buys a
-        faster rate, and `floor=math.inf` asks for the fastest.
+        Parameters
+        ----------
+        floor : float, optional
+            By default the lowest floor, so that `rate()` and `floor()` hold together. A higher one buys a faster rate,
+            and `math.inf` asks for the fastest.
+        lmi : {"lifted", "thesis"}, optional
+            The inequality to use. The first is never worse: it keeps the mean gradient apart from the noise.
+        tol, solver, effort, progress : optional
+            As for every question of a `Feedback`. `tol` is relative to 1 - rho, and 1e-4 by default.
+
+        Returns
+        -------
+        Result
+            Its `bound` is rho.
+
+        Examples
+        --------
+        >>> round(sgd(m=1, L=10, step=0.01).rate(floor=math.inf).bound, 2)
+        0.99
         """
         options = method_options(STEPS, tol, solver, effort, progress)
         if floor is not None and positive(floor, "floor", infinite=True) == math.inf:
@@ -72,7 +88,27 @@ class Stochastic:
         effort: float = 1.0,
         progress: bool = False,
     ) -> Result:
-        """Whether the mean-square error provably stays bounded, with a transient at the rate `rho` if one is given."""
+        """Prove that the mean-square error stays bounded, perhaps with a transient at a given rate.
+
+        Parameters
+        ----------
+        rho : float, optional
+            The rate to prove, in (0, 1].
+        lmi : {"lifted", "thesis"}, optional
+            The inequality to use. The first is never worse: it keeps the mean gradient apart from the noise.
+        tol, solver, effort, progress : optional
+            As for every question of a `Feedback`.
+
+        Returns
+        -------
+        Result
+            True if the claim is certified.
+
+        Examples
+        --------
+        >>> bool(sgd(m=1, L=10, step=0.01, momentum=0.5).analyze())
+        True
+        """
         return answer(
             Convergence(self._method(lmi), method_options(STEPS, tol, solver, effort, progress), at_rate(1.0, rho))
         )
@@ -87,9 +123,27 @@ class Stochastic:
         effort: float = 1.0,
         progress: bool = False,
     ) -> Result:
-        """A bound on the steady mean-square error, per unit of variance, that is approached at the rate `rho`.
+        """Prove a bound on the steady mean-square error, per unit of variance.
 
-        By default `rho` is the one that gives the lowest floor, which `rate()` reports. `tol` is relative.
+        Parameters
+        ----------
+        rho : float, optional
+            The rate at which it is approached, below 1. By default the one that gives the lowest floor, which `rate()`
+            reports.
+        lmi : {"lifted", "thesis"}, optional
+            The inequality to use. The first is never worse: it keeps the mean gradient apart from the noise.
+        tol, solver, effort, progress : optional
+            As for every question of a `Feedback`.
+
+        Returns
+        -------
+        Result
+            Its `bound` is the floor.
+
+        Examples
+        --------
+        >>> round(sgd(m=1, L=10, step=0.01).floor().bound, 3)
+        0.008
         """
         if rho is not None and not at_rate(1.0, rho).weighted:
             raise ValueError("a floor needs rho < 1")
@@ -97,10 +151,22 @@ class Stochastic:
         return answer(Floor(self._method(lmi), options, at_rate(1.0, rho)))
 
     def closed_form(self) -> ClosedForm:
-        """The rate and the floor of plain SGD by the formulas of the thesis (Proposition 1 and Theorem 8).
+        """Give the rate and the floor of plain SGD by the formulas of the thesis (Proposition 1 and Theorem 8).
 
         They are what `rate(lmi="thesis")` and `floor(lmi="thesis")` prove, up to the tolerance.
 
+        Returns
+        -------
+        rho, floor : float
+            As a named tuple.
+
+        Raises
+        ------
+        ValueError
+            With momentum or relative noise, or if the step is too long for the formula.
+
+        Examples
+        --------
         >>> round(sgd(m=1, L=10, step=0.01).closed_form().floor, 6)
         0.011111
         """
@@ -121,18 +187,34 @@ class Stochastic:
         return ClosedForm(math.sqrt(1 - loss), added / loss)
 
     def error_bound(
-        self, k: Any, distance: float = 1.0, variance: float = 1.0, rho: float | None = None, **options: Any
+        self, k: ArrayLike, distance: float = 1.0, variance: float = 1.0, rho: float | None = None, **options: Any
     ) -> Array:
-        """A proven bound on the mean-square error after k steps, for a number or an array k; infinite if there is none.
+        """Prove a bound on the mean-square error after k steps, from rest.
 
-        The method starts at rest, `distance` from the minimizer. `rho` and the other options are those of `floor`.
+        Parameters
+        ----------
+        k : int or array_like
+        distance : float, optional
+            How far from the minimizer the method starts.
+        variance : float, optional
+        rho : float, optional
+            As in `floor`.
+        **options
+            The other keywords of `floor`.
 
+        Returns
+        -------
+        float or ndarray
+            In the shape of `k`. It is infinite if nothing is proven.
+
+        Examples
+        --------
         >>> sgd(m=1, L=10, step=0.01).error_bound([100, 1000], distance=1, variance=2).round(3)
         array([0.219, 0.016])
         """
-        steps = np.asarray(k, float)
+        steps = matrix(k, "k", "a number of steps or an array of them", stack=True).reshape(np.shape(k))
         if not (steps >= 0).all():
-            raise ValueError(f"k must not be negative, not {k}")
+            raise ValueError(f"k must not be negative, not {k!r}")
         distance, variance = number(distance, "distance", least=0), number(variance, "variance", least=0)
         result = self.floor(rho, **options)
         if result.certificate is None or result.bound is None:
@@ -173,10 +255,38 @@ def sgd(
     "strongly_convex"   in F(m, L)                                    in F(m, L)
     ==================  ============================================  ===============================
 
-    The first two do not use L, which may be `None`. `relative_noise` bounds an error of each sampled gradient, as a
-    share of its norm. `momentum_form` is "nesterov" or "heavy_ball". With `error="state"` the bounds are on the sum
-    of the squared errors of the last two iterates.
+    Parameters
+    ----------
+    m, L : float
+        The constants of the table. Its first two rows do not use L, which may then be `None`.
+    step : float
+    assumption : str, optional
+        A row of the table.
+    relative_noise : float, optional
+        A bound on an error of each sampled gradient, as a share of its norm.
+    momentum : float, optional
+    momentum_form : {"nesterov", "heavy_ball"}, optional
+    error : {"iterate", "state"}, optional
+        With "state" the bounds are on the sum of the squared errors of the last two iterates.
 
+    Returns
+    -------
+    Stochastic
+
+    Raises
+    ------
+    ValueError
+        Unless 0 <= m <= L and the step is positive.
+
+    References
+    ----------
+    H. Robbins and S. Monro, "A stochastic approximation method", 1951.
+
+    B. Hu, "A Robust Control Perspective on Optimization of Strongly-Convex Functions", PhD thesis, 2016,
+    chapter 6.
+
+    Examples
+    --------
     >>> round(sgd(m=1, L=10, step=0.01, assumption="strongly_convex").floor().bound, 5)
     0.00526
     """
@@ -189,19 +299,40 @@ def sgd(
 
 
 def sampled(
-    A: Any,
-    B: Any,
-    C: Any,
+    A: ArrayLike,
+    B: ArrayLike,
+    C: ArrayLike,
     m: float,
     L: float | None,
     assumption: str = "convex",
     relative_noise: float = 0,
     *,
-    E: Any = None,
+    E: ArrayLike | None = None,
 ) -> Stochastic:
-    """Any method x+ = A x + B ∇f_i(C x), by its matrices for one coordinate (thesis Lemma 25).
+    """Any method x+ = A x + B ∇f_i(C x) that is driven by sampled gradients (thesis Lemma 25).
 
-    The bounds are on E times the state's error, and E is C by default. The other arguments are those of `sgd`.
+    Parameters
+    ----------
+    A, B, C : matrix
+        The method's matrices for one coordinate.
+    m, L, assumption, relative_noise
+        As in `sgd`.
+    E : matrix, optional
+        The bounds are on E times the state's error. By default E is C.
+
+    Returns
+    -------
+    Stochastic
+
+    Raises
+    ------
+    ValueError
+        If the matrices' sizes do not match, or the minimizer is not a fixed point of the method.
+
+    Examples
+    --------
+    >>> round(sampled([[1]], [[-0.01]], [[1]], m=1, L=10).floor().bound, 3)
+    0.008
     """
-    update = Update(A, B, C, C if E is None else E).balanced()
+    update = given_update(A, B, C, E).balanced()
     return Stochastic(Sampling(update, m, L, assumption, relative_noise))

@@ -8,8 +8,8 @@ from typing import Any
 
 from ..kernel.theorems.finite_sum import StoredGradients, TermClass
 from ..numerics.limits import within
-from ..numerics.validation import count, number
-from .inputs import curvatures, one_of, positive, store
+from ..numerics.validation import count, number, one_of, positive
+from .inputs import curvatures, store
 from .updates import Update, named_update
 
 MOST_TERMS = 1e12  # beyond this, double precision cannot tell rho² = 1 - c/n from its neighbours to 1e-4 of c
@@ -18,7 +18,24 @@ MOST_CLASSES = 16
 
 @dataclass(frozen=True)
 class Terms(TermClass):
-    """A class of `count` terms f_i with curvatures in [m, L], each drawn with the given `probability`."""
+    """A class of terms f_i that share their bounds and their probability, for `sag` and `saga`.
+
+    Parameters
+    ----------
+    count : int
+        How many terms it has.
+    probability : float
+        With which each one of them is drawn.
+    m, L : float
+        Their curvatures lie in this range.
+
+    Examples
+    --------
+    >>> from iqc_control.algorithms import saga
+    >>> classes = [Terms(90, 0.005, 0, 5), Terms(10, 0.055, 0, 55)]
+    >>> bool(saga(100, m=1, L=10, step=0.01, classes=classes, importance_weights=True).analyze())
+    True
+    """
 
     tag = "terms/1"
 

@@ -5,13 +5,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..kernel.theorems.rates import UpdateMatrices, momentum_matrices
 from ..numerics.limits import within
 from ..numerics.scaling import state_scale
 from ..numerics.statespace import Array
-from ..numerics.validation import number
-from .inputs import matrix, one_of, positive, store
+from ..numerics.validation import matrix, number, one_of, positive
+from .inputs import store
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +59,11 @@ class Update(UpdateMatrices):
 def momentum_update(step: float, momentum: float, lookahead: float) -> Update:
     """x+ = x + momentum (x - x_prev) - step u, with u taken at x + lookahead (x - x_prev)."""
     return Update(**vars(momentum_matrices(step, momentum, lookahead)))
+
+
+def given_update(A: ArrayLike, B: ArrayLike, C: ArrayLike, E: ArrayLike | None) -> Update:
+    """The method with a user's matrices. E is C by default."""
+    return Update(matrix(A, "A"), matrix(B, "B"), matrix(C, "C"), matrix(C if E is None else E, "E"))
 
 
 def named_update(step: Any, momentum: Any, form: Any) -> Update:

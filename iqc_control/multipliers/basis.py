@@ -51,6 +51,8 @@ class Basis:
     4 lags
     """
 
+    tag = "basis/1"
+
     poles: tuple[complex, ...] = ()
     lags: int = 0
     step: float | None = None

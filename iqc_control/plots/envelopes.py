@@ -1,6 +1,5 @@
 """The constant in front of a proven rate (thesis Definition 7)."""
 
-import numbers
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ from ..analysis.envelope import EnvelopeQuestion, NoEnvelope
 from ..kernel.check import Certificate
 from ..kernel.timebase import Time
 from ..numerics.statespace import Array
+from ..numerics.validation import number
 from ..result import Result
 from ..search.answer import answer
 from .common import RATES, proven
@@ -49,22 +49,38 @@ class Envelope:
 
 
 def envelope(result: Result, concede: float | None = None) -> Envelope:
-    """Prove a constant for the rate of `rate()` or `analyze()`, with a certificate of its own.
+    """Prove a constant c with ‖x_k‖ <= c ρ^k ‖x_0‖ for a proven rate, with a certificate of its own.
 
     The result's own storage may be negative, and then gives none. This finds the least constant that the result's basis
     allows: with hard IQCs it is the square root of the storage's condition number on the plant's states.
 
-    `concede` is the share of the rate's exponent to give up, which makes the constant smaller. By default it is the
-    first of 0, 1% and 10% that gives one, so read the rate from the envelope. Raises `ValueError` if none is proven,
-    or if the loop has more than 30 states.
+    Parameters
+    ----------
+    result : Result
+        A certified result of `rate()` or `analyze()`.
+    concede : float, optional
+        The share of the rate's exponent to give up, which makes the constant smaller. By default it is the first of 0,
+        1% and 10% that gives one, so read the rate from the envelope.
 
+    Returns
+    -------
+    Envelope
+        Its `constant`, its `rho` or `decay`, and its `certificate`.
+
+    Raises
+    ------
+    ValueError
+        If no constant is proven, or the loop has more than 30 states.
+
+    Examples
+    --------
     >>> import iqc_control as iqc
     >>> found = envelope(iqc.algorithms.gradient_descent(1, 10).rate())
     >>> round(found.constant, 2), round(found.rho, 3)
     (1.0, 0.818)
     """
     loop, claim = proven(result, "envelope", QUESTIONS)
-    if not (concede is None or (isinstance(concede, numbers.Real) and 0 <= concede <= 1)):
+    if concede is not None and not 0 <= (concede := number(concede, "concede")) <= 1:
         raise ValueError(f"concede must be a number from 0 to 1, not {concede!r}")
     if not loop.plant.A.size:
         raise ValueError("the loop has no states, and so no envelope")
