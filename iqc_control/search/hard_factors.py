@@ -20,7 +20,7 @@ from ..multipliers import FactorizationError, game_value
 from ..numerics.statespace import Array
 
 GAINS = (np.inf, 1e3, 1.0)
-"""The bounds on an operator's gain to try, beside its block's radius. Only a multiplier without a factor needs one."""
+"""The bounds on an operator's gain to try, in the loop's own scale. Only a multiplier without a factor needs one."""
 
 
 def refactoring(system: Extended) -> Array:
@@ -39,12 +39,16 @@ def hard_form(certificate: Certificate) -> Certificate | None:
     assert isinstance(claim, LoopClaim)
     system, Q = claim.extended(Replay(certificate.values))
     slack = -dissipation(claim.time, certificate.P, [(1, system.motion, certificate.P)], Q)
-    inputs = [np.isin(range(s.width), [*range(s.nv), *s.derivative_columns]) * 1.0 for s in system.statements]
-    outputs = [np.isin(range(s.width), range(s.nv, s.nv + s.nw)) * 1.0 for s in system.statements]
-    shares = [_room(slack, rows[v > 0]) / len(inputs) / 2 for rows, v in zip(system.sources, inputs, strict=True)]
+
+    def move(s: Signals, sources: Array, gain: float) -> Array:
+        v, w = [*range(s.nv), *s.derivative_columns], [*range(s.nv, s.nv + s.nw)]
+        diagonal = np.zeros(s.width)
+        diagonal[v], diagonal[w] = _room(slack, sources[v]), -_room(slack, sources[w]) / gain**2
+        return diagonal / (2 * len(system.statements))
+
     for gain in GAINS:
-        parts = zip(system.statements, claim.blocks, shares, inputs, outputs, strict=True)
-        X = _on_states(system, [_game_value(s, d * (v - w / (gain * b.radius) ** 2)) for s, b, d, v, w in parts])
+        parts = zip(system.statements, system.sources, strict=True)
+        X = _on_states(system, [_game_value(s, move(s, sources, gain)) for s, sources in parts])
         hard = replace(claim, test="positive", refactoring=X)
         if found := certify(hard, certificate.values, [certificate.P - X, *certificate.auxiliary]):
             return found
