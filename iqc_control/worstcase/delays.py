@@ -121,7 +121,15 @@ def characteristic_roots(loop: Loop, members: Sequence[Member], guesses: Array |
     sizes = np.pad(abs(gains(1j * omega)).max(axis=1), 1)
     peaks = np.flatnonzero((sizes[1:-1] >= sizes[:-2]) & (sizes[1:-1] >= sizes[2:]))
     crossovers = np.flatnonzero(np.diff(sizes[1:-1] > 1))[:4]
-    centres = np.r_[0, omega[peaks[np.argsort(-sizes[1:][peaks])[:4]]], omega[crossovers], poles.imag[:3]]
+    peaks = peaks[np.argsort(-sizes[1:][peaks])[:4]]
+    low, high = omega[(peaks - 1).clip(0)], omega[(peaks + 1).clip(max=len(omega) - 1)]
+    for _ in range(6):  # close in on each peak, to within one turn of the delay
+        if not ((high - low) * longest > 2 * math.pi).any():
+            break
+        tried = np.linspace(low, high, 17, axis=1)
+        top = abs(gains(1j * tried.ravel())).max(axis=1).reshape(tried.shape).argmax(axis=1).clip(1, 15)
+        low, high = (tried[np.arange(len(top)), top + side] for side in (-1, 1))
+    centres = np.r_[0, (low + high) / 2, omega[crossovers], poles.imag[:3]]
     starts = 1j * (centres[:, None] + np.arange(-4.5, 5) * math.pi / longest).ravel()
     starts = np.r_[starts[starts.imag > 0], -0.1 / longest, () if guesses is None else guesses]
     with np.errstate(all="ignore"):

@@ -99,7 +99,14 @@ def _worst_of(loop: Loop, question: str, thorough: bool, enough: float) -> Worst
     count = int(effort() * (THOROUGH if thorough else THOROUGH / 10) / seconds)
     samples = max(min(count // 2, (9, 25, 64)[min(max(F - 1, 0), 2)] if thorough else 3**F, 64), 3)
     size = SearchSize(samples, 1 + thorough, min(count // (16 + 14 * F), 6) if thorough else 0, 5)
-    maximum = ascend(objective, np.unique(family.starts(samples), axis=0), size, enough)
+    starts = family.starts(samples)
+    if family.long_delays:  # a delay acts most before the response has decayed, in a small part of its range
+        short = np.tile(family.middle, (samples * (1 + thorough), 1))
+        for k, delay in family.delays.items():
+            least = 1 / delay / (1 if discrete else sizes.max(initial=1 / delay))
+            short[:, family.parts[k].u.start] = np.geomspace(min(least, 0.5), 0.5, len(short))
+        starts = np.vstack([starts, short])
+    maximum = ascend(objective, np.unique(starts, axis=0), size, enough)
     members, attained = family.members(maximum.u), maximum.value
     if attained == math.inf and not _unbounded(loop, members):  # rounding, or a Padé approximation, made it seem so
         members = tuple(part.nominal for part in family.parts)
