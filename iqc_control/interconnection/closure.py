@@ -9,7 +9,7 @@ from ..blocks.base import Member
 from ..kernel.interconnection import Port, shift
 from ..kernel.lmi import block_diag
 from ..numerics.statespace import Realization, balance
-from ..numerics.stiff import MOST_STATES, Interconnection, resolved
+from ..numerics.stiff import MOST_STATES, StaticFeedback, resolved
 from .loop import Loop
 
 
@@ -23,7 +23,7 @@ def realized(loop: Loop, members: Sequence[Member], ports: Sequence[int] | None 
     return systems
 
 
-def interconnection(G: Realization, ports: Sequence[Port], systems: dict[int, Realization]) -> Interconnection:
+def interconnection(G: Realization, ports: Sequence[Port], systems: dict[int, Realization]) -> StaticFeedback:
     """G beside the systems of some of its ports, with the wiring between them. No entry is rounded."""
     dynamic = [system for system in systems.values() if len(system.A)]
     A, B, C, D = (block_diag([getattr(system, name) for system in (G, *dynamic)]) for name in "ABCD")
@@ -35,7 +35,7 @@ def interconnection(G: Realization, ports: Sequence[Port], systems: dict[int, Re
             row, column = row + nw, column + nv
         else:
             N[port.w, port.v] = system.D
-    return Interconnection(A, B, C, D, N)
+    return StaticFeedback(A, B, C, D, N)
 
 
 def closed(loop: Loop, systems: dict[int, Realization]) -> Realization:

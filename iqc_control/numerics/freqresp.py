@@ -7,6 +7,12 @@ import scipy.linalg
 
 from .statespace import Array
 
+# Residues lose as many digits as B grows in the basis of eigenvectors. The first growth leaves nine digits. Up to the
+# second a large system is tested against dense solves: the bound is mostly pessimistic, and residues are faster.
+SAFE_GROWTH, TESTED_GROWTH, TESTED_ERROR = 1e7, 1e13, 3e-8
+LOOP_ORDER = 24  # up to which a loop over the rows of a triangle beats matrix products
+MARGIN = 50  # how far a grid reaches beyond the slowest and the fastest pole: the phase is then within about a degree
+
 
 class Response:
     """Evaluates C (zI - A)⁻¹ B + D: by residues if they are accurate, else on the Schur form.
@@ -62,7 +68,9 @@ def _decomposed(A: Array, B: Array, C: Array) -> tuple[Array, Array, Array, Arra
     with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
         modal = np.linalg.solve(basis, B)
         growth = (abs(modal).sum(axis=0) / (abs(B).sum(axis=0) + 1e-300)).max(initial=0)
-        if growth < 1e7 or (len(A) > 24 and growth < 1e13 and _accurate(A, B, C, poles, C @ basis, modal)):
+        if growth < SAFE_GROWTH or (
+            len(A) > LOOP_ORDER and growth < TESTED_GROWTH and _accurate(A, B, C, poles, C @ basis, modal)
+        ):
             return poles, basis, modal, None
     triangle, basis = scipy.linalg.rsf2csf(*scipy.linalg.schur(A))
     return poles, basis, basis.conj().T @ B, triangle
@@ -75,13 +83,13 @@ def _accurate(A: Array, B: Array, C: Array, poles: Array, seen: Array, reached: 
     points = near + np.minimum(abs(near.real), abs(1 - abs(near)))
     truth = np.array([C @ np.linalg.solve(point * np.eye(len(A)) - A, B) for point in points])
     errors = abs(seen / (points[:, None, None] - poles) @ reached - truth)
-    return bool((errors.max(axis=0) <= 3e-8 * abs(truth).max(axis=(0, 1))).all())
+    return bool((errors.max(axis=0) <= TESTED_ERROR * abs(truth).max(axis=(0, 1))).all())
 
 
 def _substitute(T: Array, X: Array, reciprocals: Array) -> None:
     """Back substitution in place, on all points at once."""
     n = len(T)
-    if n <= 24:
+    if n <= LOOP_ORDER:
         for i in range(n - 1, -1, -1):
             X[i] = (X[i] + T[i, i + 1 :] @ X[i + 1 :]) * reciprocals[i]
         return
@@ -96,9 +104,9 @@ def frequency_grid(warped: Array, per_decade: int, extra: Array | tuple[float, .
     sizes = np.concatenate([abs(warped), np.asarray(extra, float)])
     sizes = sizes[(sizes > 0) & (sizes < 1e100)]
     low, high = (sizes.min(), sizes.max()) if len(sizes) else (1.0, 1.0)
-    count = int(per_decade * (np.log10(high / low) + 3.4)) + 1
+    count = int(per_decade * np.log10(MARGIN**2 * high / low)) + 1
     sharp = warped[warped.imag > abs(warped.real) * max(1, per_decade / 8)]
     offsets = np.array([0.0] if per_decade < 8 else [-2.5, -1, -0.4, 0, 0.4, 1, 2.5])
     peaks = abs(sharp.imag[:, None] + sharp.real[:, None] * offsets).ravel()
-    spread = low / 50 * np.exp(np.arange(count) * (np.log(2500 * high / low) / (count - 1)))
+    spread = low / MARGIN * np.exp(np.arange(count) * (np.log(MARGIN**2 * high / low) / (count - 1)))
     return np.unique(np.concatenate([[0, np.inf], spread, peaks, extra]))

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
-from scipy.sparse.csgraph import connected_components
 
 from .budget import CALL, OPERATION, spend
 
@@ -49,18 +48,23 @@ def enclosed(A: Array, doubt: Array | float = 0.0, modes: tuple[Array, Array] | 
         np.fill_diagonal(room, np.inf)
         errors = F.diagonal() + radii * np.fmin((F / room).max(axis=0, initial=0), 1)
     if (touching := room <= 0).any():
-        groups = connected_components(touching, directed=False)[1]
-        reach = ((gaps + radii) * (groups == groups[:, None])).max(axis=1)
+        reach = ((gaps + radii) * _mutual(touching)).max(axis=1)
         errors = np.where(touching.any(axis=1), reach, errors)
     return Poles(values, errors)
 
 
 def components(pattern: Array) -> list[Array]:
     """The groups of states that act on each other both ways. The poles of a matrix are those of its groups."""
-    if (pattern != 0).all():
-        return [np.arange(len(pattern))] if len(pattern) else []
-    count, groups = connected_components(pattern != 0, connection="strong")
-    return np.split(np.argsort(groups, kind="stable"), np.bincount(groups, minlength=count).cumsum()[:-1])
+    return [np.flatnonzero(row) for k, row in enumerate(_mutual(pattern)) if row.argmax() == k]
+
+
+def _mutual(pattern: Array) -> Array:
+    """For each two nodes of a graph, whether a path leads from either to the other."""
+    reach, count = (pattern != 0) | np.eye(len(pattern), dtype=bool), 0
+    while count < (count := np.count_nonzero(reach)) < reach.size:
+        paths = reach.astype(np.float32)
+        reach = paths @ paths > 0
+    return reach & reach.T
 
 
 def schur(A: Array) -> tuple[Array, Array]:

@@ -7,6 +7,8 @@ from .lyapunov import lyapunov
 from .poles import schur, schur_eigenvalues
 from .statespace import Array
 
+NEAR_AXIS = 1e-5  # damping below which an eigenvalue may be on the axis: rounding moves a double one by about 1e-8
+
 
 class Crossing(ArithmeticError):
     """The frequency-domain inequality fails. `nu` holds the frequencies at which it changes sign, if any were found."""
@@ -31,8 +33,9 @@ def _eliminated(A: Array, B: Array, Q: Array) -> tuple[Array, Array, Array]:
 def least_storage(A: Array, B: Array, Q: Array) -> Array:
     """The least P with [A B]'P[I 0] + [I 0]'P[A B] + Q <= 0, for a stable A in continuous time.
 
-    It is the stabilizing solution of a Riccati equation. One ordered Schur form of the Hamiltonian matrix gives it,
-    or else the frequencies at which the inequality fails, raised as `Crossing`.
+    It is the stabilizing solution of a Riccati equation. One ordered Schur form of the Hamiltonian matrix gives it
+    (Laub, A Schur method for solving algebraic Riccati equations, 1979), or else the frequencies at which the
+    inequality fails, raised as `Crossing`.
     """
     n = len(A)
     F, G, H = _eliminated(A, B, Q)
@@ -58,7 +61,7 @@ def least_storage(A: Array, B: Array, Q: Array) -> Array:
 
 def _unpaired(eigenvalues: Array) -> Array:
     """The frequencies of the eigenvalues on the axis: those nearer to their own mirror image than any other is."""
-    suspects = eigenvalues[abs(eigenvalues.real) < 1e-5 * abs(eigenvalues)]
+    suspects = eigenvalues[abs(eigenvalues.real) < NEAR_AXIS * abs(eigenvalues)]
     distances = abs(suspects[:, None] + eigenvalues.conj())
     return np.unique(suspects.imag[distances.min(axis=1) >= abs(suspects.real)])
 

@@ -61,6 +61,10 @@ def _blurs_poles(A: Floats, step: Floats) -> bool:
     """Whether a change of units leaves the poles to rounding, as a mild one does that adds up along a long chain."""
     if step.max() <= DRIFT * step.min():
         return False
+    probe = np.cos(np.arange(len(A)))  # a sensitive pole shows in the resolvent, which is cheaper to ask first
+    solved = (zgesv(1j * omega * np.eye(len(A)) - A, np.c_[probe, probe * step])[2] for omega in (0.079, 0.79, 7.9))
+    if all(abs(x[:, 1] / step).max() <= DRIFT * abs(x[:, 0]).max() for x in solved):
+        return False
     after = enclosed(A / step[:, None] * step).errors.max()
     return bool(after > 1e-8 and after > 1e4 * enclosed(A).errors.max())
 

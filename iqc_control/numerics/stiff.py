@@ -33,7 +33,7 @@ COUPLING = 100.0  # the largest entry of a transformation that splits two groups
 PASSES = 4  # each gains about ten digits
 
 
-class Interconnection(NamedTuple):
+class StaticFeedback(NamedTuple):
     """A system whose inputs are N times its outputs, plus new ones. All five matrices count as exact."""
 
     A: Array
@@ -53,11 +53,11 @@ class Interconnection(NamedTuple):
         through = abs(B) @ spread @ abs(C)
         return A + B @ K @ C, 2 * EPS * (through + abs(A) * (through != 0))
 
-    def among(self, states: Array, scale: Array) -> "Interconnection":
+    def among(self, states: Array, scale: Array) -> "StaticFeedback":
         """Only these states, divided by powers of two."""
         A, B, C, D, N = self
         rows = scale[:, None]
-        return Interconnection(A[np.ix_(states, states)] / rows * scale, B[states] / rows, C[:, states] * scale, D, N)
+        return StaticFeedback(A[np.ix_(states, states)] / rows * scale, B[states] / rows, C[:, states] * scale, D, N)
 
 
 class Separated(NamedTuple):
@@ -82,7 +82,7 @@ def high_precision() -> Iterator[type["Exact"]]:
         yield Exact
 
 
-def separated(system: Interconnection) -> Separated:
+def separated(system: StaticFeedback) -> Separated:
     """The closed loop with its time scales separated, by the block diagonalization of Bavely and Stewart (1979)."""
     n = len(system.A)
     with high_precision() as exact:
@@ -153,7 +153,7 @@ class NominalResponse(Response):
         """`shifted` is the closed loop in double precision, and `scale` times its states gives those of G."""
         super().__init__(shifted.A, shifted.B, shifted.C, shifted.D)
         self.system, self.mixing = shifted, None
-        self.interconnection = Interconnection(G.A, G.B, G.C, G.D, N).among(np.arange(len(scale)), scale)
+        self.interconnection = StaticFeedback(G.A, G.B, G.C, G.D, N).among(np.arange(len(scale)), scale)
         if (found := resolved(self.interconnection, shifted, self.poles)) is not None:
             self.system, self.mixing = found
             super().__init__(self.system.A, self.system.B, self.system.C, shifted.D)
@@ -163,22 +163,23 @@ class NominalResponse(Response):
         return super().modes if self.mixing is None else None
 
 
-def resolved(system: Interconnection, rounded: Realization, poles: Array) -> tuple[Realization, Array] | None:
+def resolved(system: StaticFeedback, rounded: Realization, poles: Array) -> tuple[Realization, Array] | None:
     """The closed loop with separate time scales, and the T of x = T z, if its `rounded` form blurs its `poles`."""
-    discrete = bool(rounded.dt)
-    slowest = abs(poles - discrete).min(initial=np.inf)
-    if len(poles) > MOST_STATES or not abs(rounded.A).max(initial=0) > STIFF * slowest:
+    boundary, size = Boundary(bool(rounded.dt), bool(rounded.dt)), abs(rounded.A).max(initial=0)
+    speeds = abs(poles - boundary.at)
+    if len(poles) > MOST_STATES or not ((speeds * STIFF < size) & (speeds > 10 * EPS * size)).any():
         return None
     poles, errors = bounded_poles(system)
-    distances = abs(Boundary(discrete, discrete).beyond(poles))
-    if not (distances.all() and (errors > ACCURATE * distances).any()):  # no coordinates move a pole off the boundary
+    if not (errors > ACCURATE * abs(boundary.beyond(poles))).any():
         return None
     A, B, C, T, _ = separated(system)
+    if abs(boundary.beyond(np.linalg.eigvals(A))).min() < EPS * size / 100:  # an integrator, in any coordinates
+        return None
     units = 1 / power_of_two(abs(T).max(axis=0))
     return Realization(A / units[:, None] * units, B / units[:, None], C * units, rounded.D, rounded.dt), T * units
 
 
-def bounded_poles(system: Interconnection, boundary: "Boundary | None" = None, share: float = 1.0) -> Poles:
+def bounded_poles(system: StaticFeedback, boundary: "Boundary | None" = None, share: float = 1.0) -> Poles:
     """The closed loop's poles. Raises `LinAlgError` if it is ill-posed.
 
     With a `boundary`, precision is raised for each group of states that may hold the slowest pole, until that pole's
@@ -220,7 +221,7 @@ class Boundary(NamedTuple):
         return (abs(poles) if self.discrete else poles.real) - self.at
 
 
-def _refined(system: Interconnection, boundary: Boundary) -> Poles | None:
+def _refined(system: StaticFeedback, boundary: Boundary) -> Poles | None:
     if len(system.A) <= EXACT_STATES:
         return _exact_poles(system, boundary)
     if len(system.A) > MOST_STATES:
@@ -229,7 +230,7 @@ def _refined(system: Interconnection, boundary: Boundary) -> Poles | None:
     return enclosed(A, abs(rest) + EPS * abs(A))
 
 
-def _exact_poles(system: Interconnection, boundary: Boundary) -> Poles:
+def _exact_poles(system: StaticFeedback, boundary: Boundary) -> Poles:
     """The roots of the characteristic polynomial, formed in rational arithmetic.
 
     A root on the boundary is its own mirror image in it, so it is a root of the polynomial's greatest common divisor

@@ -29,6 +29,9 @@ SPREADS = (
     0.07,
     0.025,
 )  # of the cones of directions, in radians; the last leaves an error of about 0.1%
+RETURNED = 0.05  # of the proven radius: a state this small has returned
+SUSTAINED, GROWN = 0.995, 1.1  # an oscillation lasts if its last peaks are these multiples of the earlier and the first
+STEP_ERROR = 5e-4  # added to a radius in continuous time: more than the finer steps miss of a switching instant
 MOST_MEMBERS = 8  # each costs a tenth of a second
 
 
@@ -81,12 +84,12 @@ def _motions(local: Loop) -> list[tuple[tuple[Member, ...], PiecewiseAffine]]:
     if not local.has_members:
         return []
     family, found = Family(local), []
-    balls = [k for k, block in enumerate(local.blocks) if block.ball]
+    bounded = [k for k, block in enumerate(local.blocks) if block.ball]
     points = map(np.array, dict.fromkeys(map(tuple, family.starts(2 if family.freedom == 1 else 4))))
-    tried = [(family.middle, 0)] * bool(balls) + [(u, sign) for u in points for sign in (1, -1)[: 1 + bool(balls)]]
+    tried = [(family.middle, 0)] * bool(bounded) + [(u, sign) for u in points for sign in (1, -1)[: 1 + bool(bounded)]]
     for u, sign in tried[:MOST_MEMBERS]:
         members = list(family.members(u))
-        for k in balls:
+        for k in bounded:
             members[k] = sign * local.blocks[k].ball * np.eye(*local.blocks[k].centre.shape)
         try:
             motion = PiecewiseAffine(local, members)
@@ -172,7 +175,7 @@ def _confirmed(escape: Escape, axes: Array, radius: float) -> Escape | None:
         if fine is None:
             return None
         r = fine[0]
-    return escape._replace(r=r if motion.dt else r * 1.0005)  # more than the steps' error
+    return escape._replace(r=r if motion.dt else r * (1 + STEP_ERROR))
 
 
 def _units(rows: Array) -> Array:
@@ -218,11 +221,11 @@ def _first_escape(
                 peaks[at], switches[at] = np.maximum(peaks[at], abs(x[:, hit]).max(axis=0)[noted]), switches[at] + 1
         growth = abs(x).max(axis=0) / start[alive]
         best = alive[~(growth < BLOWN)].min(initial=best)
-        kept = (alive < best) & (growth * sizes[alive] > 0.05 * proven)
+        kept = (alive < best) & (growth * sizes[alive] > RETURNED * proven)
         x, signs, levels, quiet, alive = x[:, kept], signs[:, kept], levels[kept], quiet[kept], alive[kept]
         if not len(alive):
             break
-    lasting = (switches >= 4).all(axis=0) & (peaks[2] > 0.995 * peaks[1]) & (peaks[2] > 1.1 * peaks[0])
+    lasting = (switches >= 4).all(axis=0) & (peaks[2] > SUSTAINED * peaks[1]) & (peaks[2] > GROWN * peaks[0])
     best = alive[lasting[alive]].min(initial=best)
     return None if best == len(sizes) else (float(sizes[best]), y[best])
 

@@ -24,7 +24,7 @@ _COARSE = 1.3  # radians between neighbours on that curve: well short of π, at 
 
 
 class Criterion(ABC):
-    """A objective for `ascend` that is at least 0 where a member is unstable."""
+    """An objective for `ascend` that is at least 0 where a member is unstable."""
 
     family: Family
     precision = 1e-7
@@ -121,7 +121,10 @@ class Eigenvalues(LinearCriterion):
 
 
 class Nyquist(LinearCriterion):
-    """By the winding of det(I - G Δ), for large loops. The objective is its distance from 0, negative while stable."""
+    """The generalized Nyquist criterion (Desoer and Wang, 1980), for large loops and long delays.
+
+    It counts the turns of det(I - G Δ). The objective is its distance from 0, negative while stable.
+    """
 
     def __init__(self, family: Family, time: Time, hints: Sequence[Hint] = ()):
         super().__init__(family, time)

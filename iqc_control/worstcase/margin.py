@@ -1,4 +1,4 @@
-"""The least factor at which a criterion to growing blocks comes true."""
+"""The least factor by which blocks must grow to hold an unstable member."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -19,7 +19,7 @@ from .family import Part
 
 
 class PowerIteration:
-    """Power iteration for the structured singular value, on responses from (w of the balls, d) to (their v, e).
+    """Power iteration for the structured singular value, on responses from (w of these blocks, d) to (their v, e).
 
     Without a performance channel, the value is the largest |eigenvalue| of the loop gain that members reach. With one,
     it is the largest gain d -> e.

@@ -21,7 +21,7 @@ _BY_POLES = (
 
 
 class PeakGain:
-    """A objective for `ascend`. It is the gain d -> e with `performance`, else the balls' structured singular value."""
+    """An objective for `ascend`: the gain d -> e with `performance`, else a lower bound on μ."""
 
     def __init__(self, family: Family, performance: bool, thorough: bool, hints: Sequence[Hint] = (), turns: int = 0):
         loop = family.loop
@@ -94,19 +94,19 @@ class PeakGain:
         count = (2 if self.by_poles else 3) + 2 * self.thorough
         picks = (np.argsort(promise, axis=1)[:, :count].reshape(-1, 1) + np.arange(3)).reshape(len(U), -1)
         x, y = x[rows, picks].reshape(-1, 3), y[rows, picks].reshape(-1, 3)
-        found, heights, each = [nu], [values], np.arange(len(x))[:, None]
+        found, reached, each = [nu], [values], np.arange(len(x))[:, None]
         for left in range((1 if self.by_poles else 2) + 2 * self.thorough, -1, -1):
             top = _vertex(*x.T, *y.T)[0]
             top = np.where(np.isfinite(top), top, x[:, 1]).clip(x[:, 0], x[:, 2])[:, None]
             new = top + abs(x - top).mean(axis=1, keepdims=True) * np.array([-0.15, 0, 0.15])
             new = new.clip(x[:, :1], x[:, 2:]) if left else top
             found.append(new.reshape(len(U), -1))
-            heights.append(self.at(U, found[-1]))
+            reached.append(self.at(U, found[-1]))
             if left:
-                x, y = _ordered(np.hstack([x, new]), np.hstack([y, 1 / (heights[-1].reshape(-1, 3) ** 2 + 1e-300)]))
+                x, y = _ordered(np.hstack([x, new]), np.hstack([y, 1 / (reached[-1].reshape(-1, 3) ** 2 + 1e-300)]))
                 picks = y.argmin(axis=1).clip(1, 4)[:, None] + np.arange(-1, 2)
                 x, y = x[each, picks], y[each, picks]
-        nu, values = np.hstack(found), np.fmax(np.hstack(heights), 0)
+        nu, values = np.hstack(found), np.fmax(np.hstack(reached), 0)
         k = values.argmax(axis=1)
         return values[rows[:, 0], k], nu[rows[:, 0], k]
 

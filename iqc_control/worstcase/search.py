@@ -1,4 +1,7 @@
-"""The four searches. Each tries linear time-invariant members first and, if thorough, then the others."""
+"""The four searches. Each tries linear time-invariant members first and, if thorough, then the others.
+
+Each keeps to an allowance of work, and returns the worst member so far when that is spent.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -28,6 +31,7 @@ from .waveforms import switching
 
 _CLOSE = 1e-3  # the default tolerance: a member this near to a proven bound ends a search
 _ALL_TURNS = 100_000  # entries of the responses with which the ripples of the worst member's delays are resolved
+_ORBIT_PORTS, _ORBIT_ENTRIES = 6, 2000  # in all, of the responses that orbits are sought in; each costs a search
 _ROOTS_COST = 4e3  # microseconds for the characteristic roots of one member
 
 
@@ -253,7 +257,7 @@ def _slowest_sample(family: Family, U: Array) -> Worst:
 def _maps(loop: Loop) -> list[int]:
     """The first few ports in which an orbit may be sustained: fewer, the more channels the loop has."""
     ports = [k for k, block in enumerate(loop.blocks) if slopes(block) is not None]
-    return ports[: min(6, 2000 // max(loop.nv, 1) ** 2)] if loop.time.discrete else []
+    return ports[: min(_ORBIT_PORTS, _ORBIT_ENTRIES // max(loop.nv, 1) ** 2)] if loop.time.discrete else []
 
 
 def _orbits(family: Family, hints: Sequence[Hint]) -> Iterator[Worst]:
