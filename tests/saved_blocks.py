@@ -38,6 +38,29 @@ class OwnSlopes(iqc.SlopeRestricted):
 
 
 @dataclass(frozen=True, repr=False)
+class OwnParameter(iqc.Parameter):
+    """Inherits everything."""
+
+
+@dataclass(frozen=True, repr=False)
+class OwnDynamics(iqc.Dynamics):
+    """Inherits everything."""
+
+
+@dataclass(frozen=True, repr=False)
+class Narrowed(iqc.Sector):
+    """Adds to the IQCs of its parent, and sets its own scale."""
+
+    radius = 2.0
+
+    def state_iqcs(self, s):
+        super().state_iqcs(s)
+        weight = s.program.nonnegative()
+        s.claim(0.9 * self.hi * s.v, weight)
+        s.claim(s.w, -weight)
+
+
+@dataclass(frozen=True, repr=False)
 class Drifting(iqc.Block):
     """Borrows the IQCs of a block of the toolbox."""
 

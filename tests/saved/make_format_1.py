@@ -9,7 +9,7 @@ from pathlib import Path
 
 import control as ct
 import numpy as np
-from saved_blocks import Drifting, OwnSlopes, UnmodelledLag
+from saved_blocks import Drifting, Narrowed, OwnDynamics, OwnParameter, OwnSlopes, UnmodelledLag
 
 import iqc_control as iqc
 from iqc_control import algorithms as alg
@@ -162,6 +162,7 @@ for dt, clock in ((0, "continuous"), (0.1, "discrete")):
         "sectors": [iqc.Sector(0, 1, name="same")] * 2,
         "saturations": [iqc.Saturation(1, name="same")] * 2,
         "kinds": [iqc.Parameter(0, 1, name="same"), iqc.Sector(0, 1, name="same")],
+        "inherited parameters": [iqc.Parameter(0, 1, name="same"), OwnParameter(0, 1, name="same")],
         "parameters": [iqc.Parameter(0, 1, name="same")] * 2,
     }.items():
         ask(f"{clock} equally named {kind}", iqc.Feedback(plant(dt, 2), pair), "gain", **fixed)
@@ -170,6 +171,18 @@ for dt, clock in ((0, "continuous"), (0.1, "discrete")):
     for question in ("h2", "peak", "gain", "margin"):
         loop = iqc.Feedback(plant(dt), iqc.Sector(0, 1))
         ask(f"{clock} {question} by frequencies", loop, question, engine="frequency", **fixed)
+    for kind, block in {
+        "inherited slopes": OwnSlopes(0, 1),
+        "inherited parameter": OwnParameter(0, 1),
+        "inherited dynamics": OwnDynamics(0.5),
+        "own additions": Narrowed(0, 1, varying=False),
+        "flags as integers": iqc.SlopeRestricted(0, 1, 2),
+    }.items():
+        for through, question in (("through", "h2"), ("d_to_v", "h2"), ("w_to_e", "peak"), ("d_to_v", "peak")):
+            fed = iqc.Feedback(plant(dt, **{through: 0.1}), block)
+            ask(f"{clock} {kind}: {question} with {through}", fed, question, **fixed)
+        jump = iqc.JumpSystem([plant(dt), 0.5 * plant(dt)], block, transition=np.eye(2)[::-1] - np.eye(2) * (not dt))
+        ask(f"{clock} {kind}: jump", jump, "analyze", basis=basis)
     ask(f"{clock} no blocks", iqc.Feedback(plant(dt), []), "gain")
     ask(f"{clock} h2 transposed", iqc.Feedback(plant(dt, nd=2), iqc.Dynamics(1)), "h2", **fixed)
     for kind, block in {
