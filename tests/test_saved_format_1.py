@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
-import saved_blocks  # noqa: F401  (some of the proofs name its classes)
+import saved_blocks  # some of the proofs name its classes
 
 import iqc_control as iqc
 
@@ -19,9 +19,12 @@ def numbers(text):
 
 
 @pytest.mark.parametrize("name", KEPT)
-def test_a_proof_of_format_1_opens_whole(name, tmp_path):
+def test_a_proof_of_format_1_opens_whole(name, tmp_path, monkeypatch):
     kept, path = KEPT[name], tmp_path / "proof.json"
     path.write_text(kept["file"])
+    if name.endswith("own additions: jump"):  # it rests on a fact that this class, with its own IQCs, does not declare
+        assert iqc.load(path).rejected
+        monkeypatch.setattr(saved_blocks.Narrowed, "facts", iqc.Facts(sector=(0, 1)))
     result = iqc.load(path)
     for fact in ("question", "certified", "bound", "attained"):
         assert getattr(result, fact) == kept[fact]
@@ -33,3 +36,31 @@ def test_a_proof_of_format_1_opens_whole(name, tmp_path):
     assert all(
         text.replace("Δ", "Delta") in shown.replace("Δ", "Delta") for label, text in kept["rows"] if label in CONDITIONS
     )
+    result.save(path)
+    again = iqc.load(path)
+    assert json.loads(path.read_text())["version"] == 2 and repr(again) == shown and again.bound == kept["bound"]
+
+
+@pytest.mark.parametrize("name", [name for name in KEPT if "equally named" in name])
+def test_only_parameters_are_tied_by_their_names(name, tmp_path):
+    (path := tmp_path / "proof.json").write_text(KEPT[name]["file"])
+    loop, tied = iqc.load(path).loop, name.endswith("named parameters")
+    assert [block.name for block in loop.delta] == (["same"] * 2 if tied else ["same #1", "same #2"])
+    assert len(loop.ports) == 2 - tied
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"question": "gain", "loop"', '"question": "margin", "loop"', "another question"),
+        ('"class": "Parameter"', '"class": "Popen"', "needs the class 'Popen'"),
+        ('"claim": {"class": "LoopClaim", "fields": {"loop": {"ref": "loop"}', None, "another loop"),
+        ('"version": 1, "loop"', '"version": 1, "pool"', "lacks its loop"),
+    ],
+)
+def test_files_of_format_1_that_are_refused(old, new, message, tmp_path):
+    text = KEPT["continuous parameter: gain"]["file"]
+    new = new or old.replace('{"ref": "loop"}', json.dumps(json.loads(text)["loop"]))
+    (path := tmp_path / "proof.json").write_text(text.replace(old, new))
+    with pytest.raises(ValueError, match=message):
+        iqc.load(path)

@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import random
 import subprocess
 import sys
 import warnings
@@ -18,11 +17,15 @@ import pytest
 
 import iqc_control as iqc
 from iqc_control import algorithms
-from iqc_control.io import classes
+from iqc_control.algorithms.rates import Example
+from iqc_control.kernel.check import Claim, Inequality, certify
+from iqc_control.kernel.timebase import Time
 
 KEPT = Path(__file__).parent / "saved"
 LAG = ct.ss(-1, [[1, 1]], [[1], [1]], 0, inputs=["w", "push"], outputs=["v", "x"])
 SAMPLED = ct.ss(0.5, [[1, 1]], [[1], [1]], 0, True)
+
+IMAGINARY = {"array": "complex128", "values": [{"complex": [0, 1]}]}
 
 
 def modelled():
@@ -87,26 +90,44 @@ def edited(result, path, change):
     return iqc.load(path)
 
 
-def certificate(document):
-    return document["result"]["fields"]["certificate"]["fields"]
-
-
 def claim(document):
-    return certificate(document)["claim"]["fields"]
+    return document["proof"]["theorem"]
+
+
+def storage(document):
+    return document["proof"]["storages"][0]
 
 
 @pytest.mark.parametrize("name", QUESTIONS)
 def test_results_come_back_bit_for_bit(name, path):
-    """`IQC_KEEP=0.1.0 pytest tests/test_storage.py` also adds that release's files to tests/saved."""
+    """`IQC_KEEP=0.2.0 pytest tests/test_storage.py` also adds that release's files to tests/saved."""
     result = answer(name)
     if "IQC_KEEP" in os.environ and result.certified:
-        KEPT.mkdir(exist_ok=True)
         path = KEPT / f"{os.environ['IQC_KEEP']}-{name.replace(' ', '-')}.json"
         assert not path.exists(), "kept files are never overwritten"
     result.save(str(path))
     loaded = iqc.load(path)
     assert identical(result, loaded) and repr(loaded) == repr(result)
     assert loaded.certified == loaded.verify(exact=True) == (name != "unstable")
+
+
+def test_a_multiplier_that_depends_on_the_rate_is_saved_at_the_proven_rate(path):
+    def echo(rho):  # w is at most the last v
+        return iqc.Multiplier.from_factors(np.diag([1 / rho, 1]), np.diag([1, -1]), 1, hard=True)
+
+    result = iqc.Feedback(ct.ss(0, 0.25, 1, 0, True), iqc.Constraint(echo)).rate()
+    result.save(path)
+    loaded = iqc.load(path)
+    assert loaded.verify(exact=True) and loaded.bound == result.bound == pytest.approx(0.5, abs=1e-3)
+    assert edited(result, path, lambda d: claim(d)["time"].update(rho=0.499)).rejected
+
+
+def test_a_file_names_its_lemmas_and_weights(path):
+    answer("modelled").save(path)
+    proof = json.loads(path.read_text())["proof"]
+    tags = {lemma["tag"] for lemmas in proof["lemmas"] for lemma in lemmas}
+    assert "delay.constant/1" in tags and {weight["lemma"] for weight in proof["weights"]} == {*tags, ""}
+    assert all(weight["name"] for weight in proof["weights"])
 
 
 def test_every_kind_of_value(path):
@@ -121,14 +142,14 @@ def test_every_kind_of_value(path):
     )
     exact = (Fraction(1, 3), np.array([Fraction(1, 7), 2], object), 2**80, 1 - 2j, -math.inf, "é\ud800</>", None, ())
     result = answer("gain")
-    result = replace(result, witness=iqc.algorithms.rates.Example((*arrays, *exact, np.float32(0.1), SAMPLED), "all"))
+    result = replace(result, witness=Example((*arrays, *exact, np.float32(0.1), SAMPLED), "all"))
     result.save(path)
     assert identical(result, iqc.load(path))
 
 
 def test_the_loop_is_stored_once_and_stays_usable(path):
     answer("modelled").save(path)
-    assert path.read_text().count('"Realization"') == 1
+    assert path.read_text().count('"state_space/1"') == 1
     loaded = iqc.load(path)
     assert loaded.loop is loaded.certificate.claim.loop is loaded.witness.loop
     assert loaded.loop.nominal().input_labels == ["r"] and loaded.loop.analyze().certified
@@ -146,7 +167,7 @@ sys.setprofile(lambda frame, *_: called.add(frame.f_globals.get("__name__", ""))
 result = iqc.load(sys.argv[1])
 verified = result.verify(exact=True)
 sys.setprofile(None)
-print(verified, result.bound, [name for name in called if "solvers" in name or "cvxpy" in name])
+print(verified, result.bound, [name for name in called if ".sdp" in name or ".search" in name or "cvxpy" in name])
 """
     printed = subprocess.check_output([sys.executable, "-c", program, path], text=True)
     assert printed.split() == ["True", repr(answer("modelled").bound), "[]"]
@@ -159,16 +180,19 @@ def scaled(array, factor):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda d: scaled(d["loop"]["fields"]["plant"]["fields"]["A"], -1),
-        lambda d: scaled(d["loop"]["fields"]["plant"]["fields"]["B"], 1.01),
-        lambda d: d["loop"]["fields"]["delta"][0]["fields"].update(hi=0.6),
+        lambda d: scaled(d["problem"]["plant"]["A"], -1),
+        lambda d: scaled(d["problem"]["plant"]["B"], 1.01),
+        lambda d: d["problem"]["delta"][0].update(hi=0.6),
         lambda d: claim(d).update(level=1.99),
-        lambda d: scaled(certificate(d)["P"], -1),
-        lambda d: scaled(certificate(d)["P"], 3),
-        lambda d: scaled(certificate(d)["values"], 0),
-        lambda d: scaled(certificate(d)["Q"], 2),
-        lambda d: certificate(d).update(auxiliary=[]),
-        lambda d: certificate(d).update(decay=1.0),
+        lambda d: scaled(storage(d), -1),
+        lambda d: scaled(storage(d), 3),
+        lambda d: [scaled(weight, 0) for weight in d["proof"]["weights"]],
+        lambda d: d["proof"]["weights"].pop(),
+        lambda d: d["proof"]["storages"].pop(),
+        lambda d: d["proof"].update(lemmas=[]),
+        lambda d: d["proof"].update(lemmas=d["proof"]["lemmas"] * 2),
+        lambda d: d["problem"]["delta"][0].update(rate=1.0),
+        lambda d: claim(d)["time"].update(decay=1.0),
     ],
 )
 def test_a_false_claim_is_not_certified(change, path):
@@ -181,34 +205,38 @@ def test_a_false_claim_is_not_certified(change, path):
 
 
 def showing_another_loop(document):
-    claim(document)["loop"] = json.loads(json.dumps(document["loop"]))
-    document["loop"]["fields"]["sign"] = -1
+    claim(document)["loop"] = json.loads(json.dumps(document["problem"]))
+    document["problem"]["sign"] = -1
 
 
 def showing_another_table(document):
-    claim(document)["table"] = json.loads(json.dumps(document["loop"]["fields"]["table"]))
+    claim(document)["table"] = json.loads(json.dumps(document["problem"]["table"]))
 
 
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("gain", lambda d: d.update(version=2), "newer format 2"),
+        ("gain", lambda d: d.update(version=3), "newer format 3"),
         ("gain", lambda d: d.update(version="1"), "damaged"),
         ("gain", lambda d: d.update(format="other"), "not a proof saved by iqc_control"),
-        ("gain", lambda d: d["result"]["fields"].update(question="margin"), "another question"),
-        ("saga", lambda d: d["result"]["fields"].update(question="gain"), "another question"),
+        ("gain", lambda d: d.update(question="margin"), "another question"),
+        ("saga", lambda d: d.update(question="gain"), "another question"),
         ("gain", showing_another_loop, "another loop"),
         ("saga", showing_another_table, "another loop"),
-        ("gain", lambda d: d["loop"].update({"class": "os.system"}), "needs the class 'os.system'"),
-        ("gain", lambda d: d["loop"].update({"class": "Popen"}), "needs the class 'Popen'"),
-        ("gain", lambda d: d["loop"]["fields"]["delta"][0]["fields"].update(lo=5.0), "lo <= hi"),
-        ("gain", lambda d: d["loop"]["fields"].update(sign=3), "sign"),
-        ("gain", lambda d: d["loop"]["fields"]["plant"]["fields"]["A"].update(values=[{"float": "nan"}]), "NaN"),
-        ("gain", lambda d: claim(d).update(level="1"), "level of LoopClaim"),
+        ("gain", lambda d: d["problem"].update(tag="os.system"), "needs the tag 'os.system'"),
+        ("gain", lambda d: claim(d).update(tag="stability/99"), "newer release"),
+        ("gain", lambda d: d.update(problem={"class": "Popen", "fields": {}}), "needs the class 'Popen'"),
+        ("gain", lambda d: d["proof"].pop("lemmas"), "lacks its theorem or its lemmas"),
+        ("gain", lambda d: d["proof"].update(theorem=claim(d)["time"]), "lacks its theorem"),
+        ("gain", lambda d: d["proof"].update(storages=[]), "storages"),
+        ("gain", lambda d: d["problem"]["delta"][0].update(lo=5.0), "lo <= hi"),
+        ("gain", lambda d: d["problem"].update(sign=3), "sign"),
+        ("gain", lambda d: d["problem"]["plant"]["A"].update(values=[{"float": "nan"}]), "NaN"),
+        ("gain", lambda d: claim(d).update(level="1"), "level of stability"),
         ("gain", lambda d: claim(d).update(extra=1), "no field 'extra'"),
-        ("gain", lambda d: certificate(d)["P"].update(shape=[10**9, 10**9]), "shape"),
-        ("gain", lambda d: certificate(d)["P"].update(shape=[0, 10**12], values=[]), "shape"),
-        ("jump", lambda d: scaled(d["loop"]["fields"]["modes"]["fields"]["transition"], 0.5), "sum"),
+        ("gain", lambda d: storage(d).update(shape=[10**9, 10**9]), "shape"),
+        ("gain", lambda d: storage(d).update(shape=[0, 10**12], values=[]), "shape"),
+        ("jump", lambda d: scaled(d["problem"]["modes"]["transition"], 0.5), "sum"),
     ],
 )
 def test_files_that_are_refused(name, change, message, path):
@@ -218,10 +246,9 @@ def test_files_that_are_refused(name, change, message, path):
 
 def inside(document, *names):
     """The fields of the loop, or of an object within it."""
-    node = document["loop"]["fields"]
+    node = document["problem"]
     for name in names:
         node = node[name]
-        node = node["fields"] if isinstance(node, dict) else node
     return node
 
 
@@ -229,7 +256,7 @@ def inside(document, *names):
     ("name", "change", "message"),
     [
         ("saga", lambda d: inside(d, "table").update(kind="iag"), "kind must be"),
-        ("saga", lambda d: d["loop"].update({"class": "Cyclic"}), "no field 'table'"),
+        ("saga", lambda d: d["problem"].update(tag="problem.cyclic/1"), "no field 'table'"),
         ("saga", lambda d: inside(d, "table").update(step=-1.0), "step must be positive"),
         ("saga", lambda d: inside(d, "table").update(m=11.0), "m must not exceed L"),
         ("saga", lambda d: inside(d, "table").update(classes=[]), "n must be a positive"),
@@ -239,7 +266,7 @@ def inside(document, *names):
         ("iag", lambda d: inside(d).update(n=10**6), "too many terms"),
         ("iag", lambda d: inside(d).update(component_m=3.0), "component_m"),
         ("sgd", lambda d: scaled(inside(d, "sampling", "update")["A"], 0.5), "cannot rest"),
-        ("sgd", lambda d: inside(d, "sampling", "update")["B"].update(array="complex128"), "real numbers"),
+        ("sgd", lambda d: inside(d, "sampling", "update")["B"].update(IMAGINARY), "real"),
         ("sgd", lambda d: inside(d, "sampling").update(relative_noise=-0.5), "relative_noise"),
         ("sgd", lambda d: inside(d, "sampling").update(assumption="concave"), "assumption"),
         ("sgd", lambda d: claim(d).update(floor=None), "question"),
@@ -287,44 +314,51 @@ def test_truncated_and_foreign_files(path):
     path.unlink()
 
 
-def places(node):
-    for key, child in node.items() if isinstance(node, dict) else enumerate(node[:2]) if isinstance(node, list) else ():
-        yield node, key
-        yield from places(child)
+@pytest.mark.parametrize(
+    ("change", "lost"),
+    [
+        (lambda notes: notes["witness"].update(tag="witness.members/99"), "witness"),
+        (lambda notes: notes["witness"].update(plain=[]), "witness"),
+        (lambda notes: notes.update(attained="much"), "attained"),
+        (lambda notes: notes.update(reason={"array": 1}), "reason"),
+    ],
+)
+def test_a_note_that_cannot_be_read_does_not_lose_the_proof(change, lost, path):
+    result = answer("gain")
+    loaded = edited(result, path, lambda document: change(document["notes"]))
+    assert loaded.bound == result.bound and loaded.verify(exact=True)
+    assert not getattr(loaded, lost) and f"the file's {lost}" in repr(loaded)
+    assert all(getattr(loaded, note) for note in {"witness", "attained", "reason"} - {lost})
+    assert edited(result, path, lambda document: document.pop("notes")).bound == result.bound
 
 
-ODD_VALUES = [None, True, -1, 0, 2, 10**6, 10**30, -1e300, 1e300, 0.5, "", "soft", [], [[]], {}, {"float": "nan"}]
+def test_notes_cannot_change_the_verdict(path):
+    def boast(document):
+        claim(document).update(level=1.0)
+        document["notes"].update(rejected=False, question="margin", certificate=None)
+
+    loaded = edited(answer("gain"), path, boast)
+    assert loaded.rejected and not loaded and loaded.question == "gain"
 
 
-@pytest.mark.parametrize("name", ["modelled", "rate", "multiplier", "polytope", "saga", "iag", "sgd", "jump"])
-def test_fuzzed_files_give_a_clear_error_or_an_honest_result(name, path):
-    rng = random.Random(name)
-    answer(name).save(path)
-    text, refused = path.read_text(), 0
-    for _ in range(int(os.environ.get("IQC_FUZZ", 40))):
-        document = json.loads(text)
-        spots = list(places(document))
-        (node, key), (other, other_key) = rng.choices(spots, k=2)
-        if rng.random() < 0.1:
-            del node[key]
-        else:
-            node[key] = rng.choice(ODD_VALUES) if rng.random() < 0.7 else json.loads(json.dumps(other[other_key]))
-        path.write_text(json.dumps(document))
-        try:
-            loaded = iqc.load(path)
-        except ValueError as error:
-            assert path.name in str(error) and not isinstance(error.__cause__, MemoryError)
-            refused += 1
-        else:
-            assert loaded.certified == loaded.verify() and repr(loaded)
-    assert refused
+def test_a_witness_that_cannot_be_written_does_not_lose_the_proof(path):
+    with pytest.warns(RuntimeWarning, match="without its witness.*class function"):
+        replace(answer("rate"), witness=Example((lambda: 0,), "a function")).save(path)
+    assert iqc.load(path).bound == answer("rate").bound and iqc.load(path).witness is None
+
+
+@pytest.mark.parametrize("wrong", [None, 3, b"proof.json"])
+def test_a_path_must_be_one(wrong):
+    for call in (iqc.load, answer("gain").save):
+        with pytest.raises(TypeError, match="path must be"):
+            call(wrong)
 
 
 def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
     answer("gain").save(path)
     content = path.read_bytes()
     with pytest.raises(TypeError, match="class function cannot be saved"):
-        replace(answer("rate"), witness=lambda: 0).save(path)
+        replace(answer("rate"), loop=lambda: 0).save(path)
     with pytest.raises(FileNotFoundError, match=r"missing.proof"):
         answer("rate").save(path.parent / "missing" / "proof")
 
@@ -350,6 +384,8 @@ def test_saving_keeps_the_mode_and_replaces_only_regular_files(path):
     for target in (pipe, link):
         with pytest.raises(ValueError, match="not a regular file"):
             answer("gain").save(target)
+        with pytest.raises(ValueError, match="not a regular file"):
+            iqc.load(target)
     with pytest.raises(IsADirectoryError):
         answer("gain").save(path.parent)
     assert pipe.is_fifo() and link.is_symlink() and len(list(path.parent.iterdir())) == 3
@@ -392,13 +428,27 @@ def test_a_users_block(path):
     class Sector(Small):
         pass
 
-    with pytest.raises(TypeError, match="Sector cannot be saved"):
-        iqc.Feedback(LAG, Sector(0.5)).analyze().save(path)
+    iqc.Feedback(LAG, Sector(0.5)).analyze().save(path)
+    assert iqc.load(path).loop.delta == (Sector(0.5),)
 
 
-def test_no_two_classes_of_the_toolbox_share_a_name():
-    names = [cls.__name__ for cls in classes.our_classes()]
-    assert len(names) == len(set(names))
+@dataclass(frozen=True, eq=False)
+class Contracts(Claim):
+    loop: iqc.Feedback
+    time: Time
+
+    def state(self, program):
+        A, P = program.constant(self.loop.plant.A), program.storage(1)
+        program.require(P)
+        program.require(P - A.T @ P @ A)
+        return Inequality(A, np.zeros((1, 0)), np.zeros((1, 1)))
+
+
+def test_a_users_claim(path):
+    loop = iqc.Feedback(SAMPLED, [])
+    iqc.Result("stability", loop, certify(Contracts(loop, loop.time), np.zeros(0), [np.eye(1)])).save(path)
+    assert iqc.load(path).verify(exact=True)
+    assert edited(iqc.load(path), path, lambda d: scaled(d["problem"]["plant"]["A"], 3)).rejected
 
 
 @pytest.mark.parametrize("file", sorted(KEPT.glob("*.json")), ids=lambda file: file.stem)

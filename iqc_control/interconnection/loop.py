@@ -54,6 +54,8 @@ class Loop(Interconnection[Realization, Block]):
     @classmethod
     def _from_fields(cls, plant: Realization, delta: Any, sign: int, labels: Any) -> "Loop":
         loop = cls(plant, delta, sign)
+        if labels is not None and tuple(len(set(names)) for names in labels) != plant.D.shape[::-1]:
+            raise ValueError("each input and each output of G needs one name of its own")
         object.__setattr__(loop, "labels", labels)
         return loop
 

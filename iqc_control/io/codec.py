@@ -2,15 +2,19 @@
 
 import base64
 import math
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, Self
 
 import control as ct
 import numpy as np
 
+from ..blocks.constraint import RateDependent
+from ..kernel.timebase import Time
 from ..numerics.statespace import Array, realization
-from .classes import is_ours, rebuilt
+from .tags import is_users, rebuilt, tag_of, tagged_classes, users_classes
+
+Json = Any  # what json.loads returns
 
 _DTYPES = (
     "bool",
@@ -20,19 +24,33 @@ _DTYPES = (
     "complex128",
 )
 _LISTED = 10_000  # arrays of up to this many entries are written as numbers that people can read
-_LONGEST_EMPTY_AXIS = (
-    10_000  # an axis of an array without entries is the one size that the file's length does not bound
-)
+_LONGEST_EMPTY_AXIS = 10_000  # the one size that the file's length does not bound
 
 
-@dataclass
+def field_values(value: Any) -> dict[str, Any]:
+    """The fields of a dataclass by name. Anything else has none."""
+    return {field.name: getattr(value, field.name) for field in fields(value)} if is_dataclass(value) else {}
+
+
 class Codec:
-    """`classes` are those that may appear, by name. The objects in `shared` are written as references."""
+    """Writes and reads values. The objects in `shared` are written as references to their names.
 
-    classes: dict[str, Any]
-    shared: dict[str, Any]
+    A multiplier that is a function of the rate is written as its value at `time`, or without a rate.
+    """
 
-    def encode(self, value: Any) -> Any:
+    def __init__(self, shared: dict[str, Any] | None = None, time: Time | None = None):
+        self.shared, self.time = shared or {}, time
+
+    @classmethod
+    def about(cls, problem: Any) -> Self:
+        """The problem and its fields are stored once, and referred to everywhere else."""
+        return cls({"problem": problem, **{f"problem.{name}": value for name, value in field_values(problem).items()}})
+
+    @property
+    def problem(self) -> Any:
+        return self.shared["problem"]
+
+    def encode(self, value: Any) -> Json:
         value = value.item() if isinstance(value, np.generic) else value
         if value is None or isinstance(value, int | str):
             return value
@@ -52,13 +70,16 @@ class Codec:
         if isinstance(value, ct.StateSpace):
             labels = (tuple(value.input_labels), tuple(value.output_labels))
             return {"system": self.encode((value.A, value.B, value.C, value.D, value.dt, *labels))}
-        cls, named = type(value), self.classes.get(type(value).__name__)
-        if not is_dataclass(value) or named is None or (named is not cls and is_ours(named)):
+        if isinstance(value, RateDependent):
+            return self.encode(value.first if self.time is None else value.at(self.time))
+        cls = type(value)
+        if not (tag_of(cls) or is_users(cls)):
             raise TypeError(
                 f"an object of the class {cls.__name__} cannot be saved: a file holds plain data, the toolbox's "
-                "classes, and subclasses of Block and Claim that are frozen dataclasses with names of their own"
+                "classes that have a tag, and subclasses of Block and Claim that are frozen dataclasses"
             )
-        return {"class": cls.__name__, "fields": {f.name: self.encode(getattr(value, f.name)) for f in fields(value)}}
+        values = {name: self.encode(item) for name, item in field_values(value).items()}
+        return {"tag": tag_of(cls), **values} if tag_of(cls) else {"class": cls.__name__, "fields": values}
 
     def _encode_array(self, array: Array) -> dict[str, Any]:
         head = {"array": array.dtype.name, "shape": list(array.shape)}
@@ -66,12 +87,16 @@ class Codec:
             return {**head, "values": self.encode(tuple(array.ravel().tolist()))}
         return {**head, "base64": base64.b64encode(array.astype(array.dtype.newbyteorder("<")).tobytes()).decode()}
 
-    def decode(self, data: Any) -> Any:
+    def decode(self, data: Json) -> Any:
         match data:
             case None | int() | float() | str():
                 return data
             case list():
                 return tuple(map(self.decode, data))
+            case {"tag": str(tag)}:
+                if tag not in tagged_classes():
+                    raise Unknown(f"the tag {tag[:60]!r}: it is damaged, or from a newer release of iqc_control")
+                return self._decode_object(tagged_classes()[tag], {k: v for k, v in data.items() if k != "tag"})
             case {"float": "inf" | "-inf" | "nan" as text}:
                 return float(text)
             case {"complex": [real, imaginary]}:
@@ -86,10 +111,13 @@ class Codec:
                 names = {"inputs": list(self.decode(inputs)), "outputs": list(self.decode(outputs))}
                 return realization(*self.decode(parts)).system(**names)
             case {"class": str(name), "fields": dict(values)}:
-                if name not in self.classes:
-                    raise UnknownClass(name)
-                return rebuilt(self.classes[name], {field: self.decode(value) for field, value in values.items()})
+                if name not in (classes := users_classes()):
+                    raise Unknown(f"the class {name[:60]!r}. If that is a block or claim of yours, define or import it")
+                return self._decode_object(classes[name], values)
         raise ValueError(f"an entry with the keys {[key[:20] for key in data][:5]} is malformed")
+
+    def _decode_object(self, cls: type, values: dict[str, Json]) -> Any:
+        return rebuilt(cls, {name: self.decode(value) for name, value in values.items()})
 
     def _decode_array(self, dtype: np.dtype[Any], shape: list[Any], data: dict[str, Any]) -> Array:
         """The array is made from the entries that are there, so a declared size allocates nothing."""
@@ -113,5 +141,5 @@ class Codec:
         return flat.reshape(shape)
 
 
-class UnknownClass(ValueError):
-    """A file names a class that is neither the toolbox's nor a user's block or claim."""
+class Unknown(ValueError):
+    """A file needs a tag or a user's class that is not defined here."""

@@ -5,33 +5,25 @@ import json
 import os
 import stat
 import uuid
-from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from ..kernel.check import Claim
 from ..numerics.limits import within
 from ..result import Result
-from .classes import known_classes
-from .codec import Codec, UnknownClass
+from .codec import Json, Unknown
+from .document import FORMAT, VERSION, read, written
+from .format_1 import upgraded
 
-FORMAT = "iqc_control proof"
-VERSION = 1
-LARGEST_FILE = 2**30
+LARGEST_FILE = 2**30  # bytes; reading one takes several times that in memory
 
 _OPENING = json.dumps({"format": FORMAT})[:-1].encode()
-_REJECTED = "The saved certificate fails the check, so the file was changed or its claim is false."
 
 
 def save(result: Result, path: str | os.PathLike[str]) -> None:
     """Write a result to a file. The file is either complete or, after any failure, as it was before."""
-    classes = known_classes()
-    document = _document(result, classes)
-    if _document(_result(document, classes), classes) != document:
-        raise ValueError("this result cannot be saved: one of its objects is not rebuilt exactly from its fields")
-    content = json.dumps(document, allow_nan=False).encode()
+    _check_path(path)
+    content = json.dumps(written(result), allow_nan=False).encode()
     within("bytes in a saved proof", len(content), LARGEST_FILE)
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
@@ -66,31 +58,63 @@ def _mode(target: Path, path: str | os.PathLike[str]) -> int | None:
 
 
 def load(path: str | os.PathLike[str]) -> Result:
-    """Read a result that `Result.save` wrote, and run the check on its certificate. No solver is called.
+    """Read a result that `Result.save` wrote, and run the check on its certificate.
 
-    The result is `certified` only if the certificate proves its claim for the loop in the file. A file that is
-    truncated, damaged, of another kind or of a newer format raises `ValueError`. Reading runs no code from the file.
+    No solver is called, and no code from the file is run.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A file that this or an earlier release saved.
+
+    Returns
+    -------
+    Result
+        It is `certified` only if the certificate proves its claim for the loop in the file, and `rejected` if the
+        certificate fails. `attained`, `witness`, `reason` and `details` are as they were saved, and are not checked.
+
+    Raises
+    ------
+    ValueError
+        If the file is truncated, damaged, of another kind or of a newer format, or if it needs a block of yours that
+        is not defined.
+    OSError
+        If the file cannot be read.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import control as ct
+    >>> import iqc_control as iqc
+    >>> result = iqc.Feedback(ct.tf([1], [1, 3, 3, 1]), iqc.Parameter(1, 3), sign=-1).margin()
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     result.save(f"{folder}/margin.json")
+    ...     proof = iqc.load(f"{folder}/margin.json")
+    >>> proof.certified, proof.bound == result.bound
+    (True, True)
     """
+    _check_path(path)
     where = repr(os.fspath(path))
-    document, classes = _parsed(Path(path), where), known_classes()
+    document = _parsed(Path(path), where)
     try:
         with np.errstate(all="ignore"):
-            result = replace(_result(document, classes), rejected=False)
-            if result.certificate is not None and not result.certificate.verify():
-                result = replace(result, rejected=True, reason=_REJECTED, details=())
-            repr(result)
-    except UnknownClass as error:
-        raise ValueError(
-            f"{where} needs the class {str(error)[:60]!r}. If that is a block or claim of yours, define or import it "
-            "first; otherwise the file is damaged or from a newer release of iqc_control"
-        ) from None
+            return read(upgraded(document) if document["version"] == 1 else document)
+    except Unknown as error:
+        raise ValueError(f"{where} needs {error}") from None
     except Exception as error:  # constructors and claims are met here with data that no caller would give them
         raise ValueError(f"{where} is damaged: {error}") from error
-    return result
 
 
-def _parsed(path: Path, where: str) -> dict[str, Any]:
-    size = path.stat().st_size
+def _check_path(path: object) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"path must be the name of a file, as a str or a Path, not {type(path).__name__}")
+
+
+def _parsed(path: Path, where: str) -> dict[str, Json]:
+    status = path.stat()
+    if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):  # opening a pipe would wait for ever
+        raise ValueError(f"{where} is not a regular file")
+    size = status.st_size
     within("bytes in a saved proof", size, LARGEST_FILE)
     with path.open("rb") as file:
         content = file.read(size)
@@ -105,54 +129,8 @@ def _parsed(path: Path, where: str) -> dict[str, Any]:
             raise ValueError(
                 f"{where} has the newer format {version}, and this release reads up to {VERSION}: upgrade iqc_control"
             )
-        case {"format": name, "version": version, "loop": _, "result": _} if (name, version) == (FORMAT, VERSION):
+        case {"format": name, "version": int(version)} if name == FORMAT and version >= 1:
             return document
         case {"format": name} if name == FORMAT:
-            raise ValueError(f"{where} is damaged: it lacks a valid version, its loop or its result")
+            raise ValueError(f"{where} is damaged: it lacks a valid version")
     raise ValueError(f"{where} is not a proof saved by iqc_control")
-
-
-def _document(result: Result, classes: dict[str, Any]) -> dict[str, Any]:
-    loop = Codec(classes, {}).encode(result.loop)
-    return {"format": FORMAT, "version": VERSION, "loop": loop, "result": _codec(result.loop, classes).encode(result)}
-
-
-def _result(document: dict[str, Any], classes: dict[str, Any]) -> Result:
-    """The result in a document, if its certificate is about the loop and the question that it shows."""
-    loop = Codec(classes, {}).decode(document["loop"])
-    result = _codec(loop, classes).decode(document["result"])
-    if not isinstance(result, Result) or result.loop is not loop:
-        raise ValueError("there is no result for the loop")
-    if result.certificate is not None:
-        claim = result.certificate.claim
-        if not _is_about(claim, loop):
-            raise ValueError("the certificate is about another loop than the result's")
-        if not _answers(claim, result.question):
-            raise ValueError("the certificate answers another question than the result's")
-    return result
-
-
-def _fields(value: Any) -> dict[str, Any]:
-    return {field.name: getattr(value, field.name) for field in fields(value)} if is_dataclass(value) else {}
-
-
-def _codec(loop: Any, classes: dict[str, Any]) -> Codec:
-    """The loop and its fields are stored once, and referred to everywhere else."""
-    return Codec(classes, {"loop": loop, **{f"loop.{name}": value for name, value in _fields(loop).items()}})
-
-
-def _is_about(claim: Claim, loop: Any) -> bool:
-    """A claim holds its loop in the field `loop`, or else each of the loop's fields under the same name."""
-    held, own = _fields(claim), _fields(loop)
-    if "loop" in held:
-        return held["loop"] is loop
-    return bool(own) and all(held.get(name) is value for name, value in own.items())
-
-
-def _answers(claim: Claim, question: str) -> bool:
-    """Whether the claim's bound is an answer to this question."""
-    if claim.bound is None or (question == "stability" and getattr(claim, "question", "rate") == "rate"):
-        return question == "stability"
-    name, rate = ("rate", claim.time.rho) if claim.time.discrete else ("decay rate", claim.time.decay)
-    is_rate = claim.time.weighted and claim.bound == rate
-    return question == getattr(claim, "question", question) and (question == name or not is_rate)

@@ -37,6 +37,7 @@ class BoxesClaim(Claim):
     route : a key of `ROUTES`.
     cuts : each (box, port) halves a constant parameter of that box. The upper half becomes a new, last box.
     bases, scalings : one for each box. The certificate shows the arrays and the multipliers of the first.
+    opaque : as in `Peak`.
     """
 
     tag = "boxes/1"
@@ -49,6 +50,7 @@ class BoxesClaim(Claim):
     cuts: tuple[tuple[int, int], ...]
     bases: tuple[Any, ...]
     scalings: tuple[Scaling, ...]
+    opaque: tuple[int, ...] = ()
 
     @property
     def bound(self) -> float:
@@ -67,7 +69,8 @@ class BoxesClaim(Claim):
             boxes.append(upper)
         kind, question = ROUTES[self.question, self.route]
         parts = zip(boxes, self.bases, self.scalings, strict=True)
-        return [kind(box, question, self.time, basis, scaling, self.level) for box, basis, scaling in parts]
+        pieces = [kind(box, question, self.time, basis, scaling, self.level) for box, basis, scaling in parts]
+        return [replace(piece, opaque=self.opaque) if isinstance(piece, Peak) else piece for piece in pieces]
 
     def state(self, program: Program) -> Inequality:
         assume_declared_facts(program, self.loop)

@@ -178,9 +178,15 @@ class Peak(NormClaim):
 
     Source: Scherer, "Dissipativity and integral quadratic constraints: tailored computational robustness tests for
     complex interconnections" (2022).
+
+    Attributes
+    ----------
+    opaque : ports whose facts the inequality at one instant does not use in discrete time, as if they had memory.
     """
 
     tag = "peak/1"
+
+    opaque: tuple[int, ...] = ()
 
     @property
     def needs_path(self) -> bool:
@@ -207,14 +213,18 @@ class Peak(NormClaim):
         loop, system, seen = self.loop, flow.system, reaching_e(self.loop)
         n, square = system.n, (system.size, system.size)
         columns = np.r_[np.arange(n), n + np.flatnonzero(seen)]
-        if with_memory(loop, seen, bounded_by_states):  # in discrete time: the claims up to and with this step bound w
+        opaque = np.zeros(loop.nw, bool)
+        for k, port in enumerate(loop.ports):
+            opaque[port.w] = self.time.discrete and k in self.opaque
+        if with_memory(loop, seen, bounded_by_states) or (seen & opaque).any():
+            # In discrete time: the claims up to and with this step bound w.
             held = placed(flow.P, square) - flow.supply + system.motion.T @ flow.end @ system.motion
             columns, seen = np.arange(system.size), np.ones(loop.nw, bool)
         else:
             held = placed(flow.P + flow.end, square)
             if self.time.discrete:
                 held, columns = held + system.d.T @ system.d * flow.weight, np.r_[columns, self._disturbances(system)]
-        held = held - pointwise(program, loop, system, seen, bounded_by_states, lifted=True)
+        held = held - pointwise(program, loop, system, seen & ~opaque, bounded_by_states, lifted=True)
         e, gain = system.e[:, columns], program.positive(name="gain")
         program.require(part(held, columns) - e.T @ e * gain)
         program.require(flow.weight)
