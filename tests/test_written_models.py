@@ -128,7 +128,7 @@ def random_formula(rng, depth, positive=False):
     ][kind]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, 668}))  # at 668 the reduction fails, and the guard sees it
 def test_expressions_keep_every_term(seed):
     rng = np.random.default_rng(seed)
     parameters, units = random_parameters(rng)
@@ -227,13 +227,14 @@ def test_the_guard_refuses_a_realization_with_a_moved_pole(monkeypatch):
         realize(ct.tf([1e-12], np.poly(np.exp(np.array([0.1, -0.5, -1, -2]) * 1e-3)), 1e-3))
 
 
-def test_the_guard_catches_a_reduction_that_drops_a_term(monkeypatch):
+def test_a_reduction_that_drops_a_term_is_undone(monkeypatch):
     a = iqc.Parameter(1, 2, name="a")
     G, lag = iqc.ss(-a, 1, 1, 0), iqc.ss(-1, 1, 1e-9 * a, 0)
     monkeypatch.setattr(matrices, "row_basis", lambda X: (np.arange(1), np.eye(len(X), 1)))
-    with pytest.raises(ModelMismatch, match="differs at a ="):
-        iqc.ss([[-a, 0], [0, -1 - 1e-6 * a]], [1, 1], [1, 1], 0)
-    assert (G + lag).at(a=2).C.tolist() == [[1, 2e-9]]  # a diagram is built again, without the reduction
+    assert iqc.ss([[-a, 0], [0, -1 - 1e-6 * a**2]], [1, 1], [1, 1], 0).at(a=2).A[1, 1] == pytest.approx(
+        -1.000004, rel=1e-12
+    )
+    assert (G + lag).at(a=2).C.tolist() == [[1, 2e-9]]
 
 
 def test_a_fast_sampled_uncertain_polynomial_keeps_its_poles():

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from flint import fmpq
 
-from ..numerics.guard import Values
+from ..numerics.guard import ModelMismatch, Values
 from ..numerics.limits import within
 from ..numerics.sections import rounded
 from ..numerics.statespace import Array
@@ -43,7 +43,11 @@ def factored(known: Array, entries: Mapping[tuple[int, int], Expression], atoms:
             effort += builder.effort
             if len(candidate.channels) < len(best.channels):
                 best, moves = candidate, _moves(order)
-    _require_written(best, known, entries, atoms)
+    try:
+        _require_written(best, known, entries, atoms)
+    except ModelMismatch:  # the reduction can be at fault, if it has divided by a very small term
+        best = _Builder(atoms, tuple(divides), reduces=False).matrix(known, terms)
+        _require_written(best, known, entries, atoms)
     return best
 
 
@@ -112,6 +116,7 @@ class _Builder:
     order: Order
     built: dict[Factor, LFT] = field(default_factory=dict)
     effort: int = 0
+    reduces: bool = True
 
     def matrix(self, known: Array, terms: list[tuple[Monomial, Array, Array]]) -> LFT:
         parts = [part for monomial, _, right in terms for part in [self.monomial(monomial)] * len(right)]
@@ -119,7 +124,8 @@ class _Builder:
         within_uses(uses)
         left = np.hstack([np.eye(len(known)), *(left for _, left, _ in terms)])
         right = np.vstack([np.eye(known.shape[1]), *(right for _, _, right in terms)])
-        return appended([LFT(known), *parts]).between(left, right).reduced()
+        total = appended([LFT(known), *parts]).between(left, right)
+        return total.reduced() if self.reduces else total
 
     def monomial(self, monomial: Monomial) -> LFT:
         chain = LFT(np.ones((1, 1)))

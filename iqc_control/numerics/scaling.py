@@ -9,6 +9,15 @@ from scipy.linalg.lapack import dgebal, dposv, zgesv
 from .poles import enclosed
 
 Floats = NDArray[Any]
+
+# Scaling by powers of two is exact, so these constants affect the conditioning of a problem and never its data.
+_NOISE_RATE = 1e-12  # a rate this far below the fastest is rounding noise, and does not count towards the typical one
+_PROBE = 0.61 + 0.79j  # where the response is sampled: at the typical rate, and away from stable poles
+_IMBALANCE = 32  # B and C are rescaled only if they are this much larger than the response needs
+_TRUST = 1e8  # the weight of a strong two-way coupling in the fit, beside that of a one-way coupling
+_FADING_BITS = 6  # an entry more than 2^6 below the typical rate starts to fade from the fit
+_CHANNEL_ANCHOR, _STATE_ANCHOR = 1e-5, 1e-9  # weak pulls towards the given units, which make the fit unique
+_TRUSTED_DIAGONAL = 1e-4  # a scaled diagonal entry below this may be noise, and does not choose a channel's unit
 LONG_CHAIN = 24  # states; in a shorter one, sensitive poles are rather those of a repeated lag
 DRIFT = 2.0**16  # a ratio of units below which poles keep enough digits in any case
 
@@ -34,7 +43,7 @@ def state_scale(A: Floats, B: Floats, C: Floats, discrete: bool, unitless_channe
     links[:n, :n], links[:n, n : n + m], links[n + m :, :n] = abs(A), abs(B), abs(C)
     roots = np.sqrt(links[:n, :n])
     rates = (roots * roots.T).max(axis=1)
-    level = np.exp(np.log(rates[rates > 1e-12 * rates.max()]).mean()) if rates.any() else 1.0
+    level = np.exp(np.log(rates[rates > _NOISE_RATE * rates.max()]).mean()) if rates.any() else 1.0
     np.fill_diagonal(links, 0)
     t = np.exp2(np.rint(_fit(links / level, np.arange(size) >= n)[:n]))
     t *= dgebal(A / t[:, None] * t, scale=1, permute=0)[3]
@@ -42,14 +51,14 @@ def state_scale(A: Floats, B: Floats, C: Floats, discrete: bool, unitless_channe
         return t
     a, b, c = A / t[:, None] * t / level, B / t[:, None] / level, C * t
     if not unitless_channels:
-        gains = abs(c @ zgesv((0.61 + 0.79j) * np.eye(n) - a, b)[2])
+        gains = abs(c @ zgesv(_PROBE * np.eye(n) - a, b)[2])
         for _ in range(8):
             inputs, outputs = (np.sqrt(np.where(top > 0, top, 1)) for top in (gains.max(axis=0), gains.max(axis=1)))
             gains, b, c = gains / inputs / outputs[:, None], b / inputs, c / outputs[:, None]
             if max(abs(np.log2(inputs)).max(), abs(np.log2(outputs)).max()) < 1:
                 break
     into, out = abs(b).max(axis=1), abs(c).max(axis=0)
-    if into.max() * out.max() > 32 * max(1, (into * out).max()):
+    if into.max() * out.max() > _IMBALANCE * max(1, (into * out).max()):
         t *= power_of_two(np.exp(_least_norms(abs(a), into, out)))
     if n >= LONG_CHAIN and t.max() > DRIFT * t.min():
         own = state_scale(A, B[:, :0], C[:0], False)
@@ -76,15 +85,15 @@ def _fit(links: Floats, pinned: Floats) -> Floats:
     """
     size, (rows, columns) = len(links), links.nonzero()
     x, logs, weights = np.zeros(size), np.log2(links[rows, columns]), np.ones(len(rows))
-    trust = 1 + 1e8 * np.minimum(np.sqrt(links[rows, columns]) * np.sqrt(links[columns, rows]), 1) ** 2
+    trust = 1 + _TRUST * np.minimum(np.sqrt(links[rows, columns]) * np.sqrt(links[columns, rows]), 1) ** 2
     for _ in range(4):
         coupling, pull = np.zeros((size, size)), trust * weights * logs
         coupling[rows, columns] = trust * weights
         force = np.bincount(rows, pull, size) - np.bincount(columns, pull, size)
-        step = _diffuse(coupling, np.where(pinned, 1e-5, 1e-9), force)
+        step = _diffuse(coupling, np.where(pinned, _CHANNEL_ANCHOR, _STATE_ANCHOR), force)
         x += step
         logs = logs + step[columns] - step[rows]
-        faded = (6 / np.maximum(-logs, 6)) ** 3
+        faded = (_FADING_BITS / np.maximum(-logs, _FADING_BITS)) ** 3
         if (abs(faded - weights) <= 0.3 * weights).all():
             break
         weights = faded
@@ -144,7 +153,7 @@ def channel_scale(sizes: Floats) -> Floats:
             d, last = np.maximum(d / power_of_two(np.sqrt((d[:, None] * sizes * d).max(axis=1))), given / 256), d
             if (d == last).all():
                 break
-        if (d * sizes.diagonal() * d > 1e-4)[known].all():
+        if (d * sizes.diagonal() * d > _TRUSTED_DIAGONAL)[known].all():
             break
     return d
 
