@@ -1,6 +1,5 @@
 """The hard test and the rates for declared IQCs, against closed forms, the thesis and members that are known."""
 
-import pickle
 from dataclasses import replace
 
 import control as ct
@@ -128,14 +127,28 @@ def test_a_multiplier_may_depend_on_the_rate(L, thesis, method):
     assert result.bound == pytest.approx(thesis, abs=5e-4) and result.verify(exact=True)
 
 
+@pytest.mark.parametrize("dt", [0, 1])
+def test_a_saved_proof_holds_the_multiplier_at_the_proven_rate(dt, tmp_path):
+    G, sector, off_by_one = nesterov(10)
+    if dt:
+        loop, name = iqc.Feedback(G, iqc.Constraint(sector, off_by_one)), "rho"
+    else:
+        loop = iqc.Feedback(-(s + 3) / (s + 1), iqc.Constraint(lambda decay: monotone(1 - 0.2 / (s + 1 + 2 * decay))))
+        name = "decay"
+    result = loop.rate()
+    result.save(tmp_path / "rate.json")
+    loaded = iqc.load(tmp_path / "rate.json")
+    assert loaded.verify(exact=True) and loaded.bound == result.bound == getattr(
+        loaded.loop.delta[0].multipliers[-1], name
+    )
+
+
 def test_a_function_is_asked_once_for_each_rate():
     G, sector, off_by_one = nesterov(10)
     source = [off_by_one]
     result = iqc.Feedback(G, iqc.Constraint(sector, lambda r: source[0](r))).rate()
     source[0] = None
     assert result.verify(exact=True)
-    block = pickle.loads(pickle.dumps(result.loop.delta[0].at(Time(1.0, result.bound))))
-    assert block.multipliers[1].rho == result.bound
 
 
 @pytest.mark.parametrize("method", ["soft", "hard"])

@@ -24,6 +24,9 @@ NEARBY = 1e-6
 MOVES = (0.4 * RESIDUAL, 3 * RESIDUAL, 0.1 * NEARBY, 0.5 * NEARBY)
 """The moves to try, as shares of the peak. The first leaves room for rounding within `RESIDUAL`."""
 
+NEGLIGIBLE = 1e-6
+"""A diagonal entry below this share of its row would allow a move so small that rounding hides it."""
+
 SIGN_STEPS, SETTLED = 200, 1e-20
 """The sign iteration converges quadratically after about log2(1 / damping) steps, and stops at this relative change."""
 
@@ -68,7 +71,7 @@ def nearby_j_spectral(psi: Realization, M: Array, nv: int) -> tuple[Realization,
 def _sizes(peaks: Array) -> Array:
     """Each channel's diagonal entry or, if that is negligible, the largest size that the distance allows."""
     own, unit = peaks.diagonal(), channel_scale(peaks) ** -2.0
-    return np.where(own > 1e-6 * unit, own, np.minimum(unit, peaks.max()))
+    return np.where(own > NEGLIGIBLE * unit, own, np.minimum(unit, peaks.max()))
 
 
 def _precise_factor(psi: Realization, M: Array, nv: int) -> Realization:

@@ -12,6 +12,9 @@ from ..numerics.scaling import pencil_scale
 from ..numerics.statespace import Array, Realization, balance
 from .popov import ROUNDING, FactorizationError, resolvent
 
+LIGHT_DAMPING = 1e-2
+"""Poles with less damping are tested for lying on the boundary: rounding moves an eightfold pole that far."""
+
 
 @dataclass(frozen=True, eq=False)
 class Descriptor:
@@ -92,7 +95,7 @@ class Descriptor:
 def boundary_points(poles: Array, time: Time) -> Array:
     """The points of the circle or axis next to the poles that rounding may have moved off it."""
     warped = time.warp(poles.astype(complex))
-    near = abs(warped.real) <= 1e-2 * abs(warped)
+    near = abs(warped.real) <= LIGHT_DAMPING * abs(warped)
     ends = [0.0, np.inf] if time.discrete else [0.0]
     return time.point(np.union1d(abs(warped.imag[near]), ends))
 

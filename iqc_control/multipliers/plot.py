@@ -1,6 +1,6 @@
 """The picture of a multiplier over frequency."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import control as ct
 import numpy as np
@@ -9,6 +9,12 @@ from ..kernel.timebase import Time
 from ..numerics.drawing import GUIDE, describe, finished, frequency_label, legend, panels
 from ..numerics.statespace import Array, Realization, balance
 from .popov import resolving_grid
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
+
+    from ..numerics.drawing import AxesLike
 
 
 def default_frequencies(psi: Realization) -> Array:
@@ -19,7 +25,7 @@ def default_frequencies(psi: Realization) -> Array:
     return np.union1d(omega, np.geomspace(omega[0], omega[-1], 400))
 
 
-def plot_multiplier(response: ct.FrequencyResponseData, ax: Any) -> ct.ControlPlot:
+def plot_multiplier(response: ct.FrequencyResponseData, ax: "AxesLike") -> ct.ControlPlot:
     """The entries on and above the diagonal on the first of `ax`, and the eigenvalues on the last."""
     axes = panels(ax, ["the entries", "the eigenvalues"], nrows=2, sharex=True)
     top, bottom = axes[0], axes[-1]
@@ -45,7 +51,7 @@ def plot_multiplier(response: ct.FrequencyResponseData, ax: Any) -> ct.ControlPl
     return finished(axes, [entries, eigenvalues], key)
 
 
-def _fit_scale(ax: Any, lines: list[Any]) -> None:
+def _fit_scale(ax: "Axes", lines: "list[Line2D]") -> None:
     """Make the scale logarithmic on both sides of 0, if a linear one would flatten most of some curve."""
     sizes = abs(np.array([line.get_ydata() for line in lines]))
     typical = np.quantile(sizes, 0.4, axis=1)

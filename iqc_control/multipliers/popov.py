@@ -18,6 +18,16 @@ ROUNDING = 1e-14
 """A sum counts as zero when it is this small beside its terms."""
 
 MAX_STATES = 400
+"""The largest filter. The pencils have twice its order, and the QZ algorithm then takes seconds."""
+
+ELIMINATION_STATES = 48
+"""Up to this order Ψ is evaluated by elimination, which keeps exact zeros. Above it one Schur form is cheaper."""
+
+SPAN = 1e20
+"""An eigenvalue of a pencil this far from the filter's poles is taken as 0 or infinity, which every grid holds."""
+
+BATCH_ENTRIES = 200_000
+"""How many matrix entries are solved with at once: enough to hide the cost of a call, in a few megabytes."""
 
 
 class FactorizationError(ValueError):
@@ -64,7 +74,7 @@ class Popov:
     def filter(self, points: Array) -> Array:
         """Ψ at points of the complex plane, indexed (point, output, input)."""
         psi = self.psi
-        if len(psi.A) > 48:
+        if len(psi.A) > ELIMINATION_STATES:
             return self._response(np.where(np.isinf(points), np.inf, points))
         return psi.C @ resolvent(psi.A, psi.B, points) + psi.D
 
@@ -116,11 +126,11 @@ class Popov:
             pencil = np.block([[np.zeros((n, n)), a, b], [np.vstack([a.T, b.T]), q]])
             skew = np.pad(np.kron([[0, 1], [-1, 0]], np.eye(n)), (0, m))
             alpha, beta = scipy.linalg.eigvals(pencil, skew, homogeneous_eigvals=True)
-            finite = abs(beta) > 1e-20 * abs(alpha)
+            finite = abs(beta) > abs(alpha) / SPAN
             zeros = speed * np.unique(abs((alpha[finite] / beta[finite]).imag))
             found += [zeros, (zeros[1:] + zeros[:-1]) / 2]
         nu = np.concatenate(found)
-        return np.union1d(self.grid, frequency_grid(self.time.warp(self.poles), 2, nu[nu > 1e-20 * speed]))
+        return np.union1d(self.grid, frequency_grid(self.time.warp(self.poles), 2, nu[nu > speed / SPAN]))
 
     def where(self, nu: float) -> str:
         omega = float(self.time.omega(nu))
@@ -138,7 +148,7 @@ def resolvent(A: Array, B: Array, points: Array, E: Array | None = None) -> Arra
     """(zE - A)⁻¹ B, indexed (point, state, input), by elimination: zeros of the structure stay exact. 0 at infinity."""
     E = np.eye(len(A)) if E is None else E
     x = np.zeros((len(points), *B.shape), complex)
-    finite, batch = np.flatnonzero(~np.isinf(points)), 1 + 200_000 // (A.size + 1)
+    finite, batch = np.flatnonzero(~np.isinf(points)), 1 + BATCH_ENTRIES // (A.size + 1)
     for start in range(0, len(finite) if len(A) else 0, batch):
         chosen = finite[start : start + batch]
         x[chosen] = np.linalg.solve(points[chosen, None, None] * E - A, B[None])

@@ -6,6 +6,15 @@ from ..kernel.arrays import closure
 from ..numerics.statespace import Array, Realization
 from .popov import ROUNDING, Popov
 
+NEARLY_SINGULAR = 1e-6
+"""Below this share of its terms, a dip may hide a sign change: rounding moves a double zero by about 1e-8."""
+
+LEVELS = (1e-12, 1e-9, NEARLY_SINGULAR)
+"""The shifts at which a block that is singular at every frequency has a regular pencil."""
+
+ZOOMS = 12
+"""How often the bracket of a dip is narrowed by four. A parabola's height then falls by 1e-14."""
+
 
 def is_positive(psi: Realization, M: Array, inputs: slice, strict: bool = False) -> bool:
     """Whether the block on these inputs is positive semidefinite to rounding or, if `strict`, definite beyond it.
@@ -17,17 +26,17 @@ def is_positive(psi: Realization, M: Array, inputs: slice, strict: bool = False)
     popov = Popov(*block(psi, M, inputs))
     nu = popov.deciding_grid()
     holds, lowest = _test(popov, nu, strict)
-    if not holds or len(nu) == 1 or lowest.min() > 1e-6:
+    if not holds or len(nu) == 1 or lowest.min() > NEARLY_SINGULAR:
         return holds
-    if popov.psi.D.shape[1] > 1:  # the pencil of a block that is singular everywhere is regular at other levels
-        nu = np.union1d(nu, popov.deciding_grid((1e-12, 1e-9, 1e-6)))
+    if popov.psi.D.shape[1] > 1:
+        nu = np.union1d(nu, popov.deciding_grid(LEVELS))
         holds, lowest = _test(popov, nu, strict)
     nu, lowest = nu[:-1], lowest[:-1]
     padded = np.pad(lowest, 1, constant_values=np.inf)
-    dips = np.flatnonzero((lowest <= padded[:-2]) & (lowest <= padded[2:]) & (lowest < 1e-6))
+    dips = np.flatnonzero((lowest <= padded[:-2]) & (lowest <= padded[2:]) & (lowest < NEARLY_SINGULAR))
     dips = dips[np.argsort(lowest[dips])[: 4 + len(popov.poles)]]
     left, right = nu[np.maximum(dips - 1, 0)], nu[np.minimum(dips + 1, len(nu) - 1)]
-    for _ in range(12):
+    for _ in range(ZOOMS):
         if not holds or not len(left):
             break
         points = np.linspace(left, right, 9, axis=1)

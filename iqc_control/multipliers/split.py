@@ -22,6 +22,9 @@ from .popov import (
 
 Split = tuple[Realization, Array]
 
+NOISE = 100 * ROUNDING
+"""The share of an entry's peak below which its stable part is what the QZ algorithm left of a zero."""
+
 UNBOUNDED = (
     "Pi is improper: in continuous time that is a pole on the boundary, at infinite frequency. Only Popov terms are "
     "supported, given as a TransferFunction or through Multiplier.from_factors(..., derivative=True)"
@@ -116,7 +119,7 @@ def _with_zeros(stable: Realization, zero: Array, peaks: Array, nu: Array) -> Re
     sizes = abs(popov.filter(popov.time.point(nu))).max(axis=0)
     if not sizes[zero].any():
         return stable
-    needed = ~zero & (sizes > 1e-12 * peaks)
+    needed = ~zero & (sizes > NOISE * peaks)
     rows, columns = needed.any(axis=1), needed.any(axis=0)
     patterns = np.unique(zero[rows][:, columns], axis=1).T if needed.any() else zero[:0]
     B, C = [np.zeros((0, len(zero)))], [np.zeros((len(zero), 0))]

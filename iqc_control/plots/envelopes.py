@@ -1,9 +1,9 @@
 """The constant in front of a proven rate (thesis Definition 7)."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..analysis.envelope import EnvelopeQuestion, NoEnvelope
 from ..kernel.check import Certificate
@@ -40,7 +40,7 @@ class Envelope:
     def decay(self) -> float:
         return self.certificate.decay
 
-    def __call__(self, t: Any) -> Array:
+    def __call__(self, t: ArrayLike) -> Array:
         return self.constant * np.exp(-exponent(self.certificate.claim.time) * np.asarray(t, float))
 
     def __repr__(self) -> str:
