@@ -78,6 +78,7 @@ def nyquist(subject: Feedback | Result, *, ax: AxesLike = None, omega: ArrayLike
     if claim is not None and type(claim) is not LoopClaim:
         raise ValueError(f"nyquist() shows stability, a margin, a rate or a global gain, not this {result.question!r}")
     block, time = (loop.blocks[0], loop.time) if claim is None else (claim.blocks[0], claim.time)
+    assert block.facts.sector is not None
     (lo, hi), G = block.facts.sector, balance(loop.ordered)[0]
     response = Response(G.A, G.B[:, :1], G.C[:1], G.D[:1, :1])
     Pi = None if certificate is None else certificate.multipliers[0]
