@@ -53,7 +53,7 @@ def test_the_disc_holds_the_arc_with_room_to_spare_and_little_more(time, longest
             assert (abs(np.expm1(-1j * lag * sign) - c) > reach * abs(c))[used].all()
 
 
-@pytest.mark.parametrize("steps", [*range(1, 13), 20, 100, INF])
+@pytest.mark.parametrize("steps", [*range(1, 31), 100, INF])
 def test_each_radius_has_a_stable_inverse(steps):
     """So the disc's IQC is hard."""
     disc = disc_of(steps)

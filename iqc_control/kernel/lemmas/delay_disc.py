@@ -5,6 +5,7 @@ low-pass filter whose phase lag is half that of the arc's end, and reaches just 
 circle, and leaves out negative delays. Once the arc is the whole circle, λ is small and the disc holds the circle.
 
 The table below is part of the lemmas "delay.constant/1" and "delay.arbitrary/1". Another fit needs new tags.
+tests/test_lemmas_delay_disc.py proves it for all frequencies and all numbers of steps.
 """
 
 import math
