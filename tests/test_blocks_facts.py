@@ -127,6 +127,11 @@ def test_a_subclass_with_its_own_iqcs_inherits_no_facts():
     assert result.certificate.assumptions == ("the IQCs that Drifting states hold for all its members",)
 
 
+def test_such_a_subclass_keeps_its_iqcs_in_a_model_that_divides_by_it():
+    result = iqc.interconnect(iqc.tf([1], [Drifting(1, 2, name="m"), 1])).gain()
+    assert 1 <= result.bound < 1.5 and "Drifting states" in result.certificate.assumptions[0]
+
+
 @pytest.mark.parametrize(
     ("typed", "shown"),
     [

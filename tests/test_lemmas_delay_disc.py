@@ -8,12 +8,13 @@ right side is not positive for φ up to ψ, and then grows until 2φ = π + ψ. 
 - arc: Im λ < 0, θ <= π + ψ, and the inequality holds at 2φ = θ.
 
 Both are decided on boxes of (Ω, x), where x = (3 / steps)², by first-order Taylor models with a bound on the remainder.
-Both imply q ≠ 0, so no zero of q crosses the axis as x varies: `test_each_radius_has_a_stable_inverse` extends to all x.
+Both imply q ≠ 0, so no zero of q crosses the axis as x varies: `test_each_radius_has_a_stable_inverse` holds for all x.
 One and two steps need no table: there λ is a positive multiple of the arc's midpoint.
 """
 
 import math
 from functools import reduce
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -112,7 +113,7 @@ def unproven(reach, most=200_000):
     """How many boxes (Ω, its half-width, x, its half-width) remain after bisection."""
     edges = np.r_[np.linspace(0, 16, 33)[:-1], np.geomspace(16, TOP, 30)]
     ranges = [((3 / steps) ** 2, 0) for steps in range(3, LISTED)] + [(4.5 / LISTED**2,) * 2]
-    boxes = np.array([[(a + b) / 2, (b - a) / 2, *x] for a, b in zip(edges, edges[1:], strict=False) for x in ranges])
+    boxes = np.array([[(a + b) / 2, (b - a) / 2, *x] for a, b in pairwise(edges) for x in ranges])
     for depth in range(25):
         omega, x = (Model(boxes[:, 2 * k], np.eye(2)[:, [k]] * boxes[:, 2 * k + 1]) for k in (0, 1))
         with np.errstate(all="ignore"):

@@ -5,6 +5,7 @@ import math
 import reprlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 import control as ct
@@ -13,6 +14,7 @@ import numpy as np
 from ..kernel.lemmas.base import Lemma, OwnIQCs, Setting
 from ..kernel.sets.base import OperatorSet, RangeSet
 from ..kernel.sets.facts import Range
+from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
 from ..numerics.freqresp import Response
 from ..numerics.limits import within
@@ -84,14 +86,11 @@ class Block(OperatorSet, ABC):
 
     def proposed(self, setting: Setting) -> tuple[Lemma, ...]:
         """What the kernel asks for: `lemmas`, with the part of the basis that suits the setting."""
-        constant = setting.basis is None or (
-            setting.start == "impulse" and (self.states_own_iqcs or not self.facts.gain)
-        )
-        basis = Basis() if constant else setting.basis.at(setting.time)
-        basis = replace(basis, anticausal=False) if setting.causal else basis
+        filters = setting.start != "impulse" or (self.facts.gain and not self.states_own_iqcs)
+        basis = _suited(setting.basis if filters else None, setting.time, setting.causal)
         if self.states_own_iqcs:
             return (OwnIQCs(basis),)
-        return self.lemmas(setting if basis is setting.basis else replace(setting, basis=basis))
+        return self.lemmas(setting if basis == setting.basis else replace(setting, basis=basis))
 
     def lemmas(self, setting: Setting) -> tuple[Lemma, ...]:
         """The lemmas to use, with all their choices made. By default they follow from `facts`."""
@@ -261,6 +260,12 @@ class Interval(RangeSet, Block):
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
         return self.member(shares(rng, self.freedom), dt)
+
+
+@lru_cache(maxsize=64)
+def _suited(basis: Basis | None, time: Time, causal: bool) -> Basis:
+    fast = (basis or Basis()).at(time)
+    return replace(fast, anticausal=False) if causal else fast
 
 
 def _refuse_positional_options(cls: type[Block], args: tuple[Any, ...]) -> None:

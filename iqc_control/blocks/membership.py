@@ -27,10 +27,10 @@ def agrees_with_facts(block: "Block", member: Any, dt: float) -> bool:
     facts = block.facts
     if isinstance(member, Schedule):
         return slow_enough(block, member, dt) and all(block.contains(value, dt) for value in member.values)
-    if facts.delay is not None:
+    if block.is_delay:
         delay = np.asarray(member)
         whole = delay.size == 1 and delay.dtype.kind in "iuf" and not (dt and delay % 1)
-        return bool(whole and 0 <= delay <= facts.longest(dt) * (1 + SLACK))
+        return bool(whole and 0 <= delay <= block.longest(dt) * (1 + SLACK))
     if isinstance(member, ct.LTI):
         linear = realize(member, "the member")
         if len(linear.A) and facts.norm is not None:
@@ -60,7 +60,7 @@ def slow_enough(block: "Block", schedule: Schedule, dt: float) -> bool:
     if facts.time_invariant or facts.rate == math.inf:
         return not facts.time_invariant
     spans = np.diff(schedule.times, append=schedule.period) if schedule.ramp else float(bool(dt))
-    allowed = math.ceil(facts.rate) if dt and facts.delay is not None else facts.rate
+    allowed = math.ceil(facts.rate) if dt and block.is_delay else facts.rate
     return bool((moves <= allowed * spans * (1 + SLACK) + SLACK * abs(values).max()).all())
 
 

@@ -123,7 +123,7 @@ else:
 
 def assume_declared_facts(program: Program, loop: AnyLoop) -> None:
     """List the facts that users' blocks declare among the proof's assumptions."""
-    for block in loop.delta:
+    for block in (entry.author for entry in loop.delta):
         if block.declared_by_user:
             program.assume(f"the facts that {type(block).__name__} declares hold for all its members")
 

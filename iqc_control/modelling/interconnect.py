@@ -8,7 +8,6 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from ..blocks.base import Block
-from ..blocks.constraint import Constraint
 from ..blocks.parameter import Parameter
 from ..interconnection.unfolding import channel_names, opened
 from ..lft.diagrams import connected
@@ -172,7 +171,7 @@ def _outline(item: UncertainSystem | Block, original: Any, index: int) -> Outlin
             raise ValueError(f"{title} has {size} signals where it names {names}")
         return names
 
-    dt = common_dt(*(Pi.dt for Pi in item.multipliers)) if isinstance(item, Constraint) else None
+    dt = item.timebase
     return Outline(item.name, title, labels(item.inputs, item.nv, "u"), labels(item.outputs, item.nw, "y"), dt)
 
 

@@ -8,23 +8,17 @@ import control as ct
 import numpy as np
 from scipy.linalg import block_diag
 
+from ..kernel.arrays import Array as Array
+from ..kernel.arrays import Matrices
 from .limits import within
 from .realization import Entries, state_space
 from .scaling import state_scale
 from .validation import matrix
 
-Array = np.ndarray[Any, Any]
-
 
 @dataclass(frozen=True, eq=False)
-class Realization:
+class Realization(Matrices):
     """Real, finite, read-only state-space matrices. `dt` is as in python-control; `None` only without states."""
-
-    A: Array
-    B: Array
-    C: Array
-    D: Array
-    dt: float | None
 
     tag = "state_space/1"
 

@@ -88,6 +88,6 @@ class OwnIQCs(Lemma):
 
     def state(self, s: "Signals", operators: Any) -> None:
         self.needs(operators.states_own_iqcs, "a block that states its own IQCs")
-        s.program.assume(f"the IQCs that {type(operators).__name__} states hold for all its members")
+        s.program.assume(f"the IQCs that {type(operators.author).__name__} states hold for all its members")
         s.basis = self.basis
-        operators.state_iqcs(s)
+        operators.author.state_iqcs(s)

@@ -86,9 +86,14 @@ class OperatorSet:
         return replace(self, **alone)
 
     @property
+    def author(self) -> "OperatorSet":
+        """The set whose class gives this one's facts and IQCs."""
+        return self
+
+    @property
     def states_own_iqcs(self) -> bool:
         """Whether the class defines `state_iqcs`, which a proof then takes on trust."""
-        return type(self).state_iqcs is not OperatorSet.state_iqcs
+        return type(self.author).state_iqcs is not OperatorSet.state_iqcs
 
     def state_iqcs(self, s: "Signals") -> None:
         """State the IQCs that every member satisfies. Raise `ValueError` with the reason if there is none to state.

@@ -58,7 +58,13 @@ class DeviationSet(OperatorSet):
 
     parameter: Any
 
-    diagonal = True
+    @property
+    def diagonal(self) -> bool:  # type: ignore[override]
+        return self.parameter.diagonal
+
+    @property
+    def author(self) -> OperatorSet:
+        return self.gain
 
     @property
     def size(self) -> int:
