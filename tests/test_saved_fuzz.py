@@ -4,6 +4,7 @@ import json
 import os
 import random
 import tracemalloc
+from dataclasses import fields
 
 import control as ct
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 from test_saved_format_1 import KEPT
 
 import iqc_control as iqc
+from iqc_control.kernel.lemmas.base import LEMMAS
 
 ROUNDS = int(os.environ.get("IQC_FUZZ", 12))
 ODD = [None, True, False, -1, 0, 2, 3000, 10**6, 10**30, -1e300, 1e300, 1e-300, 0.5, "", "hard", [], [[]], {}]
@@ -88,7 +90,7 @@ def opened(path):
     finally:
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert peak < 200e6
+        assert peak < 50e6
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -111,7 +113,34 @@ def test_changed_files(name, version, tmp_path):
     assert proven < ROUNDS
 
 
-def test_the_oracle_sees_a_false_claim(tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_small_file_cannot_ask_for_large_filters(version, tmp_path):
+    (path := tmp_path / "proof.json").write_text(KEPT["discrete periodic: gain"]["file"])
+    if version == 2:
+        iqc.load(path).save(path)
+    path.write_text(path.read_text().replace('"period": 2.0', '"period": 499.0'))
+    assert opened(path).rejected
+
+
+def test_no_choice_of_lemma_proves_a_false_claim(tmp_path):
+    """The loop is stable for a constant parameter, and resonates with one that switches twice in each swing."""
+    G = ct.ss([[0, 1], [-1, -0.1]], [[0], [1]], [[1, 0]], 0)
+    path = tmp_path / "proof.json"
+    iqc.Feedback(G, iqc.Parameter(-0.5, 0.5)).analyze().save(path)
+    text = path.read_text()
+    assert iqc.load(path) and iqc.Feedback(G, iqc.Parameter(-0.5, 0.5, rate=np.inf)).analyze().witness is not None
+    for tag in LEMMAS:
+        for varying in ({"rate": {"float": "inf"}}, {"tag": "set.periodic/1", "period": 3.14}):
+            document = json.loads(text)
+            document["problem"]["delta"] = [{"tag": "set.parameter/1", "lo": -0.5, "hi": 0.5, **varying}]
+            known = {"scale": 0.5, **document["proof"]["lemmas"][0][0]}
+            given = {field.name: known.get(field.name, 1) for field in fields(LEMMAS[tag])}
+            document["proof"]["lemmas"] = [[{"tag": tag, **given}]]
+            path.write_text(json.dumps(document))
+            assert not opened(path)
+
+
+def test_the_oracle_sees_a_false_claim():
     loop = iqc.Feedback(ct.ss(-1, [[1, 1]], [[1], [1]], 0), iqc.Parameter(-0.5, 0.5))
     result = loop.gain()
     assert is_true(result)

@@ -223,6 +223,9 @@ class Program:
         if text not in self.assumptions:
             self.assumptions.append(text)
 
+    def make_room(self, states: int) -> None:
+        """Raise `ValueError` if a block's filters cannot have this many states. It is asked before they are built."""
+
     def constant(self, value: Any) -> Matrix:
         """Known numbers (floats or fractions). Arithmetic on them is tracked by the check, unlike NumPy's."""
         return np.asarray(value, float)
@@ -308,8 +311,13 @@ class Replay(Program):
 
     def __init__(self, values: Array, storages: Iterable[Array] = (), kind: Any = None, choices: Choices | None = None):
         super().__init__()
-        self.values, self.storages, self.kind = values, iter(storages), kind
-        self.recorded = choices
+        given = tuple(storages)
+        self.values, self.storages, self.kind = values, iter(given), kind
+        self.recorded, self._most_states = choices, max(map(len, given), default=np.inf)
+
+    def make_room(self, states: int) -> None:
+        if states > self._most_states:  # so that a small file cannot ask for large arrays
+            raise ValueError("the filters have more states than the storage matrices")
 
     def choose(self, oracle: Oracle, operators: object = None, setting: "Setting | None" = None) -> tuple["Lemma", ...]:
         if self.recorded is None:

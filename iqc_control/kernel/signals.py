@@ -170,6 +170,7 @@ class Signals:
         A signal with k times as many entries as B has columns goes through k copies: the filter is (A ⊗ I, B ⊗ I).
         """
         copies = len(signal) // B.shape[1]
+        self.program.make_room(len(self.state_columns) + len(A) * copies)
         states = self._source(len(A) * copies, self.state_columns)
         drive = (repeated(B, copies) @ signal).over(self.width)
         self._motions.append(Signal(drive + placed(repeated(A, copies), drive.shape, 0, self.width - len(states))))
