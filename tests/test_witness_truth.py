@@ -127,6 +127,28 @@ def test_an_optimal_controller_gets_a_tight_margin_and_gain(design):
     assert abs(gain.witness.system(1j * gain.witness.frequency)) == pytest.approx(gain.attained, rel=1e-4)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_loop_from_hinfsyn_is_proven_with_its_true_rate(seed):
+    rng, n = np.random.default_rng(seed), 8
+    A = rng.normal(size=(n, n)) / n**0.5 - 0.8 * np.eye(n)
+    B, C = rng.normal(size=(n, 3)) * [1, 0, 1], (rng.normal(size=(n, 3)) * [1, 0, 1]).T
+    P = ct.ss(A, B, C, [[0, 0, 0], [0, 0, 1], [0, 1, 0]])
+    G = P.lft(ct.hinfsyn(P, 1, 1)[0], 1, 1)
+    loop, truth = iqc.Feedback(G, []), -exact_poles(G.A).real.max()
+    rate, gain = loop.rate(), loop.gain()
+    assert loop.analyze() and 0.998 * truth <= rate.bound <= truth
+    assert rate.attained == pytest.approx(truth, rel=1e-7)
+    assert gain.attained <= gain.bound <= 1.003 * gain.attained
+
+
+@pytest.mark.parametrize("slowest", [1023, 1024, 1025])
+def test_stability_is_decided_rightly_in_badly_conditioned_discrete_states(slowest):
+    rng = np.random.default_rng(0)
+    for _ in range(8):
+        loop = autonomous(disguised(rng, [slowest, 1000, -512, 3, 0, 0], 12) / 1024, True)
+        assert nominal_stability(loop, loop.time) is (slowest < 1024)
+
+
 def test_a_loop_that_is_nearly_ill_posed_is_not_called_so():
     loop = iqc.Feedback(ct.ss(-1, 0, 0, 1), iqc.Parameter(0, 1 - 1e-10))
     assert confirmed(loop, "rate", Worst(math.nan, (1 - 1e-10,), None)) == pytest.approx(1)

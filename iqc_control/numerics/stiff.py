@@ -82,7 +82,7 @@ def high_precision() -> Iterator[type["Exact"]]:
         yield Exact
 
 
-def separated(system: StaticFeedback) -> Separated:
+def separated(system: StaticFeedback, discrete: bool) -> Separated:
     """The closed loop with its time scales separated, by the block diagonalization of Bavely and Stewart (1979)."""
     n = len(system.A)
     with high_precision() as exact:
@@ -101,11 +101,14 @@ def separated(system: StaticFeedback) -> Separated:
             return A.mid
 
         for _ in range(PASSES):
-            X, blocks = _block_basis(A.mid)
+            shift = discrete + midway(abs(np.linalg.eigvals(A.mid) - discrete))  # for the reason in `poles.schur`
+            X, blocks = _block_basis(A.mid - discrete * np.eye(n), (A - shift * np.eye(n)).solve(np.eye(n)).mid)
             M, inside = change(X), blocks == blocks[:, None]
             rates = ((abs(M) * inside).max(axis=1) * inside).max(axis=1)
             if (abs(M) * ~inside <= 1e3 * EPS * np.maximum(rates, rates[:, None])).all():
                 break
+        else:  # the entries between the blocks are too large to be left out
+            blocks, inside = 0 * blocks, np.ones((n, n), bool)
         M = change(_decoupling(M, blocks))
         speeds = np.array([abs(np.linalg.eigvals(M[np.ix_(own, own)])).max() for own in _masks(blocks)])
         order = np.argsort(speeds[blocks], kind="stable")
@@ -129,11 +132,10 @@ def _decoupling(A: Array, blocks: Array) -> Array:
     return np.eye(len(A)) + U @ Y @ U.T
 
 
-def _block_basis(A: Array) -> tuple[Array, Array]:
+def _block_basis(A: Array, resolvent: Array) -> tuple[Array, Array]:
     """A basis in which A is nearly block diagonal, and the number of each state's block."""
-    A, (scale, _) = scipy.linalg.matrix_balance(A, permute=False, separate=True)
-    shift = midway(abs(np.linalg.eigvals(A))) * np.eye(len(A))  # for the reason given in `poles.schur`
-    T, U = scipy.linalg.schur(np.linalg.inv(A - shift))
+    scale = dgebal(A, scale=1, permute=0)[3]
+    T, U = scipy.linalg.schur(resolvent / scale[:, None] * scale)
     _, X, lengths, _ = slycot.mb03rd(len(A), T, U, jobx="U", sort="N", pmax=COUPLING)
     return scale[:, None] * X, np.repeat(np.arange(len(lengths)), lengths)
 
@@ -172,7 +174,7 @@ def resolved(system: StaticFeedback, rounded: Realization, poles: Array) -> tupl
     poles, errors = bounded_poles(system)
     if not (errors > ACCURATE * abs(boundary.beyond(poles))).any():
         return None
-    A, B, C, T, _ = separated(system)
+    A, B, C, T, _ = separated(system, boundary.discrete)
     if abs(boundary.beyond(np.linalg.eigvals(A))).min() < EPS * size / 100:  # an integrator, in any coordinates
         return None
     units = 1 / power_of_two(abs(T).max(axis=0))
@@ -226,7 +228,7 @@ def _refined(system: StaticFeedback, boundary: Boundary) -> Poles | None:
         return _exact_poles(system, boundary)
     if len(system.A) > MOST_STATES:
         return None
-    A, *_, rest = separated(system)
+    A, *_, rest = separated(system, boundary.discrete)
     return enclosed(A, abs(rest) + EPS * abs(A))
 
 

@@ -170,6 +170,8 @@ def _candidates(family: Family, time: Time, hints: Sequence[Hint]) -> Iterator[W
         maximum = _top(criterion, hints, 0.0)
     nearest = criterion.worst(maximum.u, maximum.nu)
     if maximum.value >= 0:
+        if family.long_delays:  # the Nyquist curve tells that a member is unstable, but not which is most so
+            yield _rated(loop, _slowest_with_delays(family, hints, False, math.inf)) or nearest
         yield nearest
     if nominal_stability(loop, time) is False:
         yield Worst(math.nan, tuple(part.nominal for part in family.parts), None)
