@@ -61,7 +61,7 @@ def components(pattern: Array) -> list[Array]:
 def _mutual(pattern: Array) -> Array:
     """For each two nodes of a graph, whether a path leads from either to the other."""
     reach, count = (pattern != 0) | np.eye(len(pattern), dtype=bool), 0
-    while count < (count := np.count_nonzero(reach)) < reach.size:
+    while count < (count := int(np.count_nonzero(reach))) < reach.size:
         paths = reach.astype(np.float32)
         reach = paths @ paths > 0
     return reach & reach.T
