@@ -15,6 +15,7 @@ from ..kernel.lemmas.base import Lemma, OwnIQCs, Setting
 from ..kernel.sets.base import OperatorSet, RangeSet
 from ..kernel.sets.facts import Range
 from ..kernel.timebase import Time
+from ..lft.arithmetic import BlockArithmetic
 from ..multipliers.basis import Basis
 from ..numerics.freqresp import Response
 from ..numerics.limits import within
@@ -32,7 +33,7 @@ A block may give numbers another meaning, as `Delay` does.
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Block(OperatorSet, ABC):
+class Block(OperatorSet, BlockArithmetic, ABC):
     """A set of causal operators w = Δ(v), and the base class of your own blocks.
 
     A subclass gives `draw`, and either `facts` or `state_iqcs`; the rest has defaults.

@@ -9,12 +9,12 @@ import numpy as np
 
 from ..blocks.base import Block
 from ..blocks.deviation import Deviation
-from ..blocks.parameter import Parameter
 from ..lft.diagrams import where_well_posed
 from ..lft.elimination import loop_inverse, product
-from ..lft.expressions import Atom, origin
+from ..lft.expressions import Atom, Symbolic, origin
 from ..lft.guard import evaluated, require_matrices, trial_points
 from ..lft.matrices import LFT
+from ..lft.operators import exposed
 from ..lft.systems import UncertainSystem
 from ..numerics.guard import NOISE, ModelMismatch, Values
 from ..numerics.statespace import realization
@@ -29,8 +29,8 @@ def unfolded(system: UncertainSystem, given: Sequence[Block], sign: int = 1) -> 
     rows, columns = np.ones(system.noutputs, bool), np.ones(system.ninputs, bool)
     kept, v, w = [], 0, 0
     for block in given:
-        if isinstance(block, Parameter) and block.name in system.atoms:
-            gain[w : w + block.nw, v : v + block.nv] = block * np.eye(block.size)
+        if isinstance(block, Symbolic) and block.name in system.atoms:
+            gain[w : w + block.nw, v : v + block.nv] = block * np.eye(block.nv)
             rows[v : v + block.nv] = columns[w : w + block.nw] = False
         else:
             kept.append(block)
@@ -41,20 +41,23 @@ def unfolded(system: UncertainSystem, given: Sequence[Block], sign: int = 1) -> 
         lft = system.feedback(gain, sign)[np.flatnonzero(rows), np.flatnonzero(columns)].lft
     nv, nw = sum(block.nv for block in kept), sum(block.nw for block in kept)
     G, found = opened(lft, system.atoms, system.dt, sign)
-    k = G.ninputs - len(inputs)
+    kv, kw = G.noutputs - len(outputs), G.ninputs - len(inputs)
     v_order, w_order = (
-        np.r_[k : k + n, :k, k + n : size].astype(int) for n, size in ((nv, G.noutputs), (nw, G.ninputs))
+        np.r_[k : k + n, :k, k + n : size].astype(int) for k, n, size in ((kv, nv, G.noutputs), (kw, nw, G.ninputs))
     )
     G = G[v_order.tolist(), w_order.tolist()]
     G.update_names(
-        inputs=[*inputs[:nw], *channel_names("w", k, inputs), *inputs[nw:]],
-        outputs=[*outputs[:nv], *channel_names("v", k, outputs), *outputs[nv:]],
+        inputs=[*inputs[:nw], *channel_names("w", kw, inputs), *inputs[nw:]],
+        outputs=[*outputs[:nv], *channel_names("v", kv, outputs), *outputs[nv:]],
     )
     return G, kept + found
 
 
 def opened(lft: LFT, atoms: Mapping[str, Any], dt: float | None, sign: int = 1) -> tuple[ct.StateSpace, list[Block]]:
-    """The system whose first channels are those of the parameters, in the order of their names, and their blocks."""
+    """The system whose first channels are those of the parameters and then of the other blocks, each in the order of
+    their names, and the blocks.
+    """
+    lft, others = exposed(lft, atoms)
     groups = {name: lft.where(name) for name in sorted(atoms) if name in lft.channels}
     atoms = {name: atoms[name] for name in groups}
     # Where the model is affine in a parameter, w may be the parameter itself times v.
@@ -68,8 +71,8 @@ def opened(lft: LFT, atoms: Mapping[str, Any], dt: float | None, sign: int = 1) 
     states, k = lft.where(None), len(lft.channels)
     rows, columns = (np.concatenate([states, *groups.values(), np.arange(k, size)]).astype(int) for size in lft.M.shape)
     M, n = lft.M[np.ix_(rows, columns)], len(states)
-    M[:, n:k] *= sign
-    return realization(M[:n, :n], M[:n, n:], M[n:, :n], M[n:, n:], dt, "the interconnection").system(), blocks
+    M[:, n : k + sum(block.nw for block in others)] *= sign
+    return realization(M[:n, :n], M[:n, n:], M[n:, :n], M[n:, n:], dt, "the interconnection").system(), blocks + others
 
 
 def _expanded_about(lft: LFT, atoms: Mapping[str, Atom], about: dict[str, float]) -> LFT:

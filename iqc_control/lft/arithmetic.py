@@ -1,4 +1,4 @@
-"""The arithmetic that parameters take part in."""
+"""The arithmetic that parameters and other blocks take part in."""
 
 import numbers
 import operator
@@ -9,7 +9,8 @@ import control as ct
 
 from ..numerics.statespace import Array
 from .expressions import Atom, Expression, Symbolic, expression, point, variable
-from .systems import Operand, UncertainSystem, uncertain, whole
+from .operators import Composable
+from .systems import Operand, UncertainSystem, is_operator, uncertain, whole
 
 
 class _Operator(Protocol):
@@ -20,14 +21,14 @@ class _Operator(Protocol):
     @overload
     def __call__(self, other: Array, /) -> Array: ...
     @overload
-    def __call__(self, other: ct.InputOutputSystem, /) -> UncertainSystem: ...
+    def __call__(self, other: ct.InputOutputSystem | Composable, /) -> UncertainSystem: ...
 
 
 def _pair(on_systems: Callable[[Any, Any], Any], on_numbers: Callable[[Any, Any], Expression]) -> tuple[Any, Any]:
     """An operator's method and its reflection."""
 
     def method(a: Any, b: Any) -> Any:
-        if isinstance(a, ct.InputOutputSystem) or isinstance(b, ct.InputOutputSystem):
+        if is_operator(a) or is_operator(b):
             return on_systems(uncertain(a), uncertain(b))
         if isinstance(a, Symbolic | numbers.Real) and isinstance(b, Symbolic | numbers.Real):
             return UncertainNumber(on_numbers(expression(a), expression(b)))
@@ -36,31 +37,31 @@ def _pair(on_systems: Callable[[Any, Any], Any], on_numbers: Callable[[Any, Any]
     return method, lambda a, b: method(b, a)
 
 
-class Arithmetic(Symbolic):
-    """Gives `+`, `-`, `*`, `/` and whole powers to a class whose objects are each an `Atom`.
+def _as_system(name: str) -> Any:
+    return lambda self, *other: getattr(uncertain(self), name)(*other)
 
-    There is no conversion to `float`, so python-control and NumPy cannot freeze a parameter unnoticed.
-    """
 
-    @property
-    def expression(self: Any) -> Expression:
-        return variable(self)
+class BlockArithmetic(Composable):
+    """Lets a named block stand for the uncertain system w = Δ(v). `a * b` is a after b, as in python-control."""
 
-    __add__: ClassVar[_Operator]
-    __radd__: ClassVar[_Operator]
-    __sub__: ClassVar[_Operator]
-    __rsub__: ClassVar[_Operator]
-    __mul__: ClassVar[_Operator]
-    __rmul__: ClassVar[_Operator]
-    __truediv__: ClassVar[_Operator]
-    __rtruediv__: ClassVar[_Operator]
-    __add__, __radd__ = _pair(operator.add, operator.add)
-    __sub__, __rsub__ = _pair(operator.sub, lambda a, b: a + -b)
-    __mul__, __rmul__ = _pair(operator.mul, operator.mul)
-    __truediv__, __rtruediv__ = _pair(operator.truediv, lambda a, b: a * b**-1)
+    __array_priority__ = 20.0  # `M * block` is then a product of matrices, and not one product for each entry
+
+    __add__: ClassVar[Any]
+    __radd__: ClassVar[Any]
+    __sub__: ClassVar[Any]
+    __rsub__: ClassVar[Any]
+    __mul__: ClassVar[Any]
+    __rmul__: ClassVar[Any]
+    __truediv__: ClassVar[Any]
+    __rtruediv__: ClassVar[Any]
+    __neg__: ClassVar[Any]
+    __pow__: ClassVar[Any]
+    __add__, __radd__, __sub__, __rsub__ = map(_as_system, ["__add__", "__radd__", "__sub__", "__rsub__"])
+    __mul__, __rmul__, __neg__, __pow__ = map(_as_system, ["__mul__", "__rmul__", "__neg__", "__pow__"])
+    __truediv__, __rtruediv__ = map(_as_system, ["__truediv__", "__rtruediv__"])
 
     def feedback(self, other: Operand = 1, sign: float = -1, **names: Any) -> UncertainSystem:
-        """Close a loop with this number as the forward gain, as `control.feedback` does.
+        """Close a loop with this block or number as the forward path, as `control.feedback` does.
 
         Parameters
         ----------
@@ -82,6 +83,32 @@ class Arithmetic(Symbolic):
         0.75
         """
         return uncertain(self).feedback(other, sign, **names)
+
+
+class Arithmetic(Symbolic, BlockArithmetic):
+    """Gives `+`, `-`, `*`, `/` and whole powers of numbers to a class whose objects are each an `Atom`.
+
+    There is no conversion to `float`, so python-control and NumPy cannot freeze a parameter unnoticed.
+    """
+
+    __array_priority__ = -1e6  # that of NumPy's scalars, so that arrays take it entry by entry
+
+    @property
+    def expression(self: Any) -> Expression:
+        return variable(self)
+
+    __add__: ClassVar[_Operator]
+    __radd__: ClassVar[_Operator]
+    __sub__: ClassVar[_Operator]
+    __rsub__: ClassVar[_Operator]
+    __mul__: ClassVar[_Operator]
+    __rmul__: ClassVar[_Operator]
+    __truediv__: ClassVar[_Operator]
+    __rtruediv__: ClassVar[_Operator]
+    __add__, __radd__ = _pair(operator.add, operator.add)
+    __sub__, __rsub__ = _pair(operator.sub, lambda a, b: a + -b)
+    __mul__, __rmul__ = _pair(operator.mul, operator.mul)
+    __truediv__, __rtruediv__ = _pair(operator.truediv, lambda a, b: a * b**-1)
 
     def __neg__(self) -> "UncertainNumber":
         return UncertainNumber(-self.expression)

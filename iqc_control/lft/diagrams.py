@@ -22,7 +22,7 @@ def connected(parts: Sequence[LFT], links: Array, inputs: Array, outputs: Array,
     within_parts(parts)
     apart = appended(parts)
     joined = apart.fed_back(links) if links.any() else apart
-    p, k, n = apart.shape[0], len(apart.channels), len(apart.where(None))
+    p, k, n = apart.shape[0], len(apart.channels), len(apart.kept)
     M = joined.between(product(outputs[:, p:], links, outputs[:, :p]), inputs).M
     M[k:, k:] += outputs[:, p:] @ inputs
     built = LFT(M, apart.channels).reduced().states_last()
@@ -43,7 +43,7 @@ def connected(parts: Sequence[LFT], links: Array, inputs: Array, outputs: Array,
     built.M[uses:, uses:] = solved(apart.M[None, k - n :, k - n :], n, True).value[0]
     if k == n:
         return built
-    points = trial_points({name: atoms[name] for name in apart.channels if name is not None})
+    points = trial_points({name: atoms[name] for name in apart.names})
     members = evaluated(apart, atoms := {name: atoms[name] for name in points[0]}, points)
     with np.errstate(invalid="ignore"):
         written = solved(np.where(abs(members.value) > NOISE * members.terms, members.value, 0.0), n, False)
@@ -81,9 +81,17 @@ def series(first: Sequence[LFT], second: Sequence[LFT], atoms: Mapping[str, Atom
     return connected([*first, *second], links, np.eye(m + middle, m), np.eye(p, sum(links.shape), middle), atoms)
 
 
+def closed_around(lft: LFT, members: Sequence[LFT]) -> LFT:
+    """The LFT with known systems from its first outputs to its first inputs."""
+    (p, m), (nw, nv) = lft.shape, appended(members).shape
+    links = np.zeros((m + nv, p + nw))
+    links[:nw, p:], links[m:, :nv] = np.eye(nw), np.eye(nv)
+    return connected([lft, *members], links, np.eye(m + nv)[:, nw:m], np.eye(sum(links.shape))[nv:p], {})
+
+
 def inverted(lft: LFT, atoms: Mapping[str, Atom]) -> LFT:
     """The inverse of a square system. Put before the system, it must give the same states and return its input."""
-    inverse, points, n = lft.inverse(), trial_points(atoms), len(lft.where(None))
+    inverse, points, n = lft.inverse(), trial_points(atoms), len(lft.kept)
     given, ours = evaluated(lft, atoms, points), evaluated(inverse, atoms, points)
     eye = np.broadcast_to(np.eye(given.value.shape[1]), given.value.shape)
     value, terms = (np.concatenate([eye[:, :n], part[:, n:]], axis=1) for part in ours)

@@ -29,7 +29,7 @@ Box = Mapping[str, tuple[float, float]]
 
 
 class Atom(Protocol):
-    """What the arithmetic needs to know of a parameter. Equal atoms compare equal."""
+    """What the arithmetic needs to know of a parameter, or of another block as an `Operator`."""
 
     @property
     def name(self) -> Any: ...
@@ -178,12 +178,16 @@ def constant(value: float) -> Expression:
     return Expression({(): rational(value)}, {})
 
 
-def variable(atom: Atom) -> Expression:
-    if not atom.name:
+def require_name(block: Atom) -> None:
+    if not block.name:
         raise ValueError(
-            f"{atom!r} needs a name to take part in arithmetic, so that its uses are known to be one parameter: "
+            f"{block!r} needs a name to take part in arithmetic, so that its uses are known to be one and the same: "
             "add name=..."
         )
+
+
+def variable(atom: Atom) -> Expression:
+    require_name(atom)
     return Expression(
         {((Factor("name " + atom.name, "name " + atom.name, frozenset([atom.name])), 1),): fmpq(1)}, {atom.name: atom}
     )
@@ -201,13 +205,21 @@ def expression(value: Any, what: str = "an operand") -> Expression:
 
 
 def merged(groups: Iterable[Mapping[str, Atom]]) -> dict[str, Atom]:
-    """All the atoms by name. A name may stand for one parameter only."""
+    """All the atoms by name. A name may stand for one parameter or block only."""
     atoms: dict[str, Atom] = {}
     for name, atom in (item for group in groups for item in group.items()):
         first = atoms.setdefault(name, atom)
-        if (first.lo, first.hi, first.rate, first.middle) != (atom.lo, atom.hi, atom.rate, atom.middle):
-            raise ValueError(f"two different parameters are named {name!r}: {first!r} and {atom!r}")
+        if first is not atom and _unlabelled(first) != _unlabelled(atom):
+            kind = "parameters" if isinstance(first, Symbolic) and isinstance(atom, Symbolic) else "blocks"
+            raise ValueError(f"two different {kind} are named {name!r}: {first!r} and {atom!r}")
     return atoms
+
+
+def _unlabelled(atom: Atom) -> object:
+    """What must agree between two atoms of one name: all but a number's size and the names of its signals."""
+    if not isinstance(atom, Symbolic):
+        return atom
+    return atom.lo, atom.hi, atom.rate, atom.middle, getattr(atom, "limits", None)
 
 
 def point(atoms: Mapping[str, Atom], values: Mapping[str, Any]) -> dict[str, float]:

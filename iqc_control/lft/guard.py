@@ -48,7 +48,7 @@ def trial_points(atoms: Mapping[str, Atom]) -> list[Point]:
 def evaluated(lft: LFT, atoms: Mapping[str, Atom], points: Sequence[Point], about: Point | None = None) -> Values:
     """[[A, B], [C, D]] at each point. The channels multiply by the distance from `about`, by default the origins."""
     about = {name: origin(atom) for name, atom in atoms.items()} if about is None else about
-    names = [name for name in lft.channels if name is not None]
+    names = lft.names
     gains = np.array([[point[name] - about[name] for name in names] for point in points])
     return closed(lft.states_last().M, gains)
 

@@ -10,7 +10,15 @@ from ..numerics.limits import within
 from ..numerics.statespace import Array
 from .elimination import loop_inverse, product, row_basis
 
-Channel = str | None
+
+@dataclass(frozen=True)
+class Slot:
+    """A channel of a block that is nonlinear or not scalar. Like a state, it is never merged, removed or reordered."""
+
+    name: str
+
+
+Channel = str | Slot | None
 
 MOST_USES = 1000
 """The reduction is an elimination on a matrix with a row for each use of a parameter."""
@@ -21,7 +29,7 @@ class LFT:
     """The map u -> y of [v; y] = M [w; u], with each entry of w made from the same entry of v.
 
     A channel that bears a parameter's name multiplies by that parameter's distance from its `origin`. A channel marked
-    `None` is a state: it integrates, or delays by one step.
+    `None` is a state: it integrates, or delays by one step. `operators.py` describes the channels of other blocks.
     """
 
     M: Array
@@ -36,10 +44,19 @@ class LFT:
         return self.M.shape[0] - len(self.channels), self.M.shape[1] - len(self.channels)
 
     @property
+    def names(self) -> list[str]:
+        """The name on each channel of a parameter or a linear scalar block."""
+        return [name for name in self.channels if isinstance(name, str)]
+
+    @property
+    def kept(self) -> Array:
+        """The other channels: states and slots."""
+        return np.flatnonzero([not isinstance(name, str) for name in self.channels])
+
+    @property
     def repeats(self) -> bool:
         """Whether some parameter has more than one channel."""
-        names = [name for name in self.channels if name is not None]
-        return len(names) > len(set(names))
+        return len(self.names) > len(set(self.names))
 
     def where(self, channel: Channel) -> Array:
         return np.flatnonzero([name == channel for name in self.channels])
@@ -49,7 +66,7 @@ class LFT:
 
     def states_last(self) -> "LFT":
         """The same map with the parameters' channels first, so that the rest of M is [[A, B], [C, D]] at the origin."""
-        order = np.argsort([name is None for name in self.channels], kind="stable")
+        order = np.argsort([2 if name is None else isinstance(name, Slot) for name in self.channels], kind="stable")
         if (np.diff(order) == 1).all():
             return self
         rows, columns = (np.r_[order, len(order) : size] for size in self.M.shape)
@@ -101,14 +118,14 @@ class LFT:
         return result.between(eye[outputs], eye[outputs])
 
     def at(self, deviations: Mapping[str, float]) -> "LFT":
-        """With every parameter fixed, so that only the states are left as channels."""
-        states, k = self.where(None), len(self.channels)
-        fixed = [i for i, name in enumerate(self.channels) if name is not None]
-        gains = np.diag([deviations[name] for name in self.channels if name is not None])
-        rows, columns = (np.r_[states, k:size].astype(int) for size in self.M.shape)
+        """With these parameters fixed, at these distances from their origins."""
+        fixed = np.flatnonzero([name in deviations for name in self.channels])
+        gains = np.diag([deviations[name] for name in self.names if name in deviations])
+        rows, columns = (np.delete(np.arange(size), fixed) for size in self.M.shape)
+        rest = tuple(name for name in self.channels if name not in deviations)
         closing = product(gains, loop_inverse(product(self.M[np.ix_(fixed, fixed)], gains)))
         left = product(self.M[np.ix_(rows, fixed)], closing)
-        return LFT(product(left, self.M[np.ix_(fixed, columns)], self.M[np.ix_(rows, columns)]), (None,) * len(states))
+        return LFT(product(left, self.M[np.ix_(fixed, columns)], self.M[np.ix_(rows, columns)]), rest)
 
     def reduced(self) -> "LFT":
         """The same map with the fewest parameter channels that linear changes within each parameter's own allow.
@@ -120,9 +137,8 @@ class LFT:
 
     def _reachable(self) -> "LFT":
         """Restricted, for each parameter, to the subspace that its v can reach (a multidimensional Kalman form)."""
-        k, states = len(self.channels), self.where(None)
-        groups = {name: self.where(name) for name in self.channels if name is not None}
-        rows, columns = (np.r_[states, k:size].astype(int) for size in self.M.shape)
+        k, groups = len(self.channels), {name: self.where(name) for name in dict.fromkeys(self.names)}
+        rows, columns = (np.r_[self.kept, k:size].astype(int) for size in self.M.shape)
         pivots = {name: np.zeros(0, int) for name in groups}
         bases = {name: np.zeros((len(group), 0)) for name, group in groups.items()}
         driven = {name: np.zeros((len(self.M), 0)) for name in groups}  # the columns of M that each basis spans

@@ -12,9 +12,10 @@ import numpy as np
 from ..numerics.limits import within
 from ..numerics.statespace import Array, Realization, common_dt, realize
 from ..numerics.validation import matrix, number
-from .diagrams import connected, inverted, series, weighted
+from .diagrams import closed_around, connected, inverted, series, weighted
 from .expressions import Atom, Symbolic, constant, expression, merged, origin, point
 from .matrices import LFT
+from .operators import Composable, Operator, exposed, operators
 from .ordering import factored
 from .ratios import Ratio, trimmed, worth_expanding
 
@@ -25,8 +26,8 @@ _HIGHEST_POWER = 100
 """A higher power of a parameter is above the limit on block channels."""
 
 
-Operand = Union["UncertainSystem", ct.InputOutputSystem, Symbolic, float, Array, Sequence[object]]
-"""What an uncertain system combines with: a system, a real or uncertain number, or a matrix of such numbers."""
+Operand = Union["UncertainSystem", ct.InputOutputSystem, Symbolic, Composable, float, Array, Sequence[object]]
+"""What an uncertain system combines with: a system, a number, a named block, or a matrix of those."""
 
 
 Selection = int | str | slice | Sequence[int | str] | Array
@@ -40,7 +41,7 @@ def _binary(
     operation: Callable[["UncertainSystem", "UncertainSystem"], "UncertainSystem"], reflected: bool = False
 ) -> Callable[["UncertainSystem", Operand], "UncertainSystem"]:
     def method(self: Any, other: Any) -> Any:
-        if not isinstance(other, ct.InputOutputSystem | Symbolic | numbers.Real | np.ndarray | list):
+        if not isinstance(other, ct.InputOutputSystem | Symbolic | Composable | numbers.Real | np.ndarray | list):
             return NotImplemented
         return operation(uncertain(other), self) if reflected else operation(self, uncertain(other))
 
@@ -48,7 +49,7 @@ def _binary(
 
 
 class UncertainSystem(ct.NonlinearIOSystem):
-    """A linear system whose matrices are rational in named parameters. `iqc.ss` and `iqc.tf` make them.
+    """A system that holds named parameters and blocks. `iqc.ss`, `iqc.tf` and arithmetic on blocks make them.
 
     It combines with python-control systems, numbers and matrices through `*`, `+`, `-`, `/` and `feedback`, as they
     do with each other. `iqc.interconnect` makes it a `Feedback`, of which questions can be asked.
@@ -56,7 +57,7 @@ class UncertainSystem(ct.NonlinearIOSystem):
     Attributes
     ----------
     repetitions : dict of str to int
-        How often each parameter appears in the linear fractional transformation (LFT).
+        How often each parameter or block appears in the linear fractional transformation (LFT).
     proper : bool
         False for a transfer function whose numerator has the higher degree.
 
@@ -129,8 +130,9 @@ class UncertainSystem(ct.NonlinearIOSystem):
 
     @property
     def repetitions(self) -> dict[str, int]:
-        """How often each parameter appears in the LFT. The cost and the conservatism of a proof grow with it."""
-        return {name: len(self.lft.where(name)) for name in sorted(self.atoms)}
+        """How often each parameter or block appears in the LFT. The cost and conservatism of a proof grow with it."""
+        uses = {name: len(self.lft.where(atom.channel)) // atom.width for name, atom in operators(self.atoms).items()}
+        return {name: uses.get(name, len(self.lft.where(name))) for name in sorted(self.atoms)}
 
     def __repr__(self) -> str:
         uses = [f"{name} x{count}" for name, count in self.repetitions.items()] if self.proper else ["improper"]
@@ -160,7 +162,7 @@ class UncertainSystem(ct.NonlinearIOSystem):
     _repr_markdown_ = _repr_html_
 
     def nominal(self) -> ct.StateSpace:
-        """The system with every parameter at its nominal value.
+        """The system with every parameter and block at its nominal.
 
         Returns
         -------
@@ -175,23 +177,24 @@ class UncertainSystem(ct.NonlinearIOSystem):
         """
         return self.at()
 
-    def at(self, /, **values: float) -> ct.StateSpace:
-        """The system with the named parameters at these values, and the others at their nominal.
+    def at(self, /, **values: Any) -> ct.StateSpace:
+        """The system with the named parameters and blocks at these values, and the others at their nominal.
 
         Parameters
         ----------
-        **values : float
-            Values of parameters, by name.
+        **values : float, matrix or system
+            Values of parameters and linear time-invariant members of blocks, by name.
 
         Returns
         -------
         control.StateSpace
-            It has this system's states and names.
+            It has this system's states and names, and then the states of the members. A delay in continuous time
+            becomes a Padé approximation.
 
         Raises
         ------
         ValueError
-            If a name is unknown, a value is outside its range, or a loop is ill-posed at these values.
+            If a name is unknown, a value is outside its set or not linear, or a loop is ill-posed at these values.
 
         Examples
         --------
@@ -200,11 +203,19 @@ class UncertainSystem(ct.NonlinearIOSystem):
         >>> print(lag.at(k=5).dcgain())
         5.0
         """
-        chosen = point(self.atoms, values)
-        M, n = self.lft.at({name: chosen[name] - origin(atom) for name, atom in self.atoms.items()}).M, self.nstates
-        names = {"inputs": self.input_labels, "outputs": self.output_labels, "states": self.state_labels}
-        name = None if self._generic_name_check() else self.name
-        return Realization(M[:n, :n], M[:n, n:], M[n:, :n], M[n:, n:], self.dt).system(name=name, **names)
+        members = {name: atom.member(values.get(name), self.dt) for name, atom in operators(self.atoms).items()}
+        chosen = point(self.atoms, {name: value for name, value in values.items() if name not in members})
+        lft = self.lft.at({name: chosen[name] - origin(self.atoms[name]) for name in chosen if name not in members})
+        lft, blocks = exposed(lft, self.atoms)
+        states, dt = self.state_labels, self.dt
+        if blocks:
+            uses = [(b.name, members[b.name]) for b in blocks for _ in range(b.nv // members[b.name].D.shape[1])]
+            lft = closed_around(lft, [_lft_of(member) for _, member in uses])
+            owners = [name for name, member in uses for _ in member.A]
+            states = [*states, *(f"{name}_x[{i - owners.index(name)}]" for i, name in enumerate(owners))]
+            dt = common_dt(dt, *(member.dt for _, member in uses if len(member.A)))
+        M, n = lft.M, len(states)
+        return Realization(M[:n, :n], M[:n, n:], M[n:, :n], M[n:, n:], dt).system(states=states, **names_of(self))
 
     def feedback(self, other: Operand = 1, sign: float = -1, **names: Any) -> "UncertainSystem":
         """The loop y = self (r + sign * other y), as in `control.feedback`.
@@ -322,6 +333,8 @@ class UncertainSystem(ct.NonlinearIOSystem):
         if self.shape != other.shape and not (self.issiso() or other.issiso()):
             raise ValueError(f"sizes do not match: systems of shapes {self.shape} and {other.shape} cannot be added")
         p, m = other.shape if self.issiso() else self.shape
+        if m > 1 and any(part.issiso() and not _linear(part) for part in (self, other)):
+            raise ValueError("a scalar nonlinear block cannot be added to a matrix: write out the matrix of its uses")
 
         def total(a: LFT, b: LFT, atoms: Mapping[str, Atom]) -> LFT:
             parts = a, b
@@ -363,12 +376,43 @@ def uncertain(value: Any, what: str = "an operand") -> UncertainSystem:
         if ratio and ratio.excess < 0:
             return UncertainSystem(None, {}, value.dt, ratio, **names_of(value))
         G = realize(value, what)
-        lft = LFT(np.block([[G.A, G.B], [G.C, G.D]]), (None,) * len(G.A))
-        return UncertainSystem(lft, {}, G.dt, ratio, **names_of(value))
+        return UncertainSystem(_lft_of(G), {}, G.dt, ratio, **names_of(value))
+    if is_operator(value):
+        atom = Operator.of(value)
+        lft = atom.alone(value.nv // atom.block.nv)
+        return UncertainSystem(lft, {atom.name: atom}, value.timebase)
     entries = np.array(value, object, ndmin=2)
+    if entries.ndim == 2 and any(map(is_operator, entries.flat)):
+        return _of_entries(entries, what)
     lft, atoms = static(entries, what)
     scalar = Ratio((trimmed([expression(entries.item())]),)) if entries.size == 1 else None
     return UncertainSystem(lft, atoms, None, scalar)
+
+
+def is_operator(value: object) -> bool:
+    """Whether this is a system or a block, and not a real or uncertain number."""
+    return isinstance(value, ct.InputOutputSystem | Composable) and not isinstance(value, Symbolic)
+
+
+def _linear(system: UncertainSystem) -> bool:
+    return all(atom.block.facts.linear for atom in operators(system.atoms).values())
+
+
+def _lft_of(G: Realization) -> LFT:
+    return LFT(np.block([[G.A, G.B], [G.C, G.D]]), (None,) * len(G.A))
+
+
+def _of_entries(entries: Array, what: str) -> UncertainSystem:
+    """The matrix whose entry [i, j], a number, a block or a system, acts on input j and adds to output i."""
+    (p, m), rest = entries.shape, entries.copy()
+    rows, columns = np.nonzero(np.vectorize(is_operator)(entries))
+    rest[rows, columns] = 0.0
+    parts = [uncertain(part, what) for part in (rest, *entries[rows, columns])]
+    if not all(part.issiso() for part in parts[1:]):
+        raise ValueError(f"each entry of {what} must have one input and one output; join larger ones with append")
+    atoms, dt = merged(part.atoms for part in parts), common_dt(*(part.dt for part in parts))
+    left, right = np.eye(p)[:, np.r_[:p, rows]], np.eye(m)[np.r_[:m, columns]]
+    return UncertainSystem(weighted([part.lft for part in parts], left, right, atoms), atoms, dt)
 
 
 def static(entries: Array, what: str) -> tuple[LFT, dict[str, Atom]]:

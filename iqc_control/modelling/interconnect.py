@@ -8,11 +8,10 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from ..blocks.base import Block
-from ..blocks.parameter import Parameter
 from ..interconnection.unfolding import channel_names, opened
 from ..lft.diagrams import connected
 from ..lft.elimination import SingularLoop, loop_inverse, product
-from ..lft.expressions import Atom, merged
+from ..lft.expressions import Atom, Symbolic, merged
 from ..lft.matrices import LFT
 from ..lft.systems import UncertainSystem, names_of, uncertain
 from ..loop import Feedback
@@ -70,7 +69,8 @@ def interconnect(
     Returns
     -------
     Feedback
-        Its blocks are the parameters of the uncertain systems, sorted by name, and then the blocks among the parts.
+        Its blocks are the parameters of the uncertain systems and then their other blocks, each sorted by name, and
+        last the blocks among the parts.
 
     Raises
     ------
@@ -115,7 +115,7 @@ def interconnect(
 
     # A parameter that is a part and also appears in a system's entries is one parameter.
     inside = {name for item in items if isinstance(item, UncertainSystem) for name in item.atoms}
-    items = [uncertain(p * np.eye(p.size)) if isinstance(p, Parameter) and p.name in inside else p for p in items]
+    items = [uncertain(p * np.eye(p.nv)) if isinstance(p, Symbolic) and p.name in inside else p for p in items]
     atoms = merged(item.atoms for item in items if isinstance(item, UncertainSystem))
     _require_well_posed(items, wiring)
     G, blocks = opened(_joined(items, wiring, atoms), atoms, dt)

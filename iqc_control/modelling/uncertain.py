@@ -6,10 +6,11 @@ from typing import Any
 import control as ct
 import numpy as np
 
-from ..lft.expressions import Symbolic, expression, merged
+from ..lft.expressions import expression, merged
 from ..lft.matrices import LFT
+from ..lft.operators import Composable
 from ..lft.ratios import Polynomial, Ratio, trimmed
-from ..lft.systems import Operand, UncertainSystem, names_of, static, uncertain
+from ..lft.systems import Operand, UncertainSystem, is_operator, names_of, uncertain
 from ..lft.transfer_matrices import realized_matrix
 from ..numerics.limits import within
 from ..numerics.statespace import Array, common_dt, realize
@@ -26,7 +27,8 @@ def ss(*args: Operand | None, **keywords: Any) -> UncertainSystem | ct.StateSpac
     *args, **keywords
         As `control.ss` takes them, with these meanings.
     A, B, C, D : array_like
-        The matrices of x' = A x + B u, y = C x + D u. Entries are numbers, named `Parameter`s or expressions in them.
+        The matrices of x' = A x + B u, y = C x + D u. Entries are numbers, named `Parameter`s, expressions in them, or
+        named scalar blocks, which act on the state or input of their column.
     system : system, number or matrix
         In place of the four matrices. It may be uncertain.
     dt : float or True, optional
@@ -88,19 +90,22 @@ def _without_useless_states(system: UncertainSystem) -> UncertainSystem:
 def _from_matrices(args: tuple[Any, ...], keywords: dict[str, Any]) -> UncertainSystem:
     if len(args) not in (4, 5):
         raise TypeError(f"ss takes a system, or A, B, C, D and optionally dt, not {len(args)} arguments")
-    within("states", len(args[0]) if isinstance(args[0], list | tuple) or np.ndim(args[0]) else 1)
+    within("states", len(args[0]) if isinstance(args[0], list | tuple) or getattr(args[0], "ndim", None) else 1)
     entries = [_array(M, f"matrix {name}") for name, M in zip("ABCD", args, strict=False)]
-    zero = entries[3].ndim == 0 and not isinstance(args[3], Symbolic) and args[3] == 0
+    zero = entries[3].ndim == 0 and not _holds_parameter(args[3]) and args[3] == 0
     stand_ins = [np.ones(M.shape) for M in entries]
     # python-control settles the shapes, the timebase and the names.
     frame = ct.ss(*stand_ins[:3], 0 if zero else stand_ins[3], *args[4:], remove_useless_states=False, **keywords)
     realize(frame, "the system")
     A, B, C = (M.reshape(shaped.shape) for M, shaped in zip(entries, (frame.A, frame.B, frame.C), strict=False))
     D = np.broadcast_to(entries[3], frame.D.shape) if zero else entries[3].reshape(frame.D.shape)
-    lft, atoms = static(np.block([[A, B], [C, D]]), "each of A, B, C and D")
+    whole = uncertain(np.block([[A, B], [C, D]]), "each of A, B, C and D")
+    if whole.nstates:
+        raise ValueError("an entry of A, B, C or D has states of its own: join that system with iqc.interconnect")
+    lft, atoms, dt = whole.lft, whole.atoms, common_dt(frame.dt, whole.dt)
     states = (None,) * frame.nstates
     names = names_of(frame) | {"states": frame.state_labels}
-    return UncertainSystem(LFT(lft.M, lft.channels + states), atoms, frame.dt, **names)
+    return UncertainSystem(LFT(lft.M, lft.channels + states), atoms, dt, **names)
 
 
 def tf(*args: Operand | None, **keywords: Any) -> UncertainSystem | ct.TransferFunction:
@@ -139,7 +144,7 @@ def tf(*args: Operand | None, **keywords: Any) -> UncertainSystem | ct.TransferF
     >>> (w**2 / (s**2 + 0.2 * w * s + w**2)).repetitions
     {'w': 2}
     """
-    if len(args) == 1 and isinstance(args[0], UncertainSystem | Symbolic):
+    if len(args) == 1 and isinstance(args[0], UncertainSystem | Composable):
         return ss(*args, **keywords)
     if not _holds_parameter(args[:2]):
         return _Deferring.of(ct.tf(*args, **keywords))
@@ -201,7 +206,7 @@ def feedback(sys1: Operand, sys2: Operand = 1, sign: float = -1, **names: Any) -
 
 def _deferred(name: str) -> Callable[..., Any]:
     def method(self: ct.TransferFunction, *args: Any, **keywords: Any) -> Any:
-        if args and isinstance(args[0], UncertainSystem | Symbolic):
+        if args and isinstance(args[0], UncertainSystem | Composable):
             return getattr(uncertain(self), name)(*args, **keywords)
         result = getattr(ct.TransferFunction, name)(self, *args, **keywords)
         return _Deferring.of(result) if isinstance(result, ct.TransferFunction) else result
@@ -232,7 +237,9 @@ class _Deferring(ct.TransferFunction):
 def _holds_parameter(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.dtype == object and any(map(_holds_parameter, value.flat))
-    return any(map(_holds_parameter, value)) if isinstance(value, list | tuple) else isinstance(value, Symbolic)
+    if isinstance(value, list | tuple):
+        return any(map(_holds_parameter, value))
+    return isinstance(value, UncertainSystem | Composable)
 
 
 def _array(value: Any, what: str) -> Array:
@@ -240,7 +247,8 @@ def _array(value: Any, what: str) -> Array:
     for entry in entries.flat:
         if isinstance(entry, list | tuple | np.ndarray):
             raise ValueError(f"the rows of {what} differ in length")
-        expression(entry, f"an entry of {what}")
+        if not is_operator(entry):
+            expression(entry, f"an entry of {what}")
     return entries
 
 

@@ -32,7 +32,7 @@ class Instances(Loop):
     def __init__(self, G: Any, delta: Any, sign: int = +1):
         if isinstance(G, UncertainSystem | ct.InterconnectedSystem) and not isinstance(G, ct.LTI):
             G = uncertain(G, "G")
-            known = Loop(G.nominal(), delta, sign)
+            known = Loop(ct.ss([], [], [], np.zeros(G.shape), G.dt), delta, sign)
             G, delta = unfolded(G, known.delta, known.sign)
         super().__init__(G, delta, sign)
 
