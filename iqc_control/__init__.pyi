@@ -23,6 +23,8 @@ from .kernel.check import Certificate as Certificate
 from .kernel.sets.facts import DeviceForm as DeviceForm
 from .kernel.sets.facts import Facts as Facts
 from .loop import Feedback as Feedback
+from .modelling.cover import Cover as Cover
+from .modelling.cover import cover as cover
 from .modelling.interconnect import interconnect as interconnect
 from .modelling.uncertain import feedback as feedback
 from .modelling.uncertain import ss as ss

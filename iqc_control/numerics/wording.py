@@ -16,3 +16,9 @@ def at_frequency(omega: float, dt: float | None) -> str:
     if omega == math.inf:
         return "at infinite frequency"
     return f"at frequency {0 if dt and omega * dt < 1e-7 else omega:.5g} rad/{'step' if dt is True else 'time unit'}"
+
+
+def pole_at(pole: complex, discrete: bool) -> str:
+    """A pole or a zero, or a complex pair of them, as in "s = -1 +/- 2j"."""
+    real, imaginary = (0.0 if abs(part) < 1e-7 * abs(pole) else part + 0.0 for part in (pole.real, abs(pole.imag)))
+    return f"{'z' if discrete else 's'} = {real:.6g}" + (f" +/- {imaginary:.6g}j" if imaginary else "")
