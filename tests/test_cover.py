@@ -108,7 +108,9 @@ def test_what_cannot_be_covered_is_refused_with_the_cause(family, nominal, cause
 
 @pytest.mark.parametrize("dt", [0, 0.02])
 def test_the_model_bounds_every_member_of_a_loop(dt):
-    nominal, K, *family = (ct.c2d(G, dt) if dt else G for G in [2 / (s + 2), 2 + 5 / s, *(2 / (s + 2) * lag for lag in LAGS)])
+    nominal, K, *family = (
+        ct.c2d(G, dt) if dt else G for G in [2 / (s + 2), 2 + 5 / s, *(2 / (s + 2) * lag for lag in LAGS)]
+    )
     result = iqc.interconnect(iqc.feedback(1, iqc.cover(family, nominal, 2).system * K)).gain()
     worst = max(ct.linfnorm(ct.feedback(1, G * K))[0] for G in family)
     assert worst <= result.bound <= 1.3 * worst and list(result.witness.named) == ["Delta"]
