@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
+from .kernel.arrays import Array
 from .kernel.timebase import Time
 
 QUANTITIES: dict[str, "Quantity"] = {}
@@ -44,6 +47,21 @@ class Contraction(Quantity):
 
 
 @dataclass(frozen=True)
+class CovarianceNorm(Quantity):
+    """A norm that the output's covariance under white noise gives: by its trace, or else by its largest eigenvalue.
+
+    These are the H2 norm and the peak gain (Rotea, "The generalized H2 control problem", 1993).
+    """
+
+    by_trace: bool = True
+
+    def squared(self, covariance: Array) -> Array:
+        """The square of the norm, for one covariance matrix or a stack of them."""
+        squares = np.einsum("...ii", covariance) if self.by_trace else np.linalg.eigvalsh(covariance)[..., -1]
+        return np.maximum(squares, 0.0)
+
+
+@dataclass(frozen=True)
 class Verdict(Quantity):
     """A statement without a number."""
 
@@ -57,7 +75,7 @@ FASTEST = 1e-6
 STABILITY = Verdict("stability")
 RATE, DECAY_RATE = Contraction("rate"), Quantity("decay rate", lower=True)
 GAIN, MARGIN = Quantity("gain"), Quantity("margin", lower=True)
-H2, PEAK = Quantity("h2"), Quantity("peak")
+H2, PEAK = CovarianceNorm("h2"), CovarianceNorm("peak", by_trace=False)
 REGION, LOCAL_GAIN = Quantity("region", lower=True), Quantity("local gain")
 ENVELOPE, FLOOR = Quantity("envelope"), Quantity("floor")
 

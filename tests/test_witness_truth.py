@@ -15,6 +15,7 @@ from iqc_control.interconnection.nominal import nominal_stability
 from iqc_control.kernel.timebase import Time
 from iqc_control.numerics.budget import allowing
 from iqc_control.numerics.poles import enclosed
+from iqc_control.quantities import H2
 from iqc_control.worstcase import Worst, confirmed, unstable_member, worst_gain, worst_margin
 from iqc_control.worstcase.gramians import worst_member
 
@@ -250,7 +251,7 @@ def varying():
     [
         lambda loop: worst_margin(loop, [True] * 3, thorough=True),
         lambda loop: worst_gain(loop, thorough=True),
-        lambda loop: worst_member(loop, "h2", True),
+        lambda loop: worst_member(loop, H2, True),
     ],
 )
 def test_a_search_keeps_to_its_budget_and_returns_the_best_so_far(search):

@@ -12,6 +12,7 @@ from scipy.optimize import minimize
 from ..loop import Feedback
 from ..multipliers.basis import Basis
 from ..numerics.validation import count, number, positive, tolerance
+from ..quantities import QUANTITIES, Contraction
 from ..result import Result
 
 UNPROVEN = 50.0
@@ -97,7 +98,7 @@ def tune(
         loop = method(step=step, **({} if momentum is None else {"momentum": momentum}))
         fixed = {"basis": Basis(lags=SEARCH_LAGS)} if quick and isinstance(loop, Feedback) else {}
         result = loop.rate(**{**fixed, **options}, tol=min(tol / 4, 1e-3) if quick else None)
-        if result.question != "rate":
+        if not isinstance(QUANTITIES[result.question], Contraction):
             raise ValueError("only a method in discrete time can be tuned")
         return Tuning(step, momentum, result)
 

@@ -24,7 +24,7 @@ from ..kernel.theorems.feedthrough import (
 from ..kernel.theorems.h2_peak import NormClaim
 from ..multipliers.basis import Basis
 from ..numerics.limits import within
-from ..quantities import H2, PEAK
+from ..quantities import H2, PEAK, CovarianceNorm
 from ..result import Rows
 from ..search.basis_selection import richer_bases
 from ..search.boxes import Boxes, Cuts
@@ -46,6 +46,7 @@ MOST_CHANNELS = 50  # entries of d, and of e
 class Norm(LoopQuestion):
     """Chooses the route to a proof, and the member that is set beside the bound."""
 
+    quantity: CovarianceNorm
     title: str
 
     def __init__(self, loop: Loop, options: Options):
@@ -66,7 +67,7 @@ class Norm(LoopQuestion):
 
     def worst_member(self, loop: Loop, hints: list[Hint], thorough: bool, bound: float | None) -> Worst | None:
         enough = math.inf if bound is None else bound / (1 + self.options.tol)
-        return worst_member(loop, self.quantity.name, thorough, enough)
+        return worst_member(loop, self.quantity, thorough, enough)
 
     def strategies(self, search: Search) -> Iterator[Strategy]:
         if self.nominal() is False:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ..blocks.devices import Clip
 from ..interconnection.loop import Loop
 from ..interconnection.nominal import nominal_stability
 from ..interconnection.units import scaling_of
@@ -22,7 +21,7 @@ from ..search.driver import Search
 from ..search.options import Options
 from ..search.question import Attained
 from ..search.strategy import Tightness
-from ..search.tangents import TangentSearch
+from ..search.tangents import TangentSearch, with_basis
 from ..worstcase import Worst, unstable_member
 from ..worstcase.witness import Witness
 from . import reasons
@@ -83,10 +82,8 @@ class LocalQuestion(LoopQuestion):
         assert self.local is not None
         bases = richer_bases(self.local) if self.options.basis is None else iter([self.options.basis])
         scaling = scaling_of(self.local, "energy" in stated)
-        claim = LocalClaim(
-            self.loop, self.quantity.name, self.time, next(bases, Basis()), scaling, np.zeros(0), **stated
-        )
-        return TangentSearch(claim, bases, self.options.tol, self.options.solver)
+        claim = LocalClaim(self.loop, self.quantity.name, self.time, Basis(), scaling, np.zeros(0), **stated)
+        return TangentSearch(with_basis(claim, next(bases, Basis())), bases, self.options.tol, self.options.solver)
 
     def look_harder(self, proven: float | None, tight: Tightness | None) -> None:
         """Experiments are run once, beside the final bound."""
@@ -101,10 +98,9 @@ class LocalQuestion(LoopQuestion):
 
     def for_small_signals(self, worst: Worst) -> Witness:
         """A member of `local` as one of the loop."""
-        assert self.local is not None
         members = tuple(
-            block.device.linear(self.time.dt, small=True) if isinstance(block, Clip) else member
-            for block, member in zip(self.local.blocks, worst.members, strict=True)
+            block.linear(self.time.dt, small=True) if block.is_device else member
+            for block, member in zip(self.loop.blocks, worst.members, strict=True)
         )
         return Witness.of(self.loop, worst._replace(members=members), self.time)
 

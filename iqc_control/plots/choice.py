@@ -1,11 +1,13 @@
 """The natural picture of each thing."""
 
+from collections.abc import Callable
 from typing import Any
 
 import control as ct
 
 from ..loop import Feedback
 from ..multipliers.multiplier import Multiplier
+from ..quantities import REGION
 from ..result import Result
 from ..sweeps import Sweep
 from . import criteria
@@ -15,6 +17,12 @@ from .maps import sweep
 from .regions import region
 from .responses import NORMS, bound
 from .slack import tightness
+
+PICTURES: dict[str, Callable[..., ct.ControlPlot]] = {
+    **dict.fromkeys(NORMS, bound),
+    **dict.fromkeys(RATES, decay),
+    REGION.name: region,
+}
 
 
 def plot(thing: Result | Sweep | Multiplier | Feedback, **options: Any) -> ct.ControlPlot:
@@ -54,10 +62,5 @@ def plot(thing: Result | Sweep | Multiplier | Feedback, **options: Any) -> ct.Co
         thing = thing.analyze()
     if not isinstance(thing, Result):
         raise TypeError(f"plot() takes a Result, a Sweep, a Multiplier or a Feedback, not {type(thing).__name__}")
-    if thing.question in NORMS:
-        return bound(thing, **options)
-    if thing.question in RATES:
-        return decay(thing, **options)
-    if thing.question == "region":
-        return region(thing, **options)
-    return (criteria.nyquist if criteria.applies(thing.loop) else tightness)(thing, **options)
+    picture = PICTURES.get(thing.question) or (criteria.nyquist if criteria.applies(thing.loop) else tightness)
+    return picture(thing, **options)

@@ -9,6 +9,7 @@ from matplotlib.lines import Line2D
 
 from ..numerics.drawing import LITERAL, PROVEN, WORST, describe, finished, legend, panels
 from ..numerics.statespace import Array
+from ..quantities import QUANTITIES
 from ..result import Result
 from ..sweeps import Sweep
 from .common import AxesLike, quantity
@@ -95,10 +96,7 @@ def _status(swept: Sweep) -> Array:
 
 def _refutes(result: Result) -> bool:
     """Whether the witness of a result without a bound shows that there is none."""
-    if result.attained is None:
-        return True
-    limits = {"rate": result.attained >= 1, "decay rate": result.attained <= 0, "margin": result.attained == 0}
-    return limits.get(result.question, result.attained == np.inf)
+    return result.attained is None or QUANTITIES[result.question].strength(result.attained) == -np.inf
 
 
 def _places(values: Array, ax: Axes, which: str) -> Array:

@@ -27,6 +27,7 @@ from ..numerics.drawing import (
     time_label,
 )
 from ..numerics.statespace import Array, Realization, balance
+from ..quantities import QUANTITIES, CovarianceNorm
 from ..result import Result
 from ..worstcase.gramians import gramian
 from . import members
@@ -98,13 +99,16 @@ def bound(
     'log'
     """
     loop, claim = proven(result, "bound", NORMS)
-    by_frequency, worst, nominal = result.question.endswith("gain"), members.worst(result), members.nominal(loop)
+    norm, worst, nominal = QUANTITIES[result.question], members.worst(result), members.nominal(loop)
+    by_frequency = not isinstance(norm, CovarianceNorm)
     if omega is not None and not by_frequency:
         raise ValueError(f"omega applies to a gain, and a result of {result.question}() is drawn over time")
     affordable = 40 if by_frequency else int(np.clip(1e8 // (len(loop.plant.A) + 1) ** 3, 2, 25))
     drawn = members.sampled(loop, sample_count(samples, affordable), generator(seed))
     leading = [chosen for chosen in (nominal, worst) if chosen is not None]
-    x, curve = _over_frequency(result, omega, leading) if by_frequency else _over_time(loop, result.question, leading)
+    x, curve = (
+        _over_time(loop, norm, leading) if isinstance(norm, CovarianceNorm) else _over_frequency(result, omega, leading)
+    )
 
     (ax,) = panels(ax, ["the responses"], figsize=(7.2, 4.4))
     steps: dict[str, Any] = {"drawstyle": "steps-post"} if loop.time.discrete and not by_frequency else {}
@@ -180,7 +184,7 @@ def _trimmed(nu: Array, heights: Array, to_end: bool) -> Array:
     return nu[(nu >= low / 3) & ((nu <= high * 3) | to_end)]
 
 
-def _over_time(loop: Loop, question: str, leading: list[list[Member]]) -> tuple[Array, Curve]:
+def _over_time(loop: Loop, norm: CovarianceNorm, leading: list[list[Member]]) -> tuple[Array, Curve]:
     time = loop.time
 
     def norms(system: Realization, W: Array, step: Array) -> Array:
@@ -189,8 +193,7 @@ def _over_time(loop: Loop, question: str, leading: list[list[Member]]) -> tuple[
         for _ in range(INSTANTS):
             seen.append(seen[-1] @ step)
         spread = whole - np.array(seen) @ W @ np.array(seen).mT
-        squares = np.einsum("kii->k", spread) if question == "h2" else np.linalg.eigvalsh(spread)[:, -1]
-        return np.sqrt(squares.clip(0))
+        return np.sqrt(norm.squared(spread))
 
     def prepared(chosen: Sequence[Member]) -> tuple[Realization, Array]:
         closed = loop.closed(chosen)

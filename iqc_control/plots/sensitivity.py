@@ -8,7 +8,9 @@ from ..numerics.validation import number
 from ..result import Result
 from .common import RATES, is_upper, proven
 
-QUESTIONS = ("gain", "h2", "peak", "margin", *RATES)
+METHODS = {name: name for name in ("gain", "h2", "peak", "margin")} | dict.fromkeys(RATES, "rate")
+"""The method of `Feedback` that answers each question."""
+QUESTIONS = tuple(METHODS)
 
 
 class Costs(NamedTuple):
@@ -59,12 +61,12 @@ def costs(result: Result, factor: float = 0.5) -> Costs:
         """What holds for a set holds for its parts, so the answer is no worse than one that is known."""
         delta = [block.grown(factor) if i in entries else copy(block) for i, block in enumerate(loop.delta)]
         other = Feedback(loop.plant, delta, loop.sign)
-        if result.question == "margin":
+        if getattr(claim, "growing", ()):
             answer = other.margin(
                 [delta[p.entries[0]] for p, grows in zip(loop.ports, claim.growing, strict=True) if grows]
             )
         else:
-            answer = getattr(other, "rate" if result.question in RATES else result.question)()
+            answer = getattr(other, METHODS[result.question])()
         return known if answer.bound is None else best(known, answer.bound)
 
     ports, whole = shrinking(loop), asked((), claim.bound)

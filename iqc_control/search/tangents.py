@@ -80,7 +80,7 @@ class TangentSearch(Strategy):
         basis = next(self.bases, None)
         if basis is None:
             return None
-        claim = replace(self.claim, basis=basis)
+        claim = with_basis(self.claim, basis)
         order, more = _order(claim), effort() ** (1 / 6)
         if order - len(claim.local.plant.A) > FILTER_STATES * more or order > MOST_ORDER * more:
             cut_short()
@@ -178,6 +178,11 @@ class TangentSearch(Strategy):
             needed = (invariant.ceiling + invariant.offset).at(least.values).item()
             touching = np.where((2 * reaches - t * spreads) * t > 1.1 * needed, t, touching)
         return Point(least, claim, program, ignored, touching, np.array([float(s.limit) for s in invariant.sectors]))
+
+
+def with_basis(claim: LocalClaim, basis: Basis) -> LocalClaim:
+    """The claim with these multipliers. The cheapest search, with constant ones, skips the first step's conditions."""
+    return replace(claim, basis=basis, first_step=basis != Basis())
 
 
 def _order(claim: LocalClaim) -> int:

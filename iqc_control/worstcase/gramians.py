@@ -15,6 +15,7 @@ from ..numerics.budget import CALL, OPERATION, effort, spend
 from ..numerics.lyapunov import lyapunov
 from ..numerics.stacks import eigenvalues
 from ..numerics.statespace import Array, Realization, balance
+from ..quantities import CovarianceNorm
 from .amplitudes import at_both_amplitudes
 from .ascent import SearchSize, ascend, each
 from .delays import covariance, lags
@@ -31,8 +32,8 @@ def gramian(A: Array, B: Array, time: Time) -> Array:
     return lyapunov(F, weight)
 
 
-def linear_norm(system: Realization, question: str) -> float:
-    """The norm "h2" or "peak" of a balanced system; infinite if it seems unstable, or passes an impulse."""
+def linear_norm(system: Realization, norm: CovarianceNorm) -> float:
+    """A norm of a balanced system; infinite if it seems unstable, or passes an impulse."""
     time, D, n = Time(float(system.dt or 0)), system.D, len(system.A)
     if D.any() and not time.discrete:
         return math.inf
@@ -42,16 +43,11 @@ def linear_norm(system: Realization, question: str) -> float:
         if not time.holds(eigenvalues(system.A)).all():
             return math.inf
         spread = spread + system.C @ gramian(system.A, system.B, time) @ system.C.T
-    return math.sqrt(_squared(spread, question))
-
-
-def _squared(covariance: Array, question: str) -> float:
-    """Both norms come from the covariance of the output under white noise (Rotea, 1993, for the peak)."""
-    return max(float(covariance.trace() if question == "h2" else np.linalg.eigvalsh(covariance)[-1]), 0.0)
+    return math.sqrt(norm.squared(spread))
 
 
 @np.errstate(all="ignore")
-def worst_member(loop: Loop, question: str, thorough: bool, enough: float = math.inf) -> Worst | None:
+def worst_member(loop: Loop, norm: CovarianceNorm, thorough: bool, enough: float = math.inf) -> Worst | None:
     """The largest norm found, stopping at `enough`. `None` if some block has no known member.
 
     It is infinite only for a member that passes an impulse, or that is established to be unstable.
@@ -60,13 +56,11 @@ def worst_member(loop: Loop, question: str, thorough: bool, enough: float = math
         return None
     several = sum(block.is_device for block in loop.blocks) > 1
     with allowance(loop, thorough):
-        found = [
-            _worst_of(one, question, thorough, enough) for one in (at_both_amplitudes(loop) if several else [loop])
-        ]
+        found = [_worst_of(one, norm, thorough, enough) for one in (at_both_amplitudes(loop) if several else [loop])]
     return max(found, key=lambda worst: worst.value)
 
 
-def _worst_of(loop: Loop, question: str, thorough: bool, enough: float) -> Worst:
+def _worst_of(loop: Loop, norm: CovarianceNorm, thorough: bool, enough: float) -> Worst:
     discrete = loop.time.discrete
     sizes = abs(loop.time.warp(loop.response.poles)).clip(1e-100, 1e6 if discrete else 1e100)
     band = (sizes.min() / 30, sizes.max() * 30) if len(sizes) else (0.03, 30.0)
@@ -79,13 +73,13 @@ def _worst_of(loop: Loop, question: str, thorough: bool, enough: float) -> Worst
             return math.inf
         if len(system.A) > len(loop.plant.A):  # a member's states are in the units of its channel
             system = balance(system)[0]
-        return linear_norm(system, question)
+        return linear_norm(system, norm)
 
     def by_frequency(members: Sequence[Member], tolerance: float) -> float:
         if not discrete and closed(loop, realized(loop, members)).D.any():
             return math.inf
         spread, error = covariance(loop, members, tolerance)
-        return math.sqrt(max(_squared(spread, question) - error, 0.0))
+        return math.sqrt(max(norm.squared(spread) - error, 0.0))
 
     def value(u: Array) -> float:
         members = family.members(u)

@@ -30,6 +30,9 @@ from .feedthrough import (
 )
 from .stability import LoopClaim
 
+_SUMMED = {"h2": True, "impulse": False}
+"""For each question of `Impulses`, whether the energies are summed over the entries of d."""
+
 
 class Flow(NamedTuple):
     """A dissipation inequality on the states and some inputs, and what the inequalities at one instant need of it.
@@ -127,7 +130,7 @@ class Impulses(NormClaim):
     def applies(self) -> bool:
         loop = self.loop
         finite = self.time.discrete or not (passes_through(loop) or with_memory(loop, reached_by_d(loop), memoryless))
-        return finite and self.question in ("h2", "impulse")
+        return finite and self.question in _SUMMED
 
     def statements(self, program: Program) -> list[Signals]:
         hit = reached_by_d(self.loop) & (not self.time.discrete)
@@ -162,7 +165,7 @@ class Impulses(NormClaim):
             energy = energy + part(flow.claims, columns) + e.T @ e * flow.weight
         first, cost = len(inputs), 0
         size = system.d[:, columns].T @ system.d[:, columns]
-        for group in np.arange(loop.nd)[:, None] if self.question == "h2" else [np.arange(loop.nd)]:
+        for group in np.arange(loop.nd)[:, None] if _SUMMED[self.question] else [np.arange(loop.nd)]:
             share, rows = program.positive(name="cost"), np.r_[np.arange(first), first + group]
             program.require(part(size, rows) * share - part(energy, rows))
             cost = share + cost

@@ -71,6 +71,8 @@ class LocalClaim(Claim):
         That set holds `level` times `shape`, which is a matrix like `ellipsoid` or a vector of half-axes.
         "local gain": from rest, and for d of at most this `energy`, the 2-norm of e is at most `level` times that of d.
     tangents : for each device, where a tangent stands in for the one condition that is not convex. Any value is sound.
+    first_step : whether a region in discrete time uses the devices' limits in the first step. Either choice is sound.
+        `None`, which proofs without this field mean, uses them unless the basis is constant.
     """
 
     tag = "regional/1"
@@ -85,6 +87,7 @@ class LocalClaim(Claim):
     energy: float = 0.0
     shape: Array | None = None
     ellipsoid: Array | None = None
+    first_step: bool | None = None
 
     @property
     def bound(self) -> float:
@@ -134,8 +137,8 @@ class LocalClaim(Claim):
             return invariant
         states = system.scaled_states(program.constant(np.eye(system.n, len(self.loop.plant.A))), program)
         invariant = invariant._replace(start=states.T @ (P + jump_cost(local, system)) @ states)
-        dynamic = self.basis != type(self.basis)()  # either branch is sound; the cheapest search skips the first step
-        return _after_first_step(program, invariant, states, change) if self.time.discrete and dynamic else invariant
+        used = self.basis != type(self.basis)() if self.first_step is None else self.first_step
+        return _after_first_step(program, invariant, states, change) if self.time.discrete and used else invariant
 
     def cap(self, program: Program, invariant: InvariantSet) -> None:
         """Require ceiling + offset < reach² / spread for each device, by a tangent below that convex function."""
@@ -219,7 +222,7 @@ class Everywhere(Claim):
 
     @property
     def bound(self) -> float | None:
-        return math.inf if self.question == "region" else self.proof.bound
+        return self.proof.bound if self.ellipsoid is None else math.inf
 
     @property
     def ellipsoid(self) -> Array | None:
