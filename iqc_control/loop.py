@@ -2,8 +2,6 @@
 
 from typing import Self
 
-from numpy.typing import ArrayLike
-
 from .analysis.gain import Gain
 from .analysis.h2_peak import H2Norm, PeakGain
 from .analysis.local_gain import LocalGain
@@ -12,6 +10,7 @@ from .analysis.rate import Rate
 from .analysis.region import Region
 from .analysis.stability import Stability
 from .multipliers.basis import Basis
+from .numerics.state_names import State
 from .numerics.validation import at_rate
 from .result import Result
 from .search.answer import answer
@@ -367,7 +366,7 @@ class Feedback(Instances):
 
     def region(
         self,
-        shape: ArrayLike | None = None,
+        shape: State | None = None,
         *,
         tol: float = TOLERANCE,
         solver: str | None = None,
@@ -380,8 +379,9 @@ class Feedback(Instances):
 
         Parameters
         ----------
-        shape : array_like, optional
-            A vector of half-axes, or the matrix S of the ellipsoid x'Sx <= 1. By default the unit ball.
+        shape : array_like or dict, optional
+            A vector of half-axes, or the matrix S of the ellipsoid x'Sx <= 1. By default the unit ball. A dict gives
+            half-axes by the states' names; those that it leaves out are 0.
         tol, solver, basis, engine, effort, progress
             As for every question; see the notes of `Feedback`.
 

@@ -1,7 +1,7 @@
 """region(): from which states does a loop with devices return?"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from ..interconnection.loop import Loop
 from ..kernel.check import Certificate
 from ..kernel.theorems.regional import LocalClaim
+from ..numerics.state_names import vector
 from ..numerics.statespace import Array
 from ..numerics.validation import matrix
 from ..quantities import REGION
@@ -25,6 +26,7 @@ class Region(LocalQuestion):
     quantity = REGION
 
     def __init__(self, loop: Loop, options: Options, shape: Any):
+        shape = vector(shape, loop.state_labels, "shape") if isinstance(shape, Mapping) else shape
         self.shape = _checked_shape(shape, len(loop.plant.A))
         super().__init__(loop, options, "region()")
 

@@ -2,12 +2,15 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import replace
+from typing import Any
 
+import control as ct
 import numpy as np
 
 from ..blocks.base import Member
 from ..kernel.interconnection import Port, shift
 from ..kernel.lmi import block_diag
+from ..numerics.state_names import chosen_by_user, extended
 from ..numerics.statespace import Realization, balance
 from ..numerics.stiff import MOST_STATES, StaticFeedback, resolved
 from .loop import Loop
@@ -47,6 +50,14 @@ def closed(loop: Loop, systems: dict[int, Realization]) -> Realization:
     deviations = {k: replace(system, D=system.D - loop.blocks[k].centre) for k, system in systems.items()}
     whole = Realization(*shift(*interconnection(G, loop.ports, deviations)), G.dt)
     return _left_open(whole, G, loop.ports, systems)
+
+
+def member_system(loop: Loop, G: Realization, systems: dict[int, Realization], **names: Any) -> ct.StateSpace:
+    """`handed_back` as a system. States that the user has named stay as they are, since a name stands for its unit."""
+    if not chosen_by_user(loop.state_labels):
+        return handed_back(G, loop.ports, systems).system(**names)
+    member = _left_open(Realization(*shift(*interconnection(G, loop.ports, systems)), G.dt), G, loop.ports, systems)
+    return member.system(states=extended(loop.state_labels, len(member.A)), **names)
 
 
 def handed_back(G: Realization, ports: Sequence[Port], systems: dict[int, Realization]) -> Realization:

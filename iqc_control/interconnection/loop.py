@@ -16,6 +16,7 @@ from ..kernel.lmi import block_diag
 from ..kernel.sets.base import OperatorSet
 from ..multipliers.multiplier import Multiplier
 from ..numerics.limits import within
+from ..numerics.state_names import numbered
 from ..numerics.statespace import Array, Realization, balance, common_dt, realize
 from ..numerics.stiff import NominalResponse
 
@@ -27,6 +28,7 @@ class Loop(Interconnection[Realization, Block]):
     plant: Realization
     delta: tuple[Block, ...]
     labels: tuple[tuple[str, ...], tuple[str, ...]] | None
+    state_names: tuple[str, ...] | None = None
 
     def __init__(self, G: Any, delta: Any, sign: int = +1):
         plant = G if isinstance(G, Realization) else realize(G, "G")
@@ -42,6 +44,7 @@ class Loop(Interconnection[Realization, Block]):
         plant = replace(plant, dt=_common_timebase(plant, blocks))
         for field, value in {"plant": plant, "delta": blocks, "sign": int(sign), "labels": labels}.items():
             object.__setattr__(self, field, value)
+        self._name_states(tuple(G.state_labels) if isinstance(G, ct.StateSpace) else None)
         within("block channels", max(self.nv, self.nw))
         if self.ne < 0 or self.nd < 0:
             raise ValueError(
@@ -52,12 +55,23 @@ class Loop(Interconnection[Realization, Block]):
             block.check_timebase(self.time.dt)
 
     @classmethod
-    def _from_fields(cls, plant: Realization, delta: Any, sign: int, labels: Any) -> "Loop":
+    def _from_fields(cls, plant: Realization, delta: Any, sign: int, labels: Any, state_names: Any = None) -> "Loop":
         loop = cls(plant, delta, sign)
+        loop._name_states(state_names)
         if labels is not None and tuple(len(set(names)) for names in labels) != plant.D.shape[::-1]:
             raise ValueError("each input and each output of G needs one name of its own")
         object.__setattr__(loop, "labels", labels)
         return loop
+
+    def _name_states(self, names: tuple[str, ...] | None) -> None:
+        if names is not None and not len(names) == len(set(names)) == len(self.plant.A):
+            raise ValueError("each state of G needs one name of its own")
+        object.__setattr__(self, "state_names", None if names == tuple(numbered(len(self.plant.A))) else names)
+
+    @property
+    def state_labels(self) -> list[str]:
+        """The names of the states of G."""
+        return list(self.state_names or numbered(len(self.plant.A)))
 
     def __getstate__(self) -> dict[str, Any]:
         return {field: self.__dict__[field] for field in self.__dataclass_fields__}
@@ -70,7 +84,8 @@ class Loop(Interconnection[Realization, Block]):
     def G(self) -> ct.StateSpace:
         """The linear part."""
         return self.plant.system(
-            **({"inputs": list(self.labels[0]), "outputs": list(self.labels[1])} if self.labels else {})
+            states=self.state_labels,
+            **({"inputs": list(self.labels[0]), "outputs": list(self.labels[1])} if self.labels else {}),
         )
 
     def of_parts(self, plant: Realization, delta: Sequence[OperatorSet]) -> "Loop":

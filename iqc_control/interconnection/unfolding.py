@@ -49,6 +49,7 @@ def unfolded(system: UncertainSystem, given: Sequence[Block], sign: int = 1) -> 
     G.update_names(
         inputs=[*inputs[:nw], *channel_names("w", kw, inputs), *inputs[nw:]],
         outputs=[*outputs[:nv], *channel_names("v", kv, outputs), *outputs[nv:]],
+        states=system.state_labels,
     )
     return G, kept + found
 

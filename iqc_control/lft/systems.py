@@ -10,6 +10,7 @@ import control as ct
 import numpy as np
 
 from ..numerics.limits import within
+from ..numerics.state_names import chosen_by_user, joined
 from ..numerics.statespace import Array, Realization, common_dt, realize
 from ..numerics.validation import matrix, number
 from .diagrams import closed_around, connected, inverted, series, weighted
@@ -314,7 +315,7 @@ class UncertainSystem(ct.NonlinearIOSystem):
             return UncertainSystem(None, self.atoms, self.dt, ratio)
         if ratio:
             ratio.check()
-        return UncertainSystem(inverted(self.lft, self.atoms), self.atoms, self.dt, ratio)
+        return UncertainSystem(inverted(self.lft, self.atoms), self.atoms, self.dt, ratio, states=self.state_labels)
 
     def _times(self, other: "UncertainSystem") -> "UncertainSystem":
         if self.ninputs != other.noutputs and not (self.issiso() or other.issiso()):
@@ -324,7 +325,8 @@ class UncertainSystem(ct.NonlinearIOSystem):
         def spread(lft: LFT) -> list[LFT]:
             return [lft] * (size if lft.shape == (1, 1) else 1)
 
-        return _combined(self, other, lambda a, b, atoms: series(spread(b), spread(a), atoms), "times")
+        order = [part for part in (other, self) for _ in range(size if part.issiso() else 1)]
+        return _combined(self, other, lambda a, b, atoms: series(spread(b), spread(a), atoms), "times", order=order)
 
     def _over(self, other: "UncertainSystem") -> "UncertainSystem":
         return self * other._inverse()
@@ -366,7 +368,7 @@ def uncertain(value: Any, what: str = "an operand") -> UncertainSystem:
         parts = [uncertain(part, f"part {part.name} of {what}") for part in value.syslist]
         atoms, dt = merged(part.atoms for part in parts), common_dt(*(part.dt for part in parts))
         lft = connected([part.lft for part in parts], value.connect_map, value.input_map, value.output_map, atoms)
-        return UncertainSystem(lft, atoms, dt, **names_of(value))
+        return UncertainSystem(lft, atoms, dt, states=joined(parts), **names_of(value))
     if isinstance(value, ct.InputOutputSystem):
         ratio = None
         if isinstance(value, ct.TransferFunction) and value.issiso():
@@ -376,7 +378,8 @@ def uncertain(value: Any, what: str = "an operand") -> UncertainSystem:
         if ratio and ratio.excess < 0:
             return UncertainSystem(None, {}, value.dt, ratio, **names_of(value))
         G = realize(value, what)
-        return UncertainSystem(_lft_of(G), {}, G.dt, ratio, **names_of(value))
+        states = value.state_labels if isinstance(value, ct.StateSpace) else None
+        return UncertainSystem(_lft_of(G), {}, G.dt, ratio, states=states, **names_of(value))
     if is_operator(value):
         atom = Operator.of(value)
         lft = atom.alone(value.nv // atom.block.nv)
@@ -412,7 +415,7 @@ def _of_entries(entries: Array, what: str) -> UncertainSystem:
         raise ValueError(f"each entry of {what} must have one input and one output; join larger ones with append")
     atoms, dt = merged(part.atoms for part in parts), common_dt(*(part.dt for part in parts))
     left, right = np.eye(p)[:, np.r_[:p, rows]], np.eye(m)[np.r_[:m, columns]]
-    return UncertainSystem(weighted([part.lft for part in parts], left, right, atoms), atoms, dt)
+    return UncertainSystem(weighted([part.lft for part in parts], left, right, atoms), atoms, dt, states=joined(parts))
 
 
 def static(entries: Array, what: str) -> tuple[LFT, dict[str, Atom]]:
@@ -438,9 +441,17 @@ def whole(exponent: object) -> int:
 
 
 def _combined(
-    a: UncertainSystem, b: UncertainSystem, on_lfts: Callable[..., LFT], operation: str | None, *arguments: float
+    a: UncertainSystem,
+    b: UncertainSystem,
+    on_lfts: Callable[..., LFT],
+    operation: str | None,
+    *arguments: float,
+    order: Sequence[UncertainSystem] = (),
 ) -> UncertainSystem:
-    """Proper systems are joined as a block diagram, and improper ones by this `operation` of their `Ratio`s."""
+    """Proper systems are joined as a block diagram, and improper ones by this `operation` of their `Ratio`s.
+
+    `order` lists the systems as `on_lfts` stacks their states, unless that is a and then b.
+    """
     atoms, dt = merged([a.atoms, b.atoms]), common_dt(a.dt, b.dt)
     proper = a.proper and b.proper
     varying = [name for name, atom in atoms.items() if atom.rate]
@@ -453,13 +464,14 @@ def _combined(
             )
         operation = None
     if not (operation and a.ratio and b.ratio) or (proper and a.nstates + b.nstates > _RATIO_ORDER):
-        return UncertainSystem(on_lfts(a.lft, b.lft, atoms), atoms, dt)
+        return UncertainSystem(on_lfts(a.lft, b.lft, atoms), atoms, dt, states=joined(order or (a, b)))
     lft = on_lfts(a.lft, b.lft, atoms) if proper else None
     ratio = getattr(a.ratio, operation)(b.ratio, *arguments)
-    if lft and not varying and worth_expanding(lft, bool(dt)):
+    states = joined(order or (a, b)) if lft else []
+    if lft and not varying and not chosen_by_user(states) and worth_expanding(lft, bool(dt)):
         with suppress(ValueError):  # a loop that is ill-posed somewhere in the ranges stays a block diagram
-            lft = ratio.realized(bool(dt), lft)
-    return UncertainSystem(lft, atoms, dt, ratio)
+            lft, states = ratio.realized(bool(dt), lft), []
+    return UncertainSystem(lft, atoms, dt, ratio, states=states or None)
 
 
 def _picked(key: Selection, labels: list[str]) -> list[int]:

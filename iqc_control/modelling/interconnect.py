@@ -16,6 +16,7 @@ from ..lft.matrices import LFT
 from ..lft.systems import UncertainSystem, names_of, uncertain
 from ..loop import Feedback
 from ..numerics.limits import within
+from ..numerics.state_names import joined
 from ..numerics.statespace import Array, common_dt
 from ..numerics.validation import flag, number
 from .wiring import Outline, Wiring, wire
@@ -54,7 +55,8 @@ def interconnect(
     inputs, outputs : str or list of str, optional
         The performance channel d -> e. Leave them out to ask only about stability.
     states : int or list of str, optional
-        The number of states of the systems among the parts, or their names.
+        The number of states of the systems among the parts, or their names. By default each keeps its name, with its
+        part's name before it if two have the same.
     dt : float or True, optional
         The timebase, which must fit that of every part. It is needed if all the parts are static.
     add_unused : bool, optional
@@ -124,6 +126,7 @@ def interconnect(
         inputs=channel_names("w", G.ninputs - len(wiring.inputs), wiring.inputs) + wiring.inputs,
         outputs=channel_names("v", G.noutputs - len(wiring.outputs), wiring.outputs) + wiring.outputs,
     )
+    G.update_names(states=joined([item for item in items if isinstance(item, UncertainSystem)]))
     if states is not None:
         G.update_names(states=_listed(states))
     return Feedback(G, blocks)

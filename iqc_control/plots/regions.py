@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from ..numerics import validation
 from ..numerics.drawing import NOMINAL, PROVEN, SAMPLED, WORST, describe, finished, legend, panels, time_label
+from ..numerics.state_names import position
 from ..numerics.statespace import Array
 from ..result import Result
 from . import members
@@ -27,7 +28,7 @@ _FILL: dict[str, Any] = {"facecolor": (PROVEN["color"], 0.12), "edgecolor": PROV
 def region(
     result: Result,
     *,
-    states: int | Sequence[int] | None = None,
+    states: int | str | Sequence[int | str] | None = None,
     ax: AxesLike = None,
     timepts: ArrayLike | None = None,
     samples: int | None = None,
@@ -42,9 +43,9 @@ def region(
     ----------
     result : Result
         A certified result of `region()`.
-    states : int or pair of int, optional
-        The indices of two states of G, by default the first two; the others start at 0. With one index, or one state,
-        the picture is that state over time.
+    states : int, str or a pair of them, optional
+        The indices or names of two states of G, by default the first two; the others start at 0. With one of them, or
+        one state, the picture is that state over time.
     ax : Axes, optional
         Where to draw. By default a new figure.
     timepts : array_like, optional
@@ -74,7 +75,8 @@ def region(
     loop, claim = proven(result, "region", ("region",))
     n, rng = len(loop.plant.A), generator(seed)
     given = range(min(n, 2)) if states is None else np.array(states, object).ravel()
-    chosen = [validation.count(k, "each index in states", least=0) for k in given]
+    indices = [position(k, loop.state_labels, "states") if isinstance(k, str) else k for k in given]
+    chosen = [validation.count(k, "each index in states", least=0) for k in indices]
     if len(chosen) not in (1, 2) or len(set(chosen)) < len(chosen) or not all(0 <= k < n for k in chosen):
         raise ValueError(f"states must be one or two different indices from 0 to {n - 1}, not {states!r}")
     bounded, flat = claim.bound < math.inf, len(chosen) == 2
@@ -118,7 +120,7 @@ def region(
         lines += ax.plot(*place(escape.time[inside], escape.x[chosen][:, inside]), label=label, **dots, **WORST)
     limits = [(-1.1 * size, 1.1 * size) for size in view]
     ax.set(xlim=limits[0] if flat else (0, times[-1]), ylim=limits[-1])
-    names = [f"x[{k}]" for k in chosen]
+    names = [loop.state_labels[k] for k in chosen]
     describe(ax, names[0] if flat else time_label(loop.plant.dt), names[-1])
     return finished([ax], [lines], legend(ax, "above", ncols=2))
 

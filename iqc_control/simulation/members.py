@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ..blocks.base import Member
 from ..blocks.members import PiecewiseLinear, Rotated, Schedule
-from ..interconnection.closure import handed_back, realized
+from ..interconnection.closure import member_system, realized
 from ..interconnection.loop import Loop
 from ..interconnection.membership import as_member, require_member
 from ..interconnection.unfolding import unfolded
@@ -17,6 +17,7 @@ from ..kernel.interconnection import Port
 from ..lft.systems import UncertainSystem, uncertain
 from ..numerics import validation
 from ..numerics.limits import within
+from ..numerics.state_names import State, extended, vector
 from ..numerics.statespace import Array, Realization
 from ..numerics.validation import matrix
 from .experiments import Closure, Experiment, lasting_experiment, output_size, worst_experiment
@@ -71,7 +72,8 @@ class Instances(Loop):
         -------
         StateSpace or NonlinearIOSystem
             A `StateSpace` if all members are linear and time-invariant. Its states are balanced, so that
-            `control.linfnorm` is accurate on it; `nonlinear_system` and `simulate` keep the plant's own.
+            `control.linfnorm` is accurate on it, unless you have named them; `nonlinear_system` and `simulate` always
+            keep the plant's own.
 
         Raises
         ------
@@ -155,7 +157,7 @@ class Instances(Loop):
         values: Sequence[Member] | Mapping[str, Member] = (),
         timepts: ArrayLike | None = None,
         inputs: ArrayLike | None = None,
-        initial_state: ArrayLike | None = None,
+        initial_state: State | None = None,
     ) -> ct.TimeResponseData:
         """The response of one member, which may lie outside the set.
 
@@ -171,8 +173,8 @@ class Instances(Loop):
             Increasing times. With `dt=True` each is one step. By default they suit the member's dynamics.
         inputs : array_like, optional
             d: a constant, one constant for each entry, or samples indexed (entry, time).
-        initial_state : array_like, optional
-            The states of G, in its own coordinates. Those of the members that it leaves out start at 0.
+        initial_state : array_like or dict, optional
+            The states of G, in its own coordinates, in order or by name. Those that it leaves out start at 0.
 
         Returns
         -------
@@ -194,7 +196,13 @@ class Instances(Loop):
             raise TypeError(f"values must be a list with one member for each block, or a dict by name, not {values!r}")
         members = self._members([values] if isinstance(values, Mapping) else tuple(values), {}, inside=False)
         G, remaining = self._linear_part(members)
-        system = self._nonlinear(members) if remaining else G.system(**self._names())
+        system = (
+            self._nonlinear(members)
+            if remaining
+            else G.system(states=extended(self.state_labels, len(G.A)), **self._names())
+        )
+        if isinstance(initial_state, Mapping):
+            initial_state = vector(initial_state, system.state_labels, "initial_state")
         if timepts is None and inputs is not None and np.shape(inputs)[-1:] not in ((), (system.ninputs,)):
             if not self.time.discrete:
                 raise ValueError("inputs that vary need timepts, the times of their samples")
@@ -269,7 +277,7 @@ class Instances(Loop):
     def _system(self, members: Sequence[Member]) -> ct.NonlinearIOSystem:
         if self._linear_part(members)[1]:
             return self._nonlinear(members)
-        return handed_back(self._arranged(self.ports), self.ports, realized(self, members)).system(**self._names())
+        return member_system(self, self._arranged(self.ports), realized(self, members), **self._names())
 
     def _nonlinear(self, members: Sequence[Member]) -> ct.NonlinearIOSystem:
         G, remaining = self._linear_part(members)
@@ -279,7 +287,7 @@ class Instances(Loop):
             update, output, states = closure.counting_update, closure.counting_output, closure.states + 1
         else:
             update, output, states = closure.update, closure.output, closure.states
-        return ct.nlsys(update, output, states=states, dt=G.dt, **self._names())
+        return ct.nlsys(update, output, states=extended(self.state_labels, states), dt=G.dt, **self._names())
 
     def _linear_part(self, members: Sequence[Member]) -> tuple[Realization, list[int]]:
         """G closed around the linear time-invariant members, and the other ports, whose signals now come first."""

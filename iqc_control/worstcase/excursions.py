@@ -13,6 +13,7 @@ from ..blocks.base import Block, Member
 from ..interconnection.loop import Loop
 from ..kernel.theorems.deadzones import clips
 from ..numerics.budget import CALL, OPERATION, affords, spend
+from ..numerics.state_names import State, chosen_by_user
 from ..numerics.statespace import Array
 from ..simulation.piecewise_affine import PiecewiseAffine, Steps
 from .family import Family
@@ -58,7 +59,7 @@ class Excursion(Witness):
         return tuple(m.nominal_member(self.loop.time.dt) if isinstance(m, Block) else m for m in members)
 
     def simulate(
-        self, timepts: ArrayLike | None = None, inputs: ArrayLike | None = None, initial_state: ArrayLike | None = None
+        self, timepts: ArrayLike | None = None, inputs: ArrayLike | None = None, initial_state: State | None = None
     ) -> ct.TimeResponseData:
         """As for any `Witness`; without arguments, the experiment."""
         if timepts is None and inputs is None and initial_state is None:
@@ -69,7 +70,9 @@ class Excursion(Witness):
         others = [f"{label} = {m:.6g}" for label, m in self.named.items() if isinstance(m, int | float)]
         if self.initial_state is None:
             return ", ".join([*others, f"a burst of d at {self.frequency:.5g} rad per time unit"])
-        state = " ".join(f"{entry:.5g}" for entry in self.initial_state[:12]) + " ..." * (len(self.initial_state) > 12)
+        entries, named = [f"{entry:.5g}" for entry in self.initial_state[:12]], chosen_by_user(self.loop.state_labels)
+        state = ", ".join(map("{} = {}".format, self.loop.state_labels, entries)) if named else " ".join(entries)
+        state += " ..." * (len(self.initial_state) > 12)
         return ", ".join([*others, f"from the state [{state}]"])
 
 

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..blocks.base import Member
-from ..interconnection.closure import handed_back, realized
+from ..interconnection.closure import member_system, realized
 from ..interconnection.loop import Loop
 from ..kernel.timebase import Time
+from ..numerics.state_names import State
 from ..numerics.statespace import Realization, realize
 from ..numerics.validation import number
 from ..numerics.wording import at_frequency
@@ -120,6 +121,7 @@ class Witness(WorstCase):
     def system(self) -> ct.StateSpace | None:
         """The closed loop d -> e in balanced states, or `None` unless it is linear, time-invariant and well posed.
 
+        States that you have named keep their names and units.
         Without a performance channel it is the closed loop from a signal added to w, to v. A delay in continuous time
         is a Padé approximation that is accurate up to `frequency` or, without one, over the band in which the delay
         matters. If that takes more than 512 states, the system is `None`.
@@ -134,7 +136,7 @@ class Witness(WorstCase):
         names = {"inputs": list(labels[0][inputs]), "outputs": list(labels[1][outputs])} if labels else {}
         try:
             systems = self._systems()
-            return None if systems is None else handed_back(loop.ordered, loop.ports, systems).system(**names)
+            return None if systems is None else member_system(self.loop, loop.ordered, systems, **names)
         except np.linalg.LinAlgError:
             return None
 
@@ -155,7 +157,7 @@ class Witness(WorstCase):
         return systems
 
     def simulate(
-        self, timepts: ArrayLike | None = None, inputs: ArrayLike | None = None, initial_state: ArrayLike | None = None
+        self, timepts: ArrayLike | None = None, inputs: ArrayLike | None = None, initial_state: State | None = None
     ) -> ct.TimeResponseData:
         """The response of the loop with these members; without arguments, one that shows them at their worst.
 
