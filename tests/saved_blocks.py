@@ -71,3 +71,26 @@ class Drifting(iqc.Block):
 
     def draw(self, rng, dt):
         return self.reach
+
+
+class Restating:
+    """Makes a subclass state its own IQCs, which are those of its parent."""
+
+    def state_iqcs(self, s):
+        super().state_iqcs(s)
+
+
+def subclasses(prefix, *mixins):
+    names = "Parameter Periodic Polytope Delay Dynamics NormBounded Sector SlopeRestricted Gradient Saturation Deadzone"
+    made = {name: type(prefix + name, (*mixins, getattr(iqc, name)), {}) for name in [*names.split(), "RateLimit"]}
+    return {name: dataclass(frozen=True, repr=False)(cls) for name, cls in made.items()}
+
+
+RESTATED, BARE = subclasses("Restated", Restating), subclasses("Bare")
+
+
+@dataclass(frozen=True, repr=False)
+class Coupled(RESTATED["Parameter"]):
+    """Withdraws what its parent says about units."""
+
+    diagonal = False

@@ -21,7 +21,7 @@ from iqc_control.blocks.devices import Clip
 from iqc_control.kernel.check import CLAIMS, certify
 from iqc_control.kernel.filters import Filter, orthogonal
 from iqc_control.kernel.lemmas import delay, dg_scaling
-from iqc_control.kernel.lemmas.base import LEMMAS, OwnIQCs
+from iqc_control.kernel.lemmas.base import LEMMAS, OwnIQCs, OwnPointwiseIQCs
 from iqc_control.kernel.lemmas.full_block import FullBlock
 from iqc_control.kernel.lemmas.popov import PopovTerms
 from iqc_control.kernel.lemmas.rate_limit import LimitedSpeed
@@ -84,6 +84,9 @@ class OwnSector(iqc.Sector):
 
 CLIP = subclass(Clip(iqc.Saturation(0.7)), draw=lambda self, rng, dt: self.device.nominal_member(dt))
 ENERGY = subclass(iqc.Sector(0, 1), lemmas=lambda self, setting: (InputEnergy(2.0),))
+POINTWISE = subclass(
+    OwnSector(0, 1), facts=iqc.Facts(interval=(0, 1)), proposed=lambda self, setting: (OwnPointwiseIQCs(iqc.Basis()),)
+)
 DECLARED = subclass(iqc.Constraint(iqc.Multiplier(np.diag([1, -1]), nv=1)), draw=lambda self, rng, dt: -1.0)
 
 FALSE_VARIANTS = {
@@ -106,6 +109,7 @@ FALSE_VARIANTS = {
     "delay.tapped/1": (iqc.Delay(3, rate=INF), "discrete", misreads(delay=2)),
     "delay.held/1": (iqc.Delay(3, rate=0.4), "discrete", misreads(rate=0.0)),
     "user/1": (OwnSector(0, 1), "discrete", overstates_output),
+    "user.pointwise/1": (POINTWISE, "discrete", overstates_output),
     "declared/1": (DECLARED, "discrete", overstates_output),
 }
 

@@ -2,6 +2,7 @@
 
 import json
 import lzma
+import pickle
 import re
 from pathlib import Path
 
@@ -10,7 +11,11 @@ import saved_blocks  # some of the proofs name its classes
 
 import iqc_control as iqc
 
-KEPT = json.loads(lzma.decompress((Path(__file__).parent / "saved" / "format-1.json.xz").read_bytes()))
+KEPT = {
+    name: kept
+    for path in sorted((Path(__file__).parent / "saved").glob("format-1*.json.xz"))
+    for name, kept in json.loads(lzma.decompress(path.read_bytes())).items()
+}
 CONDITIONS = ("feedback", "rho", "decay", "grown", "shape", "energy", "c", "floor", "reason")
 
 
@@ -19,12 +24,9 @@ def numbers(text):
 
 
 @pytest.mark.parametrize("name", KEPT)
-def test_a_proof_of_format_1_opens_whole(name, tmp_path, monkeypatch):
+def test_a_proof_of_format_1_opens_whole(name, tmp_path):
     kept, path = KEPT[name], tmp_path / "proof.json"
     path.write_text(kept["file"])
-    if name.endswith("own additions: jump"):  # it rests on a fact that this class, with its own IQCs, does not declare
-        assert iqc.load(path).rejected
-        monkeypatch.setattr(saved_blocks.Narrowed, "facts", iqc.Facts(sector=(0, 1)))
     result = iqc.load(path)
     for fact in ("question", "certified", "bound", "attained"):
         assert getattr(result, fact) == kept[fact]
@@ -39,6 +41,15 @@ def test_a_proof_of_format_1_opens_whole(name, tmp_path, monkeypatch):
     result.save(path)
     again = iqc.load(path)
     assert json.loads(path.read_text())["version"] == 2 and repr(again) == shown and again.bound == kept["bound"]
+
+
+def test_an_inherited_fact_is_listed_and_leaves_the_users_class_alone(tmp_path):
+    (path := tmp_path / "proof.json").write_text(KEPT["discrete own additions: jump"]["file"])
+    result, written = iqc.load(path), saved_blocks.Narrowed(0, 1, varying=False)
+    (block,) = pickle.loads(pickle.dumps(result.certificate.claim.modes.delta))
+    assert "the facts that Narrowed declares hold for all its members" in result.certificate.assumptions
+    assert isinstance(block, saved_blocks.Narrowed) and block == written == block and repr(block) == repr(written)
+    assert block.facts.memoryless and block.facts.sector is None and not written.facts.memoryless
 
 
 @pytest.mark.parametrize("name", [name for name in KEPT if "equally named" in name])

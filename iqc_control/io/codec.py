@@ -12,6 +12,7 @@ import numpy as np
 from ..blocks.constraint import RateDependent
 from ..kernel.timebase import Time
 from ..numerics.statespace import Array, realization
+from .inherited import inherited_by, inheriting
 from .tags import is_users, rebuilt, tag_of, tagged_classes, users_classes
 
 Json = Any  # what json.loads returns
@@ -79,7 +80,10 @@ class Codec:
                 "classes that have a tag, and subclasses of Block and Claim that are frozen dataclasses"
             )
         values = {name: self.encode(item) for name, item in field_values(value).items()}
-        return {"tag": tag_of(cls), **values} if tag_of(cls) else {"class": cls.__name__, "fields": values}
+        if tag_of(cls):
+            return {"tag": tag_of(cls), **values}
+        inherits = {"inherits": list(inherited_by(cls))} if inherited_by(cls) else {}
+        return {"class": cls.__name__, "fields": values, **inherits}
 
     def _encode_array(self, array: Array) -> dict[str, Any]:
         head = {"array": array.dtype.name, "shape": list(array.shape)}
@@ -113,7 +117,7 @@ class Codec:
             case {"class": str(name), "fields": dict(values)}:
                 if name not in (classes := users_classes()):
                     raise Unknown(f"the class {name[:60]!r}. If that is a block or claim of yours, define or import it")
-                return self._decode_object(classes[name], values)
+                return self._decode_object(inheriting(classes[name], tuple(data.get("inherits", ()))), values)
         raise ValueError(f"an entry with the keys {[key[:20] for key in data][:5]} is malformed")
 
     def _decode_object(self, cls: type, values: dict[str, Json]) -> Any:

@@ -12,6 +12,7 @@ from ..blocks.parameter import Parameter
 from ..kernel.sets.base import is_ours
 from .codec import Codec, Json
 from .format_1_lemmas import choices_for
+from .inherited import parents
 from .tags import users_classes
 
 TAGS = {
@@ -75,8 +76,9 @@ def upgraded(old: dict[str, Json]) -> dict[str, Json]:
             problem = _tagged(loop)
         case _:
             raise ValueError("it lacks its loop, or a result for that loop")
-    _keep_independent(problem.get("modes", problem).get("delta", []))
-    certificate = result.get("certificate")
+    blocks, certificate = problem.get("modes", problem).get("delta", []), result.get("certificate")
+    _keep_independent(blocks)
+    _keep_inherited(blocks, None if certificate is None else certificate["fields"]["claim"]["class"])
     return {
         "question": result.get("question"),
         "problem": problem,
@@ -131,6 +133,30 @@ def _keep_independent(blocks: list[Json]) -> None:
             for position in positions:
                 for part in _named_parts(blocks[position]):
                     part["name"] = name
+
+
+def _keep_inherited(blocks: list[Json], claim: str | None) -> None:
+    """Name what a user's subclass inherited in format 1, and no longer does, where the problem or its claim uses it."""
+    names = Counter(_named_parts(entry)[-1].get("name") for entry in blocks)
+    for entry in blocks:
+        deviation = entry.get("tag") == "set.deviation/1"
+        own = entry["parameter"] if deviation else entry
+        if "class" not in own:
+            continue
+        block = Codec().decode(own)
+        then, now = parents(block, "facts"), block.facts
+        tied = bool(block.name) and names[block.name] > 1
+        norm = deviation and claim in ("BoxesClaim", "Impulses", "Peak")  # a deviation counted as the toolbox's own
+        used = {
+            "tied": tied and not now.tied,
+            "diagonal": (tied or block.nv > 1) and parents(block, "diagonal") and not block.diagonal,
+            "memoryless": (norm or claim == "JumpClaim") and then.memoryless and not now.memoryless,
+            "sector": claim == "PassiveClaim" and then.sector is not None and now.sector is None,
+            "linear": norm and not now.linear,
+            "time_invariant": norm and then.time_invariant and not now.time_invariant,
+            "no device": now.device is not None and claim in ("BoxesClaim", "Impulses", "Peak", "LocalClaim"),
+        }
+        own["inherits"] = [name for name, needed in used.items() if needed]
 
 
 def _named_parts(block: Json) -> list[Json]:

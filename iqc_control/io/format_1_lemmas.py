@@ -64,7 +64,7 @@ def _lemmas(block: Any, setting: Setting) -> list[Lemma]:
     poles = tuple(pole for pole in given.poles if not time.weighted or time.holds(np.asarray(pole)))
     basis = Basis(poles, given.lags, given.step, given.anticausal and not setting.causal)
     if block.states_own_iqcs:
-        return [_lemma("user/1", basis)]
+        return [_lemma("user.pointwise/1" if kind == "set.deviation/1" and block.facts.gain else "user/1", basis)]
     match kind:
         case "set.parameter/1":
             return [_parameter(block, poles, time)]

@@ -19,6 +19,7 @@ from ..blocks.base import Block
 from ..kernel.check import Claim
 from ..kernel.lemmas.base import Lemma
 from ..kernel.sets.base import is_ours
+from .inherited import inherited_by
 
 _PACKAGE = __name__.partition(".")[0]
 
@@ -42,7 +43,7 @@ def tag_of(cls: Any) -> str | None:
 def users_classes() -> dict[str, type]:
     """The blocks, claims and lemmas that users have defined, by bare name. The latest of a name counts."""
     descendants = (cls for base in (Block, Claim, Lemma) for cls in _descendants(base))
-    return {cls.__name__: cls for cls in descendants if _is_frozen(cls) and not is_ours(cls)}
+    return {cls.__name__: cls for cls in descendants if is_users(cls) and not inherited_by(cls)}
 
 
 def is_users(cls: type) -> bool:

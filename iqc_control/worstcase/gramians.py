@@ -71,7 +71,8 @@ def _worst_of(loop: Loop, norm: CovarianceNorm, thorough: bool, enough: float) -
             system = closed(loop, realized(loop, members))
         except np.linalg.LinAlgError:
             return math.inf
-        if len(system.A) > len(loop.plant.A):  # a member's states are in the units of its channel
+        # A member's states are in the units of its channel, and separated time scales are not balanced.
+        if len(system.A) > len(loop.plant.A) or loop.response.mixing is not None:
             system = balance(system)[0]
         return linear_norm(system, norm)
 

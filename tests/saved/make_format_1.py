@@ -274,7 +274,8 @@ for seed in range(4):  # these need mixed states
     G = ct.similarity_transform(ct.ss(-np.diag(np.arange(1.0, 9)), np.ones((8, 2)) / 4, np.ones((2, 8)), 0), T)
     ask(f"ill conditioned {seed}", iqc.Feedback(G, iqc.Sector(0, 1)), ("gain", "peak")[seed % 2], engine="frequency")
 
-if __name__ == "__main__":
+
+def keep(target):
     kept, path = {}, Path(tempfile.mkdtemp()) / "proof.json"
     for name, question in CASES.items():
         try:
@@ -290,4 +291,8 @@ if __name__ == "__main__":
         facts = {"question": result.question, "certified": result.certified, "bound": result.bound}
         facts |= {"attained": result.attained, "witness": str(result.witness), "rows": result._rows()}
         kept[name] = {"file": path.read_text(), **facts}
-    Path(sys.argv[1]).write_bytes(lzma.compress(json.dumps(kept).encode(), preset=9))
+    Path(target).write_bytes(lzma.compress(json.dumps(kept).encode(), preset=9))
+
+
+if __name__ == "__main__":
+    keep(sys.argv[1])

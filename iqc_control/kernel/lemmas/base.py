@@ -91,3 +91,17 @@ class OwnIQCs(Lemma):
         s.program.assume(f"the IQCs that {type(operators.author).__name__} states hold for all its members")
         s.basis = self.basis
         operators.author.state_iqcs(s)
+
+
+@dataclass(frozen=True, eq=False)
+class OwnPointwiseIQCs(OwnIQCs):
+    """The same, assumed to hold at each instant. Release 0.1.0 took that of any parameter that a model divides by."""
+
+    tag = "user.pointwise/1"
+
+    instantaneous = True
+
+    def state(self, s: "Signals", operators: Any) -> None:
+        self.needs(operators.facts.gain, "a pointwise gain")
+        s.program.assume(f"the IQCs that {type(operators.author).__name__} states hold at each instant")
+        super().state(s, operators)

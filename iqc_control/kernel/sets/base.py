@@ -35,13 +35,16 @@ class OperatorSet:
     declared_by_user: ClassVar[bool] = False
     """Whether a class outside the toolbox gives some of `TRUSTED`."""
 
+    withheld: ClassVar[tuple[str, ...]] = ()
+    """Those of `TRUSTED` that this very class has not inherited."""
+
     def __init_subclass__(cls) -> None:
         def home(name: str) -> int:
             return next(k for k, base in enumerate(cls.__mro__) if name in vars(base))
 
-        for name in TRUSTED:
-            if home(name) > home("state_iqcs"):
-                setattr(cls, name, vars(OperatorSet)[name])
+        cls.withheld = tuple(name for name in TRUSTED if home(name) > home("state_iqcs"))
+        for name in cls.withheld:
+            setattr(cls, name, vars(OperatorSet)[name])
         changed = (name for name in TRUSTED if getattr(cls, name) is not getattr(OperatorSet, name))
         cls.declared_by_user = not all(is_ours(cls.__mro__[home(name)]) for name in changed)
 
