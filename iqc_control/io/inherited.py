@@ -60,11 +60,12 @@ def inheriting(cls: Any, names: tuple[str, ...]) -> type:
         body["facts"] = cached_property(facts)
     if "diagonal" in names:
         body["diagonal"] = property(lambda self: parents(plain(self), "diagonal"))
-    made = type(cls.__name__, (cls,), body)
+    made: type = type(cls.__name__, (cls,), body)
     return made
 
 
 def _restored(block: Any, names: tuple[str, ...]) -> Any:
-    copy: Any = object.__new__(inheriting(type(block), names))
+    cls: Any = type(block)
+    copy: Any = object.__new__(inheriting(cls, names))
     vars(copy).update(vars(block))
     return copy
