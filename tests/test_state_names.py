@@ -34,7 +34,7 @@ def test_arithmetic_keeps_each_name_with_its_state():
     ):
         G = system.at(k=2.5)
         angle, rate, current = (G.state_index[name] for name in ("angle", "rate", "current"))
-        assert G.A[angle, rate] == 1 and G.A[rate, angle] == 2.5 and G.A[current, current] in (-7, -14)
+        assert G.A[angle, rate] == 1 and G.A[rate, angle] == 2.5 and round(G.A[current, current], 9) in (-7, -14)
     named = iqc.ss(iqc.tf([k], [1, k]), states=["level"])
     assert (ct.tf(1, [1, 2]) * named * k).state_labels == ["level", "x[1]"]
 
