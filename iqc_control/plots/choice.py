@@ -19,9 +19,7 @@ from .responses import NORMS, bound
 from .slack import tightness
 
 PICTURES: dict[str, Callable[..., ct.ControlPlot]] = {
-    **dict.fromkeys(NORMS, bound),
-    **dict.fromkeys(RATES, decay),
-    REGION.name: region,
+    name: picture for names, picture in ((NORMS, bound), (RATES, decay), ([REGION.name], region)) for name in names
 }
 
 

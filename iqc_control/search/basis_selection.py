@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -15,13 +16,15 @@ from .frequencies import local_minima
 
 MOST_STATES, MOST_LAGS = 10, 48  # of an automatic basis
 SLOW = 0.04  # below this nu, a period has too many samples for plain delays to span it
+STIFF = 3.0  # a loop is stiff if its members move this many times faster than its nominal's fastest pole
+DERIVATIVE = 10.0  # a lag acts as a derivative if its pole is this many times fastest² / slowest of the frequencies
 
 
 class BasisSelection:
     """Proposes ever richer bases. Their poles are faster than the rate of `time`."""
 
     def __init__(self, loop: Loop, time: Time):
-        self.time, self.blocks = time, loop.blocks
+        self.loop, self.time, self.blocks = loop, time, loop.blocks
         self.lags = any("lags" in block.uses for block in self.blocks)
         self.poles = any(block.uses == ("poles",) for block in self.blocks)
         self.drifting = any(block.uses == ("poles",) and 0 < block.pace < math.inf for block in self.blocks)
@@ -34,6 +37,17 @@ class BasisSelection:
     def pointwise(self) -> bool:
         """Whether one pole already allows, at any one frequency, every multiplier that more poles would."""
         return self.poles and not (self.lags or self.drifting)
+
+    @cached_property
+    def crossover(self) -> float:
+        """The highest frequency at which some block's loop gain still reaches 1, or 0 if the loop is not stiff.
+
+        Members have poles up to there. A gain that reaches 1 at all frequencies says nothing about them.
+        """
+        nu = STIFF * self.range[1] * 2.0 ** np.arange(30)
+        G = abs(self.loop.response(self.time.point(nu)))
+        gains = [G[:, port.v, port.w].max(axis=(1, 2)) * port.block.radius for port in self.loop.ports]
+        return max((nu[gain >= 1].max(initial=0.0) for gain in gains if gain[-1] < 1), default=0.0)
 
     def first(self, critical: float | None) -> Basis:
         basis = Basis(lags=int(self.lags and self.time.discrete))
@@ -62,7 +76,17 @@ class BasisSelection:
                 if pole is None or len(self._warped(richer)) + 1 + bool(pole.imag) > MOST_STATES // (1 + self.drifting):
                     break
                 richer = self._with(richer, [pole])
+        if self.lags and not self.time.discrete and (self.crossover or self.time.weighted):
+            richer = self._with_derivative(richer)
         return None if richer == basis else richer
+
+    def _with_derivative(self, basis: Basis) -> Basis:
+        """With a lag so fast that its Zames-Falb term acts as a Popov term.
+
+        Unlike that term it loses little at a rate, and needs no differentiable input. In discrete time a step does it.
+        """
+        pole = DERIVATIVE * max(self.crossover, self.range[1]) ** 2 / self.range[1]
+        return basis if (abs(self._warped(basis)) > pole / 2).any() else self._with(basis, [-pole])
 
     def _with_lags(self, basis: Basis, nu: float, lags: int) -> Basis:
         """With a chain of lags that spans most of a period at the frequency nu."""
@@ -93,7 +117,8 @@ class BasisSelection:
         return candidates[best][1] if scores[best] > 0.02 else None
 
     def _inside(self, nu: float) -> float:
-        return float(min(max(nu, self.range[0] / 3), self.range[1] * 3))
+        fastest = self.range[1] * 3
+        return float(max(nu, self.range[0] / 3) if nu <= fastest else min(nu, max(fastest, self.crossover)))
 
     def _warped(self, basis: Basis) -> Array:
         poles = np.array(basis.poles, complex)

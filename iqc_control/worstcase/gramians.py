@@ -80,7 +80,7 @@ def _worst_of(loop: Loop, norm: CovarianceNorm, thorough: bool, enough: float) -
         if not discrete and closed(loop, realized(loop, members)).D.any():
             return math.inf
         spread, error = covariance(loop, members, tolerance)
-        return math.sqrt(max(norm.squared(spread) - error, 0.0))
+        return math.sqrt(max(float(norm.squared(spread)) - error, 0.0))
 
     def value(u: Array) -> float:
         members = family.members(u)
