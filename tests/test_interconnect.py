@@ -188,7 +188,7 @@ def test_unused_outputs():
         ),
         ([ct.tf(1, [1, 0], 0.1, inputs="e", outputs="u")], {}, r"signal 'u' joins, have mixed timebases"),
         ([ct.tf(1, [1, 0], 1, inputs="e", outputs="q"), gain(1, "q", "u")], {}, r"'y'.*'q'.*mixed timebases"),
-        ([ct.tf([1, 0], 1, inputs="e", outputs="u")], {}, r"from \['e'\] to \['u'\] is improper"),
+        ([ct.tf([1, 0], 1, inputs="e", outputs="u")], {"outputs": "u"}, r"from \['e'\] to \['u'\] is improper"),
         ([iqc.Sector(0, 1, size=2, inputs=["e"], outputs="u")], {}, r"2 signals where it names \['e'\]"),
         ([iqc.Parameter(1, 3, name="m", inputs="e", outputs="u")], {}, "two different parameters are named 'm'"),
     ],

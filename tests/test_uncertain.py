@@ -342,16 +342,16 @@ def test_a_varying_transfer_matrix_has_the_equations_of_its_entries():
 
 def test_an_improper_operand_does_not_move_a_varying_parameter():
     p, lag = VARYING, 1 / (Z - 0.5)
-    for build in (
-        lambda: Z * (lag * p),
-        lambda: Z * (p * lag),
-        lambda: lag * (p * Z),
-        lambda: Z * (1 / (Z - p) * lag),
-        lambda: iqc.feedback(p * lag**2, Z + 1),
-        lambda: Z + 1 / (Z - p),
-    ):
-        with pytest.raises(ValueError, match="vary in time"):
-            build()
+    for build in (lambda: Z * (p * lag), lambda: lag * (p * Z), lambda: Z + 1 / (Z - p)):
+        with pytest.raises(ValueError, match="in time"):
+            build().nominal()
+    assert_follows(Z * (lag * p), lambda x, u, p: 0.5 * x + p * u, lambda x, u, p: 0.5 * x + p * u, 1)
+    assert_follows(
+        Z * (1 / (Z - p) * lag),
+        lambda x, u, p: [0.5 * x[0] + u[0], p * x[1] + x[0]],
+        lambda x, u, p: p * x[1] + x[0],
+        2,
+    )
     assert_follows((Z * lag) * p, lambda x, u, p: 0.5 * x + p * u, lambda x, u, p: 0.5 * x + p * u, 1)
     assert_follows((Z + p) / (Z - p / 4), lambda x, u, p: p / 4 * x + u, lambda x, u, p: 1.25 * p * x + u, 1)
     closed = iqc.feedback(1 / (p * Z**2), Z + 0.1)

@@ -11,6 +11,7 @@ from .elimination import product
 from .expressions import Atom
 from .guard import evaluated, require_matrices, trial_points
 from .matrices import LFT, appended, within_uses
+from .operators import in_direct_loops
 
 
 def connected(parts: Sequence[LFT], links: Array, inputs: Array, outputs: Array, atoms: Mapping[str, Atom]) -> LFT:
@@ -25,7 +26,7 @@ def connected(parts: Sequence[LFT], links: Array, inputs: Array, outputs: Array,
     p, k, n = apart.shape[0], len(apart.channels), len(apart.kept)
     M = joined.between(product(outputs[:, p:], links, outputs[:, :p]), inputs).M
     M[k:, k:] += outputs[:, p:] @ inputs
-    built = LFT(M, apart.channels).reduced().states_last()
+    built = LFT(M, apart.channels).reduced(in_direct_loops(joined, atoms)).states_last()
 
     def solved(systems: Array, inner: int, precise: bool) -> Values:
         """The diagram for a stack of matrices whose first `inner` rows and columns take no part in the wiring."""
@@ -81,12 +82,12 @@ def series(first: Sequence[LFT], second: Sequence[LFT], atoms: Mapping[str, Atom
     return connected([*first, *second], links, np.eye(m + middle, m), np.eye(p, sum(links.shape), middle), atoms)
 
 
-def closed_around(lft: LFT, members: Sequence[LFT]) -> LFT:
-    """The LFT with known systems from its first outputs to its first inputs."""
+def closed_around(lft: LFT, members: Sequence[LFT], atoms: Mapping[str, Atom]) -> LFT:
+    """The LFT with other systems from its first outputs to its first inputs."""
     (p, m), (nw, nv) = lft.shape, appended(members).shape
     links = np.zeros((m + nv, p + nw))
     links[:nw, p:], links[m:, :nv] = np.eye(nw), np.eye(nv)
-    return connected([lft, *members], links, np.eye(m + nv)[:, nw:m], np.eye(sum(links.shape))[nv:p], {})
+    return connected([lft, *members], links, np.eye(m + nv)[:, nw:m], np.eye(sum(links.shape))[nv:p], atoms)
 
 
 def inverted(lft: LFT, atoms: Mapping[str, Atom]) -> LFT:

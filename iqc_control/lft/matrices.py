@@ -1,6 +1,6 @@
 """Linear fractional transformations and their algebra."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -101,13 +101,13 @@ class LFT:
         M[i], M[:, j], M[i, j] = -row / pivot, column / pivot, 1 / pivot
         return LFT(M, self.channels)
 
-    def inverse(self) -> "LFT":
-        """The inverse of a square map, by one exchange for each input."""
-        k, size = len(self.channels), self.shape[0]
-        eye, result, outputs = np.eye(size), self, list(range(size))
+    def inverse(self, size: int | None = None) -> "LFT":
+        """The inverse of a square map, by one exchange for each input. With `size`, only so many are exchanged."""
+        k, size = len(self.channels), self.shape[0] if size is None else size
+        result, outputs = self, list(range(size))
         unsolved = list(outputs)
         for j in range(size):
-            rest = abs(result.M[k:, k:][unsolved, j:])
+            rest = abs(result.M[k:, k:][unsolved, j:size])
             if not (rest[:, 0].any() and rest.any(axis=1).all()):
                 raise ValueError(
                     "the system has no proper inverse: its direct feedthrough is singular at the nominal, or where "
@@ -115,7 +115,7 @@ class LFT:
                 )
             i = unsolved.pop(int((rest[:, 0] / rest.max(axis=1)).argmax()))
             outputs[j], result = i, result.exchanged(i, j)
-        return result.between(eye[outputs], eye[outputs])
+        return result.between(*(np.eye(count)[[*outputs, *range(size, count)]] for count in self.shape))
 
     def at(self, deviations: Mapping[str, float]) -> "LFT":
         """With these parameters fixed, at these distances from their origins."""
@@ -127,18 +127,20 @@ class LFT:
         left = product(self.M[np.ix_(rows, fixed)], closing)
         return LFT(product(left, self.M[np.ix_(fixed, columns)], self.M[np.ix_(rows, columns)]), rest)
 
-    def reduced(self) -> "LFT":
+    def reduced(self, keep: Collection[str] = ()) -> "LFT":
         """The same map with the fewest parameter channels that linear changes within each parameter's own allow.
 
-        States are kept as they are, so the result holds for parameters that vary in time.
+        States are kept as they are, so the result holds for parameters that vary in time. So are the channels of the
+        names in `keep`.
         """
         within_uses(len(self.channels) - len(self.where(None)))
-        return self._reachable().transposed()._reachable().transposed()
+        return self._reachable(keep).transposed()._reachable(keep).transposed()
 
-    def _reachable(self) -> "LFT":
+    def _reachable(self, keep: Collection[str]) -> "LFT":
         """Restricted, for each parameter, to the subspace that its v can reach (a multidimensional Kalman form)."""
-        k, groups = len(self.channels), {name: self.where(name) for name in dict.fromkeys(self.names)}
-        rows, columns = (np.r_[self.kept, k:size].astype(int) for size in self.M.shape)
+        k, groups = len(self.channels), {name: self.where(name) for name in self.names if name not in keep}
+        others = np.flatnonzero([name not in groups for name in self.channels])
+        rows, columns = (np.r_[others, k:size].astype(int) for size in self.M.shape)
         pivots = {name: np.zeros(0, int) for name in groups}
         bases = {name: np.zeros((len(group), 0)) for name, group in groups.items()}
         driven = {name: np.zeros((len(self.M), 0)) for name in groups}  # the columns of M that each basis spans

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from ..numerics.statespace import Array, Realization, common_dt
 from .expressions import Atom, require_name
@@ -89,6 +90,20 @@ class Operator:
 def operators(atoms: Mapping[str, Atom]) -> dict[str, Operator]:
     """The atoms that are not numbers, in the order of their names."""
     return {name: atom for name, atom in sorted(atoms.items()) if isinstance(atom, Operator)}
+
+
+def in_direct_loops(lft: LFT, atoms: Mapping[str, Atom]) -> set[str]:
+    """The operators on a loop that passes no state. Such a loop can be unstable even if no signal shows it."""
+    found = operators(atoms)
+    if not found:
+        return set()
+    direct = np.flatnonzero([channel is not None for channel in lft.channels])
+    reads = lft.M[np.ix_(direct, direct)] != 0
+    slots = [isinstance(lft.channels[i], Slot) for i in direct]
+    reads |= np.outer(slots, slots) & ~np.eye(len(direct), dtype=bool)  # a matrix block joins its channels
+    labels = connected_components(reads, connection="strong")[1]
+    looped = (np.bincount(labels)[labels] > 1) | reads.diagonal()
+    return found.keys() & {lft.channels[i] for i in direct[looped]}
 
 
 def exposed(lft: LFT, atoms: Mapping[str, Atom]) -> tuple[LFT, list[Any]]:

@@ -80,6 +80,16 @@ class Ratio(NamedTuple):
             raise ValueError("the feedback loop is ill-posed: 1 - sign * G * H is zero")
         return Ratio(self.nums + other.dens, (den,))
 
+    def divided(self) -> tuple[Polynomial, Polynomial, Polynomial]:
+        """The quotient, the remainder and the denominator."""
+        rest, den = list(_product(*self.nums)), _product(*self.dens)
+        quotient: list[Expression] = []
+        while len(rest) >= len(den):
+            quotient.insert(0, rest.pop() * den[-1] ** -1)
+            for k, coefficient in enumerate(den[:-1], len(rest) + 1 - len(den)):
+                rest[k] = rest[k] + -(quotient[0] * coefficient)
+        return tuple(quotient), trimmed(rest), den
+
     def check(self) -> None:
         """Refuse a denominator whose leading coefficient can vanish."""
         for den in self.dens:

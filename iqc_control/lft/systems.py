@@ -10,14 +10,17 @@ import control as ct
 import numpy as np
 
 from ..numerics.limits import within
-from ..numerics.state_names import chosen_by_user, joined
-from ..numerics.statespace import Array, Realization, common_dt, realize
+from ..numerics.sections import exact
+from ..numerics.state_names import chosen_by_user, extended, joined
+from ..numerics.statespace import Array, Realization, common_dt, realize, written_entries
 from ..numerics.validation import matrix, number
-from .diagrams import closed_around, connected, inverted, series, weighted
+from .diagrams import closed_around, connected, series, weighted
 from .expressions import Atom, Symbolic, constant, expression, merged, origin, point
+from .improper import derivatives, inverse, of_polynomials, of_ratio, require_proper, rolled_off
 from .matrices import LFT
 from .operators import Composable, Operator, exposed, operators
 from .ordering import factored
+from .products import Written, product
 from .ratios import Ratio, trimmed, worth_expanding
 
 _RATIO_ORDER = 30
@@ -60,7 +63,9 @@ class UncertainSystem(ct.NonlinearIOSystem):
     repetitions : dict of str to int
         How often each parameter or block appears in the linear fractional transformation (LFT).
     proper : bool
-        False for a transfer function whose numerator has the higher degree.
+        False if it differentiates its input, as an ideal PID controller does.
+    linear : bool
+        False if it holds a nonlinear block.
 
     References
     ----------
@@ -78,13 +83,13 @@ class UncertainSystem(ct.NonlinearIOSystem):
     def __init__(
         self, lft: LFT | None, atoms: Mapping[str, Atom], dt: float | None, ratio: Ratio | None = None, **names: Any
     ):
-        self.atoms, self.ratio = dict(atoms), ratio
+        self.atoms, self.ratio, self.written = dict(atoms), ratio, Written()
         if lft is not None:
-            self.lft = lft
+            self.diagram = lft
         elif ratio:
             ratio.check()
         outputs, inputs = (1, 1) if lft is None else lft.shape
-        states = ratio.order if lft is None and ratio else len(self.lft.where(None))
+        states = ratio.order if lft is None and ratio else len(self.diagram.where(None))
         within("states", states)
         super().__init__(_refuse, _refuse, inputs=inputs, outputs=outputs, states=states, dt=dt)
         self.update_names(**names)
@@ -117,17 +122,33 @@ class UncertainSystem(ct.NonlinearIOSystem):
                 raise ValueError(f"the {kind} names {given[kind + 's']} are not all different")
 
     @cached_property
-    def lft(self) -> LFT:
-        """The realization, with the states and the parameters as its channels."""
+    def diagram(self) -> LFT:
+        """The realization, with the states, the parameters and the blocks as its channels, and any derivatives."""
         assert self.ratio is not None
-        if self.ratio.excess < 0:
-            degrees = f"{self.ratio.order - self.ratio.excess} over {self.ratio.order}"
-            raise ValueError(f"the transfer function {self.name} is improper: its degree is {degrees}")
-        return self.ratio.realized(bool(self.dt))
+        if self.ratio.excess >= 0:
+            return self.ratio.realized(bool(self.dt))
+        if varying := [name for name, atom in self.atoms.items() if atom.rate]:
+            raise ValueError(
+                f"an improper transfer function cannot be combined with this system, because {varying} vary in time "
+                "and do not commute with s; make it proper first, as in (s * G) * p, or use iqc.ss"
+            )
+        degrees = f"{self.ratio.order - self.ratio.excess} over {self.ratio.order}"
+        what = f"the transfer function {names_of(self)['name'] or 'of degree ' + degrees}"
+        return of_ratio(self.ratio, self.atoms, bool(self.dt), what)
+
+    @property
+    def lft(self) -> LFT:
+        """The realization of a proper system."""
+        require_proper(self.diagram, "the rest of the system")
+        return self.diagram
 
     @property
     def proper(self) -> bool:
-        return self.ratio is None or self.ratio.excess >= 0
+        return self.ratio.excess >= 0 if self.ratio else not derivatives(self.diagram)
+
+    @property
+    def linear(self) -> bool:
+        return all(atom.block.facts.linear for atom in operators(self.atoms).values())
 
     @property
     def repetitions(self) -> dict[str, int]:
@@ -211,7 +232,7 @@ class UncertainSystem(ct.NonlinearIOSystem):
         states, dt = self.state_labels, self.dt
         if blocks:
             uses = [(b.name, members[b.name]) for b in blocks for _ in range(b.nv // members[b.name].D.shape[1])]
-            lft = closed_around(lft, [_lft_of(member) for _, member in uses])
+            lft = closed_around(lft, [_lft_of(member) for _, member in uses], {})
             owners = [name for name, member in uses for _ in member.A]
             states = [*states, *(f"{name}_x[{i - owners.index(name)}]" for i, name in enumerate(owners))]
             dt = common_dt(dt, *(member.dt for _, member in uses if len(member.A)))
@@ -289,9 +310,9 @@ class UncertainSystem(ct.NonlinearIOSystem):
         if not isinstance(key, tuple) or len(key) != 2:
             raise TypeError("an uncertain system is indexed by [outputs, inputs]")
         rows, columns = _picked(key[0], self.output_labels), _picked(key[1], self.input_labels)
-        lft = weighted([self.lft], np.eye(self.noutputs)[rows], np.eye(self.ninputs)[:, columns], self.atoms)
+        lft = weighted([self.diagram], np.eye(self.noutputs)[rows], np.eye(self.ninputs)[:, columns], self.atoms)
         inputs, outputs = [self.input_labels[j] for j in columns], [self.output_labels[i] for i in rows]
-        return UncertainSystem(lft, self.atoms, self.dt, inputs=inputs, outputs=outputs, states=self.state_labels)
+        return wired(lft, self.atoms, self.dt, self.state_labels, inputs=inputs, outputs=outputs)
 
     def __neg__(self) -> "UncertainSystem":
         return uncertain(-1) * self
@@ -302,8 +323,9 @@ class UncertainSystem(ct.NonlinearIOSystem):
         within("states", abs(count) * self.nstates)
         if self.ninputs != self.noutputs:
             raise ValueError(f"only a square system has powers, not one of shape {self.shape}")
-        base, result = self._inverse() if count < 0 else self, uncertain(1 if self.issiso() else np.eye(self.ninputs))
-        for _ in range(abs(count)):
+        base = self._inverse() if count < 0 else self
+        result = base if count < 0 else uncertain(1 if self.issiso() else np.eye(self.ninputs))
+        for _ in range(abs(count) - (count < 0)):
             result = base * result
         return result
 
@@ -312,12 +334,16 @@ class UncertainSystem(ct.NonlinearIOSystem):
             raise ValueError(f"only a square system can be inverted, not one of shape {self.shape}")
         ratio = self.ratio.inverse() if self.ratio else None
         if ratio and (ratio.excess or not ratio.order):
-            return UncertainSystem(None, self.atoms, self.dt, ratio)
-        if ratio:
-            ratio.check()
-        return UncertainSystem(inverted(self.lft, self.atoms), self.atoms, self.dt, ratio, states=self.state_labels)
+            result = UncertainSystem(None, self.atoms, self.dt, ratio)
+        else:
+            if ratio:
+                ratio.check()
+            result = wired(inverse(self.diagram, self.atoms), self.atoms, self.dt, self.state_labels, ratio)
+        result.written = Written(inverse_of=self)
+        return result
 
-    def _times(self, other: "UncertainSystem") -> "UncertainSystem":
+    def _after(self, other: "UncertainSystem") -> "UncertainSystem":
+        """The two in series, exactly as they stand."""
         if self.ninputs != other.noutputs and not (self.issiso() or other.issiso()):
             raise ValueError(f"sizes do not match: {self.ninputs} inputs cannot be driven by {other.noutputs} outputs")
         size = other.noutputs if self.issiso() else self.ninputs
@@ -335,7 +361,7 @@ class UncertainSystem(ct.NonlinearIOSystem):
         if self.shape != other.shape and not (self.issiso() or other.issiso()):
             raise ValueError(f"sizes do not match: systems of shapes {self.shape} and {other.shape} cannot be added")
         p, m = other.shape if self.issiso() else self.shape
-        if m > 1 and any(part.issiso() and not _linear(part) for part in (self, other)):
+        if m > 1 and any(part.issiso() and not part.linear for part in (self, other)):
             raise ValueError("a scalar nonlinear block cannot be added to a matrix: write out the matrix of its uses")
 
         def total(a: LFT, b: LFT, atoms: Mapping[str, Atom]) -> LFT:
@@ -344,9 +370,11 @@ class UncertainSystem(ct.NonlinearIOSystem):
             right = np.vstack([np.ones((1, m)) if part.shape == (1, 1) else np.eye(m) for part in parts])
             return weighted(parts, left, right, atoms)
 
-        return _combined(self, other, total, "plus")
+        result = _combined(self, other, total, "plus")
+        result.written = Written(terms=(self, other) if self.shape == other.shape else ())
+        return result
 
-    __mul__, __rmul__ = _binary(_times), _binary(_times, True)
+    __mul__, __rmul__ = _binary(product), _binary(product, True)
     __add__, __radd__ = _binary(_plus), _binary(_plus, True)
     __sub__, __rsub__ = _binary(lambda a, b: a + -b), _binary(lambda a, b: a + -b, True)
     __rtruediv__ = _binary(_over, True)
@@ -367,8 +395,8 @@ def uncertain(value: Any, what: str = "an operand") -> UncertainSystem:
     if isinstance(value, ct.InterconnectedSystem) and not isinstance(value, ct.LTI):
         parts = [uncertain(part, f"part {part.name} of {what}") for part in value.syslist]
         atoms, dt = merged(part.atoms for part in parts), common_dt(*(part.dt for part in parts))
-        lft = connected([part.lft for part in parts], value.connect_map, value.input_map, value.output_map, atoms)
-        return UncertainSystem(lft, atoms, dt, states=joined(parts), **names_of(value))
+        lft = connected([part.diagram for part in parts], value.connect_map, value.input_map, value.output_map, atoms)
+        return wired(lft, atoms, dt, joined(parts), **names_of(value))
     if isinstance(value, ct.InputOutputSystem):
         ratio = None
         if isinstance(value, ct.TransferFunction) and value.issiso():
@@ -377,6 +405,11 @@ def uncertain(value: Any, what: str = "an operand") -> UncertainSystem:
                 ratio = Ratio((trimmed([*map(constant, num)]),), (trimmed([*map(constant, den)]),))
         if ratio and ratio.excess < 0:
             return UncertainSystem(None, {}, value.dt, ratio, **names_of(value))
+        written = written_entries(value, what) if isinstance(value, ct.TransferFunction) and not ratio else {}
+        if any(len(num) > len(den) for num, den in written.values()):
+            exactly = {key: (exact(num), exact(den)) for key, (num, den) in written.items()}
+            lft = of_polynomials(exactly, value.shape, bool(value.dt), f"the transfer function {value.name}")
+            return UncertainSystem(lft, {}, value.dt, **names_of(value))
         G = realize(value, what)
         states = value.state_labels if isinstance(value, ct.StateSpace) else None
         return UncertainSystem(_lft_of(G), {}, G.dt, ratio, states=states, **names_of(value))
@@ -397,8 +430,12 @@ def is_operator(value: object) -> bool:
     return isinstance(value, ct.InputOutputSystem | Composable) and not isinstance(value, Symbolic)
 
 
-def _linear(system: UncertainSystem) -> bool:
-    return all(atom.block.facts.linear for atom in operators(system.atoms).values())
+def wired(
+    lft: LFT, atoms: Mapping[str, Atom], dt: float | None, states: list[str], ratio: Ratio | None = None, **names: Any
+) -> UncertainSystem:
+    """The system of a block diagram, without the derivatives that it rolls off."""
+    lft = rolled_off(lft, atoms, bool(dt))
+    return UncertainSystem(lft, atoms, dt, ratio, states=extended(states, lft.channels.count(None)), **names)
 
 
 def _lft_of(G: Realization) -> LFT:
@@ -415,7 +452,9 @@ def _of_entries(entries: Array, what: str) -> UncertainSystem:
         raise ValueError(f"each entry of {what} must have one input and one output; join larger ones with append")
     atoms, dt = merged(part.atoms for part in parts), common_dt(*(part.dt for part in parts))
     left, right = np.eye(p)[:, np.r_[:p, rows]], np.eye(m)[np.r_[:m, columns]]
-    return UncertainSystem(weighted([part.lft for part in parts], left, right, atoms), atoms, dt, states=joined(parts))
+    return UncertainSystem(
+        weighted([part.diagram for part in parts], left, right, atoms), atoms, dt, states=joined(parts)
+    )
 
 
 def static(entries: Array, what: str) -> tuple[LFT, dict[str, Atom]]:
@@ -448,27 +487,29 @@ def _combined(
     *arguments: float,
     order: Sequence[UncertainSystem] = (),
 ) -> UncertainSystem:
-    """Proper systems are joined as a block diagram, and improper ones by this `operation` of their `Ratio`s.
+    """The block diagram of two systems, or this `operation` of their `Ratio`s where that repeats parameters less.
 
     `order` lists the systems as `on_lfts` stacks their states, unless that is a and then b.
     """
     atoms, dt = merged([a.atoms, b.atoms]), common_dt(a.dt, b.dt)
-    proper = a.proper and b.proper
-    varying = [name for name, atom in atoms.items() if atom.rate]
-    ordered = varying and any(part.proper and part.nstates for part in (a, b))
-    if operation and ordered and not (a.ratio and b.ratio and a.ratio.in_order(b.ratio, operation)):
-        if not proper:
-            raise ValueError(
-                f"an improper operand cannot be combined with this system, because {varying} vary in time and do "
-                "not commute with dynamics; make each operand proper first, as in (s * G) * p, or use iqc.ss"
-            )
-        operation = None
-    if not (operation and a.ratio and b.ratio) or (proper and a.nstates + b.nstates > _RATIO_ORDER):
-        return UncertainSystem(on_lfts(a.lft, b.lft, atoms), atoms, dt, states=joined(order or (a, b)))
-    lft = on_lfts(a.lft, b.lft, atoms) if proper else None
-    ratio = getattr(a.ratio, operation)(b.ratio, *arguments)
-    states = joined(order or (a, b)) if lft else []
-    if lft and not varying and not chosen_by_user(states) and worth_expanding(lft, bool(dt)):
+    proper, varying = a.proper and b.proper, any(atom.rate for atom in atoms.values())
+    dynamic = [part for part in (a, b) if part.proper and part.nstates]
+    ratio = None
+    if operation and a.ratio and b.ratio and not (proper and a.nstates + b.nstates > _RATIO_ORDER):
+        valid = not (varying and dynamic) or a.ratio.in_order(b.ratio, operation)
+        ratio = getattr(a.ratio, operation)(b.ratio, *arguments) if valid else None
+    if ratio and not proper and (varying or not any(part.atoms for part in dynamic)):
+        return UncertainSystem(None, atoms, dt, ratio)
+    try:
+        lft = rolled_off(on_lfts(a.diagram, b.diagram, atoms), atoms, bool(dt))
+    except ValueError:
+        if proper or not ratio:
+            raise
+        return UncertainSystem(None, atoms, dt, ratio)
+    if ratio and ratio.excess >= 0 and derivatives(lft):  # the derivatives cancel
+        return UncertainSystem(None, atoms, dt, ratio)
+    states = extended(joined(order or (a, b)), lft.channels.count(None))
+    if ratio and ratio.excess >= 0 and not varying and not chosen_by_user(states) and worth_expanding(lft, bool(dt)):
         with suppress(ValueError):  # a loop that is ill-posed somewhere in the ranges stays a block diagram
             lft, states = ratio.realized(bool(dt), lft), []
     return UncertainSystem(lft, atoms, dt, ratio, states=states or None)

@@ -1,6 +1,7 @@
 """A `Feedback` from a block diagram."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
 import control as ct
@@ -12,11 +13,12 @@ from ..interconnection.unfolding import channel_names, opened
 from ..lft.diagrams import connected
 from ..lft.elimination import SingularLoop, loop_inverse, product
 from ..lft.expressions import Atom, Symbolic, merged
+from ..lft.improper import Derivative, derivatives, require_proper, rolled_off
 from ..lft.matrices import LFT
 from ..lft.systems import UncertainSystem, names_of, uncertain
 from ..loop import Feedback
 from ..numerics.limits import within
-from ..numerics.state_names import joined
+from ..numerics.state_names import extended, joined
 from ..numerics.statespace import Array, common_dt
 from ..numerics.validation import flag, number
 from .wiring import Outline, Wiring, wire
@@ -44,7 +46,7 @@ def interconnect(
     """Join python-control systems, uncertain systems and blocks by the names of their signals.
 
     The conventions are those of `control.interconnect`: an input is the sum of all outputs of its name. Loops of direct
-    feedthrough are solved.
+    feedthrough are solved. A part may be improper, as an ideal PID controller is, if the diagram rolls it off.
 
     Parameters
     ----------
@@ -77,8 +79,8 @@ def interconnect(
     Raises
     ------
     ValueError
-        For an input that nothing drives, a part that drives nothing, an ill-posed feedthrough loop and mixed
-        timebases. The message names the signal.
+        For an input that nothing drives, a part that drives nothing, an ill-posed feedthrough loop, a derivative
+        that nothing rolls off, and mixed timebases. The message names the signal.
 
     Examples
     --------
@@ -118,15 +120,19 @@ def interconnect(
     # A parameter that is a part and also appears in a system's entries is one parameter.
     inside = {name for item in items if isinstance(item, UncertainSystem) for name in item.atoms}
     items = [uncertain(p * np.eye(p.nv)) if isinstance(p, Symbolic) and p.name in inside else p for p in items]
-    atoms = merged(item.atoms for item in items if isinstance(item, UncertainSystem))
     _require_well_posed(items, wiring)
-    G, blocks = opened(_joined(items, wiring, atoms), atoms, dt)
+    lft, atoms = _joined(items, wiring, dt)
+    if derivatives(lft):  # a derivative may pass through a linear time-invariant block, once that is inside a system
+        items = [_inside(item, outline) for item, outline in zip(items, outlines, strict=True)]
+        lft, atoms = _joined(items, wiring, dt)
+    require_proper(lft, "the diagram")
+    G, blocks = opened(lft, atoms, dt)
     blocks += [item for item in items if isinstance(item, Block)]
     G.update_names(
         inputs=channel_names("w", G.ninputs - len(wiring.inputs), wiring.inputs) + wiring.inputs,
         outputs=channel_names("v", G.noutputs - len(wiring.outputs), wiring.outputs) + wiring.outputs,
     )
-    G.update_names(states=joined([item for item in items if isinstance(item, UncertainSystem)]))
+    G.update_names(states=extended(joined([item for item in items if isinstance(item, UncertainSystem)]), G.nstates))
     if states is not None:
         G.update_names(states=_listed(states))
     return Feedback(G, blocks)
@@ -155,9 +161,13 @@ def _converted(part: Any, index: int) -> UncertainSystem | Block:
         )
     what = f"the part from {part.input_labels} to {part.output_labels}"
     system = uncertain(part, what)
-    if not system.proper:
-        raise ValueError(f"{what} is improper")
-    return system
+    if system.proper:
+        return system
+    diagram = system.diagram
+    channels = tuple(Derivative(what) if isinstance(channel, Derivative) else channel for channel in diagram.channels)
+    return UncertainSystem(
+        LFT(diagram.M, channels), system.atoms, system.dt, states=system.state_labels, **names_of(system)
+    )
 
 
 def _outline(item: UncertainSystem | Block, original: Any, index: int) -> Outline:
@@ -182,7 +192,7 @@ def _require_well_posed(items: list[UncertainSystem | Block], wiring: Wiring) ->
     """The feedthrough loops must have one solution with the blocks at their centres, and also with the blocks open."""
     for share in (1, 0):
         direct = [
-            _feedthrough(item.lft) if isinstance(item, UncertainSystem) else share * item.centre for item in items
+            _feedthrough(item.diagram) if isinstance(item, UncertainSystem) else share * item.centre for item in items
         ]
         try:
             loop_inverse(product(block_diag(*direct), wiring.links))
@@ -200,15 +210,24 @@ def _feedthrough(lft: LFT) -> Array:
     return lft.M[len(lft.channels) :, len(lft.channels) :]
 
 
-def _joined(items: list[UncertainSystem | Block], wiring: Wiring, atoms: Mapping[str, Atom]) -> LFT:
-    """The map from the blocks' w and then d to the blocks' v and then e."""
+def _inside(item: UncertainSystem | Block, outline: Outline) -> UncertainSystem | Block:
+    """A linear time-invariant block as an uncertain system."""
+    if isinstance(item, UncertainSystem) or not item.facts.lti:
+        return item
+    return uncertain(replace(item, name=outline.title) * np.eye(item.nv))
+
+
+def _joined(items: list[UncertainSystem | Block], wiring: Wiring, dt: float | None) -> tuple[LFT, dict[str, Atom]]:
+    """The map from the blocks' w and then d to the blocks' v and then e, and what is uncertain in it."""
+    atoms = merged(item.atoms for item in items if isinstance(item, UncertainSystem))
     is_block = np.array([isinstance(item, Block) for item in items])
     v, w = is_block[wiring.owners("inputs")], is_block[wiring.owners("outputs")]
     u, y, nv, nw = np.argsort(v, kind="stable"), np.argsort(w, kind="stable"), v.sum(), w.sum()
     # All blocks together are a last part, which ignores v and puts out what further inputs give it.
-    parts = [item.lft for item in items if isinstance(item, UncertainSystem)]
+    parts = [item.diagram for item in items if isinstance(item, UncertainSystem)]
     links = np.vstack([wiring.links[np.ix_(u, y)], np.zeros((nw, len(y)))])
     entries = np.roll(block_diag(wiring.entries[u], np.eye(nw)), nw, axis=1)
     exits = np.pad(wiring.exits[:, np.r_[y, len(y) + u]], ((0, 0), (0, nw)))
     exits = np.vstack([np.eye(nv, exits.shape[1], len(y) + len(u) - nv), exits])
-    return connected([*parts, LFT(np.eye(nw, nv + nw, nv))], links, entries, exits, atoms)
+    lft = connected([*parts, LFT(np.eye(nw, nv + nw, nv))], links, entries, exits, atoms)
+    return rolled_off(lft, atoms, bool(dt)), atoms

@@ -75,7 +75,10 @@ def _copied(given: Any, keywords: dict[str, Any]) -> UncertainSystem:
     dt = keywords.pop("dt", None)
     if system.nstates or dt is None:  # dt= would otherwise turn s into z
         dt = common_dt(system.dt, dt, what="the system and dt=")
-    return UncertainSystem(system.lft, system.atoms, dt, system.ratio, **keywords)
+    diagram = system.diagram if system.proper else vars(system).get("diagram")
+    copy = UncertainSystem(diagram, system.atoms, dt, system.ratio, **keywords)
+    copy.written = system.written
+    return copy
 
 
 def _without_useless_states(system: UncertainSystem) -> UncertainSystem:
