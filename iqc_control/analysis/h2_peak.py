@@ -30,10 +30,11 @@ from ..search.basis_selection import richer_bases
 from ..search.boxes import Boxes, Cuts
 from ..search.derived import prove
 from ..search.driver import Search
-from ..search.norm_search import NormSearch
+from ..search.norm_search import DIRECT_STATES, NormSearch
 from ..search.options import Options
 from ..search.question import Attained, Unanswerable
 from ..search.strategy import Strategy, Tightness
+from ..search.time_scales import TimeScales
 from ..worstcase import Hint, Worst
 from ..worstcase.gramians import worst_member
 from ..worstcase.witness import Witness
@@ -56,6 +57,7 @@ class Norm(LoopQuestion):
         within(f"entries of d or e for {call}", max(loop.nd, loop.ne), MOST_CHANNELS)
         super().__init__(loop, options)
         self.infinite = False
+        self._time_scales: dict[str, TimeScales] = {}
 
     @abstractmethod
     def route_names(self) -> list[str]:
@@ -83,16 +85,24 @@ class Norm(LoopQuestion):
         if given is None:  # where boxes can follow, they gain more than a rich basis would
             whole.bases = islice(richer_bases(self.loop), 1, 2 + whole.reduces if can_cut else None)
         yield whole
+        if search.certificate is None and self.options.engine == "auto" and whole.reduces and self._is_small_and_stiff:
+            yield NormSearch(first, replace(self.options, engine="direct"), finish=whole.finish)
         if can_cut and self.worst and self.worst < math.inf:
             assert isinstance(search.last, NormSearch)
             yield Boxes(search.last, routes, partial(prove, self.quantity, self.options), self._joined)
+
+    @property
+    def _is_small_and_stiff(self) -> bool:
+        """The reduction's Riccati equations can fail on a stiff loop, where the direct engine does not."""
+        return self.loop.response.mixing is not None and len(self.loop.plant.A) <= 2 * DIRECT_STATES
 
     def _routes(self) -> dict[str, NormClaim]:
         """The claims that can answer the question."""
         found: dict[str, NormClaim] = {}
         for name in self.route_names():
             kind, question = ROUTES[self.quantity.name, name]
-            box = routed(self.loop, name)
+            self._time_scales[name] = TimeScales.of(routed(self.loop, name))
+            box = self._time_scales[name].loop
             claim = kind(box, question, self.time, Basis(), scaling_of(box, True))
             if claim.applies and not (found and name == "through h2" and self.loop.ne > 1):
                 found[name] = claim
@@ -100,10 +110,12 @@ class Norm(LoopQuestion):
 
     def _joined(self, route: str, cuts: Cuts, proofs: list[Certificate]) -> Certificate | None:
         claims = [proof.claim for proof in proofs if isinstance(proof.claim, NormClaim)]
-        bases, scalings = tuple(claim.basis for claim in claims), tuple(claim.scaling for claim in claims)
+        restored = self._time_scales[route].restored
+        parts = [restored(claim.scaling, (p.P, *p.auxiliary)) for claim, p in zip(claims, proofs, strict=True)]
+        bases, scalings = tuple(claim.basis for claim in claims), tuple(scaling for scaling, _ in parts)
         level = max(claim.level for claim in claims)
         claim = BoxesClaim(self.loop, self.quantity.name, self.time, level, route, cuts, bases, scalings)
-        storages = [P for proof in proofs for P in (proof.P, *proof.auxiliary)]
+        storages = [P for _, own in parts for P in own]
         return certify(claim, np.concatenate([proof.values for proof in proofs]), storages)
 
     def _feedthrough(self) -> str:

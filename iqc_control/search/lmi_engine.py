@@ -1,10 +1,13 @@
 """The direct engine: a claim's inequalities, P among the unknowns, go to the solver as they are."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..interconnection.loop import Loop
 from ..interconnection.nominal import nominal_storage
 from ..kernel.check import Certificate, Claim, certify
 from ..kernel.dissipation import dissipation
@@ -13,6 +16,7 @@ from ..numerics.statespace import Array
 from ..sdp.feasible import Feasibility
 from ..sdp.problem import Problem
 from ..sdp.solve import solve_work
+from .time_scales import TimeScales
 
 SOLVES = 20  # that a search for one bound usually takes
 
@@ -57,12 +61,18 @@ class LmiEngine:
 class LoopLmiEngine(LmiEngine):
     """For a `LoopClaim`. The nominal's storage needs no solver, and the scaling is fitted to the solution."""
 
+    @cached_property
+    def _time_scales(self) -> Callable[[Loop], TimeScales]:
+        return cache(TimeScales.of)
+
     def _state(self, claim: Any, program: Problem) -> None:
-        claim.state_main(program)
+        self._time_scales(claim.loop).moved(claim).state_main(program)
 
     def certify(self, proposal: Values) -> Certificate | None:
         """Check a proposal, in coordinates that give the inequality a unit diagonal."""
-        claim, values, (free,) = proposal
+        given, values, (free,) = proposal
+        scales = self._time_scales(given.loop)
+        claim = scales.moved(given)
         system, Q = claim.extended(Replay(values))
         P = claim.storage(system, Q, free)
         more = -(np.frexp(dissipation(claim.time, P, [(1, system.motion, P)], Q).diagonal())[1] // 2)
@@ -71,7 +81,8 @@ class LoopLmiEngine(LmiEngine):
         storages = [P * factors * factors[:, None]]
         if claim.needs_path:
             storages.append(nominal_storage(system.motion[:, : len(P)] * factors / factors[:, None], claim.time))
-        return certify(replace(claim, scaling=claim.scaling.times(more)), values, storages)
+        scaling, storages = scales.restored(claim.scaling.times(more), storages)
+        return certify(replace(given, scaling=scaling), values, storages)
 
 
 def direct_work(states: int) -> float:

@@ -1,0 +1,43 @@
+"""h2(), peak() and the direct engine on loops with an optimal controller's very fast pole."""
+
+import warnings
+
+import control as ct
+import numpy as np
+import pytest
+from scipy.integrate import quad
+
+import iqc_control as iqc
+
+s = ct.tf("s")
+
+
+def under_mixsyn(bandwidth, floor):
+    """The response to a force of a mass on an uncertain spring, under a controller with a pole near -1e9."""
+    weight = ct.ss((s / 1.5 + bandwidth) / (s + floor))
+    with warnings.catch_warnings(action="ignore"):
+        K = ct.mixsyn(ct.ss(1 / (2.5 * s**2 + 1.1 * s + 3)), weight, ct.ss([], [], [], 0.02))[0]
+    return K, iqc.interconnect(iqc.feedback(iqc.tf([1], [2.5, 1.1, iqc.Parameter(2.7, 3.3, name="k")]), K))
+
+
+def h2_by_quadrature(K, k):
+    def power(omega):
+        return abs(1 / (k - 2.5 * omega**2 + 1.1j * omega + K(1j * omega))) ** 2
+
+    return np.sqrt(sum(quad(power, *band, epsrel=1e-5)[0] for band in ((0, 30), (30, 1e4))) / np.pi)
+
+
+@pytest.mark.parametrize("engine", ["auto", "frequency"])
+@pytest.mark.parametrize("design", [(3, 3e-4), (10, 1e-2)])
+def test_norms_are_proven_and_meet_the_truth(design, engine, tmp_path):
+    K, loop = under_mixsyn(*design)
+    for result in (loop.h2(engine=engine), loop.peak(engine=engine)):  # with one output they are equal
+        assert result.attained == pytest.approx(h2_by_quadrature(K, **result.witness.named), rel=1e-4)
+        assert max(h2_by_quadrature(K, k) for k in (2.7, 3, 3.3)) <= result.bound <= 1.02 * result.attained
+    result.save(tmp_path / "proof.json")
+    assert iqc.load(tmp_path / "proof.json").verify(exact=True)
+
+
+def test_the_direct_engine_agrees_with_the_frequency_engine():
+    _, loop = under_mixsyn(3, 3e-4)
+    assert loop.gain(engine="direct").bound == pytest.approx(loop.gain(engine="frequency").bound, rel=2e-3)
