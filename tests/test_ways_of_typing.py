@@ -127,6 +127,13 @@ def test_a_quotient_is_the_closed_loop(formula, states):
     assert_same(system.at(k=3, b=2), formula(G, C), states)
 
 
+def test_a_quotient_without_parameters_is_the_closed_loop():
+    plant, pi = 3 / (s - 2), 4 + 3 / s
+    for formula in (lambda G, K: G * K / (1 + G * K), lambda G, K: 2 * G / (1 - -K * G), lambda G, K: K / (K * G + 1)):
+        assert len(formula(plant, pi).poles()) == 2 and formula(plant, pi)(AT) == pytest.approx(formula(G, C))
+    assert len((2 / (s - 2) / (1 + plant)).poles()) == 2
+
+
 def test_quotients_of_matrices_and_with_an_ideal_pid():
     L = iqc.ss([[-1, k], [0, b]], np.eye(2), np.eye(2), 0) * PI
     M = L.at(k=3, b=2)(AT)

@@ -2,11 +2,15 @@
 
 import numbers
 import operator
+import re
 from collections.abc import Callable
-from typing import Any, ClassVar, Protocol, overload
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol, overload
 
 import control as ct
+from scipy.sparse import issparse
 
+from ..numerics.advice import block_named
+from ..numerics.mat_files import plain
 from ..numerics.statespace import Array
 from .expressions import Atom, Expression, Symbolic, expression, point, variable
 from .operators import Composable
@@ -28,6 +32,8 @@ def _pair(on_systems: Callable[[Any, Any], Any], on_numbers: Callable[[Any, Any]
     """An operator's method and its reflection."""
 
     def method(a: Any, b: Any) -> Any:
+        if issparse(a) or issparse(b):
+            return on_systems(plain(a), plain(b))
         if is_operator(a) or is_operator(b):
             return on_systems(uncertain(a), uncertain(b))
         if isinstance(a, Symbolic | numbers.Real) and isinstance(b, Symbolic | numbers.Real):
@@ -39,6 +45,20 @@ def _pair(on_systems: Callable[[Any, Any], Any], on_numbers: Callable[[Any, Any]
 
 def _as_system(name: str) -> Any:
     return lambda self, *other: getattr(uncertain(self), name)(*other)
+
+
+def _refusal(function: str) -> Callable[..., NoReturn]:
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        raise TypeError(
+            f"{function} of an uncertain number is not rational. Make the result an iqc.Parameter of its own, or if "
+            f"the function acts on a signal, use a block: {block_named(function)}"
+        )
+
+    return refuse
+
+
+_NUMPY_METHODS = re.compile("(arc)?(sin|cos|tan)h?|arctan2|hypot|exp(2|m1)?|log(2|10|1p)?|sqrt|cbrt")
+"""NumPy applies these functions to an object by calling its method of the same name."""
 
 
 class BlockArithmetic(Composable):
@@ -118,6 +138,26 @@ class Arithmetic(Symbolic, BlockArithmetic):
 
     def __pow__(self, exponent: int) -> "UncertainNumber":
         return UncertainNumber(self.expression ** whole(exponent))
+
+    if not TYPE_CHECKING:  # a type checker refuses these by their absence
+
+        def __float__(self) -> NoReturn:
+            raise TypeError(
+                "an uncertain number is no float. Build systems with iqc.ss and iqc.tf; for a root or a sine, make "
+                "that quantity an iqc.Parameter of its own"
+            )
+
+        def __lt__(self, other: object) -> NoReturn:
+            raise TypeError(
+                "an uncertain number cannot be compared or clipped. Give the iqc.Parameter the narrower range, or to "
+                f"clip a signal, use the block {block_named('clip')}"
+            )
+
+        __le__ = __gt__ = __ge__ = __lt__
+        __abs__ = _refusal("abs")
+
+        def __getattr__(self, name: str) -> Any:
+            return _refusal(name) if _NUMPY_METHODS.fullmatch(name) else object.__getattribute__(self, name)
 
 
 class UncertainNumber(Arithmetic):

@@ -14,6 +14,7 @@ import numpy as np
 from flint import fmpq
 from scipy.optimize import minimize
 
+from ..numerics.advice import block_for
 from ..numerics.limits import within
 from ..numerics.sections import nearest, rational, rounded
 from ..numerics.statespace import Array
@@ -198,7 +199,9 @@ def expression(value: Any, what: str = "an operand") -> Expression:
     if isinstance(value, Symbolic):
         return value.expression
     if not isinstance(value, numbers.Real | np.bool_):
-        raise TypeError(f"{what} must be a real number or an uncertain number, not {type(value).__name__}")
+        raise TypeError(
+            f"{what} must be a real number or an uncertain number, not {type(value).__name__}{block_for(value)}"
+        )
     if not math.isfinite(value):
         raise ValueError(f"{what} is NaN or infinite")
     return constant(float(value))

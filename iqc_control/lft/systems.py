@@ -10,6 +10,7 @@ import control as ct
 import numpy as np
 
 from ..numerics.limits import within
+from ..numerics.mat_files import plain
 from ..numerics.sections import exact
 from ..numerics.state_names import chosen_by_user, extended, joined
 from ..numerics.statespace import Array, Realization, common_dt, realize, written_entries
@@ -30,6 +31,10 @@ _HIGHEST_POWER = 100
 """A higher power of a parameter is above the limit on block channels."""
 
 
+_GAIN_OF_CONTROL = "_convert_to_iosystem.<locals>.<lambda>"
+"""python-control makes a `NonlinearIOSystem` with this output function of the 1 in `1 - control.feedback(K, G)`."""
+
+
 Operand = Union["UncertainSystem", ct.InputOutputSystem, Symbolic, Composable, float, Array, Sequence[object]]
 """What an uncertain system combines with: a system, a number, a named block, or a matrix of those."""
 
@@ -45,7 +50,8 @@ def _binary(
     operation: Callable[["UncertainSystem", "UncertainSystem"], "UncertainSystem"], reflected: bool = False
 ) -> Callable[["UncertainSystem", Operand], "UncertainSystem"]:
     def method(self: Any, other: Any) -> Any:
-        if not isinstance(other, ct.InputOutputSystem | Symbolic | Composable | numbers.Real | np.ndarray | list):
+        other = plain(other)
+        if not (callable(other) or isinstance(other, Symbolic | Composable | numbers.Real | np.ndarray | list)):
             return NotImplemented
         return operation(uncertain(other), self) if reflected else operation(self, uncertain(other))
 
@@ -175,7 +181,8 @@ class UncertainSystem(ct.NonlinearIOSystem):
             return np.fromiter([self], object).reshape(())
         raise TypeError(
             "an uncertain system is no array, and a control.tf cannot be divided by one or closed around one: "
-            'write s = iqc.tf("s"), K = iqc.tf(K) or iqc.feedback(K, G)'
+            'write iqc.feedback(K, G) for control.feedback(K, G), or make K with iqc.tf(K) or s = iqc.tf("s"). '
+            "For a matrix of systems write iqc.ss([[G, 0], [0, H]]), and for a sparse matrix M, iqc.ss(M) * G"
         )
 
     def _repr_html_(self) -> None:
@@ -380,7 +387,7 @@ class UncertainSystem(ct.NonlinearIOSystem):
     __rtruediv__ = _binary(_over, True)
 
     def __truediv__(self, other: Operand) -> "UncertainSystem":
-        if isinstance(other, np.ndarray | list) and np.size(np.array(other, object)) > 1:
+        if isinstance(other := plain(other), np.ndarray | list) and np.size(np.array(other, object)) > 1:
             raise TypeError(
                 "a system divided by a matrix is ambiguous: write G * (1 / M) for the reciprocals of its entries, "
                 "which is python-control's G / M, or G * iqc.ss(M) ** -1 for its inverse"
@@ -397,7 +404,9 @@ def uncertain(value: Any, what: str = "an operand") -> UncertainSystem:
         atoms, dt = merged(part.atoms for part in parts), common_dt(*(part.dt for part in parts))
         lft = connected([part.diagram for part in parts], value.connect_map, value.input_map, value.output_map, atoms)
         return wired(lft, atoms, dt, joined(parts), **names_of(value))
-    if isinstance(value, ct.InputOutputSystem):
+    if getattr(getattr(value, "outfcn", None), "__qualname__", None) == _GAIN_OF_CONTROL:
+        return uncertain(np.transpose([value.output(0, [], unit) for unit in np.eye(value.ninputs)]), what)
+    if callable(value):
         ratio = None
         if isinstance(value, ct.TransferFunction) and value.issiso():
             num, den = (matrix(p[0, 0], what)[0, ::-1] for p in (value.num_array, value.den_array))
@@ -417,12 +426,23 @@ def uncertain(value: Any, what: str = "an operand") -> UncertainSystem:
         atom = Operator.of(value)
         lft = atom.alone(value.nv // atom.block.nv)
         return UncertainSystem(lft, {atom.name: atom}, value.timebase)
+    if isinstance(value := plain(value), np.ndarray) and value.dtype != object and value.size > 1:
+        return UncertainSystem(LFT(matrix(value, what, "a matrix of real or uncertain numbers")), {}, None)
     entries = np.array(value, object, ndmin=2)
     if entries.ndim == 2 and any(map(is_operator, entries.flat)):
         return _of_entries(entries, what)
     lft, atoms = static(entries, what)
     scalar = Ratio((trimmed([expression(entries.item())]),)) if entries.size == 1 else None
     return UncertainSystem(lft, atoms, None, scalar)
+
+
+def is_uncertain(value: Any) -> bool:
+    """Whether this is a block, an uncertain number or system, or a list or an array that holds one."""
+    if isinstance(value, np.ndarray):
+        return value.dtype == object and any(map(is_uncertain, value.flat))
+    if isinstance(value, list | tuple):
+        return any(map(is_uncertain, value))
+    return isinstance(value, UncertainSystem | Composable)
 
 
 def is_operator(value: object) -> bool:

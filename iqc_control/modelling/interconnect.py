@@ -17,6 +17,8 @@ from ..lft.improper import Derivative, derivatives, require_proper, rolled_off
 from ..lft.matrices import LFT
 from ..lft.systems import UncertainSystem, names_of, uncertain
 from ..loop import Feedback
+from ..multipliers.multiplier import Multiplier
+from ..numerics.advice import block_for
 from ..numerics.limits import within
 from ..numerics.state_names import extended, joined
 from ..numerics.statespace import Array, common_dt
@@ -154,6 +156,8 @@ def _listed(value: Any, key: str = "") -> Any:
 def _converted(part: Any, index: int) -> UncertainSystem | Block:
     if isinstance(part, Block):
         return part
+    if not isinstance(part, ct.InputOutputSystem) and callable(part) and not isinstance(part, Multiplier):
+        raise TypeError(f"part {index + 1} must be a system or a block, not {part!r}{block_for(part)}")
     if not isinstance(part, ct.InputOutputSystem):
         raise TypeError(
             f"part {index + 1} must be a system or a block, with names for its signals, not {type(part).__name__}; "

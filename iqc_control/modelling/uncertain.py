@@ -1,6 +1,5 @@
 """`control.ss`, `control.tf` and `control.feedback`, with uncertain entries allowed."""
 
-from collections.abc import Callable
 from typing import Any
 
 import control as ct
@@ -10,11 +9,13 @@ from ..lft.expressions import expression, merged
 from ..lft.matrices import LFT
 from ..lft.operators import Composable
 from ..lft.ratios import Polynomial, Ratio, trimmed
-from ..lft.systems import Operand, UncertainSystem, is_operator, names_of, uncertain
+from ..lft.systems import Operand, UncertainSystem, is_operator, is_uncertain, names_of, uncertain
 from ..lft.transfer_matrices import realized_matrix
 from ..numerics.limits import within
 from ..numerics.statespace import Array, common_dt, realize
 from ..numerics.validation import flag
+from . import arguments
+from .known import KnownTransferFunction
 
 
 def ss(*args: Operand | None, **keywords: Any) -> UncertainSystem | ct.StateSpace:
@@ -60,7 +61,8 @@ def ss(*args: Operand | None, **keywords: Any) -> UncertainSystem | ct.StateSpac
     >>> print(spring.at(k=5).dcgain())
     0.2
     """
-    if len(args) != 1 and not _holds_parameter(args[:4]):
+    args, keywords = arguments.matrices(args), arguments.options(keywords)
+    if len(args) != 1 and not is_uncertain(args[:4]):
         return ct.ss(*args, **keywords)
     remove = flag(keywords.pop("remove_useless_states", False), "remove_useless_states")
     system = _copied(args[0], keywords) if len(args) == 1 else _from_matrices(args, keywords)
@@ -95,7 +97,7 @@ def _from_matrices(args: tuple[Any, ...], keywords: dict[str, Any]) -> Uncertain
         raise TypeError(f"ss takes a system, or A, B, C, D and optionally dt, not {len(args)} arguments")
     within("states", len(args[0]) if isinstance(args[0], list | tuple) or getattr(args[0], "ndim", None) else 1)
     entries = [_array(M, f"matrix {name}") for name, M in zip("ABCD", args, strict=False)]
-    zero = entries[3].ndim == 0 and not _holds_parameter(args[3]) and args[3] == 0
+    zero = entries[3].ndim == 0 and not is_uncertain(args[3]) and args[3] == 0
     stand_ins = [np.ones(M.shape) for M in entries]
     # python-control settles the shapes, the timebase and the names.
     frame = ct.ss(*stand_ins[:3], 0 if zero else stand_ins[3], *args[4:], remove_useless_states=False, **keywords)
@@ -147,10 +149,13 @@ def tf(*args: Operand | None, **keywords: Any) -> UncertainSystem | ct.TransferF
     >>> (w**2 / (s**2 + 0.2 * w * s + w**2)).repetitions
     {'w': 2}
     """
+    if len(args) > 1 and not isinstance(args[0], str):
+        args = (*map(arguments.coefficients, args[:2]), *map(arguments.sample_time, args[2:]))
+    keywords = arguments.options(keywords)
     if len(args) == 1 and isinstance(args[0], UncertainSystem | Composable):
         return ss(*args, **keywords)
-    if not _holds_parameter(args[:2]):
-        return _Deferring.of(ct.tf(*args, **keywords))
+    if not is_uncertain(args[:2]):
+        return KnownTransferFunction.of(ct.tf(*args, **keywords))
     if len(args) not in (2, 3):
         raise TypeError(f"tf takes a system, or num, den and optionally dt, not {len(args)} arguments")
     nums, dens = _polynomials(args[0], "numerator"), _polynomials(args[1], "denominator")
@@ -205,44 +210,6 @@ def feedback(sys1: Operand, sys2: Operand = 1, sign: float = -1, **names: Any) -
     [-3.]
     """
     return ss(uncertain(sys1, "sys1").feedback(uncertain(sys2, "sys2"), sign, **names))
-
-
-def _deferred(name: str) -> Callable[..., Any]:
-    def method(self: ct.TransferFunction, *args: Any, **keywords: Any) -> Any:
-        if args and isinstance(args[0], UncertainSystem | Composable):
-            return getattr(uncertain(self), name)(*args, **keywords)
-        result = getattr(ct.TransferFunction, name)(self, *args, **keywords)
-        return _Deferring.of(result) if isinstance(result, ct.TransferFunction) else result
-
-    return method
-
-
-class _Deferring(ct.TransferFunction):
-    """A `TransferFunction` that can also be divided by an uncertain quantity, or closed around one."""
-
-    @classmethod
-    def of(cls, system: ct.TransferFunction) -> "_Deferring":
-        """A copy with floats for coefficients, since integers would overflow unnoticed in powers."""
-        num, den = ([[p * 1.0 for p in row] for row in part] for part in (system.num_array, system.den_array))
-        return cls(num, den, system.dt, **names_of(system))
-
-    __add__, __sub__, __mul__, __truediv__, __pow__, __neg__, feedback = map(
-        _deferred, ["__add__", "__sub__", "__mul__", "__truediv__", "__pow__", "__neg__", "feedback"]
-    )
-
-    def __rmul__(self, other: Any) -> Any:
-        return _Deferring.of(ct.TransferFunction(self).__rmul__(other))
-
-    def __rtruediv__(self, other: Any) -> Any:
-        return _Deferring.of(ct.TransferFunction(self).__rtruediv__(other))
-
-
-def _holds_parameter(value: Any) -> bool:
-    if isinstance(value, np.ndarray):
-        return value.dtype == object and any(map(_holds_parameter, value.flat))
-    if isinstance(value, list | tuple):
-        return any(map(_holds_parameter, value))
-    return isinstance(value, UncertainSystem | Composable)
 
 
 def _array(value: Any, what: str) -> Array:

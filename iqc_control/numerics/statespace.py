@@ -10,6 +10,7 @@ from scipy.linalg import block_diag
 
 from ..kernel.arrays import Array as Array
 from ..kernel.arrays import Matrices
+from .advice import block_for
 from .limits import within
 from .realization import Entries, state_space
 from .scaling import state_scale
@@ -60,9 +61,9 @@ def realize(system: Any, what: str = "G") -> Realization:
     if isinstance(system, ct.FrequencyResponseData):
         raise TypeError(f"{what} is frequency response data; a proof needs a StateSpace or a TransferFunction")
     if isinstance(system, ct.InputOutputSystem):
-        raise TypeError(
-            f"{what} is a {type(system).__name__}, which is not linear; use a StateSpace or a TransferFunction"
-        )
+        raise TypeError(f"{what} is a {type(system).__name__}, which is not linear{block_for(system)}")
+    if callable(system):
+        raise TypeError(f"{what} must be a linear system, not {system!r}{block_for(system)}")
     if isinstance(system, tuple) and len(system) == 4 and np.ndim(system[0]) == 2:
         raise TypeError(f"{what} is a tuple of matrices; make it a system with control.ss(A, B, C, D, dt)")
     D = matrix(system, what, "a StateSpace, a TransferFunction (see control.combine_tf), a number or a matrix")

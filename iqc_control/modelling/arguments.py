@@ -1,0 +1,54 @@
+"""The arguments of `ss` and `tf` as python-control reads them, from the arrays that `scipy.io.loadmat` returns.
+
+There a number is a 1 by 1 array, a vector is a row, a matrix may be sparse, and whole numbers may be `uint8`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..numerics.mat_files import plain
+from ..numerics.validation import number
+
+
+def matrices(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A, B, C, D and dt. A row in place of the column B, or a column in place of the row C, has only one meaning."""
+    found = [*map(entries, args[:4]), *map(sample_time, args[4:])]
+    if len(found) >= 4:
+        states = len(found[0]) if isinstance(found[0], list | tuple) or getattr(found[0], "ndim", None) else 1
+        for i, shape in ((1, (1, states)), (2, (states, 1))):
+            if isinstance(found[i], np.ndarray) and found[i].shape == shape:
+                found[i] = found[i].T
+    return tuple(found)
+
+
+def entries(value: Any) -> Any:
+    """A number or a matrix, whose entries in a list may be 1 by 1 arrays themselves."""
+    if isinstance(value, list | tuple):
+        return [entries(item) for item in value]
+    value = plain(value)
+    return value.item() if isinstance(value, np.ndarray) and value.shape == (1, 1) and not _cells(value) else value
+
+
+def coefficients(value: Any) -> Any:
+    """A polynomial, which an array with one row is, or a matrix of them, which a cell array is."""
+    if isinstance(value, list | tuple) or _cells(value):
+        return [coefficients(item) for item in value]
+    value = entries(value)
+    return value[0] if isinstance(value, np.ndarray) and value.ndim == 2 and len(value) == 1 else value
+
+
+def sample_time(dt: Any) -> Any:
+    if not isinstance(dt, np.ndarray | np.generic):
+        return dt
+    return bool(dt) if dt.dtype == bool and dt.size == 1 else number(dt, "dt", least=0)
+
+
+def options(keywords: dict[str, Any]) -> dict[str, Any]:
+    return {key: sample_time(value) if key == "dt" else value for key, value in keywords.items()}
+
+
+def _cells(value: Any) -> bool:
+    return (
+        isinstance(value, np.ndarray) and value.dtype == object and any(isinstance(x, np.ndarray) for x in value.flat)
+    )
