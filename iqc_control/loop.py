@@ -9,6 +9,7 @@ from .analysis.margin import Margin, Named
 from .analysis.rate import Rate
 from .analysis.region import Region
 from .analysis.stability import Stability
+from .interconnection.hidden_modes import minimal_loop
 from .multipliers.basis import Basis
 from .numerics.state_names import State
 from .numerics.validation import at_rate
@@ -75,6 +76,33 @@ class Feedback(Instances):
         """Tab completion shows what users call, and not what the searches use."""
         classes = type(self).__mro__[: type(self).__mro__.index(Instances) + 1]
         return sorted({*DATA, *(name for cls in classes for name in vars(cls) if not name.startswith("_"))})
+
+    def minreal(self) -> Self:
+        """The loop without the modes that are hidden for every member: nothing drives them, or nothing reads them.
+
+        The blocks' signals count as inputs and outputs. Zeros and exact arithmetic decide, never a threshold. A hidden
+        mode that is unstable goes too, so results about the new loop say nothing of it.
+
+        Returns
+        -------
+        Feedback
+            With the same signals. The states that remain keep their names. Where the loop cancels a weight's pole in
+            a way that depends on constant parameters, these are repeated more often, and follow the other blocks.
+
+        Warns
+        -----
+        UserWarning
+            If a mode that is not stable stays because it is hidden only up to rounding.
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> drag = iqc.Parameter(1, 2, name="drag")
+        >>> rotor = iqc.ss([[0, 1], [0, -drag]], [0, 1], [0, 1], 0, states=["angle", "speed"])
+        >>> iqc.interconnect(rotor).minreal().G.state_labels
+        ['speed']
+        """
+        return type(self)(*minimal_loop(self), self.sign)
 
     def analyze(
         self,

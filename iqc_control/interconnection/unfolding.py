@@ -25,20 +25,9 @@ def unfolded(system: UncertainSystem, given: Sequence[Block], sign: int = 1) -> 
 
     A given parameter that the system also holds is closed into it first, so that all its uses are one block.
     """
-    gain: Any = np.zeros((system.ninputs, system.noutputs), object)
-    rows, columns = np.ones(system.noutputs, bool), np.ones(system.ninputs, bool)
-    kept, v, w = [], 0, 0
-    for block in given:
-        if isinstance(block, Symbolic) and block.name in system.atoms:
-            gain[w : w + block.nw, v : v + block.nv] = block * np.eye(block.nv)
-            rows[v : v + block.nv] = columns[w : w + block.nw] = False
-        else:
-            kept.append(block)
-        v, w = v + block.nv, w + block.nw
-    inputs, outputs = np.array(system.input_labels)[columns].tolist(), np.array(system.output_labels)[rows].tolist()
-    lft = system.lft
-    if len(kept) < len(given):
-        lft = system.feedback(gain, sign)[np.flatnonzero(rows), np.flatnonzero(columns)].lft
+    shared = [block if isinstance(block, Symbolic) and block.name in system.atoms else None for block in given]
+    system, kept = folded(system, given, shared, sign)
+    inputs, outputs, lft = system.input_labels, system.output_labels, system.lft
     nv, nw = sum(block.nv for block in kept), sum(block.nw for block in kept)
     G, found = opened(lft, system.atoms, system.dt, sign)
     kv, kw = G.noutputs - len(outputs), G.ninputs - len(inputs)
@@ -52,6 +41,26 @@ def unfolded(system: UncertainSystem, given: Sequence[Block], sign: int = 1) -> 
         states=system.state_labels,
     )
     return G, kept + found
+
+
+def folded(
+    system: UncertainSystem, given: Sequence[Block], gains: Sequence[Any], sign: int
+) -> tuple[UncertainSystem, list[Block]]:
+    """The system closed around those blocks on its first channels that have a gain, and the other blocks."""
+    gain: Any = np.zeros((system.ninputs, system.noutputs), object)
+    rows, columns = np.ones(system.noutputs, bool), np.ones(system.ninputs, bool)
+    kept, v, w = [], 0, 0
+    for block, number in zip(given, gains, strict=True):
+        if number is None:
+            kept.append(block)
+        else:
+            gain[w : w + block.nw, v : v + block.nv] = number * np.eye(block.nv)
+            rows[v : v + block.nv] = columns[w : w + block.nw] = False
+        v, w = v + block.nv, w + block.nw
+    if len(kept) == len(given):
+        return system, kept
+    closed = system.feedback(gain, sign, inputs=system.input_labels, outputs=system.output_labels)
+    return closed[np.flatnonzero(rows), np.flatnonzero(columns)], kept
 
 
 def opened(lft: LFT, atoms: Mapping[str, Any], dt: float | None, sign: int = 1) -> tuple[ct.StateSpace, list[Block]]:

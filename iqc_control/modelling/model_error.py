@@ -9,7 +9,7 @@ import scipy.linalg
 
 from ..kernel.timebase import Time
 from ..numerics.freqresp import Response, frequency_grid
-from ..numerics.poles import enclosed
+from ..numerics.modes import too_slow
 from ..numerics.statespace import Array, Realization, balance, realize
 from ..numerics.wording import pole_at
 
@@ -89,7 +89,7 @@ class ModelError:
 
     def require_stable(self, what: str) -> None:
         """Refuse an error with a pole that is unstable, on the boundary or at infinity: no stable Delta gives it."""
-        ours, theirs = _unstable(self.member, self.time), _unstable(self.nominal, self.time)
+        ours, theirs = too_slow(self.member.A, self.time), too_slow(self.nominal.A, self.time)
 
         def listed(poles: Array) -> str:
             return ", ".join(pole_at(pole, self.time.discrete) for pole in poles[poles.imag >= 0]) or "none"
@@ -194,10 +194,3 @@ class ModelError:
         pencil = np.block([[AB, np.zeros((n, n))], [form, now]])
         roots = scipy.linalg.eigvals(pencil, scipy.linalg.block_diag(first, ahead))
         return abs(self.time.warp(roots[np.isfinite(roots)]).imag)
-
-
-def _unstable(G: Realization, time: Time) -> Array:
-    """The poles that are not known to be stable. A repeated one has no error bound, so its distance decides."""
-    poles = enclosed(G.A)
-    beyond = abs(poles.values) - 1 if time.discrete else poles.values.real
-    return poles.values[-beyond <= np.minimum(poles.errors, 1e-6 * abs(G.A).max(initial=0))].astype(complex)
