@@ -6,8 +6,11 @@ import control as ct
 import numpy as np
 import pytest
 from scipy.integrate import quad
+from scipy.linalg import block_diag, solve_continuous_are
 
 import iqc_control as iqc
+from iqc_control.numerics.poles import enclosed
+from iqc_control.numerics.riccati import least_storage
 
 s = ct.tf("s")
 
@@ -41,3 +44,19 @@ def test_norms_are_proven_and_meet_the_truth(design, engine, tmp_path):
 def test_the_direct_engine_agrees_with_the_frequency_engine():
     _, loop = under_mixsyn(3, 3e-4)
     assert loop.gain(engine="direct").bound == pytest.approx(loop.gain(engine="frequency").bound, rel=2e-3)
+
+
+@pytest.mark.parametrize("states", [5, 49, 130])
+def test_the_riccati_solution_is_scipys_at_any_size(states):
+    rng = np.random.default_rng(states)
+    A, B = rng.normal(size=(states, states)) / states**0.5 - 1.5 * np.eye(states), rng.normal(size=(states, 2)) / states
+    P = least_storage(A, B, block_diag(np.eye(states), -9 * np.eye(2)))
+    np.testing.assert_allclose(P, solve_continuous_are(A, B, np.eye(states), -9 * np.eye(2)), atol=1e-9)
+
+
+def test_the_enclosures_of_many_complex_poles_hold_the_true_ones():
+    rng, truth = np.random.default_rng(0), np.r_[-1 + 1j * np.arange(1, 41), -3]
+    modal = block_diag(*([[p.real, p.imag], [-p.imag, p.real]] for p in truth[:-1]), -3)
+    T = np.eye(81) + np.diag(rng.integers(-1, 2, 80), 1)  # its inverse is whole too, so A is exact
+    values, errors = enclosed(T @ modal @ np.linalg.inv(T).round())
+    assert (abs(values[:, None] - np.r_[truth, truth.conj()]).min(axis=1) <= errors).all() and errors.max() < 1e-9

@@ -1,7 +1,7 @@
 """The stability of a loop with its blocks at their centres, where every path to a member starts."""
 
 import numpy as np
-import scipy.linalg
+from scipy.linalg.lapack import dgebal
 
 from ..kernel.timebase import Time
 from ..numerics.lyapunov import lyapunov
@@ -35,6 +35,6 @@ def nominal_storage(A: Array, time: Time) -> Array:
     eye = np.eye(len(A))
     if not len(A):
         return eye
-    scale = scipy.linalg.matrix_balance(A - time.discrete * time.rho * eye, permute=False, separate=True)[1][0]
+    scale = dgebal(np.asarray_chkfinite(A - time.discrete * time.rho * eye), scale=1, permute=0)[3]
     F, _, weight = time.continuous(A * scale / scale[:, None], A[:, :0], eye)
     return lyapunov(F, weight) / scale / scale[:, None]

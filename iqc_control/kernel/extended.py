@@ -41,7 +41,7 @@ class Scaling:
 
     def times(self, exponents: Array) -> "Scaling":
         """With one more exponent added for each state and input."""
-        return replace(self, exponents=exponents + np.pad(self.exponents, (0, len(exponents) - len(self.exponents))))
+        return replace(self, exponents=exponents + np.append(self.exponents, 0 * exponents[len(self.exponents) :]))
 
     def units(self, loop: AnyLoop, performance: bool) -> tuple[Array, Array]:
         """The unit of each output and each input of `loop.ordered` that is in use."""

@@ -32,6 +32,7 @@ TINY, HUGE = 2.0**-400, 2.0**400  # the module's docstring says why
 # 2^-399 to 2^385. Reading them is several times faster on small arrays than NumPy's comparisons.
 _LEADING_BYTES = slice(7 if sys.byteorder == "little" else 0, None, 8)
 _EXTREME_BYTES = bytes(byte for byte in range(256) if not 39 <= byte % 128 <= 87)
+_FLOAT = np.dtype(float)
 _SUBNORMAL = 5e-324  # equal to 0 if the processor is set to read such numbers as 0
 
 
@@ -96,6 +97,8 @@ class Ball(Operand):
         if isinstance(value, cls):
             return value
         value = np.asarray(value)
+        if value.dtype == _FLOAT:
+            return cls(value) if _moderate(value) else cls._in_range(value)
         if value.dtype.kind in "iu" and abs(value.astype(float)).max(initial=0) >= 2**53:
             value = value.astype(object)
         if value.dtype != object:
@@ -167,6 +170,8 @@ class Ball(Operand):
         return type(self)(mid, rad, low)
 
     def __mul__(self, other: Any) -> Self:
+        if type(other) is float and abs(other) == 1:
+            return self if other > 0 else -self
         other = self.of(other)
         mid, rad, low = self._times(other)
         return self._in_range(mid, _spread(self, other, np.multiply, rad, UP), low)

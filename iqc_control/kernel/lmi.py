@@ -8,6 +8,7 @@ homogeneous: a constant term is a multiple of one more positive unknown.
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,9 @@ class Weight(NamedTuple):
 
 MOST_COEFFICIENTS = 3.2e7
 """Of a matrix that is linear in unknowns, and of a whole program. With the solver's copies, that many fit in 2 GiB."""
+
+
+_HOMOGENEOUS = "inequalities are homogeneous: multiply a constant term by a positive unknown"
 
 
 def room_for(*sizes: int) -> None:
@@ -80,10 +84,17 @@ class Linear(Operand):
         return Linear(move(self.terms), self.start)
 
     def __add__(self, other: Matrix) -> "Linear":
-        if not isinstance(other, Linear) and not np.any(other):
+        if not isinstance(other, Linear):
+            if np.count_nonzero(other):
+                raise TypeError(_HOMOGENEOUS)
             return self
+        if self.start == other.start and len(self.terms) == len(other.terms):
+            return Linear(self.terms + other.terms, self.start)
         start, stop = _span([self, other])
         return Linear(_over(self, start, stop) + _over(other, start, stop), start)
+
+    def __neg__(self) -> "Linear":
+        return Linear(-self.terms, self.start)
 
     def __mul__(self, other: Any) -> "Linear":
         return Linear(self.terms * np.asarray(other, float), self.start)
@@ -98,19 +109,21 @@ class Linear(Operand):
 
 
 def _span(parts: Sequence[Matrix]) -> tuple[int, int]:
-    spans = [part.unknowns for part in parts if isinstance(part, Linear)]
-    return min(span.start for span in spans), max(span.stop for span in spans)
+    linear = [part for part in parts if isinstance(part, Linear)]
+    return min([part.start for part in linear]), max([part.start + len(part.terms) for part in linear])
 
 
 def _over(part: Matrix, start: int, stop: int) -> Array:
-    if isinstance(part, Linear) and len(part.terms) == stop - start:
+    linear = isinstance(part, Linear)
+    if linear and len(part.terms) == stop - start:
         return part.terms
-    room_for(stop - start, *np.shape(part))
-    terms = np.zeros((stop - start, *np.shape(part)))
-    if isinstance(part, Linear):
-        terms[part.start - start : part.unknowns.stop - start] = part.terms
-    elif np.any(part):
-        raise TypeError("inequalities are homogeneous: multiply a constant term by a positive unknown")
+    shape = (stop - start, *(part.terms.shape[1:] if linear else np.shape(part)))
+    room_for(*shape)
+    terms = np.zeros(shape)
+    if linear:
+        terms[part.start - start : part.start - start + len(part.terms)] = part.terms
+    elif np.count_nonzero(part):
+        raise TypeError(_HOMOGENEOUS)
     return terms
 
 
@@ -147,18 +160,24 @@ def scaled(M: Matrix, powers: Array) -> Matrix:
 
 def placed(M: Matrix, shape: tuple[int, int], row: int = 0, column: int = 0) -> Matrix:
     """M inside a matrix of zeros of that shape, with its corner at (row, column)."""
+    own = M.shape
+    if own == shape:
+        return M
+    rows, columns = slice(row, row + own[0]), slice(column, column + own[1])
 
     def move(entries: Array) -> Array:
-        room_for(*entries.shape[:-2], *shape if entries.ndim > 2 else ())
-        padded = np.zeros((*entries.shape[:-2], *shape), entries.dtype)
-        padded[..., row : row + entries.shape[-2], column : column + entries.shape[-1]] = entries
+        whole = entries.shape[:-2] + shape
+        if entries.ndim > 2:
+            room_for(*whole)
+        padded = np.zeros(whole, entries.dtype)
+        padded[..., rows, columns] = entries
         return padded
 
-    return M if M.shape == shape else rearranged(M, move)
+    return move(M) if isinstance(M, np.ndarray) else M.rearranged(move)
 
 
 def block_diag(parts: Sequence[Matrix]) -> Matrix:
-    columns = np.cumsum([0] + [part.shape[1] for part in parts])
+    columns = [0, *accumulate(part.shape[1] for part in parts)]
     return vstack([placed(part, (part.shape[0], columns[-1]), 0, at) for part, at in zip(parts, columns, strict=False)])
 
 
@@ -346,6 +365,8 @@ class Replay(Program):
 
         def used(M: Matrix) -> Matrix:
             nonzero = M.magnitude() != 0
+            if nonzero.diagonal().all():
+                return M
             rows = np.flatnonzero((nonzero | nonzero.T).any(axis=0))
             return M if len(rows) == M.shape[0] else M[rows, rows]
 

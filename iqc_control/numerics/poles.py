@@ -9,6 +9,7 @@ from .budget import CALL, OPERATION, spend
 
 Array = np.ndarray
 EPS = 2.0**-52
+IN_PAIRS = 60  # the order above which real products outweigh the cost of taking complex matrices apart
 GRADED = 1e8  # the ratio of eigenvalues from which the QR algorithm leaves the smallest under half its digits
 
 
@@ -32,14 +33,13 @@ def enclosed(A: Array, doubt: Array | float = 0.0, modes: tuple[Array, Array] | 
     values, X = modes or np.linalg.eig(A)
     with np.errstate(all="ignore"):
         try:
-            inverse = np.linalg.inv(X)
+            inverse, residual, F = _transformed(A, values, X)
         except np.linalg.LinAlgError:
             return Poles(values, np.full(n, np.inf))
         sizes = abs(X)
         rounding = (4 * EPS * abs(A) + doubt) @ sizes + 2 * EPS * sizes * abs(values)
-        residual = A @ X - X * values
         # The last term and the factor 2 cover the rounding of the inverse.
-        F = 2 * abs(inverse @ residual) + abs(inverse) @ (rounding + 1e-3 * abs(residual))
+        F = 2 * abs(F) + abs(inverse) @ (rounding + 1e-3 * abs(residual))
         radii = F.sum(axis=1)
         if not np.isfinite(radii).all():
             return Poles(values, np.full(n, np.inf))
@@ -51,6 +51,29 @@ def enclosed(A: Array, doubt: Array | float = 0.0, modes: tuple[Array, Array] | 
         reach = ((gaps + radii) * _mutual(touching)).max(axis=1)
         errors = np.where(touching.any(axis=1), reach, errors)
     return Poles(values, errors)
+
+
+def _transformed(A: Array, values: Array, X: Array) -> tuple[Array, Array, Array]:
+    """X⁻¹, the residual A X - X Λ, and their product. Conjugate pairs let a large one run on a third of the work."""
+    first = np.flatnonzero(values.imag > 0) if len(A) > IN_PAIRS else ()
+    if not len(first):
+        inverse, residual = np.linalg.inv(X), A @ X - X * values
+        return inverse, residual, inverse @ residual
+
+    def split(M: Array) -> Array:
+        parts = M.real.copy()
+        parts[:, first + 1] = M[:, first].imag
+        return parts
+
+    def joined(parts: Array, imaginary: complex = 1j, share: float = 1.0) -> Array:
+        M, a, b = parts.astype(complex), share * parts[:, first], share * imaginary * parts[:, first + 1]
+        M[:, first], M[:, first + 1] = a + b, a - b
+        return M
+
+    basis = split(X)
+    inverse, residual = np.linalg.inv(basis), joined(A @ basis) - X * values
+    product = joined(inverse @ split(residual))
+    return joined(inverse.T, -1j, 0.5).T, residual, joined(product.T, -1j, 0.5).T
 
 
 def components(pattern: Array) -> list[Array]:
@@ -73,13 +96,22 @@ def schur(A: Array) -> tuple[Array, Array]:
     The QR algorithm errs by a share of the largest eigenvalue, which can swamp the smallest. The inverse of A - σI has
     the same Schur vectors. With σ midway in decades, either end loses only half the decades between them.
     """
-    T, U = scipy.linalg.schur(A, check_finite=False)
+    T, U = _schur(A)
     sizes = abs(schur_eigenvalues(T))
     if not sizes.min(initial=np.inf) < sizes.max(initial=0) / GRADED:
         return T, U
     shift = midway(sizes) * np.eye(len(A))
-    T, U = scipy.linalg.schur(np.linalg.inv(A - shift), check_finite=False)
+    T, U = _schur(np.linalg.inv(A - shift))
     return np.linalg.inv(T) + shift, U
+
+
+def _schur(A: Array) -> tuple[Array, Array]:
+    if not 0 < len(A) <= IN_PAIRS:
+        return scipy.linalg.schur(A, check_finite=False)
+    T, _, _, _, U, _, failed = scipy.linalg.lapack.dgees(lambda *_: False, A)  # SciPy's wrapper would double the time
+    if failed:
+        raise np.linalg.LinAlgError("the Schur form did not converge")
+    return T, U
 
 
 def schur_eigenvalues(T: Array) -> Array:

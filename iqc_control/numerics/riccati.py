@@ -1,13 +1,14 @@
 """The storage matrix P of a dissipation inequality that is known to hold in the frequency domain."""
 
 import numpy as np
-import scipy.linalg
+from scipy.linalg.lapack import dgebal, dtrsen
 
 from .lyapunov import lyapunov
 from .poles import schur, schur_eigenvalues
 from .statespace import Array
 
 NEAR_AXIS = 1e-5  # damping below which an eigenvalue may be on the axis: rounding moves a double one by about 1e-8
+WINDOW = 96  # eigenvalues that are reordered at once: such a block stays in the cache
 
 
 class Crossing(ArithmeticError):
@@ -43,20 +44,43 @@ def least_storage(A: Array, B: Array, Q: Array) -> Array:
         return F
     if not B.size:
         return lyapunov(F, H)
-    hamiltonian, (scale, _) = scipy.linalg.matrix_balance(np.block([[F, G], [-H, -F.T]]), permute=False, separate=True)
+    hamiltonian = np.asarray_chkfinite(np.concatenate([np.concatenate([F, G], 1), np.concatenate([-H, -F.T], 1)]))
+    hamiltonian, _, _, scale, _ = dgebal(hamiltonian, scale=1, permute=0)
     T, U = schur(hamiltonian)
     stable = T.diagonal() < 0
     crossings = _unpaired(schur_eigenvalues(T))
     if len(crossings) or stable.sum() != n:
         raise Crossing(crossings)
-    _, U, *_, failed = scipy.linalg.lapack.dtrsen(stable, T, U, job="N", overwrite_t=1, overwrite_q=1)
     try:
+        U = _to_the_front(stable, T, U)
         P = np.linalg.solve(U[:n, :n].T, U[n:, :n].T).T * (scale[n:, None] / scale[:n])
     except np.linalg.LinAlgError:
-        failed = True
-    if failed:
-        raise Crossing(crossings)
+        raise Crossing(crossings) from None
     return (P + P.T) / 2
+
+
+def _to_the_front(chosen: Array, T: Array, U: Array) -> Array:
+    """Schur vectors whose first columns span the invariant subspace of the chosen eigenvalues. It overwrites its data.
+
+    Eigenvalues move up in groups, through windows on the diagonal, so that most of the work is in matrix products
+    (Kressner, Block algorithms for reordering standard and generalized Schur forms, 2006).
+    """
+    done = 0
+    while len(waiting := done + np.flatnonzero(chosen[done:])):
+        stop = len(T) if len(T) - done <= WINDOW else waiting[: WINDOW // 2][-1] + 1
+        stop += stop < len(T) and T[stop, stop - 1] != 0  # a complex pair stays together
+        start = stop
+        while start > done:
+            start = max(done, stop - WINDOW)
+            start -= start > done and T[start, start - 1] != 0
+            own, eye = slice(start, stop), np.eye(stop - start)
+            T[own, own], turn, _, _, count, _, _, failed = dtrsen(chosen[own], T[own, own], eye, job="N")
+            if failed:
+                raise np.linalg.LinAlgError("the eigenvalues are too close to be reordered")
+            T[own, stop:], T[done:start, own] = turn.T @ T[own, stop:], T[done:start, own] @ turn
+            U[:, own], chosen[own], stop = U[:, own] @ turn, np.arange(stop - start) < count, start + count
+        done = stop
+    return U
 
 
 def _unpaired(eigenvalues: Array) -> Array:

@@ -105,6 +105,8 @@ def _element(value: object) -> object:
 
 
 def _real(value: object, what: str, expected: str) -> float:
+    if type(value) is float:  # searches build thousands of blocks, and the test below is slow
+        return value
     element = _element(value)
     if isinstance(element, bool) or not isinstance(element, numbers.Real):
         raise TypeError(f"{what} must be {expected}, not {value!r}")

@@ -6,6 +6,7 @@ A *stack* is an array (unknown, copy, row, column) of symmetric or Hermitian mat
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import accumulate, pairwise
 
 import clarabel
 import numpy as np
@@ -67,7 +68,9 @@ def minimize(
 def _real(stack: Array) -> Array:
     if not np.iscomplexobj(stack) or stack.shape[-1] == 1:
         return stack.real
-    return np.block([[stack.real, -stack.imag], [stack.imag, stack.real]])
+    return np.concatenate(
+        [np.concatenate([stack.real, -stack.imag], -1), np.concatenate([stack.imag, stack.real], -1)], -2
+    )
 
 
 def _complex(Z: Array) -> Array:
@@ -99,8 +102,8 @@ def _clarabel(cost: Array, unit: Array, stacks: Sequence[Array], accuracy: float
     settings.equilibrate_enable = False  # callers pass orthonormal data, on which it causes numerical errors
     settings.tol_gap_rel = settings.tol_gap_abs = settings.tol_feas = accuracy
     rows, count = A.shape
-    dense = csc_array((A.T.ravel(), np.tile(np.arange(rows), count), np.arange(count + 1) * rows), A.shape)
-    dense.eliminate_zeros()
+    unknown, row = A.T.nonzero()
+    dense = csc_array((A.T[unknown, row], row, np.searchsorted(unknown, np.arange(count + 1))), A.shape)
     problem = clarabel.DefaultSolver(_zeros(count), cost, dense, np.eye(1, rows)[0], cones, settings)
     try:
         solution = problem.solve()
@@ -111,11 +114,11 @@ def _clarabel(cost: Array, unit: Array, stacks: Sequence[Array], accuracy: float
     if "Infeasible" in str(solution.status):
         raise SolverFailure(f"Clarabel reports {solution.status}")
     duals = []
-    parts = np.split(np.array(solution.z), np.cumsum([part.shape[1] for part in columns]))[1:]
-    for stack, part in zip(stacks, parts, strict=False):
+    z, ends = np.array(solution.z), accumulate(part.shape[1] for part in columns)
+    for stack, (start, stop) in zip(stacks, pairwise(ends), strict=True):
         i, j, weight = _triangle(stack.shape[-1])
         Z = np.empty(stack.shape[1:])
-        Z[:, i, j] = Z[:, j, i] = part.reshape(len(Z), -1) / weight
+        Z[:, i, j] = Z[:, j, i] = z[start:stop].reshape(len(Z), -1) / weight
         duals.append(Z)
     return np.array(solution.x), duals
 

@@ -125,6 +125,8 @@ class Search:
                     raise
                 self.on_cost = True
                 return poorer
+            except BREAKDOWNS as failure:
+                strategy.failure, proposal = str(failure), None
             if proposal is not None and proposal.strength > best:
                 best = proposal.strength
                 self._unchecked.append(proposal)

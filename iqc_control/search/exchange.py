@@ -12,12 +12,11 @@ import numpy as np
 
 from ..kernel.check import Certificate
 from ..kernel.theorems.stability import LoopClaim
-from ..multipliers.popov import adjoint
 from ..numerics.budget import affords
 from ..numerics.riccati import Crossing
 from ..numerics.statespace import Array
 from .frequencies import Frequencies
-from .kyp import Samples
+from .kyp import Samples, whitening
 from .recovery import conditioned
 from .strategy import Retracted
 
@@ -82,7 +81,7 @@ class Exchange(ABC):
         samples = dense if np.array_equal(nu, dense.nu) else dense.spectrum.at(nu)
         slack, crossing = self._slack(solution, samples), None
         try:
-            frames = self._frames(solution, adjoint(np.linalg.inv(np.linalg.cholesky(slack))))
+            frames = self._frames(solution, whitening(slack))
         except np.linalg.LinAlgError:
             raise Crossing(samples.nu[np.linalg.eigvalsh(slack)[:, 0] <= 0]) from None
         for claim, margin in conditioned(solution.claim, samples, frames):
@@ -113,9 +112,9 @@ class Exchange(ABC):
         """Prepare the next round. False if it would be the same."""
         return self.frequencies.activate(missed[:PER_ROUND])
 
-    def _frames(self, solution: Solution, whitening: Array) -> Array:
+    def _frames(self, solution: Solution, white: Array) -> Array:
         """The inputs that use one unit of slack, given those that `_slack` covers."""
-        return whitening
+        return white
 
 
 def _between(crossings: Array) -> Array:

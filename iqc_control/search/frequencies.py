@@ -36,11 +36,13 @@ class Frequencies:
         )
         if not len(self.active):
             self.active = np.union1d(near, self._coarse(spectrum, filters))
-        new = np.setdiff1d(filters, self._filters)
+        new, self._filters = filters[(filters[:, None] != self._filters).all(axis=1)], filters
+        if not (len(new) or len(ripple)):
+            return
         wanted = np.concatenate([abs(new), new.imag - new.real, abs(new.imag + new.real), ripple[1::5]])
-        apart = abs(wanted[:, None] - self.active).min(axis=1) > 0.3 * np.r_[np.tile(-new.real, 3), 0 * ripple[1::5]]
+        widths = np.concatenate([-new.real, -new.real, -new.real, 0 * ripple[1::5]])
+        apart = abs(wanted[:, None] - self.active).min(axis=1) > 0.3 * widths
         self.activate(wanted[apart])
-        self._filters = filters
 
     def _coarse(self, spectrum: Spectrum, filters: Array) -> Array:
         """Both ends, the loop's highest peaks, and a few frequencies a decade: more where each costs little."""

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..interconnection.nominal import nominal_storage
 from ..kernel.check import Certificate, certify
 from ..kernel.lmi import Replay
 from ..kernel.theorems.stability import LoopClaim
@@ -21,7 +20,7 @@ from .exchange import Exchange, Solution
 from .frequencies import dips
 from .hard_factors import refactoring
 from .kyp import Samples, Spectrum
-from .recovery import extended_at, storage_with_margin
+from .recovery import extended_at, nominal_beside, storage_with_margin
 from .strategy import Tightness
 
 SMALLEST_SLACK = 2e-9  # relative to the terms that cancel; below it the solver cannot tell it from zero
@@ -76,12 +75,11 @@ class FrequencyEngine(Exchange):
         if not slack > SMALLEST_SLACK:
             return None
         dense, level = self._dense, claim.level
-        multipliers = dense.multipliers(values)
         between = partial(self._lowest_between, values, level)
-        nu, low = dips(dense.nu, self._lowest(dense, multipliers, values, level), between, KEPT * slack)
+        nu, low = dips(dense.nu, self._lowest(dense, values, level), between, KEPT * slack)
         holds = low.min() > KEPT * slack
         if holds or slack < 1e-4:
-            self._adapt(dense.magnitudes(multipliers, values[-1]))
+            self._adapt(dense.magnitudes(dense.multipliers(values), values[-1]))
         if holds:
             self._solved = claim, values
         else:
@@ -93,14 +91,17 @@ class FrequencyEngine(Exchange):
         return samples.slack(samples.multipliers(solution.values), solution.values, solution.claim.level)
 
     def _with_storage(self, solution: Solution, claim: LoopClaim, margin: float) -> Certificate | None:
-        system, Q = extended_at(claim, solution.values)
+        choices = tuple(solution.dense.spectrum.program.choices)
+        system, Q = extended_at(claim, solution.values, choices)
         P = storage_with_margin(claim.time, system.motion, Q, margin)
         if P is None:
             return None
         if claim.test == "hard":
             X = refactoring(system)
             claim, P = replace(claim, refactoring=X), P - X
-        return certify(claim, solution.values, [P, nominal_storage(system.motion[:, : system.n], claim.time)])
+        return certify(
+            claim, solution.values, [P, nominal_beside(claim.time, system.motion[:, : system.n], P)], choices
+        )
 
     def hopeless(self, claim: LoopClaim, nu: Array) -> bool:
         """Whether one of these frequencies alone rules the claim out."""
@@ -202,13 +203,12 @@ class FrequencyEngine(Exchange):
         stack = samples.stack(frames, level)
         return samples, frames, [stack, *_balanced(samples.spectrum.cones, abs(stack).max(axis=(1, 2, 3)))]
 
-    def _lowest(self, samples: Samples, multipliers: list[Array], values: Array, level: float) -> Array:
-        frames = samples.frames(self._scale.near(samples.nu), level)
+    def _lowest(self, samples: Samples, values: Array, level: float) -> Array:
+        frames, multipliers = samples.frames(self._scale.near(samples.nu), level), samples.multipliers(values)
         return np.linalg.eigvalsh(adjoint(frames) @ samples.slack(multipliers, values, level) @ frames)[:, 0]
 
     def _lowest_between(self, values: Array, level: float, nu: Array) -> Array:
-        samples = self._spectrum.at(nu)
-        return self._lowest(samples, samples.multipliers(values), values, level)
+        return self._lowest(self._spectrum.at(nu), values, level)
 
 
 def _balanced(cones: list[Array], effects: Array) -> list[Array]:

@@ -122,6 +122,13 @@ class Spectrum:
         return np.where(finite, np.where(finite, points[:, None, None], 0) * response, limit)
 
 
+def whitening(M: Array) -> Array:
+    """W with W* M W = I, for a stack of matrices. Raises `LinAlgError` unless they are positive definite."""
+    if M.shape[-1] == 1 and (M.real > 0).all():  # LAPACK would be called once for each number
+        return 1 / np.sqrt(M.real) + 0j
+    return adjoint(np.linalg.inv(np.linalg.cholesky(M)))
+
+
 def _span(s: Signals) -> slice:
     spans = [weight.unknowns for _, weight, _ in s.terms if isinstance(weight, Linear)]
     return slice(min((span.start for span in spans), default=0), max((span.stop for span in spans), default=0))
@@ -135,6 +142,7 @@ class Samples:
 
     def __init__(self, spectrum: Spectrum, nu: Array, sides: list[Array], routes: list[Array], error: Array):
         self.spectrum, self.nu, self.sides, self.routes, self.error = spectrum, nu, sides, routes, error
+        self._last: tuple[Array | None, list[Array]] = None, []
 
     def __getitem__(self, chosen: Array) -> "Samples":
         sides, routes = ([part[chosen] for part in parts] for parts in (self.sides, self.routes))
@@ -172,7 +180,9 @@ class Samples:
 
     def multipliers(self, values: Array) -> list[Array]:
         """Each block's multiplier on its inputs."""
-        return [half[:, :, 0] + adjoint(half[:, :, 0]) for half in self._halves(values)]
+        if self._last[0] is not values:
+            self._last = values, [half[:, :, 0] + adjoint(half[:, :, 0]) for half in self._halves(values)]
+        return self._last[1]
 
     def slack(self, multipliers: list[Array], values: Array, level: float) -> Array:
         """Minus the form: positive definite where the inequality holds."""
@@ -221,14 +231,15 @@ class Samples:
         routes = np.concatenate([self.error[:, :0], *self.routes], axis=1)
         size += adjoint(routes) @ (routes * np.hstack(weights)[:, :, None])
         size += 1e-13 * np.einsum("kii->ki", size)[:, :, None] * np.eye(size.shape[1])
-        return adjoint(np.linalg.inv(np.linalg.cholesky(size)))
+        return whitening(size)
 
     def states(self) -> Array:
         """The extended system's states for each input, in the coordinates of `loop.shifted`."""
         spectrum = self.spectrum
         plant = spectrum.claim.loop.response.states(spectrum.claim.time.point(self.nu))
         m = len(spectrum.inputs)
-        parts = [np.pad(plant[:, :, :m] * spectrum.inputs, ((0, 0), (0, 0), (0, spectrum.size - m)))]
+        parts = [np.zeros((*plant.shape[:2], spectrum.size), complex)]
+        parts[0][:, :, :m] = plant[:, :, :m] * spectrum.inputs
         for block, sides, route in zip(spectrum.blocks, self.sides, self.routes, strict=True):
             parts.append(sides[:, sides.shape[1] - len(block.s.state_columns) :] @ route)
         return np.concatenate(parts, axis=1)

@@ -7,9 +7,10 @@ from typing import TypeVar
 import numpy as np
 import scipy.linalg
 
+from ..interconnection.nominal import nominal_storage
 from ..kernel.dissipation import dissipation
 from ..kernel.extended import Extended
-from ..kernel.lmi import Replay
+from ..kernel.lmi import Choices, Replay
 from ..kernel.theorems.stability import LoopClaim
 from ..kernel.timebase import Time
 from ..multipliers.popov import adjoint
@@ -30,7 +31,8 @@ def conditioned(claim: Stated, samples: Samples, frames: Array) -> Iterator[tupl
     n = states.shape[1]
     responses = np.concatenate([states, frames], axis=1)
     peaks = np.sqrt((responses.real**2 + responses.imag**2).sum(axis=2).max(axis=0))
-    for group in np.split(peaks, [len(claim.loop.plant.A), n])[:2]:  # no input may reach some states
+    plant = len(claim.loop.plant.A)
+    for group in (peaks[:plant], peaks[plant:n]):  # no input may reach some states
         group[:] = np.maximum(group, 1e-9 * group.max(initial=0) or 1)
     exponents = np.frexp(peaks)[1]
     responses /= np.ldexp(1.0, exponents)[:, None]
@@ -74,16 +76,23 @@ def storage_with_margin(time: Time, motion: Array, Q: Array, margin: float | Arr
     return None
 
 
+def nominal_beside(time: Time, A: Array, P: Array) -> Array:
+    """A storage that shows the nominal's A to be faster than the rate. Mostly the proof's own P is one."""
+    if len(P) and _clearly_negative(-P) and _clearly_negative(dissipation(time, P, [(1, A, P)])):
+        return P
+    return nominal_storage(A, time)
+
+
 def _clearly_negative(M: Array) -> bool:
     """Whether a user's own test in double precision would find M negative definite."""
     return scipy.linalg.lapack.dpotrf(-M - 1e-13 * np.diag(abs(M.diagonal())), lower=1, clean=0)[1] == 0
 
 
-def extended_at(claim: LoopClaim, values: Array) -> tuple[Extended, Array]:
+def extended_at(claim: LoopClaim, values: Array, choices: Choices | None = None) -> tuple[Extended, Array]:
     """The extended system and the supply in floats. For a stiff loop, `motion` and the supply are rounded only once."""
-    system, Q = claim.extended(Replay(values))
+    system, Q = claim.extended(Replay(values, choices=choices))
     if claim.loop.response.mixing is not None:
         with high_precision() as exact:
-            precise, supply = claim.extended(Replay(values, kind=exact))
+            precise, supply = claim.extended(Replay(values, kind=exact, choices=choices))
             system.motion, Q = precise.motion.mid, exact.of(supply).mid
     return system, Q

@@ -110,11 +110,11 @@ class ReductionEngine(Exchange):
         slack = samples.slack(samples.multipliers(solution.values), solution.values, self.level)
         return slack[:, self.inputs][..., self.inputs]
 
-    def _frames(self, solution: Solution, whitening: Array) -> Array:
+    def _frames(self, solution: Solution, white: Array) -> Array:
         """An impulse is not in the inequality, so it gets the size at which it costs little of the bound."""
-        frames = np.tile(np.eye(self.spectrum.size, dtype=complex), (len(whitening), 1, 1))
+        frames = np.tile(np.eye(self.spectrum.size, dtype=complex), (len(white), 1, 1))
         frames /= np.sqrt(solution.values[-1] * self.tol) * typical_gain(solution.claim.loop)
-        frames[:, self.inputs[:, None], self.inputs] = whitening
+        frames[:, self.inputs[:, None], self.inputs] = white
         return frames
 
     def _with_storage(self, solution: Solution, claim: LoopClaim, margin: float) -> Certificate | None:
@@ -151,7 +151,10 @@ def _greatest(claim: NormClaim, values: Array, margin: float, ratio: float, tol:
     slowest = abs(np.linalg.eigvals(A).real).min(initial=np.inf)
     for share in (tol / 10, tol / 1e3, tol / 1e5):
         stir = share * (plain[useful] / extra[useful]).min(initial=1 / stirred.max(initial=1e-300))
-        mixing = np.linalg.cholesky(reached + stir * stirred + 1e-15 * n * np.diag(reached.diagonal()))
+        try:
+            mixing = np.linalg.cholesky(reached + stir * stirred + 1e-15 * n * np.diag(reached.diagonal()))
+        except np.linalg.LinAlgError:  # rounding has spoilt the Gramians, and less stirring will not help
+            return
         mixed = replace(claim, scaling=replace(claim.scaling, mixing=mixing))
         flow = mixed.flow(Replay(values))
         F, G, H = time.continuous(flow.motion[:, :n], flow.motion[:, n:], flow.supply)
