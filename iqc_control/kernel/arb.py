@@ -1,14 +1,25 @@
 """Matrices of python-flint's balls, with the interface of `Ball`. Importing this module loads python-flint."""
 
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from flint import arb, arb_mat
+from flint import arb, arb_mat, ctx
 
 from .arrays import Array
 from .interval import UP, Operand, whitener
+
+_LOCK = threading.RLock()  # python-flint keeps its working precision in one place for all threads
+
+
+@contextmanager
+def high_precision(bits: int = 192) -> Iterator[type["Exact"]]:
+    """Set python-flint's working precision inside a `with` statement, which one thread enters at a time."""
+    with _LOCK, ctx.workprec(bits):
+        yield Exact
 
 
 class Exact(Operand):

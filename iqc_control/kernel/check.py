@@ -1,6 +1,5 @@
 """Certificates, and the check that alone decides whether something is certified."""
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,8 +12,6 @@ from .arrays import Array
 from .interval import Ball, FineBall, FinerBall
 from .lmi import Choices, Matrix, Program, Replay, Weight
 from .timebase import Time
-
-_PRECISION = threading.Lock()  # python-flint keeps its working precision in one place for all threads
 
 
 class Inequality(NamedTuple):
@@ -192,12 +189,10 @@ def _check(
         except (ValueError, FloatingPointError):
             pass  # this precision cannot decide
 
-    from flint import ctx
+    from .arb import high_precision
 
-    from .arb import Exact
-
-    with _PRECISION, ctx.workprec(192), np.errstate(all="ignore"):
-        program = Replay(values, storages, Exact, choices)
+    with high_precision() as exact_kind, np.errstate(all="ignore"):
+        program = Replay(values, storages, exact_kind, choices)
         try:
             rebuilt = _stated(claim, program)
         except ValueError:

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 import numpy as np
 from flint import arb_mat
 
+from ..kernel.arb import high_precision
 from ..numerics.scaling import channel_scale
 from ..numerics.statespace import Array, Realization, realization
-from ..numerics.stiff import high_precision
 from .j_spectral import j_spectral, perturbed, row_mixing, signature, signed_root
 from .popov import RESIDUAL, FactorizationError, Popov, relative_error
 from .positivity import is_positive

@@ -55,8 +55,8 @@ def enclosed(A: Array, doubt: Array | float = 0.0, modes: tuple[Array, Array] | 
 
 def _transformed(A: Array, values: Array, X: Array) -> tuple[Array, Array, Array]:
     """X⁻¹, the residual A X - X Λ, and their product. Conjugate pairs let a large one run on a third of the work."""
-    first = np.flatnonzero(values.imag > 0) if len(A) > IN_PAIRS else ()
-    if not len(first):
+    first = np.flatnonzero(values.imag > 0)
+    if len(A) <= IN_PAIRS or not len(first):
         inverse, residual = np.linalg.inv(X), A @ X - X * values
         return inverse, residual, inverse @ residual
 

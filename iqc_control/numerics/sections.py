@@ -8,6 +8,7 @@ import flint
 import numpy as np
 from flint import fmpq, fmpq_poly
 
+from ..kernel.arb import high_precision
 from .guard import PRECISION, ModelMismatch
 from .scaling import Floats
 
@@ -62,12 +63,12 @@ class Section(NamedTuple):
 
 def roots(polynomial: fmpq_poly) -> list[flint.acb]:
     """Balls around the roots, each as often as it occurs."""
-    with flint.ctx.workprec(PRECISION // 2):
+    with high_precision(PRECISION // 2):
         return [root for root, order in polynomial.complex_roots() for _ in range(order)]
 
 
 def is_stable(root: flint.acb, discrete: bool) -> bool:
-    with flint.ctx.workprec(PRECISION):
+    with high_precision(PRECISION):
         return bool(abs(root) < 1 if discrete else root.real < 0)
 
 

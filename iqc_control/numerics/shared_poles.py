@@ -14,6 +14,7 @@ import numpy as np
 from flint import fmpq_mat, fmpq_poly
 from scipy.sparse.csgraph import connected_components
 
+from ..kernel.arb import high_precision
 from .guard import PRECISION
 from .scaling import Floats
 from .sections import roots
@@ -123,7 +124,7 @@ class Poles:
         laurent = np.zeros((2 * top, *self.shape), complex)
         for i, j in np.argwhere(orders).tolist():
             order, offsets = int(orders[i, j]), poles[i, j] - centre
-            with flint.ctx.workprec(PRECISION):
+            with high_precision(PRECISION):
                 num = flint.acb_poly(self.entries[i, j][0])(flint.acb_poly([centre, 1])).coeffs()
             series = np.array([complex(x) for x in num[:order]] + [0] * (order - len(num)))
             for offset in offsets[np.argsort(abs(offsets))][order:]:

@@ -4,8 +4,6 @@ The slow dynamics are then small differences of huge entries. A change of states
 separates the time scales, and leaves a block diagonal matrix that can be rounded without harm.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,6 +11,7 @@ import scipy.linalg
 import slycot
 from scipy.linalg.lapack import dgebal, dtrsyl
 
+from ..kernel.arb import high_precision
 from .budget import CALL, OPERATION, spend
 from .freqresp import Response
 from .poles import EPS, Poles, components, enclosed, midway
@@ -22,7 +21,6 @@ from .statespace import Array, Realization
 if TYPE_CHECKING:
     import flint
 
-    from ..kernel.arb import Exact
     from ..kernel.timebase import Time
 
 MOST_STATES = 300  # that are worked on in high precision, which takes a few seconds there
@@ -68,18 +66,6 @@ class Separated(NamedTuple):
     C: Array
     T: Array
     rest: Array
-
-
-@contextmanager
-def high_precision() -> Iterator[type["Exact"]]:
-    """Matrices of 192 bits, inside a `with` statement."""
-    from flint import ctx
-
-    from ..kernel.arb import Exact
-    from ..kernel.check import _PRECISION
-
-    with _PRECISION, ctx.workprec(192):
-        yield Exact
 
 
 def separated(system: StaticFeedback, discrete: bool) -> Separated:

@@ -17,6 +17,12 @@ from .solve import maximize_last
 
 ROUNDING = 1e-13
 """Combinations of unknowns with less effect than this cannot be told from rounding errors."""
+ROUGHLY = 0.3
+"""The accuracy of a slack of which only the sign is used."""
+TALL = 1e5
+"""The entries above which a matrix is made square before its QR factorization with pivoting, which is slow."""
+INSIDE = 0.3
+"""How far below the least eigenvalue the first slack is put, so that the start is well inside."""
 
 
 class Centre(NamedTuple):
@@ -36,7 +42,7 @@ def orthonormal(stacks: Sequence[Array], resolution: float = ROUNDING) -> Array:
     norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
     norms[norms == 0] = 1
     columns = (rows / norms[:, None]).T
-    if columns.size > 1e5:  # pivoting is slow, so shrink a tall matrix first
+    if columns.size > TALL:
         columns = scipy.linalg.qr(columns, mode="raw", overwrite_a=True, check_finite=False)[1]
     triangle, order = dgeqp3(columns, lwork=64 * len(rows) + 64, overwrite_a=True)[:2]
     sizes = abs(triangle.diagonal())
@@ -80,7 +86,7 @@ def centre(
         x = x + along * (1 - trace @ x) / (trace @ along)
         lowest = (np.linalg.eigvalsh(changed(stack, x[:, None])).min() for stack in stacks)
         return np.append(
-            x, min((low - abs(low) / 2 - 0.3 * share) / share for low, share in zip(lowest, shares, strict=True))
+            x, min((low - abs(low) / 2 - INSIDE * share) / share for low, share in zip(lowest, shares, strict=True))
         )
 
     with_slack = [np.concatenate([M, -share * eye[None]]) for M, eye, share in zip(stacks, eyes, shares, strict=True)]

@@ -6,11 +6,13 @@ import numpy as np
 
 from ..kernel.interval import EPS
 from ..numerics.statespace import Array
-from .centring import centre, changed, whitener
+from .centring import ROUGHLY, centre, changed, whitener
 
 RESOLVED = 1e-8  # the solvers' accuracy: a smaller eigenvalue has no known sign
 BARELY, CLEARLY = 1e-6, 1e-3  # slacks whose sign is believed in good coordinates, and in any
 LINEAR_SLACK = 0.1  # a larger slack only says that the frames fit, and nothing of how far the edge is
+FIRST_ROUNDS, LATER_ROUNDS = 5, 2  # of recentring: each resolves a thinner cone, and a last solution's frames save most
+SWEEPS = 6  # of Ruiz's equilibration; each halves the decades between the rows
 
 
 class Feasibility:
@@ -33,8 +35,8 @@ class Feasibility:
         stacks = [stack * (1 - EPS * np.eye(stack.shape[-1])) for stack in stacks]
         (before, earlier), self._last, self._edge = self._last, (at, stacks), None
         fresh, frames = not _fits(self.frames, stacks), self._start(stacks)
-        for _ in range(5 if fresh else 2):
-            slack, values, duals = centre(_framed(stacks, frames), self.solver, accuracy=0.3)
+        for _ in range(FIRST_ROUNDS if fresh else LATER_ROUNDS):
+            slack, values, duals = centre(_framed(stacks, frames), self.solver, accuracy=ROUGHLY)
             blocks = _framed(_at(stacks, values), frames)
             alike = [M.shape for M in earlier] == [M.shape for M in stacks]
             if at is not None and before is not None and alike and abs(slack) < LINEAR_SLACK:
@@ -85,7 +87,7 @@ def _equilibrated(stack: Array) -> Array:
     """A diagonal frame that gives every row of a stack the same size."""
     size = abs(stack).max(axis=0)
     scale = np.ones(size.shape[:2])
-    for _ in range(6):
+    for _ in range(SWEEPS):
         rows = (size * scale[:, None, :]).max(axis=2) * scale
         scale /= np.sqrt(np.where(rows > 0, rows, 1))
     return scale[:, None, :] * np.eye(size.shape[1])

@@ -8,7 +8,7 @@ import numpy as np
 from ..kernel.lmi import Linear
 from ..numerics.statespace import Array
 from .backends import SolverFailure
-from .centring import ROUNDING, centre, changed, orthonormal, whitener
+from .centring import ROUGHLY, ROUNDING, centre, changed, orthonormal, whitener
 from .feasible import BARELY, CLEARLY, RESOLVED, Feasibility
 from .problem import Problem
 from .solve import maximize_last
@@ -17,6 +17,8 @@ FITS = 8  # rounds of the fit of units; it has mostly settled after three
 RESTARTS = 6  # solves from the last solution; each can lower the ratio by several decades
 NOTHING = 1e-15  # a ratio that has fallen this far is on its way to 0
 REACH = 1e3  # by how much the slack may grow in one solve; the bound keeps solutions finite where the best is a limit
+FITTED = 2.5  # the logarithm of the largest entry at which the fit of units is good enough
+DAMPING = 1e-9  # of that fit, whose normal matrix is singular: a row's factor can be traded against an unknown's
 
 
 class Least(NamedTuple):
@@ -112,12 +114,12 @@ def descend(
 def _inside(stacks: list[Array], solver: str | None, insist: bool) -> Array | None:
     """A strict solution. Fitted units suit most problems whatever their own; weak couplings can mislead the fit."""
     units, fitted = _equilibrated(stacks)
-    slack, values, _ = centre(fitted, solver, accuracy=0.3)
+    slack, values, _ = centre(fitted, solver, accuracy=ROUGHLY)
     if slack > (BARELY if insist else RESOLVED):
         return values * units
     if slack < -CLEARLY or not insist:
         return None
-    slack, values, _ = centre(stacks, solver, accuracy=0.3)
+    slack, values, _ = centre(stacks, solver, accuracy=ROUGHLY)
     if slack > BARELY:
         return values
     found = Feasibility(solver).solve(fitted)
@@ -167,9 +169,9 @@ def _factors(owners: Array, sizes: Array, count: int) -> Array:
     for _ in range(FITS):
         normal = np.bincount(pairs, np.tile(weights, 9), count**2).reshape(count, count)
         pull = np.bincount(owners.ravel(), np.tile(weights * misfit, 3), count)
-        step = -np.linalg.solve(normal + np.diag(1e-9 * normal.diagonal() + 1e-30), pull)
+        step = -np.linalg.solve(normal + np.diag(DAMPING * normal.diagonal() + 1e-30), pull)
         logs, misfit = logs + step, misfit + step[owners].sum(axis=0)
-        if misfit.max() < 2.5:
+        if misfit.max() < FITTED:
             break
         weights = np.where(misfit > 0, 1 + misfit**2, 1 / (1 + misfit**2) ** 1.5)
     return np.exp(logs)

@@ -12,6 +12,8 @@ CLARABEL_WORK = 5e4
 """Operations in a step of Clarabel above which our own interior-point method is faster (measured: 2x to 7x)."""
 TYPICAL_STEPS = 12
 """Of an interior-point method, for counting work."""
+PER_CONE = 2000
+"""Clarabel's overhead in a step for each semidefinite cone, in operations (measured)."""
 
 
 def maximize_last(
@@ -41,5 +43,5 @@ def _clarabel_work(stacks: Sequence[Array]) -> float:
         count, copies, n, _ = stack.shape
         order = n * (2 if np.iscomplexobj(stack) else 1)
         entries = order * (order + 1) / 2
-        total += copies * (entries * (entries + count) ** 2 + 2000 * (n > 1))
+        total += copies * (entries * (entries + count) ** 2 + PER_CONE * (n > 1))
     return total

@@ -8,6 +8,12 @@ from ..numerics.budget import affords
 
 Proof = TypeVar("Proof")
 MOST_TRIALS = 200  # far more than bisection needs for any tolerance; it only guards against a cycle
+CAUTION, LONGEST_RETREAT = 1.2, 0.6  # an estimate after a failure is stretched by this much, and trusted this far
+WIDER = 6  # the growth of the stride after each failure with nothing to go by
+STALE = 16  # tolerances between a failure and the best success then, beyond which it is tried again
+BELOW_EXACT, BELOW_TOP = 0.8, 0.9  # tolerances below an exact limit or the goal: inside tol, with slack for the check
+SHORT, LEAST_STEP = 0.45, 0.95  # tolerances short of an estimate, and beyond the last success, so that one ends it
+CURVATURE = 0.05  # the largest share of its distance by which an estimate is doubted
 
 
 class Trial(NamedTuple, Generic[Proof]):
@@ -57,14 +63,18 @@ def climb(
             if x <= weakest:
                 break
             near = room is not None and overshoots <= 3 and -room < stride
-            x = x + (room or 0) * 1.2**overshoots - tol / 2 if near else x - max(stride, -1.2 * max(room or 0, -0.6))
-            x, stride = (max(x, weakest), stride * (1 if near else 6)) if stride < 3 else (weakest, stride)
+            x = (
+                x + (room or 0) * CAUTION**overshoots - tol / 2
+                if near
+                else x - max(stride, -CAUTION * max(room or 0, -LONGEST_RETREAT))
+            )
+            x, stride = (max(x, weakest), stride * (1 if near else WIDER)) if stride < 3 else (weakest, stride)
             continue
 
         low = found[-1][0]
         high, distance = failures[-1] if failures else (strongest, 0.0)
         if high - low <= tol:
-            if distance <= 16 * tol or x == high or (room is not None and proof is not None and room < 2 * tol):
+            if distance <= STALE * tol or x == high or (room is not None and proof is not None and room < 2 * tol):
                 break
             x = failures.pop()[0]
             continue
@@ -72,14 +82,14 @@ def climb(
             estimate for estimate in estimates[-3:] if low - tol * (room is not None) < estimate[1] < high + tol
         ]
         if exact and not failures:
-            x = high - 0.8 * tol
+            x = high - BELOW_EXACT * tol
         elif plausible and overshoots < 2:
             distance, answer = min(plausible)
-            aim = answer + distance * (2**undershoots - 1) - max(0.45 * tol, distance * min(0.05, 2 * distance))
-            x = min(max(aim, low + 0.95 * tol), high - 0.5 * tol if undershoots < 2 else (low + 3 * high) / 4)
+            aim = answer + distance * (2**undershoots - 1) - max(SHORT * tol, distance * min(CURVATURE, 2 * distance))
+            x = min(max(aim, low + LEAST_STEP * tol), high - 0.5 * tol if undershoots < 2 else (low + 3 * high) / 4)
             estimates = estimates if room is not None else []
         elif room is not None and not failures:
-            x = high - 0.9 * tol
+            x = high - BELOW_TOP * tol
         elif failures or high - low < 2 * stride:
             x = (low + high) / 2
         else:

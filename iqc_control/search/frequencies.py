@@ -10,6 +10,17 @@ from ..numerics.freqresp import frequency_grid
 from ..numerics.statespace import Array
 from .kyp import Spectrum
 
+PER_DECADE = 16  # of the dense grid: a pole with a damping above a half is resolved, and sharper ones get their own
+PER_LAG = 6  # points of the dense grid to a ripple of a chain of lags; every fifth is active
+AROUND = (0.8, 0.97, 1, 1.03, 1.25)  # the worst case's frequency, where the inequality will be tight
+APART = 0.3  # the distance from an active frequency, in widths of a new pole's peak, at which that pole needs its own
+FEW_INPUTS, DENSE, SPARSE = 5, 7, 2  # active frequencies a decade at first: many while each adds only a small matrix
+PEAKS = 6  # of the loop's response that are active at first
+IDLE = 0.4  # the share of the active frequencies, those with the least weights, that pruning may drop
+SHORT_GRID = 400  # up to which all of the grid is cheap enough for the states' responses
+CLEARLY = 30  # a failure by this many times the wanted slack needs no locating
+ZOOM = 17  # points between the neighbours of a dip, which narrows it eightfold in a round
+
 
 class Frequencies:
     """A dense `grid`, on which solutions are tested, and the few `active` frequencies that the solver sees."""
@@ -29,10 +40,10 @@ class Frequencies:
         ripple = np.zeros(0)
         if basis.lags > 2:  # a chain of lags makes the multiplier ripple evenly in the angle about its pole
             corner = abs(time.warp(np.array(basis.kernels(time)[-1][0])))
-            ripple = corner * np.tan(np.linspace(0, math.pi / 2, 6 * basis.lags + 1)[1:-1])
-        near = np.outer(self.critical, [0.8, 0.97, 1, 1.03, 1.25]).ravel()
+            ripple = corner * np.tan(np.linspace(0, math.pi / 2, PER_LAG * basis.lags + 1)[1:-1])
+        near = np.outer(self.critical, AROUND).ravel()
         self.grid = frequency_grid(
-            np.concatenate([self.modes, filters]), 16, np.concatenate([near, ripple, self.active])
+            np.concatenate([self.modes, filters]), PER_DECADE, np.concatenate([near, ripple, self.active])
         )
         if not len(self.active):
             self.active = np.union1d(near, self._coarse(spectrum, filters))
@@ -41,7 +52,7 @@ class Frequencies:
             return
         wanted = np.concatenate([abs(new), new.imag - new.real, abs(new.imag + new.real), ripple[1::5]])
         widths = np.concatenate([-new.real, -new.real, -new.real, 0 * ripple[1::5]])
-        apart = abs(wanted[:, None] - self.active).min(axis=1) > 0.3 * widths
+        apart = abs(wanted[:, None] - self.active).min(axis=1) > APART * widths
         self.activate(wanted[apart])
 
     def _coarse(self, spectrum: Spectrum, filters: Array) -> Array:
@@ -51,9 +62,9 @@ class Frequencies:
             return np.array([0, np.inf])
         heights = abs(spectrum.plant(self.grid)).max(axis=(1, 2), initial=0)
         peaks = local_minima(-heights)
-        span, density = math.log10(9 * sizes.max() / sizes.min()), 7 if 1 < spectrum.size <= 5 else 2
+        span, density = math.log10(9 * sizes.max() / sizes.min()), DENSE if 1 < spectrum.size <= FEW_INPUTS else SPARSE
         spread = sizes.min() / 3 * 10 ** np.linspace(0, span, min(2 + int(density * span), 10 + 2 * density))
-        return np.concatenate([[0, np.inf], spread, self.grid[peaks[np.argsort(-heights[peaks])[:6]]]])
+        return np.concatenate([[0, np.inf], spread, self.grid[peaks[np.argsort(-heights[peaks])[:PEAKS]]]])
 
     def activate(self, nu: Array) -> bool:
         """Add active frequencies. False if none is new."""
@@ -64,13 +75,13 @@ class Frequencies:
     def prune(self, weights: Array, allowed: float) -> None:
         """If more frequencies are active than allowed, drop some of those whose dual weights are least."""
         if len(weights) > allowed:
-            idle = weights < np.quantile(weights, 0.4)
+            idle = weights < np.quantile(weights, IDLE)
             idle[::2] = idle[-1] = False
             self.active = self.active[~idle]
 
     def resonances(self) -> Array:
         """Frequencies at which the states' responses peak."""
-        return self.grid if len(self.grid) < 400 else np.union1d(frequency_grid(self.modes, 4), self.active)
+        return self.grid if len(self.grid) < SHORT_GRID else np.union1d(frequency_grid(self.modes, 4), self.active)
 
 
 def local_minima(values: Array) -> Array:
@@ -88,7 +99,7 @@ def dips(grid: Array, values: Array, function: Callable[[Array], Array], enough:
     inner = (minima > 1) & (minima < len(grid) - 2)
     around = minima[inner, None] + np.arange(-1, 2)
     x, y, which = grid[around], values[around], np.flatnonzero(inner)
-    for _ in range(3 if low.min() > -30 * enough else 0):
+    for _ in range(3 if low.min() > -CLEARLY * enough else 0):
         # A parabola through three points dips by no more than its slopes allow.
         slopes = np.diff(y) / np.diff(x)
         curvature = np.diff(slopes)[:, 0] / (x[:, 2] - x[:, 0])
@@ -97,7 +108,7 @@ def dips(grid: Array, values: Array, function: Callable[[Array], Array], enough:
         if not risky.any():
             break
         which, x = which[risky], x[risky]
-        fine = x[:, :1] + (x[:, 2:] - x[:, :1]) * np.linspace(0, 1, 17)
+        fine = x[:, :1] + (x[:, 2:] - x[:, :1]) * np.linspace(0, 1, ZOOM)
         finer = function(fine.ravel()).reshape(fine.shape)
         rows, around = np.arange(len(fine))[:, None], 1 + finer[:, 1:-1].argmin(axis=1)[:, None] + np.arange(-1, 2)
         x, y = fine[rows, around], finer[rows, around]

@@ -31,6 +31,14 @@ RESOLUTION = 1e-7  # combinations of unknowns with less effect than this would h
 KEPT = 0.15  # the share of the slack that must remain at all other frequencies, for the Riccati equation's margin
 NEAR = 0.6  # frequencies with less than this share of the slack become active, since they would fail next
 REACH = 50.0  # by how much the multipliers may grow while a gain is lowered; more would outrun their scale
+THIN = 1e-4  # a slack so small that the scale is more likely at fault than the claim, and is fitted anew
+UNRELIABLE = 1e-7  # a slack below which its difference quotient is noise
+LEAST_FACTOR = 0.05  # to which an estimate from one slope may shrink a claim
+CENTRED = 0.15  # the accuracy of a slack; only its sign and its rough size are used
+ACTIVE = 30  # frequencies that may stay active beyond those that the unknowns need
+TIGHT = 0.01  # the share of the largest dual weight from which a frequency counts as tight
+PROBES = 12  # frequencies from which the first scale is taken
+FLOOR, CATCH_UP = 1e-12, 1e-3  # a scale stays above this share of the typical one, and that above this share of it
 
 
 class _Scale(NamedTuple):
@@ -78,12 +86,12 @@ class FrequencyEngine(Exchange):
         between = partial(self._lowest_between, values, level)
         nu, low = dips(dense.nu, self._lowest(dense, values, level), between, KEPT * slack)
         holds = low.min() > KEPT * slack
-        if holds or slack < 1e-4:
+        if holds or slack < THIN:
             self._adapt(dense.magnitudes(dense.multipliers(values), values[-1]))
         if holds:
             self._solved = claim, values
         else:
-            self.frequencies.prune(np.einsum("kii->k", duals[0]).real, 30 + 2 * len(values) / frames.shape[1] ** 2)
+            self.frequencies.prune(np.einsum("kii->k", duals[0]).real, ACTIVE + 2 * len(values) / frames.shape[1] ** 2)
         missed = nu[np.argsort(low)][: 0 if holds else np.count_nonzero(low < NEAR * slack)]
         return Solution(claim, values, dense, nu, missed, slack)
 
@@ -110,14 +118,14 @@ class FrequencyEngine(Exchange):
 
     def _centre(self, stacks: list[Array]) -> Centre:
         shares = [1.0] + [CONE_WEIGHT * CONE_SHARE] * (len(stacks) - 1)
-        return centre(stacks, self.solver, shares, 0.15, RESOLUTION)
+        return centre(stacks, self.solver, shares, CENTRED, RESOLUTION)
 
     def room(self, stronger: LoopClaim, step: float) -> tuple[float | None, bool]:
         """The strength left after the last solve and whether that is exact, given the claim that is `step` stronger."""
         claim, samples, frames, slack, values, duals = self._last
         if claim.performance:
             return self._least_gain(claim, 10 * step)
-        if abs(slack) < 1e-7:
+        if abs(slack) < UNRELIABLE:
             return None, False
         try:
             ahead = Spectrum(stronger, Replay(values)).at(samples.nu)
@@ -128,7 +136,7 @@ class FrequencyEngine(Exchange):
         before = samples.slack(samples.multipliers(values), values, claim.level)
         after = ahead.slack(ahead.multipliers(values), values, stronger.level)
         slope = np.vdot(duals, adjoint(frames) @ (before - after) @ frames).real / step
-        return math.log(max(1 + slack / slope, 0.05)) if slope > 0 else None, False
+        return math.log(max(1 + slack / slope, LEAST_FACTOR)) if slope > 0 else None, False
 
     def _least_gain(self, claim: LoopClaim, accuracy: float) -> tuple[float | None, bool]:
         """A gain enters linearly, so one solve tells how much stronger a claim the active frequencies allow."""
@@ -158,7 +166,7 @@ class FrequencyEngine(Exchange):
         _, samples, frames, _, values, duals = self._last
         weights, directions = np.linalg.eigh(duals)
         order = np.argsort(-weights[:, -1])
-        order = order[weights[order, -1] >= 0.01 * weights[order[0], -1]]
+        order = order[weights[order, -1] >= TIGHT * weights[order[0], -1]]
         inputs = (frames @ directions[:, :, -1:])[order]
         blocks = []
         for Pi, route, block in zip(samples.multipliers(values), samples.routes, samples.spectrum.blocks, strict=True):
@@ -177,7 +185,7 @@ class FrequencyEngine(Exchange):
             self.frequencies.cover(spectrum)
         self._basis, self._spectrum, self._sampled = claim.basis, spectrum, None
         if self._scale.magnitudes.shape[1] != 1 + sum(len(block.sizes) ** 2 for block in spectrum.blocks):
-            plain = self._dense[np.linspace(0, len(self._dense.nu) - 1, 12, dtype=int)].plain_values()
+            plain = self._dense[np.linspace(0, len(self._dense.nu) - 1, PROBES, dtype=int)].plain_values()
             magnitudes = self._dense.magnitudes(self._dense.multipliers(plain), 1.0)
             self._typical = self._scale = _Scale(self._dense.nu, magnitudes)
 
@@ -193,7 +201,7 @@ class FrequencyEngine(Exchange):
         nu = self._dense.nu
         typical = self._typical.near(nu)
         self._scale = _Scale(
-            nu, (magnitudes + 1e-12 * typical) ** (1 - PRIOR) * np.maximum(typical, 1e-3 * magnitudes) ** PRIOR
+            nu, (magnitudes + FLOOR * typical) ** (1 - PRIOR) * np.maximum(typical, CATCH_UP * magnitudes) ** PRIOR
         )
 
     def _problem(self, level: float, nu: Array) -> tuple[Samples, Array, list[Array]]:

@@ -12,6 +12,10 @@ from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.freqresp import Response
 from ..numerics.statespace import Array
 
+CANCELLED = 1e-12  # a term this small beside those that it was summed from is rounding error
+DEFINITE = 1e-13  # the share added to a diagonal so that a Cholesky factorization survives rounding
+GOLDEN = 0.618  # its multiples, less their whole parts, are as unlike each other as can be
+
 
 class Filtered:
     """One block's terms, as filters on its inputs: v, w - centre v, dv and its unknown signals."""
@@ -81,7 +85,7 @@ class Spectrum:
 
     @cached_property
     def _operations(self) -> float:
-        """About how many it takes to sample one frequency and to test a solution there."""
+        """About how many it takes to sample one frequency and to test a solution there. The factors are measured."""
         filters = sum(block.direct.size * (len(block.direct) + 20) for block in self.blocks)
         return 40 * (filters + self.size**2 * (self.size + len(self.claim.loop.plant.A) / 10 + 50))
 
@@ -175,7 +179,7 @@ class Samples:
             half[-1] = adjoint(frames) @ (disturbance - error / level**2) @ frames / 2
         stack = np.ascontiguousarray(half + adjoint(half))
         sizes = (abs(M).max(axis=(1, 2, 3), initial=0) for M in (stack, half))
-        stack[next(sizes) < 1e-12 * next(sizes)] = 0  # such a term cancels, and what rounding leaves must not be used
+        stack[next(sizes) < CANCELLED * next(sizes)] = 0  # a solver would use what rounding leaves
         return stack
 
     def multipliers(self, values: Array) -> list[Array]:
@@ -202,10 +206,10 @@ class Samples:
             self._halves(None), spectrum.spans, self._sizes, spectrum.blocks, strict=True
         ):
             effect = (abs(half) * (sizes[:, :, None, None] * sizes[:, None, None, :])).max(axis=(0, 1, 3), initial=0)
-            even = 1 / np.where(effect > 1e-12 * np.median(effect), effect, np.inf)
+            even = 1 / np.where(effect > CANCELLED * np.median(effect), effect, np.inf)
             nominal = abs(half).max(axis=0) * (block.sizes[:, None, None] * block.sizes) * even[:, None]
             values[span] = even * 0.5 / (nominal.max(initial=0) or 1)
-        return values * (0.5 + np.arange(len(values)) * 0.618 % 0.5)
+        return values * (0.5 + np.arange(len(values)) * GOLDEN % 0.5)
 
     @cached_property
     def _sizes(self) -> list[Array]:
@@ -226,11 +230,11 @@ class Samples:
         for sizes in self._sizes:
             inputs = sizes.shape[1]
             rows = (magnitudes[:, at : at + inputs**2].reshape(-1, inputs, inputs) @ sizes[:, :, None])[:, :, 0] * sizes
-            weights.append((rows + 1e-12 * rows.max(axis=1, keepdims=True) + 1e-100) / sizes**2)
+            weights.append((rows + CANCELLED * rows.max(axis=1, keepdims=True) + 1e-100) / sizes**2)
             at += inputs**2
         routes = np.concatenate([self.error[:, :0], *self.routes], axis=1)
         size += adjoint(routes) @ (routes * np.hstack(weights)[:, :, None])
-        size += 1e-13 * np.einsum("kii->ki", size)[:, :, None] * np.eye(size.shape[1])
+        size += DEFINITE * np.einsum("kii->ki", size)[:, :, None] * np.eye(size.shape[1])
         return whitening(size)
 
     def states(self) -> Array:

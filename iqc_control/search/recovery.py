@@ -8,6 +8,7 @@ import numpy as np
 import scipy.linalg
 
 from ..interconnection.nominal import nominal_storage
+from ..kernel.arb import high_precision
 from ..kernel.dissipation import dissipation
 from ..kernel.extended import Extended
 from ..kernel.lmi import Choices, Replay
@@ -17,10 +18,15 @@ from ..multipliers.popov import adjoint
 from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.riccati import Crossing, correction, least_storage
 from ..numerics.statespace import Array
-from ..numerics.stiff import high_precision
 from .kyp import Samples
 
 RICCATI_CALLS, RICCATI_OPERATIONS = 1000, 100  # with the check that follows; the second is per cube of the order
+UNREACHED = 1e-9  # the response that a state is given, as a share of the largest, if no input reaches it
+FLOORS = (1e-8, 1e-13)  # added to the responses' Gramian before states are mixed: a safe one, then one near rounding
+SHARE = 0.3  # of the slack that the margin uses; the rest is for frequencies between those looked at
+SMALLEST_USE = 1e-3  # of the slack by the states, so that the margin stays finite
+RETREAT = 50  # by how much a margin shrinks if the Riccati equation has no solution with it
+VISIBLE = 1e-13  # the share of its diagonal by which a matrix must be definite to pass a test in double precision
 
 Stated = TypeVar("Stated", bound=LoopClaim)
 
@@ -33,7 +39,7 @@ def conditioned(claim: Stated, samples: Samples, frames: Array) -> Iterator[tupl
     peaks = np.sqrt((responses.real**2 + responses.imag**2).sum(axis=2).max(axis=0))
     plant = len(claim.loop.plant.A)
     for group in (peaks[:plant], peaks[plant:n]):  # no input may reach some states
-        group[:] = np.maximum(group, 1e-9 * group.max(initial=0) or 1)
+        group[:] = np.maximum(group, UNREACHED * group.max(initial=0) or 1)
     exponents = np.frexp(peaks)[1]
     responses /= np.ldexp(1.0, exponents)[:, None]
     stiff, order = claim.loop.response.mixing, np.arange(n)
@@ -43,7 +49,7 @@ def conditioned(claim: Stated, samples: Samples, frames: Array) -> Iterator[tupl
         responses[:, :n], exponents[:n] = responses[:, order], 0
         claim = replace(claim, scaling=replace(claim.scaling, mixing=outer))
     claim = replace(claim, scaling=claim.scaling.times(exponents))
-    for floor in (None, 1e-8, 1e-13) if n else (None,):
+    for floor in (None, *FLOORS) if n else (None,):
         mixed, used = claim, responses
         if floor is not None:
             columns = responses[:, :n].swapaxes(0, 1).reshape(n, -1).copy().view(float)
@@ -52,7 +58,7 @@ def conditioned(claim: Stated, samples: Samples, frames: Array) -> Iterator[tupl
                 claim, scaling=replace(claim.scaling, mixing=triangle if stiff is None else outer @ triangle)
             )
             used = np.concatenate([np.linalg.inv(triangle) @ responses[:, :n], responses[:, n:]], axis=1)
-        yield mixed, 0.3 / np.linalg.eigvalsh(adjoint(used) @ used).max(initial=1e-3)
+        yield mixed, SHARE / np.linalg.eigvalsh(adjoint(used) @ used).max(initial=SMALLEST_USE)
 
 
 def storage_with_margin(time: Time, motion: Array, Q: Array, margin: float | Array) -> Array | None:
@@ -63,7 +69,7 @@ def storage_with_margin(time: Time, motion: Array, Q: Array, margin: float | Arr
     try:
         P = least_storage(*time.continuous(A, B, padded))
     except Crossing:  # the margin may be too large between the frequencies looked at
-        padded = Q + margin / 50 * np.eye(len(Q))
+        padded = Q + margin / RETREAT * np.eye(len(Q))
         P = least_storage(*time.continuous(A, B, padded))
     for _ in range(3):
         inequality = dissipation(time, P, [(1, motion, P)], Q)
@@ -85,7 +91,7 @@ def nominal_beside(time: Time, A: Array, P: Array) -> Array:
 
 def _clearly_negative(M: Array) -> bool:
     """Whether a user's own test in double precision would find M negative definite."""
-    return scipy.linalg.lapack.dpotrf(-M - 1e-13 * np.diag(abs(M.diagonal())), lower=1, clean=0)[1] == 0
+    return scipy.linalg.lapack.dpotrf(-M - VISIBLE * np.diag(abs(M.diagonal())), lower=1, clean=0)[1] == 0
 
 
 def extended_at(claim: LoopClaim, values: Array, choices: Choices | None = None) -> tuple[Extended, Array]:

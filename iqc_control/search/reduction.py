@@ -32,6 +32,13 @@ from .recovery import storage_with_margin
 ORDER = 16  # of the truncation: a solve with P as an unknown then takes a few tenths of a second
 MOST_INWARD = 1e6  # a solution this far inside is the centre, and moving on changes nothing
 ROUNDED_UP = 1 + 1e-9  # the slack that a level leaves for the check of its own inequality
+RESOLVED = 1e-7  # the least Hankel singular value that is kept, as a share of the largest: the root of rounding
+INWARD, FAR_INWARD = 1.5, 30  # how `inward` grows in a round with new frequencies, and in one without
+DOUBTFUL = 1e-2  # a relative slack below which a dip is located between the grid's points
+MARGIN_COST = 0.1  # the share of tol that the margin of the least P may add to the bound
+STIRS = (1e-1, 1e-3, 1e-5)  # shares of tol that the disturbance on every state may cost, tried in turn
+NOISE = 1e-12  # an energy this small beside the largest is rounding error
+ROUNDING = 1e-15  # of one entry of a Gramian or a product
 
 
 def truncated(claim: NormClaim) -> Loop:
@@ -46,7 +53,7 @@ def truncated(claim: NormClaim) -> Loop:
         sizes, axes = np.linalg.eigh(gramian(A, B, loop.time))
         roots.append(axes * np.sqrt(sizes.clip(0)))
     left, sizes, right = np.linalg.svd(roots[1].T @ roots[0])
-    kept = np.flatnonzero(sizes[:ORDER] > 1e-7 * sizes[:1])
+    kept = np.flatnonzero(sizes[:ORDER] > RESOLVED * sizes[:1])
     down = (roots[1] @ left[:, kept] / np.sqrt(sizes[kept])).T / scale
     up = scale[:, None] * roots[0] @ right[kept].T / np.sqrt(sizes[kept])
     G = loop.ordered
@@ -88,7 +95,7 @@ class ReductionEngine(Exchange):
 
     def _activate(self, missed: Array) -> bool:
         """Each round also moves the solution inward, and far if it fails at frequencies that are active already."""
-        self.inward *= 1.5 if super()._activate(missed) else 30
+        self.inward *= INWARD if super()._activate(missed) else FAR_INWARD
         return self.inward < MOST_INWARD
 
     def _failures(self, solution: Solution) -> Array:
@@ -103,7 +110,7 @@ class ReductionEngine(Exchange):
             near = sizes[np.searchsorted(dense.nu, samples.nu).clip(max=len(dense.nu) - 1)]
             return np.linalg.eigvalsh(self._slack(solution, samples) / near[:, None] / near[:, :, None])[:, 0]
 
-        nu, low = dips(dense.nu, lowest(dense), lambda nu: lowest(self.spectrum.at(nu)), 1e-2)
+        nu, low = dips(dense.nu, lowest(dense), lambda nu: lowest(self.spectrum.at(nu)), DOUBTFUL)
         return nu[np.argsort(low)][: np.count_nonzero(low <= 0)]
 
     def _slack(self, solution: Solution, samples: Samples) -> Array:
@@ -133,7 +140,7 @@ def _least(claim: NormClaim, values: Array, margin: float, ratio: float, tol: fl
     flow = claim.flow(Replay(values))
     n, motion = flow.system.n, flow.system.motion
     energy = gramian(motion[:, :n], motion @ np.linalg.pinv(flow.system.d), claim.time).trace() + 1e-300
-    margin = min(margin, 0.1 * tol * ratio * values[-1] / energy)
+    margin = min(margin, MARGIN_COST * tol * ratio * values[-1] / energy)
     yield claim, storage_with_margin(claim.time, flow.motion, flow.supply, margin)
 
 
@@ -147,12 +154,12 @@ def _greatest(claim: NormClaim, values: Array, margin: float, ratio: float, tol:
     reached, stirred = (gramian(A, M, Time(0.0)) for M in (B / np.sqrt(abs(Q.diagonal()[n:])), np.eye(n)))
     seen = np.vstack([e, flow.system.e[:, :n]])
     plain, extra = (np.einsum("ij,ij->i", seen @ W, seen) for W in (reached, stirred))
-    useful = plain > 1e-12 * plain.max(initial=0)
+    useful = plain > NOISE * plain.max(initial=0)
     slowest = abs(np.linalg.eigvals(A).real).min(initial=np.inf)
-    for share in (tol / 10, tol / 1e3, tol / 1e5):
+    for share in (tol * cost for cost in STIRS):
         stir = share * (plain[useful] / extra[useful]).min(initial=1 / stirred.max(initial=1e-300))
         try:
-            mixing = np.linalg.cholesky(reached + stir * stirred + 1e-15 * n * np.diag(reached.diagonal()))
+            mixing = np.linalg.cholesky(reached + stir * stirred + ROUNDING * n * np.diag(reached.diagonal()))
         except np.linalg.LinAlgError:  # rounding has spoilt the Gramians, and less stirring will not help
             return
         mixed = replace(claim, scaling=replace(claim.scaling, mixing=mixing))
@@ -163,7 +170,7 @@ def _greatest(claim: NormClaim, values: Array, margin: float, ratio: float, tol:
         try:
             P = storage_with_margin(Time(0.0), backward, scipy.linalg.block_diag(H, -np.eye(n)), share * sizes)
         except Crossing:
-            if share == tol / 1e5:
+            if share == tol * STIRS[-1]:
                 raise
             continue
         yield mixed, None if P is None else -P
@@ -202,7 +209,7 @@ def _condensed(M: Linear) -> Linear:
         return M
     base, others = M.terms[0], [term / abs(term).max() for term in M.terms[1:] if term.any()]
     sizes, axes = np.linalg.eigh(sum((term @ term for term in others), 0 * base))
-    touched = sizes > 1e-14 * sizes[-1]
+    touched = sizes > 10 * ROUNDING * sizes[-1]
     few, rest = axes[:, touched], axes[:, ~touched]
     few = few - rest @ scipy.linalg.cho_solve(scipy.linalg.cho_factor(rest.T @ base @ rest), rest.T @ base @ few)
     terms = few.T @ M.terms @ few

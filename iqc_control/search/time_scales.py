@@ -12,11 +12,11 @@ import numpy as np
 import scipy.linalg
 
 from ..interconnection.loop import Loop
+from ..kernel.arb import high_precision
 from ..kernel.extended import Scaling
 from ..kernel.lmi import symmetrized
 from ..kernel.theorems.stability import LoopClaim
 from ..numerics.statespace import Array, Realization
-from ..numerics.stiff import high_precision
 
 Stated = TypeVar("Stated", bound=LoopClaim)
 

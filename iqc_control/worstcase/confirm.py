@@ -9,10 +9,10 @@ import scipy.linalg
 from ..blocks.base import Member
 from ..blocks.members import Schedule
 from ..interconnection.loop import Loop
+from ..kernel.arb import high_precision
 from ..kernel.interconnection import shift
 from ..kernel.timebase import Time
 from ..numerics.statespace import Array
-from ..numerics.stiff import high_precision
 from .findings import Worst
 from .floquet import periodic_gain, periodic_growth
 from .limit_cycles import sustains
