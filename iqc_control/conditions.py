@@ -7,7 +7,7 @@ from .kernel.check import Claim
 from .kernel.interconnection import AnyLoop
 from .kernel.theorems.boxes import BoxesClaim
 from .kernel.theorems.regional import Everywhere, LocalClaim
-from .kernel.theorems.stability import LoopClaim
+from .kernel.theorems.stability import LoopStatement
 from .kernel.timebase import Time
 
 Rows = tuple[tuple[str, str], ...]
@@ -15,7 +15,7 @@ Rows = tuple[tuple[str, str], ...]
 
 def conditions(claim: Claim) -> Rows:
     """The lines that a proven result takes from its claim, and not from its unchecked notes."""
-    if isinstance(claim, LoopClaim):
+    if isinstance(claim, LoopStatement):
         given = claim.question in ("stability", "envelope")  # otherwise the rate is the bound, or there is none
         return loop_conditions(claim.loop, claim.time if given else claim.loop.time, claim.growing)
     if isinstance(claim, LocalClaim):

@@ -12,21 +12,26 @@ from ..interconnection.loop import Loop
 from ..interconnection.units import balanced_scaling
 from ..kernel.check import Certificate
 from ..kernel.extended import NoIQC, Scaling
+from ..kernel.lemmas.pointwise import whole
+from ..kernel.theorems.cover import CoverClaim
 from ..kernel.theorems.passivity import PassiveClaim, passive_port
 from ..kernel.theorems.stability import LoopClaim
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
 from ..numerics.limits import LIMITS
+from ..numerics.modal_basis import modal_basis
 from ..numerics.validation import one_of
 from ..result import Rows
 from ..sdp.problem import Problem
 from ..search.basis_selection import BasisSelection
+from ..search.branch_and_bound import BranchAndBound
+from ..search.cell_engine import CellEngine
 from ..search.driver import Search
 from ..search.frequency_engine import BLURRED, FrequencyEngine
 from ..search.line_search import Aim, LoopSearch, Refactored
 from ..search.lmi_engine import LoopLmiEngine
 from ..search.options import Options
-from ..search.strategy import AIM, Span, Strategy, closeness
+from ..search.strategy import AIM, Span, Strategy, Tightness, closeness
 from .loop_question import LoopQuestion
 
 TESTS = {"auto": "auto", "soft": "soft", "hard": "hard", "rho-hard": "hard", "soft-positive": "positive"}
@@ -72,6 +77,12 @@ class IQCTest(LoopQuestion):
         if self.span.strongest < self.span.weakest:
             return
         claim = self._first_claim()
+        cells = self._cells(claim) if nominal else None
+        if cells is not None:
+            yield cells
+            if search.certificate is not None or options.engine == "cells":
+                return
+            self.span = self._span(nominal)
         direct = options.engine == "direct" or test == "positive"
         if test == "hard" and nominal:
             yield from self._refactored(replace(claim, test="soft"), direct)
@@ -90,6 +101,31 @@ class IQCTest(LoopQuestion):
             yield self._line_search(claim)
         if test in ("auto", "hard"):
             yield from self._hard(search, claim, (last or claim).basis, direct and nominal)
+
+    def _cells(self, claim: LoopClaim) -> BranchAndBound | None:
+        """The cover by cells, if the blocks and the user's keywords allow one."""
+        loop, options = self.loop, self.options
+        free = options.basis is None and options.solver is None and self.test in ("auto", "soft")
+        applies = bool(loop.ports) and all(whole(block, claim.time) for block in claim.blocks)
+        if options.engine == "cells" and not (free and applies):
+            raise ValueError(
+                "engine='cells' needs linear time-invariant blocks, and takes no basis=, solver= or hard test"
+            )
+        if not (free and applies and options.engine in ("auto", "cells")):
+            return None
+        response, exponents = loop.response, claim.scaling.exponents
+        basis = modal_basis(response.system.A)
+        basis = basis if response.mixing is None else response.mixing @ basis
+        blank = CoverClaim(
+            loop, claim.question, self.time, np.zeros((0, 3)), exponents, basis, np.zeros(0), 1.0, self.growing
+        )
+
+        def look(tight: Tightness) -> float:
+            self.look_near(tight)
+            return self.limit
+
+        engine = CellEngine(loop, claim.scaling.units(loop, claim.performance)[1])
+        return BranchAndBound(engine, lambda x: self.at(blank, self.quantity.value(x)), look, closeness(options.tol))
 
     def _in_frequency(self, search: Search, claim: LoopClaim) -> Iterator[Strategy]:
         engine = FrequencyEngine(claim, self._critical, self.options.solver)
@@ -173,7 +209,13 @@ class IQCTest(LoopQuestion):
 
     def details(self, certificate: Certificate | None) -> Rows:
         rows = loop_conditions(self.loop, self.time, self.growing)
-        if certificate is None or not isinstance(claim := certificate.claim, LoopClaim):
+        claim = None if certificate is None else certificate.claim
+        if isinstance(claim, CoverClaim):
+            return *rows, (
+                "multipliers",
+                f"scalings on {len(claim.cuts) + 1} cells of frequency and of the blocks' ranges",
+            )
+        if not isinstance(claim, LoopClaim):
             return rows
         test = claim.test if claim.refactoring is None else "hard"
         return *rows, ("multipliers", f"{claim.basis} ({test} test)")

@@ -70,6 +70,10 @@ class LoopQuestion(Question[Loop]):
         else:
             self.seek_worst(proven, tight)
 
+    def look_near(self, tight: Tightness) -> None:
+        """Climb to worse members from those at which a proof resists."""
+        self._keep_worst([self.found, self._search(self.loop, self._hints(tight))])
+
     def seek_worst(self, proven: float | None, tight: Tightness | None) -> None:
         """The thorough search, once."""
         if not self._sought_worst:
@@ -139,7 +143,10 @@ class LoopQuestion(Question[Loop]):
         if tight is None:
             return []
         inputs = np.pad(tight.inputs, ((0, 0), (0, self.loop.plant.D.shape[1] - tight.inputs.shape[1])))
-        return [Hint(float(nu), row) for nu, row in zip(tight.nu[:HINTS], inputs, strict=False)]
+        shares = [None] * len(inputs) if tight.shares is None else tight.shares
+        return [
+            Hint(float(nu), *rest, tight.level) for nu, *rest in zip(tight.nu[:HINTS], inputs, shares, strict=False)
+        ]
 
 
 def need_performance(loop: Loop, call: str) -> None:

@@ -15,5 +15,9 @@ class Stability(IQCTest):
     def span_up_to(self, top: float) -> Span:
         return Span(0.0, 0.0, 0.0)
 
+    def look_near(self, tight: Tightness) -> None:
+        self._sought_unstable = self.refuted
+        self.seek_unstable(tight)
+
     def look_harder(self, proven: float | None, tight: Tightness | None) -> None:
         self.seek_unstable(tight)

@@ -82,21 +82,28 @@ class _Matrices(_Scalars):
         dZ = self.ratio @ self.Z if target is None else self.ratio @ self.Z - target
         self.dZ = (dZ + dZ.swapaxes(1, 2).conj()) * -0.5 - self.Z
         steps = self.whiten @ np.concatenate([self.dS, self.dZ]) @ self.whiten_adjoint
-        flat, diagonal = steps.view(float).reshape(2 * copies, -1), steps.diagonal(0, 1, 2).real
-        mean = diagonal.sum(axis=1) / n
-        reach = np.sqrt(
-            abs(np.vecdot(flat, flat) / n - mean * mean) * (n - 1)
-        )  # no eigenvalue is farther from the mean
-        if target is None:  # the predictor's lengths only steer, so an estimate will do
-            lowest = mean - 0.775 * reach
-        else:  # only a matrix that may have the lowest eigenvalue of S's or of Z's stack needs decomposing
-            lowest = mean - reach
-            doubtful = lowest < diagonal.reshape(2, -1).min(axis=1, initial=-0.95).repeat(copies)
-            lowest[doubtful] = np.linalg.eigvalsh(steps[doubtful])[:, 0]
-        return -lowest[:copies].min(), -lowest[copies:].min()
+        lowest = lowest_eigenvalues(steps.reshape(2, copies, n, n), exactly=target is not None).min(axis=1)
+        return -lowest[0], -lowest[1]
 
     def dual(self) -> Array:
         return self.Z
+
+
+def lowest_eigenvalues(steps: Array, exactly: bool) -> Array:
+    """For stacks of Hermitian matrices: a number for each, the least of which is the stack's lowest eigenvalue.
+
+    The predictor's lengths only steer, so it needs no more than an estimate. Above -1 the value limits no step.
+    """
+    n = steps.shape[-1]
+    flat, diagonal = steps.view(float).reshape(*steps.shape[:-2], -1), steps.diagonal(0, -2, -1).real
+    mean = diagonal.sum(axis=-1) / n
+    reach = np.sqrt(abs(np.vecdot(flat, flat) / n - mean * mean) * (n - 1))  # no eigenvalue is farther from the mean
+    if not exactly:
+        return mean - 0.775 * reach
+    lowest = mean - reach
+    doubtful = lowest < diagonal.min(axis=(-2, -1), initial=-0.95)[..., None]
+    lowest[doubtful] = np.linalg.eigvalsh(steps[doubtful])[:, 0]
+    return lowest
 
 
 def _packed(unit: Array, stacks: Sequence[Array]) -> tuple[Array, dict[int, list[tuple[int, slice]]]]:

@@ -31,7 +31,7 @@ class Options:
         vars(self).update(
             tol=tolerance(self.tol, TOLERANCE),
             solver=checked_solver(self.solver),
-            engine=one_of(self.engine, "engine", ("auto", "frequency", "direct")),
+            engine=one_of(self.engine, "engine", ("auto", "cells", "frequency", "direct")),
             effort=positive(self.effort, "effort"),
             progress=flag(self.progress, "progress"),
         )

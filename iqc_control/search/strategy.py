@@ -54,12 +54,18 @@ class Retracted(ArithmeticError):
 
 
 class Tightness(NamedTuple):
-    """The dual solution: how much each frequency limits the proof, and the worst inputs there (in the user's units)."""
+    """The dual solution: how much each frequency limits the proof, and the worst inputs there (in the user's units).
+
+    `blocks` weighs the blocks at the first frequency. `shares`, if known, places the worst member at each frequency in
+    the blocks' ranges, as they are at the claim's `level`.
+    """
 
     nu: Array
     weights: Array
     inputs: Array
     blocks: Array
+    shares: Array | None = None
+    level: float = 1.0
 
 
 class Strategy(ABC):

@@ -194,6 +194,8 @@ class Family:
         F = self.freedom
         if not F:
             return np.zeros((1, 0))
+        if hints and hints[0].shares is not None:
+            return self._fitted(hints)
         if hints:
             return np.concatenate([self._fitted(hints[:6]), self.starts(count)])
         levels = min(int(count ** (1 / F) + 1e-9), 65)
@@ -216,7 +218,10 @@ class Family:
         for u, hint in zip(U, hints, strict=True):
             point = self.time.point(np.array([hint.nu]))
             outputs = self.loop.response(point)[0] @ hint.inputs
-            for part in self.parts:
+            for k, part in enumerate(self.parts):
+                if hint.shares is not None and hint.shares[k] >= 0:
+                    u[part.u] = hint.shares[k]
+                    continue
                 for j in range(part.u.start, part.u.stop):
                     tried = np.tile(u, (21, 1))
                     tried[:, j] = np.linspace(0, 1, 21)

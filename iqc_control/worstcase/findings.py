@@ -20,10 +20,16 @@ def allowance(loop: Loop, thorough: bool) -> AbstractContextManager[Budget]:
 
 
 class Hint(NamedTuple):
-    """A frequency where a proof is tight, and the dual direction there: complex inputs of `Loop.shifted`."""
+    """A frequency where a proof is tight, and the dual direction there: complex inputs of `Loop.shifted`.
+
+    A hint may also name a member: for each port its share of the block's range, or NaN. A search that gets such hints
+    starts from them alone. For a margin, `factor` is the growth of those ranges.
+    """
 
     nu: float
     inputs: Array
+    shares: Array | None = None
+    factor: float = 1.0
 
 
 class Worst(NamedTuple):

@@ -16,6 +16,7 @@ from .findings import Hint, Worst
 from .peaks import PeakGain
 from .poles import frequency
 
+FEW, RECOUNTED = 3, 400  # with more coordinates, and up to these states, eigenvalues confirm a count of turns
 SMALL = 60
 """Up to this many states, stability is decided by eigenvalues; above, by the argument principle."""
 
@@ -164,6 +165,9 @@ class Nyquist(LinearCriterion):
             nu, order = np.unique(np.append(nu, new), return_index=True)
             curve = np.append(curve, self._determinants(U, new, self._looped(new))[0])[order]
         slow = self._outside - np.angle(curve[1:] / curve[:-1]).sum() / np.pi
+        family = self.family
+        if slow > 0.5 and family.freedom > FEW and family.order <= RECOUNTED and not family.long_delays:
+            slow = np.count_nonzero(~self.time.holds(family.poles(U)))  # two moved resonances can hide a whole turn
         steps = np.diff(curve)
         shares = np.nan_to_num(-(curve[:-1] / steps).real).clip(0, 1)
         distances = abs(curve[:-1] + shares * steps)

@@ -79,12 +79,25 @@ class MarginSearch:
             level *= 1 - gap
             maximum = self._search(criterion(level), thorough, self.u[None], fresh=left >= rounds - 2)
 
+    def from_point(self, kind: Callable[[Family], Criterion], u: Array, factor: float) -> Worst | None:
+        """The boundary next to a point that is thought to be just past it at this factor."""
+        criterion = cache(lambda factor: kind(self.family(factor)))
+        self.bound = factor * (1 - 10 * _FURTHEST_PAST)
+        maximum = best(criterion(factor), u[None])
+        if maximum.value < 0:  # the unstable members may form a thin wedge
+            maximum = ascend(criterion(factor), u[None], criterion(factor).size(False)._replace(rounds=1), 0.0)
+        if maximum.value < 0 or (crossing := self._crossing(criterion, factor, maximum)) is None:
+            return None
+        return criterion(crossing[0]).worst(crossing[1], maximum.nu)._replace(value=crossing[0])
+
     def _first(
         self, criterion: Callable[[float], Criterion], thorough: bool, gap: float, levels: int, most: float
     ) -> tuple[float, Maximum | None]:
         if self.worst is not None:
             level = min(self.worst.value * (1 - gap), most)
             return level, self._search(criterion(level), thorough) if level >= _TINY else None
+        if self.hints and self.hints[0].shares is not None:
+            return (level := min(self.hints[0].factor, most)), self._search(criterion(level), thorough)
         factors = [self.bound * factor for factor in (1.02, 1.3, 2, *_LEVELS[1:])] if self.bound else _LEVELS
         for k, level in enumerate(dict.fromkeys(min(factor, most) for factor in factors[:levels])):
             if k and not affords():

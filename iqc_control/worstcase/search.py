@@ -26,9 +26,11 @@ from .limit_cycles import LimitCycles, slopes
 from .margin import MarginSearch
 from .peaks import PeakGain
 from .poles import slowest
+from .polish import can_polish, highest_gain, least_factor
 from .schedules import Plan, Switching, plans
 from .waveforms import switching
 
+POLISHED = 2  # of the members that a proof points to
 _CLOSE = 1e-3  # the default tolerance: a member this near to a proven bound ends a search
 _ALL_TURNS = 100_000  # entries of the responses with which the ripples of the worst member's delays are resolved
 _ORBIT_PORTS, _ORBIT_ENTRIES = 6, 2000  # in all, of the responses that orbits are sought in; each costs a search
@@ -47,10 +49,18 @@ def worst_gain(
         return None
     with allowance(loop, thorough):
         family, enough = Family(loop), math.inf if bound is None else bound * (1 - _CLOSE)
+        local = bool(hints) and hints[0].shares is not None
         peaks = PeakGain(family, True, thorough, hints)
         size = affordable(peaks.cost, thorough, family.freedom)
         starts = family.starts(size.samples, hints)
-        if 2**family.freedom > size.samples:  # too many vertices to try them all
+        if local and can_polish(family):
+            starts = np.vstack(
+                [starts, *(highest_gain(family, u, hint.nu) for u, hint in zip(starts, hints[:POLISHED], strict=False))]
+            )
+            size = size._replace(rounds=0)
+        elif local:
+            size = size._replace(rounds=max(2 * size.rounds, 3))
+        elif 2**family.freedom > size.samples:  # too many vertices to try them all
             starts = np.vstack([starts, peaks.steepest_vertices(size.samples // 2)])
         if thorough and peaks.by_poles:  # the least damped member may resonate too sharply for any sample to notice
             poles = Eigenvalues(family, loop.time)
@@ -97,6 +107,10 @@ def worst_margin(
         family = search.family(1)
         levels = 99 if any(block.freedom for block, grows in zip(loop.blocks, growing, strict=True) if grows) else 1
         u = family.middle
+        if hints and hints[0].shares is not None and can_polish(grown := search.family(hints[0].factor)):
+            starts = zip(grown.starts(0, hints[:POLISHED]), hints, strict=False)
+            u, share = min((least_factor(grown, growing, u, hint.nu) for u, hint in starts), key=lambda found: found[1])
+            return search.from_point(partial(linear, time=time, hints=hints), u, share * hints[0].factor)
         for hard in (False, True)[: 1 + thorough]:
             if family.freedom and not search.settled and (not hard or affords()):
                 before = search.worst

@@ -90,6 +90,8 @@ class Facts:
         δ repeats itself after so many steps or time units.
     norm : float, optional
         A bound on the induced 2-norm.
+    copies : int, optional
+        With `norm`: the block is this many copies of one operator, along its diagonal.
     device : DeviceForm, optional
         The set is this one device.
     tied : bool, optional
@@ -115,6 +117,7 @@ class Facts:
     rate: float = math.inf
     period: float | None = None
     norm: float | None = None
+    copies: int = 1
     device: DeviceForm | None = None
     tied: bool = False
 

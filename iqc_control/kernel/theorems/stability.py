@@ -19,9 +19,52 @@ from ..timebase import Time
 TESTS = ("soft", "hard", "positive")
 
 
-@dataclass(frozen=True, eq=False)
-class LoopClaim(Claim):
+class LoopStatement(Claim):
     """Every member of the loop is well-posed and stable at the rate of `time`, and meets `level`.
+
+    Attributes
+    ----------
+    question : "stability", "rate", "decay rate", "gain" (`level` bounds it) or "margin" (the ports marked `growing`
+        are grown by the factor `level`).
+    """
+
+    loop: AnyLoop
+    question: str
+    level: float
+    growing: tuple[bool, ...]
+
+    @property
+    def bound(self) -> float | None:
+        rates = {"rate": self.time.rho, "decay rate": self.time.decay, "stability": None}
+        return rates.get(self.question, self.level)
+
+    @property
+    def performance(self) -> bool:
+        return self.question == "gain"
+
+    @cached_property
+    def blocks(self) -> tuple[Any, ...]:
+        if self.question != "margin":
+            return self.loop.blocks
+        pairs = zip(self.loop.blocks, self.growing, strict=True)
+        return tuple(block.grown(self.level) if grows else block for block, grows in pairs)
+
+    def check_statement(self) -> None:
+        """Raise `ValueError` unless the question, the rate and the level fit each other and the loop."""
+        time, rate = self.time, "rate" if self.time.discrete else "decay rate"
+        sound = (
+            self.question in ("stability", "margin", "gain", rate)
+            and time.is_rate_in(self.loop.time)
+            and not (time.weighted and self.performance)
+            and 0 < self.level < math.inf
+        )
+        if not sound:
+            raise ValueError("the claim's fields contradict each other")
+
+
+@dataclass(frozen=True, eq=False)
+class LoopClaim(LoopStatement):
+    """A `LoopStatement`, proven by one dissipation inequality.
 
     Theorem. Let Q be the sum of the blocks' claims on the extended system, plus a positive multiple of
     |e / level|² - |d|² for a gain. Let the dissipation inequality with the supply Q hold strictly for a symmetric P.
@@ -38,8 +81,6 @@ class LoopClaim(Claim):
     Attributes
     ----------
     basis : a hint for the blocks' choice of lemmas. A proof does not depend on it.
-    question : "stability", "rate", "decay rate", "gain" (`level` bounds it) or "margin" (the ports marked `growing`
-        are grown by the factor `level`).
     test : "soft" lets P have any sign, and asks for a stable nominal and a path to each member (thesis Theorems 3-6).
         "positive" is that with P > 0 too. "hard" asks for hard IQCs and P > 0 (Theorems 1 and 2).
     refactoring : if given, the symmetric X whose change along trajectories is moved from the storage to the supply.
@@ -57,22 +98,6 @@ class LoopClaim(Claim):
     growing: tuple[bool, ...] = ()
     test: str = "soft"
     refactoring: Array | None = None
-
-    @property
-    def bound(self) -> float | None:
-        rates = {"rate": self.time.rho, "decay rate": self.time.decay, "stability": None}
-        return rates.get(self.question, self.level)
-
-    @property
-    def performance(self) -> bool:
-        return self.question == "gain"
-
-    @cached_property
-    def blocks(self) -> tuple[Any, ...]:
-        if self.question != "margin":
-            return self.loop.blocks
-        pairs = zip(self.loop.blocks, self.growing, strict=True)
-        return tuple(block.grown(self.level) if grows else block for block, grows in pairs)
 
     def statements(self, program: Program) -> list[Signals]:
         hard = self.test == "hard"
@@ -125,7 +150,9 @@ class LoopClaim(Claim):
         return self.test != "hard" or self.refactoring is not None
 
     def state(self, program: Program) -> Inequality:
-        self._check_fields()
+        self.check_statement()
+        if self.test not in TESTS:
+            raise ValueError("the claim's fields contradict each other")
         system, Q = self.state_main(program)
         if self.needs_path:
             self.state_path(program, system)
@@ -139,18 +166,6 @@ class LoopClaim(Claim):
         nominal = program.storage(system.n)
         program.require(nominal)
         program.require(-dissipation(self.time, nominal, [(1, system.motion[:, : system.n], nominal)]))
-
-    def _check_fields(self) -> None:
-        time, rate = self.time, "rate" if self.time.discrete else "decay rate"
-        sound = (
-            self.question in ("stability", "margin", "gain", rate)
-            and self.test in TESTS
-            and time.is_rate_in(self.loop.time)
-            and not (time.weighted and self.performance)
-            and 0 < self.level < math.inf
-        )
-        if not sound:
-            raise ValueError("the claim's fields contradict each other")
 
 
 def _without(M: Matrix, rows: list[int]) -> Matrix:

@@ -1,0 +1,136 @@
+"""Stability, margins, gains and rates of a linear time-invariant loop, by a cover of cells with scalings of their own."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..arrays import Array
+from ..cells import Cell, Forms, Layout, leaves
+from ..check import Inequality
+from ..discs import Discs
+from ..enclosure import Group
+from ..interconnection import AnyLoop, assume_declared_facts, shift
+from ..interval import Ball
+from ..lemmas.pointwise import Band, NormBall, whole
+from ..lmi import Program, scaled
+from ..modal import Modal
+from ..timebase import Time
+from .stability import LoopStatement
+
+MOST_CELLS = 20_000
+SURE = 1e-11
+"""If the modal form is in doubt by more than this share of a pole's distance from the boundary, more digits may help."""
+
+
+@dataclass(frozen=True, eq=False)
+class CoverClaim(LoopStatement):
+    """A `LoopStatement` about linear time-invariant members, proven one frequency at a time.
+
+    Theorem. Let the loop with its blocks at their centres be stable at the rate, with the response M. Let cells cover
+    the rate's boundary times the blocks' sets. On each, let admissible scalings make their form negative definite on
+    the graph of M. Then the statement is true.
+
+    Proof. A signal with v = M u that a member maps to u would make the form not negative. So I - M Δ is nonsingular on
+    the boundary for each member, and along a path to it from the centre. No pole can cross (the zero exclusion
+    principle). A gain counts as one more block of norm 1 / level from e to d (Packard and Doyle, "The complex structured
+    singular value", 1993). Cutting the sets is the branch and bound of Newlin and Young, "Mixed μ problems and branch
+    and bound techniques" (1997); the weights that are affine on a band replace their grid of frequencies.
+
+    Attributes
+    ----------
+    cuts : as `leaves` takes them.
+    exponents, basis : each state of the plant is 2**exponent times a balanced one, and those are `basis` times modal ones.
+    units : for each cell in turn, a size for each of its signals at both ends. Any values are sound.
+    band : the gain is claimed only on this range of nu. Stability is claimed outright.
+    """
+
+    tag = "cover/1"
+
+    loop: AnyLoop
+    question: str
+    time: Time
+    cuts: Array
+    exponents: Array
+    basis: Array
+    units: Array
+    level: float = 1.0
+    growing: tuple[bool, ...] = ()
+    band: tuple[float, float] = (0.0, math.inf)
+
+    @cached_property
+    def sizes(self) -> list[tuple[int, int]]:
+        """(nv, nw) of each block, and then of the performance channel."""
+        return [(block.nv, block.nw) for block in self.loop.blocks] + [(self.loop.ne, self.loop.nd)]
+
+    @cached_property
+    def whole(self) -> Cell:
+        """All frequencies and all members."""
+        parts = [whole(block, self.time) for block in self.blocks]
+        same = all(np.array_equal(a.centre, b.centre) for a, b in zip(self.blocks, self.loop.blocks, strict=True))
+        if None in parts or not same:
+            raise ValueError("a cover needs linear time-invariant blocks")
+        return Cell(Band(self.time, 0.0, math.inf), tuple(filter(None, parts)))
+
+    def forms(self, cell: Cell) -> Forms:
+        """The scalings of a cell, with the performance channel's if the gain is claimed anywhere on it."""
+        near = cell.band.low <= self.band[1] * (1 + 1e-12) and cell.band.high >= self.band[0] * (1 - 1e-12)
+        return Forms(cell._replace(parts=(*cell.parts, self._gain)) if self.performance and near else cell, self.sizes)
+
+    @cached_property
+    def _gain(self) -> NormBall:
+        return NormBall(math.nextafter(1 / self.level, math.inf), self.loop.ne, self.loop.nd)
+
+    @cached_property
+    def cells(self) -> list[Forms]:
+        if self.cuts.ndim != 2 or self.cuts.shape[1] != 3 or len(self.cuts) >= MOST_CELLS:
+            raise ValueError(f"a cover has at most {MOST_CELLS} cells")
+        return [self.forms(cell) for cell in leaves(self.whole, self.cuts)]
+
+    @cached_property
+    def unproven(self) -> list[tuple[int, float]]:
+        """Where the last check that failed did so, for the search to learn from. No check reads it."""
+        return []
+
+    def state(self, program: Program) -> Inequality:
+        self.check_statement()
+        assume_declared_facts(program, self.loop)
+        values = program.unknown("full", 1, 2 * sum(form.layout.count for form in self.cells), name="cells")
+        modal = self._modal(program)
+        if not (stable := modal.stable()) or (failed := self._failures(modal, values.mid[0])):
+            self.unproven[:] = failed if stable else []
+            if modal.kind is Discs and (modal.doubt.sum(axis=1) > SURE * modal.distance).any():
+                raise ValueError("this precision cannot decide")
+            program.require(-np.ones((1, 1)))
+        return Inequality(*[program.storage(0)] * 3)
+
+    def _modal(self, program: Program) -> Modal:
+        """The loop with its blocks at their centres, in the arithmetic of a `Replay`."""
+        G, n = self.loop.ordered, len(self.loop.plant.A)
+        if (self.exponents.dtype.kind, self.exponents.shape, self.basis.shape) != ("i", (n,), (n, n)):
+            raise ValueError("the coordinates do not fit the plant")
+        A, B, C, D = shift(*(program.constant(M) for M in (G.A, G.B, G.C, G.D)), self.loop.centre)
+        up, down = np.ldexp(1.0, self.exponents), np.ldexp(1.0, -self.exponents)[:, None]
+        kind = Discs
+        if not isinstance(A, Ball):
+            from ..exact_discs import ExactDiscs as kind
+        return Modal(
+            program, (scaled(scaled(A, up), down), scaled(B, down), scaled(C, up), D), self.basis, self.time, kind
+        )
+
+    def _failures(self, modal: Modal, values: Array) -> list[tuple[int, float]]:
+        """The cells whose inequalities could not be proven, each with a value of its parameter t at fault."""
+        groups: dict[Layout, list[tuple[int, Array, Array]]] = {}
+        first_value = first_unit = 0
+        for k, form in enumerate(self.cells):
+            count, size = 2 * form.layout.count, 2 * form.layout.size
+            own = values[first_value : first_value + count], self.units[first_unit : first_unit + size]
+            groups.setdefault(form.layout, []).append((k, own[0].reshape(2, count // 2), own[1].reshape(2, size // 2)))
+            first_value, first_unit = first_value + count, first_unit + size
+        failed = []
+        for members in groups.values():
+            cells, weights, units = zip(*members, strict=True)
+            group = Group(modal, [self.cells[k] for k in cells], np.array(weights), np.array(units))
+            failed += [(cells[k], t) for k, t in group.failures()]
+        return failed

@@ -1,0 +1,229 @@
+"""Centring of many small programs at once, whose unknowns are the entries of a weight between known signals.
+
+Each inequality is `sign Z*(Ω + Ω*)Z >= (floor + share t) I`, so each unknown's term has rank two. The Newton matrix then needs
+only entries of Z S⁻¹ Z* and of the like product with the dual. The method is that of `interior_point`, with one more
+axis for the programs, each of which leaves the batch as soon as the sign of its slack t is clear.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+from scipy.linalg.lapack import dpotrf, dpotrs
+
+from ..kernel.cells import Layout
+from ..numerics.budget import CALL, OPERATION, spend
+from ..numerics.statespace import Array
+from .interior_point import lowest_eigenvalues
+
+STEPS = 30
+DAMPING = 1e-11  # of the Newton matrix, relative to its diagonal; unknowns without effect would make it singular
+CACHE = 4e4  # complex entries of the temporary arrays of the Newton matrix
+
+
+class Inequalities(NamedTuple):
+    """`signals` is indexed (program, inequality, signal, column). `mix` gives each one's shares of the ends' weights."""
+
+    signals: Array
+    mix: Array
+    sign: float
+    share: float
+    floor: float = 0.0
+
+
+class Centres(NamedTuple):
+    """For each program: the slack, a bound on the largest slack, the unknowns (end, unknown), and each group's duals."""
+
+    slack: Array
+    most: Array
+    values: Array
+    duals: list[Array]
+
+
+def centre_all(layout: Layout, groups: Sequence[Inequalities], start: Array, least: float, doubt: float) -> Centres:
+    """Maximize each program's slack, at the total trace that it has at `start`, which must be positive.
+
+    A program ends when its slack is a third of the best, or is known to stay below `least` and to within the share `doubt`.
+    """
+    count, shape, pattern = len(start), start.shape[1:], _pattern(layout)
+    cones = [_Cones(pattern, group) for group in groups]
+    order = sum(cone.order for cone in cones)
+    trace = sum(cone.adjoint(cone.eye) for cone in cones)[:, :-1] / order
+    y = start.reshape(count, -1)
+    z = np.column_stack([y / np.vecdot(trace, y)[:, None], np.zeros(count)])
+    lowest = np.min(
+        [(np.linalg.eigvalsh(cone.at(z)).min(axis=(1, 2)) - cone.floor) / cone.share for cone in cones], axis=0
+    )
+    z[:, -1] = np.where(lowest > least, lowest, 2 * lowest - 0.1)
+    for cone in cones:
+        cone.S, cone.Z = (
+            cone.at(z) - cone.floor * cone.eye,
+            cone.eye / sum(other.order * other.share for other in cones),
+        )
+    found = Centres(np.empty(count), np.empty(count), np.empty(start.shape), [cone.Z.copy() for cone in cones])
+    active, stuck, unit = np.arange(count), lowest > least, np.column_stack([trace, np.zeros(count)])
+    for step in range(STEPS + 1):
+        gap, slack = sum(cone.gap() for cone in cones), z[:, -1]
+        done = stuck | (gap < 2 * slack) | ((slack + gap < least) & (gap < doubt * (least - slack))) | (step == STEPS)
+        if done.any():
+            at = active[done]
+            found.slack[at], found.most[at] = slack[done], (slack + gap)[done]
+            found.values[at] = z[done, :-1].reshape(-1, *shape)
+            for duals, cone in zip(found.duals, cones, strict=True):
+                duals[at] = cone.Z[done]
+                cone.keep(~done)
+            active, z, unit, gap = active[~done], z[~done], unit[~done], gap[~done]
+            if not len(active):
+                break
+        try:
+            z, stuck = _step(pattern, cones, z, unit, gap, order)
+        except np.linalg.LinAlgError:  # rounding has reached the boundary of some program
+            stuck = gap <= gap.min()
+    return found
+
+
+def _step(
+    pattern: "_Pattern", cones: list["_Cones"], z: Array, unit: Array, gap: Array, order: int
+) -> tuple[Array, Array]:
+    """One predictor-corrector step of each program, and which of them can take no more."""
+    count, size = z.shape
+    products = sum(cone.products() for cone in cones)
+    hessians = np.empty((count, size, size))
+    hessians[:, :-1, :-1] = pattern.hessian(products)
+    hessians[:, -1] = hessians[:, :, -1] = sum(cone.slack_column() for cone in cones)
+    diagonal = hessians.reshape(count, -1)[:, :: size + 1]
+    diagonal += DAMPING * diagonal + 1e-30 * diagonal.max(axis=1, keepdims=True)
+    factors, failed = zip(*(dpotrf(H.T, lower=1, clean=0, overwrite_a=1) for H in hessians), strict=True)
+    stuck = np.array(failed) != 0
+    spend(CALL * (70 * len(cones) + 3 * count) + OPERATION * count * size**2 * (size / 6 + 60))
+
+    def solved(right: Array) -> Array:
+        solutions = np.array([dpotrs(factor, row, lower=1)[0] for factor, row in zip(factors, right, strict=True)])
+        return np.where(stuck[:, None], unit, solutions)
+
+    across, ascent = solved(unit), np.eye(1, size, size - 1) + 0 * z
+
+    def lengths(right: Array, targets: Sequence[Array | None], share: float) -> tuple[Array, Array, Array]:
+        dz = solved(right)
+        dz -= across * (np.vecdot(unit, dz) / np.vecdot(unit, across))[:, None]
+        reach = np.max([cone.propose(dz, target) for cone, target in zip(cones, targets, strict=True)], axis=0)
+        return dz, *(share / np.maximum(reach, share) * ~stuck)
+
+    _, a, b = lengths(ascent, [None] * len(cones), 1.0)
+    mu = gap * np.clip(sum(cone.gap(a, b) for cone in cones) / gap, 0.1, 1) ** 2.5 / order
+    targets = [cone.target(mu) for cone in cones]
+    dz, a, b = lengths(ascent + sum(c.adjoint(to) for c, to in zip(cones, targets, strict=True)), targets, 0.93)
+    for cone in cones:
+        cone.S, cone.Z = cone.S + _each(a) * cone.dS, cone.Z + _each(b) * cone.dZ
+    return z + a[:, None] * dz, stuck
+
+
+class _Pattern:
+    """The map from one end's unknowns to the real and then the imaginary parts of the entries of Ω."""
+
+    def __init__(self, layout: Layout):
+        self.layout, i, j, n = layout, layout.rows, layout.columns, layout.size
+        self.own = j * n + i
+        self.ji, self.jj, self.ii = j[:, None] * n + i, j[:, None] * n + j, i[:, None] + i * n
+        places = np.arange(layout.index.size), layout.index.ravel()
+        self.gather = scipy.sparse.csr_array((layout.sign.ravel(), places), (layout.index.size, layout.count)).T.tocsr()
+
+    def hessian(self, products: Array) -> Array:
+        """The Newton matrix, from the sums that `_Cones.products` gives for the pairs of ends."""
+        (count, _, pairs, n, _), size = products.shape, self.layout.count
+        first, second = products[:, 0] + products[:, 0].mT, products[:, 1]
+        parts = np.empty((2, n, count, pairs, 2, n))
+        total, difference = (M.transpose(2, 0, 1, 3) for M in (second + first, second - first))
+        parts[0, :, :, :, 0], parts[0, :, :, :, 1] = total.real, difference.imag
+        parts[1, :, :, :, 0], parts[1, :, :, :, 1] = -total.imag, difference.real
+        half = (self.gather @ parts.reshape(2 * n, -1)).reshape(-1, 2 * n)
+        blocks = (self.gather @ half.T).reshape(size, size, count, pairs).transpose(2, 3, 0, 1)
+        return blocks[:, 0] if pairs == 1 else np.block([[blocks[:, 0], blocks[:, 1]], [blocks[:, 1], blocks[:, 2]]])
+
+
+_pattern = lru_cache(maxsize=8)(_Pattern)
+
+
+class _Cones:
+    """One group of inequalities, with its slacks S and its duals Z, indexed (program, inequality, row, column)."""
+
+    def __init__(self, pattern: _Pattern, group: Inequalities):
+        self.pattern, self.sign, self.share, self.floor = pattern, group.sign, group.share, group.floor
+        self.signals, self.mix = group.signals + 0j, group.mix
+        self.adjoints = np.ascontiguousarray(self.signals.conj().mT)
+        count, copies, _, self.n = self.signals.shape
+        self.order, self.eye = copies * self.n, np.zeros((count, copies, 1, 1), complex) + np.eye(self.n)
+        self.S = self.Z = self.eye
+
+    def keep(self, kept: Array) -> None:
+        for name in ("signals", "adjoints", "mix", "S", "Z"):
+            setattr(self, name, getattr(self, name)[kept])
+
+    def at(self, z: Array) -> Array:
+        layout = self.pattern.layout
+        weights = np.zeros((*self.mix.shape[:2], layout.size, layout.size), complex)
+        values = self.mix @ (self.sign * z[:, :-1]).reshape(len(z), -1, layout.count)
+        weights[..., layout.rows, layout.columns] = layout.entries(values)
+        half = self.adjoints @ (weights @ self.signals)
+        return half + half.conj().mT - _each(self.share * z[:, -1]) * np.eye(self.n)
+
+    def adjoint(self, M: Array) -> Array:
+        """The inner products of a stack with the terms of all unknowns, the slack last."""
+        seen = (self.signals @ M @ self.adjoints).reshape(*M.shape[:2], -1)
+        layout = self.pattern.layout
+        seen = self.mix.mT @ (
+            seen[..., self.pattern.own] + seen[..., layout.rows * layout.size + layout.columns].conj()
+        )
+        parts = np.concatenate([seen.real, -seen.imag], axis=-1) * self.sign
+        inner = (self.pattern.gather @ parts.reshape(-1, parts.shape[-1]).T).T.reshape(len(M), -1)
+        return np.column_stack([inner, -self.share * np.einsum("bkii->b", M).real])
+
+    def gap(self, a: Array | None = None, b: Array | None = None) -> Array:
+        S, Z = (
+            (self.S, self.Z) if a is None or b is None else (self.S + _each(a) * self.dS, self.Z + _each(b) * self.dZ)
+        )
+        return np.vecdot(S.reshape(len(S), -1), Z.reshape(len(Z), -1)).real
+
+    def products(self) -> Array:
+        """The two sums of products of entries that make this group's Newton matrix. Keeps what the step needs."""
+        pattern, (count, copies, size, n) = self.pattern, self.signals.shape
+        self.whiten = np.linalg.inv(np.linalg.cholesky(np.array([self.S, self.Z])))
+        self.whiten_adjoint = self.whiten.conj().mT
+        self.inverse = self.whiten_adjoint[0] @ self.whiten[0]
+        P, Q = ((self.signals @ M @ self.adjoints).reshape(count, copies, -1) for M in (self.inverse, self.Z))
+        pairs = np.array(
+            [self.mix[..., a] * self.mix[..., b] for a, b in zip(*np.triu_indices(self.mix.shape[-1]), strict=True)]
+        )
+        pairs, entries = pairs.transpose(1, 0, 2), pattern.ji.size
+        sums = np.empty((count, 2, pairs.shape[1], 2 * entries))
+        chunk = max(int(CACHE / (copies * entries)), 1)
+        for part in (slice(k, k + chunk) for k in range(0, count, chunk)):
+            p, q = P[part], Q[part]
+            first = p.take(pattern.ji, -1) * q.take(pattern.ji.T, -1)
+            second = p.take(pattern.jj, -1) * q.take(pattern.ii, -1) + q.take(pattern.jj, -1) * p.take(pattern.ii, -1)
+            for k, product in enumerate((first, second)):
+                np.matmul(pairs[part], product.reshape(len(p), copies, -1).view(float), out=sums[part, k])
+        spend(OPERATION * count * copies * (100 * entries + 60 * size * size * n + 1e4 * n))
+        return sums.view(complex).reshape(*sums.shape[:3], *pattern.ji.shape)
+
+    def slack_column(self) -> Array:
+        return -self.share * self.adjoint(self.inverse @ self.Z)
+
+    def target(self, mu: Array) -> Array:
+        """What the corrector aims Z at, after the predictor's steps."""
+        return self.inverse * _each(mu) - self.ratio @ self.dZ
+
+    def propose(self, dz: Array, target: Array | None) -> Array:
+        """Set the steps of S and Z, and return the reciprocals of the step lengths that reach the boundary."""
+        self.dS = self.at(dz)
+        self.ratio = self.inverse @ self.dS
+        dZ = self.ratio @ self.Z if target is None else self.ratio @ self.Z - target
+        self.dZ = (dZ + dZ.conj().mT) * -0.5 - self.Z
+        steps = self.whiten @ np.array([self.dS, self.dZ]) @ self.whiten_adjoint
+        return -lowest_eigenvalues(steps, exactly=target is not None).min(axis=-1)
+
+
+def _each(numbers: Array) -> Array:
+    return numbers[:, None, None, None]

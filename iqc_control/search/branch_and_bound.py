@@ -1,0 +1,308 @@
+"""The strategy for linear time-invariant blocks: cover frequency and the blocks' sets with cells that each have scalings.
+
+It aims at the worst member's value. A cell without scalings is cut: along its band if each frequency alone has some,
+and otherwise along the block whose dual signals are furthest from those of a member. Cells that keep failing lead to
+worse members. The claim is weakened only for those, for a gap that no cut can close, or for cost.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..kernel.cells import FREQUENCY, Cell, Forms
+from ..kernel.check import Certificate, certify
+from ..kernel.theorems.cover import CoverClaim
+from ..numerics.budget import affords, allowing, spend
+from ..numerics.freqresp import frequency_grid
+from ..numerics.statespace import Array
+from .cell_engine import CellEngine, Found, frequencies
+from .cuts import Mismatch, band_cut, best_cut, explained, mismatches
+from .strategy import AIM, Proposal, Span, Strategy, Tightness
+
+FIRST_BANDS = 4  # most covers need more, so starting with fewer only adds failures
+NODES, MOST_NODES = 4, 7  # frequencies on which a cell's scalings are centred: at first, and before it is cut
+SHARES = (3.0, 1.5, 1.0, 1.0, 0.7, 0.7, 0.7)  # nominal seconds for the claims at ever wider gaps
+WIDER = 4.0  # the factor from one gap to the next
+REPAIRS = 3  # how often the check may show frequencies that the grid missed
+MEMBERS = 2  # of the worst cells, whose closest member is tried alone
+POINT = 1e-5  # the share of a range that stands for one member
+MOST_CELLS = 5000
+PER_PIECE = 1.5e-3  # nominal seconds of the check for each cell and each resonance
+
+Path = tuple[tuple[int, float, int], ...]
+"""The cuts that lead to a cell: each its axis, its place, and the side."""
+
+
+class Leaf(NamedTuple):
+    """A cell, the points of its band on which to centre its scalings, and those scalings once they hold."""
+
+    path: Path
+    form: Forms
+    nodes: Array
+    found: Found | None = None
+
+
+class Cover:
+    """The cells of one claim so far."""
+
+    def __init__(self, claim: CoverClaim, engine: CellEngine):
+        self.claim, self.engine = claim, engine
+        self.cuts: list[tuple[int, int, float]] = []
+        self.leaves = [self._leaf((), claim.whole)]
+        grid = frequency_grid(claim.time.warp(claim.loop.response.poles), 4)[1:-1]
+        edges = [
+            *np.quantile(grid, np.arange(1, FIRST_BANDS) / FIRST_BANDS),
+            claim.band[0] * (1 - 1e-9),
+            claim.band[1] * (1 + 1e-9),
+        ]
+        for nu in sorted({float(nu) for nu in edges if 0 < nu < math.inf}):
+            self.cut(len(self.leaves) - 1, FREQUENCY, nu)
+
+    @property
+    def open(self) -> list[int]:
+        return [k for k, leaf in enumerate(self.leaves) if leaf.found is None]
+
+    def cut(self, k: int, axis: int, at: float, nodes: Array | None = None) -> None:
+        path, form = self.leaves[k][:2]
+        cell = form.cell._replace(parts=form.cell.parts[: len(self.claim.blocks)])
+        lower, upper = (
+            self._leaf((*path, (axis, at, side)), half, nodes) for side, half in enumerate(cell.cut(axis, at))
+        )
+        self.leaves[k] = lower
+        self.leaves.append(upper)
+        self.cuts.append((k, axis, at))
+
+    def move_to(self, claim: CoverClaim) -> None:
+        """Keep the cuts for another claim, and the scalings that hold for it too."""
+        self.claim = claim
+        for k, leaf in enumerate(self.leaves):
+            form = form_at(claim, leaf.path)
+            holds = leaf.found is not None and not len(self.engine.weakest(form, leaf.found))
+            self.leaves[k] = leaf._replace(form=form, found=leaf.found if holds else None)
+
+    def certify(self) -> Certificate | None:
+        """Run the check. If it fails, the cells at fault are opened again, with the frequencies that it found."""
+        found = [leaf.found for leaf in self.leaves if leaf.found is not None]
+        values, units = (
+            np.concatenate([getattr(each, name).ravel() for each in found]) for name in ("values", "units")
+        )
+        claim = replace(self.claim, cuts=np.array(self.cuts, float).reshape(-1, 3), units=units)
+        spend(PER_PIECE * (len(found) + len(claim.basis)))
+        certificate = certify(claim, values, [np.zeros((0, 0))])
+        if certificate is None:
+            for k, t in claim.unproven:
+                self.leaves[k] = self.leaves[k]._replace(nodes=np.append(self.leaves[k].nodes, t), found=None)
+        return certificate
+
+    def _leaf(self, path: Path, cell: Cell, nodes: Array | None = None) -> Leaf:
+        form = self.claim.forms(cell)
+        return Leaf(
+            path, form, np.quantile(self.engine.points(form), np.linspace(0, 1, NODES)) if nodes is None else nodes
+        )
+
+
+def form_at(claim: CoverClaim, path: Path) -> Forms:
+    """The scalings of the cell that some cuts lead to."""
+    cell = claim.whole
+    for axis, at, side in path:
+        cell = cell.cut(axis, at)[side]
+    return claim.forms(cell)
+
+
+class Resistance(NamedTuple):
+    """A frequency at which a cell has no scalings, with the dual solution there."""
+
+    leaf: Leaf
+    t: float
+    found: Found
+    mismatches: dict[int, Mismatch]
+
+
+@dataclass
+class BranchAndBound(Strategy):
+    """Proves the strongest `CoverClaim` that the budget allows.
+
+    Attributes
+    ----------
+    claim_at : the claim of a strength, without cuts.
+    look : seeks worse members from where cells resist, and returns the strength that is ruled out.
+    tol : as a difference of strengths.
+    """
+
+    engine: CellEngine
+    claim_at: Callable[[float], CoverClaim]
+    look: Callable[[Tightness], float]
+    tol: float
+    _setbacks: int = field(default=0, init=False)
+
+    is_capped = True
+
+    def propose(self, span: Span) -> Proposal | None:
+        """Without a worst member, the claims grow ever bolder until one shows itself."""
+        self._top, self._weakest = span.strongest, span.weakest
+        best, aim, stride = None, span.first, math.log(4)
+        while True:
+            proposal = self._at_most(aim)
+            best = proposal if proposal is not None and (best is None or proposal.strength > best.strength) else best
+            if proposal is None or proposal.strength < aim or aim >= self._top - self.tol or not affords():
+                return best
+            aim, stride = min(aim + stride, self._top - AIM * self.tol), 2 * stride
+
+    def _at_most(self, aim: float) -> Proposal | None:
+        """Cover at this strength. Each time that takes too long, start again further from it."""
+        gap = 0.0
+        for work in SHARES if self._weakest < self._top else [math.inf]:
+            with allowing(work):
+                aim, proposal = self._cover(aim, gap)
+            if proposal is not None or aim - gap <= self._weakest or not affords():
+                return proposal
+            gap = WIDER * (gap or self.tol)
+        return None
+
+    def _cover(self, aim: float, gap: float) -> tuple[float, Proposal | None]:
+        """The strength to aim at, as far as it is then known, and a checked proof of one that is weaker by the gap."""
+        strength, repairs = max(aim - gap, self._weakest), 0
+        cover = Cover(self.claim_at(strength), self.engine)
+        while repairs <= REPAIRS and len(cover.leaves) < MOST_CELLS:
+            if not cover.open:
+                if (certificate := cover.certify()) is not None:
+                    return aim, Proposal(strength, lambda: certificate)
+                self.failure, repairs = (
+                    "its solution did not pass the check",
+                    repairs + 1 if cover.open else REPAIRS + 1,
+                )
+                continue
+            if not affords():
+                return aim, None
+            resisting = self._refine(cover)
+            reach = self._reach(resisting, strength) if resisting else math.inf
+            if reach < self._weakest:
+                return -math.inf, None
+            if reach < strength:
+                moved, aim, strength = (
+                    strength - max(reach - gap, self._weakest),
+                    reach,
+                    max(reach - gap, self._weakest),
+                )
+                if moved > 0.05:  # the cuts so far were made for a claim that is false
+                    cover = Cover(self.claim_at(strength), self.engine)
+                else:
+                    cover.move_to(self.claim_at(strength))
+        return aim, None
+
+    def _refine(self, cover: Cover) -> list[Resistance]:
+        """Solve the open cells, and cut those that fail. Returns where single frequencies fail, the worst first."""
+        engine, leaves, chosen, failed = self.engine, cover.leaves, cover.open, {}
+        for k, found in zip(
+            chosen, engine.solve([leaves[k].form for k in chosen], [leaves[k].nodes for k in chosen]), strict=True
+        ):
+            missed = engine.weakest(leaves[k].form, found)[:2] if found.holds else None
+            if missed is None:
+                failed[k] = found.t[:1]
+            elif not len(missed):
+                leaves[k] = leaves[k]._replace(found=found)
+            elif len(nodes := np.union1d(leaves[k].nodes, missed)) <= MOST_NODES and len(nodes) > len(leaves[k].nodes):
+                leaves[k] = leaves[k]._replace(nodes=nodes)
+            elif not self._cut_band(cover, k):
+                failed[k] = missed[:1]
+        for diagnose in (False, True):
+            solved = engine.solve([leaves[k].form for k in failed], [*failed.values()], diagnose)
+            if not diagnose:
+                failed = {
+                    k: t
+                    for (k, t), found in zip(failed.items(), solved, strict=True)
+                    if not (found.holds and self._cut_band(cover, k))
+                }
+        resisting = []
+        for (k, t), found in zip(failed.items(), solved, strict=True):
+            leaf = leaves[k]
+            each = mismatches(leaf.form, found, engine.signals_at(leaf.form, t[0]))
+            resisting.append(Resistance(leaf, t[0], found, each))
+            if (port := best_cut(each, [axis for axis, _, _ in leaf.path])) is not None:
+                cover.cut(k, port, each[port].at, np.union1d(leaf.nodes, t))
+            else:
+                self._cut_band(cover, k)
+        return sorted(resisting, key=lambda each: each.found.most)
+
+    def _cut_band(self, cover: Cover, k: int) -> bool:
+        form = cover.leaves[k].form
+        if (nu := band_cut(form.cell.band, self.engine.points(form))) is not None:
+            cover.cut(k, FREQUENCY, nu)
+        return nu is not None
+
+    def _reach(self, resisting: Sequence[Resistance], strength: float) -> float:
+        """The strength to aim at, after a look at the members and the scalings where cells resist."""
+        tight, self._setbacks = self._tightness(resisting, self.claim_at(strength)), self._setbacks + 1
+        members = [member for each in resisting[:MEMBERS] if (member := _member(each)) is not None]
+        claim = self.claim_at(strength)
+        hopeless = [
+            member
+            for member, holds in zip(members, self._hold([(claim, *m) for m in members]), strict=True)
+            if not holds
+        ]
+        if hopeless or explained(resisting[0].mismatches) or self._setbacks.bit_count() == 1:
+            self._top = min(self._top, self.look(tight))
+        self.tightness = tight._replace(shares=None)
+        reach = self._top - AIM * self.tol if self._weakest < self._top else self._top
+        return (
+            reach
+            if reach < strength or not hopeless
+            else min(reach, self._best_at(hopeless[0], strength) - self.tol / 2)
+        )
+
+    def _hold(self, points: Sequence[tuple[CoverClaim, Path, float]]) -> list[bool]:
+        """Whether scalings exist at single points of some cells."""
+        forms = [form_at(claim, path) for claim, path, _ in points]
+        return [found.holds for found in self.engine.solve(forms, [np.array([t]) for *_, t in points])]
+
+    def _best_at(self, member: tuple[Path, float], failed: float) -> float:
+        """The strongest claim that scalings prove for one member at one frequency, below one that they do not."""
+        tried = np.maximum(failed - self.tol * 4.0 ** np.arange(8), self._weakest)
+        while True:
+            holds = self._hold([(self.claim_at(strength), *member) for strength in tried.tolist()])
+            if not any(holds):
+                return -math.inf
+            first = holds.index(True)
+            failed, proven = tried[first - 1] if first else failed, tried[first]
+            if failed - proven < self.tol / 4:
+                break
+            tried = np.linspace(failed, proven, 7)[1:]
+        return float(proven)
+
+    def _tightness(self, resisting: Sequence[Resistance], claim: CoverClaim) -> Tightness:
+        worst, loop = resisting[:6], self.engine.loop
+        nu = np.array([frequencies(each.leaf.form.cell.band.ends(), np.array([each.t]))[0] for each in worst])
+        inputs = np.zeros((len(worst), loop.plant.D.shape[1]), complex)
+        for row, each in zip(inputs, worst, strict=True):
+            row[: len(each.found.inputs)] = np.linalg.eigh(each.found.inputs)[1][:, -1]
+        blocks = np.array([worst[0].mismatches.get(port, Mismatch(0.0, 0.0)).size for port in range(len(loop.ports))])
+        shares = np.array([[_share(each, port) for port in range(len(loop.ports))] for each in worst])
+        return Tightness(nu, np.ones(len(nu)), inputs, blocks if blocks.any() else blocks[:0], shares, claim.level)
+
+
+def _share(resistance: Resistance, port: int) -> float:
+    """Where in a block's whole range the member lies that comes closest to the dual solution, or NaN."""
+    share = resistance.mismatches.get(port, Mismatch(0.0, 0.0)).share
+    if share is None:
+        return math.nan
+    for axis, at, side in reversed(resistance.leaf.path):
+        if axis == port:
+            share = at + (1 - at) * share if side else at * share
+    return share
+
+
+def _member(resistance: Resistance) -> tuple[Path, float] | None:
+    """The cell of the one member and the one frequency that come closest to the dual solution, if there is one."""
+    path, band = resistance.leaf.path, resistance.leaf.form.cell.band
+    for port, mismatch in resistance.mismatches.items():
+        if mismatch.share is None and mismatch.size:
+            return None
+        if mismatch.share is not None:
+            path += ((port, min(max(mismatch.share, POINT), 1 - POINT), 1), (port, POINT, 0))
+    nu = float(frequencies(band.ends(), np.array([resistance.t]))[0])
+    low, high = (nu * (1 - 1e-9), nu * (1 + 1e-9)) if 0 < nu < math.inf else (0.0, 1e-100) if nu == 0 else (1e100, nu)
+    path += ((FREQUENCY, low, 1),) * (low > band.low) + ((FREQUENCY, high, 0),) * (high < band.high)
+    return path, float(nu == math.inf)
