@@ -117,7 +117,7 @@ def test_a_failure_says_which_of_three_things_happened(monkeypatch):
         raise SolverFailure("it ran out of steps")
 
     monkeypatch.setattr(centring, "maximize_last", broken)
-    assert "solver failed" in iqc.Feedback(LAG, iqc.Parameter(0, 0.5)).analyze().reason
+    assert "solver failed" in iqc.Feedback(LAG, iqc.Parameter(0, 0.5)).analyze(engine="frequency").reason
 
 
 def test_an_ill_posed_nominal_is_a_result():

@@ -5,12 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from ..interconnection.loop import Loop
-from ..kernel.theorems.stability import LoopClaim
 from ..numerics.freqresp import frequency_grid
 from ..quantities import GAIN
 from ..search.options import Options
 from ..worstcase import Hint, Worst, confirmed, worst_gain
-from .iqc_test import WIDE, IQCTest
+from .iqc_test import WIDE, IQCTest, Stated
 from .loop_question import need_performance
 
 
@@ -23,7 +22,7 @@ class Gain(IQCTest):
         need_performance(loop, "gain()")
         super().__init__(loop, options)
 
-    def at(self, claim: LoopClaim, value: float) -> LoopClaim:
+    def at(self, claim: Stated, value: float) -> Stated:
         return replace(claim, level=value)
 
     def nominal_value(self) -> float:

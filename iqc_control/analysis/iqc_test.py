@@ -4,6 +4,8 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
+from typing import TypeVar
 
 import numpy as np
 
@@ -36,7 +38,14 @@ from .loop_question import LoopQuestion
 
 TESTS = {"auto": "auto", "soft": "soft", "hard": "hard", "rho-hard": "hard", "soft-positive": "positive"}
 SMALL = 12  # states, the multipliers' included, up to which the direct engine costs little
+FEW_UNKNOWNS, MANY_UNKNOWNS = 6, 1000  # in the scalings: one multiplier does for the first, no cell takes the second
+MANY_STATES, MOST_STATES = (
+    200,
+    400,
+)  # beyond the first, cells cost more than one multiplier; beyond the second, too much
 WIDE = math.log(1e6)  # how far a search goes from its first guess where nothing else bounds it
+
+Stated = TypeVar("Stated", LoopClaim, CoverClaim)
 
 
 class IQCTest(LoopQuestion):
@@ -58,7 +67,7 @@ class IQCTest(LoopQuestion):
         self.test = TESTS[one_of(method, "method", TESTS)]
 
     @abstractmethod
-    def at(self, claim: LoopClaim, value: float) -> LoopClaim:
+    def at(self, claim: Stated, value: float) -> Stated:
         """The claim with this value as its bound."""
 
     def nominal_value(self) -> float | None:
@@ -78,11 +87,11 @@ class IQCTest(LoopQuestion):
             return
         claim = self._first_claim()
         cells = self._cells(claim) if nominal else None
-        if cells is not None:
+        if cells is not None and (options.engine == "cells" or _favours_cells(loop)):
             yield cells
-            if search.certificate is not None or options.engine == "cells":
+            if options.engine == "cells" or self._covered(search):
                 return
-            self.span = self._span(nominal)
+            cells, self.span = None, self._span(nominal)
         direct = options.engine == "direct" or test == "positive"
         if test == "hard" and nominal:
             yield from self._refactored(replace(claim, test="soft"), direct)
@@ -91,8 +100,10 @@ class IQCTest(LoopQuestion):
         if direct and (nominal or test == "positive"):
             yield self._line_search(claim)
         elif nominal:
-            yield from self._in_frequency(search, claim)
+            yield from self._in_frequency(search, claim, cells)
         if options.engine == "frequency":
+            return
+        if isinstance(search.last, BranchAndBound) and search.certificate is not None:
             return
         last = search.last if isinstance(search.last, LoopSearch) else None
         self.span = self._span(nominal)
@@ -111,23 +122,32 @@ class IQCTest(LoopQuestion):
             raise ValueError(
                 "engine='cells' needs linear time-invariant blocks, and takes no basis=, solver= or hard test"
             )
-        if not (free and applies and options.engine in ("auto", "cells")):
+        if not (
+            free and applies and (options.engine == "cells" or (options.engine == "auto" and _affords_cells(loop)))
+        ):
             return None
-        response, exponents = loop.response, claim.scaling.exponents
-        basis = modal_basis(response.system.A)
-        basis = basis if response.mixing is None else response.mixing @ basis
-        blank = CoverClaim(
-            loop, claim.question, self.time, np.zeros((0, 3)), exponents, basis, np.zeros(0), 1.0, self.growing
-        )
+
+        @cache
+        def blank() -> CoverClaim:
+            response, none = loop.response, np.zeros((0, 3))
+            modes = modal_basis(response.system.A)
+            modes = modes if response.mixing is None else response.mixing @ modes
+            exponents = claim.scaling.exponents
+            return CoverClaim(loop, claim.question, self.time, none, exponents, modes, np.zeros(0), 1.0, self.growing)
 
         def look(tight: Tightness) -> float:
             self.look_near(tight)
             return self.limit
 
         engine = CellEngine(loop, claim.scaling.units(loop, claim.performance)[1])
-        return BranchAndBound(engine, lambda x: self.at(blank, self.quantity.value(x)), look, closeness(options.tol))
+        return BranchAndBound(engine, lambda x: self.at(blank(), self.quantity.value(x)), look, closeness(options.tol))
 
-    def _in_frequency(self, search: Search, claim: LoopClaim) -> Iterator[Strategy]:
+    def _covered(self, search: Search) -> bool:
+        """Whether cells have proven all that a rational multiplier could. One may know more of a delay than its arc."""
+        return search.certificate is not None and all(block.facts.delay is None for block in self.loop.blocks)
+
+    def _in_frequency(self, search: Search, claim: LoopClaim, cells: BranchAndBound | None) -> Iterator[Strategy]:
+        """Rational multipliers, and the cells as soon as those show a gap."""
         engine = FrequencyEngine(claim, self._critical, self.options.solver)
         strategy, span = self._line_search(claim, engine), self.span
         near = span.weakest < span.first and span.first > span.strongest - strategy.tol
@@ -136,8 +156,18 @@ class IQCTest(LoopQuestion):
             if strategy.found:
                 return
             assert isinstance(search.last, Aim)
-            strategy.basis, self.span = search.last.basis, span._replace(first=span.first - self.retreat)
+            strategy.basis = search.last.basis
+            if cells is not None and len(self.loop.plant.A) <= MANY_STATES:
+                self.span = self._span(True)
+                yield cells
+                if self._covered(search):
+                    return
+                cells = None
+            self.span = span._replace(first=span.first - self.retreat)
         yield strategy
+        if cells is not None:
+            self.span = self._span(True)
+            yield cells
 
     def _refactored(self, claim: LoopClaim, direct: bool) -> Iterator[Strategy]:
         """The hard test for soft IQCs by thesis Theorem 3. It also takes PN multipliers that are not strictly so."""
@@ -219,3 +249,16 @@ class IQCTest(LoopQuestion):
             return rows
         test = claim.test if claim.refactoring is None else "hard"
         return *rows, ("multipliers", f"{claim.basis} ({test} test)")
+
+
+def _unknowns(loop: Loop) -> int:
+    """About half the number of unknowns in the scalings of one frequency."""
+    return sum(block.nv**2 if block.facts.norm is None else block.facts.copies**2 for block in loop.blocks)
+
+
+def _affords_cells(loop: Loop) -> bool:
+    return _unknowns(loop) <= MANY_UNKNOWNS and len(loop.plant.A) <= MOST_STATES
+
+
+def _favours_cells(loop: Loop) -> bool:
+    return (_unknowns(loop) > FEW_UNKNOWNS or len(loop.ports) > 3) and len(loop.plant.A) <= MANY_STATES

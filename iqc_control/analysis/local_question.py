@@ -9,6 +9,7 @@ from ..interconnection.loop import Loop
 from ..interconnection.nominal import nominal_stability
 from ..interconnection.units import scaling_of
 from ..kernel.check import Certificate, certify
+from ..kernel.theorems.cover import CoverClaim
 from ..kernel.theorems.deadzones import clipped
 from ..kernel.theorems.regional import Everywhere, LocalClaim
 from ..kernel.theorems.stability import LoopClaim
@@ -70,7 +71,7 @@ class LocalQuestion(LoopQuestion):
         """The answer to a global question, as one to this question."""
 
         def restate(proof: Certificate) -> Certificate | None:
-            assert isinstance(proof.claim, LoopClaim)
+            assert isinstance(proof.claim, LoopClaim | CoverClaim)
             claim = Everywhere(self.loop, self.quantity.name, self.time, proof.claim)
             return certify(claim, proof.values, (proof.P, *proof.auxiliary))
 

@@ -145,7 +145,8 @@ class LoopQuestion(Question[Loop]):
         inputs = np.pad(tight.inputs, ((0, 0), (0, self.loop.plant.D.shape[1] - tight.inputs.shape[1])))
         shares = [None] * len(inputs) if tight.shares is None else tight.shares
         return [
-            Hint(float(nu), *rest, tight.level) for nu, *rest in zip(tight.nu[:HINTS], inputs, shares, strict=False)
+            Hint(float(nu), row, share, tight.level)
+            for nu, row, share in zip(tight.nu[:HINTS], inputs, shares, strict=False)
         ]
 
 

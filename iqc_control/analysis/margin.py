@@ -5,12 +5,11 @@ from dataclasses import replace
 
 from ..blocks.base import Block
 from ..interconnection.loop import Loop
-from ..kernel.theorems.stability import LoopClaim
 from ..quantities import MARGIN
 from ..search.options import Options
 from ..search.strategy import Tightness
 from ..worstcase import Hint, Worst, confirmed, worst_margin
-from .iqc_test import IQCTest
+from .iqc_test import IQCTest, Stated
 
 Named = str | Block | Iterable[str | Block] | None
 
@@ -27,7 +26,7 @@ class Margin(IQCTest):
             cause = f"{fixed} has no size that could" if fixed else "of= names none" if loop.delta else "there is none"
             raise ValueError(f"margin() needs a block that can grow, and {cause}; analyze() proves stability as it is")
 
-    def at(self, claim: LoopClaim, value: float) -> LoopClaim:
+    def at(self, claim: Stated, value: float) -> Stated:
         return replace(claim, level=value)
 
     def worst_member(self, loop: Loop, hints: list[Hint], thorough: bool, bound: float | None) -> Worst | None:

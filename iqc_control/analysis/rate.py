@@ -8,14 +8,13 @@ from scipy.optimize import bisect
 
 from ..interconnection.loop import Loop
 from ..kernel.extended import NoIQC, stated
-from ..kernel.theorems.stability import LoopClaim
 from ..numerics.limits import TooLarge
 from ..quantities import at_speed, rate_in
 from ..sdp.problem import Problem
 from ..search.options import Options
 from ..search.strategy import Span
 from ..worstcase import Hint, Worst, confirmed, worst_rate
-from .iqc_test import IQCTest
+from .iqc_test import IQCTest, Stated
 
 UNWITNESSED = 0.01  # the least ρ that is sought where no member says how fast the loop can be
 
@@ -25,7 +24,7 @@ class Rate(IQCTest):
         super().__init__(loop, options, method)
         self.quantity = rate_in(loop.time)
 
-    def at(self, claim: LoopClaim, value: float) -> LoopClaim:
+    def at(self, claim: Stated, value: float) -> Stated:
         return replace(claim, time=at_speed(self.time, value))
 
     def nominal_value(self) -> float:

@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from ..kernel.cells import FREQUENCY
 from ..kernel.check import shown_multipliers
 from ..kernel.extended import Scaling
 from ..kernel.interconnection import AnyLoop
 from ..kernel.lmi import Replay
 from ..kernel.signals import Signals
 from ..kernel.theorems.boxes import BoxesClaim
+from ..kernel.theorems.cover import CoverClaim
 from ..kernel.theorems.regional import Everywhere, LocalClaim
 from ..kernel.theorems.stability import LoopClaim
 from ..multipliers.multiplier import Multiplier
+from ..multipliers.piecewise import Piece, PiecewiseMultiplier
 from ..numerics.statespace import Array, Realization
 
 
@@ -35,8 +38,35 @@ def _of_region(claim: LocalClaim, program: Replay) -> tuple[Multiplier, ...]:
 
 
 @shown_multipliers.register
-def _of_global_proof(claim: Everywhere, program: Replay) -> tuple[Multiplier, ...]:
-    return _of_loop(claim.proof, program)
+def _of_global_proof(claim: Everywhere, program: Replay) -> tuple[Any, ...]:
+    return shown_multipliers(claim.proof, program)
+
+
+@shown_multipliers.register
+def _of_cover(claim: CoverClaim, program: Replay) -> tuple[PiecewiseMultiplier, ...]:
+    """At each frequency, the scalings of the cell that holds the nominal loop."""
+    cells, nominal = list(claim.scalings(claim.unknowns(program))), {0}
+    halves = [claim.whole]
+    for last, (index, axis, at) in enumerate(claim.cuts.tolist(), 1):
+        k, axis = int(index), int(axis)
+        halves[k], upper = halves[k].cut(axis, at)
+        halves.append(upper)
+        if k in nominal and axis == FREQUENCY:
+            nominal.add(last)
+        elif k in nominal and not halves[k].parts[axis].holds_centre:
+            nominal ^= {k, last}
+    found = []
+    for port, block in enumerate(claim.blocks):
+        pieces, centred = [], np.eye(block.nv + block.nw)
+        centred[block.nv :, : block.nv] = -block.centre
+        for form, values, _ in (cells[k] for k in nominal):
+            own = [k for k, slot in enumerate(form.layout.slots) if slot.port == port]
+            signals = slice(form.layout.slots[own[0]].first, form.layout.slots[own[-1]].signals.stop)
+            rows = np.hstack([form.scalings[k].rows for k in own]) @ centred
+            weights = form.layout.weight(values).mid[:, signals, signals]
+            pieces.append(Piece(form.cell.band, form.cell.parts[port], rows, weights))
+        found.append(PiecewiseMultiplier(pieces, block.nv))
+    return claim.loop.per_entry(found)
 
 
 def multipliers(loop: AnyLoop, statements: list[Signals], scaling: Scaling) -> tuple[Multiplier, ...]:

@@ -124,7 +124,7 @@ _layout = lru_cache(maxsize=32)(Layout)
 
 
 class Forms:
-    """The scalings of one cell, on the outputs v and the inputs u of a loop whose blocks have these `sizes` (nv, nw)."""
+    """The scalings of one cell, on the outputs v and the inputs u of a loop with blocks of `sizes` (nv, nw)."""
 
     def __init__(self, cell: Cell, sizes: Sequence[tuple[int, int]]):
         self.cell, self.sizes = cell, sizes[: len(cell.parts)]

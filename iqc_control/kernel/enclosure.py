@@ -1,14 +1,14 @@
 """The proof that a cell's form is negative definite at every frequency of its band.
 
 On a piece of the band, with τ in [-1, 1], floating point suggests polynomial matrices: inputs U(τ), their states X(τ),
-and a frame T(τ). U cancels the nearby resonances, and T makes the form F about minus the identity. Nothing about them is
+and a frame T(τ). U cancels the nearby resonances, and T makes the form F about minus the identity. None of them is
 trusted. Two facts, in interval arithmetic, decide:
 
 1. The residual of X in the state equation is a polynomial, bounded by its Chebyshev coefficients. Through
    `Modal.solution_bound` it bounds the error of X, and so that of F.
 2. T*F T + I, with X as it is, is a polynomial of a known degree d. If every angle is within h of one at which it was
-   evaluated, τ being the cosine, its norm is at most the largest seen divided by cos(d h) (the lemma of M. Riesz; Ehlich
-   and Zeller, "Schwankung von Polynomen zwischen Gitterpunkten", 1964).
+   evaluated, τ being the cosine, its norm is at most the largest seen divided by cos(d h) (the lemma of M. Riesz;
+   Ehlich and Zeller, "Schwankung von Polynomen zwischen Gitterpunkten", 1964).
 
 If both together are below 1, the true T*F T is negative definite on the piece. Then U T is nonsingular, so the form is
 negative definite for all inputs. A piece on which that fails is halved.
@@ -43,7 +43,7 @@ class Pieces(NamedTuple):
     middle: Array
     half: Array
 
-    def __getitem__(self, chosen: Array | slice) -> "Pieces":  # type: ignore[override]
+    def only(self, chosen: Array | slice) -> "Pieces":
         return Pieces(self.cell[chosen], self.middle[chosen], self.half[chosen])
 
     def halved(self) -> "Pieces":
@@ -52,7 +52,7 @@ class Pieces(NamedTuple):
 
 
 class Group:
-    """Cells with one layout, their unknowns (cell, end, unknown), and the units of their signals (cell, end, signal)."""
+    """Cells with one layout, their unknowns (cell, end, unknown), and their signals' units (cell, end, signal)."""
 
     def __init__(self, modal: Modal, forms: Sequence[Forms], values: Array, units: Array):
         self.modal, self.forms, self.units, self.kind = modal, forms, units, modal.kind
@@ -70,21 +70,21 @@ class Group:
         left = PIECES_PER_CELL * count + PIECES_PER_STATE * len(self.modal.poles)
         size = max(int(CHUNK / (8 * self.inputs * (len(self.modal.poles) + 3 * self.rows.shape[2]))), 1)
         for _ in range(HALVINGS):
-            pieces = pieces[~np.isin(pieces.cell, list(failed))]
+            pieces = pieces.only(~np.isin(pieces.cell, list(failed)))
             left -= len(pieces.cell)
             if not len(pieces.cell) or left < 0:
                 break
-            tested = [self._test(pieces[k : k + size]) for k in range(0, len(pieces.cell), size)]
+            tested = [self._test(pieces.only(slice(k, k + size))) for k in range(0, len(pieces.cell), size)]
             holds, violated = (np.concatenate(part) for part in zip(*tested, strict=True))
             hopeless = ~holds & ~np.isnan(violated)
             failed.update(zip(pieces.cell[hopeless].tolist(), violated[hopeless].tolist(), strict=True))
-            pieces = pieces[~holds].halved()
+            pieces = pieces.only(~holds).halved()
         return list((dict(zip(pieces.cell.tolist(), pieces.middle.tolist(), strict=True)) | failed).items())
 
     def _admissible(self) -> Array:
         """For each cell, whether its weights are admissible at both ends."""
         layout, W = self.forms[0].layout, self.weights
-        holds = _positive_definite(layout.tests.T @ W @ layout.tests).all(axis=1)
+        holds = np.array(_positive_definite(layout.tests.T @ W @ layout.tests).all(axis=1))
         for k, slot in enumerate(layout.slots):
             for cell, form in enumerate(self.forms if slot.kind == "hull" else ()):
                 hull, own = form.scalings[k].hull, W[cell, :, None, slot.signals, slot.signals]
@@ -104,7 +104,7 @@ class Group:
         # The coefficients of the signals Z and of (Ω + Ω*) Z, and their values at the nodes.
         Z = on_v @ (C @ X + D @ U)[:, None] + kind.of(on_u) @ U[:, None]
         H = weights[:, :, None, None] @ Z[:, None]
-        nodes, chebyshev, growth = _nodes(2 * (DEGREE + FRAME_DEGREE + rows.shape[1] - 1) + 1, kind)
+        nodes, chebyshev, growth = _nodes(2 * (DEGREE + FRAME_DEGREE + rows.shape[1] - 1) + 1, kind)  # type: ignore[arg-type]
         t = kind.of(pieces.half[:, None]) * nodes + pieces.middle[:, None]
         ends = (t[..., None] * np.array([-1.0, 1.0]) + np.array([1.0, 0.0]))[..., None]  # (1 - t, t)
         for_Z = ends * chebyshev[:, None] if rows.shape[1] == 2 else chebyshev[None, :, None]
@@ -141,7 +141,7 @@ class Group:
         residual = (constant + times_tau[:, :-1]).magnitude().sum(axis=1) + times_tau[:, -1].magnitude()
         den = (kind.of(dens[0])[:, None] + kind.of(dens[1])[:, None] * np.array([-1.0, 1.0])).magnitude().max(axis=1)
         right = residual.reshape(X[:, 0].shape) + den[:, None, None] * above(modal.doubt, abs(X).sum(axis=1))
-        return modal.solution_bound(_least_modulus(*diagonals), den, right * UP**4)
+        return modal.solution_bound(_least_modulus(*map(kind.of, diagonals)), den, right * UP**4)
 
     def _suggested(self, pieces: Pieces) -> tuple[Array, Array, Array, Array]:
         """The Chebyshev coefficients of U, X and T, and a t at which the form seems not to be negative, or NaN."""

@@ -52,7 +52,7 @@ class Modal:
         return bool(np.isfinite(self.solution_bound(self.distance[None], np.ones(1), np.ones((1, n, 1)))).all())
 
     def solution_bound(self, gaps: Array, den: Array, right: Array) -> Array:
-        """A bound on |x| for stacks of equations whose diagonals exceed `gaps`, and whose other parts are below the rest.
+        """A bound on |x| for stacks of equations whose diagonals exceed `gaps`, given bounds on their other parts.
 
         If gaps y > right + den |N + E| y for some y > 0, the comparison matrix is an M-matrix, the equations are
         nonsingular, and |x| <= y (Ostrowski's theorem on H-matrices). Where no such y is found, the bound is infinite.

@@ -19,7 +19,7 @@ from .fractions import transfer_factors
 from .game import Game, game
 from .nearby import is_nearly_pn, nearby_j_spectral
 from .pencil import Descriptor, refuse_boundary_poles
-from .plot import default_frequencies, plot_multiplier
+from .plot import default_frequencies, labelled_response, plot_multiplier
 from .popov import FactorizationError, Popov, symmetric_part
 from .positivity import is_positive
 
@@ -347,10 +347,7 @@ class Multiplier:
         """
         omega = default_frequencies(self.psi) if omega is None else np.sort(matrix(omega, "omega").ravel())
         values = self(np.exp(1j * omega * self.dt) if self.dt else 1j * omega)
-        labels = [f"v[{i}]" for i in range(self.nv)] + [f"w[{i}]" for i in range(self.nw)]
-        return ct.FrequencyResponseData(
-            values, omega, dt=self.dt, return_magphase=True, inputs=labels, outputs=labels, plot_type="bode"
-        )
+        return labelled_response(values, omega, self.nv, self.dt)
 
     def plot(self, ax: "AxesLike" = None, omega: ArrayLike | None = None) -> ct.ControlPlot:
         """Draw the entries and the eigenvalues of Π over frequency.

@@ -25,6 +25,14 @@ def default_frequencies(psi: Realization) -> Array:
     return np.union1d(omega, np.geomspace(omega[0], omega[-1], 400))
 
 
+def labelled_response(values: Array, omega: Array, nv: int, dt: float | None) -> ct.FrequencyResponseData:
+    """Values of Π, indexed (row, column, frequency), with the names of the signals."""
+    labels = [f"v[{i}]" for i in range(nv)] + [f"w[{i}]" for i in range(len(values) - nv)]
+    return ct.FrequencyResponseData(
+        values, omega, dt=dt, return_magphase=True, inputs=labels, outputs=labels, plot_type="bode"
+    )
+
+
 def plot_multiplier(response: ct.FrequencyResponseData, ax: "AxesLike") -> ct.ControlPlot:
     """The entries on and above the diagonal on the first of `ax`, and the eigenvalues on the last."""
     axes = panels(ax, ["the entries", "the eigenvalues"], nrows=2, sharex=True)

@@ -9,13 +9,16 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
+from ..interconnection.loop import Loop
 from ..kernel.lmi import Replay
+from ..kernel.theorems.cover import CoverClaim
 from ..kernel.theorems.stability import LoopClaim
 from ..multipliers.popov import adjoint
 from ..numerics.drawing import LITERAL, NOMINAL, PROVEN, WORST, describe, finished, frequency_label, legend, panels
 from ..numerics.statespace import Array
 from ..numerics.wording import rounded
 from ..result import Result
+from ..search.cell_engine import CellEngine
 from ..search.kyp import Spectrum
 from .common import (
     AxesLike,
@@ -66,7 +69,7 @@ def tightness(result: Result, *, ax: AxesLike = None, omega: ArrayLike | None = 
     """
     loop, claim = proven(result, "tightness")
     drawers: dict[str, Callable[[Axes, Result], list[Line2D]]] = {}
-    if type(claim) is LoopClaim and (loop.blocks or claim.performance):
+    if type(claim) in (LoopClaim, CoverClaim) and (loop.blocks or claim.performance):
         drawers["the slack"] = partial(_slack, nu=None if omega is None else given_frequencies(omega, claim.time))
     if result.question in QUESTIONS and shrinking(loop):
         drawers["the costs"] = _costs
@@ -81,25 +84,45 @@ def tightness(result: Result, *, ax: AxesLike = None, omega: ArrayLike | None = 
     return finished(axes, lines, axes[0].get_legend())
 
 
+def _rational_slack(claim: LoopClaim, values: Array, nu: Array) -> Array:
+    spectrum, parts = Spectrum(claim, Replay(values)), []
+    for chunk in np.array_split(nu, 1 + len(nu) * spectrum.size**2 // 500_000):
+        samples = spectrum.at(chunk)
+        multipliers = samples.multipliers(values)
+        frames = samples.frames(samples.magnitudes(multipliers, values[-1]), claim.level)
+        parts.append(np.linalg.eigvalsh(adjoint(frames) @ samples.slack(multipliers, values, claim.level) @ frames))
+    return np.concatenate(parts)[:, 0]
+
+
+def _cover_slack(claim: CoverClaim, values: Array, nu: Array) -> Array:
+    """The least over the cells that hold each frequency, relative to the norm of their weights."""
+    assert isinstance(claim.loop, Loop)
+    engine, least = CellEngine(claim.loop, np.zeros(0)), np.ones(len(nu))
+    for form, own, units in claim.scalings(values):
+        band, weights = form.cell.band, form.layout.weight(own).mid
+        if (inside := (band.low <= nu) & (nu <= band.high)).any():
+            t = band.share(nu[inside])
+            mix = np.c_[1 - t, t]
+            sizes = np.sqrt(mix @ units**2)[..., None]
+            norms = abs(np.linalg.eigvalsh(np.tensordot(mix, weights, 1) / sizes / sizes.mT)).max(axis=1)
+            least[inside] = np.minimum(least[inside], engine.slack(form, weights, units, t) / norms)
+    return least
+
+
 def _slack(ax: Axes, result: Result, nu: Array | None) -> list[Line2D]:
     assert result.certificate is not None
-    claim = result.certificate.claim
-    assert isinstance(claim, LoopClaim)
-    values, time = result.certificate.values, claim.time
-    spectrum = Spectrum(claim, Replay(values))
+    claim, values = result.certificate.claim, result.certificate.values
+    assert isinstance(claim, LoopClaim | CoverClaim)
+    time, poles = claim.time, claim.loop.response.poles
+    if isinstance(claim, LoopClaim):
+        poles = np.concatenate([poles, np.array(claim.basis.poles)])
 
     def slack(nu: Array) -> Array:
-        parts = []
-        for chunk in np.array_split(nu, 1 + len(nu) * spectrum.size**2 // 500_000):
-            samples = spectrum.at(chunk)
-            multipliers = samples.multipliers(values)
-            frames = samples.frames(samples.magnitudes(multipliers, values[-1]), claim.level)
-            parts.append(np.linalg.eigvalsh(adjoint(frames) @ samples.slack(multipliers, values, claim.level) @ frames))
-        return np.concatenate(parts)[:, 0].clip(1e-16)
+        found = _cover_slack(claim, values, nu) if isinstance(claim, CoverClaim) else _rational_slack(claim, values, nu)
+        return found.clip(1e-16)
 
     marked = critical(result)
     if nu is None:
-        poles = np.concatenate([claim.loop.response.poles, np.array(claim.basis.poles)])
         nu = refined(default_frequencies(time, poles, marked), slack, 0.15)
     omega, least = time.omega(nu), slack(nu)
     lines = ax.loglog(omega, least, label="slack of the certificate", **NOMINAL)

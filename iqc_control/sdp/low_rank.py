@@ -1,12 +1,13 @@
 """Centring of many small programs at once, whose unknowns are the entries of a weight between known signals.
 
-Each inequality is `sign Z*(Ω + Ω*)Z >= (floor + share t) I`, so each unknown's term has rank two. The Newton matrix then needs
-only entries of Z S⁻¹ Z* and of the like product with the dual. The method is that of `interior_point`, with one more
-axis for the programs, each of which leaves the batch as soon as the sign of its slack t is clear.
+Each inequality is `sign Z*(Ω + Ω*)Z >= (floor + share t) I`, so each unknown's term has rank two. The Newton matrix
+then needs only entries of Z S⁻¹ Z* and of the like product with the dual. The method is that of `interior_point`,
+with one more axis for the programs, each of which leaves the batch once the sign of its slack t is clear.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ CACHE = 4e4  # complex entries of the temporary arrays of the Newton matrix
 
 
 class Inequalities(NamedTuple):
-    """`signals` is indexed (program, inequality, signal, column). `mix` gives each one's shares of the ends' weights."""
+    """`signals` is indexed (program, inequality, signal, column). `mix` holds each one's shares of the two weights."""
 
     signals: Array
     mix: Array
@@ -34,7 +35,7 @@ class Inequalities(NamedTuple):
 
 
 class Centres(NamedTuple):
-    """For each program: the slack, a bound on the largest slack, the unknowns (end, unknown), and each group's duals."""
+    """For each program: the slack, a bound on the best one, the unknowns (end, unknown), and each group's duals."""
 
     slack: Array
     most: Array
@@ -45,12 +46,12 @@ class Centres(NamedTuple):
 def centre_all(layout: Layout, groups: Sequence[Inequalities], start: Array, least: float, doubt: float) -> Centres:
     """Maximize each program's slack, at the total trace that it has at `start`, which must be positive.
 
-    A program ends when its slack is a third of the best, or is known to stay below `least` and to within the share `doubt`.
+    A program ends when its slack is a third of the best, or is below `least` and known to the share `doubt`.
     """
     count, shape, pattern = len(start), start.shape[1:], _pattern(layout)
     cones = [_Cones(pattern, group) for group in groups]
     order = sum(cone.order for cone in cones)
-    trace = sum(cone.adjoint(cone.eye) for cone in cones)[:, :-1] / order
+    trace = reduce(add, (cone.adjoint(cone.eye) for cone in cones))[:, :-1] / order
     y = start.reshape(count, -1)
     z = np.column_stack([y / np.vecdot(trace, y)[:, None], np.zeros(count)])
     lowest = np.min(
@@ -65,7 +66,7 @@ def centre_all(layout: Layout, groups: Sequence[Inequalities], start: Array, lea
     found = Centres(np.empty(count), np.empty(count), np.empty(start.shape), [cone.Z.copy() for cone in cones])
     active, stuck, unit = np.arange(count), lowest > least, np.column_stack([trace, np.zeros(count)])
     for step in range(STEPS + 1):
-        gap, slack = sum(cone.gap() for cone in cones), z[:, -1]
+        gap, slack = reduce(add, (cone.gap() for cone in cones)), z[:, -1]
         done = stuck | (gap < 2 * slack) | ((slack + gap < least) & (gap < doubt * (least - slack))) | (step == STEPS)
         if done.any():
             at = active[done]
@@ -89,7 +90,7 @@ def _step(
 ) -> tuple[Array, Array]:
     """One predictor-corrector step of each program, and which of them can take no more."""
     count, size = z.shape
-    products = sum(cone.products() for cone in cones)
+    products = reduce(add, (cone.products() for cone in cones))
     hessians = np.empty((count, size, size))
     hessians[:, :-1, :-1] = pattern.hessian(products)
     hessians[:, -1] = hessians[:, :, -1] = sum(cone.slack_column() for cone in cones)
@@ -109,7 +110,8 @@ def _step(
         dz = solved(right)
         dz -= across * (np.vecdot(unit, dz) / np.vecdot(unit, across))[:, None]
         reach = np.max([cone.propose(dz, target) for cone, target in zip(cones, targets, strict=True)], axis=0)
-        return dz, *(share / np.maximum(reach, share) * ~stuck)
+        primal, dual = share / np.maximum(reach, share) * ~stuck
+        return dz, primal, dual
 
     _, a, b = lengths(ascent, [None] * len(cones), 1.0)
     mu = gap * np.clip(sum(cone.gap(a, b) for cone in cones) / gap, 0.1, 1) ** 2.5 / order

@@ -1,4 +1,4 @@
-"""The strategy for linear time-invariant blocks: cover frequency and the blocks' sets with cells that each have scalings.
+"""The strategy for linear time-invariant blocks: cover frequency and the blocks' sets with cells that have scalings.
 
 It aims at the worst member's value. A cell without scalings is cut: along its band if each frequency alone has some,
 and otherwise along the block whose dual signals are furthest from those of a member. Cells that keep failing lead to
@@ -6,7 +6,7 @@ worse members. The claim is weakened only for those, for a gap that no cut can c
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from ..kernel.cells import FREQUENCY, Cell, Forms
 from ..kernel.check import Certificate, certify
+from ..kernel.lemmas.pointwise import Band, Delays
 from ..kernel.theorems.cover import CoverClaim
 from ..numerics.budget import affords, allowing, spend
 from ..numerics.freqresp import frequency_grid
@@ -90,7 +91,7 @@ class Cover:
             np.concatenate([getattr(each, name).ravel() for each in found]) for name in ("values", "units")
         )
         claim = replace(self.claim, cuts=np.array(self.cuts, float).reshape(-1, 3), units=units)
-        spend(PER_PIECE * (len(found) + len(claim.basis)))
+        spend(PER_PIECE * (len(found) + len(claim.modes)))
         certificate = certify(claim, values, [np.zeros((0, 0))])
         if certificate is None:
             for k, t in claim.unproven:
@@ -208,21 +209,22 @@ class BranchAndBound(Strategy):
                 leaves[k] = leaves[k]._replace(nodes=nodes)
             elif not self._cut_band(cover, k):
                 failed[k] = missed[:1]
-        for diagnose in (False, True):
-            solved = engine.solve([leaves[k].form for k in failed], [*failed.values()], diagnose)
-            if not diagnose:
-                failed = {
-                    k: t
-                    for (k, t), found in zip(failed.items(), solved, strict=True)
-                    if not (found.holds and self._cut_band(cover, k))
-                }
+        pinned = {k: _pinned(cover.claim, leaves[k], t[0]) for k, t in failed.items()}
+
+        def solve(diagnose: bool) -> Iterator[tuple[int, Found]]:
+            forms, nodes = [leaf.form for leaf in pinned.values()], [leaf.nodes for leaf in pinned.values()]
+            return zip(list(pinned), engine.solve(forms, nodes, diagnose), strict=True)
+
+        for k, found in solve(diagnose=False):
+            if found.holds and self._cut_band(cover, k):
+                del pinned[k]
         resisting = []
-        for (k, t), found in zip(failed.items(), solved, strict=True):
-            leaf = leaves[k]
-            each = mismatches(leaf.form, found, engine.signals_at(leaf.form, t[0]))
-            resisting.append(Resistance(leaf, t[0], found, each))
+        for k, found in solve(diagnose=True):
+            leaf, t = pinned[k], pinned[k].nodes[0]
+            each = mismatches(leaf.form, found, engine.signals_at(leaf.form, t))
+            resisting.append(Resistance(leaf, t, found, each))
             if (port := best_cut(each, [axis for axis, _, _ in leaf.path])) is not None:
-                cover.cut(k, port, each[port].at, np.union1d(leaf.nodes, t))
+                cover.cut(k, port, each[port].at, np.union1d(leaves[k].nodes, failed[k]))
             else:
                 self._cut_band(cover, k)
         return sorted(resisting, key=lambda each: each.found.most)
@@ -302,7 +304,21 @@ def _member(resistance: Resistance) -> tuple[Path, float] | None:
             return None
         if mismatch.share is not None:
             path += ((port, min(max(mismatch.share, POINT), 1 - POINT), 1), (port, POINT, 0))
-    nu = float(frequencies(band.ends(), np.array([resistance.t]))[0])
+    narrowing, t = _narrowing(band, resistance.t)
+    return path + narrowing, t
+
+
+def _pinned(claim: CoverClaim, leaf: Leaf, t: float) -> Leaf:
+    """A cell at one point of its band. The arc of a delay is wider than it need be unless the band is that point."""
+    if any(isinstance(part, Delays) for part in leaf.form.cell.parts):
+        narrowing, t = _narrowing(leaf.form.cell.band, t)
+        leaf = Leaf(leaf.path + narrowing, form_at(claim, leaf.path + narrowing), leaf.nodes)
+    return leaf._replace(nodes=np.array([t]))
+
+
+def _narrowing(band: Band, t: float) -> tuple[Path, float]:
+    """The cuts that leave one point of a band, and its t in what they leave."""
+    nu = float(frequencies(band.ends(), np.array([t]))[0])
     low, high = (nu * (1 - 1e-9), nu * (1 + 1e-9)) if 0 < nu < math.inf else (0.0, 1e-100) if nu == 0 else (1e100, nu)
-    path += ((FREQUENCY, low, 1),) * (low > band.low) + ((FREQUENCY, high, 0),) * (high < band.high)
-    return path, float(nu == math.inf)
+    cuts = ((FREQUENCY, low, 1),) * (low > band.low) + ((FREQUENCY, high, 0),) * (high < band.high)
+    return cuts, float(nu == math.inf)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -65,8 +65,7 @@ class CellEngine:
             self._grids = {band.time: frequency_grid(band.time.warp(self.loop.response.poles), 12)}
         grid = self._grids[band.time]
         nu = grid[np.searchsorted(grid, band.low, "right") : np.searchsorted(grid, band.high)]
-        (c, sigma), (d, tau) = band.ends()
-        return np.union1d(EVEN, (nu * c - sigma) / (nu * (c - d) + tau - sigma))
+        return np.union1d(EVEN, band.share(nu))
 
     def solve(self, forms: Sequence[Forms], nodes: Sequence[Array], diagnose: bool = False) -> list[Found]:
         """Centre each cell's scalings on its nodes. With a single node for all, the scalings are constant.
@@ -81,21 +80,20 @@ class CellEngine:
             found.update(zip(chosen, self._solve(layout, [forms[k] for k in chosen], t, diagnose), strict=True))
         return [found[k] for k in range(len(forms))]
 
+    def slack(self, form: Forms, weights: Array, units: Array, t: Array) -> Array:
+        """The least eigenvalue of minus a cell's form, on signals of size 1 in these units."""
+        Z, mix = self._signals([form], t[None])[0], _mix(t)
+        units = np.sqrt(mix @ units**2)[..., None]
+        spend(30 * CALL + OPERATION * len(t) * Z.shape[2] * (60 * Z.shape[1] ** 2 + 1e4))
+        basis = np.linalg.qr(Z * units)[0] / units
+        return np.linalg.eigvalsh(basis.conj().mT @ np.tensordot(mix, -weights, 1) @ basis)[:, 0]
+
     def weakest(self, form: Forms, found: Found) -> Array:
         """The values of t at which scalings keep too little of their slack, the worst first."""
         if found.layout is not form.layout:
             return EVEN[:1]
         t, enough = self.points(form), KEPT * found.slack
-        weights = -form.layout.weight(found.values).mid
-
-        def lowest(t: Array) -> Array:
-            Z, mix = self._signals([form], t[None])[0], _mix(t)
-            units = np.sqrt(mix @ found.units**2)[..., None]
-            scaled = Z * units
-            spend(30 * CALL + OPERATION * len(t) * Z.shape[2] * (60 * Z.shape[1] ** 2 + 1e4))
-            basis = np.linalg.qr(scaled)[0] / units
-            return np.linalg.eigvalsh(basis.conj().mT @ np.tensordot(mix, weights, 1) @ basis)[:, 0]
-
+        lowest = partial(self.slack, form, form.layout.weight(found.values).mid, found.units)
         low = lowest(t)
         for _ in range(REFINEMENTS):  # halve the steps in which the curvature beside them could use up the slack
             steps = np.diff(t)
@@ -226,7 +224,7 @@ def _mix(t: Array) -> Array:
 
 
 def _admissible(forms: Sequence[Forms], units: Array, nodes: int) -> Iterator[Inequalities]:
-    """The weights' own inequalities. They are made larger than all others together, so the start has a positive trace."""
+    """The weights' own inequalities. They outweigh all others together, so the start has a positive trace."""
     layout, (count, ends, _) = forms[0].layout, units.shape
     mix, sizes = np.broadcast_to(np.eye(ends), (count, ends, ends)), math.sqrt(nodes) / units[..., None]
     if layout.tests.size:

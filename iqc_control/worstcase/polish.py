@@ -80,7 +80,7 @@ def _steps(x: Array) -> Array:
 
 
 def _stencil(family: Family, x: Array, nu: float) -> tuple[Array, Array]:
-    """The members less their centres, and the loop, at x and one step along each coordinate. The last sets the frequency."""
+    """The members less their centres, and the loop, at x and a step along each coordinate. The last is frequency."""
     X = np.vstack([x, x + np.diag(_steps(x))])
     points = family.time.point(nu * 2 ** (OCTAVES * (2 * X[-2:, -1] - 1)))
     which = (np.arange(len(X)) == len(x)).astype(int)

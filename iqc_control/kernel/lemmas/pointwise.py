@@ -48,6 +48,12 @@ class Band(NamedTuple):
             return np.array([(0, 1) if nu == math.inf else np.array([1, nu]) / math.hypot(1, nu) for nu in self[1:]])
         return np.array([(1, self.low), (1, self.high) if self.high < math.inf else (0, self.low or 1)], float)
 
+    def share(self, nu: Array) -> Array:
+        """The values of t at frequencies of the band."""
+        (c, sigma), (d, tau) = self.ends()
+        finite = np.where(nu < math.inf, nu, self.low)
+        return np.where(nu < math.inf, (finite * c - sigma) / (finite * (c - d) + tau - sigma), 1.0)
+
 
 class Scalings(NamedTuple):
     """The rows L at both ends of a band, indexed (end, signal, entry of (v, u)), and the kind of their weight.
@@ -72,6 +78,11 @@ class Part(ABC):
     @abstractmethod
     def scalings(self, band: Band) -> tuple[Scalings, ...]:
         """What holds for each of them at each frequency of the band."""
+
+    @property
+    def holds_centre(self) -> bool:
+        """Whether u = 0 is among them, where that is plain to see. No check asks."""
+        return True
 
     def cut(self, at: float) -> "tuple[Part, Part]":
         """Two parts that together hold all of this one, whatever `at` is. Raises `ValueError` if there are none."""
@@ -112,6 +123,10 @@ class Segment(Part):
     @cached_property
     def _scalings(self) -> tuple[Scalings, ...]:
         return (_pair("real", [[-self.lo, 1], [self.hi, -1]], self.size),)
+
+    @property
+    def holds_centre(self) -> bool:
+        return self.lo <= 0 <= self.hi
 
     def cut(self, at: float) -> tuple[Part, Part]:
         """At this share of the range."""
@@ -201,7 +216,7 @@ class Delays(Part):
 
 @dataclass(frozen=True, eq=False)
 class Hull(Part):
-    """u = Δ v for Δ in the hull of some convex combinations of `growth` (`vertices` - `centre`), one to a row of `shares`.
+    """u = Δ v for Δ in the hull of convex combinations of `growth` (`vertices` - `centre`), the rows of `shares`.
 
     The signals are (radius v, u - middle v), for any numbers `radius` and `middle`.
     """

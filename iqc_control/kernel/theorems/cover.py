@@ -1,8 +1,10 @@
-"""Stability, margins, gains and rates of a linear time-invariant loop, by a cover of cells with scalings of their own."""
+"""Stability, margins, gains and rates of a linear time-invariant loop, by cells with scalings of their own."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +23,7 @@ from .stability import LoopStatement
 
 MOST_CELLS = 20_000
 SURE = 1e-11
-"""If the modal form is in doubt by more than this share of a pole's distance from the boundary, more digits may help."""
+"""If the modal form is in doubt by more than this share of a pole's distance from the boundary, more digits help."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,14 +36,14 @@ class CoverClaim(LoopStatement):
 
     Proof. A signal with v = M u that a member maps to u would make the form not negative. So I - M Δ is nonsingular on
     the boundary for each member, and along a path to it from the centre. No pole can cross (the zero exclusion
-    principle). A gain counts as one more block of norm 1 / level from e to d (Packard and Doyle, "The complex structured
-    singular value", 1993). Cutting the sets is the branch and bound of Newlin and Young, "Mixed μ problems and branch
-    and bound techniques" (1997); the weights that are affine on a band replace their grid of frequencies.
+    principle). A gain counts as one more block of norm 1 / level from e to d (Packard and Doyle, "The complex
+    structured singular value", 1993). Cutting the sets is the branch and bound of Newlin and Young, "Mixed μ problems
+    and branch and bound techniques" (1997); the weights that are affine on a band replace their grid of frequencies.
 
     Attributes
     ----------
     cuts : as `leaves` takes them.
-    exponents, basis : each state of the plant is 2**exponent times a balanced one, and those are `basis` times modal ones.
+    exponents, modes : a state of the plant is 2**exponent times a balanced one. Those are `modes` times modal ones.
     units : for each cell in turn, a size for each of its signals at both ends. Any values are sound.
     band : the gain is claimed only on this range of nu. Stability is claimed outright.
     """
@@ -53,7 +55,7 @@ class CoverClaim(LoopStatement):
     time: Time
     cuts: Array
     exponents: Array
-    basis: Array
+    modes: Array
     units: Array
     level: float = 1.0
     growing: tuple[bool, ...] = ()
@@ -96,41 +98,53 @@ class CoverClaim(LoopStatement):
     def state(self, program: Program) -> Inequality:
         self.check_statement()
         assume_declared_facts(program, self.loop)
-        values = program.unknown("full", 1, 2 * sum(form.layout.count for form in self.cells), name="cells")
-        modal = self._modal(program)
-        if not (stable := modal.stable()) or (failed := self._failures(modal, values.mid[0])):
+        values, modal = self.unknowns(program), self._modal(program)
+        if not (stable := modal.stable()) or (failed := self._failures(modal, values)):
             self.unproven[:] = failed if stable else []
             if modal.kind is Discs and (modal.doubt.sum(axis=1) > SURE * modal.distance).any():
                 raise ValueError("this precision cannot decide")
             program.require(-np.ones((1, 1)))
         return Inequality(*[program.storage(0)] * 3)
 
+    def unknowns(self, program: Program) -> Array:
+        """The numbers of all scalings, from a `Replay`."""
+        values = program.unknown("full", 1, 2 * sum(form.layout.count for form in self.cells), name="cells")
+        return (values if isinstance(values, np.ndarray) else values.mid)[0]
+
     def _modal(self, program: Program) -> Modal:
         """The loop with its blocks at their centres, in the arithmetic of a `Replay`."""
         G, n = self.loop.ordered, len(self.loop.plant.A)
-        if (self.exponents.dtype.kind, self.exponents.shape, self.basis.shape) != ("i", (n,), (n, n)):
+        if (self.exponents.dtype.kind, self.exponents.shape, self.modes.shape) != ("i", (n,), (n, n)):
             raise ValueError("the coordinates do not fit the plant")
-        A, B, C, D = shift(*(program.constant(M) for M in (G.A, G.B, G.C, G.D)), self.loop.centre)
+        A, B, C, D = (program.constant(M) for M in (G.A, G.B, G.C, G.D))
+        A, B, C, D = shift(A, B, C, D, self.loop.centre)
         up, down = np.ldexp(1.0, self.exponents), np.ldexp(1.0, -self.exponents)[:, None]
-        kind = Discs
+        kind: Any = Discs
         if not isinstance(A, Ball):
-            from ..exact_discs import ExactDiscs as kind
+            from ..exact_discs import ExactDiscs
+
+            kind = ExactDiscs
         return Modal(
-            program, (scaled(scaled(A, up), down), scaled(B, down), scaled(C, up), D), self.basis, self.time, kind
+            program, (scaled(scaled(A, up), down), scaled(B, down), scaled(C, up), D), self.modes, self.time, kind
         )
+
+    def scalings(self, values: Array) -> Iterator[tuple[Forms, Array, Array]]:
+        """Each cell, with its unknowns and the units of its signals at both ends of its band."""
+        first_value = first_unit = 0
+        for form in self.cells:
+            count, size = form.layout.count, form.layout.size
+            own = values[first_value : first_value + 2 * count], self.units[first_unit : first_unit + 2 * size]
+            yield form, own[0].reshape(2, count), own[1].reshape(2, size)
+            first_value, first_unit = first_value + 2 * count, first_unit + 2 * size
 
     def _failures(self, modal: Modal, values: Array) -> list[tuple[int, float]]:
         """The cells whose inequalities could not be proven, each with a value of its parameter t at fault."""
         groups: dict[Layout, list[tuple[int, Array, Array]]] = {}
-        first_value = first_unit = 0
-        for k, form in enumerate(self.cells):
-            count, size = 2 * form.layout.count, 2 * form.layout.size
-            own = values[first_value : first_value + count], self.units[first_unit : first_unit + size]
-            groups.setdefault(form.layout, []).append((k, own[0].reshape(2, count // 2), own[1].reshape(2, size // 2)))
-            first_value, first_unit = first_value + count, first_unit + size
+        for k, (form, own, units) in enumerate(self.scalings(values)):
+            groups.setdefault(form.layout, []).append((k, own, units))
         failed = []
         for members in groups.values():
-            cells, weights, units = zip(*members, strict=True)
-            group = Group(modal, [self.cells[k] for k in cells], np.array(weights), np.array(units))
+            cells, weights, sizes = zip(*members, strict=True)
+            group = Group(modal, [self.cells[k] for k in cells], np.array(weights), np.array(sizes))
             failed += [(cells[k], t) for k, t in group.failures()]
         return failed

@@ -17,6 +17,7 @@ from ..lmi import Matrix, Program, block, block_diag, placed, symmetrized
 from ..sets.nonlinear import StaticPart
 from ..signals import Signals
 from ..timebase import Time
+from .cover import CoverClaim
 from .deadzones import clipped, clips, potentials
 from .feedthrough import jump_cost, terminal_cost
 from .stability import LoopClaim
@@ -218,7 +219,7 @@ class Everywhere(Claim):
     loop: AnyLoop
     question: str
     time: Time
-    proof: LoopClaim
+    proof: LoopClaim | CoverClaim
 
     @property
     def bound(self) -> float | None:
@@ -230,7 +231,13 @@ class Everywhere(Claim):
 
     def state(self, program: Program) -> Inequality:
         proof = self.proof
-        same = type(proof) is LoopClaim and proof.loop is self.loop and proof.time == self.time == self.loop.time
+        same = (
+            type(proof) in (LoopClaim, CoverClaim)
+            and proof.loop is self.loop
+            and proof.time == self.time == self.loop.time
+        )
         if not (same and proof.question == _GLOBAL.get(self.question)):
             raise ValueError("the claim's fields contradict each other")
+        if isinstance(proof, CoverClaim) and proof.band != (0, math.inf):
+            raise ValueError("a gain on a band is no gain for all inputs")
         return proof.state(program)
