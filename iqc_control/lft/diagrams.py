@@ -42,7 +42,7 @@ def connected(parts: Sequence[LFT], links: Array, inputs: Array, outputs: Array,
     apart, uses = apart.states_last(), len(built.channels) - n
     # The part without parameters needs no rank decisions, so its small entries are kept as they are.
     built.M[uses:, uses:] = solved(apart.M[None, k - n :, k - n :], n, True).value[0]
-    if k == n:
+    if k == n or (not links.any() and built.channels == apart.channels and np.array_equal(built.M, apart.M)):
         return built
     points = trial_points({name: atoms[name] for name in apart.names})
     members = evaluated(apart, atoms := {name: atoms[name] for name in points[0]}, points)

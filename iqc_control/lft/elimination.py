@@ -1,11 +1,15 @@
 """Products, inverses and rank decisions that keep exact zeros and do not depend on the units of rows and columns."""
 
+from functools import lru_cache
+
 import numpy as np
 import scipy.linalg
 from scipy.sparse.csgraph import shortest_path
 
 from ..numerics.statespace import Array
 from .expressions import ROUNDING
+
+_REMEMBERED = 2000  # entries: the eliminations that are kept then take a few megabytes at most
 
 
 class SingularLoop(ValueError):
@@ -64,6 +68,15 @@ def row_basis(X: Array) -> tuple[Array, Array]:
     if len(live) <= 1:
         return live, np.eye(len(X))[:, live]
     R = X[live][:, X.any(axis=0)]
+    eliminate = _eliminated if R.size <= _REMEMBERED else _eliminated.__wrapped__
+    pivots, V = eliminate(R.astype(float).tobytes(), len(R))
+    return live[pivots], np.eye(len(X))[:, live] @ V
+
+
+@lru_cache(maxsize=256)
+def _eliminated(entries: bytes, rows: int) -> tuple[Array, Array]:
+    """`row_basis` without zero rows and columns. A reduction meets the same small matrices again and again."""
+    R = np.frombuffer(entries).reshape(rows, -1)
     offsets, sizes = _units(R), abs(R)
     pivots, multipliers = [], []
     while R.any():
@@ -79,11 +92,13 @@ def row_basis(X: Array) -> tuple[Array, Array]:
     V = np.column_stack(multipliers)
     for k in range(len(pivots) - 2, -1, -1):
         V[:, k] = product(-V[:, k + 1 :], V[pivots[k + 1 :], k], V[:, k])
-    return live[pivots], np.eye(len(X))[:, live] @ V
+    return np.array(pivots), V
 
 
 def _units(X: Array) -> Array:
     """The sum of a row's and a column's offset that fits log |X| best. A change of units moves it along exactly."""
+    if X.shape[1] == 1:
+        return np.log(abs(X))
     present = X != 0
     logs, shares = np.log(np.where(present, abs(X), 1)), present / present.sum(axis=0)
     laplacian = np.diag(present.sum(axis=1)) - shares @ present.T

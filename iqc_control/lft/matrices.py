@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -43,12 +44,12 @@ class LFT:
     def shape(self) -> tuple[int, int]:
         return self.M.shape[0] - len(self.channels), self.M.shape[1] - len(self.channels)
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """The name on each channel of a parameter or a linear scalar block."""
         return [name for name in self.channels if isinstance(name, str)]
 
-    @property
+    @cached_property
     def kept(self) -> Array:
         """The other channels: states and slots."""
         return np.flatnonzero([not isinstance(name, str) for name in self.channels])

@@ -16,7 +16,7 @@ from ..numerics.state_names import chosen_by_user, extended, joined
 from ..numerics.statespace import Array, Realization, common_dt, realize, written_entries
 from ..numerics.validation import matrix, number
 from .diagrams import closed_around, connected, series, weighted
-from .expressions import Atom, Symbolic, constant, expression, merged, origin, point
+from .expressions import Atom, Expression, Symbolic, constant, expression, merged, origin, point
 from .improper import derivatives, inverse, of_polynomials, of_ratio, require_proper, rolled_off
 from .matrices import LFT
 from .operators import Composable, Operator, exposed, operators
@@ -429,17 +429,22 @@ def uncertain(value: Any, what: str = "an operand") -> UncertainSystem:
     if isinstance(value := plain(value), np.ndarray) and value.dtype != object and value.size > 1:
         return UncertainSystem(LFT(matrix(value, what, "a matrix of real or uncertain numbers")), {}, None)
     entries = np.array(value, object, ndmin=2)
-    if entries.ndim == 2 and any(map(is_operator, entries.flat)):
+    if entries.ndim == 2 and any(map(is_operator, entries[not_floats(entries)])):
         return _of_entries(entries, what)
     lft, atoms = static(entries, what)
     scalar = Ratio((trimmed([expression(entries.item())]),)) if entries.size == 1 else None
     return UncertainSystem(lft, atoms, None, scalar)
 
 
+def not_floats(entries: Array) -> Array:
+    """Which entries of an array of objects need a closer look. In a large model they are few."""
+    return np.fromiter(map(type, entries.flat), object, entries.size).reshape(entries.shape) != float  # noqa: E721
+
+
 def is_uncertain(value: Any) -> bool:
     """Whether this is a block, an uncertain number or system, or a list or an array that holds one."""
     if isinstance(value, np.ndarray):
-        return value.dtype == object and any(map(is_uncertain, value.flat))
+        return value.dtype == object and any(map(is_uncertain, value[not_floats(value)]))
     if isinstance(value, list | tuple):
         return any(map(is_uncertain, value))
     return isinstance(value, UncertainSystem | Composable)
@@ -465,7 +470,7 @@ def _lft_of(G: Realization) -> LFT:
 def _of_entries(entries: Array, what: str) -> UncertainSystem:
     """The matrix whose entry [i, j], a number, a block or a system, acts on input j and adds to output i."""
     (p, m), rest = entries.shape, entries.copy()
-    rows, columns = np.nonzero(np.vectorize(is_operator)(entries))
+    rows, columns = np.transpose([at for at in np.argwhere(not_floats(entries)) if is_operator(entries[tuple(at)])])
     rest[rows, columns] = 0.0
     parts = [uncertain(part, what) for part in (rest, *entries[rows, columns])]
     if not all(part.issiso() for part in parts[1:]):
@@ -479,7 +484,8 @@ def _of_entries(entries: Array, what: str) -> UncertainSystem:
 
 def static(entries: Array, what: str) -> tuple[LFT, dict[str, Atom]]:
     """The LFT and the parameters of a two-dimensional array of numbers and uncertain numbers."""
-    found = {place: entry.expression for place, entry in np.ndenumerate(entries) if isinstance(entry, Symbolic)}
+    places = map(tuple, np.argwhere(not_floats(entries)).tolist())
+    found: dict[Any, Expression] = {at: entries[at].expression for at in places if isinstance(entries[at], Symbolic)}
     known = entries.copy()
     for place in found:
         known[place] = 0.0
@@ -507,7 +513,7 @@ def _combined(
     *arguments: float,
     order: Sequence[UncertainSystem] = (),
 ) -> UncertainSystem:
-    """The block diagram of two systems, or this `operation` of their `Ratio`s where that repeats parameters less.
+    """The block diagram of two systems, or this `operation` of their polynomials where that repeats parameters less.
 
     `order` lists the systems as `on_lfts` stacks their states, unless that is a and then b.
     """

@@ -9,7 +9,7 @@ from ..lft.expressions import expression, merged
 from ..lft.matrices import LFT
 from ..lft.operators import Composable
 from ..lft.ratios import Polynomial, Ratio, trimmed
-from ..lft.systems import Operand, UncertainSystem, is_operator, is_uncertain, names_of, uncertain
+from ..lft.systems import Operand, UncertainSystem, is_operator, is_uncertain, names_of, not_floats, uncertain
 from ..lft.transfer_matrices import realized_matrix
 from ..numerics.limits import within
 from ..numerics.statespace import Array, common_dt, realize
@@ -28,7 +28,7 @@ def ss(*args: Operand | None, **keywords: Any) -> UncertainSystem | ct.StateSpac
     *args, **keywords
         As `control.ss` takes them, with these meanings.
     A, B, C, D : array_like
-        The matrices of x' = A x + B u, y = C x + D u. Entries are numbers, named `Parameter`s, expressions in them, or
+        The matrices of x' = A x + B u, y = C x + D u. Entries are numbers, named parameters, expressions in them, or
         named scalar blocks, which act on the state or input of their column.
     system : system, number or matrix
         In place of the four matrices. It may be uncertain.
@@ -124,7 +124,7 @@ def tf(*args: Operand | None, **keywords: Any) -> UncertainSystem | ct.TransferF
     *args, **keywords
         As `control.tf` takes them, with these meanings.
     num, den : list, or rows of lists
-        Coefficients, highest power first: numbers, named `Parameter`s or expressions in them. Rows of such lists make
+        Coefficients, highest power first: numbers, named parameters or expressions in them. Rows of such lists make
         a transfer matrix, whose entries may all have one `den`.
     dt : float or True, optional
         0 for continuous time, which is the default, or the sample time. True leaves the sample time unspecified.
@@ -214,7 +214,7 @@ def feedback(sys1: Operand, sys2: Operand = 1, sign: float = -1, **names: Any) -
 
 def _array(value: Any, what: str) -> Array:
     entries = np.array(value, object)
-    for entry in entries.flat:
+    for entry in entries[not_floats(entries)]:
         if isinstance(entry, list | tuple | np.ndarray):
             raise ValueError(f"the rows of {what} differ in length")
         if not is_operator(entry):

@@ -39,6 +39,7 @@ NOISE = EPS / RESOLUTION
 _CANCELLED = 1e-5  # a sum this much smaller than its terms may miss ENTRY_ERROR in double precision
 _SQUARINGS = 12  # they sum 4096 terms of a geometric series, which is enough for a ratio of 0.99
 _SPILL = 1e-3  # times NOISE, the error that a solve in balanced states may carry from the largest state to any other
+_CACHED = 16_000  # so many entries at a time stay in the processor's cache, which makes a large comparison faster
 _POLES_TESTED = 10  # each costs a linear solve, so a larger system is tested at a spread of its poles
 
 
@@ -60,11 +61,13 @@ def require_same(
 
     `cause(point, row, column)` starts the message. A point at which the written model is NaN (ill-posed) is skipped.
     """
-    with np.errstate(invalid="ignore"):
-        allowed = tolerance * abs(written.value) + NOISE * built.terms + 2 * EPS * written.terms
-        wrong = ~(abs(built.value - written.value) <= allowed)
-        wrong |= (written.terms > 0) & (NOISE * built.terms > written.terms)
-    wrong &= np.isfinite(written.value)
+    wrong = np.zeros(written.value.shape, bool)
+    step = max(1, _CACHED // max(1, wrong[:, :1].size))
+    for rows in (slice(start, start + step) for start in range(0, wrong.shape[1], step)):
+        ours, our_terms, value, terms = (part[:, rows] for part in (*built, *written))
+        with np.errstate(invalid="ignore"):
+            close = abs(ours - value) <= tolerance * abs(value) + NOISE * our_terms + 2 * EPS * terms
+            wrong[:, rows] = (~close | ((terms > 0) & (NOISE * our_terms > terms))) & np.isfinite(value)
     if wrong.any():
         at = np.unravel_index(wrong.argmax(), wrong.shape)
         raise ModelMismatch(f"{cause(*map(int, at))} (written {written.value[at]:.9g}, built {built.value[at]:.9g})")
@@ -76,12 +79,14 @@ def closed(M: Floats, gains: Floats, precise: bool = False) -> Values:
     With `precise`, the entries whose terms cancel are computed again in `PRECISION` bits.
     """
     k = gains.shape[1]
-    M = np.broadcast_to(M, (len(gains), *M.shape[-2:]))
+    M, size = np.broadcast_to(M, (len(gains), *M.shape[-2:])), abs(M[..., k:, k:])
     loop, into = M[:, :k, :k] * gains[:, None], M[:, :k, k:]
     out, direct = M[:, k:, :k] * gains[:, None], M[:, k:, k:]
     with np.errstate(all="ignore"):
         inverse, bound = _inverse_of_loop(loop)
-        value, terms = direct + out @ inverse @ into, abs(direct) + abs(out) @ bound @ abs(into)
+        value, terms = out @ inverse @ into, abs(out) @ bound @ abs(into)
+        value += direct
+        terms += size
     if precise:
         cancelled = abs(value) < _CANCELLED * terms
         for i in np.flatnonzero(cancelled.any(axis=(1, 2))):
