@@ -189,6 +189,83 @@ def test_diagrams_keep_their_response(seed):
         np.testing.assert_allclose(found, true, rtol=1e-6, atol=1e-9 * max(abs(true).max(), 1))
 
 
+VALUES = {"a": 1.25, "b": -0.5, "D": 0.375}
+A, B, DELTA = iqc.Parameter(1, 2, name="a"), iqc.Parameter(-1, -0.25, name="b"), iqc.Dynamics(0.5, name="D")
+
+
+def random_part(rng, dt):
+    """A system, proper or not, with its exact numerator and denominator at `VALUES`."""
+    c, x, (a, b, d) = rng.uniform(0.3, 3, 4), iqc.tf([1, 0], [1], dt), VALUES.values()
+    system, num, den = [
+        lambda: (ct.tf(c[:3], [1, 0], dt), c[:3], [1, 0]),
+        lambda: (c[0] * A + c[1] * B * x, [c[1] * b, c[0] * a], [1]),
+        lambda: (iqc.ss([[0, 1], [-c[0] * A, B]], [0, A], [c[1], 0], 0, dt), [c[1] * a], [1, -b, c[0] * a]),
+        lambda: (iqc.ss(c[0] * A, 1, B, c[1], dt), [c[1], b - c[1] * c[0] * a], [1, -c[0] * a]),
+        lambda: (c[0] * B / (A * x + c[1]), [c[0] * b], [a, c[1]]),
+        lambda: (c[0] + ct.tf([1, c[1]], [1, c[2]], dt) * DELTA, [c[0] + d, c[0] * c[2] + d * c[1]], [1, c[2]]),
+    ][rng.integers(6)]()
+    return (system if hasattr(system, "atoms") else A / A * system), polynomial(num), polynomial(den)
+
+
+def random_formula(rng, dt, depth):
+    """The denominator keeps every pole of the block diagram, hidden or not."""
+    if not depth:
+        return random_part(rng, dt)
+    (G, n, d), (H, m, e) = (random_formula(rng, dt, rng.integers(depth)) for _ in range(2))
+    return [
+        lambda: (G * H, n * m, d * e),
+        lambda: (G - H, n * e - m * d, d * e),
+        lambda: (iqc.feedback(G, H), n * e, d * e + n * m),
+        lambda: (G / (1 + H * G), n * e, d * e + n * m),
+        lambda: (H * G / (G * H + 2), n * m, 2 * d * e + n * m),
+    ][rng.integers(5)]()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_improper_parts_blocks_and_quotients_keep_the_response_and_the_poles(seed):
+    rng, dt = np.random.default_rng(seed), seed % 2
+    try:
+        system, num, den = random_formula(rng, dt, 2)
+    except ValueError as error:
+        assert "can be zero" in str(error)
+        pytest.skip("the loop is ill-posed for some member")
+    for k in range(num.degree() - den.degree()):
+        lag = ct.tf(1, [1, 4 + k], dt)
+        system, den = system * lag if seed % 3 else lag * system, den * polynomial([1, 4 + k])
+    member = system.at(**{name: VALUES[name] for name in system.repetitions})
+    for point in (0.1 + 0.2j, 0.3 + 1j, 9j):
+        true = flint.acb_poly(num)(acb(point)) / flint.acb_poly(den)(acb(point))
+        assert response(member, point)[0, 0] == pytest.approx(complex(true), rel=1e-7)
+    assert member.nstates == den.degree()
+    for point in (fmpq(1, 3), fmpq(-7, 3)):
+        assert float(characteristic(member.A)(point) * den.leading_coefficient() / den(point)) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_nonlinear_and_varying_blocks_act_in_the_order_written(seed):
+    rng, steps = np.random.default_rng(seed), np.arange(8)
+    gains, u = rng.uniform(-1, 2, len(steps)), rng.normal(0, 2, len(steps))
+    leaves = [
+        (iqc.Saturation(1, name="clip"), lambda v: np.clip(v, -1, 1)),
+        (iqc.Periodic(-1, 2, 8, name="periodic"), lambda v: gains * v),
+        (iqc.Parameter(-1, 2, rate=np.inf, name="varying"), lambda v: gains[::-1] * v),
+        (iqc.Delay(2, name="late"), lambda v: np.r_[0, 0, v[:-2]]),
+        (ct.tf([2, 3], [1, 0], 1), lambda v: 2 * v + 3 * np.r_[0, v[:-1]]),
+    ]
+
+    def formula(depth):
+        if not depth:
+            return leaves[rng.integers(len(leaves))]
+        (G, g), (H, h) = formula(depth - 1), formula(rng.integers(depth))
+        return (G * H, lambda v: g(h(v))) if rng.random() < 0.6 else (G - 2 * H, lambda v: g(v) - 2 * h(v))
+
+    system, function = formula(3)
+    loop = iqc.interconnect(iqc.ss(system * ct.ss([], [], [], 1, 1)))
+    values = {"periodic": iqc.Schedule(steps, gains, 8), "varying": iqc.Schedule(steps, gains[::-1], 8), "late": 2}
+    members = [values.get(block.name, block.nominal_member(1)) for block in loop.delta]
+    np.testing.assert_allclose(loop.simulate(members, steps, u).outputs, function(u), atol=1e-9)
+
+
 P = iqc.Parameter(0, 1, name="p")
 
 

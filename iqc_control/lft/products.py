@@ -12,7 +12,7 @@ Factors commute if they are scalar, linear and time-invariant. Any others keep t
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
@@ -36,6 +36,13 @@ class Written:
     factors: Factors = ()
     terms: Factors = ()
     inverse_of: "UncertainSystem | None" = None
+    depth: int = field(init=False, default=0)
+    """How many inverses are nested in it."""
+
+    def __post_init__(self) -> None:
+        parts = [*self.factors, *self.terms, self.inverse_of]
+        deepest = max(getattr(part, "written", self).depth for part in parts)
+        object.__setattr__(self, "depth", deepest + (self.inverse_of is not None))
 
     def __deepcopy__(self, memo: Any) -> "Written":
         return self
@@ -92,7 +99,7 @@ def _regrouped(factors: Factors, result: "UncertainSystem") -> list["UncertainSy
 def _with_loops_closed(factors: Factors) -> Factors:
     """The factors, with a loop in place of each quotient N / (R + M N) among them."""
     divisors = {i: f.written.inverse_of for i, f in enumerate(factors) if f.written.inverse_of}
-    for i, divisor in sorted(divisors.items(), key=lambda item: -item[1].nstates):  # outer loops first
+    for i, divisor in sorted(divisors.items(), key=lambda item: -item[1].written.depth):  # outer loops first
         for term, others in _terms(divisor, _DEEPEST):
             with suppress(ValueError, ZeroDivisionError):  # R has no inverse, so the quotient stays as it is written
                 if found := _closed(factors[:i], term, others, factors[i + 1 :]):
