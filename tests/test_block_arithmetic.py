@@ -18,6 +18,15 @@ def test_multiplicative_uncertainty_has_the_margin_of_the_small_gain_theorem():
     assert 0.998 <= margin * ct.linfnorm(W * ct.feedback(G, 1))[0] <= 1
 
 
+def test_the_distillation_column_with_input_uncertainty():
+    """Skogestad and Postlethwaite, Multivariable Feedback Control, 2005. The loop is 0.7 / s in each channel."""
+    gains, W = np.array([[87.8, -86.4], [108.2, -109.6]]), (s + 0.2) / (0.5 * s + 1)
+    column, K = ct.ss(1 / (75 * s + 1)) * gains, ct.ss(0.7 * (75 * s + 1) / s) * np.linalg.inv(gains)
+    errors = ct.append(iqc.Dynamics(1, name="reflux"), iqc.Dynamics(1, name="boilup"))
+    margin = iqc.interconnect(iqc.feedback(np.eye(2), column * (np.eye(2) + W * errors) * K)).margin().bound
+    assert 0.998 <= margin * ct.linfnorm(W * 0.7 / (s + 0.7))[0] <= 1
+
+
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_delay_margin_beside_a_block_of_the_loop(sign):
     """1 / s in negative feedback has the delay margin π / 2."""
@@ -98,6 +107,7 @@ def test_a_proof_with_blocks_in_arithmetic_is_saved(tmp_path):
         (lambda: D * iqc.Parameter(0, 1, name="D"), "two different blocks are named 'D'"),
         (lambda: 1 / T, "no proper inverse"),
         (lambda: np.eye(2) + iqc.Sector(0, 1, name="f"), "cannot be added to a matrix"),
+        (lambda: 1 + H * ct.append(D, T), r"np.eye\(2\) for the identity"),
         (lambda: (G * D).at(D=2), "outside the set"),
         (lambda: (G * T).at(T=0.4), "outside the set"),
         (lambda: (G * D).at(D=np.eye(2)), "must have the shape"),

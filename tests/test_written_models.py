@@ -226,12 +226,12 @@ def test_improper_parts_blocks_and_quotients_keep_the_response_and_the_poles(see
     rng, dt = np.random.default_rng(seed), seed % 2
     try:
         system, num, den = random_formula(rng, dt, 2)
+        for k in range(num.degree() - den.degree()):
+            lag = ct.tf(1, [1, 4 + k], dt)
+            system, den = system * lag if seed % 3 else lag * system, den * polynomial([1, 4 + k])
     except ValueError as error:
         assert "can be zero" in str(error)
         pytest.skip("the loop is ill-posed for some member")
-    for k in range(num.degree() - den.degree()):
-        lag = ct.tf(1, [1, 4 + k], dt)
-        system, den = system * lag if seed % 3 else lag * system, den * polynomial([1, 4 + k])
     member = system.at(**{name: VALUES[name] for name in system.repetitions})
     for point in (0.1 + 0.2j, 0.3 + 1j, 9j):
         true = flint.acb_poly(num)(acb(point)) / flint.acb_poly(den)(acb(point))

@@ -104,6 +104,26 @@ class BlockArithmetic(Composable):
         """
         return uncertain(self).feedback(other, sign, **names)
 
+    def append(self, other: Operand) -> UncertainSystem:
+        """This block or number and another system side by side, as in `control.append`.
+
+        Parameters
+        ----------
+        other : system, block, number or matrix
+            Its inputs and outputs come second.
+
+        Returns
+        -------
+        UncertainSystem
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> iqc.Dynamics(1, name="left").append(iqc.Dynamics(1, name="right")).shape
+        (2, 2)
+        """
+        return uncertain(self).append(other)
+
 
 class Arithmetic(Symbolic, BlockArithmetic):
     """Gives `+`, `-`, `*`, `/` and whole powers of numbers to a class whose objects are each an `Atom`.

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from ..numerics.statespace import Array, Realization, common_dt
+from ..numerics.validation import matrix
 from .expressions import Atom, require_name
 from .matrices import LFT, Channel, Slot
 
@@ -73,6 +74,9 @@ class Operator:
         """One use at a linear time-invariant member, or at the nominal for `None`."""
         block, clock = self.block, common_dt(dt, getattr(value, "dt", None), what=f"the system and {self.name}") or 0
         block.check_timebase(clock)
+        if not (value is None or callable(value)):
+            gain = matrix(value, f"the value of {self.name}", "a number, a matrix or a system")
+            value = gain.item() if gain.size == 1 else gain
         member = block.nominal_member(clock) if value is None else value
         system = None if member is None or block.is_device else block.realize(member, clock)
         if system is None:

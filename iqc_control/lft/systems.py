@@ -370,6 +370,12 @@ class UncertainSystem(ct.NonlinearIOSystem):
         p, m = other.shape if self.issiso() else self.shape
         if m > 1 and any(part.issiso() and not part.linear for part in (self, other)):
             raise ValueError("a scalar nonlinear block cannot be added to a matrix: write out the matrix of its uses")
+        for one, square in ((self, other), (other, self)):
+            if p == m > 1 and operators(square.atoms) and one.issiso() and one.diagram.M.tolist() == [[1]]:
+                raise ValueError(
+                    f"1 beside a {p} by {p} system with blocks is ambiguous: write np.eye({p}) for the identity, or "
+                    f"np.ones(({p}, {p})) to add 1 to each entry, as python-control does"
+                )
 
         def total(a: LFT, b: LFT, atoms: Mapping[str, Atom]) -> LFT:
             parts = a, b
