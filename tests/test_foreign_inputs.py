@@ -54,6 +54,8 @@ def test_systems_from_a_mat_file(m, k, typed, tidy):
 
 
 def test_other_arguments_from_a_mat_file(m):
+    assert iqc.SlopeRestricted(m["D"], m["g"], odd=m["yes"]) == iqc.SlopeRestricted(0, 200, odd=True)
+    np.testing.assert_array_equal(iqc.Feedback(m["A"], iqc.Dynamics(1)).G.D, A)
     np.testing.assert_allclose((p / (s + 1) * m["A"] - m["A"]).at(p=m["one"])(AT), A / (AT + 1) - A)
 
 

@@ -142,6 +142,11 @@ def test_quotients_of_matrices_and_with_an_ideal_pid():
     assert_same((PID * spring() / (1 + PID * spring())).at(k=3, b=2), P * K / (1 + P * K), 3)
 
 
+def test_a_quotient_repeats_no_more_than_its_loop_gain():
+    L = spring() * PID * T
+    assert (L / (1 + L)).repetitions == {"T": 1, "b": 1, "k": 1}
+
+
 def test_a_cancellation_between_different_factors_stays():
     for system in (2 / (s - 1) / (1 + k / (s - 1)), (s - 1) / (s + 1) * (k / (s - 1))):
         assert not iqc.interconnect(system).analyze()

@@ -207,11 +207,11 @@ def random_part(rng, dt):
     return (system if hasattr(system, "atoms") else A / A * system), polynomial(num), polynomial(den)
 
 
-def random_formula(rng, dt, depth):
+def random_loop(rng, dt, depth):
     """The denominator keeps every pole of the block diagram, hidden or not."""
     if not depth:
         return random_part(rng, dt)
-    (G, n, d), (H, m, e) = (random_formula(rng, dt, rng.integers(depth)) for _ in range(2))
+    (G, n, d), (H, m, e) = (random_loop(rng, dt, rng.integers(depth)) for _ in range(2))
     return [
         lambda: (G * H, n * m, d * e),
         lambda: (G - H, n * e - m * d, d * e),
@@ -225,7 +225,7 @@ def random_formula(rng, dt, depth):
 def test_improper_parts_blocks_and_quotients_keep_the_response_and_the_poles(seed):
     rng, dt = np.random.default_rng(seed), seed % 2
     try:
-        system, num, den = random_formula(rng, dt, 2)
+        system, num, den = random_loop(rng, dt, 2)
         for k in range(num.degree() - den.degree()):
             lag = ct.tf(1, [1, 4 + k], dt)
             system, den = system * lag if seed % 3 else lag * system, den * polynomial([1, 4 + k])

@@ -10,8 +10,8 @@ import control as ct
 from scipy.sparse import issparse
 
 from ..numerics.advice import block_named
-from ..numerics.mat_files import plain
 from ..numerics.statespace import Array
+from ..numerics.validation import plain
 from .expressions import Atom, Expression, Symbolic, expression, point, variable
 from .operators import Composable
 from .systems import Operand, UncertainSystem, is_operator, uncertain, whole

@@ -55,9 +55,7 @@ def product(a: "UncertainSystem", b: "UncertainSystem") -> "UncertainSystem":
     """a after b."""
     factors = [*_factors(a, b), *_factors(b, a)]
     shorter = _with_loops_closed(factors)
-    result = _multiplied(shorter) if len(shorter) < len(factors) else a._after(b)
-    if result.atoms and result.proper and not all(f.proper for f in shorter) and all(map(_commutes, shorter)):
-        result = min([result, *_regrouped(shorter, result)], key=_uses)
+    result = _multiplied(shorter) if len(shorter) < len(factors) else _regrouped(factors, a._after(b))
     # With a parameter that varies in time, the equations of an improper step depend on its brackets.
     if all(f.proper for f in factors) or not any(atom.rate for atom in result.atoms.values()):
         result.written = Written(factors=factors)
@@ -71,7 +69,7 @@ def _factors(system: "UncertainSystem", other: "UncertainSystem") -> Factors:
 
 
 def _multiplied(factors: Factors) -> "UncertainSystem":
-    return reduce(lambda a, b: a._after(b), factors)
+    return _regrouped(factors, reduce(lambda a, b: a._after(b), factors))
 
 
 def _commutes(system: "UncertainSystem") -> bool:
@@ -82,18 +80,20 @@ def _uses(system: "UncertainSystem") -> int:
     return len(system.diagram.channels) - system.nstates - len(derivatives(system.diagram))
 
 
-def _regrouped(factors: Factors, result: "UncertainSystem") -> list["UncertainSystem"]:
-    """The product with each improper factor joined to another first, if `result` has more uses than its factors."""
-    if not result.lft.repeats or _uses(result) <= sum(map(_uses, factors)):
-        return []
+def _regrouped(factors: Factors, result: "UncertainSystem") -> "UncertainSystem":
+    """`result`, or the product with each improper factor joined to another one first, if that has fewer uses."""
     proper = [f for f in factors if f.proper]
+    if len(proper) == len(factors) or not (result.atoms and result.proper and all(map(_commutes, factors))):
+        return result
+    if not result.lft.repeats or _uses(result) <= sum(map(_uses, factors)):
+        return result
     for part in (f for f in factors if not f.proper):
         joined = [(a._after(b), i) for i, f in enumerate(proper) if f.nstates for a, b in ((f, part), (part, f))]
         if not (joined := [(f, i) for f, i in joined if f.proper]):
-            return []
+            return result
         best, i = min(joined, key=lambda pair: _uses(pair[0]) - _uses(proper[pair[1]]))
         proper[i] = best
-    return [_multiplied(proper)]
+    return min(result, _multiplied(proper), key=_uses)
 
 
 def _with_loops_closed(factors: Factors) -> Factors:

@@ -10,11 +10,10 @@ import control as ct
 import numpy as np
 
 from ..numerics.limits import within
-from ..numerics.mat_files import plain
 from ..numerics.sections import exact
 from ..numerics.state_names import chosen_by_user, extended, joined
 from ..numerics.statespace import Array, Realization, common_dt, realize, written_entries
-from ..numerics.validation import matrix, number
+from ..numerics.validation import matrix, number, plain
 from .diagrams import closed_around, connected, series, weighted
 from .expressions import Atom, Expression, Symbolic, constant, expression, merged, origin, point
 from .improper import derivatives, inverse, of_polynomials, of_ratio, require_proper, rolled_off

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics.mat_files import plain
-from ..numerics.validation import number
+from ..numerics.validation import number, plain
 
 
 def matrices(args: tuple[Any, ...]) -> tuple[Any, ...]:

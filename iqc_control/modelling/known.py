@@ -11,8 +11,8 @@ import control as ct
 from ..lft.products import Written
 from ..lft.ratios import fixed
 from ..lft.systems import UncertainSystem, is_uncertain, names_of, uncertain
-from ..numerics.mat_files import plain
 from ..numerics.sections import rounded
+from ..numerics.validation import plain
 
 
 def _method(name: str, written: Callable[..., Written] = lambda *_, **__: Written()) -> Callable[..., Any]:

@@ -63,7 +63,7 @@ def require_same(
     """
     wrong = np.zeros(written.value.shape, bool)
     step = max(1, _CACHED // max(1, wrong[:, :1].size))
-    for rows in (slice(start, start + step) for start in range(0, wrong.shape[1], step)):
+    for rows in (slice(start, start + step) for start in range(0, written.value.shape[1], step)):
         ours, our_terms, value, terms = (part[:, rows] for part in (*built, *written))
         with np.errstate(invalid="ignore"):
             close = abs(ours - value) <= tolerance * abs(value) + NOISE * our_terms + 2 * EPS * terms

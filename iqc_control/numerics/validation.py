@@ -1,14 +1,17 @@
 """The checks on users' arguments. Each returns the value in its plain form, and names the argument as `what`.
 
 A wrong type is a `TypeError` and a wrong value a `ValueError`. `True` is not a number. An array with one element is
-that element, since `scipy.io.loadmat` gives numbers and strings in this form.
+that element, since `scipy.io.loadmat` gives numbers and strings in this form. It also gives sparse matrices, and
+`uint8` for whole numbers and logical values.
 """
 
 import math
 import numbers
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from ..kernel.arrays import Array
 from ..kernel.timebase import Time
@@ -47,7 +50,8 @@ def count(value: object, what: str, least: int = 1) -> int:
 def flag(value: object, what: str) -> bool:
     """`True` or `False`. Nothing else is read as one of them, since the string "False" would be true."""
     element = _element(value)
-    if not isinstance(element, bool | np.bool_):
+    logical = isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.size == 1 and element in (0, 1)
+    if not (logical or isinstance(element, bool | np.bool_)):
         raise TypeError(f"{what} must be True or False, not {value!r}")
     return bool(element)
 
@@ -64,7 +68,7 @@ def one_of(value: object, what: str, choices: Collection[str]) -> str:
 def matrix(value: object, what: str, expected: str = "a matrix of numbers", stack: bool = False) -> Array:
     """A real, finite, read-only copy with two dimensions, or more for a `stack`. A number or a flat list is one row."""
     try:
-        M = np.array(value, ndmin=2)
+        M = np.array(plain(value), ndmin=2)
         if M.dtype.kind == "O":  # Fractions and integers beyond 64 bits; adding 0 rejects None
             M = (M + 0).astype(complex)
     except (TypeError, ValueError) as error:
@@ -80,6 +84,12 @@ def matrix(value: object, what: str, expected: str = "a matrix of numbers", stac
     M = np.ascontiguousarray(M.real, float)
     M.flags.writeable = False
     return M
+
+
+def plain(value: Any) -> Any:
+    """A sparse matrix as an array, and an array of integers, in which arithmetic wraps around, as one of floats."""
+    value = value.toarray() if issparse(value) else value
+    return value.astype(float) if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "iu" else value
 
 
 def tolerance(tol: object, default: float) -> float:
