@@ -60,3 +60,12 @@ def test_the_enclosures_of_many_complex_poles_hold_the_true_ones():
     T = np.eye(81) + np.diag(rng.integers(-1, 2, 80), 1)  # its inverse is whole too, so A is exact
     values, errors = enclosed(T @ modal @ np.linalg.inv(T).round())
     assert (abs(values[:, None] - np.r_[truth, truth.conj()]).min(axis=1) <= errors).all() and errors.max() < 1e-9
+
+
+def test_the_margins_of_a_delay_of_thousands_of_steps():
+    assert iqc.Feedback(ct.tf(-0.3, [1, -0.5], True), iqc.Delay(2500)).margin().bound > 1e5  # the loop gain is below 1
+    result = iqc.Feedback(ct.tf(-3e-4, [1, -1], True), iqc.Delay(2500)).margin()
+    truth = (np.pi / 2 / (2 * np.arcsin(3e-4 / 2)) - 0.5) / 2500  # the phase at the crossover reaches -180 degrees
+    assert (
+        result.bound <= truth + 1 / 2500 and result.attained == pytest.approx(truth, rel=1e-3) and result.bound > 2.09
+    )

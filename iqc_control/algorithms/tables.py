@@ -1,6 +1,6 @@
 """Methods that store one gradient per term, as a user describes them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -98,6 +98,8 @@ def given_classes(n: Any, L: Any, component_m: Any, component_L: Any, classes: A
         return (Terms(n, 1 / n, lo, hi),)
     if component_m or component_L is not None:
         raise ValueError("classes hold their own curvatures: leave out component_m and component_L")
+    if not isinstance(classes, Iterable) or isinstance(classes, str | Mapping):
+        raise TypeError(f"classes must be a list of (count, probability, m, L), not {classes!r}")
     listed = tuple(map(_terms, classes))
     if (total := sum(terms.count for terms in listed)) != n:
         raise ValueError(f"the classes hold {total} terms, but n = {n}")

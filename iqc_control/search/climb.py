@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
+from ..kernel.errors import NoIQC
 from ..numerics.budget import affords
 
 Proof = TypeVar("Proof")
@@ -47,7 +48,12 @@ def climb(
     for tries in range(MOST_TRIALS):
         if tries and not affords():
             break
-        proof, room, exact = attempt(x)
+        try:
+            proof, room, exact = attempt(x)
+        except NoIQC:  # the blocks have outgrown their lemmas, which takes nothing from a weaker claim
+            if not found:
+                raise
+            proof, room, exact = Trial[Proof](None)
         if exact and room is not None:
             strongest = min(strongest, x + room)
             failures = [failure for failure in failures if failure[0] < strongest]

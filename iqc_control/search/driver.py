@@ -120,10 +120,10 @@ class Search:
             before = best
             try:
                 proposal = strategy.propose(self._capped(span) if rounds == 1 else self._beyond(span, best))
-            except TooLarge:
-                if rounds == 1:
+            except (TooLarge, NoIQC) as error:
+                if rounds == 1 or (isinstance(error, NoIQC) and not self._unchecked):
                     raise
-                self.on_cost = True
+                self.on_cost |= isinstance(error, TooLarge)
                 return poorer
             except BREAKDOWNS as failure:
                 strategy.failure, proposal = str(failure), None
@@ -137,7 +137,8 @@ class Search:
             goal, richer = self._beyond(span, best), None
             if stalls < (strategy.patience if self._unchecked else PATIENCE) and affords():
                 promise = min(best - before, goal.strongest - best) / self.tol if self._unchecked else math.inf
-                richer = strategy.richer(goal.first, stalls > 0, promise)
+                with contextlib.suppress(*(NoIQC,) * bool(self._unchecked)):  # the goal may be beyond the lemmas' reach
+                    richer = strategy.richer(goal.first, stalls > 0, promise)
             if strategy.looks_harder and (stalls or richer is None or rounds >= 3):
                 self.question.look_harder(self.proposed if self.proposed > -math.inf else None, self.tightness)
             if self._meets(best) or self.question.refuted or self.question.limit < span.weakest:

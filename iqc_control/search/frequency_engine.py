@@ -100,7 +100,7 @@ class FrequencyEngine(Exchange):
 
     def _with_storage(self, solution: Solution, claim: LoopClaim, margin: float) -> Certificate | None:
         choices = tuple(solution.dense.spectrum.program.choices)
-        system, Q = extended_at(claim, solution.values, choices)
+        system, Q = extended_at(claim, solution.values, solution.dense.spectrum)
         P = storage_with_margin(claim.time, system.motion, Q, margin)
         if P is None:
             return None

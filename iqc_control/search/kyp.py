@@ -1,5 +1,6 @@
 """A claim's inequality in the frequency domain, where P has dropped out (the KYP lemma)."""
 
+import copy
 from functools import cached_property
 
 import numpy as np
@@ -94,6 +95,13 @@ class Spectrum:
         """The constraints on the unknowns themselves."""
         assert isinstance(self.program, Search)
         return self.program.cones()
+
+    def statements(self, values: Array) -> list[Signals]:
+        """The blocks' claims with values for their weights."""
+        copies = [copy.copy(block.s) for block in self.blocks]
+        for s in copies:
+            s.terms = [term._replace(weight=_terms(term.weight, values, 0)[0][0]) for term in s.terms]
+        return copies
 
     def plant(self, nu: Array) -> Array:
         """The shifted loop's scaled response."""

@@ -23,6 +23,8 @@ CHEAP = 1.5e8
 """Operations in a step of the solver at which a solve takes about a tenth of a second."""
 DEAREST = 6
 """How many times that a solve may cost if the last basis gained much."""
+FEW_SIGNALS = 21
+"""Filtered signals up to which solves cost so little that an estimate of their work is not worth its own."""
 PER_CUBE = 2e-8
 """Nominal seconds for the witness and the Riccati equation, per cube of the number of states."""
 
@@ -128,7 +130,7 @@ class LoopSearch(LineSearch):
         states = len(claim.loop.plant.A)
         if not isinstance(self.engine, FrequencyEngine):
             return direct_work(claim.states)
-        small = claim.loop.nw < 8 and not self.basis.lags and len(self.basis.poles) < 2  # not worth the estimate
+        small = claim.loop.nw * (1 + self.basis.lags + 2 * len(self.basis.poles)) <= FEW_SIGNALS
         return PER_CUBE * states**3 + (0 if small else SOLVES * solve_work(*_size(claim)))
 
 

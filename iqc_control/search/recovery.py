@@ -11,14 +11,14 @@ from ..interconnection.nominal import nominal_storage
 from ..kernel.arb import high_precision
 from ..kernel.dissipation import dissipation
 from ..kernel.extended import Extended
-from ..kernel.lmi import Choices, Replay
+from ..kernel.lmi import Replay
 from ..kernel.theorems.stability import LoopClaim
 from ..kernel.timebase import Time
 from ..multipliers.popov import adjoint
 from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.riccati import Crossing, correction, least_storage
 from ..numerics.statespace import Array
-from .kyp import Samples
+from .kyp import Samples, Spectrum
 
 RICCATI_CALLS, RICCATI_OPERATIONS = 1000, 100  # with the check that follows; the second is per cube of the order
 UNREACHED = 1e-9  # the response that a state is given, as a share of the largest, if no input reaches it
@@ -94,11 +94,11 @@ def _clearly_negative(M: Array) -> bool:
     return scipy.linalg.lapack.dpotrf(-M - VISIBLE * np.diag(abs(M.diagonal())), lower=1, clean=0)[1] == 0
 
 
-def extended_at(claim: LoopClaim, values: Array, choices: Choices | None = None) -> tuple[Extended, Array]:
+def extended_at(claim: LoopClaim, values: Array, spectrum: Spectrum) -> tuple[Extended, Array]:
     """The extended system and the supply in floats. For a stiff loop, `motion` and the supply are rounded only once."""
-    system, Q = claim.extended(Replay(values, choices=choices))
+    system, Q = claim.extended(Replay(values[-1:]), spectrum.statements(values))  # a gain's weight is the last
     if claim.loop.response.mixing is not None:
         with high_precision() as exact:
-            precise, supply = claim.extended(Replay(values, kind=exact, choices=choices))
+            precise, supply = claim.extended(Replay(values, kind=exact))
             system.motion, Q = precise.motion.mid, exact.of(supply).mid
     return system, Q

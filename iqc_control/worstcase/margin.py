@@ -57,15 +57,15 @@ class MarginSearch:
         rounds: int = 8,
         gap: float = 1e-6,
         levels: int = 99,
-        most: float = math.inf,
+        most: float | None = None,
     ) -> None:
         """Alternate between the worst point at one factor and the factor at which that point is on the boundary.
 
         A factor has to be lower than the best so far by the share `gap`. With none so far, `levels` factors are tried,
-        none above `most`.
+        none above `most`. By default that keeps the delays of a discrete loop to a number of states that can be built.
         """
         criterion, gap = cache(lambda factor: kind(self.family(factor))), max(gap, 10 * self._past)
-        level, maximum = self._first(criterion, thorough, gap, levels, min(most, self.reach(_LONGEST)))
+        level, maximum = self._first(criterion, thorough, gap, levels, most or self.reach(_LONGEST))
         for left in range(rounds - 1, -1, -1):
             if maximum is None or maximum.value < 0:
                 return

@@ -35,6 +35,7 @@ _CLOSE = 1e-3  # the default tolerance: a member this near to a proven bound end
 _ALL_TURNS = 100_000  # entries of the responses with which the ripples of the worst member's delays are resolved
 _ORBIT_PORTS, _ORBIT_ENTRIES = 6, 2000  # in all, of the responses that orbits are sought in; each costs a search
 _ROOTS_COST = 4e3  # microseconds for the characteristic roots of one member
+MOST_STEPS = 1e5  # to which a margin grows constant delays; they need no states, but their ripples need frequencies
 
 
 @np.errstate(all="ignore")
@@ -106,7 +107,7 @@ def worst_margin(
         search, time = MarginSearch(loop, growing, hints, bound), loop.time
         family = search.family(1)
         levels = 99 if any(block.freedom for block, grows in zip(loop.blocks, growing, strict=True) if grows) else 1
-        u = family.middle
+        u, longest = family.middle, search.reach(MOST_STEPS)
         if hints and hints[0].shares is not None and can_polish(grown := search.family(hints[0].factor)):
             starts = zip(grown.starts(0, hints[:POLISHED]), hints, strict=False)
             u, share = min((least_factor(grown, growing, u, hint.nu) for u, hint in starts), key=lambda found: found[1])
@@ -114,7 +115,7 @@ def worst_margin(
         for hard in (False, True)[: 1 + thorough]:
             if family.freedom and not search.settled and (not hard or affords()):
                 before = search.worst
-                search.lower(partial(linear, time=time, hints=hints), hard, levels=levels)
+                search.lower(partial(linear, time=time, hints=hints), hard, levels=levels, most=longest)
                 u = u if search.worst is before else search.u
         if family.norm_bounded and not search.settled:
             search.lower(partial(MuLowerBound, thorough=thorough, hints=hints), thorough)

@@ -113,9 +113,9 @@ class LoopClaim(LoopStatement):
         """Whether the IQCs hold all along a path from the nominal to each member."""
         return all(s.connected for s in self.statements(Search()))
 
-    def extended(self, program: Program) -> tuple[Extended, Matrix]:
-        """The extended system and the supply Q on it."""
-        system = Extended(program, self.loop, self.statements(program), self.scaling, self.performance)
+    def extended(self, program: Program, known: list[Signals] | None = None) -> tuple[Extended, Matrix]:
+        """The extended system and the supply Q on it. Only a search passes statements that it has already."""
+        system = Extended(program, self.loop, known or self.statements(program), self.scaling, self.performance)
         Q = system.supply()
         if self.performance:
             weight = program.positive(name="performance")
