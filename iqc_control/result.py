@@ -197,5 +197,6 @@ class Interrupted(KeyboardInterrupt):
 
 def _sets(subject: object) -> list[str]:
     """One line for each block of a loop, or else the subject's own description of its class of problems."""
-    blocks = getattr(subject, "blocks", None)
-    return [repr(subject)] if blocks is None else [repr(block) for block in blocks]
+    if (ports := getattr(subject, "ports", None)) is None:
+        return [repr(block) for block in getattr(subject, "blocks", [subject])]
+    return [f"{p.block.one!r}" + f", one operator in {len(p.entries)} places" * (len(p.entries) > 1) for p in ports]

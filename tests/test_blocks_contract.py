@@ -12,6 +12,7 @@ import iqc_control as iqc
 from iqc_control.blocks.contract import Trial, check_block
 from iqc_control.blocks.deviation import Deviation
 from iqc_control.blocks.devices import Clip
+from iqc_control.blocks.repeated import Repeated
 
 INF = math.inf
 CORNERS = [[[1, 0, 2], [0, -1, 1]], [[0, 3, 0], [1, 1, 1]], [[-1, 0, 0], [2, 0, -1]]]
@@ -37,6 +38,11 @@ BLOCKS = [
     iqc.Polytope([-1, 2], rate=0.5),
     iqc.Dynamics(2, shape=(1, 2)),
     iqc.NormBounded(0.5, shape=(2, 1)),
+    Repeated(iqc.Dynamics(1, shape=(1, 2)), 2),
+    Repeated(iqc.NormBounded(1), 2),
+    Repeated(iqc.Saturation(0.7), 2),
+    Repeated(iqc.Sector(0, 1, varying=False), 2),
+    Repeated(iqc.Polytope([[[1, 2]], [[-1, 0]]], rate=0), 2),
     iqc.Delay(0),
     iqc.Delay(1, size=2),
     iqc.Delay(3),
@@ -126,7 +132,7 @@ def check(block, name, **changes):
 
 
 def has_no_iqc(block, settings):
-    if isinstance(block, iqc.RateLimit | iqc.NormBounded):
+    if isinstance(block.one, iqc.RateLimit | iqc.NormBounded):
         return "rho" in settings or "decay" in settings
     return isinstance(block, iqc.Delay) and block.rate >= 1 and "smooth" in settings
 

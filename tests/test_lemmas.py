@@ -18,6 +18,7 @@ import iqc_control as iqc
 from iqc_control import kernel
 from iqc_control.blocks import choices
 from iqc_control.blocks.devices import Clip
+from iqc_control.blocks.repeated import Repeated
 from iqc_control.kernel.check import CLAIMS, certify
 from iqc_control.kernel.filters import Filter, orthogonal
 from iqc_control.kernel.lemmas import delay, dg_scaling
@@ -89,6 +90,14 @@ POINTWISE = subclass(
 )
 DECLARED = subclass(iqc.Constraint(iqc.Multiplier(np.diag([1, -1]), nv=1)), draw=lambda self, rng, dt: -1.0)
 
+TWICE = Repeated(iqc.Sector(0, 1, varying=False), 2)
+
+
+def drops_a_side(true, s, operators):
+    true(s, operators)
+    s.terms[0] = s.terms[0]._replace(left=s.terms[-1].left)
+
+
 FALSE_VARIANTS = {
     "sector/1": (iqc.Sector(0, 1), "discrete", misreads(sector=(0, 0.999))),
     "input_energy/1": (ENERGY, "discrete finite", flips_sign),
@@ -108,6 +117,7 @@ FALSE_VARIANTS = {
     "delay.slow/1": (iqc.Delay(3, rate=0.4), "feedthrough", misreads(rate=0.2)),
     "delay.tapped/1": (iqc.Delay(3, rate=INF), "discrete", misreads(delay=2)),
     "delay.held/1": (iqc.Delay(3, rate=0.4), "discrete", misreads(rate=0.0)),
+    "each_copy/1": (TWICE, "continuous", drops_a_side),
     "user/1": (OwnSector(0, 1), "discrete", overstates_output),
     "user.pointwise/1": (POINTWISE, "discrete", overstates_output),
     "declared/1": (DECLARED, "discrete", overstates_output),

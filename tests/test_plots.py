@@ -140,10 +140,10 @@ def test_costs_match_closed_forms():
 
 
 def test_costs_keep_equal_blocks_apart():
-    block = iqc.Sector(-0.2, 0.2, name="f")
+    block = iqc.Sector(-0.2, 0.2)
     G = ct.ss(-1, [[1, 2, 1]], [[1], [1], [1]], 0)  # the gain is 1 / (1 - f1 - 2 f2)
     found = plots.costs(iqc.Feedback(G, [block, block]).gain())
-    assert found.shrunk == pytest.approx({"f #1": 1 / 0.5, "f #2": 1 / 0.6}, rel=3e-3)
+    assert found.shrunk == pytest.approx({"Sector #1": 1 / 0.5, "Sector #2": 1 / 0.6}, rel=3e-3)
 
 
 @pytest.mark.parametrize("sign", [1, -1])

@@ -36,8 +36,8 @@ def test_names_and_text():
     assert witness.values == (1, 0.5, 1)
     assert witness.named == {"k": 1, "Sector #2": 0.5}
     assert str(witness) == "k = 1, Sector #2 = 0.5, at frequency 0 rad/time unit"
-    twins = Feedback(G, [Sector(0, 1, name="f"), Sector(0, 2, name="f")])
-    assert Witness(twins, (1, 2)).named == {"f #1": 1, "f #2": 2}
+    twins = Feedback(G, [Sector(0, 1, name="f"), Sector(0, 1, name="f")])
+    assert Witness(twins, (1, 1)).named == {"f": 1}
 
 
 def test_poles_without_a_performance_channel():

@@ -46,7 +46,7 @@ def unproven(loop: Loop, time: Time, stop: str, broke_down: bool) -> str:
 
 def _local_advice(loop: Loop) -> str:
     for k, block in enumerate(loop.blocks):
-        if block.facts.device:
+        if block.one.facts.device:
             opened = nominal_stability(loop, loop.time) is False
             cause = (
                 "opens an unstable or integrating loop when it saturates" if opened else "may allow only a local proof"

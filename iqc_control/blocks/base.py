@@ -4,6 +4,7 @@ import inspect
 import math
 import reprlib
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, ClassVar, Self
@@ -96,6 +97,10 @@ class Block(OperatorSet, BlockArithmetic, ABC):
     def lemmas(self, setting: Setting) -> tuple[Lemma, ...]:
         """The lemmas to use, with all their choices made. By default they follow from `facts`."""
         return from_facts(self, setting)
+
+    def with_each(self, change: Callable[["Block"], "Block"]) -> "Block":
+        """This block with a change made to the set of a single use."""
+        return change(self)
 
     @property
     def timebase(self) -> float | None:

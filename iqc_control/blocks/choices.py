@@ -8,6 +8,7 @@ import numpy as np
 
 from ..kernel.filters import Filter, orthogonal
 from ..kernel.lemmas.base import Lemma, Setting
+from ..kernel.lemmas.copies import EachCopy
 from ..kernel.lemmas.delay import ArbitraryDelay, ConstantDelay, HeldDelay, SlowDelay, TappedDelay, ZeroDelay
 from ..kernel.lemmas.dg_scaling import DynamicScalings, PeriodicScalings, RateBoundedScalings, StaticScalings
 from ..kernel.lemmas.full_block import FullBlock
@@ -64,6 +65,14 @@ def from_facts(block: "Block", setting: Setting) -> tuple[Lemma, ...]:
     if facts.norm is not None:
         return (SmallGain(orthogonal(setting.basis.poles if facts.lti else (), setting.time)),)
     raise TypeError(f"{type(block).__name__} must define state_iqcs, or declare facts that bound its members")
+
+
+def for_copies(block: "Block", setting: Setting) -> tuple[Lemma, ...]:
+    """The lemmas for several uses of one operator: those that join the copies, where the facts give any."""
+    facts = block.facts
+    gain = facts.interval is not None or facts.vertices is not None or facts.delay is not None
+    joined = gain or (facts.lti and facts.norm is not None) or (facts.slopes and facts.coupling == "repeated")
+    return from_facts(block, setting) if joined and not block.one.states_own_iqcs else (EachCopy(),)
 
 
 def for_static_part(setting: Setting) -> tuple[Lemma, ...]:

@@ -1,5 +1,6 @@
 """A test of a block's IQCs against simulations of its members."""
 
+import copy
 import math
 from collections.abc import Callable
 
@@ -43,6 +44,10 @@ class Trial:
 
     def output(self, member: Member, v: Array) -> Array:
         """w, for a linear system, a schedule of gains, or a map that takes one column per sample."""
+        if self.block.one is not self.block:
+            single = copy.copy(self)
+            single.block = self.block.one
+            return np.hstack([single.output(member, part) for part in np.split(v, v.shape[1] // single.block.nv, 1)])
         system = self.block.realize(member, self.time.dt)
         if system is not None:
             return system.D @ v + (system.C @ self.states(system.A, system.B, v) if len(system.A) else 0)

@@ -11,6 +11,7 @@ import numpy as np
 from ..blocks.base import Block, Member
 from ..blocks.constraint import Constraint
 from ..blocks.devices import Clip
+from ..blocks.repeated import Repeated
 from ..kernel.interconnection import Interconnection, shift
 from ..kernel.lmi import block_diag
 from ..kernel.sets.base import OperatorSet
@@ -93,6 +94,9 @@ class Loop(Interconnection[Realization, Block]):
 
     def static_part(self, device: Block) -> Clip:
         return Clip(device, name=device.name)
+
+    def repeated(self, block: Block, copies: int) -> Repeated:
+        return Repeated(block, copies, name=block.name)
 
     @cached_property
     def has_members(self) -> bool:

@@ -12,12 +12,15 @@ from ..kernel.lemmas.base import Lemma
 from ..kernel.lmi import Choices
 from ..result import Result
 from .codec import Codec, Json, field_values
+from .format_1 import keep_independent
 from .tags import conforms
 
 FORMAT = "iqc_control proof"
 VERSION = 2
 
 _NOTES = {f.name: f.type for f in fields(Result) if f.name not in ("question", "loop", "certificate", "rejected")}
+TIED = "shared names are one operator"
+"""In a document without this entry, a name ties only parameters."""
 _REJECTED = "The saved certificate fails the check, so the file was changed or its claim is false."
 
 
@@ -40,7 +43,7 @@ def written(result: Result) -> dict[str, Json]:
             notes[name] = codec.encode(getattr(result, name))
         except TypeError as error:
             warnings.warn(f"the result is saved without its {name}, since {error}", RuntimeWarning, stacklevel=4)
-    head = {"format": FORMAT, "version": VERSION, "question": result.question}
+    head = {"format": FORMAT, "version": VERSION, "names": TIED, "question": result.question}
     return {**head, "problem": problem, "proof": proof, "notes": notes}
 
 
@@ -72,6 +75,8 @@ def read(document: dict[str, Json]) -> Result:
     """The result in a document, certified only if the proof passes the check for its problem and its question."""
     match document:
         case {"question": str(question), "problem": dict(problem), "proof": dict() | None as proof}:
+            if document.get("names") != TIED:
+                keep_independent(problem)
             codec = Codec.about(Codec().decode(problem))
         case _:
             raise ValueError("it lacks its question, its problem or its proof")

@@ -77,7 +77,7 @@ def upgraded(old: dict[str, Json]) -> dict[str, Json]:
         case _:
             raise ValueError("it lacks its loop, or a result for that loop")
     blocks, certificate = problem.get("modes", problem).get("delta", []), result.get("certificate")
-    _keep_independent(blocks)
+    keep_independent(problem)
     _keep_inherited(blocks, None if certificate is None else certificate["fields"]["claim"]["class"])
     return {
         "question": result.get("question"),
@@ -114,11 +114,12 @@ def _tagged(data: Json) -> Json:
     return data
 
 
-def _keep_independent(blocks: list[Json]) -> None:
+def keep_independent(problem: Json) -> None:
     """Number the independent blocks that share a name, as a witness did: "f" becomes "f #1" and "f #2".
 
     In format 1 a name tied only parameters, and only those of one class.
     """
+    blocks = problem.get("modes", problem).get("delta", [])
     groups: dict[tuple[str, Any], list[int]] = {}
     for position, block in enumerate(blocks):
         if name := _named_parts(block)[-1].get("name"):

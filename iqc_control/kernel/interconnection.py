@@ -9,8 +9,9 @@ import numpy as np
 
 from .arrays import Array, Matrices
 from .lmi import Matrix, Program, hstack, solve
-from .sets.base import OperatorSet
+from .sets.base import OperatorSet, require_alike
 from .sets.nonlinear import StaticPart
+from .sets.repeated import RepeatedSet
 from .timebase import Time
 
 Operators = TypeVar("Operators", bound=OperatorSet)
@@ -43,6 +44,10 @@ class Interconnection(Generic[Plant, Operators]):
         """The static part of a device. `Loop` returns it as a block."""
         return StaticPart(device, name=device.name)
 
+    def repeated(self, block: Operators, copies: int) -> Any:
+        """Several uses of one operator. `Loop` returns them as a block."""
+        return RepeatedSet(block, copies, name=block.name)
+
     @cached_property
     def time(self) -> Time:
         return Time(float(self.plant.dt or 0))
@@ -65,17 +70,23 @@ class Interconnection(Generic[Plant, Operators]):
 
     @cached_property
     def ports(self) -> tuple[Port[Operators], ...]:
-        """The independent blocks: those that are tied by a name become one repeated block."""
+        """The independent blocks: those that share a name are one operator, and become one repeated block."""
         groups: dict[object, list[int]] = {}
         for i, block in enumerate(self.delta):
-            groups.setdefault((type(block), block.name) if block.name and block.facts.tied else i, []).append(i)
+            groups.setdefault(block.name or i, []).append(i)
         ports, row, column = [], 0, 0
         for entries in groups.values():
             block, *others = (self.delta[i] for i in entries)
-            block = block.tied(others) if others else block
+            block = self._tied(block, others) if others else block
             ports.append(Port(block, tuple(entries), slice(row, row + block.nv), slice(column, column + block.nw)))
             row, column = row + block.nv, column + block.nw
         return tuple(ports)
+
+    def _tied(self, block: Operators, others: list[Operators]) -> Operators:
+        if block.facts.tied and all(type(other) is type(block) for other in others):
+            return block.tied(others)
+        require_alike(block, others)
+        return self.repeated(block, 1 + len(others))
 
     @property
     def blocks(self) -> tuple[Operators, ...]:
@@ -123,7 +134,7 @@ else:
 
 def assume_declared_facts(program: Program, loop: AnyLoop) -> None:
     """List the facts that users' blocks declare among the proof's assumptions."""
-    for block in (entry.author for entry in loop.delta):
+    for block in (entry.one.author for entry in loop.delta):
         if block.declared_by_user:
             program.assume(f"the facts that {type(block).__name__} declares hold for all its members")
 

@@ -127,7 +127,7 @@ class Signals:
         lemmas = self.program.choose(lambda: operators.proposed(setting), operators, setting)
         self.apply(lemmas, operators)
         self.lemmas = lemmas
-        if not (is_ours(type(operators)) or operators.states_own_iqcs):
+        if not (is_ours(type(operators.one)) or operators.states_own_iqcs):
             self.connected = self.connected and operators.facts.allow_centre(operators.centre)
 
     def apply(self, lemmas: Sequence[Lemma], operators: OperatorSet) -> None:
@@ -141,6 +141,26 @@ class Signals:
             self.program.lemma = lemma.tag
             lemma.state(self, operators)
         self.program.lemma = outer
+
+    def include(self, part: "Signals", copy: int) -> None:
+        """Add all that was stated for one of several equal parts of v and w, counted from 0."""
+        v, w = copy * part.nv + np.arange(part.nv), self.nv + copy * part.nw + np.arange(part.nw)
+        columns = np.r_[v, w, np.zeros(part.width - len(v) - len(w), int)]
+        if part.derivative_columns and len(self.dv):
+            columns[part.derivative_columns] = np.array(self.derivative_columns)[v]
+        self.program.make_room(len(self.state_columns) + len(part.state_columns))
+        for own, joined in ((part.state_columns, self.state_columns), (part.unknown_columns, self.unknown_columns)):
+            columns[own] = self.width + np.arange(len(own))
+            self._source(len(own), joined)
+
+        def moved(signal: Signal) -> Signal:
+            return Signal(signal.over(part.width) @ np.eye(self.width)[columns])
+
+        self._motions += map(moved, part._motions)
+        for name in ("terms", "instant_terms", "jump_terms"):
+            getattr(self, name).extend(Term(moved(a), weight, moved(b)) for a, weight, b in getattr(part, name))
+        self.soft, self.connected = self.soft or part.soft, self.connected and part.connected
+        self.release = part.release
 
     def _source(self, size: int, columns: list[int] | None = None) -> Signal:
         if columns is not None:

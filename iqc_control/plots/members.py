@@ -35,7 +35,7 @@ def sampled(loop: Loop, count: int, rng: np.random.Generator) -> list[list[Membe
 
     def draw(block: Block) -> Member:
         if block.ball:
-            return AllPass(block, band).draw(rng, dt)
+            return AllPass(block.one, band).draw(rng, dt)
         return small_signal(block, dt) if block.is_device else block.member(shares(rng, block.freedom), dt)
 
     return [[draw(block) for block in loop.blocks] for _ in range(count)]

@@ -14,11 +14,12 @@ from ..interconnection.loop import Loop
 from ..interconnection.membership import as_member, require_member
 from ..interconnection.unfolding import unfolded
 from ..kernel.interconnection import Port
+from ..kernel.sets.base import equal
 from ..lft.systems import UncertainSystem, uncertain
 from ..numerics import validation
 from ..numerics.limits import within
 from ..numerics.state_names import State, extended, vector
-from ..numerics.statespace import Array, Realization
+from ..numerics.statespace import Array, Realization, realize
 from ..numerics.validation import matrix
 from .experiments import Closure, Experiment, lasting_experiment, output_size, worst_experiment
 
@@ -267,11 +268,11 @@ class Instances(Loop):
                 members.append(block.nominal_member(dt))
                 continue
             first, *tied = [values[i] for i in port.entries] if values else [named[str(block.name)]]
-            if not all(other is first or np.array_equal(other, first) for other in tied):
-                raise ValueError(f"the entries named {label!r} are one parameter, but their values differ")
-            members.append(as_member(block, first, label, dt))
+            if not all(_same_member(other, first) for other in tied):
+                raise ValueError(f"the entries named {label!r} are one parameter or operator, but their values differ")
+            members.append(as_member(block.one, first, label, dt))
             if inside:
-                require_member(block, members[-1], label, dt)
+                require_member(block.one, members[-1], label, dt)
         return members
 
     def _system(self, members: Sequence[Member]) -> ct.NonlinearIOSystem:
@@ -355,6 +356,12 @@ class Instances(Loop):
             mean = np.average(member.values, axis=0, weights=np.diff(member.times, append=member.period))
             return np.round(mean) if dt and block.is_delay else mean
         return block.system(member, dt).linearize(0, 0, eps=1e-9)
+
+
+def _same_member(a: Member, b: Member) -> bool:
+    if isinstance(a, ct.LTI) and isinstance(b, ct.LTI):
+        a, b = realize(a, "the member"), realize(b, "the member")
+    return equal(a, b)
 
 
 def _grain(member: Member) -> float:

@@ -41,5 +41,8 @@ def at_one_amplitude(blocks: Sequence[Block], members: Sequence[Member]) -> bool
 
 def at_both_amplitudes(loop: Loop) -> list[Loop]:
     """The loop with all its devices at their limit for small signals, and at that for large ones."""
-    choices = ([LinearizedDevice(b, small) if b.is_device else b for b in loop.delta] for small in (True, False))
-    return [Loop(loop.plant, delta, loop.sign) for delta in choices]
+
+    def fixed(block: Block, small: bool) -> Block:
+        return block.with_each(lambda device: LinearizedDevice(device, small)) if block.is_device else block
+
+    return [Loop(loop.ordered, [fixed(block, small) for block in loop.blocks]) for small in (True, False)]

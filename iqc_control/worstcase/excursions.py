@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from ..blocks.base import Block, Member
 from ..interconnection.loop import Loop
-from ..kernel.theorems.deadzones import clips
+from ..kernel.theorems.deadzones import clips, per_entry
 from ..numerics.budget import CALL, OPERATION, affords, spend
 from ..numerics.state_names import State, chosen_by_user
 from ..numerics.statespace import Array
@@ -79,7 +79,7 @@ class Excursion(Witness):
 def _excursion(loop: Loop, local: Loop, members: tuple[Member, ...], **experiment: Any) -> Excursion:
     devices = {k: part.device for k, part in clips(local)}
     plain = [devices.get(k, member) for k, member in enumerate(members)]
-    return Excursion(loop, loop.per_entry(plain), **experiment)
+    return Excursion(loop, per_entry(loop, plain), **experiment)
 
 
 def _motions(local: Loop) -> list[tuple[tuple[Member, ...], PiecewiseAffine]]:
@@ -93,7 +93,7 @@ def _motions(local: Loop) -> list[tuple[tuple[Member, ...], PiecewiseAffine]]:
     for u, sign in tried[:MOST_MEMBERS]:
         members = list(family.members(u))
         for k in bounded:
-            members[k] = sign * local.blocks[k].ball * np.eye(*local.blocks[k].centre.shape)
+            members[k] = sign * local.blocks[k].ball * np.eye(*local.blocks[k].one.centre.shape)
         try:
             motion = PiecewiseAffine(local, members)
         except np.linalg.LinAlgError:

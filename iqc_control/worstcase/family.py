@@ -99,10 +99,9 @@ class Part:
         first = self.member(np.zeros(self.block.freedom))
         return first if self.order else self.shaped(self.centre, first)
 
-    @staticmethod
-    def shaped(gain: Array, like: Member) -> Member:
-        """A gain as a number, if that is how the block gives its members."""
-        return gain if np.ndim(like) else float(gain[0, 0])
+    def shaped(self, gain: Array, like: Member) -> Member:
+        """A gain as the block gives its members: that of one use, and perhaps as a number."""
+        return gain[: self.block.one.nw, : self.block.one.nv] if np.ndim(like) else float(gain[0, 0])
 
     def gains(self, U: Array) -> Array:
         """The members' direct gains less the centre."""

@@ -64,7 +64,7 @@ def _worst_of(loop: Loop, norm: CovarianceNorm, thorough: bool, enough: float) -
     discrete = loop.time.discrete
     sizes = abs(loop.time.warp(loop.response.poles)).clip(1e-100, 1e6 if discrete else 1e100)
     band = (sizes.min() / 30, sizes.max() * 30) if len(sizes) else (0.03, 30.0)
-    family = Family(loop, [AllPass(block, band) if block.ball else block for block in loop.blocks])
+    family = Family(loop, [b.with_each(lambda one: AllPass(one, band)) if b.ball else b for b in loop.blocks])
 
     def by_states(members: Sequence[Member]) -> float:
         try:

@@ -7,11 +7,12 @@ Optimal Control, 1996).
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import control as ct
 import numpy as np
 
-from ..blocks.base import Member
+from ..blocks.base import Block, Member
 from ..numerics.budget import CALL, spend
 from ..numerics.stacks import backward, finite, forward, norms, solved
 from ..numerics.statespace import Array
@@ -33,7 +34,12 @@ class PowerIteration:
         if self.performance:
             rows, columns = [*rows, e], [*columns, d]
         self.rows, self.columns = np.concatenate(rows), np.concatenate(columns)
-        self._single = len(parts) == 1 and not self.performance
+        ends = np.cumsum([[0, 0], *([part.block.nw, part.block.nv] for part in parts)], axis=0)
+        self._places = [(slice(a[0], b[0]), slice(a[1], b[1])) for a, b in pairwise(ends)]
+        self._repeated = [
+            (p.block, *at) for p, at in zip(parts, self._places, strict=True) if p.block.one is not p.block
+        ]
+        self._single = len(parts) == 1 and not self.performance and not self._repeated
         if parts:
             self._v = np.repeat(np.eye(len(rows)), [len(group) for group in rows], axis=0)
             self._w = np.repeat(np.eye(len(rows)), [len(group) for group in columns], axis=0)
@@ -69,8 +75,14 @@ class PowerIteration:
                 if step == steps:
                     break
                 scaled[..., self.nw :] = M[..., self.nw :] / np.where(value > 0, value, 1)[..., None, None]
-            v = forward(scaled, w * (self._ratio(v, w) @ self._w.T))
-            w = backward(scaled, v / (self._ratio(v, w) @ self._v.T))
+            pushed = w * (self._ratio(v, w) @ self._w.T)
+            for block, rows, columns in self._repeated:
+                pushed[..., rows] = forward(_shared(block, v[..., columns], w[..., rows]), v[..., columns])
+            v = forward(scaled, pushed)
+            pulled = v / (self._ratio(v, w) @ self._v.T)
+            for block, rows, columns in self._repeated:
+                pulled[..., columns] = backward(_shared(block, v[..., columns], w[..., rows]), w[..., rows])
+            w = backward(scaled, pulled)
             if step % 4 == 3:
                 v, w = (x / (abs(x).max(axis=-1, keepdims=True) + 1e-300) for x in (v, w))
         return value, delta
@@ -104,7 +116,10 @@ class PowerIteration:
     def _matrices(self, v: Array, w: Array) -> Array:
         of_v, of_w = self._lengths(v, w)
         v, w = (v / (of_v @ self._v.T))[..., : self.nv], (w / (of_w @ self._w.T))[..., : self.nw]
-        return finite(w[..., :, None] * v.conj()[..., None, :] * self._pattern)
+        delta = finite(w[..., :, None] * v.conj()[..., None, :] * self._pattern)
+        for block, rows, columns in self._repeated:
+            delta[..., rows, columns] = block.ball * _shared(block, v[..., columns], w[..., rows])
+        return delta
 
     def _reached(self, M: Array, delta: Array) -> Array:
         looped = delta @ M[..., : self.nv, :]
@@ -115,11 +130,26 @@ class PowerIteration:
 
     def members(self, delta: Array, nu: float, dt: float) -> list[Member]:
         """One member for each ball, equal at the frequency `nu` to its part of `delta`."""
-        rows, columns = np.cumsum([[part.block.nw, part.block.nv] for part in self.parts], axis=0).T
         return [
-            interpolant(delta[row - part.block.nw : row, column - part.block.nv : column] * (1 - 1e-13), nu, dt)
-            for part, row, column in zip(self.parts, rows, columns, strict=True)
+            interpolant(delta[at][: part.block.one.nw, : part.block.one.nv] * (1 - 1e-13), nu, dt)
+            for part, at in zip(self.parts, self._places, strict=True)
         ]
+
+
+def _shared(block: Block, v: Array, w: Array) -> Array:
+    """diag(Δ, ..., Δ) for the Δ of norm 1 that maximizes the real part of w* diag(Δ, ..., Δ) v.
+
+    That is the polar factor of the sum of w v* over the copies. For a scalar it is the phase of that sum.
+    """
+    nw, nv = block.one.nw, block.one.nv
+    product = finite(w.reshape(*w.shape[:-1], -1, nw).mT @ v.reshape(*v.shape[:-1], -1, nv).conj())
+    spend(8 * CALL + product.size * CALL / 3)
+    if min(nw, nv) == 1:
+        polar = product / (np.linalg.norm(product, axis=(-2, -1), keepdims=True) + 1e-300)
+    else:
+        left, _, right = np.linalg.svd(product, full_matrices=False)
+        polar = left @ right
+    return np.kron(np.eye(block.nv // nv), polar)
 
 
 def is_real(matrix: Array) -> bool:
@@ -127,15 +157,33 @@ def is_real(matrix: Array) -> bool:
 
 
 def interpolant(matrix: Array, nu: float, dt: float) -> Member:
-    """A stable real system that equals a matrix of rank one at the frequency `nu`, and has its norm at all of them."""
+    """A stable real system that equals a matrix at the frequency `nu`, and has its norm at all of them."""
     if is_real(matrix):
         return matrix.real
+    left, sizes, right = np.linalg.svd(matrix)
+    if sizes[1:].max(initial=0) > 1e-14 * sizes[0]:
+        between = np.eye(len(left), len(sizes)) * sizes @ np.eye(len(sizes), len(right))
+        return _unitary(left, nu, dt) * ct.ss([], [], [], between, dt) * _unitary(right, nu, dt)
     i, j = np.unravel_index(abs(matrix).argmax(), matrix.shape)
     A1, b1, c1, d1 = _all_passes(matrix[i] / matrix[i, j], nu, dt)
     A2, b2, c2, d2 = _all_passes(matrix[:, j], nu, dt)
     b2, c1 = b2.sum(axis=1, keepdims=True), c1.sum(axis=0, keepdims=True)
     A = np.block([[A1, np.zeros((len(A1), len(A2)))], [b2 @ c1, A2]])
     return ct.ss(A, np.vstack([b1, b2 * d1]), np.hstack([d2[:, None] * c1, c2]), np.outer(d2, d1), dt)
+
+
+def _unitary(U: Array, nu: float, dt: float) -> ct.StateSpace:
+    """An all-pass system that equals a unitary matrix at the frequency `nu`.
+
+    U'U is symmetric and unitary, so its real and imaginary parts commute and share real eigenvectors R. With their
+    eigenvalues D², U R / D is real and orthogonal.
+    """
+    square = U.T @ U
+    R = np.linalg.eigh(square.real + math.pi / 4 * square.imag)[1]  # any generic combination separates them
+    phases = np.sqrt((R.T @ square @ R).diagonal() + 0j)
+    left, _, right = np.linalg.svd((U @ R / phases).real)
+    A, B, C, D = _all_passes(phases / abs(phases), nu, dt)
+    return ct.ss(A, B @ R.T, left @ right @ C, left @ right * D @ R.T, dt)
 
 
 def _all_passes(values: Array, nu: float, dt: float) -> tuple[Array, Array, Array, Array]:

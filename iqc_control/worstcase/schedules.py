@@ -119,9 +119,10 @@ class Switching(Criterion):
         U, values = self._whole(points).reshape(-1, self.family.freedom), []
         for part in self.parts:
             own = U[:, part.u]
-            value = (
-                np.array([part.member(u) for u in own], float) if part.terms is None else part.gains(own) + part.centre
-            )
+            if part.terms is None:
+                value = part.block.gain_of(np.array([part.member(u) for u in own], float))
+            else:
+                value = part.gains(own) + part.centre
             values.append(value.reshape(*points.shape[:-1], *value.shape[1:]))
         return values
 

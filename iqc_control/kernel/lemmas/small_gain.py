@@ -15,6 +15,7 @@ class SmallGain(Lemma):
 
     For a constant D this is the bound on the norm of a causal operator. A linear time-invariant member commutes with
     D, so it maps D v to D w. The weight X >= 0 on the signal and its filtered copies is a sum of such squares.
+    If the block is several copies of one linear operator, that also commutes with any D that mixes the copies.
 
     Source: Megretski and Rantzer (1997); the D scalings of Doyle, "Analysis of feedback systems with structured
     uncertainties" (1982).
@@ -30,6 +31,8 @@ class SmallGain(Lemma):
         if s.time.weighted and bound:
             raise ValueError("a norm bound allows arbitrarily slow poles, so the loop has no common rate")
         v, w = self.filter.lifted(s, bound * s.v), self.filter.lifted(s, s.w)
-        weight = s.program.positive(len(v) // s.nv, name="X")
-        s.claim(v, repeated(weight, s.nv))
-        s.claim(w, -repeated(weight, s.nw))
+        copies = operators.facts.copies if operators.facts.linear else 1
+        self.needs(copies >= 1 and s.nv % copies == s.nw % copies == 0, "copies of one size")
+        weight = s.program.positive(len(v) // s.nv * copies, name="X")
+        s.claim(v, repeated(weight, s.nv // copies))
+        s.claim(w, -repeated(weight, s.nw // copies))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -82,11 +82,14 @@ class OperatorSet:
 
     def tied(self, others: Sequence[Self]) -> Self:
         """One operator on the channels of this set and of others with its name, for a class whose facts are `tied`."""
-        alone: dict[str, Any] = {"size": 1, **UNLABELLED}
-        if any(replace(other, **alone) != replace(self, **alone) for other in others):
-            raise ValueError(f"blocks named {self.name!r} are one operator, but their sets differ")
-        alone["size"] = sum(part.nv for part in (self, *others))
-        return replace(self, **alone)
+        require_alike(self, others, ("size",))
+        joined: dict[str, Any] = {"size": sum(part.nv for part in (self, *others)), **UNLABELLED}
+        return replace(self, **joined)
+
+    @property
+    def one(self) -> Any:
+        """The set of a single use, if this one stands for several uses of an operator."""
+        return self
 
     @property
     def author(self) -> "OperatorSet":
@@ -139,6 +142,30 @@ class RangeSet(OperatorSet):
 
     def grown(self, factor: float) -> Self:
         return replace(self, lo=stretch(self.lo, self.middle, factor), hi=stretch(self.hi, self.middle, factor))
+
+
+def require_alike(first: OperatorSet, others: Sequence[OperatorSet], ignored: Sequence[str] = ()) -> None:
+    """Raise `ValueError` unless sets that share a name are equal, but for their signals' names and some fields."""
+    for other in others:
+        names = (field.name for field in fields(first) if field.name not in (*ignored, *UNLABELLED))
+        causes = [name for name in names if not equal(getattr(first, name), getattr(other, name, None))]
+        if causes or type(other) is not type(first):
+            cause = " and ".join(causes) if type(other) is type(first) else "kind"
+            raise ValueError(
+                f"blocks named {first.name!r} are one operator, but their sets differ in {cause}: {first!r} and "
+                f"{other!r}. Give independent blocks names of their own"
+            )
+
+
+def equal(a: Any, b: Any) -> bool:
+    """Whether two pieces of plain data hold the same values."""
+    if a is b:
+        return True
+    if is_dataclass(a):
+        return type(a) is type(b) and all(equal(getattr(a, f.name), getattr(b, f.name)) for f in fields(a))
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return len(a) == len(b) and all(map(equal, a, b))
+    return np.array_equal(a, b)
 
 
 def stretch(value: float, centre: float, factor: float) -> float:

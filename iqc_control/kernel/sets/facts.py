@@ -95,7 +95,7 @@ class Facts:
     device : DeviceForm, optional
         The set is this one device.
     tied : bool, optional
-        Blocks of this class that share a name are one operator, which `Block.tied` gives.
+        A member acts alike on each of `size` entries, so blocks that share a name join by adding their sizes.
 
     Examples
     --------

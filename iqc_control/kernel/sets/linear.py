@@ -13,6 +13,8 @@ from ..arrays import Array
 from .base import UNLABELLED, OperatorSet, RangeSet, stretch
 from .facts import Facts
 
+NO_LIMITS = (-math.inf, math.inf)
+
 
 @dataclass(frozen=True, repr=False)
 class ParameterSet(RangeSet):
@@ -22,6 +24,8 @@ class ParameterSet(RangeSet):
     size: int = 1
     rate: float = 0.0
     nominal: float | None = None
+    limits: tuple[float, float] = NO_LIMITS
+    """`grown` keeps the range within these."""
 
     diagonal = True
 
@@ -34,7 +38,8 @@ class ParameterSet(RangeSet):
         return Facts(interval=(self.lo, self.hi), rate=self.rate, tied=True)
 
     def grown(self, factor: float) -> Self:
-        return replace(super().grown(factor), nominal=self.middle)
+        lo, hi = (stretch(end, self.middle, factor) for end in (self.lo, self.hi))
+        return replace(self, lo=max(lo, self.limits[0]), hi=min(hi, self.limits[1]), nominal=self.middle)
 
     def transposed(self) -> Self | None:
         return None if self.rate else self
@@ -47,8 +52,10 @@ class ParameterSet(RangeSet):
         return replace(self, hi=cut, **plain), replace(self, lo=cut, **plain)
 
     def tied(self, others: Sequence[Self]) -> Self:
-        if len({(p.lo, p.hi, p.rate, p.middle) for p in (self, *others)}) > 1:
-            raise ValueError(f"parameters named {self.name!r} are one parameter, but their ranges or rates differ")
+        if len({(p.lo, p.hi, p.rate, p.middle, p.limits) for p in (self, *others)}) > 1:
+            raise ValueError(
+                f"parameters named {self.name!r} are one parameter, but their ranges or rates differ, or their limits"
+            )
         return replace(self, size=sum(p.size for p in (self, *others)), **UNLABELLED)
 
 
@@ -74,7 +81,7 @@ class DeviationSet(OperatorSet):
     def gain(self) -> Any:
         """The gain from v to w as a parameter, its range rounded outwards."""
         p = self.parameter
-        return replace(p, lo=-_gap(p.lo, p.middle), hi=_gap(p.middle, p.hi), nominal=0.0)
+        return replace(p, lo=-_gap(p.lo, p.middle), hi=_gap(p.middle, p.hi), nominal=0.0, limits=NO_LIMITS)
 
     @cached_property
     def facts(self) -> Facts:
@@ -115,7 +122,7 @@ class PeriodicSet(RangeSet):
 
     @cached_property
     def facts(self) -> Facts:
-        return Facts(interval=(self.lo, self.hi), period=self.period)
+        return Facts(interval=(self.lo, self.hi), period=self.period, tied=True)
 
 
 @dataclass(frozen=True, repr=False)
@@ -174,7 +181,7 @@ class DelaySet(OperatorSet):
 
     @cached_property
     def facts(self) -> Facts:
-        return Facts(delay=self.max, rate=self.rate)
+        return Facts(delay=self.max, rate=self.rate, tied=True)
 
     def grown(self, factor: float) -> Self:
         whole = self.rounds_down or math.isclose(self.max, round(self.max), rel_tol=1e-12)

@@ -1,18 +1,22 @@
 """A loop with devices, seen from its small-signal behaviour: linear, plus one deadzone for each device."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
+from itertools import cycle
 
 import numpy as np
 
-from ..interconnection import AnyLoop
+from ..interconnection import AnyLoop, Item
 from ..lmi import Matrix, block
+from ..sets.base import OperatorSet
 from ..sets.nonlinear import StaticPart
 from ..signals import Signals
 
 
 def clipped(loop: AnyLoop) -> AnyLoop:
-    """The same loop, port by port, with each device's static part. The rate limits' states follow the plant's."""
+    """The same loop with a port for each device's static part. The rate limits' states follow the plant's."""
+    loop = loop.of_parts(loop.ordered, [part for operators in loop.blocks for part in _uses(operators)])
     G, dt = loop.ordered, loop.time.dt
     A, B, C, D = G.A, G.B, G.C, np.array(G.D)
     for port in reversed(loop.ports):
@@ -26,6 +30,21 @@ def clipped(loop: AnyLoop) -> AnyLoop:
         raise ValueError("a device has one input and one output")
     blocks = [loop.static_part(b) if b.facts.device else b for b in loop.blocks]
     return loop.of_parts(replace(G, A=A, B=B, C=C, D=D), blocks)
+
+
+def _uses(operators: OperatorSet) -> list[OperatorSet]:
+    """A device that is used several times as so many devices, which is the same set. Any other set stays whole."""
+    one = operators.one
+    return [replace(one, name=None)] * operators.nv if one is not operators and one.facts.device else [operators]
+
+
+def per_entry(loop: AnyLoop, per_local_port: Sequence[Item]) -> tuple[Item, ...]:
+    """One item for each port of the clipped loop, spread to one for each entry of the loop's `delta`."""
+    items = iter(per_local_port)
+    spread: dict[int, Item] = {}
+    for port in loop.ports:
+        spread.update(zip(port.entries, cycle([next(items) for _ in _uses(port.block)]), strict=False))
+    return tuple(spread[i] for i in range(len(loop.delta)))
 
 
 def clips(local: AnyLoop) -> list[tuple[int, StaticPart]]:
