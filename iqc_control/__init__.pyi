@@ -18,6 +18,7 @@ from .blocks.norms import NormBounded as NormBounded
 from .blocks.parameter import Parameter as Parameter
 from .blocks.periodic import Periodic as Periodic
 from .blocks.polytope import Polytope as Polytope
+from .blocks.sample_hold import SampleHold as SampleHold
 from .io import load as load
 from .kernel.check import Certificate as Certificate
 from .kernel.sets.facts import DeviceForm as DeviceForm

@@ -50,6 +50,7 @@ BLOCKS = [
     iqc.Delay(3, size=2, rate=INF),
     iqc.Delay(14, rate=INF),
     iqc.Delay(5, rate=0.7),
+    iqc.SampleHold(2, size=2),
 ]
 SETTINGS = {
     "discrete": {"dt": 0.5, "basis": iqc.Basis([0.3 + 0.4j], lags=2), "horizon": 90},
@@ -120,7 +121,17 @@ def respond_rate_limit(trial, member, v):
     return np.concatenate([w[:-1] if dt else (w[:-1] + w[1:]) / 2, speed], axis=1)
 
 
-RESPONSES = {iqc.Delay: respond_delay, iqc.Parameter: respond_parameter, iqc.RateLimit: respond_rate_limit}
+def respond_hold(trial, member, v):
+    times = np.concatenate([member.times + k * member.period for k in range(int(trial.t[-1] / member.period) + 1)])
+    return delayed(trial, v, trial.t - times[np.searchsorted(times, trial.t) - 1]) * (trial.t > times[1])[:, None, None]
+
+
+RESPONSES = {
+    iqc.SampleHold: respond_hold,
+    iqc.Delay: respond_delay,
+    iqc.Parameter: respond_parameter,
+    iqc.RateLimit: respond_rate_limit,
+}
 
 
 def check(block, name, **changes):
@@ -132,6 +143,8 @@ def check(block, name, **changes):
 
 
 def has_no_iqc(block, settings):
+    if isinstance(block, iqc.SampleHold):
+        return "dt" in settings or "smooth" in settings
     if isinstance(block.one, iqc.RateLimit | iqc.NormBounded):
         return "rho" in settings or "decay" in settings
     return isinstance(block, iqc.Delay) and block.rate >= 1 and "smooth" in settings
@@ -150,7 +163,7 @@ def test_every_block_is_covered():
 @pytest.mark.parametrize("block", BLOCKS, ids=repr)
 def test_members_satisfy_the_claims(block, name):
     if has_no_iqc(block, SETTINGS[name]):
-        with pytest.raises(ValueError, match=r"rate"):
+        with pytest.raises(ValueError, match=r"rate|continuous time|feedthrough"):
             check(block, name)
     else:
         check(block, name, seed=BLOCKS.index(block) + len(name))

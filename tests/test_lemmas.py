@@ -118,6 +118,7 @@ FALSE_VARIANTS = {
     "delay.tapped/1": (iqc.Delay(3, rate=INF), "discrete", misreads(delay=2)),
     "delay.held/1": (iqc.Delay(3, rate=0.4), "discrete", misreads(rate=0.0)),
     "each_copy/1": (TWICE, "continuous", drops_a_side),
+    "sample_hold/1": (iqc.SampleHold(3), "continuous", misreads(hold=2.5)),
     "user/1": (OwnSector(0, 1), "discrete", overstates_output),
     "user.pointwise/1": (POINTWISE, "discrete", overstates_output),
     "declared/1": (DECLARED, "discrete", overstates_output),

@@ -152,8 +152,17 @@ class Block(OperatorSet, BlockArithmetic, ABC):
         """Whether a number stands for a delay, and not for a gain."""
         return False
 
+    @property
+    def is_hold(self) -> bool:
+        """Whether members are patterns of sampling, which `read_member` gives."""
+        return False
+
+    def read_member(self, value: Any, what: str) -> Member:
+        """A user's value as a member, for a block whose members are of a kind of their own."""
+        return value
+
     def longest(self, dt: float) -> float:
-        """The longest delay that a member has in a timebase."""
+        """The longest delay or interval that a member has in a timebase."""
         return 0.0
 
     @property

@@ -14,6 +14,7 @@ from ..kernel.lemmas.dg_scaling import DynamicScalings, PeriodicScalings, RateBo
 from ..kernel.lemmas.full_block import FullBlock
 from ..kernel.lemmas.popov import PopovTerms
 from ..kernel.lemmas.rate_limit import LimitedSpeed
+from ..kernel.lemmas.sample_hold import HeldError
 from ..kernel.lemmas.sector import SectorBound
 from ..kernel.lemmas.small_gain import SmallGain
 from ..kernel.lemmas.zames_falb import DeviceZamesFalb, Kernels, ZamesFalb, usable_kernel
@@ -35,6 +36,12 @@ PIECES = 6
 JUMP_WEIGHT = 1000
 """A slowly varying delay gives up one part in this many of Jensen's inequality, so that it survives a jump."""
 
+ANGLES = (0.1, 0.7, 1.2, math.pi / 2, 1.9, 2.2, 2.5, 2.8, 3.1)
+"""Those of the inequalities for a held error. More of them gain under 1%."""
+
+LEAD, LEAD_FOR_JUMPS = 1e-4, 0.25
+"""By what share these overstate the longest interval. A jump of the input costs in inverse proportion to that."""
+
 FAST = 10
 """How much faster than the basis' first pole are the filters that act as derivatives for a rate-bounded parameter."""
 
@@ -50,6 +57,8 @@ def from_facts(block: "Block", setting: Setting) -> tuple[Lemma, ...]:
         return (LimitedSpeed(),)
     if facts.delay is not None:
         return _delay(block, setting)
+    if facts.hold is not None:
+        return (HeldError(ANGLES, LEAD if setting.start == "rest" else LEAD_FOR_JUMPS),)
     if facts.interval:
         return (_parameter(block, setting, facts.interval[1] - facts.interval[0]),)
     if facts.vertices is not None:

@@ -16,6 +16,8 @@ from ..numerics.statespace import common_dt, matrix
 def as_member(block: Block, value: Any, label: str, dt: float) -> Member:
     """A value in the form that blocks expect, if it fits the block's signals. It may lie outside the block's set."""
     what = f"the value of {label}"
+    if block.is_hold:
+        return block.read_member(value, what)
     if isinstance(value, Schedule) or value is None:
         return value
     if block.is_delay:
@@ -45,7 +47,7 @@ def require_member(block: Block, member: Member, label: str, dt: float) -> None:
     A function is tried on sample signals. Nonlinear systems, and members of blocks that are known only by their IQCs,
     are taken on trust.
     """
-    if isinstance(member, Schedule):
+    if isinstance(member, Schedule) and not block.is_hold:
         if not slow_enough(block, member, dt):
             raise ValueError(f"the schedule of {label} changes in a way that {block!r} does not allow")
         for value in member.values:

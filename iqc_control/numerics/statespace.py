@@ -128,6 +128,12 @@ def stacked(a: Realization, b: Realization, dt: float | None) -> Realization:
     return realization(block_diag(a.A, b.A), B, block_diag(a.C, b.C), D, dt)
 
 
+SAMPLED_DATA = (
+    "For a digital controller with a fixed sample time, sample the plant with control.c2d(plant, dt). "
+    "For jitter or dropped samples, stay in continuous time and put iqc.SampleHold(max) in the loop"
+)
+
+
 def common_dt(*dts: float | None, what: str = "the systems") -> float | None:
     """The timebase that these share, by python-control's rules: `None` fits all, and `True` any sample time."""
     common = None
@@ -138,6 +144,7 @@ def common_dt(*dts: float | None, what: str = "the systems") -> float | None:
         unspecified = common is True or dt is True
         if common is not None and not (common and dt if unspecified else math.isclose(common, dt, rel_tol=1e-9)):
             first, second = (f"discrete time (dt={t})" if t else "continuous time" for t in (common, dt))
-            raise ValueError(f"{what} have mixed timebases: {first} and {second}")
+            advice = "" if common and dt else f". {SAMPLED_DATA}"
+            raise ValueError(f"{what} have mixed timebases: {first} and {second}{advice}")
         common = dt if common is None or common is True else common
     return common

@@ -45,12 +45,14 @@ def any_member(loop: Loop, rng: np.random.Generator) -> tuple[Member, ...]:
     """A random member for each entry of `delta`. It may be nonlinear or vary in time, as far as that is quick."""
     drawn = [block.draw(rng, loop.time.dt) for block in loop.blocks]
     pairs = zip(loop.blocks, drawn, strict=True)
-    return loop.per_entry([member if quick(loop, block, member) else float(member(0)) for block, member in pairs])
+    return loop.per_entry(
+        [member if quick(loop, block, member) else float(member(0)) * block.is_delay for block, member in pairs]
+    )
 
 
 def quick(loop: Loop, block: Block, member: Member) -> bool:
-    """Whether a member can be simulated quickly, as all can but a varying delay in continuous time."""
-    return loop.time.discrete or not (block.is_delay and isinstance(member, Schedule))
+    """Whether a member can be simulated quickly, as all can but a sampler or a varying delay in continuous time."""
+    return loop.time.discrete or not ((block.is_delay or block.is_hold) and isinstance(member, Schedule))
 
 
 def poles(loop: Loop) -> Array:

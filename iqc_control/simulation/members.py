@@ -1,6 +1,6 @@
 """Members of a loop as python-control systems, and their simulation."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import control as ct
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from ..blocks.base import Member
 from ..blocks.members import PiecewiseLinear, Rotated, Schedule
+from ..blocks.sample_hold import Intervals
 from ..interconnection.closure import member_system, realized
 from ..interconnection.loop import Loop
 from ..interconnection.membership import as_member, require_member
@@ -223,6 +224,7 @@ class Instances(Loop):
         with np.errstate(over="ignore", invalid="ignore"):
             if isinstance(system, ct.StateSpace) and np.ptp(steps) <= 1e-6 * steps.min():
                 return ct.forced_response(system, times, drive, start)
+            start = self._with_first_samples(members, start)
             options = {} if self.time.discrete else self._integrator(members, times, drive, start)
             return ct.input_output_response(self._nonlinear(members), times, drive, start, solve_ivp_kwargs=options)
 
@@ -233,17 +235,35 @@ class Instances(Loop):
         """
         atol = np.full(len(start), 1e-12 * (max(abs(drive).max(initial=0), abs(start).max(initial=0)) or 1.0))
         options = {"method": "LSODA", "rtol": 1e-7, "atol": atol, "max_step": np.diff(times).max()}
-        remaining, at = self._linear_part(members)[1], len(self.plant.A)
-        for k in sorted(range(len(members)), key=lambda k: k in remaining):
-            part = self.blocks[k].system(members[k], 0)
+        remaining = self._linear_part(members)[1]
+        for k, part, at in self._parts(members):
+            if self.blocks[k].is_hold and part.nstates:  # no step may pass over an interval
+                options["max_step"] = min(
+                    np.diff(times).max(), *(m.values.min() / 2 for m in members if isinstance(m, Intervals))
+                )
+                atol[at : at + part.nstates] *= 1e3
             if self.blocks[k].is_delay and part.nstates:
                 (G, scale), v, d = self.shifted, self.ports[k].v, self._channel()[1]
                 seen = Realization(G.A, G.B[:, d], G.C[v], G.D[v, d], 0)
                 size = output_size(seen, times, drive, start[: len(scale)] / scale)
                 atol[at : at + part.nstates] += size * (3e-4 if k in remaining else 1e-6 / abs(part.C).max())
                 options |= {"method": "Radau", "rtol": 1e-5} if k in remaining else {}
-            at += part.nstates
         return options
+
+    def _parts(self, members: Sequence[Member]) -> Iterator[tuple[int, ct.NonlinearIOSystem, int]]:
+        """Each port, its member as a system, and the place of that system's first state in the loop's."""
+        remaining, at = self._linear_part(members)[1], len(self.plant.A)
+        for k in sorted(range(len(members)), key=lambda k: k in remaining):
+            part = self.blocks[k].system(members[k], self.time.dt)
+            yield k, part, at
+            at += part.nstates
+
+    def _with_first_samples(self, members: Sequence[Member], start: Array) -> Array:
+        """The initial state in which each hold that was left at 0 has just sampled its input."""
+        for k, part, at in self._parts(members):
+            if self.blocks[k].is_hold and part.nstates and not start[at : at + part.nstates].any():
+                start[at : at + part.ninputs] = self.ordered.C[self.ports[k].v] @ start[: len(self.plant.A)]
+        return start
 
     def _members(self, values: Sequence[Member], named: Mapping[str, Member], inside: bool) -> list[Member]:
         """One member per port."""
@@ -352,6 +372,8 @@ class Instances(Loop):
     def _linearized(self, k: int, member: Member) -> Member:
         """A linear time-invariant member near this one: a schedule's mean, or the slope at the origin."""
         block, dt = self.blocks[k], self.time.dt
+        if block.is_hold:
+            return block.nominal_member(dt)
         if isinstance(member, Schedule):
             mean = np.average(member.values, axis=0, weights=np.diff(member.times, append=member.period))
             return np.round(mean) if dt and block.is_delay else mean

@@ -38,7 +38,8 @@ class Lifting:
     """Lifts the loop for stacks of values that the varying ports take, each for one step.
 
     In continuous time the input is held and the output is averaged over each step, which can only lower a gain. A delay
-    interpolates between the averages of its input, and needs steps of equal length.
+    interpolates between the averages of its input, and needs steps of equal length. The values of a sample and hold
+    say whether a step starts with a sample, and what it holds are further states.
     """
 
     def __init__(self, loop: Loop, members: Sequence[Member], ports: Sequence[int], nu: float | None):
@@ -75,26 +76,36 @@ class Lifting:
         """`values` has, for each port, an array (system, step) of numbers or matrices. `lengths` are the steps'."""
         (K, N), n, nv, nw = lengths.shape, len(self.G.A), self.nv, self.nw
         ne, nd = self.G.D.shape[0] - nv, self.G.D.shape[1] - nw
-        gains, delays = np.zeros((K, N, nw, nv)), []
+        gains, delays, holds = np.zeros((K, N, nw, nv)), [], []
         for block, (v, w), value in zip(self.blocks, self.channels, values, strict=True):
+            if block.is_hold:
+                holds.append((v, w, value))
+                value = np.zeros((K, N))
             if block.is_delay:
                 delays.append((v, w, value / lengths))
                 value = np.maximum(1 - value / lengths, 0)
             gains[:, :, w, v] = (value if value.ndim == 4 else value[..., None, None] * np.eye(block.nv)) - block.centre
         steps, roots = self._steps(gains, lengths), np.sqrt(np.maximum(lengths, 1e-30 * lengths.max()))
         depth = max((math.ceil(lags.max()) for *_, lags in delays), default=0)
-        size = n + depth * nv
+        first_held = n + depth * nv
+        size = first_held + nw * bool(holds)
         spend(
             CALL * (40 + N * (5 + 8 * len(delays)))
             + 10 * K * (size + N * nd) * (N * len(steps[0, 0]) + size) * OPERATION * (4 + n / 8)
         )
         start = np.eye(size, size + N * nd)
         x, past = np.tile(start[:n], (K, 1, 1)), np.zeros((K, depth + N if depth else 0, nv, start.shape[1]))
-        past[:, :depth] = start[n:].reshape(depth, nv, start.shape[1])
+        past[:, :depth] = start[n:first_held].reshape(depth, nv, start.shape[1])
+        held = np.zeros((K, size - first_held, start.shape[1]))
+        for _, w, _ in holds:
+            held[:, w] = start[first_held:][w]
         outputs, each = np.empty((K, N, ne, start.shape[1])), np.arange(K)
         for t in range(N):
             y = steps[:, t, :, :n] @ x
             y[:, :, size + t * nd : size + (t + 1) * nd] += steps[:, t, :, n + nw :] / roots[:, t, None, None]
+            for v, w, samples in holds:
+                held[:, w] = np.where(samples[:, t, None, None], self.G.C[v] @ x, held[:, w])
+                y += steps[:, t, :, n + w.start : n + w.stop] @ held[:, w]
             for v, w, lags in delays if depth else ():
                 whole = np.ceil(lags[:, t]).astype(int)
                 share = (whole - lags[:, t])[:, None, None]
@@ -104,7 +115,7 @@ class Lifting:
             x, outputs[:, t] = y[:, :n], y[:, n + nv :] * roots[:, t, None, None]
             if depth:
                 past[:, depth + t] = y[:, n : n + nv]
-        AB = finite(np.concatenate([x, past[:, N:].reshape(K, depth * nv, start.shape[1])], axis=1))
+        AB = finite(np.concatenate([x, past[:, N:].reshape(K, depth * nv, start.shape[1]), held], axis=1))
         CD = finite(outputs.reshape(K, N * ne, start.shape[1]))
         return Lifted(AB[..., :size], AB[..., size:], CD[..., :size], CD[..., size:])
 
@@ -175,7 +186,12 @@ class _Scheduled:
             knots = [] if self.lifting.delayed else [schedule.times for schedule in self.schedules]
             edges = np.unique(np.concatenate([np.linspace(0, self.period, count + 1), *knots]))
             times, lengths = (edges[:-1] + edges[1:]) / 2, np.diff(edges)
-        values = [np.array([[schedule(t) for t in times]], float) for schedule in self.schedules]
+        values = [
+            np.diff(np.searchsorted(schedule.times, times), prepend=0)[None] > 0
+            if block.is_hold
+            else np.array([[schedule(t) for t in times]], float)
+            for block, schedule in zip(self.lifting.blocks, self.schedules, strict=True)
+        ]
         return self.lifting.lift(values, lengths[None])
 
 

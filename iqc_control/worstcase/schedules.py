@@ -20,12 +20,13 @@ from .floquet import Lifting, lifted_gains, periodic_growth
 from .instability import SMALL, Criterion, affordable
 
 _PERIODS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 32)  # in steps: every short one, since fast switching is mostly worst
+_INTERVALS = (1, 2, 3)  # in a pattern of sampling
 _BATCH = 3e4  # microseconds of work in one stack of systems, which keeps it in the cache
 _DEPTH = 4  # periods that a varying delay in continuous time may span: the lifted system keeps all their samples
 
 
 class Plan(NamedTuple):
-    """The ports that vary, and their period. 0 stands for a search over all periods."""
+    """The ports that vary, and their period. 0 stands for a search over all periods. For samplers it counts intervals."""
 
     ports: tuple[int, ...]
     period: float
@@ -58,7 +59,10 @@ def plans(family: Family, nu: float) -> list[Plan]:
             return False
         return not own[k] or (period > 0 and math.isclose(own[k] / period, round(own[k] / period), rel_tol=1e-12))
 
-    return [Plan(tuple(k for k in own if fits(k, period)), period) for period in sorted(tried)]
+    direct = family.loop.ordered.D.any(axis=1)
+    holds = tuple(k for k, part in enumerate(family.parts) if part.block.is_hold and not direct[part.v].any())
+    sampling = [Plan(holds, count) for count in _INTERVALS if holds]
+    return sampling + [Plan(tuple(k for k in own if fits(k, period)), period) for period in sorted(tried)]
 
 
 class Switching(Criterion):

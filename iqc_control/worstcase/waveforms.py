@@ -13,6 +13,7 @@ from ..numerics.statespace import Array
 from .ascent import SearchSize
 from .family import Family
 from .findings import Hint
+from .sampling import SamplingPatterns
 from .schedules import Plan, Switching
 
 _STEPS = 32  # of one period, during a search in continuous time
@@ -139,4 +140,6 @@ class Trapezoids(Switching):
 def switching(
     family: Family, members: Sequence[Member], nu: float, plan: Plan, time: Time, performance: bool = False
 ) -> Switching:
+    if any(family.parts[k].block.is_hold for k in plan.ports):
+        return SamplingPatterns(family, members, nu, plan, time, performance)
     return (StepSequences if time.discrete else Trapezoids)(family, members, nu, plan, time, performance)

@@ -1,4 +1,4 @@
-"""Sets of gains, of delays, and of operators with a bounded norm."""
+"""Sets of gains, of delays, of samplers, and of operators with a bounded norm."""
 
 import math
 from collections.abc import Sequence
@@ -189,6 +189,28 @@ class DelaySet(OperatorSet):
 
     def transposed(self) -> Self | None:
         return None if self.rate else self
+
+
+@dataclass(frozen=True, repr=False)
+class SampleHoldSet(OperatorSet):
+    """w is the latest sample of v, or 0 before the first. No interval is longer than `max`."""
+
+    max: float
+    _: KW_ONLY
+    size: int = 1
+
+    diagonal = True
+
+    @property
+    def centre(self) -> Array:
+        return np.eye(self.size)
+
+    @cached_property
+    def facts(self) -> Facts:
+        return Facts(hold=self.max, tied=True)
+
+    def grown(self, factor: float) -> Self:
+        return replace(self, max=max(stretch(self.max, 0.0, factor), 1e-100))
 
 
 @dataclass(frozen=True, repr=False)
