@@ -2,6 +2,7 @@
 
 from typing import Self
 
+from .analysis.dead_times import with_dead_times
 from .analysis.gain import Gain
 from .analysis.h2_peak import H2Norm, PeakGain
 from .analysis.local_gain import LocalGain
@@ -160,7 +161,8 @@ class Feedback(Instances):
         if method == "rho-hard" and rho is None and decay is None:
             raise ValueError("method='rho-hard' needs a rate: rho= in discrete time, decay= in continuous time")
         options = Options(tol, solver, basis, engine, effort, progress)
-        return answer(Stability(self, options, method, at_rate(self.time.dt, rho, decay)))
+        time = at_rate(self.time.dt, rho, decay)
+        return answer(with_dead_times(self, lambda loop: Stability(loop, options, method, time)))
 
     def rate(
         self,
@@ -210,7 +212,7 @@ class Feedback(Instances):
         2.0
         """
         options = Options(rate_tolerance(tol, self.time), solver, basis, engine, effort, progress)
-        return answer(Rate(self, options, method))
+        return answer(with_dead_times(self, lambda loop: Rate(loop, options, method)))
 
     def margin(
         self,
@@ -257,7 +259,8 @@ class Feedback(Instances):
         >>> round(loop.margin().bound, 2)  # a = 5 - 3 * 1.67 is 0
         1.67
         """
-        return answer(Margin(self, Options(tol, solver, basis, engine, effort, progress), of))
+        options = Options(tol, solver, basis, engine, effort, progress)
+        return answer(with_dead_times(self, lambda loop: Margin(loop, options, of if loop is self else None)))
 
     def gain(
         self,
@@ -306,7 +309,9 @@ class Feedback(Instances):
         0.5
         """
         options = Options(tol, solver, basis, engine, effort, progress)
-        return answer(Gain(self, options) if energy is None else LocalGain(self, options, energy))
+        if energy is not None:
+            return answer(LocalGain(self, options, energy))
+        return answer(with_dead_times(self, lambda loop: Gain(loop, options)))
 
     def h2(
         self,
@@ -349,7 +354,8 @@ class Feedback(Instances):
         >>> round(loop.h2().bound, 2)  # 1 / sqrt(2 a)
         0.5
         """
-        return answer(H2Norm(self, Options(tol, solver, basis, engine, effort, progress)))
+        options = Options(tol, solver, basis, engine, effort, progress)
+        return answer(with_dead_times(self, lambda loop: H2Norm(loop, options)))
 
     def peak(
         self,
@@ -390,7 +396,8 @@ class Feedback(Instances):
         >>> round(loop.peak().bound, 2)  # with one output, the H2 norm
         0.5
         """
-        return answer(PeakGain(self, Options(tol, solver, basis, engine, effort, progress)))
+        options = Options(tol, solver, basis, engine, effort, progress)
+        return answer(with_dead_times(self, lambda loop: PeakGain(loop, options)))
 
     def region(
         self,

@@ -69,6 +69,11 @@ class Block(OperatorSet, BlockArithmetic, ABC):
             _refuse_positional_options(cls, args)
         return super().__new__(cls)
 
+    @staticmethod
+    def _advice(*args: Any) -> str:
+        """What to write in place of too many positional arguments, if their order does not tell."""
+        return ""
+
     def __post_init__(self) -> None:
         if not isinstance(self.name, str | None):
             raise TypeError(f"name must be a string, not {self.name!r}")
@@ -161,6 +166,11 @@ class Block(OperatorSet, BlockArithmetic, ABC):
         """A user's value as a member, for a block whose members are of a kind of their own."""
         return value
 
+    @property
+    def shortest(self) -> float:
+        """The shortest delay that a member has."""
+        return 0.0
+
     def longest(self, dt: float) -> float:
         """The longest delay or interval that a member has in a timebase."""
         return 0.0
@@ -179,7 +189,9 @@ class Block(OperatorSet, BlockArithmetic, ABC):
     def value_range(self, dt: float) -> Range | None:
         """The numbers that are members, if they fill an interval."""
         facts = self.facts
-        return (0, self.longest(dt)) if self.is_delay else None if facts.device else facts.interval or facts.sector
+        if self.is_delay:
+            return self.shortest, self.longest(dt)
+        return None if facts.device else facts.interval or facts.sector
 
     def contains(self, member: Member, dt: float = 0) -> bool:
         """Whether a value is a member, as far as `facts` can tell.
@@ -296,7 +308,7 @@ def _refuse_positional_options(cls: type[Block], args: tuple[Any, ...]) -> None:
         call = ", ".join([*first, *(f"{key}={value}" for key, value in rest)])
         raise TypeError(
             f"{name} takes only {' and '.join(required) or 'nothing'} by position, and its options by keyword: "
-            f"write {name}({call}) if that is what you mean.{getattr(cls, '_advice', '')}"
+            + (cls._advice(*args) or f"write {name}({call}) if that is what you mean.")
         ) from None
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from ..kernel.filters import Filter, orthogonal
 from ..kernel.lemmas.base import Lemma, Setting
 from ..kernel.lemmas.copies import EachCopy
-from ..kernel.lemmas.delay import ArbitraryDelay, ConstantDelay, HeldDelay, SlowDelay, TappedDelay, ZeroDelay
+from ..kernel.lemmas.delay import ArbitraryDelay, ConstantDelay, HeldDelay, SlowDelay, SmallLag, TappedDelay, ZeroDelay
 from ..kernel.lemmas.dg_scaling import DynamicScalings, PeriodicScalings, RateBoundedScalings, StaticScalings
 from ..kernel.lemmas.full_block import FullBlock
 from ..kernel.lemmas.popov import PopovTerms
@@ -57,6 +57,8 @@ def from_facts(block: "Block", setting: Setting) -> tuple[Lemma, ...]:
         return (LimitedSpeed(),)
     if facts.delay is not None:
         return _delay(block, setting)
+    if facts.all_pass is not None:
+        return (SmallLag(orthogonal(setting.basis.poles, setting.time)),)
     if facts.hold is not None:
         return (HeldError(ANGLES, LEAD if setting.start == "rest" else LEAD_FOR_JUMPS),)
     if facts.interval:

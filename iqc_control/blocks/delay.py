@@ -1,6 +1,7 @@
 """Uncertain delays."""
 
 import math
+import numbers
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import control as ct
 import numpy as np
 from numpy.polynomial.legendre import legvander
 
-from ..kernel.sets.linear import DelaySet
+from ..kernel.sets.linear import DelaySet, RemainderSet
 from ..numerics.limits import within
 from ..numerics.statespace import Array, Realization
 from .base import Block, Member, set_count, set_flag, set_number
@@ -23,12 +24,14 @@ WINDOW_ORDER = 32
 
 @dataclass(frozen=True, repr=False)
 class Delay(DelaySet, Block):
-    """w(t) = v(t - τ) with 0 <= τ <= max, and v = 0 before time 0. A member is a delay, or a `Schedule` of delays.
+    """w(t) = v(t - τ) with min <= τ <= max, and v = 0 before time 0. A member is a delay, or a `Schedule` of delays.
 
     Parameters
     ----------
     max : float
         The longest delay: in time units or, in discrete time, a whole number of steps.
+    min : float, optional
+        The shortest delay. With `min=max` it is a known dead time. `margin()` grows the range upwards from here.
     size : int, optional
         The number of entries of v and of w. All have the same τ.
     rate : float, optional
@@ -53,14 +56,23 @@ class Delay(DelaySet, Block):
     --------
     >>> Delay(0.2, rate=0.5)
     Delay(max=0.2, rate=0.5)
+    >>> Delay(6, min=6)
+    Delay(max=6.0, min=6.0)
     """
 
     tag = "set.delay/1"
 
-    _advice = " Delay(max) holds every delay from 0 to max, so for a range of delays give its upper end."
+    @staticmethod
+    def _advice(*args: Any) -> str:
+        if len(args) == 2 and all(isinstance(end, numbers.Real) for end in args):
+            return f"for a range of delays write Delay({max(args)}, min={min(args)})."
+        return ""
 
     def __post_init__(self) -> None:
         set_number(self, "max", least=0)
+        set_number(self, "min", least=0)
+        if self.min > self.max:
+            raise ValueError(f"Delay needs min <= max, but min = {self.min:g} and max = {self.max:g}")
         set_number(self, "rate", least=0, infinite=True)
         set_count(self, "size")
         set_flag(self, "rounds_down")
@@ -68,6 +80,12 @@ class Delay(DelaySet, Block):
 
     def check_timebase(self, dt: float) -> None:
         self.longest(dt)
+        if dt and self.min % 1:
+            raise ValueError(f"in discrete time a delay counts whole steps, but min = {self.min:g}")
+
+    @property
+    def shortest(self) -> float:
+        return self.min
 
     @property
     def is_delay(self) -> bool:
@@ -91,12 +109,11 @@ class Delay(DelaySet, Block):
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
         longest = self.longest(dt)
-        if longest and self.rate == math.inf and rng.random() < 0.3:  # sample and hold
-            drawn = Schedule(
-                np.array([0, longest]), np.array([0, longest]), longest + (1 if dt else 1e-9 * longest), True
-            )
+        if (spread := longest - self.min) and self.rate == math.inf and rng.random() < 0.3:  # sample and hold
+            period = spread + (1 if dt else 1e-9 * spread)
+            drawn = Schedule(np.array([0, spread]), np.array([self.min, longest]), period, True)
         else:
-            drawn = wander(rng, 0, longest, self.rate, dt, span=longest or 1)
+            drawn = wander(rng, self.min, longest, self.rate, dt, span=longest or 1)
         if not dt:
             return drawn
         if not isinstance(drawn, Schedule):
@@ -107,18 +124,18 @@ class Delay(DelaySet, Block):
 
     @property
     def freedom(self) -> int:
-        return 1
+        return int(self.max > self.min or not self.min)
 
     def member(self, u: Array, dt: float) -> Member:
-        delay = float(u[0]) * self.longest(dt)
+        delay = min(self.min + float(np.sum(u)) * (self.longest(dt) - self.min), self.longest(dt))
         return math.floor(delay + 0.5) if dt else delay
 
     @property
     def pace(self) -> float:
-        return self.rate / self.max if self.max else math.inf
+        return self.rate / (self.max - self.min) if self.max > self.min else math.inf
 
     def nominal_member(self, dt: float) -> Member:
-        return 0
+        return (int(self.min) if dt else self.min) or 0
 
     def response(self, member: Member, points: Array, dt: float) -> Array:
         """Exact. At infinite s, where a delay has no limit, it is 1."""
@@ -156,6 +173,14 @@ class Delay(DelaySet, Block):
     def _register(self, steps: int) -> tuple[Array, ...]:
         within("states", steps * self.size)
         return np.eye(steps, k=-1), np.eye(steps, 1), np.eye(1, steps, steps - 1), np.zeros((1, 1))
+
+
+@dataclass(frozen=True, repr=False)
+class Remainder(RemainderSet, Block):
+    """What a ladder leaves of a dead time, as a block. Its one member is 1, which makes the ladder a Padé approximation."""
+
+    def draw(self, rng: np.random.Generator, dt: float) -> Member:
+        return self.centre
 
 
 def _pade(delay: float) -> tuple[Array, ...]:

@@ -30,7 +30,7 @@ def agrees_with_facts(block: "Block", member: Any, dt: float) -> bool:
     if block.is_delay:
         delay = np.asarray(member)
         whole = delay.size == 1 and delay.dtype.kind in "iuf" and not (dt and delay % 1)
-        return bool(whole and 0 <= delay <= block.longest(dt) * (1 + SLACK))
+        return bool(whole and block.shortest * (1 - SLACK) <= delay <= block.longest(dt) * (1 + SLACK))
     if isinstance(member, ct.LTI):
         linear = realize(member, "the member")
         if len(linear.A) and facts.norm is not None:

@@ -200,7 +200,7 @@ class Family:
         levels = min(int(count ** (1 / F) + 1e-9), 65)
         if levels >= 2:
             counts = [levels] * F
-            for part in [part for part in self.others if part.block.is_delay][:1]:
+            for part in [part for part in self.others if part.block.is_delay and part.block.freedom][:1]:
                 counts[part.u.start] = max(levels, 4)  # a delay is often worst inside its range
             return np.array([self.middle, *itertools.product(*([k / (n - 1) for k in range(n)] for n in counts))])
         hulls = [part for part in self.parts if part.hull]

@@ -93,7 +93,7 @@ class Trapezoids(Switching):
         """How long it takes from a to b, and back."""
         parts = (part for part in self.parts for _ in range(part.block.freedom))
         down = (1 + 1e-9) / self.paces
-        up = np.maximum(down, [part.longest if part.block.is_delay else 0.0 for part in parts])
+        up = np.maximum(down, [part.longest - part.block.shortest if part.block.is_delay else 0.0 for part in parts])
         there, back = (abs(np.maximum(move * up, -move * down).max(axis=1)) for move in (b - a, a - b))
         return there, back
 

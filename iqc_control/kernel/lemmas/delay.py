@@ -66,14 +66,19 @@ class ConstantDelay(DelayLemma):
 
     filter: Filter
 
-    def state(self, s: Signals, operators: OperatorSet) -> None:
-        longest, program, n = self.longest(s, operators), s.program, s.nv
+    def in_disc(self, s: Signals, operators: OperatorSet) -> tuple[Signal, Signal, Signal, Signal]:
+        """v and e = u - v with their filtered copies, and two signals whose product is the disc's inequality."""
+        longest = self.longest(s, operators)
         self.needs(operators.facts.lti, "a constant delay")
         u = _plain_output(s, longest, self.filter)
         centre, reach = arc_disc(s, longest)
         v, e, centre = (self.filter.lifted(s, signal) for signal in (s.v, u - s.v, centre))
+        return v, e, (reach - 1) * centre + e, reach * centre + centre - e
+
+    def state(self, s: Signals, operators: OperatorSet) -> None:
+        (v, e, left, right), program, n = self.in_disc(s, operators), s.program, s.nv
         Y = program.positive(len(v), name="Y")
-        s.claim((reach - 1) * centre + e, Y, reach * centre + centre - e)
+        s.claim(left, Y, right)
         if s.finite:
             s.claim(e, -program.positive(len(v), name="X"), 2 * v + e)
             return
@@ -87,6 +92,24 @@ class ConstantDelay(DelayLemma):
             last = solve(-program.constant(A) - s.time.rho * np.eye(len(A)), program.constant(B))
         end = repeated(vstack([np.ones((1, 1)), last]), n)
         program.require((X @ end + (X @ end).T) * 0.5 + end.T @ Y @ end, strict=False)
+
+
+@dataclass(frozen=True, eq=False)
+class SmallLag(ConstantDelay):
+    """The same for an all-pass S with the corner c, and the disc |S - 1| <= |W| for W = 4 s / (s + 1.7 c).
+
+    Up to the corner, |S - 1| is at most the lag, which is below 2 ω / c <= |W|. From there |W| >= 2. The path is
+    S(λ s) with λ from 0 to 1, which has the same lags or smaller ones.
+    """
+
+    tag = "delay.small_lag/1"
+
+    def in_disc(self, s: Signals, operators: OperatorSet) -> tuple[Signal, Signal, Signal, Signal]:
+        pole = np.full((1, 1), 1.7 * self.given(operators.facts.all_pass, "an all-pass"))
+        self.needs(not (s.time.discrete or s.time.weighted), "continuous time, and no rate")
+        radius = 4 * (s.v - s.filter(-pole, pole, s.v))
+        v, e, radius = (self.filter.lifted(s, signal) for signal in (s.v, s.w - s.v, radius))
+        return v, e, radius + e, radius - e
 
 
 @dataclass(frozen=True, eq=False)

@@ -84,6 +84,9 @@ class Facts:
         See `vertices`.
     delay : float, optional
         w(t) = v(t - τ(t)) with τ(t) from 0 to this. In discrete time it counts whole steps.
+    all_pass : float, optional
+        In continuous time, each entry goes through one stable all-pass S. Up to this frequency c its lag at ω lies
+        between 0 and (π / 2) ω / c.
     hold : float, optional
         w is the latest sample of v, or 0 before the first, and the intervals between samples are at most this.
     rate : float, optional
@@ -116,6 +119,7 @@ class Facts:
     vertices: Array | None = None
     growth: float = 1.0
     delay: float | None = None
+    all_pass: float | None = None
     hold: float | None = None
     rate: float = math.inf
     period: float | None = None
@@ -136,7 +140,8 @@ class Facts:
         gain = self.interval is not None or self.vertices is not None
         if gain or self.delay is not None:
             known.update(linear=True, time_invariant=self.time_invariant or not self.rate)
-        known.update(linear=self.linear or self.hold is not None)
+        if self.hold or self.all_pass:
+            known.update(linear=True, time_invariant=self.time_invariant or bool(self.all_pass))
         known.update(memoryless=self.memoryless or gain or self.sector is not None)
 
     def _check(self) -> None:
@@ -149,8 +154,8 @@ class Facts:
                 raise ValueError(f"the fact {name} must be a range (lo, hi) with a finite lo <= hi, not {(lo, hi)}")
         if not (self.rate >= 0 and all(0 <= (x or 0) < math.inf for x in (self.growth, self.delay, self.norm))):
             raise ValueError("the facts rate, growth, delay and norm must not be negative, and only rate is infinite")
-        if self.hold is not None and not 0 < self.hold < math.inf:
-            raise ValueError("the fact hold must be positive and finite")
+        if not all(x is None or 0 < x < math.inf for x in (self.hold, self.all_pass)):
+            raise ValueError("the facts hold and all_pass must be positive and finite")
         if self.coupling not in ("gradient", "separate", "repeated"):
             raise ValueError(f"coupling must be 'gradient', 'separate' or 'repeated', not {self.coupling!r}")
         if self.vertices is not None and np.ndim(self.vertices) != 3:
@@ -180,7 +185,7 @@ class Facts:
         """Whether the lemmas' paths, which scale a member's distance from this gain, may start there."""
         gain = float(centre[0, 0])
         ranges = [self.sector, self.slopes, self.interval]
-        ranges += [(1, 1)] * (self.delay is not None or self.hold is not None)
+        ranges += [(1, 1)] * any(x is not None for x in (self.delay, self.hold, self.all_pass))
         ranges += [(0, 0)] * (self.norm is not None or self.rate_limit)
         scalar = np.array_equal(centre, gain * np.eye(*centre.shape))
         return all(scalar and lo <= gain <= hi for lo, hi in filter(None, ranges))

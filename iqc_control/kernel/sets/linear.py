@@ -81,7 +81,9 @@ class DeviationSet(OperatorSet):
     def gain(self) -> Any:
         """The gain from v to w as a parameter, its range rounded outwards."""
         p = self.parameter
-        return replace(p, lo=-_gap(p.lo, p.middle), hi=_gap(p.middle, p.hi), nominal=0.0, limits=NO_LIMITS)
+        return replace(
+            p, lo=-rounded_gap(p.lo, p.middle), hi=rounded_gap(p.middle, p.hi), nominal=0.0, limits=NO_LIMITS
+        )
 
     @cached_property
     def facts(self) -> Facts:
@@ -100,7 +102,7 @@ class DeviationSet(OperatorSet):
         return type(self)(self.parameter.tied([other.parameter for other in others]))
 
 
-def _gap(low: float, high: float) -> float:
+def rounded_gap(low: float, high: float) -> float:
     """high - low, rounded up."""
     gap = high - low
     return gap if Fraction(gap) >= Fraction(high) - Fraction(low) else math.nextafter(gap, math.inf)
@@ -164,10 +166,14 @@ class PolytopeSet(OperatorSet):
 
 @dataclass(frozen=True, repr=False)
 class DelaySet(OperatorSet):
-    """w(t) = v(t - τ) with 0 <= τ <= max, where τ changes by at most `rate`."""
+    """w(t) = v(t - τ) with min <= τ <= max, where τ changes by at most `rate`.
+
+    Its facts hold for all delays from 0. The theorem of `dead_times` uses the lower end.
+    """
 
     max: float
     _: KW_ONLY
+    min: float = 0.0
     size: int = 1
     rate: float = 0.0
     rounds_down: bool = field(default=False, repr=False)
@@ -185,10 +191,33 @@ class DelaySet(OperatorSet):
 
     def grown(self, factor: float) -> Self:
         whole = self.rounds_down or math.isclose(self.max, round(self.max), rel_tol=1e-12)
-        return replace(self, max=stretch(self.max, 0.0, factor), rounds_down=whole) if self.max else self
+        longest = stretch(self.max, self.min, factor)
+        return replace(self, max=longest, rounds_down=whole) if self.max > self.min else self
 
     def transposed(self) -> Self | None:
         return None if self.rate else self
+
+
+@dataclass(frozen=True, repr=False)
+class RemainderSet(OperatorSet):
+    """What a ladder leaves of a dead time: an all-pass with little lag below `corner`, on each of `size` entries."""
+
+    corner: float
+    _: KW_ONLY
+    size: int = 1
+
+    diagonal = True
+
+    @property
+    def centre(self) -> Array:
+        return np.eye(self.size)
+
+    @cached_property
+    def facts(self) -> Facts:
+        return Facts(all_pass=self.corner)
+
+    def transposed(self) -> Self:
+        return self
 
 
 @dataclass(frozen=True, repr=False)

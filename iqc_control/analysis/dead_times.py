@@ -1,0 +1,145 @@
+"""Questions about loops whose delays have a lower end. The proof is sought with those dead times in the plant."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ..blocks.base import Block
+from ..blocks.delay import Delay, Remainder
+from ..interconnection.loop import Loop
+from ..kernel.check import Certificate, certify
+from ..kernel.sets.base import OperatorSet
+from ..kernel.theorems.dead_times import MOST_STATES, DeadTimeClaim, dead_time, expanded
+from ..numerics.budget import cut_short, effort
+from ..numerics.freqresp import frequency_grid
+from ..numerics.limits import within
+from ..numerics.stacks import norms
+from ..numerics.statespace import realization
+from ..result import Rows, WorstCase
+from ..search.derived import Derived
+from ..search.driver import Search
+from ..search.question import Attained, Question
+from ..search.strategy import Strategy, Tightness
+from . import reasons
+from .iqc_test import IQCTest
+from .loop_question import LoopQuestion
+
+WEAK = 0.25
+"""Where the loop gain around a dead time is below this, or a path through it below this share of its peak, its phase
+seldom decides the answer."""
+REACH = 1.6
+"""The radians of lag for each state of a ladder up to which its remainder is hidden."""
+LEAST_ORDER, FIRST_ORDER, MOST_ORDER = 4, 64, 128
+"""The range of the first ladder's order, and the most to which it is doubled."""
+
+
+def with_dead_times(loop: Loop, ask: Callable[[Loop], LoopQuestion]) -> Question[Loop]:
+    """The question that `ask` poses of a loop, with any dead times taken exactly."""
+    question = ask(loop)
+    has_rate = question.time.decay or question.quantity.name == "decay rate"
+    return DeadTimes(question, ask) if any(map(dead_time, loop.blocks)) and not has_rate else question
+
+
+class DeadTimes(Question[Loop]):
+    """Real members come from the question about the user's loop, and proofs from the same about an expanded loop."""
+
+    def __init__(self, real: LoopQuestion, ask: Callable[[Loop], LoopQuestion]):
+        super().__init__(real.loop, real.options)
+        self.real, self.ask, self.quantity = real, ask, real.quantity
+        self.last: Derived | None = None
+        self._details: dict[int, Rows] = {}
+
+    @property
+    def worst(self) -> float | None:  # type: ignore[override]
+        return self.real.worst
+
+    @property
+    def refuted(self) -> bool:  # type: ignore[override]
+        return self.real.refuted
+
+    def strategies(self, search: Search) -> Iterator[Strategy]:
+        """Longer ladders, for as long as the members of the expanded loop are worse than the real ones."""
+        loop = self.subject
+        if loop.time.discrete:
+            within("states for dead times", sum(dead_time(block) * block.nv for block in loop.blocks), MOST_STATES)
+        self.real.look()
+        orders = first_orders(loop)
+        while True:
+            yield (derived := self._derived(orders))
+            self.look_harder(None if search.certificate is None else search.proven, None)
+            inner = derived.question
+            if not orders or self.refuted or not (inner.refuted or inner.limit < self.limit - search.tol):
+                return
+            if 2 * max(orders) > min(MOST_ORDER * effort(), 200):
+                cut_short()
+                return
+            orders = tuple(2 * order for order in orders)
+
+    def _derived(self, orders: tuple[int, ...]) -> Derived:
+        loop = self.subject
+        G, sets, ports = expanded(loop, orders)
+        plant = realization(*(M.astype(float) for M in (G.A, G.B, G.C, G.D)), G.dt)
+        question = self.ask(Loop(plant, [_block(operators) for operators in sets]))
+        if isinstance(question, IQCTest) and isinstance(self.real, IQCTest) and self.real.growing:
+            question.growing = tuple(k >= 0 and self.real.growing[k] for k in ports)
+
+        def restate(proof: Certificate) -> Certificate | None:
+            inner = replace(proof.claim, loop=loop)  # type: ignore[type-var]
+            claim = DeadTimeClaim(loop, self.quantity.name, inner.time, orders, inner)
+            certificate = certify(claim, proof.values, (proof.P, *proof.auxiliary), proof.choices)
+            assert derived.result is not None
+            self._details[id(certificate)] = derived.result.details
+            return certificate
+
+        def strength(proof: Certificate) -> float:
+            return 0.0 if proof.claim.bound is None else self.quantity.strength(proof.claim.bound)
+
+        derived = self.last = Derived(question, restate, strength)
+        return derived
+
+    def look_harder(self, proven: float | None, tight: Tightness | None) -> None:
+        if proven is None or (self.limit - proven > self.options.tol and self.quantity.name != "stability"):
+            self.real.look_harder(proven, None)
+
+    def attained(self, certificate: Certificate | None, tight: Tightness | None) -> Attained:
+        return self.real.attained(certificate, None)
+
+    def details(self, certificate: Certificate | None) -> Rows:
+        """Those of the proof, but for the lines that are about the user's loop."""
+        proof = {label: text for label, text in self._details.get(id(certificate), ()) if label != "grown"}
+        return tuple((proof | dict(self.real.details(None))).items())
+
+    def unproven(self, search: Search, stop: str, witness: WorstCase | None) -> str:
+        if self.real.unstable is not None:
+            assert self.last is not None
+            return reasons.unstable(self.last.question.subject, self.real.time, witness)
+        result = None if self.last is None else self.last.result
+        return stop if result is None or result.certified or result.witness is not None else result.reason
+
+
+def first_orders(loop: Loop) -> tuple[int, ...]:
+    """For each dead time in continuous time, an order whose ladder reaches the frequencies at which it matters."""
+    if loop.time.discrete:
+        return ()
+    nu = frequency_grid(loop.time.warp(loop.response.poles), 8)
+    G, orders = np.nan_to_num(loop.response(loop.time.point(nu))), []
+    G = G - G[-1]
+    for port in loop.ports:
+        if h := dead_time(port.block):
+            through = norms(G[:, loop.nv :, port.w]) * norms(G[:, port.v, loop.nw :])
+            strong = (norms(G[:, port.v, port.w]) > WEAK) | (through > WEAK * through.max())
+            order = min(max(h * nu[strong].max(initial=0) / REACH, LEAST_ORDER), FIRST_ORDER)
+            orders.append(2 * math.ceil(order / 2))
+    return tuple(orders)
+
+
+def _block(operators: OperatorSet) -> Block:
+    """A set of the expanded loop as a block."""
+    if isinstance(operators, Block):
+        return operators
+    if (facts := operators.facts).all_pass is not None:
+        return Remainder(facts.all_pass, size=operators.nv)
+    assert facts.delay is not None
+    return Delay(facts.delay, size=operators.nv, rate=facts.rate, name=operators.name)
