@@ -10,6 +10,7 @@ import pytest
 
 import iqc_control as iqc
 from iqc_control.blocks.contract import Trial, check_block
+from iqc_control.blocks.delay import Remainder
 from iqc_control.blocks.deviation import Deviation
 from iqc_control.blocks.devices import Clip
 from iqc_control.blocks.repeated import Repeated
@@ -156,7 +157,11 @@ def test_every_block_is_covered():
 
     named = {kind for kind in kinds(iqc.Block) if kind.__module__.startswith("iqc_control.blocks.")}
     used = {kind for block in BLOCKS for kind in type(block).__mro__}
-    assert {kind for kind in named if not inspect.isabstract(kind)} <= used | {iqc.Constraint, Clip}  # see test_lemmas
+    assert {kind for kind in named if not inspect.isabstract(kind)} <= used | {
+        iqc.Constraint,
+        Clip,
+        Remainder,
+    }  # see test_lemmas
 
 
 @pytest.mark.parametrize("name", SETTINGS)

@@ -135,7 +135,7 @@ def test_such_a_subclass_keeps_its_iqcs_in_a_model_that_divides_by_it():
 @pytest.mark.parametrize(
     ("typed", "shown"),
     [
-        (lambda: iqc.Delay(8, 12), r"Delay\(8, size=12\).*from 0 to max"),
+        (lambda: iqc.Delay(8, 12), r"Delay\(12, min=8\)"),
         (lambda: iqc.SlopeRestricted(0, 1, True, 2), r"SlopeRestricted\(0, 1, odd=True, size=2\)"),
         (lambda: iqc.Parameter(1, 2, 3), r"Parameter\(1, 2, size=3\)"),
         (lambda: iqc.Periodic(1, 2, 3, 4), r"Periodic\(1, 2, 3, size=4\)"),

@@ -1,5 +1,6 @@
 """Questions about loops whose delays have a lower end. The proof is sought with those dead times in the plant."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -12,7 +13,6 @@ from ..interconnection.loop import Loop
 from ..kernel.check import Certificate, certify
 from ..kernel.sets.base import OperatorSet
 from ..kernel.theorems.dead_times import MOST_STATES, DeadTimeClaim, dead_time, expanded
-from ..numerics.budget import cut_short, effort
 from ..numerics.freqresp import frequency_grid
 from ..numerics.limits import within
 from ..numerics.stacks import norms
@@ -60,28 +60,28 @@ class DeadTimes(Question[Loop]):
         return self.real.refuted
 
     def strategies(self, search: Search) -> Iterator[Strategy]:
-        """Longer ladders, for as long as the members of the expanded loop are worse than the real ones."""
+        """Longer ladders, for as long as a gap to the real members remains, and they narrow it."""
         loop = self.subject
         if loop.time.discrete:
             within("states for dead times", sum(dead_time(block) * block.nv for block in loop.blocks), MOST_STATES)
         self.real.look()
         orders = first_orders(loop)
-        while True:
-            yield (derived := self._derived(orders))
+        for tries in itertools.count(1):
+            before = search.proven
+            yield self._derived(orders)
             self.look_harder(None if search.certificate is None else search.proven, None)
-            inner = derived.question
-            if not orders or self.refuted or not (inner.refuted or inner.limit < self.limit - search.tol):
+            stalled = tries > 1 and not search.proven > before + search.tol
+            if not orders or self.refuted or stalled or search.proven >= self.limit - search.tol:
                 return
-            if 2 * max(orders) > min(MOST_ORDER * effort(), 200):
-                cut_short()
+            if 2 * max(orders) > MOST_ORDER:
                 return
             orders = tuple(2 * order for order in orders)
 
     def _derived(self, orders: tuple[int, ...]) -> Derived:
         loop = self.subject
         G, sets, ports = expanded(loop, orders)
-        plant = realization(*(M.astype(float) for M in (G.A, G.B, G.C, G.D)), G.dt)
-        question = self.ask(Loop(plant, [_block(operators) for operators in sets]))
+        A, B, C, D = (M.astype(float) for M in (G.A, G.B, G.C, G.D))
+        question = self.ask(Loop(realization(A, B, C, D, G.dt), [_block(operators) for operators in sets]))
         if isinstance(question, IQCTest) and isinstance(self.real, IQCTest) and self.real.growing:
             question.growing = tuple(k >= 0 and self.real.growing[k] for k in ports)
 

@@ -13,6 +13,10 @@ from ..result import WorstCase
 ILL_POSED = "The loop is ill-posed: with the blocks at their nominal, the feedthrough of G leaves v undetermined."
 NOMINAL = "Check the sign of the feedback, and that no unstable pole is cancelled by a zero."
 UNREFUTED = "No unstable member was found: try margin(), or describe that block more closely."
+FROM_ZERO = (
+    "This question takes each delay from 0 to its max, and the loop fails without its delays. "
+    "analyze(), margin(), gain(), h2() and peak() use the lower ends."
+)
 HIDDEN = {
     "unread": "is hidden, since no output and no block reads it",
     "undriven": "is hidden, since no input and no block drives it",
@@ -35,6 +39,8 @@ def unstable(loop: Loop, time: Time, witness: WorstCase | None) -> str:
 def unproven(loop: Loop, time: Time, stop: str, broke_down: bool) -> str:
     """Nothing refutes the claim, and nothing proves it. `stop` says why the search ended."""
     nominal = nominal_stability(loop, time)
+    if not nominal and any(block.shortest for block in loop.blocks):
+        return FROM_ZERO
     advice = "" if nominal else _fixed_advice(loop, time) or _local_advice(loop) or NOMINAL
     if nominal is None:
         return f"A nominal pole is so near the boundary that rounding hides its side. {advice}"

@@ -177,7 +177,7 @@ class Delay(DelaySet, Block):
 
 @dataclass(frozen=True, repr=False)
 class Remainder(RemainderSet, Block):
-    """What a ladder leaves of a dead time, as a block. Its one member is 1, which makes the ladder a Padé approximation."""
+    """What a ladder leaves of a dead time. Its one member is 1, which makes the ladder a Padé approximation."""
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
         return self.centre

@@ -26,7 +26,7 @@ _DEPTH = 4  # periods that a varying delay in continuous time may span: the lift
 
 
 class Plan(NamedTuple):
-    """The ports that vary, and their period. 0 stands for a search over all periods. For samplers it counts intervals."""
+    """The ports that vary, and their period or number of intervals. 0 stands for a search over all periods."""
 
     ports: tuple[int, ...]
     period: float
@@ -59,7 +59,7 @@ def plans(family: Family, nu: float) -> list[Plan]:
             return False
         return not own[k] or (period > 0 and math.isclose(own[k] / period, round(own[k] / period), rel_tol=1e-12))
 
-    direct = family.loop.ordered.D.any(axis=1)
+    direct = family.loop.ordered.D
     holds = tuple(k for k, part in enumerate(family.parts) if part.block.is_hold and not direct[part.v].any())
     sampling = [Plan(holds, count) for count in _INTERVALS if holds]
     return sampling + [Plan(tuple(k for k in own if fits(k, period)), period) for period in sorted(tried)]
