@@ -7,16 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..blocks.base import Block
-from ..blocks.delay import Delay, Remainder
+from ..interconnection.dead_times import expanded_loop
 from ..interconnection.loop import Loop
 from ..kernel.check import Certificate, certify
-from ..kernel.sets.base import OperatorSet
-from ..kernel.theorems.dead_times import MOST_STATES, DeadTimeClaim, dead_time, expanded
+from ..kernel.theorems.dead_times import MOST_STATES, DeadTimeClaim, dead_time
 from ..numerics.freqresp import frequency_grid
 from ..numerics.limits import within
 from ..numerics.stacks import norms
-from ..numerics.statespace import realization
 from ..result import Rows, WorstCase
 from ..search.derived import Derived
 from ..search.driver import Search
@@ -79,9 +76,8 @@ class DeadTimes(Question[Loop]):
 
     def _derived(self, orders: tuple[int, ...]) -> Derived:
         loop = self.subject
-        G, sets, ports = expanded(loop, orders)
-        A, B, C, D = (M.astype(float) for M in (G.A, G.B, G.C, G.D))
-        question = self.ask(Loop(realization(A, B, C, D, G.dt), [_block(operators) for operators in sets]))
+        expanded, ports = expanded_loop(loop, orders)
+        question = self.ask(expanded)
         if isinstance(question, IQCTest) and isinstance(self.real, IQCTest) and self.real.growing:
             question.growing = tuple(k >= 0 and self.real.growing[k] for k in ports)
 
@@ -133,13 +129,3 @@ def first_orders(loop: Loop) -> tuple[int, ...]:
             order = min(max(h * nu[strong].max(initial=0) / REACH, LEAST_ORDER), FIRST_ORDER)
             orders.append(2 * math.ceil(order / 2))
     return tuple(orders)
-
-
-def _block(operators: OperatorSet) -> Block:
-    """A set of the expanded loop as a block."""
-    if isinstance(operators, Block):
-        return operators
-    if (facts := operators.facts).all_pass is not None:
-        return Remainder(facts.all_pass, size=operators.nv)
-    assert facts.delay is not None
-    return Delay(facts.delay, size=operators.nv, rate=facts.rate, name=operators.name)

@@ -1,3 +1,4 @@
 """A linear system in feedback with blocks, as the searches and the simulations see it."""
 
-from . import multipliers as multipliers  # registers how certificates show their multipliers
+from . import dead_times as dead_times
+from . import multipliers as multipliers  # both register how certificates show their multipliers

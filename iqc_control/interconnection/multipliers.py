@@ -14,7 +14,6 @@ from ..kernel.lmi import Replay
 from ..kernel.signals import Signals
 from ..kernel.theorems.boxes import BoxesClaim
 from ..kernel.theorems.cover import CoverClaim
-from ..kernel.theorems.deadzones import per_entry
 from ..kernel.theorems.regional import Everywhere, LocalClaim
 from ..kernel.theorems.stability import LoopClaim
 from ..multipliers.multiplier import Multiplier
@@ -35,7 +34,7 @@ def _of_first_box(claim: BoxesClaim, program: Replay) -> tuple[Multiplier, ...]:
 @shown_multipliers.register
 def _of_region(claim: LocalClaim, program: Replay) -> tuple[Multiplier, ...]:
     """A device's multiplier is the part that holds globally; that of a rate limit is on its static part."""
-    return per_entry(claim.loop, multipliers(claim.local, claim.statements(program)[0], claim.scaling))
+    return claim.loop.per_entry(multipliers(claim.local, claim.statements(program)[0], claim.scaling))
 
 
 @shown_multipliers.register

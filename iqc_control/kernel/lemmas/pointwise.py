@@ -102,6 +102,8 @@ def whole(operators: OperatorSet, time: Time) -> Part | None:
         return Segment(-_rounded_up(middle - Fraction(lo)), _rounded_up(Fraction(hi) - middle), operators.nv)
     if facts.delay is not None and operators.nv == operators.nw:
         return Delays(0.0, facts.longest(time.dt), operators.nv)
+    if facts.all_pass is not None and operators.nv == operators.nw and not (time.weighted or time.discrete):
+        return AllPass(facts.all_pass, operators.nv)
     if facts.norm is not None and not time.weighted:
         return NormBall(facts.norm, operators.nv, operators.nw, facts.copies)
     if facts.vertices is not None:
@@ -212,6 +214,21 @@ class Delays(Part):
         """At this share of the range."""
         middle = _between(self.shortest, self.longest, at)
         return replace(self, longest=middle), replace(self, shortest=middle)
+
+
+@dataclass(frozen=True)
+class AllPass(Part):
+    """Up to `corner` it equals a delay of at most π / (2 corner), and beyond it lies in the unit disc.
+
+    The path is S(λ s) with λ from 0 to 1. As a delay's does, it jumps only at infinite frequency.
+    """
+
+    corner: float
+    size: int
+
+    def scalings(self, band: Band) -> tuple[Scalings, ...]:
+        delays = Delays(0.0, 1.571 / self.corner, self.size)
+        return delays.scalings(band if band.high <= self.corner else band._replace(high=math.inf))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,37 @@
+"""A loop with its dead times in the plant, as the searches need it: in floating point, and with blocks."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..blocks.base import Block
+from ..blocks.delay import Delay, Remainder
+from ..kernel.check import shown_multipliers
+from ..kernel.lmi import Replay
+from ..kernel.sets.base import OperatorSet
+from ..kernel.theorems.dead_times import DeadTimeClaim, expanded
+from ..numerics.statespace import realization
+from .loop import Loop
+
+
+def expanded_loop(loop: Loop, orders: Sequence[int]) -> tuple[Loop, tuple[int, ...]]:
+    """The loop of `expanded`, and the port that each of its blocks comes from."""
+    G, sets, ports = expanded(loop, orders)
+    A, B, C, D = (M.astype(float) for M in (G.A, G.B, G.C, G.D))
+    return Loop(realization(A, B, C, D, G.dt), [_block(operators) for operators in sets]), ports
+
+
+def _block(operators: OperatorSet) -> Block:
+    if isinstance(operators, Block):
+        return operators
+    if (facts := operators.facts).all_pass is not None:
+        return Remainder(facts.all_pass, size=operators.nv, name=operators.name)
+    assert facts.delay is not None
+    return Delay(facts.delay, size=operators.nv, rate=facts.rate, name=operators.name)
+
+
+@shown_multipliers.register
+def _of_expanded_loop(claim: DeadTimeClaim, program: Replay) -> tuple[Any, ...]:
+    """One for each block of the expanded loop: those of the loop with their dead times taken out, then remainders."""
+    proof: Any = claim.proof
+    return shown_multipliers(replace(proof, loop=expanded_loop(claim.loop, claim.orders)[0]), program)
