@@ -34,10 +34,8 @@ def test_a_proof_of_format_1_opens_whole(name, tmp_path):
     assert (result.witness is None) == (kept["witness"] == "None")
     assert numbers(str(result.witness)) == numbers(kept["witness"])
     shown = repr(result)
-    assert kept["rows"][0][1] in shown
-    assert all(
-        text.replace("Δ", "Delta") in shown.replace("Δ", "Delta") for label, text in kept["rows"] if label in CONDITIONS
-    )
+    assert kept["rows"][0][1] in shown.encode("cp1252").decode("cp1252")
+    assert all(text.replace("Δ", "Delta") in shown for label, text in kept["rows"] if label in CONDITIONS)
     result.save(path)
     again = iqc.load(path)
     assert json.loads(path.read_text())["version"] == 2 and repr(again) == shown and again.bound == kept["bound"]

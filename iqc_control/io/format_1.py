@@ -103,6 +103,8 @@ def _tagged(data: Json) -> Json:
     match data:
         case list():
             return [_tagged(item) for item in data]
+        case "w = +Δ(v), sign = +1" | "w = -Δ(v), sign = -1":  # a row of `details`, which cp1252 could not print
+            return data.replace("Δ", "Delta")
         case {"ref": str(name)} if name.partition(".")[0] == "loop":
             return {"ref": "problem" + name.removeprefix("loop")}
         case {"class": str(name), "fields": dict(fields)}:
