@@ -49,7 +49,7 @@ class Feedback(Instances):
     - `tol`: the relative distance from the best provable value at which the search stops;
     - `solver`: the name of an SDP solver that cvxpy knows, in place of the built-in ones;
     - `basis`: a `Basis` that fixes the multipliers' dynamics, in place of the automatic choice;
-    - `engine`: "frequency" or "direct", in place of the automatic choice;
+    - `engine`: "cells", "frequency" or "direct", in place of the automatic choice;
     - `effort`: a factor on the work that the searches for the proof and for the worst case may do;
     - `progress`: whether to show a bar with the bound and the attained value so far.
 

@@ -89,7 +89,7 @@ class IQCTest(LoopQuestion):
         cells = self._cells(claim) if nominal else None
         if cells is not None and (options.engine == "cells" or _favours_cells(loop)):
             yield cells
-            if options.engine == "cells" or self._covered(search):
+            if options.engine == "cells" or (search.certificate is not None and not self._has_delays):
                 return
             cells, self.span = None, self._span(nominal)
         direct = options.engine == "direct" or test == "positive"
@@ -103,9 +103,9 @@ class IQCTest(LoopQuestion):
             yield from self._in_frequency(search, claim, cells)
         if options.engine == "frequency":
             return
-        if isinstance(search.last, BranchAndBound) and search.certificate is not None:
+        if isinstance(search.last, BranchAndBound) and search.certificate is not None and not self._has_delays:
             return
-        last = search.last if isinstance(search.last, LoopSearch) else None
+        last = next((one for one in reversed(search.tried) if isinstance(one, LoopSearch)), None)
         self.span = self._span(nominal)
         if last is not None and not direct and self._unresolved(search, last, claim.basis) and claim.states <= SMALL:
             direct = True
@@ -140,11 +140,13 @@ class IQCTest(LoopQuestion):
             return self.limit
 
         engine = CellEngine(loop, claim.scaling.units(loop, claim.performance)[1])
+        engine.resolve(self._critical)
         return BranchAndBound(engine, lambda x: self.at(blank(), self.quantity.value(x)), look, closeness(options.tol))
 
-    def _covered(self, search: Search) -> bool:
-        """Whether cells have proven all that a rational multiplier could. One may know more of a delay than its arc."""
-        return search.certificate is not None and all(block.facts.delay is None for block in self.loop.blocks)
+    @property
+    def _has_delays(self) -> bool:
+        """A rational multiplier may know more of a delay than the cells' arcs do."""
+        return any(block.facts.delay is not None for block in self.loop.blocks)
 
     def _in_frequency(self, search: Search, claim: LoopClaim, cells: BranchAndBound | None) -> Iterator[Strategy]:
         """Rational multipliers, and the cells as soon as those show a gap."""
@@ -157,10 +159,10 @@ class IQCTest(LoopQuestion):
                 return
             assert isinstance(search.last, Aim)
             strategy.basis = search.last.basis
-            if cells is not None and len(self.loop.plant.A) <= MANY_STATES:
+            if cells is not None and len(self.loop.plant.A) <= MANY_STATES and not self._has_delays:
                 self.span = self._span(True)
                 yield cells
-                if self._covered(search):
+                if search.certificate is not None:
                     return
                 cells = None
             self.span = span._replace(first=span.first - self.retreat)

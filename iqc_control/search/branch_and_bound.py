@@ -20,7 +20,7 @@ from ..numerics.budget import affords, allowing, spend
 from ..numerics.freqresp import frequency_grid
 from ..numerics.statespace import Array
 from .cell_engine import CellEngine, Found, frequencies
-from .cuts import Mismatch, band_cut, best_cut, explained, mismatches
+from .cuts import Mismatch, band_cut, best_cut, explained, is_exact_at_a_point, mismatches
 from .strategy import AIM, Proposal, Span, Strategy, Tightness
 
 FIRST_BANDS = 4  # most covers need more, so starting with fewer only adds failures
@@ -29,7 +29,7 @@ SHARES = (3.0, 1.5, 1.0, 1.0, 0.7, 0.7, 0.7)  # nominal seconds for the claims a
 WIDER = 4.0  # the factor from one gap to the next
 REPAIRS = 3  # how often the check may show frequencies that the grid missed
 MEMBERS = 2  # of the worst cells, whose closest member is tried alone
-POINT = 1e-5  # the share of a range that stands for one member
+POINT = 1e-3  # the share of a range that stands for one member
 MOST_CELLS = 5000
 PER_PIECE = 1.5e-3  # nominal seconds of the check for each cell and each resonance
 
@@ -85,7 +85,7 @@ class Cover:
             self.leaves[k] = leaf._replace(form=form, found=leaf.found if holds else None)
 
     def certify(self) -> Certificate | None:
-        """Run the check. If it fails, the cells at fault are opened again, with the frequencies that it found."""
+        """Run the check. If it fails, the cells at fault are cut at the frequencies that it found."""
         found = [leaf.found for leaf in self.leaves if leaf.found is not None]
         values, units = (
             np.concatenate([getattr(each, name).ravel() for each in found]) for name in ("values", "units")
@@ -95,7 +95,12 @@ class Cover:
         certificate = certify(claim, values, [np.zeros((0, 0))])
         if certificate is None:
             for k, t in claim.unproven:
-                self.leaves[k] = self.leaves[k]._replace(nodes=np.append(self.leaves[k].nodes, t), found=None)
+                leaf = self.leaves[k] = self.leaves[k]._replace(found=None)
+                band = leaf.form.cell.band
+                nu = float(frequencies(band.ends(), np.array([t]))[0])
+                self.engine.resolve(nu)
+                if band.low < nu < band.high:
+                    self.cut(k, FREQUENCY, nu)
         return certificate
 
     def _leaf(self, path: Path, cell: Cell, nodes: Array | None = None) -> Leaf:
@@ -238,8 +243,9 @@ class BranchAndBound(Strategy):
     def _reach(self, resisting: Sequence[Resistance], strength: float) -> float:
         """The strength to aim at, after a look at the members and the scalings where cells resist."""
         tight, self._setbacks = self._tightness(resisting, self.claim_at(strength)), self._setbacks + 1
-        members = [member for each in resisting[:MEMBERS] if (member := _member(each)) is not None]
         claim = self.claim_at(strength)
+        doubtful = [] if is_exact_at_a_point(resisting[0].leaf.form.cell) else resisting[:MEMBERS]
+        members = [member for each in doubtful if (member := _member(each)) is not None]
         hopeless = [
             member
             for member, holds in zip(members, self._hold([(claim, *m) for m in members]), strict=True)
@@ -262,17 +268,14 @@ class BranchAndBound(Strategy):
 
     def _best_at(self, member: tuple[Path, float], failed: float) -> float:
         """The strongest claim that scalings prove for one member at one frequency, below one that they do not."""
-        tried = np.maximum(failed - self.tol * 4.0 ** np.arange(8), self._weakest)
+        tried, proven = np.unique(np.maximum(failed - self.tol * 4.0 ** np.arange(10), self._weakest))[::-1], -math.inf
         while True:
             holds = self._hold([(self.claim_at(strength), *member) for strength in tried.tolist()])
-            if not any(holds):
-                return -math.inf
-            first = holds.index(True)
-            failed, proven = tried[first - 1] if first else failed, tried[first]
-            if failed - proven < self.tol / 4:
-                break
-            tried = np.linspace(failed, proven, 7)[1:]
-        return float(proven)
+            first = [*holds, True].index(True)
+            failed, proven = float(np.r_[failed, tried][first]), float(np.r_[tried, proven][first])
+            if not self.tol / 4 < failed - proven < math.inf:
+                return proven
+            tried = np.linspace(failed, proven, 7)[1:-1]
 
     def _tightness(self, resisting: Sequence[Resistance], claim: CoverClaim) -> Tightness:
         worst, loop = resisting[:6], self.engine.loop

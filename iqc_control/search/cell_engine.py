@@ -20,6 +20,7 @@ LEAST_SLACK = 1e-7  # relative to the terms that cancel; the check of a thinner 
 KEPT = 0.1  # the share of the slack that must remain at all other frequencies of the band
 WEIGHTS_SHARE = 1e-2  # of the slack, for the weights' own inequalities: they need only stay clear of rounding
 EVEN = np.linspace(0, 1, 21)  # tested in each band, beside the grid that resolves the nominal's poles
+AROUND = np.array([0, 0.01, 0.03, 0.08])  # relative distances from a critical frequency
 REFINEMENTS = 6  # of those points, where the slack bends
 FLOOR, DOUBT = 0.02, 0.01  # in a diagnosis: the least weight, relative to a balanced one, and the slack's accuracy
 SWEEPS = 10  # of Osborne's balancing
@@ -57,12 +58,20 @@ class CellEngine:
     def __init__(self, loop: Loop, channels: Array):
         self.loop, self.channels = loop, channels
         self._grids: dict[Time, Array] = {}
+        self._critical = np.zeros(0)
+
+    def resolve(self, nu: float | None) -> None:
+        """Test closely around a frequency at which a member may resonate, though the nominal does not."""
+        if nu is not None and 0 < nu < math.inf:
+            self._critical, self._grids = np.r_[self._critical, nu * np.exp(AROUND), nu * np.exp(-AROUND)], {}
 
     def points(self, form: Forms) -> Array:
         """The values of t at which a cell is tested."""
         band = form.cell.band
         if band.time not in self._grids:
-            self._grids = {band.time: frequency_grid(band.time.warp(self.loop.response.poles), 12)}
+            self._grids = {
+                band.time: np.union1d(frequency_grid(band.time.warp(self.loop.response.poles), 12), self._critical)
+            }
         grid = self._grids[band.time]
         nu = grid[np.searchsorted(grid, band.low, "right") : np.searchsorted(grid, band.high)]
         return np.union1d(EVEN, band.share(nu))

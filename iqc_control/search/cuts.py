@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernel.cells import Forms
-from ..kernel.lemmas.pointwise import Band, Delays, Hull, Part, Segment
+from ..kernel.cells import Cell, Forms
+from ..kernel.lemmas.pointwise import Band, Delays, Hull, NormBall, Part, Segment
 from ..numerics.statespace import Array
 from .cell_engine import Found, frequencies
 
@@ -78,6 +78,13 @@ def best_cut(each: dict[int, Mismatch], earlier: Sequence[int]) -> int | None:
 def explained(each: dict[int, Mismatch]) -> bool:
     """Whether one member accounts for the dual solution."""
     return sum(one.size for one in each.values()) <= EXPLAINED * sum(one.power for one in each.values())
+
+
+def is_exact_at_a_point(cell: Cell) -> bool:
+    """Whether cuts can close the whole gap. Scalings are exact for up to three full blocks (Doyle, 1982)."""
+    balls = sum(1 if part.copies == 1 else 2 for part in cell.parts if isinstance(part, NormBall))
+    time = cell.band.time
+    return balls <= 3 and not (time.discrete and any(isinstance(part, Delays) for part in cell.parts))
 
 
 def band_cut(band: Band, points: Array) -> float | None:

@@ -54,7 +54,7 @@ class Search:
     certificate : the strongest that has passed the check.
     proposed : the strength of the strongest proposal, checked or not.
     tightness : where the proof of that proposal is tight.
-    last : the strategy that ran last, with its richest multipliers.
+    tried : the strategies that have run, each with its richest multipliers.
     obstacle : why no proof could be sought.
     failure : why the last solve or check broke down.
     on_cost : whether the budget, or a limit on size, has cut the search short.
@@ -66,9 +66,13 @@ class Search:
         self.proposed = -math.inf
         self.tightness: Tightness | None = None
         self.obstacle, self.failure, self.on_cost = "", "", False
-        self.last: Strategy | None = None
+        self.tried: list[Strategy] = []
         self._unchecked: list[Proposal] = []
         self._winner: Strategy | None = None
+
+    @property
+    def last(self) -> Strategy | None:
+        return self.tried[-1] if self.tried else None
 
     @property
     def proven(self) -> float:
@@ -104,7 +108,7 @@ class Search:
     def _pursue(self, strategy: Strategy) -> None:
         span = self.question.span
         for _ in range(RESTARTS):
-            strategy = self.last = self._enrich(strategy, span)
+            self.tried.append(strategy := self._enrich(strategy, span))
             best = max((proposal.strength for proposal in self._unchecked), default=-math.inf)
             try:
                 if self._keep(self._back_off()):
