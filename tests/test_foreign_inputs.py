@@ -21,7 +21,11 @@ def m():
     cell[0, :] = np.array([1.0, 2]), np.array([3.0])
     data = {"A": scipy.sparse.csc_matrix(A), "B": np.uint8([1, 0]), "C": np.uint8([1, 2]), "D": np.uint8(0), "Ts": 0.05}
     data |= {"num": np.uint8([3, 1]), "lag": np.uint8([1, 5]), "den": np.uint8([1, 2, 200]), "g": np.uint8(200)}
-    scipy.io.savemat(file := io.BytesIO(), data | {"cell": cell, "yes": True, "one": np.uint8(1)})
+    scipy.io.savemat(
+        file := io.BytesIO(),
+        data
+        | {"cell": cell, "yes": True, "name": "plant", "states": np.array(["x", "speed"], object), "one": np.uint8(1)},
+    )
     file.seek(0)
     return scipy.io.loadmat(file)
 
@@ -54,6 +58,8 @@ def test_systems_from_a_mat_file(m, k, typed, tidy):
 
 
 def test_other_arguments_from_a_mat_file(m):
+    named = iqc.ss(m["A"], m["B"] * p, m["C"], m["D"], name=m["name"], states=m["states"])
+    assert (named.name, named.state_labels) == ("plant", ["x", "speed"])
     assert iqc.SlopeRestricted(m["D"], m["g"], odd=m["yes"]) == iqc.SlopeRestricted(0, 200, odd=True)
     np.testing.assert_array_equal(iqc.Feedback(m["A"], iqc.Dynamics(1)).G.D, A)
     np.testing.assert_allclose((p / (s + 1) * m["A"] - m["A"]).at(p=m["one"])(AT), A / (AT + 1) - A)

@@ -4,8 +4,8 @@ from functools import lru_cache
 
 import numpy as np
 import scipy.linalg
-from scipy.sparse.csgraph import shortest_path
 
+from ..numerics.modes import paths
 from ..numerics.statespace import Array
 from .expressions import ROUNDING
 
@@ -31,7 +31,7 @@ def loop_inverse(L: Array) -> Array:
     inverse = np.eye(len(L))
     if not L.any():
         return inverse
-    depends = np.isfinite(shortest_path(L != 0, unweighted=True))
+    depends = paths(L)
     done = np.zeros(len(L), bool)
     for i in np.argsort(depends.sum(axis=1)):
         if done[i]:

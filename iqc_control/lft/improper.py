@@ -19,9 +19,9 @@ import numpy as np
 from flint import fmpq_poly
 from scipy.linalg import matrix_balance
 
-from ..numerics.guard import RESPONSE_ERROR, Values, near_poles, polynomial_response, require_same, response
+from ..numerics.guard import CANCELLED, RESPONSE_ERROR, Values, near_poles, polynomial_response, require_same, response
 from ..numerics.realization import exact_state_space
-from ..numerics.sections import rounded
+from ..numerics.sections import nearest, rational, rounded
 from ..numerics.shared_poles import ExactEntries
 from ..numerics.statespace import Array
 from .diagrams import closed_around, inverted, weighted
@@ -137,13 +137,21 @@ def _differentiated(lft: LFT, j: int, atoms: Mapping[str, Atom]) -> LFT | None:
     read = np.flatnonzero(row.M[:, k:].any(axis=0))
     if not np.isin(sources[read], lft.where(None)).all():
         return None
-    rest, count = np.delete(np.arange(len(lft.channels)), j), len(lft.channels)
-    rows, columns = np.r_[rest, sources[read], count : len(lft.M)], np.r_[rest, j, count : lft.M.shape[1]]
-    opened = LFT(lft.M[np.ix_(rows, columns)], tuple(lft.channels[i] for i in rest))
+    rates = _accurate_product(row.M[:, k + read], lft.M[sources[read]])  # what x' adds to each row of C
+    opened = _opened(LFT(np.insert(lft.M, len(lft.channels), rates, axis=0), lft.channels), (j,))
+    opened = LFT(np.delete(opened.M, len(opened.channels), axis=0), opened.channels)  # nothing reads v any more
     try:
-        return closed_around(opened, [LFT(row.M[:, np.r_[:k, k + read]], row.channels)], atoms)
+        return closed_around(opened, [LFT(np.hstack([row.M[:, :k], np.eye(k + 1)]), row.channels)], atoms)
     except SingularLoop:
         return None
+
+
+def _accurate_product(A: Array, B: Array) -> Array:
+    """A B, exact where its terms cancel: whether C B is zero decides the relative degree."""
+    total = A @ B
+    for i, j in np.argwhere(abs(total) < CANCELLED * (abs(A) @ abs(B))):
+        total[i, j] = nearest(sum(rational(a) * rational(b) for a, b in zip(A[i], B[:, j], strict=True)))
+    return total
 
 
 def _reaching_the_output(row: LFT, atoms: Mapping[str, Atom]) -> LFT:

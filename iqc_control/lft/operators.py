@@ -124,4 +124,5 @@ def exposed(lft: LFT, atoms: Mapping[str, Atom]) -> tuple[LFT, list[Any]]:
 
 def _times_identity(block: Any) -> bool:
     """Whether the block is one linear scalar operator on each of `size` entries."""
-    return hasattr(block, "size") and (block.facts.interval is not None or block.facts.delay is not None)
+    facts = block.facts
+    return hasattr(block, "size") and facts.linear and (facts.tied or bool(facts.interval) or facts.delay is not None)

@@ -44,7 +44,16 @@ def sample_time(dt: Any) -> Any:
 
 
 def options(keywords: dict[str, Any]) -> dict[str, Any]:
-    return {key: sample_time(value) if key == "dt" else value for key, value in keywords.items()}
+    return {key: sample_time(value) if key == "dt" else _text(value) for key, value in keywords.items()}
+
+
+def _text(value: Any) -> Any:
+    """A name, which is an array of one string, or a cell array of names."""
+    if _cells(value):
+        return [_text(item) for item in value.flat]
+    if isinstance(value, np.ndarray) and value.dtype.kind == "U":
+        return value.item() if value.size == 1 else value.ravel().tolist()
+    return value
 
 
 def _cells(value: Any) -> bool:

@@ -7,7 +7,6 @@ import numpy as np
 
 from ..lft.expressions import expression, merged
 from ..lft.matrices import LFT
-from ..lft.operators import Composable
 from ..lft.ratios import Polynomial, Ratio, trimmed
 from ..lft.systems import Operand, UncertainSystem, is_operator, is_uncertain, names_of, not_floats, uncertain
 from ..lft.transfer_matrices import realized_matrix
@@ -152,7 +151,7 @@ def tf(*args: Operand | None, **keywords: Any) -> UncertainSystem | ct.TransferF
     if len(args) > 1 and not isinstance(args[0], str):
         args = (*map(arguments.coefficients, args[:2]), *map(arguments.sample_time, args[2:]))
     keywords = arguments.options(keywords)
-    if len(args) == 1 and isinstance(args[0], UncertainSystem | Composable):
+    if len(args) == 1 and is_uncertain(args[0]):
         return ss(*args, **keywords)
     if not is_uncertain(args[:2]):
         return KnownTransferFunction.of(ct.tf(*args, **keywords))

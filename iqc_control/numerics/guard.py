@@ -17,6 +17,7 @@ from typing import NamedTuple
 import flint
 import numpy as np
 
+from ..kernel.arb import high_precision
 from .scaling import Floats
 
 EPS = float(np.finfo(float).eps)
@@ -36,7 +37,9 @@ RESOLUTION = 1e-5
 NOISE = EPS / RESOLUTION
 """An accepted entry that is this much smaller than its terms is a zero."""
 
-_CANCELLED = 1e-5  # a sum this much smaller than its terms may miss ENTRY_ERROR in double precision
+CANCELLED = 1e-5
+"""A sum this much smaller than its terms may miss `ENTRY_ERROR` in double precision."""
+
 _SQUARINGS = 12  # they sum 4096 terms of a geometric series, which is enough for a ratio of 0.99
 _SPILL = 1e-3  # times NOISE, the error that a solve in balanced states may carry from the largest state to any other
 _CACHED = 16_000  # so many entries at a time stay in the processor's cache, which makes a large comparison faster
@@ -88,11 +91,11 @@ def closed(M: Floats, gains: Floats, precise: bool = False) -> Values:
         value += direct
         terms += size
     if precise:
-        cancelled = abs(value) < _CANCELLED * terms
+        cancelled = abs(value) < CANCELLED * terms
         for i in np.flatnonzero(cancelled.any(axis=(1, 2))):
             rows, columns = cancelled[i].any(axis=1), cancelled[i].any(axis=0)
             part = np.ix_(rows, columns)
-            with flint.ctx.workprec(PRECISION):
+            with high_precision(PRECISION):
                 solved = _balls(np.eye(k)) - _balls(M[i, :k, :k]) * (delta := _balls(np.diag(gains[i])))
                 solved = solved.solve(_balls(into[i][:, columns]), nonstop=True)
                 value[i][part] = _floats(_balls(direct[i][part]) + _balls(M[i, k:, :k][rows]) * delta * solved)
@@ -116,7 +119,7 @@ def _inverse_of_loop(L: Floats) -> tuple[Floats, Floats]:
             break
     inverse, bound = total
     for i in np.flatnonzero(~settled):
-        with flint.ctx.workprec(PRECISION):
+        with high_precision(PRECISION):
             inverse[i] = _floats((_balls(eye) - _balls(L[i])).solve(_balls(eye), nonstop=True))
         bound[i] = abs(inverse[i]) + abs(inverse[i]) @ abs(L[i]) @ abs(inverse[i])
     return inverse, bound
@@ -172,7 +175,7 @@ def polynomial_response(
 ) -> Values:
     """The response of a transfer matrix, given by the numerator and the denominator of each nonzero entry."""
     value = np.zeros((len(points), *shape), complex)
-    with flint.ctx.workprec(PRECISION):
+    with high_precision(PRECISION):
         at = [flint.acb(point) for point in points.tolist()]
         for (i, j), pair in entries.items():
             num, den = map(flint.acb_poly, pair)
