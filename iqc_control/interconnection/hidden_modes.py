@@ -38,7 +38,7 @@ class Mode(NamedTuple):
 
 def fixed_modes(loop: Loop, time: Time) -> list[Mode]:
     """Those that are not faster than the rate of `time`. Raises `LinAlgError` if the nominal loop is ill-posed."""
-    labels, found = np.array(loop.state_labels), minimal(_as_lft(loop.plant))
+    labels, found = np.array(loop.state_labels), minimal(_as_lft(loop.plant), guarded=False)
     modes = [
         Mode(pole, tuple(labels[part.states[at]].tolist()), "unread" if part.unread else "undriven")
         for part in found.removed

@@ -46,8 +46,11 @@ class Minimal(NamedTuple):
     removed: list[Removed]
 
 
-def minimal(lft: LFT) -> Minimal:
-    """Without what is hidden. A state that stays keeps its meaning, or is measured from an unread one that went."""
+def minimal(lft: LFT, guarded: bool = True) -> Minimal:
+    """Without what is hidden. A state that stays keeps its meaning, or is measured from an unread one that went.
+
+    A result that only words a message need not be `guarded`.
+    """
     M, channels, states, removed = lft.M, lft.channels, np.arange(len(lft.where(None))), []
     for exact, unread in product((False, True), repeat=2):
         M, k = M.T if unread else M, len(channels)
@@ -64,7 +67,7 @@ def minimal(lft: LFT) -> Minimal:
             M, channels, states = np.hstack([left, M[rows, k:]]), tuple(channels[i] for i in kept), states[stays]
         M = M.T if unread else M
     smaller = LFT(np.ascontiguousarray(as_floats(M)), channels)
-    if len(channels) < len(lft.channels):
+    if guarded and len(channels) < len(lft.channels):
         require_same_response(lft, smaller)
     return Minimal(smaller, states, removed)
 
@@ -159,7 +162,7 @@ def require_same_response(written: LFT, built: LFT) -> None:
 
     (M, k), smaller = balanced(written), balanced(built)
     points = near_poles(np.abs(np.linalg.eigvals(M[:k, :k])).max() * np.array([-1.0, -0.1]), False)
-    ours, theirs = response(*smaller, points), response(M, k, points)
+    ours, theirs = response(*smaller, points), response(M, k, points, abs(M))
     cause = "double precision cannot hold the model without its hidden modes: its response differs"
     require_same(
         ours._replace(terms=ours.terms + theirs.terms),
