@@ -5,7 +5,8 @@ import numpy as np
 from .kernel.arrays import Array
 from .kernel.check import Claim
 from .kernel.interconnection import AnyLoop
-from .kernel.theorems.boxes import BoxesClaim
+from .kernel.theorems.boxes import BoxesClaim, Routed
+from .kernel.theorems.partition import Partition
 from .kernel.theorems.regional import Everywhere, LocalClaim
 from .kernel.theorems.stability import LoopStatement
 from .kernel.timebase import Time
@@ -18,10 +19,16 @@ def conditions(claim: Claim) -> Rows:
     if isinstance(claim, LoopStatement):
         given = claim.question in ("stability", "envelope")  # otherwise the rate is the bound, or there is none
         return loop_conditions(claim.loop, claim.time if given else claim.loop.time, claim.growing)
+    if isinstance(claim, Partition):
+        given = claim.bound is None
+        rows = loop_conditions(claim.loop, claim.time if given else claim.loop.time, claim.growing)
+        rows += (("energy", f"at most {claim.energy}"),) * (0 < claim.energy < np.inf)
+        rows += (("shape", _described(claim.shape)),) if claim.shape is not None else ()
+        return *rows, ("boxes", f"{len(claim.proofs)}, of the constant parameters; the multipliers are the tightest's")
     if isinstance(claim, LocalClaim):
         own = ("energy", f"at most {claim.energy}") if claim.performance else ("shape", _described(claim.shape))
         return *loop_conditions(claim.loop, claim.loop.time), own
-    return loop_conditions(claim.loop, claim.loop.time) if isinstance(claim, BoxesClaim | Everywhere) else ()
+    return loop_conditions(claim.loop, claim.loop.time) if isinstance(claim, BoxesClaim | Routed | Everywhere) else ()
 
 
 def loop_conditions(loop: AnyLoop, time: Time, growing: tuple[bool, ...] = ()) -> Rows:

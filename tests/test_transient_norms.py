@@ -247,7 +247,7 @@ def test_boxes_close_the_gap_between_impulses():
     """Each impulse is worst at another end of the range: the sum is 1 / (2 (1 - δ)) + 1 / (2 (1 + δ))."""
     result = cut_result()
     assert math.sqrt(4 / 3) <= result.bound <= 1.04 * math.sqrt(4 / 3)
-    assert "boxes" in dict(result.details)
+    assert "boxes" in repr(result)
 
 
 @pytest.mark.parametrize("make", [cut_result, iqc.Feedback(plant(3, 1, 1, 1, 0.8), iqc.Saturation(1)).peak])
@@ -262,7 +262,7 @@ def test_results_are_rechecked_saved_and_pickled(make, tmp_path):
             repr(result),
         ) and copy.verify()
     claim = result.certificate.claim
-    wrong = [{"level": 0.99 * claim.level}, {"route": "through h2"}, {"cuts": (*claim.cuts, (0, 0))}]
+    wrong = [{"level": 0.99 * claim.level}, {"question": "stability"}]
     assert not any(replace(result.certificate, claim=replace(claim, **change)).verify() for change in wrong)
 
 

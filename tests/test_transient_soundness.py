@@ -48,9 +48,9 @@ def test_equal_devices_on_one_signal_cancel_in_the_witness(question):
 def test_a_scaling_cannot_leave_out_the_performance_channel():
     loop = iqc.Feedback(ct.ss(-1, [[1, 1]], [[1], [1]], 0), iqc.Sector(-0.5, 0.5))
     peak = loop.peak().certificate
-    (piece,) = peak.claim.pieces
+    piece = peak.claim.piece
     short = replace(piece.scaling, channels=piece.scaling.channels[:1])
-    assert not edited(peak, scalings=(short,), level=1e-3 * piece.level).verify()
+    assert not edited(peak, scaling=short, level=1e-3 * piece.level).verify()
     assert piece.stored(Problem())
     with pytest.raises(ValueError, match="each channel needs a unit"):
         replace(piece, scaling=short).stored(Problem())

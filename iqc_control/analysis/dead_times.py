@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from ..interconnection.dead_times import expanded_loop
 from ..interconnection.loop import Loop
 from ..kernel.check import Certificate, certify
 from ..kernel.theorems.dead_times import MOST_STATES, DeadTimeClaim, dead_time
+from ..kernel.theorems.partition import about
 from ..numerics.freqresp import frequency_grid
 from ..numerics.limits import within
 from ..numerics.stacks import norms
@@ -82,7 +82,7 @@ class DeadTimes(Question[Loop]):
             question.growing = tuple(k >= 0 and self.real.growing[k] for k in ports)
 
         def restate(proof: Certificate) -> Certificate | None:
-            inner = replace(proof.claim, loop=loop)  # type: ignore[type-var]
+            inner = about(proof.claim, loop)
             claim = DeadTimeClaim(loop, self.quantity.name, inner.time, orders, inner)
             certificate = certify(claim, proof.values, (proof.P, *proof.auxiliary), proof.choices)
             assert derived.result is not None

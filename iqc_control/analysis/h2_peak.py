@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from typing import Self
 
 import numpy as np
 
 from ..interconnection.loop import Loop
+from ..interconnection.parts import Restriction, constant_parameters, on_path
 from ..interconnection.units import scaling_of
 from ..kernel.check import Certificate, certify
-from ..kernel.theorems.boxes import ROUTES, BoxesClaim, constant_parameters, routed, time_invariant
+from ..kernel.theorems.boxes import ROUTES, Routed, routed, time_invariant
 from ..kernel.theorems.feedthrough import (
     bounded_by_states,
     memoryless,
@@ -22,15 +24,15 @@ from ..kernel.theorems.feedthrough import (
     with_memory,
 )
 from ..kernel.theorems.h2_peak import NormClaim
+from ..kernel.theorems.partition import tightest
 from ..multipliers.basis import Basis
 from ..numerics.limits import within
 from ..quantities import H2, PEAK, CovarianceNorm
 from ..result import Rows
-from ..search.basis_selection import richer_bases
-from ..search.boxes import Boxes, Cuts
-from ..search.derived import prove
+from ..search.basis_selection import resonant, richer_bases
+from ..search.boxes import FEW_BOXES
 from ..search.driver import Search
-from ..search.norm_search import DIRECT_STATES, NormSearch
+from ..search.norm_search import DIRECT_STATES, NormSearch, affordable
 from ..search.options import Options
 from ..search.question import Attained, Unanswerable
 from ..search.strategy import Strategy, Tightness
@@ -38,17 +40,21 @@ from ..search.time_scales import TimeScales
 from ..worstcase import Hint, Worst
 from ..worstcase.gramians import worst_member
 from ..worstcase.witness import Witness
-from .loop_question import LoopQuestion, need_performance
+from .divisible import DivisibleQuestion
+from .loop_question import need_performance
 
 MOST_STATES = 1000
 MOST_CHANNELS = 50  # entries of d, and of e
+RESONANT_GAP = 1.5  # a bound this many times the worst member's is a sign that the parameters move a resonance
 
 
-class Norm(LoopQuestion):
+class Norm(DivisibleQuestion):
     """Chooses the route to a proof, and the member that is set beside the bound."""
 
     quantity: CovarianceNorm
     title: str
+    near_enough = (0.02, 0.04)  # each box costs a solve with P as an unknown
+    _route, _resonates = "", False  # for the boxes
 
     def __init__(self, loop: Loop, options: Options):
         call = f"{self.quantity.name}()"
@@ -79,44 +85,71 @@ class Norm(LoopQuestion):
             raise Unanswerable(self._feedthrough())
         if self.worst == math.inf:
             return
-        given, can_cut = self.options.basis, bool(constant_parameters(self.loop)) and self.worst is not None
-        first = {name: replace(claim, basis=given or Basis()) for name, claim in routes.items()}
-        whole = NormSearch(first, self.options, finish=lambda route, proof: self._joined(route, (), [proof]))
+        given = self.options.basis
+        first = {name: replace(claim, basis=self._first_basis(claim)) for name, claim in routes.items()}
+        whole = NormSearch(first, self.options, finish=self._as_routed)
         if given is None:  # where boxes can follow, they gain more than a rich basis would
-            whole.bases = islice(richer_bases(self.loop), 1, 2 + whole.reduces if can_cut else None)
+            whole.bases = islice(richer_bases(self.loop), 1, 2 + whole.reduces if self.can_cut else None)
         yield whole
         if search.certificate is None and self.options.engine == "auto" and whole.reduces and self._is_small_and_stiff:
             yield NormSearch(first, replace(self.options, engine="direct"), finish=whole.finish)
-        if can_cut and self.worst and self.worst < math.inf:
-            assert isinstance(search.last, NormSearch)
-            yield Boxes(search.last, routes, partial(prove, self.quantity, self.options), self._joined)
 
     @property
     def _is_small_and_stiff(self) -> bool:
         """The reduction's Riccati equations can fail on a stiff loop, where the direct engine does not."""
         return self.loop.response.mixing is not None and len(self.loop.plant.A) <= 2 * DIRECT_STATES
 
+    def _first_basis(self, claim: NormClaim) -> Basis:
+        basis = self.options.basis or Basis()
+        richer = resonant(claim.loop, basis) if self._resonates else None
+        return richer if richer and affordable(replace(claim, basis=richer)) else basis
+
+    @property
+    def can_cut(self) -> bool:
+        return super().can_cut and self.worst is not None and 0 < self.worst < math.inf
+
+    @property
+    def most_boxes(self) -> float:
+        """Each box of a large loop has a P of that loop's order."""
+        states = len(self.loop.plant.A)
+        return super().most_boxes if states <= DIRECT_STATES else 8 if states <= 200 else 4
+
+    def inherited_basis(self, search: Search) -> Basis | None:
+        if not isinstance(whole := search.last, NormSearch):
+            return None
+        self._inherited, self._route = whole.claim.basis, whole.route
+        self._resonates = self.options.basis is None and search.proven < self.limit - math.log(RESONANT_GAP)
+        if self._resonates and not whole.reduces and len(routes := list(self._time_scales)) > 1:
+            self._route = max(routes, key=self._on_small_box)  # the whole range says too little to choose
+        return self._inherited
+
+    def _on_small_box(self, route: str) -> float:
+        self._route, path = route, tuple((port, 0) for port in constant_parameters(self.loop) * 2)
+        return Search(self.part(partial(on_path, path), math.inf, 1, None)).run().proven
+
+    def part(self, restrict: Restriction, goal: float, boxes: int, tol: float | None) -> Self:
+        part = super().part(restrict, goal, boxes, tol)
+        part._time_scales = {}
+        part._resonates = self._resonates or (self.options.basis is None and boxes >= FEW_BOXES)
+        return part
+
     def _routes(self) -> dict[str, NormClaim]:
         """The claims that can answer the question."""
         found: dict[str, NormClaim] = {}
-        for name in self.route_names():
+        for name in [self._route] if self._route else self.route_names():
             kind, question = ROUTES[self.quantity.name, name]
-            self._time_scales[name] = TimeScales.of(routed(self.loop, name))
-            box = self._time_scales[name].loop
-            claim = kind(box, question, self.time, Basis(), scaling_of(box, True))
+            scales = TimeScales.of(routed(self.loop, name))
+            claim = kind(scales.loop, question, self.time, Basis(), scaling_of(scales.loop, True))
             if claim.applies and not (found and name == "through h2" and self.loop.ne > 1):
-                found[name] = claim
+                found[name], self._time_scales[name] = claim, scales
         return found
 
-    def _joined(self, route: str, cuts: Cuts, proofs: list[Certificate]) -> Certificate | None:
-        claims = [proof.claim for proof in proofs if isinstance(proof.claim, NormClaim)]
-        restored = self._time_scales[route].restored
-        parts = [restored(claim.scaling, (p.P, *p.auxiliary)) for claim, p in zip(claims, proofs, strict=True)]
-        bases, scalings = tuple(claim.basis for claim in claims), tuple(scaling for scaling, _ in parts)
-        level = max(claim.level for claim in claims)
-        claim = BoxesClaim(self.loop, self.quantity.name, self.time, level, route, cuts, bases, scalings)
-        storages = [P for _, own in parts for P in own]
-        return certify(claim, np.concatenate([proof.values for proof in proofs]), storages)
+    def _as_routed(self, route: str, proof: Certificate) -> Certificate | None:
+        own = proof.claim
+        assert isinstance(own, NormClaim)
+        scaling, storages = self._time_scales[route].restored(own.scaling, (proof.P, *proof.auxiliary))
+        claim = Routed(self.loop, self.quantity.name, self.time, own.level, route, own.basis, scaling)
+        return certify(claim, proof.values, storages, proof.choices)
 
     def _feedthrough(self) -> str:
         """The reason in continuous time when a feedthrough stands in the way."""
@@ -140,10 +173,10 @@ class Norm(LoopQuestion):
 
     def details(self, certificate: Certificate | None) -> Rows:
         rows = super().details(certificate)
-        if certificate is None or not isinstance(claim := certificate.claim, BoxesClaim):
+        if certificate is None:
             return rows
-        rows += (("multipliers", f"{claim.bases[0]}" + ", on the transposed loop" * (claim.route == "transposed")),)
-        return rows + (("boxes", f"the constant parameters' range is cut into {len(claim.bases)}"),) * bool(claim.cuts)
+        claim = tightest(certificate.claim)
+        return *rows, ("multipliers", f"{claim.basis}" + ", on the transposed loop" * (claim.route == "transposed"))
 
 
 class H2Norm(Norm):

@@ -16,6 +16,7 @@ from ..kernel.check import Certificate
 from ..kernel.extended import NoIQC, Scaling
 from ..kernel.lemmas.pointwise import whole
 from ..kernel.theorems.cover import CoverClaim
+from ..kernel.theorems.partition import tightest
 from ..kernel.theorems.passivity import PassiveClaim, passive_port
 from ..kernel.theorems.stability import LoopClaim
 from ..kernel.timebase import Time
@@ -34,7 +35,7 @@ from ..search.line_search import Aim, LoopSearch, Refactored
 from ..search.lmi_engine import LoopLmiEngine
 from ..search.options import Options
 from ..search.strategy import AIM, Span, Strategy, Tightness, closeness
-from .loop_question import LoopQuestion
+from .divisible import DivisibleQuestion
 
 TESTS = {"auto": "auto", "soft": "soft", "hard": "hard", "rho-hard": "hard", "soft-positive": "positive"}
 SMALL = 12  # states, the multipliers' included, up to which the direct engine costs little
@@ -48,7 +49,7 @@ WIDE = math.log(1e6)  # how far a search goes from its first guess where nothing
 Stated = TypeVar("Stated", LoopClaim, CoverClaim)
 
 
-class IQCTest(LoopQuestion):
+class IQCTest(DivisibleQuestion):
     """Proves a `LoopClaim` by the soft test or the hard one. A subclass gives `at` and `nominal_value`.
 
     Attributes
@@ -101,7 +102,7 @@ class IQCTest(LoopQuestion):
             yield self._line_search(claim)
         elif nominal:
             yield from self._in_frequency(search, claim, cells)
-        if options.engine == "frequency":
+        if options.engine == "frequency" or (self.is_part and test == "auto" and passive_port(loop) is None):
             return
         if isinstance(search.last, BranchAndBound) and search.certificate is not None and not self._has_delays:
             return
@@ -112,6 +113,16 @@ class IQCTest(LoopQuestion):
             yield self._line_search(claim)
         if test in ("auto", "hard"):
             yield from self._hard(search, claim, (last or claim).basis, direct and nominal)
+
+    @property
+    def can_cut(self) -> bool:
+        """Linear time-invariant blocks alone get a cover by cells instead."""
+        return super().can_cut and not all(block.facts.lti for block in self.loop.blocks)
+
+    def inherited_basis(self, search: Search) -> Basis | None:
+        if search.certificate is not None:
+            return getattr(search.certificate.claim, "basis", None)
+        return search.last.basis if isinstance(search.last, LoopSearch) else None
 
     def _cells(self, claim: LoopClaim) -> BranchAndBound | None:
         """The cover by cells, if the blocks and the user's keywords allow one."""
@@ -229,7 +240,8 @@ class IQCTest(LoopQuestion):
     def _span(self, nominal: bool) -> Span:
         """The strengths to search. They end at the worst member or, if it counts as one, at the `nominal`."""
         value = self.worst if self.worst is not None else self.nominal_value() if nominal else None
-        return self.span_up_to(math.inf if value is None else self.quantity.strength(value))
+        span = self.span_up_to(math.inf if value is None else self.quantity.strength(value))
+        return span._replace(weakest=span.first) if self.hasty and self.worst else span
 
     def span_up_to(self, top: float) -> Span:
         """The strengths to search, if none beyond `top` can be true."""
@@ -241,7 +253,7 @@ class IQCTest(LoopQuestion):
 
     def details(self, certificate: Certificate | None) -> Rows:
         rows = loop_conditions(self.loop, self.time, self.growing)
-        claim = None if certificate is None else certificate.claim
+        claim = None if certificate is None else tightest(certificate.claim)
         if isinstance(claim, CoverClaim):
             return *rows, (
                 "multipliers",

@@ -2,9 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 from ..interconnection.loop import Loop
+from ..kernel.boxes import Cuts
 from ..kernel.check import Certificate
+from ..kernel.theorems.partition import Partition, tightest
 from ..kernel.theorems.regional import Everywhere
 from ..numerics.validation import positive
 from ..quantities import LOCAL_GAIN
@@ -13,7 +17,6 @@ from ..search.driver import Search
 from ..search.options import Options
 from ..search.question import Attained
 from ..search.strategy import Strategy, Tightness
-from ..search.tangents import TangentSearch
 from ..worstcase import confirmed, worst_gain
 from ..worstcase.excursions import worst_burst
 from .gain import Gain
@@ -31,23 +34,24 @@ class LocalGain(LocalQuestion):
         self.energy = positive(energy, "energy", infinite=True)
         super().__init__(loop, options, "gain(energy=...)", self.energy < math.inf)
         self.experiment: Attained = None, None
-        self.search: TangentSearch | None = None
         self._tried_bursts = False
 
     def strategies(self, search: Search) -> Iterator[Strategy]:
         if self.local is not None:
             if not self.small_signals_are_stable():
                 return
-            worst = worst_gain(self.local, thorough=True)
+            worst = None if self.is_part else worst_gain(self.local, thorough=True)
             if worst is not None and (gain := confirmed(self.local, "gain", worst)) is not None:
                 self.worst, self.experiment = gain, (gain, self.for_small_signals(worst))
-            self.search = self.tangents(energy=self.energy)
-            yield self.search
+            yield self.tangents(energy=self.energy)
         if self.may_be_global():
             yield self.everywhere(Gain(self.loop, self.options), lambda proof: -math.log(proof.claim.bound or math.inf))
 
+    def partition(self, cuts: Cuts, claims: list[Any], tightest: int) -> Partition | None:
+        return replace(self.joined(cuts, claims, tightest), energy=self.energy)
+
     def look_harder(self, proven: float | None, tight: Tightness | None) -> None:
-        if proven is not None and self.local is not None and not self._tried_bursts:
+        if proven is not None and self.local is not None and not (self._tried_bursts or self.is_part):
             self._tried_bursts, burst = True, worst_burst(self.loop, self.local, self.energy)
             if burst is not None and burst[0] > (self.worst or 0):
                 self.worst, self.experiment = burst[0], burst
@@ -60,7 +64,7 @@ class LocalGain(LocalQuestion):
         return self.experiment
 
     def proven(self, certificate: Certificate, attained: float | None) -> str:
-        return "The bound holds for every energy." if isinstance(certificate.claim, Everywhere) else ""
+        return "The bound holds for every energy." if isinstance(tightest(certificate.claim), Everywhere) else ""
 
     def unproven(self, search: Search, stop: str, witness: WorstCase | None) -> str:
         if witness is None and self.search is not None and 0 < (most := self.search.bearable) <= self.energy:

@@ -1,18 +1,20 @@
 """What the questions about small signals share: the loop with its devices as deadzones, and the global proof."""
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..interconnection.loop import Loop
 from ..interconnection.nominal import nominal_stability
+from ..interconnection.parts import Restriction
 from ..interconnection.units import scaling_of
-from ..kernel.check import Certificate, certify
-from ..kernel.theorems.cover import CoverClaim
+from ..kernel.check import Certificate, Claim, certify
 from ..kernel.theorems.deadzones import clipped
+from ..kernel.theorems.partition import Partition, tightest
 from ..kernel.theorems.regional import Everywhere, LocalClaim
-from ..kernel.theorems.stability import LoopClaim
 from ..multipliers.basis import Basis
 from ..numerics.limits import within
 from ..result import Rows, WorstCase
@@ -26,6 +28,7 @@ from ..search.tangents import TangentSearch, with_basis
 from ..worstcase import Worst, unstable_member
 from ..worstcase.witness import Witness
 from . import reasons
+from .divisible import DivisibleQuestion
 from .loop_question import LoopQuestion
 
 MOST_STATES = 40
@@ -33,14 +36,17 @@ MOST_DEVICES = 10
 INTEGRATOR = 1e-13  # a pole this near the boundary may be a rounded integrator, for which no global proof is tried
 
 
-class LocalQuestion(LoopQuestion):
+class LocalQuestion(DivisibleQuestion):
     """A question whose answer holds while the devices are not driven too far.
 
     Attributes
     ----------
     local : the loop with a deadzone for each device, or `None` if the question is the global one.
     globally : the search for a global proof, if there was one.
+    search : that for a local one.
     """
+
+    near_enough = (0.02, 0.04)  # each box costs a sequence of solves with P as an unknown
 
     def __init__(self, loop: Loop, options: Options, call: str, is_local: bool = True):
         super().__init__(loop, options)
@@ -52,12 +58,13 @@ class LocalQuestion(LoopQuestion):
                 raise ValueError(f"{call} constrains P itself, so its engine must be 'auto' or 'direct'")
         self.local = clipped(loop) if devices else None
         self.globally: Derived | None = None
+        self.search: TangentSearch | None = None
 
     def may_be_global(self) -> bool:
         """Whether the loop with its devices opened is stable by more than rounding, if it has any."""
         if self.local is None:
             return True
-        if not _may_be_stable(self.loop):
+        if self.is_part or not _may_be_stable(self.loop):
             return False
         poles = self.loop.response.poles
         return bool(
@@ -71,12 +78,24 @@ class LocalQuestion(LoopQuestion):
         """The answer to a global question, as one to this question."""
 
         def restate(proof: Certificate) -> Certificate | None:
-            assert isinstance(proof.claim, LoopClaim | CoverClaim)
-            claim = Everywhere(self.loop, self.quantity.name, self.time, proof.claim)
-            return certify(claim, proof.values, (proof.P, *proof.auxiliary))
+            return certify(self._as_local(proof.claim), proof.values, (proof.P, *proof.auxiliary), proof.choices)
 
         self.globally = Derived(question, restate, strength)
         return self.globally
+
+    def _as_local(self, claim: Any) -> Claim:
+        if not isinstance(claim, Partition):
+            return Everywhere(self.loop, self.quantity.name, self.time, claim)
+        proofs: list[Any] = [self._as_local(proof) for proof in claim.proofs]
+        joined, ellipsoid = self.joined(claim.cuts, proofs, claim.tightest), proofs[0].ellipsoid
+        return replace(joined, ellipsoid=ellipsoid, energy=math.inf if ellipsoid is None else 0.0)
+
+    def inherited_basis(self, search: Search) -> Basis | None:
+        return None if self.search is None else self.search.best_basis
+
+    def restrict(self, restrict: Restriction) -> None:
+        super().restrict(restrict)
+        self.local = clipped(self.loop)
 
     def tangents(self, **stated: Any) -> TangentSearch:
         """The search for a `LocalClaim` with these further fields."""
@@ -84,7 +103,9 @@ class LocalQuestion(LoopQuestion):
         bases = richer_bases(self.local) if self.options.basis is None else iter([self.options.basis])
         scaling = scaling_of(self.local, "energy" in stated)
         claim = LocalClaim(self.loop, self.quantity.name, self.time, Basis(), scaling, np.zeros(0), **stated)
-        return TangentSearch(with_basis(claim, next(bases, Basis())), bases, self.options.tol, self.options.solver)
+        first = with_basis(claim, next(bases, Basis()))
+        self.search = TangentSearch(first, bases, self.options.tol, self.options.solver)
+        return self.search
 
     def look_harder(self, proven: float | None, tight: Tightness | None) -> None:
         """Experiments are run once, beside the final bound."""
@@ -106,7 +127,7 @@ class LocalQuestion(LoopQuestion):
         return Witness.of(self.loop, worst._replace(members=members), self.time)
 
     def details(self, certificate: Certificate | None) -> Rows:
-        claim = None if certificate is None else certificate.claim
+        claim = None if certificate is None else tightest(certificate.claim)
         if isinstance(claim, Everywhere) and self.globally is not None and self.globally.result is not None:
             return self.globally.result.details
         return super().details(certificate) + (

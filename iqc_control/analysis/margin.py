@@ -1,14 +1,21 @@
 """margin(): by what factor may the blocks grow with every member stable?"""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import cache
+from typing import Any
 
 from ..blocks.base import Block
 from ..interconnection.loop import Loop
+from ..interconnection.parts import Restriction
+from ..kernel.boxes import Cuts, grown, with_blocks
+from ..kernel.theorems.partition import Partition
 from ..quantities import MARGIN
 from ..search.options import Options
 from ..search.strategy import Tightness
 from ..worstcase import Hint, Worst, confirmed, worst_margin
+from .divisible import shares_of
 from .iqc_test import IQCTest, Stated
 
 Named = str | Block | Iterable[str | Block] | None
@@ -16,6 +23,8 @@ Named = str | Block | Iterable[str | Block] | None
 
 class Margin(IQCTest):
     quantity = MARGIN
+    one_level = True
+    _box_at: Callable[[float], Loop] | None = None
 
     def __init__(self, loop: Loop, options: Options, of: Named = None):
         super().__init__(loop, options)
@@ -27,7 +36,26 @@ class Margin(IQCTest):
             raise ValueError(f"margin() needs a block that can grow, and {cause}; analyze() proves stability as it is")
 
     def at(self, claim: Stated, value: float) -> Stated:
-        return replace(claim, level=value)
+        return replace(claim, level=value, loop=claim.loop if self._box_at is None else self._box_at(value))
+
+    def restrict(self, restrict: Restriction) -> None:
+        """A box is cut from the grown set, so it moves with the level. Nothing in it grows further."""
+        whole, growing = self.loop, self.growing
+        self._box_at = cache(lambda level: restrict(with_blocks(whole, grown(whole.blocks, growing, level))))
+        self.subject = self.loop = self._box_at((self.worst or 1.0) / (1 + self.options.tol))
+        self.growing = (False,) * len(self.loop.ports)
+
+    def worst_shares(self) -> dict[int, float]:
+        if self.found is None or not 0 < self.found.value < math.inf:
+            return {}
+        loop = with_blocks(self.loop, grown(self.loop.blocks, self.growing, self.found.value))
+        return shares_of(loop, self.found.members)
+
+    def look_in(self, box: Loop) -> None:
+        """A box's own margin is about another nominal."""
+
+    def partition(self, cuts: Cuts, claims: list[Any], tightest: int) -> Partition | None:
+        return replace(self.joined(cuts, claims, tightest), growing=self.growing)
 
     def worst_member(self, loop: Loop, hints: list[Hint], thorough: bool, bound: float | None) -> Worst | None:
         return worst_margin(loop, self.growing, hints, thorough, bound)

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..interconnection.loop import Loop
+from ..kernel.boxes import Cuts
 from ..kernel.check import Certificate
+from ..kernel.theorems.partition import Partition
 from ..kernel.theorems.regional import LocalClaim
 from ..numerics.state_names import vector
 from ..numerics.statespace import Array
@@ -17,6 +20,7 @@ from ..search.driver import Search
 from ..search.options import Options
 from ..search.question import Attained
 from ..search.strategy import Strategy, Tightness
+from ..search.tangents import common_ellipsoid, radius
 from ..worstcase.excursions import smallest_escape
 from .local_question import LocalQuestion
 from .stability import Stability
@@ -36,12 +40,18 @@ class Region(LocalQuestion):
         if self.local is not None and self.small_signals_are_stable():
             yield self.tangents(shape=self.shape)
 
+    def partition(self, cuts: Cuts, claims: list[Any], tightest: int) -> Partition | None:
+        if (E := common_ellipsoid(claims, self.options.tol, self.options.solver)) is None:
+            return None
+        E.flags.writeable = False
+        return replace(self.joined(cuts, claims, tightest), shape=self.shape, ellipsoid=E, level=radius(self.shape, E))
+
     def attained(self, certificate: Certificate | None, tight: Tightness | None) -> Attained:
         if certificate is None or self.local is None:
             witness = super().attained(certificate, tight)[1]
             return 0.0 if witness is not None and self.local is not None else None, witness
         claim, shape = certificate.claim, self.shape
-        if not isinstance(claim, LocalClaim) or claim.ellipsoid is None:
+        if not isinstance(claim, LocalClaim | Partition) or claim.ellipsoid is None or claim.bound == math.inf:
             return None, None
         axes = np.diag(shape)[:, shape > 0] if shape.ndim == 1 else np.linalg.inv(np.linalg.cholesky(shape)).T
         return smallest_escape(self.loop, self.local, axes, claim.ellipsoid, claim.level) or (None, None)

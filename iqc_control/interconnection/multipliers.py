@@ -12,8 +12,9 @@ from ..kernel.extended import Scaling
 from ..kernel.interconnection import AnyLoop
 from ..kernel.lmi import Replay
 from ..kernel.signals import Signals
-from ..kernel.theorems.boxes import BoxesClaim
+from ..kernel.theorems.boxes import BoxesClaim, Routed
 from ..kernel.theorems.cover import CoverClaim
+from ..kernel.theorems.partition import Partition
 from ..kernel.theorems.regional import Everywhere, LocalClaim
 from ..kernel.theorems.stability import LoopClaim
 from ..multipliers.multiplier import Multiplier
@@ -24,6 +25,16 @@ from ..numerics.statespace import Array, Realization
 @shown_multipliers.register
 def _of_loop(claim: LoopClaim, program: Replay) -> tuple[Multiplier, ...]:
     return multipliers(claim.loop, claim.statements(program), claim.scaling)
+
+
+@shown_multipliers.register
+def _of_tightest_box(claim: Partition, program: Replay) -> tuple[Multiplier, ...]:
+    return claim.loop.per_entry(shown_multipliers(claim.pieces[0], program))
+
+
+@shown_multipliers.register
+def _of_route(claim: Routed, program: Replay) -> tuple[Multiplier, ...]:
+    return claim.loop.per_entry(_of_loop(claim.piece, program))
 
 
 @shown_multipliers.register

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from ..interconnection.loop import Loop
 from ..kernel.lmi import Replay
 from ..kernel.theorems.cover import CoverClaim
+from ..kernel.theorems.partition import tightest
 from ..kernel.theorems.stability import LoopClaim
 from ..multipliers.popov import adjoint
 from ..numerics.drawing import LITERAL, NOMINAL, PROVEN, WORST, describe, finished, frequency_label, legend, panels
@@ -69,7 +70,7 @@ def tightness(result: Result, *, ax: AxesLike = None, omega: ArrayLike | None = 
     """
     loop, claim = proven(result, "tightness")
     drawers: dict[str, Callable[[Axes, Result], list[Line2D]]] = {}
-    if type(claim) in (LoopClaim, CoverClaim) and (loop.blocks or claim.performance):
+    if type(tightest(claim)) in (LoopClaim, CoverClaim) and (loop.blocks or claim.performance):
         drawers["the slack"] = partial(_slack, nu=None if omega is None else given_frequencies(omega, claim.time))
     if result.question in QUESTIONS and shrinking(loop):
         drawers["the costs"] = _costs
@@ -85,6 +86,8 @@ def tightness(result: Result, *, ax: AxesLike = None, omega: ArrayLike | None = 
 
 
 def _rational_slack(claim: LoopClaim, values: Array, nu: Array) -> Array:
+    claim.extended(program := Replay(values))
+    values = values[: program.count]  # those of further boxes follow
     spectrum, parts = Spectrum(claim, Replay(values)), []
     for chunk in np.array_split(nu, 1 + len(nu) * spectrum.size**2 // 500_000):
         samples = spectrum.at(chunk)
@@ -111,7 +114,7 @@ def _cover_slack(claim: CoverClaim, values: Array, nu: Array) -> Array:
 
 def _slack(ax: Axes, result: Result, nu: Array | None) -> list[Line2D]:
     assert result.certificate is not None
-    claim, values = result.certificate.claim, result.certificate.values
+    claim, values = tightest(result.certificate.claim), result.certificate.values
     assert isinstance(claim, LoopClaim | CoverClaim)
     time, poles = claim.time, claim.loop.response.poles
     if isinstance(claim, LoopClaim):
@@ -135,7 +138,8 @@ def _slack(ax: Axes, result: Result, nu: Array | None) -> list[Line2D]:
             lines.append(ax.axvline(frequency, linestyle=":", label=f"worst case, at {frequency:.4g}", **WORST))
     ax.margins(x=0)
     ax.set_ylim(least[k] / 3, 1.5)
-    title = f"Where the proof of {statement(result.question, claim.bound)} is tight"
+    title = f"Where the proof of {statement(result.question, result.bound)} is tight"
+    title += "" if claim is result.certificate.claim else ", on its tightest box"
     describe(ax, frequency_label(claim.loop.plant.dt), "Relative slack", title)
     legend(ax)
     return lines

@@ -1,15 +1,13 @@
-"""Searches inside a search: for a part of a proof, or for another question whose answer settles this one."""
+"""A search inside a search, for another question whose answer settles this one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from ..kernel.check import Certificate
-from ..quantities import Quantity
 from ..result import Result
 from .answer import REFUTED, concluded
 from .driver import Search
-from .options import Options
 from .question import Question, Unanswerable
 from .strategy import Proposal, Span, Strategy
 
@@ -34,17 +32,3 @@ class Derived(Strategy):
             raise Unanswerable(REFUTED)
         proof = self.result.certificate
         return None if proof is None else Proposal(self.strength(proof), lambda: self.restate(proof))
-
-
-def prove(quantity: Quantity, options: Options, strategy: Strategy) -> Certificate | None:
-    """The best certificate of one strategy, without a search for worst cases."""
-    return Search(_Part(quantity, options, strategy)).run().certificate
-
-
-class _Part(Question[None]):
-    def __init__(self, quantity: Quantity, options: Options, strategy: Strategy):
-        super().__init__(None, options)
-        self.quantity, self.strategy = quantity, strategy
-
-    def strategies(self, search: Search) -> Iterator[Strategy]:
-        yield self.strategy

@@ -84,7 +84,7 @@ class Search:
         with allowing(WORK) as budget:
             budget.watcher = watcher
             try:
-                for strategy in self.question.strategies(self):
+                for strategy in itertools.chain(self.question.strategies(self), self.question.refinements(self)):
                     budget.extend(WORK + strategy.least_work(self.question.span))
                     self._pursue(strategy)
                     if self.question.refuted or self._settled or not affords():

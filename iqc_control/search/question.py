@@ -49,6 +49,10 @@ class Question(ABC, Generic[Subject]):
         The driver asks for no more once the bound has met `worst`. Raise `Unanswerable` if there is no way.
         """
 
+    def refinements(self, search: "Search") -> Iterator[Strategy]:
+        """Further ways, which build on what `strategies` have found."""
+        return iter(())
+
     @property
     def limit(self) -> float:
         """The strength beyond which real members rule every claim out."""

@@ -1,7 +1,7 @@
 """The strategy for local claims: convex solves, and between them steps of the devices' tangents."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -75,6 +75,11 @@ class TangentSearch(Strategy):
     def bearable(self) -> float:
         """The largest energy for which the loop is known to stay in a region."""
         return 1 / self.best["energy"].ratio if "energy" in self.best else 0.0
+
+    @property
+    def best_basis(self) -> Basis:
+        """That of the best point for the furthest aim, or else the first."""
+        return [self.claim, *(point.claim for point in self.best.values())][-1].basis
 
     def richer(self, strength: float, stalled: bool, promise: float) -> "TangentSearch | None":
         basis = next(self.bases, None)
@@ -208,6 +213,31 @@ def _completed(point: Point, values: Array, storages: list[Array]) -> LocalClaim
     E = invariant.start / invariant.ceiling
     E = (E + E.T) * (0.5 + 1e-8) + np.diag(E.diagonal()) * 1e-13 * len(E)
     E.flags.writeable = False
-    unit, form = on_shape(claim.shape, E)
+    return replace(claim, ellipsoid=E, level=radius(claim.shape, E))
+
+
+def radius(shape: Array | None, E: Array) -> float:
+    """The largest multiple of a shape in an ellipsoid, rounded down."""
+    unit, form = on_shape(shape, E)
     root = np.linalg.inv(np.linalg.cholesky(unit))
-    return replace(claim, ellipsoid=E, level=float((1 - 1e-8) / np.sqrt(np.linalg.eigvalsh(root @ form @ root.T)[-1])))
+    return float((1 - 1e-8) / np.sqrt(np.linalg.eigvalsh(root @ form @ root.T)[-1]))
+
+
+def common_ellipsoid(claims: Sequence[LocalClaim], tol: float, solver: str | None) -> Array | None:
+    """An ellipsoid inside those of some claims that holds the largest multiple of their shape.
+
+    A little weight on its trace keeps it wide in the directions that the shape leaves free.
+    """
+    ellipsoids = np.array([claim.ellipsoid for claim in claims])
+    root, n, program = np.linalg.cholesky(ellipsoids.mean(axis=0)), ellipsoids.shape[1], Problem()
+    X, weight, cost = program.unknown("symmetric", n), program.positive(), program.positive()
+    for E in np.linalg.solve(root, np.linalg.solve(root, ellipsoids).mT):
+        program.require(X - (E + E.T) / 2 * weight)
+    unit, form = on_shape(claims[0].shape, root @ X @ root.T * min(claim.level for claim in claims) ** 2)
+    program.require(unit * cost - form)
+    trace = sum(X[[k], :][:, [k]] for k in range(n))
+    least = least_ratio(program, trace * (tol / 4 / n) + cost, weight, tol / 4, solver)
+    if least is None:
+        return None
+    E = root @ X.at(least.values) @ root.T / weight.at(least.values)
+    return (E + E.T) * (0.5 + 1e-8)

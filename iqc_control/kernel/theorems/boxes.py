@@ -1,10 +1,10 @@
-"""A norm of a loop, proven on boxes that together cover its constant parameters, and by duality where that helps."""
+"""A norm of a loop, proven directly or by duality."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from ..boxes import cut
 from ..check import Claim, Inequality
 from ..extended import Scaling
 from ..interconnection import AnyLoop, assume_declared_facts
@@ -27,8 +27,41 @@ is the transpose's energy after the worst impulse, and at most the squared H2 no
 
 
 @dataclass(frozen=True, eq=False)
+class Routed(Claim):
+    """Every member is well-posed and stable, and its norm "h2" or "peak" is at most `level`, by one of `ROUTES`.
+
+    Attributes
+    ----------
+    basis, scaling : of the claim about the route's loop, whose arrays and multipliers the certificate shows.
+    """
+
+    tag = "routed/1"
+
+    loop: AnyLoop
+    question: str
+    time: Time
+    level: float
+    route: str
+    basis: Any
+    scaling: Scaling
+
+    @property
+    def bound(self) -> float:
+        return self.level
+
+    @cached_property
+    def piece(self) -> NormClaim:
+        kind, question = _route(self.question, self.route)
+        return kind(routed(self.loop, self.route), question, self.time, self.basis, self.scaling, self.level)
+
+    def state(self, program: Program) -> Inequality:
+        assume_declared_facts(program, self.loop)
+        return self.piece.state(program)
+
+
+@dataclass(frozen=True, eq=False)
 class BoxesClaim(Claim):
-    """Every member is well-posed and stable, and its norm "h2" or "peak" is at most `level`.
+    """The statement of `Routed`, proven on boxes. Saved proofs hold it; new ones use a `Partition` of `Routed` claims.
 
     Each member lies in one of the boxes, since a cut replaces a set by two that cover it. Each box has its own proof.
 
@@ -59,15 +92,8 @@ class BoxesClaim(Claim):
     @cached_property
     def pieces(self) -> list[NormClaim]:
         """The claim on each box."""
-        if (self.question, self.route) not in ROUTES:
-            raise ValueError("the claim's fields contradict each other")
-        boxes = [routed(self.loop, self.route)]
-        for box, port in self.cuts:
-            if not (0 <= box < len(boxes) and port in constant_parameters(boxes[box])):
-                raise ValueError("only a constant parameter can be cut")
-            boxes[box], upper = halves(boxes[box], port)
-            boxes.append(upper)
-        kind, question = ROUTES[self.question, self.route]
+        (kind, question), loop = _route(self.question, self.route), routed(self.loop, self.route)
+        boxes = [loop.of_parts(loop.ordered, blocks) for blocks in cut(loop.blocks, self.cuts)]
         parts = zip(boxes, self.bases, self.scalings, strict=True)
         pieces = [kind(box, question, self.time, basis, scaling, self.level) for box, basis, scaling in parts]
         return [replace(piece, opaque=self.opaque) if isinstance(piece, Peak) else piece for piece in pieces]
@@ -76,6 +102,12 @@ class BoxesClaim(Claim):
         assume_declared_facts(program, self.loop)
         first, *_ = [piece.state(program) for piece in self.pieces]
         return first
+
+
+def _route(question: str, route: str) -> tuple[type[NormClaim], str]:
+    if (question, route) not in ROUTES:
+        raise ValueError("the claim's fields contradict each other")
+    return ROUTES[question, route]
 
 
 def time_invariant(loop: AnyLoop) -> bool:
@@ -91,14 +123,3 @@ def routed(loop: AnyLoop, route: str) -> AnyLoop:
     if route != "transposed":
         return loop.of_parts(G, loop.blocks)
     return loop.of_parts(replace(G, A=G.A.T, B=G.C.T, C=G.B.T, D=G.D.T), [block.transposed() for block in loop.blocks])
-
-
-def constant_parameters(loop: AnyLoop) -> list[int]:
-    """The ports whose set can be cut."""
-    return [k for k, block in enumerate(loop.blocks) if block.halves() is not None]
-
-
-def halves(loop: AnyLoop, port: int) -> Sequence[AnyLoop]:
-    """The loop with the lower and with the upper half of a port's set."""
-    before, (block, *after) = loop.blocks[:port], loop.blocks[port:]
-    return [loop.of_parts(loop.ordered, [*before, half, *after]) for half in block.halves()]

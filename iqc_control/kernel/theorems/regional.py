@@ -151,10 +151,7 @@ class LocalClaim(Claim):
         return invariant.weights[0] / Fraction(self.scaling.units(self.local, True)[1][-1]) ** 2
 
     def state(self, program: Program) -> Inequality:
-        if self.performance:
-            shown = 0 < self.energy < math.inf and self.ellipsoid is None
-        else:
-            shown = all(M is not None and M.dtype == float for M in (self.shape, self.ellipsoid))
+        shown = not self.performance or (0 < self.energy < math.inf and self.ellipsoid is None)
         scaled = self.scaling.channels.shape == (self.loop.nw + self.loop.nd * self.performance,)
         posed = self.question in _GLOBAL and self.time == self.loop.time and bool(clips(self.local))
         if not (posed and shown and scaled and 0 < self.level < math.inf):
@@ -165,10 +162,8 @@ class LocalClaim(Claim):
             program.require(invariant.ceiling - self.per_energy(invariant) * self.energy)
             program.require(invariant.weights[1] * self.level * self.level - invariant.weights[0])
         else:
-            E = program.constant(_symmetric(self.ellipsoid, len(self.loop.plant.A)))
+            E = require_shape_inside(program, self.shape, self.ellipsoid, self.level, len(self.loop.plant.A))
             program.require(E * invariant.ceiling - invariant.start)
-            unit, form = on_shape(self.shape, E)
-            program.require(unit - form * self.level * self.level)
         motion, n = invariant.system.motion, invariant.system.n
         return Inequality(motion[:, :n], motion[:, n:], invariant.supply)
 
@@ -190,6 +185,16 @@ def _after_first_step(program: Program, invariant: InvariantSet, states: Matrix,
     for sector in invariant.sectors:
         program.require(block([[start, (sector.Y @ states).T], [sector.Y @ states, sector.spread]]))
     return invariant._replace(start=start, offset=offset)
+
+
+def require_shape_inside(program: Program, shape: Any, ellipsoid: Any, level: float, states: int) -> Matrix:
+    """Require that an ellipsoid holds `level` times a shape, and return its matrix."""
+    if not all(M is not None and M.dtype == float for M in (shape, ellipsoid)):
+        raise ValueError("a region needs a real shape and a real ellipsoid")
+    E = program.constant(_symmetric(ellipsoid, states))
+    unit, form = on_shape(shape, E)
+    program.require(unit - form * level * level)
+    return E
 
 
 def on_shape(shape: Any, form: Matrix) -> tuple[Array, Matrix]:
