@@ -38,7 +38,7 @@ class Loop(Interconnection[Realization, Block]):
         for entry in blocks:
             if not isinstance(entry, Block):
                 raise TypeError(f"delta must be a block, a Multiplier or a list of them, not {type(entry).__name__}")
-        if not (np.isscalar(sign) and sign in (1, -1)):
+        if not (np.isscalar(sign) and not isinstance(sign, bool | np.bool_) and sign in (1, -1)):
             raise ValueError(f"sign must be +1 or -1, not {sign!r}")
         within("states", len(plant.A))
         labels = (tuple(G.input_labels), tuple(G.output_labels)) if isinstance(G, ct.InputOutputSystem) else None

@@ -31,7 +31,8 @@ class Signal(Operand):
 
     def over(self, width: int) -> Matrix:
         """The matrix, extended to sources that were added later."""
-        return placed(self.rows, (len(self), width))
+        count, own = self.rows.shape
+        return self.rows if own == width else placed(self.rows, (count, width))
 
     def followed_by(self, other: "Signal") -> "Signal":
         return stack([self, other])

@@ -12,6 +12,10 @@ from ..arrays import Array
 Range = tuple[float, float]
 
 
+def _is_real(value: object) -> bool:
+    return isinstance(value, (float, int, np.floating, np.integer, Fraction)) and not isinstance(value, bool)
+
+
 @dataclass(frozen=True)
 class DeviceForm:
     """A scalar device that is linear but for one deadzone. `region()` and local gains rest on this form.
@@ -37,6 +41,8 @@ class DeviceForm:
     bandwidth: float | None = None
 
     def __post_init__(self) -> None:
+        if not (_is_real(self.limit) and (self.bandwidth is None or _is_real(self.bandwidth))):
+            raise TypeError("the limit and the bandwidth of a device must be real numbers")
         if not (0 < self.limit < math.inf and (self.bandwidth is None or 0 < self.bandwidth < math.inf)):
             raise ValueError("the limit and the bandwidth of a device must be positive and finite")
         if not isinstance(self.deadzone, bool) or (self.deadzone and self.bandwidth):
@@ -148,8 +154,19 @@ class Facts:
         for name in ("memoryless", "linear", "time_invariant", "odd", "tied"):
             if not isinstance(getattr(self, name), bool):
                 raise TypeError(f"the fact {name} must be True or False, not {getattr(self, name)!r}")
+        for name in ("growth", "delay", "rate", "period", "norm", "copies"):
+            if (value := getattr(self, name)) is not None and not _is_real(value):
+                raise TypeError(f"the fact {name} must be a real number, not {value!r}")
+        if not isinstance(self.device, DeviceForm | None):
+            raise TypeError(f"the fact device must be a DeviceForm, not {self.device!r}")
+        if not (self.copies >= 1 and self.copies % 1 == 0 and (self.period is None or self.period > 0)):
+            raise ValueError("the fact copies must be a positive whole number, and period must be positive")
         for name in ("sector", "slopes", "interval"):
-            lo, hi = getattr(self, name) or (0, 0)
+            if (ends := getattr(self, name)) is None:
+                continue
+            if not (isinstance(ends, tuple | list) and len(ends) == 2 and _is_real(ends[0]) and _is_real(ends[1])):
+                raise TypeError(f"the fact {name} must be a pair of real numbers (lo, hi), not {ends!r}")
+            lo, hi = ends
             if not (math.isfinite(lo) and lo <= hi and (name != "interval" or math.isfinite(hi))):
                 raise ValueError(f"the fact {name} must be a range (lo, hi) with a finite lo <= hi, not {(lo, hi)}")
         if not (self.rate >= 0 and all(0 <= (x or 0) < math.inf for x in (self.growth, self.delay, self.norm))):

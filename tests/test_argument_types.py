@@ -1,0 +1,27 @@
+"""An argument of the wrong type is refused by its name, also where Python would take it for something else."""
+
+import control as ct
+import pytest
+
+import iqc_control as iqc
+
+WRONG = ["False", {"a": 1}, 1j, True]
+
+
+@pytest.mark.parametrize("value", WRONG)
+@pytest.mark.parametrize(
+    "name", ["sector", "interval", "growth", "delay", "rate", "period", "norm", "copies", "device"]
+)
+def test_facts(name, value):
+    with pytest.raises(TypeError, match=name):
+        iqc.Facts(**{name: value})
+
+
+@pytest.mark.parametrize("value", WRONG)
+def test_devices_signs_and_classes_of_terms(value):
+    with pytest.raises(TypeError, match="limit"):
+        iqc.DeviceForm(value)
+    with pytest.raises(ValueError, match="sign"):
+        iqc.Feedback(ct.tf(1, [1, 1]), iqc.Sector(0, 1), value)
+    with pytest.raises(TypeError, match="classes"):
+        iqc.algorithms.sag(9, 1, 10, 0.005, classes=value)
