@@ -4,7 +4,7 @@ import inspect
 import math
 import reprlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, ClassVar, Self
@@ -151,6 +151,20 @@ class Block(OperatorSet, BlockArithmetic, ABC):
         return self.facts.period or 0.0
 
     # What members do.
+
+    @property
+    def follows(self) -> tuple[str, ...]:
+        """The names of the parameters whose values fix this block's member. It grows when one of them does."""
+        return ()
+
+    def _given(self, values: Mapping[str | None, Member]) -> Member:
+        """The member that `follows` from the other blocks' members, by name."""
+        raise NotImplementedError
+
+    @property
+    def furthest_growth(self) -> float:
+        """The factor beyond which nothing is known of the grown set."""
+        return math.inf
 
     @property
     def is_delay(self) -> bool:

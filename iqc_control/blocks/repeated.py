@@ -31,6 +31,8 @@ class Repeated(RepeatedSet, Block):
         _of_one, ("is_device", "linear", "check_timebase", "value_range")
     )
 
+    follows, _given, furthest_growth = map(_of_one, ("follows", "_given", "furthest_growth"))
+
     def __repr__(self) -> str:
         return f"{self.copies} times {self.one!r}"
 

@@ -70,7 +70,7 @@ def slowest(loop: Loop) -> float:
 
 def worst(result: Result) -> list[Member] | None:
     """The witness' member of each port, if all are linear and time-invariant."""
-    members = None if result.witness is None else list(result.witness.named.values())
+    members = None if result.witness is None else [result.witness.values[p.entries[0]] for p in result.loop.ports]
     return members if members is not None and _linear(result.loop, members) else None
 
 

@@ -104,7 +104,7 @@ def whole(operators: OperatorSet, time: Time) -> Part | None:
         return Delays(0.0, facts.longest(time.dt), operators.nv)
     if facts.all_pass is not None and operators.nv == operators.nw and not (time.weighted or time.discrete):
         return AllPass(facts.all_pass, operators.nv)
-    if facts.norm is not None and not time.weighted:
+    if facts.norm is not None and (facts.memoryless or not time.weighted):
         return NormBall(facts.norm, operators.nv, operators.nw, facts.copies)
     if facts.vertices is not None:
         return Hull(facts.vertices, centre, facts.growth, np.eye(len(facts.vertices)))

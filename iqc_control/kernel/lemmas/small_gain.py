@@ -15,6 +15,7 @@ class SmallGain(Lemma):
 
     For a constant D this is the bound on the norm of a causal operator. A linear time-invariant member commutes with
     D, so it maps D v to D w. The weight X >= 0 on the signal and its filtered copies is a sum of such squares.
+    A memoryless member obeys the bound at each time, and so at every rate.
     If the block is several copies of one linear operator, that also commutes with any D that mixes the copies.
 
     Source: Megretski and Rantzer (1997); the D scalings of Doyle, "Analysis of feedback systems with structured
@@ -28,7 +29,7 @@ class SmallGain(Lemma):
     def state(self, s: Signals, operators: OperatorSet) -> None:
         bound = self.given(operators.facts.norm, "a bound on the norm")
         self.needs(operators.facts.lti or not len(self.filter), "linear time-invariant members for its filter")
-        if s.time.weighted and bound:
+        if s.time.weighted and bound and not operators.facts.memoryless:
             raise ValueError("a norm bound allows arbitrarily slow poles, so the loop has no common rate")
         v, w = self.filter.lifted(s, bound * s.v), self.filter.lifted(s, s.w)
         copies = operators.facts.copies if operators.facts.linear else 1

@@ -13,6 +13,7 @@ from ..cells import Cell, Forms, Layout, leaves
 from ..check import Inequality
 from ..discs import Discs
 from ..enclosure import Group
+from ..errors import NoIQC
 from ..interconnection import AnyLoop, assume_declared_facts, shift
 from ..interval import Ball
 from ..lemmas.pointwise import Band, NormBall, whole
@@ -72,7 +73,7 @@ class CoverClaim(LoopStatement):
         parts = [whole(block, self.time) for block in self.blocks]
         same = all(np.array_equal(a.centre, b.centre) for a, b in zip(self.blocks, self.loop.blocks, strict=True))
         if None in parts or not same:
-            raise ValueError("a cover needs linear time-invariant blocks")
+            raise NoIQC("a cover needs linear time-invariant blocks")
         return Cell(Band(self.time, 0.0, math.inf), tuple(filter(None, parts)))
 
     def forms(self, cell: Cell) -> Forms:
