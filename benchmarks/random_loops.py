@@ -1,5 +1,6 @@
 """Seeded random loops of every kind, for the soak test and the benchmarks."""
 
+import copy
 import math
 from typing import NamedTuple
 
@@ -43,10 +44,18 @@ def blocks(rng, dt):
         "slow Delay": lambda: (iqc.Delay(delay, rate=1 if dt else 0.3), varying if dt else 2.2),
         "fast Delay": lambda: (iqc.Delay(delay, rate=math.inf), varying),
         "Constraint": lambda: (iqc.Constraint(iqc.Multiplier(np.diag([width**2, -1]), 1)), width),
+        "limited Parameter": lambda: (iqc.Parameter(lo, hi, limits=(lo - width * rng.random(), math.inf)), width / 2),
+        "Delay range": lambda: (iqc.Delay(2 * delay, min=delay, size=size), 2),
+        "dead time": lambda: (iqc.Delay(delay, min=delay, size=size), 2),
+        "slow Delay range": lambda: (iqc.Delay(2 * delay, min=delay, rate=1 if dt else 0.3), varying if dt else 2.2),
+        "SampleHold": lambda: (iqc.Delay(delay, rate=math.inf) if dt else iqc.SampleHold(delay, size=size), varying),
     }
 
 
-BLOCKS = tuple(blocks(np.random.default_rng(0), 0))
+VARIANTS = ("limited Parameter", "Delay range", "dead time", "slow Delay range", "SampleHold", "again")
+"""Kinds that a soak adds to those of `BLOCKS`. "again" is a second use of the block before it."""
+
+BLOCKS = tuple(name for name in blocks(np.random.default_rng(0), 0) if name not in VARIANTS)
 
 
 def stable_plant(rng, kind, states, outputs, inputs, dt):
@@ -86,7 +95,16 @@ def random_loop(rng, names, kind, states, dt, size, performance=1, sparse=False)
 
     With `sparse`, its only feedthrough is from some entries of w to e.
     """
-    delta, reaches = zip(*(blocks(rng, dt)[name]() for name in names), strict=True)
+    drawn = []
+    for name in names:
+        if name == "again":
+            block, reach = drawn.pop()
+            shared = copy.copy(block)
+            vars(shared)["name"] = block.name or f"shared {len(drawn)}"
+            drawn += [(shared, reach)] * 2
+        else:
+            drawn.append(blocks(rng, dt)[name]())
+    delta, reaches = zip(*drawn, strict=True)
     nv, nw = sum(block.nv for block in delta), sum(block.nw for block in delta)
     A, B, C, D = stable_plant(rng, kind, states, nv + performance, nw + performance, dt)
     if sparse and len(A):

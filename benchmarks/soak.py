@@ -1,6 +1,6 @@
 """Ask random questions of seeded random loops, and hold every answer against drawn members and the exact check.
 
-    python benchmarks/soak.py [COUNT] [--first SEED] [--workers N] [--only QUESTION]
+    python benchmarks/soak.py [COUNT] [--first SEED] [--workers N] [--only QUESTION] [--variants]
 
 The exit status is 0 only if no certificate is false, nothing crashes, and under 1% of the easy loops stay unproven.
 A loop is easy if the small-gain test proves it stable with a factor of two to spare. Each search also tries a
@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
-from random_loops import BLOCKS, PLANTS, norm, random_loop
+from random_loops import BLOCKS, PLANTS, VARIANTS, norm, random_loop
 
 import iqc_control as iqc
 from iqc_control.search.answer import REFUTED
@@ -30,6 +30,7 @@ QUESTIONS = ("analyze", "hard", "margin", "gain", "rate", "h2", "peak", "region"
 SHARES = np.array([3, 2, 4, 4, 3, 1, 1, 1])
 DEVICES = ("Saturation", "Deadzone", "RateLimit")
 WITHOUT_RATE = ("Dynamics", "NormBounded", "Constraint", "RateLimit")
+EVERY = 7  # one seed in this many has one of the VARIANTS
 
 
 class Outcome(NamedTuple):
@@ -41,7 +42,7 @@ class Outcome(NamedTuple):
     note: str
 
 
-def case(seed, only=None):
+def case(seed, only=None, variants=False):
     """The question, the loop and a description, for one seed."""
     rng = np.random.default_rng(seed)
     question = str(rng.choice(QUESTIONS, p=SHARES / SHARES.sum()))
@@ -50,7 +51,10 @@ def case(seed, only=None):
     names = [str(name) for name in rng.choice(choices, rng.choice([1, 1, 1, 2, 2, 3]))]
     if question == "region":
         names[0] = str(rng.choice(DEVICES))
-    if question == "margin" and set(names) <= {*DEVICES, "unbounded Sector"}:
+    if variants or seed % EVERY == EVERY - 1:
+        variant = str(np.random.default_rng([seed, 1]).choice([*VARIANTS, "again", "again"]))
+        names = names[: 2 if variant == "again" or question == "region" else len(names) - 1] + [variant]
+    if question == "margin" and set(names) <= {*DEVICES, "unbounded Sector", "dead time", "again"}:
         names.append("Parameter")
     kind = str(rng.choice(PLANTS[: -1 if question == "region" else None]))
     dt, states, size = float(rng.choice([0, 0.1])), int(rng.integers(1, 9)), float(rng.choice([0.5, 0.5, 0.95, 1.5, 3]))
@@ -103,8 +107,8 @@ def within(question, value, bound):
     return value >= bound * (1 - 1e-6) if lower else value <= bound * (1 + 1e-6)
 
 
-def run(seed, only=None):
-    question, (loop, small_gain), text = case(seed, only)
+def run(seed, only=None, variants=False):
+    question, (loop, small_gain), text = case(seed, only, variants)
     easy, start = small_gain <= 0.5, time.process_time()
     try:
         with warnings.catch_warnings(action="error"), uncapped():
@@ -137,11 +141,15 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--only", choices=QUESTIONS)
+    parser.add_argument("--variants", action="store_true", help="give each loop a shared name, a dead time or the like")
     parser.add_argument("--slow", type=float, default=20, help="also list the cases that take more seconds than this")
     options = parser.parse_args()
     outcomes = []
     with ProcessPoolExecutor(options.workers) as pool:
-        for o in pool.map(partial(run, only=options.only), range(options.first, options.first + options.count)):
+        for o in pool.map(
+            partial(run, only=options.only, variants=options.variants),
+            range(options.first, options.first + options.count),
+        ):
             outcomes.append(o)
             if o.verdict.isupper() or (o.easy and o.verdict == "unproven") or o.seconds > options.slow:
                 print(f"{o.verdict} seed {o.seed} {o.question} {o.seconds:.1f} s: {o.note}", flush=True)

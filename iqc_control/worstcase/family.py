@@ -97,10 +97,12 @@ class Part:
     def nominal(self) -> Member:
         """The centre, as a member."""
         first = self.member(np.zeros(self.block.freedom))
-        return first if self.order or self.block.is_hold else self.shaped(self.centre, first)
+        return first if self.order else self.shaped(self.centre, first)
 
     def shaped(self, gain: Array, like: Member) -> Member:
         """A gain as the block gives its members: that of one use, and perhaps as a number."""
+        if self.block.is_hold:
+            return like
         return gain[: self.block.one.nw, : self.block.one.nv] if np.ndim(like) else float(gain[0, 0])
 
     def gains(self, U: Array) -> Array:
