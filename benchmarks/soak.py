@@ -53,7 +53,7 @@ def case(seed, only=None, variants=False):
         names[0] = str(rng.choice(DEVICES))
     if variants or seed % EVERY == EVERY - 1:
         variant = str(np.random.default_rng([seed, 1]).choice([*VARIANTS, "again", "again"]))
-        names = names[: 2 if variant == "again" or question == "region" else len(names) - 1] + [variant]
+        names = [*names[: 2 if variant == "again" or question == "region" else -1], variant]
     if question == "margin" and set(names) <= {*DEVICES, "unbounded Sector", "dead time", "again"}:
         names.append("Parameter")
     kind = str(rng.choice(PLANTS[: -1 if question == "region" else None]))
