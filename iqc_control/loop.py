@@ -11,6 +11,7 @@ from .analysis.rate import Rate
 from .analysis.region import Region
 from .analysis.stability import Stability
 from .interconnection.hidden_modes import minimal_loop
+from .interconnection.signals import Signals, WithSignals, drawn_as
 from .multipliers.basis import Basis
 from .numerics.state_names import State
 from .numerics.validation import at_rate
@@ -24,7 +25,7 @@ DATA = ("G", "delta", "sign", "nv", "nw", "nd", "ne")
 """The attributes of a loop that the manual shows."""
 
 
-class Feedback(Instances):
+class Feedback(WithSignals, Instances):
     """The loop v = G w, w = sign * Δ(v), for every Δ in a set.
 
     Parameters
@@ -46,6 +47,7 @@ class Feedback(Instances):
     -----
     Every question returns a `Result` and takes these keywords:
 
+    - `inputs`, `outputs`: any signals of the diagram, in place of the loop's own d and e, as for `between`;
     - `tol`: the relative distance from the best provable value at which the search stops;
     - `solver`: the name of an SDP solver that cvxpy knows, in place of the built-in ones;
     - `basis`: a `Basis` that fixes the multipliers' dynamics, in place of the automatic choice;
@@ -103,7 +105,7 @@ class Feedback(Instances):
         >>> iqc.interconnect(rotor).minreal().G.state_labels
         ['speed']
         """
-        return type(self)(*minimal_loop(self), self.sign)
+        return drawn_as(type(self)(*minimal_loop(self), self.sign), self.diagram and self.diagram.minreal())
 
     def analyze(
         self,
@@ -111,6 +113,8 @@ class Feedback(Instances):
         rho: float | None = None,
         *,
         decay: float | None = None,
+        inputs: Signals = None,
+        outputs: Signals = None,
         tol: float = TOLERANCE,
         solver: str | None = None,
         basis: Basis | None = None,
@@ -129,7 +133,7 @@ class Feedback(Instances):
             In discrete time, prove that the state decays as rho^k.
         decay : float, optional
             In continuous time, prove that it decays as exp(-decay t).
-        tol, solver, basis, engine, effort, progress
+        inputs, outputs, tol, solver, basis, engine, effort, progress
             As for every question; see the notes of `Feedback`.
 
         Returns
@@ -162,12 +166,16 @@ class Feedback(Instances):
             raise ValueError("method='rho-hard' needs a rate: rho= in discrete time, decay= in continuous time")
         options = Options(tol, solver, basis, engine, effort, progress)
         time = at_rate(self.time.dt, rho, decay)
-        return answer(with_dead_times(self, lambda loop: Stability(loop, options, method, time)))
+        return answer(
+            with_dead_times(self.between(inputs, outputs), lambda loop: Stability(loop, options, method, time))
+        )
 
     def rate(
         self,
         method: str = "auto",
         *,
+        inputs: Signals = None,
+        outputs: Signals = None,
         tol: float | None = None,
         solver: str | None = None,
         basis: Basis | None = None,
@@ -182,7 +190,7 @@ class Feedback(Instances):
         method : str, optional
             "soft" (thesis Theorems 3 to 6: P of any sign), "hard" (Theorems 1 and 2: hard IQCs and P > 0),
             "rho-hard" (that, at a rate), "soft-positive" (the soft test with P > 0 forced), or "auto".
-        tol, solver, basis, engine, effort, progress
+        inputs, outputs, tol, solver, basis, engine, effort, progress
             As for every question; see the notes of `Feedback`.
 
         Returns
@@ -212,12 +220,14 @@ class Feedback(Instances):
         2.0
         """
         options = Options(rate_tolerance(tol, self.time), solver, basis, engine, effort, progress)
-        return answer(with_dead_times(self, lambda loop: Rate(loop, options, method)))
+        return answer(with_dead_times(self.between(inputs, outputs), lambda loop: Rate(loop, options, method)))
 
     def margin(
         self,
         of: Named = None,
         *,
+        inputs: Signals = None,
+        outputs: Signals = None,
         tol: float = TOLERANCE,
         solver: str | None = None,
         basis: Basis | None = None,
@@ -231,7 +241,7 @@ class Feedback(Instances):
         ----------
         of : str, Block or a list of them, optional
             The blocks that grow, by default all. The others keep their size.
-        tol, solver, basis, engine, effort, progress
+        inputs, outputs, tol, solver, basis, engine, effort, progress
             As for every question; see the notes of `Feedback`.
 
         Returns
@@ -260,12 +270,15 @@ class Feedback(Instances):
         1.67
         """
         options = Options(tol, solver, basis, engine, effort, progress)
-        return answer(with_dead_times(self, lambda loop: Margin(loop, options, of if loop is self else None)))
+        own = self.between(inputs, outputs)
+        return answer(with_dead_times(own, lambda loop: Margin(loop, options, of if loop is own else None)))
 
     def gain(
         self,
         energy: float | None = None,
         *,
+        inputs: Signals = None,
+        outputs: Signals = None,
         tol: float = TOLERANCE,
         solver: str | None = None,
         basis: Basis | None = None,
@@ -280,7 +293,7 @@ class Feedback(Instances):
         energy : float, optional
             Bound the local gain of a loop with `Saturation`, `Deadzone` or `RateLimit` blocks: from rest, for every d
             whose integral (in discrete time, sum) of `|d|²` is at most this. The limits of `region` apply.
-        tol, solver, basis, engine, effort, progress
+        inputs, outputs, tol, solver, basis, engine, effort, progress
             As for every question; see the notes of `Feedback`.
 
         Returns
@@ -310,12 +323,14 @@ class Feedback(Instances):
         """
         options = Options(tol, solver, basis, engine, effort, progress)
         if energy is not None:
-            return answer(LocalGain(self, options, energy))
-        return answer(with_dead_times(self, lambda loop: Gain(loop, options)))
+            return answer(LocalGain(self.between(inputs, outputs), options, energy))
+        return answer(with_dead_times(self.between(inputs, outputs), lambda loop: Gain(loop, options)))
 
     def h2(
         self,
         *,
+        inputs: Signals = None,
+        outputs: Signals = None,
         tol: float = TOLERANCE,
         solver: str | None = None,
         basis: Basis | None = None,
@@ -329,7 +344,7 @@ class Feedback(Instances):
 
         Parameters
         ----------
-        tol, solver, basis, engine, effort, progress
+        inputs, outputs, tol, solver, basis, engine, effort, progress
             As for every question; see the notes of `Feedback`.
 
         Returns
@@ -355,11 +370,13 @@ class Feedback(Instances):
         0.5
         """
         options = Options(tol, solver, basis, engine, effort, progress)
-        return answer(with_dead_times(self, lambda loop: H2Norm(loop, options)))
+        return answer(with_dead_times(self.between(inputs, outputs), lambda loop: H2Norm(loop, options)))
 
     def peak(
         self,
         *,
+        inputs: Signals = None,
+        outputs: Signals = None,
         tol: float = TOLERANCE,
         solver: str | None = None,
         basis: Basis | None = None,
@@ -371,7 +388,7 @@ class Feedback(Instances):
 
         Parameters
         ----------
-        tol, solver, basis, engine, effort, progress
+        inputs, outputs, tol, solver, basis, engine, effort, progress
             As for every question; see the notes of `Feedback`.
 
         Returns
@@ -397,12 +414,14 @@ class Feedback(Instances):
         0.5
         """
         options = Options(tol, solver, basis, engine, effort, progress)
-        return answer(with_dead_times(self, lambda loop: PeakGain(loop, options)))
+        return answer(with_dead_times(self.between(inputs, outputs), lambda loop: PeakGain(loop, options)))
 
     def region(
         self,
         shape: State | None = None,
         *,
+        inputs: Signals = None,
+        outputs: Signals = None,
         tol: float = TOLERANCE,
         solver: str | None = None,
         basis: Basis | None = None,
@@ -417,7 +436,7 @@ class Feedback(Instances):
         shape : array_like or dict, optional
             A vector of half-axes, or the matrix S of the ellipsoid x'Sx <= 1. By default the unit ball. A dict gives
             half-axes by the states' names; those that it leaves out are 0.
-        tol, solver, basis, engine, effort, progress
+        inputs, outputs, tol, solver, basis, engine, effort, progress
             As for every question; see the notes of `Feedback`.
 
         Returns
@@ -444,4 +463,6 @@ class Feedback(Instances):
         >>> round(result.bound, 1), round(result.attained, 1)
         (5.0, 5.0)
         """
-        return answer(Region(self, Options(tol, solver, basis, engine, effort, progress), shape))
+        return answer(
+            Region(self.between(inputs, outputs), Options(tol, solver, basis, engine, effort, progress), shape)
+        )

@@ -17,11 +17,12 @@ class Quantity:
     """A positive number of which an upper bound is proven, or else a `lower` one.
 
     Searches compare claims by their *strength*: the value on a logarithmic scale on which more is stronger. So a
-    difference of strengths is a relative gap.
+    difference of strengths is a relative gap. `signals` says how a result names the loop's d and e, if they matter.
     """
 
     name: str
     lower: bool = False
+    signals: str = ""
 
     def __post_init__(self) -> None:
         QUANTITIES[self.name] = self
@@ -72,11 +73,13 @@ class Verdict(Quantity):
 FASTEST = 1e-6
 """The least ρ that is claimed. The inequality holds ρ², which must stay well above rounding."""
 
+CHANNEL, BREAK_POINT = "from {d} to {e}", "broken at {d}"
+
 STABILITY = Verdict("stability")
 RATE, DECAY_RATE = Contraction("rate"), Quantity("decay rate", lower=True)
-GAIN, MARGIN = Quantity("gain"), Quantity("margin", lower=True)
-H2, PEAK = CovarianceNorm("h2"), CovarianceNorm("peak", by_trace=False)
-REGION, LOCAL_GAIN = Quantity("region", lower=True), Quantity("local gain")
+GAIN, MARGIN = Quantity("gain", signals=CHANNEL), Quantity("margin", lower=True)
+H2, PEAK = CovarianceNorm("h2", signals=CHANNEL), CovarianceNorm("peak", signals=CHANNEL, by_trace=False)
+REGION, LOCAL_GAIN = Quantity("region", lower=True), Quantity("local gain", signals=CHANNEL)
 ENVELOPE, FLOOR = Quantity("envelope"), Quantity("floor")
 
 

@@ -2,9 +2,10 @@
 
 import html
 import os
+import textwrap
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from .conditions import Rows as Rows
 from .conditions import conditions
@@ -153,6 +154,7 @@ class Result(Generic[Subject, Member]):
             rows.append(("attained", rounded(self.attained, lower, 6)))
         if self.witness is not None and str(self.witness) not in self.reason:
             rows.append(("worst case", str(self.witness)))
+        rows += signal_rows(self.loop, self._quantity)
         rows += [("set" * (k == 0), line) for k, line in enumerate(_sets(self.loop))]
         details = dict(self.details)
         if self.certificate is not None:
@@ -193,6 +195,15 @@ class Interrupted(KeyboardInterrupt):
 
     def __str__(self) -> str:
         return f"the best answer so far is this exception's `result`:\n{self.result}"
+
+
+def signal_rows(subject: Any, quantity: Quantity) -> Rows:
+    """The line that names the signals which a quantity is about, if they have names."""
+    if not (quantity.signals and getattr(subject, "labels", None)):
+        return ()
+    inputs, outputs = subject.labels
+    d, e = (textwrap.shorten(", ".join(names), 100) for names in (inputs[subject.nw :], outputs[subject.nv :]))
+    return (("signals", quantity.signals.format(d=d, e=e)),)
 
 
 def _sets(subject: object) -> list[str]:

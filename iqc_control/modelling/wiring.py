@@ -1,6 +1,5 @@
 """The connections of a block diagram, as python-control reads them from the signals' names, and the checks on them."""
 
-import difflib
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +9,9 @@ from typing import Any, NamedTuple
 import control as ct
 import numpy as np
 
+from ..interconnection.signals import distinct, matching, unknown_signal
 from ..numerics.statespace import Array, common_dt
+from ..numerics.wording import suggestion
 
 
 class Outline(NamedTuple):
@@ -21,6 +22,14 @@ class Outline(NamedTuple):
     inputs: list[str]
     outputs: list[str]
     dt: float | None
+
+
+class Signal(NamedTuple):
+    """One signal of a diagram: the column of `entries` that adds to it, and the row of `exits` that reads it."""
+
+    label: str
+    entry: Array
+    exit: Array
 
 
 @dataclass(frozen=True)
@@ -71,6 +80,64 @@ class Wiring:
             outputs=names("outputs", y),
         )
 
+    def between(self, inputs: list[str], outputs: list[str]) -> "Wiring":
+        """With other signals as the inputs and outputs. An input adds to what the parts read."""
+        d = [signal for name in inputs for signal in self._named(name, "own inputs", "inputs", "outputs")]
+        e = [signal for name in outputs for signal in self._named(name, "own outputs", "outputs", "inputs")]
+        if unread := [signal.label for signal in d if not signal.entry.any()]:
+            raise ValueError(f"no part reads the signal {unread[0]!r}, so an input there has no effect")
+        return self._with(d, e)
+
+    def broken_at(self, at: list[str], cut: bool) -> "Wiring":
+        """With inputs that add to these signals or, if they are `cut`, replace them. The outputs come before that."""
+        signals = [signal for name in at for signal in self._named(name, "outputs", "inputs")]
+        written = np.vstack([np.eye(self.links.shape[1]), self.links])  # [y; u] without the inputs
+        signals = [s._replace(exit=np.r_[s.exit @ written, np.zeros(len(self.links))]) for s in signals]
+        if outer := [signal.label for signal in signals if not (signal.entry.any() and signal.exit.any())]:
+            raise ValueError(f"the signal {outer[0]!r} does not lead from one part to another, so it is no break point")
+        broken = self._with(signals, signals)
+        through = broken.entries @ broken.exits[:, : self.links.shape[1]]
+        if (through != self.links)[through != 0].any():
+            raise ValueError(f"the signals {at} share a wire, so they cannot be break points together")
+        return replace(broken, links=self.links - through) if cut else broken
+
+    def _with(self, d: list[Signal], e: list[Signal]) -> "Wiring":
+        entries = np.reshape([signal.entry for signal in d], (len(d), len(self.links))).T
+        exits = np.reshape([signal.exit for signal in e], (len(e), sum(self.links.shape)))
+        inputs, outputs = (distinct([signal.label for signal in side]) for side in (d, e))
+        return replace(self, entries=entries, exits=exits, inputs=inputs, outputs=outputs)
+
+    def _named(self, name: str, *places: str) -> list[Signal]:
+        """The signals of a name, from the first of these places that has it."""
+        none = np.zeros(0)
+        for place in places:
+            if place == "own inputs":
+                found = [Signal(self.inputs[k], self.entries[:, k], none) for k in matching(name, self.inputs)]
+            elif place == "own outputs":
+                found = [Signal(self.outputs[k], none, self.exits[k]) for k in matching(name, self.outputs)]
+            else:
+                found = self._of_parts(name, place)
+            if found:
+                return found
+        raise unknown_signal(name, [*self.signals("outputs"), *self.signals("inputs")])
+
+    def _of_parts(self, name: str, side: str) -> list[Signal]:
+        """Equal labels are one signal if they are wired alike. A part's name before a label picks that part's."""
+        labels, (m, p) = self.signals(side), self.links.shape
+        full = [f"{self.parts[owner].name}.{label}" for owner, label in zip(self.owners(side), labels, strict=True)]
+        labels, found = labels if matching(name, labels) else full, []
+        for label in dict.fromkeys(labels[k] for k in matching(name, labels)):
+            at = [k for k, other in enumerate(labels) if other == label]
+            wires = self.links.T[at] if side == "outputs" else self.links[at]
+            if (wires != wires[0]).any():
+                raise ValueError(f"several signals have the name {label!r}; choose among {[full[k] for k in at]}")
+            if side == "outputs":
+                entry, exit_ = wires[0], np.eye(p + m)[at].sum(axis=0)
+            else:
+                entry, exit_ = np.eye(m)[at].sum(axis=0), np.eye(p + m)[p + at[0]]
+            found.append(Signal(label.replace(".", "_"), entry, exit_))
+        return found
+
     def _used(self, side: str) -> Array:
         if side == "inputs":
             return np.hstack([self.links, self.entries]).any(axis=1).ravel()
@@ -82,7 +149,7 @@ class Wiring:
             part, signal = self.parts[self.owners("inputs")[i]], self.signals("inputs")[i]
             raise ValueError(
                 f"the input {signal!r} of {part.title} is not connected: no part has such an output, and it is not "
-                f"among the inputs{_suggestion(signal, [*self.signals('outputs'), *self.inputs])}"
+                f"among the inputs{suggestion(signal, [*self.signals('outputs'), *self.inputs])}"
             )
         read = self._used("outputs")
         owners, signals = self.owners("outputs"), self.signals("outputs")
@@ -91,7 +158,7 @@ class Wiring:
             if not read[owners == owners[j]].any():
                 raise ValueError(
                     f"the output {signals[j]!r} of {self.parts[owners[j]].title} is not connected, so that part has no "
-                    f"effect; list it in outputs or ignore_outputs{_suggestion(signals[j], self.signals('inputs'))}"
+                    f"effect; list it in outputs or ignore_outputs{suggestion(signals[j], self.signals('inputs'))}"
                 )
         if loose:
             unused = [signals[j] for j in loose]
@@ -133,7 +200,7 @@ def wire(parts: Sequence[Outline], **keywords: Any) -> Wiring:
         asked = missing in (keywords["inplist"] or keywords["inputs"] or [])
         side = "inputs" if asked and not any(missing in part.inputs for part in parts) else "outputs"
         known = [signal for part in parts for signal in getattr(part, side)]
-        raise ValueError(f"no part has the signal {missing!r} among its {side}{_suggestion(missing, known)}") from None
+        raise ValueError(f"no part has the signal {missing!r} among its {side}{suggestion(missing, known)}") from None
     except IndexError as error:
         raise ValueError(
             f"a connection, input or output refers to a part or signal that is not there: {error}"
@@ -144,9 +211,3 @@ def wire(parts: Sequence[Outline], **keywords: Any) -> Wiring:
     return Wiring(
         parts, joined.connect_map, joined.input_map, joined.output_map, joined.input_labels, joined.output_labels
     )
-
-
-def _suggestion(name: str, known: list[str]) -> str:
-    others = [other for other in dict.fromkeys(known) if other != name]
-    close = [other for other in others if other.lower() == name.lower()] or difflib.get_close_matches(name, others, 1)
-    return f" (did you mean {close[0]!r}?)" if close else ""

@@ -1,5 +1,6 @@
 """Numbers as results and plots show them."""
 
+import difflib
 import math
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
@@ -22,3 +23,10 @@ def pole_at(pole: complex, discrete: bool) -> str:
     """A pole or a zero, or a complex pair of them, as in "s = -1 +/- 2j"."""
     real, imaginary = (0.0 if abs(part) < 1e-7 * abs(pole) else part + 0.0 for part in (pole.real, abs(pole.imag)))
     return f"{'z' if discrete else 's'} = {real:.6g}" + (f" +/- {imaginary:.6g}j" if imaginary else "")
+
+
+def suggestion(name: str, known: list[str]) -> str:
+    """A clause that offers the known name which is closest to a mistyped one."""
+    others = [other for other in dict.fromkeys(known) if other != name]
+    close = [other for other in others if other.lower() == name.lower()] or difflib.get_close_matches(name, others, 1)
+    return f" (did you mean {close[0]!r}?)" if close else ""
