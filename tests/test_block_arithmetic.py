@@ -50,7 +50,7 @@ def test_members_are_the_same_arithmetic_on_members(formula):
     expected = formula(ct.ss(member), ct.ss(pade), 2.5, ct)(POINTS)
     np.testing.assert_allclose(system.at(**values)(POINTS), expected, rtol=1e-7)
     loop = iqc.interconnect(system)
-    np.testing.assert_allclose(loop.at(*[values[block.name] for block in loop.delta])(POINTS), expected, rtol=1e-7)
+    np.testing.assert_allclose(loop.at(**values)(POINTS), expected, rtol=1e-7)
     nominal = formula(ct.ss([], [], [], 0), ct.ss([], [], [], 1), 2, ct)(POINTS)
     np.testing.assert_allclose(system.nominal()(POINTS), nominal, rtol=1e-9)
 
@@ -63,7 +63,7 @@ def test_matrix_blocks(shape):
     system = k * (np.eye(2) + left * block * right) * G * (left * block * right)
     assert system.repetitions == {"N": 2, "k": 2}
     M = left @ value @ right
-    for member in (system.at(N=value, k=2), iqc.interconnect(system).at(2, value, value)):
+    for member in (system.at(N=value, k=2), iqc.interconnect(system).at(N=value, k=2)):
         np.testing.assert_allclose(member(1j), 2 * (np.eye(2) + M) @ M * G(1j))
 
 
@@ -90,6 +90,17 @@ def test_a_nonlinear_block_stays_where_it_is_written():
         (sat * (1 + 1 / z) - sat * 2, np.clip(u + late, -1, 1) - np.clip(2 * u, -1, 1)),
     ):
         np.testing.assert_allclose(iqc.interconnect(system).simulate((), np.arange(5), u).outputs, expected, atol=1e-12)
+
+
+def test_two_uses_are_one_operator():
+    """|1 - D² / 4| is at most 5/4, while independent uses would reach 9/4."""
+    assert 2 * 1.25 <= iqc.interconnect(G * (1 + D / 2) * (1 - D / 2)).gain().bound <= 2 * 1.3
+
+
+def test_a_sample_and_hold_in_a_product_is_that_of_the_loop():
+    plant, hold = ct.ss([[0, 1], [0, -0.1]], [[0], [0.1]], [[3.75, 11.5]], 0), iqc.SampleHold(1, name="hold")
+    written = iqc.interconnect(iqc.feedback(plant, hold)).margin().bound
+    assert written == pytest.approx(iqc.Feedback(plant, hold, -1).margin().bound, rel=5e-3) and written < 1.7295
 
 
 def test_a_proof_with_blocks_in_arithmetic_is_saved(tmp_path):

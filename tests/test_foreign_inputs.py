@@ -60,6 +60,9 @@ def test_systems_from_a_mat_file(m, k, typed, tidy):
 def test_other_arguments_from_a_mat_file(m):
     named = iqc.ss(m["A"], m["B"] * p, m["C"], m["D"], name=m["name"], states=m["states"])
     assert (named.name, named.state_labels) == ("plant", ["x", "speed"])
+    assert iqc.Polytope([m["A"], -m["A"]]) == iqc.Polytope([A, -A])
+    late = iqc.Feedback(ct.tf(1, [1, 2], True), iqc.Delay(m["one"], name="T"))
+    assert late.at(T=m["one"]).nstates == 2
     assert iqc.SlopeRestricted(m["D"], m["g"], odd=m["yes"]) == iqc.SlopeRestricted(0, 200, odd=True)
     np.testing.assert_array_equal(iqc.Feedback(m["A"], iqc.Dynamics(1)).G.D, A)
     np.testing.assert_allclose((p / (s + 1) * m["A"] - m["A"]).at(p=m["one"])(AT), A / (AT + 1) - A)

@@ -9,6 +9,7 @@ import numpy as np
 from ..kernel.sets.linear import PolytopeSet
 from ..numerics.limits import within
 from ..numerics.statespace import Array
+from ..numerics.validation import plain
 from .base import Block, Member, set_number
 from .members import switching
 
@@ -52,7 +53,7 @@ class Polytope(PolytopeSet, Block):
         if isinstance(self.vertices, Mapping | Set | str | bytes):
             raise TypeError(f"vertices must be a list of matrices, not a {type(self.vertices).__name__}")
         try:
-            vertices = np.array([np.atleast_2d(vertex) for vertex in self.vertices])
+            vertices = np.array([np.atleast_2d(plain(vertex)) for vertex in self.vertices])
         except (TypeError, ValueError):
             raise ValueError("vertices must be a list of matrices of one shape") from None
         if vertices.ndim != 3 or not vertices.size:
