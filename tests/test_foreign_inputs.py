@@ -61,7 +61,7 @@ def test_other_arguments_from_a_mat_file(m):
     named = iqc.ss(m["A"], m["B"] * p, m["C"], m["D"], name=m["name"], states=m["states"])
     assert (named.name, named.state_labels) == ("plant", ["x", "speed"])
     assert iqc.Polytope([m["A"], -m["A"]]) == iqc.Polytope([A, -A])
-    late = iqc.Feedback(ct.tf(1, [1, 2], True), iqc.Delay(m["one"], name="T"))
+    late = iqc.Feedback(ct.tf(1, [1, 2], True), iqc.Delay(m["one"], name="T"), m["one"])
     assert late.at(T=m["one"]).nstates == 2
     assert iqc.SlopeRestricted(m["D"], m["g"], odd=m["yes"]) == iqc.SlopeRestricted(0, 200, odd=True)
     np.testing.assert_array_equal(iqc.Feedback(m["A"], iqc.Dynamics(1)).G.D, A)
@@ -100,6 +100,7 @@ NONLINEAR = [
     "use",
     [
         lambda value: iqc.Feedback(value, iqc.Sector(0, 1)),
+        lambda value: iqc.Feedback(ct.ss(-1, 1, 1, 0), value),
         lambda value: iqc.interconnect([ct.ss(-1, 1, 1, 0), value]),
         lambda value: iqc.feedback(1 / (s + 1), value),
         lambda value: p / (s + 1) * value,

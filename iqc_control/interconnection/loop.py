@@ -16,6 +16,7 @@ from ..kernel.interconnection import Interconnection, shift
 from ..kernel.lmi import block_diag
 from ..kernel.sets.base import OperatorSet
 from ..multipliers.multiplier import Multiplier
+from ..numerics.advice import block_for
 from ..numerics.limits import within
 from ..numerics.state_names import numbered
 from ..numerics.statespace import Array, Realization, balance, common_dt, realize
@@ -37,7 +38,9 @@ class Loop(Interconnection[Realization, Block]):
         blocks = tuple(Constraint(entry) if isinstance(entry, Multiplier) else entry for entry in given)
         for entry in blocks:
             if not isinstance(entry, Block):
-                raise TypeError(f"delta must be a block, a Multiplier or a list of them, not {type(entry).__name__}")
+                given_as = f"{type(entry).__name__}{block_for(entry)}"
+                raise TypeError(f"delta must be a block, a Multiplier or a list of them, not {given_as}")
+        sign = sign.item() if isinstance(sign, np.ndarray) and sign.size == 1 else sign
         if not (np.isscalar(sign) and not isinstance(sign, bool | np.bool_) and sign in (1, -1)):
             raise ValueError(f"sign must be +1 or -1, not {sign!r}")
         within("states", len(plant.A))
