@@ -10,11 +10,13 @@ from ..blocks.base import Block
 from ..interconnection.loop import Loop
 from ..interconnection.parts import Restriction
 from ..kernel.boxes import Cuts, grown, with_blocks
+from ..kernel.check import Certificate
 from ..kernel.theorems.partition import Partition
 from ..quantities import MARGIN
 from ..search.options import Options
-from ..search.strategy import Tightness
+from ..search.strategy import Span, Tightness
 from ..worstcase import Hint, Worst, confirmed, worst_margin
+from . import remainders
 from .divisible import shares_of
 from .iqc_test import IQCTest, Stated
 
@@ -30,6 +32,7 @@ class Margin(IQCTest):
         super().__init__(loop, options)
         chosen = _chosen(loop, of)
         self.growing = tuple(k in chosen and _grows(block) for k, block in enumerate(loop.blocks))
+        self.growing = remainders.with_remainders(loop, self.growing)
         if not any(self.growing):
             fixed = ", ".join(loop.label(k) for k in sorted(chosen))
             cause = f"{fixed} has no size that could" if fixed else "of= names none" if loop.delta else "there is none"
@@ -58,10 +61,16 @@ class Margin(IQCTest):
         return replace(self.joined(cuts, claims, tightest), growing=self.growing)
 
     def worst_member(self, loop: Loop, hints: list[Hint], thorough: bool, bound: float | None) -> Worst | None:
-        return worst_margin(loop, self.growing, hints, thorough, bound)
+        return remainders.with_exact_hold(loop, self.growing, worst_margin(loop, self.growing, hints, thorough, bound))
 
     def confirmed(self, worst: Worst) -> float | None:
         return confirmed(self.loop, "margin", worst)
+
+    def span_up_to(self, top: float) -> Span:
+        return super().span_up_to(min(top, math.log(remainders.furthest(self.loop, self.growing))))
+
+    def proven(self, certificate: Certificate, attained: float | None) -> str:
+        return remainders.advice(self.loop, self.growing, certificate.claim.bound or 0, attained, self.options.tol)
 
     def look_harder(self, proven: float | None, tight: Tightness | None) -> None:
         """An unstable member of the set as it stands refutes no margin below 1."""

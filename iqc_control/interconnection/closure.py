@@ -16,9 +16,15 @@ from ..numerics.stiff import MOST_STATES, StaticFeedback, resolved
 from .loop import Loop
 
 
+def completed(loop: Loop, members: Sequence[Member]) -> tuple[Member, ...]:
+    """With the members that follow from the others put in, as the remainder of a sampled plant does."""
+    values = {block.name: member for block, member in zip(loop.blocks, members, strict=True)}
+    return tuple(b._given(values) if b.follows else m for b, m in zip(loop.blocks, members, strict=True))
+
+
 def realized(loop: Loop, members: Sequence[Member], ports: Sequence[int] | None = None) -> dict[int, Realization]:
     """The members of these ports, or of all, as systems. A delay in continuous time is a Padé approximation."""
-    systems = {}
+    systems, members = {}, completed(loop, members) if ports is None else members
     for k in range(len(members)) if ports is None else ports:
         system = loop.blocks[k].realize(members[k], loop.time.dt)
         assert system is not None

@@ -170,7 +170,7 @@ class UncertainSystem(ct.NonlinearIOSystem):
     __str__ = __repr__
 
     def __getattr__(self, name: str) -> Any:
-        questions = ("analyze", "rate", "margin", "gain", "h2", "peak", "sample", "simulate")
+        questions = ("analyze", "rate", "margin", "gain", "h2", "peak", "simulate")
         hint = f"iqc.interconnect(system).{name}()" if name in questions else "a member, from .nominal() or .at(...)"
         raise AttributeError(f"an uncertain system has no {name!r}; use {hint}")
 
@@ -234,6 +234,8 @@ class UncertainSystem(ct.NonlinearIOSystem):
         members = {name: atom.member(values.get(name), self.dt) for name, atom in operators(self.atoms).items()}
         chosen = point(self.atoms, {name: value for name, value in values.items() if name not in members})
         lft = self.lft.at({name: chosen[name] - origin(self.atoms[name]) for name in chosen if name not in members})
+        for name, atom in operators(self.atoms).items():
+            members[name] = atom.member(atom.block._given(chosen), self.dt) if atom.block.follows else members[name]
         lft, blocks = exposed(lft, self.atoms)
         states, dt = self.state_labels, self.dt
         if blocks:
@@ -244,6 +246,74 @@ class UncertainSystem(ct.NonlinearIOSystem):
             dt = common_dt(dt, *(member.dt for _, member in uses if len(member.A)))
         M, n = lft.M, len(states)
         return Realization(M[:n, :n], M[:n, n:], M[n:, :n], M[n:, n:], dt).system(states=states, **names_of(self))
+
+    def minreal(self) -> "UncertainSystem":
+        """The system without the modes that are hidden for every member, as `Feedback.minreal` finds them.
+
+        Returns
+        -------
+        UncertainSystem
+            Its signals, and the states that remain, keep their names.
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> drag = iqc.Parameter(1, 2, name="drag")
+        >>> iqc.ss([[0, 1], [0, -drag]], [0, 1], [0, 1], 0, states=["angle", "speed"]).minreal().state_labels
+        ['speed']
+        """
+        from ..interconnection.hidden_modes import minimal_system
+
+        return minimal_system(self)
+
+    def sample(
+        self,
+        Ts: float,
+        method: str = "zoh",
+        alpha: float | None = None,
+        prewarp_frequency: float | None = None,
+        name: str | None = None,
+        copy_names: bool = True,
+        *,
+        tol: float | None = None,
+        **names: Any,
+    ) -> "UncertainSystem":
+        """The system in discrete time, in the same constant parameters. `control.c2d` calls this.
+
+        A zero-order hold is not rational in the parameters. It is truncated, and one more block covers the rest. Each
+        member of the result, as `at` gives it, is the exact hold. The other methods are rational, and so exact.
+
+        Parameters
+        ----------
+        Ts : float
+            The sample time.
+        method : str, optional
+            "zoh", "tustin" (or "bilinear"), "euler", "backward_diff" or "gbt".
+        alpha, prewarp_frequency, name, copy_names, **names
+            As in `control.c2d`.
+        tol : float, optional
+            About how large that block is, relative to the change that the parameters make in the sampled matrices.
+            The default is 1e-5. A larger one needs fewer repetitions. Any value is sound.
+
+        Returns
+        -------
+        UncertainSystem
+
+        Raises
+        ------
+        ValueError
+            If the system is discrete, holds a varying parameter or a block, or changes too much within one sample.
+
+        Examples
+        --------
+        >>> import control as ct, iqc_control as iqc
+        >>> lag = ct.c2d(iqc.tf([1], [1, iqc.Parameter(1, 5, name="a")]), 0.1)
+        >>> print(lag.at(a=5).poles().real.round(6))  # exp(-0.5)
+        [0.606531]
+        """
+        from ..modelling.sampling import sampled
+
+        return sampled(self, Ts, method, alpha, prewarp_frequency, tol, copy_names, {"name": name, **names})
 
     def feedback(self, other: Operand = 1, sign: float = -1, **names: Any) -> "UncertainSystem":
         """The loop y = self (r + sign * other y), as in `control.feedback`.

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ..blocks.base import Member
 from ..blocks.members import PiecewiseLinear, Rotated, Schedule
 from ..blocks.sample_hold import Intervals
-from ..interconnection.closure import member_system, realized
+from ..interconnection.closure import completed, member_system, realized
 from ..interconnection.loop import Loop
 from ..interconnection.membership import as_member, require_member
 from ..interconnection.unfolding import unfolded
@@ -319,6 +319,7 @@ class Instances(Loop):
         linear = [k for k in range(len(members)) if k not in remaining]
         arranged = self._arranged([self.ports[k] for k in linear + remaining])
         try:
+            members = completed(self, members)
             closed = Loop(arranged, [self.blocks[k] for k in linear]).closed([members[k] for k in linear])
         except np.linalg.LinAlgError:
             raise ValueError(f"the loop is ill-posed at these values of {[self.label(k) for k in linear]}") from None

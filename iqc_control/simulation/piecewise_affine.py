@@ -6,6 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from ..blocks.base import Member
+from ..interconnection.closure import completed
 from ..interconnection.loop import Loop
 from ..kernel.theorems.deadzones import clips
 from ..numerics.statespace import Array, Realization, balance
@@ -29,7 +30,7 @@ class PiecewiseAffine:
         rows = np.vstack([np.eye(outputs)[:nv], seen, np.eye(outputs)[nv:]])
         columns = np.hstack([np.eye(inputs)[:, :nw], driven, np.eye(inputs)[:, nw:]])
         opened = Realization(G.A, G.B @ columns, rows @ G.C, rows @ G.D @ columns, G.dt)
-        closed = Loop(opened, local.blocks).closed(members)
+        closed = Loop(opened, local.blocks).closed(completed(local, members))
         assert closed is not None
         self.G, self.scale = balance(closed)
         self.order, self._algebraic = len(self.G.A), self.G.D[:m, :m]

@@ -8,6 +8,7 @@ import scipy.linalg
 
 from ..blocks.base import Member
 from ..blocks.members import Schedule
+from ..interconnection.closure import completed
 from ..interconnection.loop import Loop
 from ..kernel.arb import high_precision
 from ..kernel.interconnection import shift
@@ -31,7 +32,7 @@ def confirmed(loop: Loop, question: str, worst: Worst) -> float | None:
     with np.errstate(all="ignore"):
         try:
             if question == "gain":
-                gain = _gain(loop, worst)
+                gain = _gain(loop, worst._replace(members=completed(loop, worst.members)))
                 return gain if math.isfinite(gain) else None
             margin = question == "margin"
             pole = slowest_of(loop, worst, loop.time if margin else None, max(worst.value, 1.0) if margin else 1.0)
@@ -46,6 +47,7 @@ def confirmed(loop: Loop, question: str, worst: Worst) -> float | None:
 
 def slowest_of(loop: Loop, worst: Worst, against: Time | None, factor: float = 1.0) -> Slowest | None:
     """`poles.slowest` for any members. An orbit's map must lie in its block, grown by the factor."""
+    worst = worst._replace(members=completed(loop, worst.members))
     if worst.orbit is not None:
         return Slowest(1.0, 0.0, worst.nu) if sustains(loop, worst.members, worst.orbit, factor) else None
     if _varies(worst.members):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..blocks.base import Member
-from ..interconnection.closure import member_system, realized
+from ..interconnection.closure import completed, member_system, realized
 from ..interconnection.loop import Loop
 from ..kernel.timebase import Time
 from ..numerics.state_names import State
@@ -92,7 +92,8 @@ class Witness(WorstCase):
         >>> Witness.of(loop, Worst(0.25, (4.0,), None), loop.time)
         Witness(a = 4)
         """
-        return cls(loop, loop.per_entry(worst.members), None if worst.nu is None else float(time.omega(worst.nu)))
+        members = loop.per_entry(completed(loop, worst.members))
+        return cls(loop, members, None if worst.nu is None else float(time.omega(worst.nu)))
 
     def __getstate__(self) -> dict[str, object]:
         return {field: self.__dict__[field] for field in self.__dataclass_fields__}
@@ -115,7 +116,7 @@ class Witness(WorstCase):
         labels = [self.loop.label(k) for k in range(len(self.loop.ports))]
         places = (f" #{port.entries[0] + 1}" for port in self.loop.ports)
         keys = [label + place * (labels.count(label) > 1) for label, place in zip(labels, places, strict=True)]
-        return dict(zip(keys, self._members, strict=True))
+        return {key: m for key, m, b in zip(keys, self._members, self.loop.blocks, strict=True) if not b.follows}
 
     @cached_property
     def system(self) -> ct.StateSpace | None:
