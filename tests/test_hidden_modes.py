@@ -114,3 +114,11 @@ def test_a_weight_whose_integrator_the_plant_cancels(dt, on_input):
     assert "of the state weight is hidden" in (reason := loop.gain().reason) and "minreal()" in reason
     assert loop.minreal().G.state_labels == ["x", "v"]
     assert 1 <= loop.minreal().gain().bound / worst(lambda k: weighted(k, ct)) < 1.005
+
+
+def test_an_uncertain_system_loses_copies_of_itself_and_parts_that_nothing_reads():
+    G = iqc.ss([[k, 0], [1, -iqc.Parameter(1, 2, name="q")]], [1, 0], [1, 0], 0, states=["x", "unread"], outputs="y")
+    smaller = (G + G).minreal()
+    assert smaller.nstates == 1 and smaller.repetitions == {"k": 1, "q": 0}
+    assert smaller.at(k=2.5)(1j) == pytest.approx(2 / (1j - 2.5))
+    assert (G.minreal().state_labels, G.minreal().output_labels) == (["x"], ["y"])

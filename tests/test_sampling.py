@@ -143,3 +143,15 @@ def test_a_free_angle_stays_hidden():
 def test_refusals_name_the_cause(ask, cause):
     with pytest.raises(ValueError, match=cause):
         ask(iqc.tf([1], [1, iqc.Parameter(1, 2, name="a")]))
+
+
+def test_a_region_of_a_sampled_plant_with_a_saturation():
+    """x' = a x + u with |u| <= 1 returns only from |x| < 1 / a."""
+    plant = ct.c2d(iqc.ss(iqc.Parameter(0.8, 1.25, name="a"), 1, 3, 0, states=["angle"]), 0.1)
+    result = iqc.Feedback(plant, iqc.Saturation(1), -1).region({"angle": 1})
+    assert 0.795 <= result.bound <= 0.8 <= result.attained < 0.805
+
+
+def test_a_plant_that_is_used_twice_grows_its_remainder_too():
+    closed = iqc.feedback(iqc.ss(iqc.Parameter(0.5, 1.5, name="a"), 1, 1, 0).sample(0.5, tol=0.3), 3)
+    assert iqc.interconnect(closed * closed).margin("a").certificate.claim.growing == (True, True)
