@@ -2,6 +2,7 @@
 from . import algorithms as algorithms
 from . import plots as plots
 from .algorithms.jump import JumpSystem as JumpSystem
+from .analysis.transients import StepInfo as StepInfo
 from .blocks.base import Block as Block
 from .blocks.constraint import Constraint as Constraint
 from .blocks.delay import Delay as Delay

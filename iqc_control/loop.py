@@ -10,6 +10,7 @@ from .analysis.margin import Margin, Named
 from .analysis.rate import Rate
 from .analysis.region import Region
 from .analysis.stability import Stability
+from .analysis.transients import BoundedInput, Overshoot, SettlingTime, StepInfo
 from .interconnection.hidden_modes import minimal_loop
 from .interconnection.signals import Signals, WithSignals, drawn_as
 from .multipliers.basis import Basis
@@ -375,6 +376,7 @@ class Feedback(WithSignals, Instances):
     def peak(
         self,
         *,
+        amplitude: float | None = None,
         inputs: Signals = None,
         outputs: Signals = None,
         tol: float = TOLERANCE,
@@ -388,13 +390,16 @@ class Feedback(WithSignals, Instances):
 
         Parameters
         ----------
+        amplitude : float, optional
+            Bound it for every d whose Euclidean norm is at most this at all times, such as a quantizer's error.
         inputs, outputs, tol, solver, basis, engine, effort, progress
             As for every question; see the notes of `Feedback`.
 
         Returns
         -------
         Result
-            The bound holds from rest, for every d of unit energy (the energy-to-peak gain).
+            The bound holds from rest, for every d of unit energy (the energy-to-peak gain) or within `amplitude` (that
+            times the peak-to-peak gain). In the second case `witness.simulate()` shows the worst d at work.
 
         Raises
         ------
@@ -406,15 +411,71 @@ class Feedback(WithSignals, Instances):
         S. Boyd, L. El Ghaoui, E. Feron and V. Balakrishnan, "Linear Matrix Inequalities in System and Control Theory",
         SIAM, 1994.
 
+        J. Abedor, K. Nagpal and K. Poolla, "A linear matrix inequality approach to peak-to-peak gain minimization",
+        International Journal of Robust and Nonlinear Control, 1996.
+
         Examples
         --------
         >>> import iqc_control as iqc
         >>> loop = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(2, 8, name="a")]))
         >>> round(loop.peak().bound, 2)  # with one output, the H2 norm
         0.5
+        >>> round(loop.peak(amplitude=3).bound, 1)  # 3 / a
+        1.5
         """
         options = Options(tol, solver, basis, engine, effort, progress)
+        if amplitude is not None:
+            return answer(BoundedInput(self.between(inputs, outputs), options, amplitude))
         return answer(with_dead_times(self.between(inputs, outputs), lambda loop: PeakGain(loop, options)))
+
+    def step_info(
+        self,
+        *,
+        inputs: Signals = None,
+        outputs: Signals = None,
+        tol: float = TOLERANCE,
+        solver: str | None = None,
+        basis: Basis | None = None,
+        engine: str = "auto",
+        effort: float = 1.0,
+        progress: bool = False,
+    ) -> StepInfo[Self]:
+        """Prove that every member is stable, and bound the worst overshoot and settling time of the step response.
+
+        Each member counts against its own final value, as in `control.step_info`. The results prove nothing, and say
+        why, if some member's final value is 0, or if a block is nonlinear or varies in time.
+
+        Parameters
+        ----------
+        inputs, outputs, tol, solver, basis, engine, effort, progress
+            As for every question; see the notes of `Feedback`. The engine is always the direct one.
+
+        Returns
+        -------
+        StepInfo
+            Its `overshoot` (in percent) and its `settling_time` (to within 2%) are each a `Result`. The proofs can be
+            loose, so read `attained` too. `witness.simulate()` gives the worst step response.
+
+        Raises
+        ------
+        ValueError
+            Unless there is one input and one output.
+
+        References
+        ----------
+        B. Hu, "A Robust Control Perspective on Optimization of Strongly-Convex Functions", PhD thesis, University of
+        Minnesota, 2016, chapter 2.
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> info = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(1, 1.2, name="c"), 1])).step_info()
+        >>> round(info.overshoot.attained, 1), info.overshoot.witness.named, info.overshoot.bound < 23
+        (16.3, {'c': 1.0}, True)
+        """
+        loop, options = self.between(inputs, outputs), Options(tol, solver, basis, engine, effort, progress)
+        first = Overshoot(loop, options)
+        return StepInfo(answer(first), answer(SettlingTime(loop, options, first)))
 
     def region(
         self,

@@ -48,6 +48,17 @@ class Contraction(Quantity):
 
 
 @dataclass(frozen=True)
+class Excess(Quantity):
+    """By how many percent something exceeds a reference. Gaps are relative to the whole, so 0 is no special case."""
+
+    def strength(self, value: float) -> float:
+        return -math.log1p(value / 100)
+
+    def value(self, strength: float) -> float:
+        return 100 * math.expm1(-strength)
+
+
+@dataclass(frozen=True)
 class CovarianceNorm(Quantity):
     """A norm that the output's covariance under white noise gives: by its trace, or else by its largest eigenvalue.
 
@@ -80,6 +91,8 @@ RATE, DECAY_RATE = Contraction("rate"), Quantity("decay rate", lower=True)
 GAIN, MARGIN = Quantity("gain", signals=CHANNEL), Quantity("margin", lower=True)
 H2, PEAK = CovarianceNorm("h2", signals=CHANNEL), CovarianceNorm("peak", signals=CHANNEL, by_trace=False)
 REGION, LOCAL_GAIN = Quantity("region", lower=True), Quantity("local gain", signals=CHANNEL)
+PEAK_TO_PEAK = Quantity("peak to peak", signals=CHANNEL)
+OVERSHOOT, SETTLING_TIME = Excess("overshoot", signals=CHANNEL), Quantity("settling time", signals=CHANNEL)
 ENVELOPE, FLOOR = Quantity("envelope"), Quantity("floor")
 
 

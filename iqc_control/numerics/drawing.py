@@ -1,10 +1,14 @@
 """What all pictures share: their axes, colours, labels and return value."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import control as ct
 import numpy as np
+from numpy.typing import ArrayLike
+
+from .statespace import Array
+from .validation import flag
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -68,6 +72,43 @@ def finished(
     shape = (1, -1) if across else (-1, 1)
     listed = np.fromiter(map(list, lines), object).reshape(shape)
     return ct.ControlPlot(listed, np.fromiter(axes, object).reshape(shape), axes[0].figure, legend=key)
+
+
+def setting(name: str, given: bool | None) -> bool:
+    """A keyword of python-control's frequency plots, such as "dB", or else its default there."""
+    return bool(ct.config.defaults[f"freqplot.{name}"]) if given is None else flag(given, name)
+
+
+class FrequencyAxes(NamedTuple):
+    """The units of a magnitude over frequency, as `control.bode_plot` has them. `dt` is the system's own."""
+
+    dB: bool
+    Hz: bool
+    dt: float | None
+
+    @classmethod
+    def of(cls, dB: bool | None, Hz: bool | None, dt: float | None) -> "FrequencyAxes":
+        return cls(setting("dB", dB), setting("Hz", Hz), dt)
+
+    def x(self, omega: ArrayLike) -> Array:
+        return np.asarray(omega, float) / (2 * np.pi if self.Hz else 1)
+
+    def y(self, magnitude: ArrayLike) -> Array:
+        """A magnitude of 0 leaves a gap in a curve."""
+        positive = np.where(np.asarray(magnitude) > 0, magnitude, np.nan)
+        return 20 * np.log10(positive) if self.dB else positive
+
+    @property
+    def label(self) -> str:
+        units = ("rad/sample", "cycles/sample") if self.dt is True else ("rad/s", "Hz")
+        return str(ct.config.defaults["freqplot.freq_label"]).format(units=units[self.Hz])
+
+    def describe(self, ax: "Axes", ylabel: str, title: str | None = None) -> None:
+        """Make both scales logarithmic, and label them."""
+        ax.set(xscale="log", yscale="linear" if self.dB else "log")
+        ax.margins(x=0)
+        describe(ax, self.label, ylabel + " [dB]" * self.dB, title)
+        ax.grid(True, which="minor", alpha=0.1)
 
 
 def frequency_label(dt: float | None) -> str:

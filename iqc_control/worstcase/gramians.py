@@ -60,11 +60,20 @@ def worst_member(loop: Loop, norm: CovarianceNorm, thorough: bool, enough: float
     return max(found, key=lambda worst: worst.value)
 
 
+def _pole_sizes(loop: Loop) -> Array:
+    return abs(loop.time.warp(loop.response.poles)).clip(1e-100, 1e6 if loop.time.discrete else 1e100)
+
+
+def with_all_passes(loop: Loop) -> list[Block]:
+    """The loop's blocks, with each norm ball replaced by its all-pass members about the loop's time scales."""
+    sizes = _pole_sizes(loop)
+    band = (sizes.min() / 30, sizes.max() * 30) if len(sizes) else (0.03, 30.0)
+    return [b.with_each(lambda one: AllPass(one, band)) if b.ball else b for b in loop.blocks]
+
+
 def _worst_of(loop: Loop, norm: CovarianceNorm, thorough: bool, enough: float) -> Worst:
     discrete = loop.time.discrete
-    sizes = abs(loop.time.warp(loop.response.poles)).clip(1e-100, 1e6 if discrete else 1e100)
-    band = (sizes.min() / 30, sizes.max() * 30) if len(sizes) else (0.03, 30.0)
-    family = Family(loop, [b.with_each(lambda one: AllPass(one, band)) if b.ball else b for b in loop.blocks])
+    sizes, family = _pole_sizes(loop), Family(loop, with_all_passes(loop))
 
     def by_states(members: Sequence[Member]) -> float:
         try:

@@ -15,8 +15,9 @@ from .boxes import Routed
 from .passivity import PassiveClaim
 from .regional import Everywhere, LocalClaim, require_shape_inside
 from .stability import LoopClaim
+from .transients import PeakToPeak, Step
 
-THEOREMS = (LoopClaim, PassiveClaim, Routed, LocalClaim, Everywhere)
+THEOREMS = (LoopClaim, PassiveClaim, Routed, LocalClaim, Everywhere, PeakToPeak, Step)
 """Those whose statements have no conditions beyond the ones that a `Partition` compares."""
 
 
@@ -37,7 +38,7 @@ class Partition(Claim):
 
     Attributes
     ----------
-    time, level, growing, energy, shape, ellipsoid : as in the claims of the boxes.
+    time, level, growing, energy, shape, ellipsoid, amplitude : as in the claims of the boxes.
     proofs : one claim for each box. The check puts the box's loop in place of the one that the claim holds.
     tightest : the box that is stated first. The certificate shows its arrays and multipliers.
     """
@@ -55,6 +56,7 @@ class Partition(Claim):
     energy: float = 0.0
     shape: Array | None = None
     ellipsoid: Array | None = None
+    amplitude: float = 0.0
 
     @property
     def bound(self) -> float | None:
@@ -95,6 +97,10 @@ class Partition(Claim):
                 return same and not any(piece.growing) and self.level < math.inf
             case "gain" | "h2" | "peak", False, False:
                 return same and piece.bound <= self.level
+            case "overshoot" | "settling time", False, False:  # each box has a rate of its own
+                return piece.bound <= self.level
+            case "peak to peak", False, False:
+                return piece.bound <= self.level and 0 < self.amplitude <= getattr(piece, "amplitude", 0)
             case "local gain", False, False:
                 return same and piece.bound <= self.level and 0 < self.energy <= getattr(piece, "energy", math.inf)
             case "region", False, True:

@@ -1,0 +1,214 @@
+"""The worst linear time-invariant member for the overshoot, the settling time and the peak under a bounded input."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import control as ct
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..blocks.base import Member
+from ..interconnection.closure import closed, realized
+from ..interconnection.loop import Loop
+from ..kernel.theorems.feedthrough import reached_by_d, reaching_e
+from ..numerics.budget import effort
+from ..numerics.stacks import eigenvalues
+from ..numerics.state_names import State
+from ..numerics.statespace import Array, Realization, balance
+from ..numerics.transients import SETTLED, Segments, StepResponse, rates_of, segments
+from ..numerics.validation import positive
+from .amplitudes import at_both_amplitudes
+from .ascent import SearchSize, ascend, each
+from .delays import SECTION_LAG, highest_ripple, in_sections, lags
+from .family import Family
+from .findings import THOROUGH, Worst, allowance
+from .gramians import with_all_passes
+from .witness import Witness
+
+ROUGH, FINE = 0.08, 0.005
+"""The angles between samples, to compare members and to report one. A peak is missed by an eighth of their square."""
+MOST_SECTIONS = 8
+"""Of the Padé approximation of a long delay."""
+LINEAR_SAMPLES, NONLINEAR_SAMPLES = 20_000, 1500
+"""The most that a witness simulates by default."""
+
+
+def _system(loop: Loop, members: Sequence[Member], sections: int = 1) -> Realization:
+    systems = realized(loop, members)
+    if sections > 1:
+        systems |= {k: in_sections(loop.blocks[k], delay, sections) for k, delay in lags(loop, members).items()}
+    system = closed(loop, systems)
+    return balance(system)[0] if len(system.A) > len(loop.plant.A) or loop.response.mixing is not None else system
+
+
+def _grid(loop: Loop, system: Realization, angle: float) -> Segments | None:
+    found = eigenvalues(system.A)
+    return segments(rates_of(found, loop.time.dt), loop.time.dt, angle) if loop.time.holds(found).all() else None
+
+
+def poles(loop: Loop, members: Sequence[Member]) -> Array:
+    return eigenvalues(_system(loop, members).A)
+
+
+def step_response(loop: Loop, members: Sequence[Member]) -> StepResponse | None:
+    """That of a linear time-invariant member, or `None` if it seems unstable or ill-posed."""
+    try:
+        grid = _grid(loop, system := _system(loop, members), ROUGH)
+        return None if grid is None else StepResponse.of(system, grid)
+    except np.linalg.LinAlgError:
+        return None
+
+
+def fine_responses(loop: Loop, members: Sequence[Member]) -> list[StepResponse]:
+    """The response on a fine grid or, with delays in continuous time, those of a coarse and a fine approximation.
+
+    The list is empty if the member seems unstable, or if a delay passes d on to e, which no approximation can follow.
+    """
+    delays, counts = {} if loop.time.discrete else lags(loop, members), [1]
+    if any((reached_by_d(loop) & reaching_e(loop))[loop.ports[k].w].any() for k in delays):
+        return []
+    if delays:
+        count = min(math.ceil(highest_ripple(loop, delays) * max(delays.values()) / SECTION_LAG) or 1, MOST_SECTIONS)
+        counts = [count + 1, 2 * count + 3]
+    try:
+        systems = [_system(loop, members, count) for count in counts]
+        grid = _grid(loop, systems[-1], ROUGH if delays else FINE)
+        return [] if grid is None else [StepResponse.of(system, _refined(grid, bool(delays))) for system in systems]
+    except np.linalg.LinAlgError:
+        return []
+
+
+def _refined(grid: Segments, wanted: bool) -> Segments:
+    return [(step / 4, count * 4) for step, count in grid] if wanted else grid
+
+
+class Transients:
+    """The members of one loop that have been simulated so far, which all searches on it share.
+
+    Attributes
+    ----------
+    measure : the numbers that are kept of a response.
+    seen : those numbers, by the point of the family's cube. They are infinite for an unstable member.
+    """
+
+    def __init__(self, loop: Loop, measure: Callable[[StepResponse], tuple[float, ...]], count: int):
+        self.loop, self.measure, self.count = loop, measure, count
+        self.family = Family(loop, with_all_passes(loop))
+        self.seen: dict[bytes, tuple[float, ...]] = {}
+
+    def at(self, u: Array) -> tuple[float, ...]:
+        if (key := u.tobytes()) not in self.seen:
+            response = step_response(self.loop, self.family.members(u))
+            self.seen[key] = (math.inf,) * self.count if response is None else self.measure(response)
+        return self.seen[key]
+
+    def members(self, key: bytes) -> tuple[Member, ...]:
+        return self.family.members(np.frombuffer(key))
+
+    @np.errstate(all="ignore")
+    def worst(self, columns: Sequence[int], thorough: bool) -> Worst:
+        """Climb each of these measures in turn, and give the member for which the last is largest."""
+        family, F, order = self.family, self.family.freedom, self.family.order
+        count = int(effort() * THOROUGH / (1 if thorough else 8) / (8e-4 + 3e-8 * order**3))
+        samples = max(min(count // 4, (17, 81, 125, 256)[min(max(F - 1, 0), 3)] if thorough else min(3**F, 64)), 3)
+        size = SearchSize(samples, 1 + thorough * (2 + (F > 5)), 6 if thorough else 2, 5 if F > 3 else 9)
+        for column in columns:
+
+            def objective(U: Array, column: int = column) -> tuple[Array, Array]:
+                return each(lambda u: self.at(u)[column], U), np.zeros(len(U))
+
+            known = np.array([np.frombuffer(key) for key in self.seen]).reshape(len(self.seen), F)
+            with allowance(self.loop, thorough):
+                top = ascend(objective, np.vstack([known, family.starts(samples)]), size)
+        return Worst(top.value, family.members(top.u), None)
+
+
+OVERSHOOT, SMOOTHED, SETTLING, FINAL = range(4)
+"""The columns of `step_measures`."""
+
+
+def step_measures(response: StepResponse) -> tuple[float, ...]:
+    if response.vanishes:
+        return math.nan, math.nan, math.nan, 0.0
+    return response.overshoot(), response.settling_time(True), response.settling_time(), float(response.final[0, 0])
+
+
+def attained_step(loop: Loop, members: Sequence[Member], column: int) -> float | None:
+    """A member's overshoot or settling time. In discrete time that is the first step from which it stays settled."""
+    responses, dt = fine_responses(loop, members), loop.time.dt
+    if not responses or responses[-1].vanishes:
+        return None
+    if column == OVERSHOOT:
+        return responses[-1].overshoot()
+    time, outside = responses[-1].settling_time(), abs(responses[-1].error[0]) >= SETTLED
+    return dt * (math.floor(time / dt) + 1) if dt and (time or outside) else time
+
+
+def worst_peak(loop: Loop, amplitude: float, thorough: bool) -> Worst | None:
+    """The largest peak found for |d| <= amplitude. Devices are taken as linear in the search, and then simulated."""
+    if not loop.has_members:
+        return None
+    devices, found = any(block.is_device for block in loop.blocks), []
+    for linear in at_both_amplitudes(loop) if devices else [loop]:
+        worst = Transients(linear, lambda response: (response.peak(response.worst_input()),), 1).worst([0], thorough)
+        pairs = zip(loop.blocks, worst.members, strict=True)
+        members = tuple(block.nominal_member(loop.time.dt) if block.is_device else m for block, m in pairs)
+        if worst.value == math.inf and not devices:
+            return worst
+        if worst.value < math.inf and (responses := fine_responses(linear, worst.members)):
+            # An input that is made for one approximation of a delay gains nothing from the ripples of another.
+            value = amplitude * responses[-1].peak(responses[0].worst_input())
+            if devices:
+                outputs = Driven(loop, loop.per_entry(members), amplitude=amplitude).simulate().y
+                value = float(np.linalg.norm(outputs, axis=0).max()) * (1 - 1e-5)
+            found.append(Worst(value * (1 - 1e-9), members, None))
+            break
+    return max(found, key=lambda worst: worst.value, default=None)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Driven(Witness):
+    """A witness with its input: a unit step or, given an `amplitude`, the worst d that stays within it.
+
+    `simulate()` without arguments shows the response to that input.
+    """
+
+    tag = "witness.driven/1"
+
+    amplitude: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.amplitude is not None:
+            positive(self.amplitude, "amplitude")
+
+    def simulate(
+        self, timepts: ArrayLike | None = None, inputs: ArrayLike | None = None, initial_state: State | None = None
+    ) -> ct.TimeResponseData:
+        responses = self._responses() if inputs is None and initial_state is None else []
+        if not responses:
+            return super().simulate(timepts, inputs, initial_state)
+        response, dt = responses[0], self.loop.time.dt
+        if timepts is None:
+            moved = np.cumsum(np.linalg.norm(response.increments, axis=(1, 2)))
+            end = response.times[np.searchsorted(moved, moved[-1] * (1 - 1e-4))] or dt or 1.0
+            most = NONLINEAR_SAMPLES if any(block.is_device for block in self.loop.blocks) else LINEAR_SAMPLES
+            timepts = dt * np.arange(min(round(end / dt), 10 * most) + 2) if dt else np.linspace(0, end, most + 1)
+        if self.amplitude is None:
+            return super().simulate(timepts, 1.0)
+        times = np.ravel(timepts)
+        ages = np.searchsorted(response.times, (times[-1] - times) * (1 - 1e-12)).clip(max=len(response.times) - 1)
+        d = response.worst_input()
+        d[0] = d[0] if d[0].any() else d[1]
+        return super().simulate(timepts, self.amplitude * d[ages].T)
+
+    def _responses(self) -> list[StepResponse]:
+        """Those of the member with its devices as they are for small signals or, if that is unstable, for large."""
+        loop = self.loop
+        for small in (True, False):
+            pairs = zip(loop.blocks, self._members, strict=True)
+            members = [block.linear(loop.time.dt, small) if block.is_device else member for block, member in pairs]
+            if responses := fine_responses(loop, members):
+                return responses
+        return []
