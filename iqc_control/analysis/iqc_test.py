@@ -31,7 +31,7 @@ from ..search.branch_and_bound import BranchAndBound
 from ..search.cell_engine import CellEngine
 from ..search.driver import Search
 from ..search.frequency_engine import BLURRED, FrequencyEngine
-from ..search.line_search import Aim, LoopSearch, Refactored
+from ..search.line_search import DEAREST, Aim, LoopSearch, Refactored
 from ..search.lmi_engine import LoopLmiEngine
 from ..search.options import Options
 from ..search.strategy import AIM, Span, Strategy, Tightness, closeness
@@ -44,6 +44,7 @@ MANY_STATES, MOST_STATES = (
     200,
     400,
 )  # beyond the first, cells cost more than one multiplier; beyond the second, too much
+GOOD_SHARE = 0.25  # of a gap: if boxes close that much, a dearer basis on the whole range would not
 WIDE = math.log(1e6)  # how far a search goes from its first guess where nothing else bounds it
 
 Stated = TypeVar("Stated", LoopClaim, CoverClaim)
@@ -118,6 +119,18 @@ class IQCTest(DivisibleQuestion):
     def can_cut(self) -> bool:
         """Linear time-invariant blocks alone get a cover by cells instead."""
         return super().can_cut and not all(block.facts.lti for block in self.loop.blocks)
+
+    def refinements(self, search: Search) -> Iterator[Strategy]:
+        """Boxes with a cheap basis go before a dear basis on the whole range, which follows if they gain little."""
+        last, before = search.last, search.proven
+        yield from super().refinements(search)
+        if isinstance(last, LoopSearch) and last.deferred is not None:
+            self.span = self._span(True)
+            if search.certificate is not None:
+                if search.proven - before > GOOD_SHARE * (self.span.strongest - before) or before == -math.inf:
+                    return
+                self.span = self.span._replace(weakest=search.proven + search.tol, first=search.proven + search.tol)
+            yield replace(last, basis=last.deferred, dearest=DEAREST, deferred=None)
 
     def inherited_basis(self, search: Search) -> Basis | None:
         if search.certificate is not None:
@@ -212,9 +225,8 @@ class IQCTest(DivisibleQuestion):
 
         options = self.options
         solver = engine or LoopLmiEngine(options.solver)
-        return LoopSearch(
-            solver, claim_at, closeness(options.tol), claim.basis, self.stride, grows=options.basis is None
-        )
+        tol, grows, dearest = closeness(options.tol), options.basis is None, 1 if self.can_cut else DEAREST
+        return LoopSearch(solver, claim_at, tol, claim.basis, self.stride, grows=grows, dearest=dearest)
 
     def _first_claim(self) -> LoopClaim:
         loop, test = self.loop, "soft" if self.test == "auto" else self.test

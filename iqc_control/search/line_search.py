@@ -95,14 +95,22 @@ class LineSearch(Strategy):
 
 @dataclass
 class LoopSearch(LineSearch):
-    """A line search on a `LoopClaim`. If it `grows`, its basis gains poles and lags where the proof is tight."""
+    """A line search on a `LoopClaim`. If it `grows`, its basis gains poles and lags where the proof is tight.
+
+    A solve may cost up to `dearest` cheap ones. `deferred` is a richer basis that was left out for that reason alone.
+    """
 
     grows: bool = True
+    dearest: float = DEAREST
+    deferred: Basis | None = None
 
     def richer(self, strength: float, stalled: bool, promise: float) -> "LoopSearch | None":
         basis = self._next_basis(strength, stalled)
-        if basis is not None and self._costs_at_most(strength, basis, min(max(promise, 1), DEAREST) * effort()):
+        dearest = self.dearest if self.basis.poles else DEAREST  # no number of boxes is as good as a first pole
+        if basis is not None and self._costs_at_most(strength, basis, min(max(promise, 1), dearest) * effort()):
             return replace(self, basis=basis)
+        if basis is not None and self._costs_at_most(strength, basis, min(max(promise, 1), DEAREST) * effort()):
+            self.deferred = basis
         if basis is not None:
             cut_short()
         return None
