@@ -98,10 +98,13 @@ class Steps(NamedTuple):
         """Bounds on the norm of D from each channel to each: the sum of the norms of its block diagonals."""
         k = len(self.c) // DEGREE
         total = np.linalg.norm(self.d.reshape(k, DEGREE, k, DEGREE), 2, axis=(1, 3))
-        rows, power = self.c[None], self.a
+        # Triangular factors of each channel's rows of c and columns of b give the same norms, and are smaller.
+        c, b = (np.array(np.linalg.qr(part.reshape(k, DEGREE, -1), mode="r")) for part in (self.c, self.b.T))
+        size, n = c.shape[1:]
+        rows, power = c.reshape(1, -1, n), self.a
         while len(rows) < self.panels - 1:
             rows, power = np.concatenate([rows, rows @ power]), power @ power
-        blocks = (rows[: self.panels - 1] @ self.b).reshape(-1, k, DEGREE, k, DEGREE)
+        blocks = (rows[: self.panels - 1].reshape(-1, n) @ b.reshape(-1, n).T).reshape(-1, k, size, k, size)
         return total + np.linalg.norm(blocks, axis=(2, 4)).sum(axis=0)
 
 
