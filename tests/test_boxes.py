@@ -156,6 +156,15 @@ def test_boxes_beside_a_dead_time_are_saved(tmp_path):
     assert iqc.load(tmp_path / "proof.json").certified and result.certificate.multipliers
 
 
+def test_boxes_beside_the_remainder_of_a_sampled_plant():
+    G = iqc.ss([[0, 1], [-iqc.Parameter(1, 4, name="k"), -0.4]], [[0, 0], [-1, 1]], [[0, 1], [1, 0]], 0).sample(0.02)
+    question = Gain(iqc.Feedback(G, iqc.Sector(0, 0.2)), Options())
+    question.look()
+    port = question.loop.blocks.index(next(block for block in question.loop.blocks if block.name == "k"))
+    question.look_in(on_path(((port, 1),), question.loop))
+    assert question.worst == pytest.approx(1 / (0.4 * math.sqrt(0.96)), rel=0.01)
+
+
 def stronger(claim):
     if claim.question == "decay rate":
         return {"time": replace(claim.time, decay=claim.time.decay * 1.1)}

@@ -79,7 +79,8 @@ class DivisibleQuestion(LoopQuestion):
         return {} if self.found is None else shares_of(self.loop, self.found.members)
 
     def look_in(self, box: Loop) -> None:
-        if self.found is None or (worst := self._search(box)) is None:
+        follows = any(block.follows for block in box.blocks)  # it needs the parameters' names, which halves lack
+        if self.found is None or follows or (worst := self._search(box)) is None:
             return
         members, ports = list(worst.members), constant_parameters(self.loop)
         for k, share in shares_of(self.loop, members, box).items():
