@@ -6,6 +6,7 @@ from .kernel.arrays import Array
 from .kernel.check import Claim
 from .kernel.interconnection import AnyLoop
 from .kernel.theorems.boxes import BoxesClaim, Routed
+from .kernel.theorems.dead_times import DeadTimeClaim
 from .kernel.theorems.partition import Partition
 from .kernel.theorems.regional import Everywhere, LocalClaim
 from .kernel.theorems.stability import LoopStatement
@@ -25,6 +26,10 @@ def conditions(claim: Claim) -> Rows:
         rows += (("energy", f"at most {claim.energy}"),) * (0 < claim.energy < np.inf)
         rows += (("shape", _described(claim.shape)),) if claim.shape is not None else ()
         return *rows, ("boxes", f"{len(claim.proofs)}, of the constant parameters; the multipliers are the tightest's")
+    if isinstance(claim, DeadTimeClaim):
+        return loop_conditions(
+            claim.loop, claim.time if claim.question == "stability" else claim.loop.time, claim.growing
+        )
     if isinstance(claim, LocalClaim):
         own = ("energy", f"at most {claim.energy}") if claim.performance else ("shape", _described(claim.shape))
         return *loop_conditions(claim.loop, claim.loop.time), own

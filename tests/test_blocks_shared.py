@@ -58,6 +58,11 @@ def test_a_margin_stops_at_a_limit(divides, tmp_path):
     assert "limits=" in str(result)
 
 
+def test_a_range_that_is_stable_up_to_both_limits_has_no_margin_to_lose():
+    k = iqc.Parameter(1, 2, name="k", limits=(0.5, 2))
+    assert iqc.interconnect(iqc.tf([1], [1, k])).margin().bound > 1e5
+
+
 KINDS = {
     "delay": lambda name: iqc.Delay(2, name=name),
     "varying delay": lambda name: iqc.Delay(2, rate=INF, name=name),
@@ -146,6 +151,15 @@ def test_members_are_given_once_for_all_uses():
     assert loop.at(f=1).poles() == pytest.approx(-3)
     with pytest.raises(ValueError, match="values differ"):
         loop.at(0.5, 1)
+
+
+def test_one_saturation_used_twice_has_a_region():
+    """x' = x - 2 sat(x) returns from |x| < 2."""
+    loop = iqc.Feedback(ct.ss(1, [[-1, -1]], [[1], [1]], 0), [iqc.Saturation(1, name="u")] * 2)
+    result = loop.region()
+    assert 1.95 <= result.bound <= 2 <= result.attained < 2.05 and len(result.certificate.multipliers) == 2
+    assert result.witness.simulate().states.shape[0] == 1
+    assert "region()" in loop.analyze().reason
 
 
 @pytest.mark.parametrize(

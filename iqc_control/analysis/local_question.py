@@ -12,7 +12,7 @@ from ..interconnection.nominal import nominal_stability
 from ..interconnection.parts import Restriction
 from ..interconnection.units import scaling_of
 from ..kernel.check import Certificate, Claim, certify
-from ..kernel.theorems.deadzones import clipped
+from ..kernel.theorems.deadzones import clipped, per_entry
 from ..kernel.theorems.partition import Partition, tightest
 from ..kernel.theorems.regional import Everywhere, LocalClaim
 from ..multipliers.basis import Basis
@@ -50,7 +50,7 @@ class LocalQuestion(DivisibleQuestion):
 
     def __init__(self, loop: Loop, options: Options, call: str, is_local: bool = True):
         super().__init__(loop, options)
-        devices = is_local * sum(block.facts.device is not None for block in loop.blocks)
+        devices = is_local * sum(block.facts.device is not None for block in loop.delta)
         if devices:
             within(f"states for {call}", len(loop.plant.A), MOST_STATES)
             within(f"devices for {call}", devices, MOST_DEVICES)
@@ -124,6 +124,7 @@ class LocalQuestion(DivisibleQuestion):
             block.linear(self.time.dt, small=True) if block.is_device else member
             for block, member in zip(self.loop.blocks, worst.members, strict=True)
         )
+        members = tuple(per_entry(self.loop, members)[port.entries[0]] for port in self.loop.ports)
         return Witness.of(self.loop, worst._replace(members=members), self.time)
 
     def details(self, certificate: Certificate | None) -> Rows:

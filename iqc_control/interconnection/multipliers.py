@@ -14,6 +14,7 @@ from ..kernel.lmi import Replay
 from ..kernel.signals import Signals
 from ..kernel.theorems.boxes import BoxesClaim, Routed
 from ..kernel.theorems.cover import CoverClaim
+from ..kernel.theorems.deadzones import per_entry
 from ..kernel.theorems.partition import Partition
 from ..kernel.theorems.regional import Everywhere, LocalClaim
 from ..kernel.theorems.stability import LoopClaim
@@ -45,7 +46,7 @@ def _of_first_box(claim: BoxesClaim, program: Replay) -> tuple[Multiplier, ...]:
 @shown_multipliers.register
 def _of_region(claim: LocalClaim, program: Replay) -> tuple[Multiplier, ...]:
     """A device's multiplier is the part that holds globally; that of a rate limit is on its static part."""
-    return claim.loop.per_entry(multipliers(claim.local, claim.statements(program)[0], claim.scaling))
+    return per_entry(claim.loop, multipliers(claim.local, claim.statements(program)[0], claim.scaling))
 
 
 @shown_multipliers.register
