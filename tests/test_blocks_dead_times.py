@@ -6,7 +6,7 @@ from dataclasses import replace
 import control as ct
 import numpy as np
 import pytest
-from scipy.special import jv
+from scipy.special import jv, lambertw
 
 import iqc_control as iqc
 from iqc_control.kernel.check import certify
@@ -91,6 +91,20 @@ def test_a_smith_predictor(dead):
         ct.summing_junction(["r", "-x", "-y", "predicted"], "e"),
     ]
     assert truth <= iqc.interconnect(parts, inputs="r", outputs="y").gain().bound <= 1.005 * truth
+
+
+@pytest.mark.parametrize("block", [iqc.Delay(0.3, min=0.3), iqc.Delay(0.3, min=0.2), iqc.Delay(1.2, min=1)], ids=repr)
+def test_a_decay_rate_agrees_with_the_lambert_function(block, tmp_path, uncapped):
+    """x' = -x(t - τ) has its slowest root at W(-τ) / τ."""
+    truth = min(-lambertw(-tau).real / tau for tau in np.linspace(block.min, block.max, 9))
+    loop = iqc.Feedback(ct.tf(1, [1, 0]), block, sign=-1)
+    result = loop.rate()
+    assert 0.9 * truth <= result.bound <= truth and result.attained == pytest.approx(truth, rel=1e-4)
+    result.save(tmp_path / "proof.json")
+    assert (
+        iqc.load(tmp_path / "proof.json").verify(exact=True) and iqc.load(tmp_path / "proof.json").bound == result.bound
+    )
+    assert loop.analyze(decay=0.8 * truth) and "slower than that rate" in loop.analyze(decay=1.01 * truth).reason
 
 
 def test_discrete_dead_times_are_states(tmp_path, uncapped):

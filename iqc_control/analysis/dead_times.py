@@ -3,31 +3,39 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from ..interconnection.dead_times import expanded_loop
 from ..interconnection.loop import Loop
 from ..kernel.check import Certificate, certify
-from ..kernel.theorems.dead_times import MOST_STATES, DeadTimeClaim, dead_time
+from ..kernel.theorems.dead_times import MOST_GROWTH, MOST_STATES, DeadTimeClaim, dead_time
 from ..kernel.theorems.partition import about
+from ..kernel.timebase import Time
 from ..numerics.freqresp import frequency_grid
 from ..numerics.limits import within
 from ..numerics.stacks import norms
 from ..result import Rows, WorstCase
+from ..search.answer import ON_COST
 from ..search.derived import Derived
 from ..search.driver import Search
-from ..search.question import Attained, Question
-from ..search.strategy import Strategy, Tightness
+from ..search.question import Attained, Question, Unanswerable
+from ..search.strategy import AIM, Strategy, Tightness
 from . import reasons
 from .iqc_test import IQCTest
 from .loop_question import LoopQuestion
+from .rate import Rate
+from .stability import Stability
 
 WEAK = 0.25
 """Where the loop gain around a dead time is below this, or a path through it below this share of its peak, its phase
 seldom decides the answer."""
 REACH = 1.6
 """The radians of lag for each state of a ladder up to which its remainder is hidden."""
+MOST_RATES, CLOSE = 10, 0.01
+"""How many decay rates are tried, and how near to one that failed is near enough."""
 LEAST_ORDER, FIRST_ORDER, MOST_ORDER = 4, 64, 128
 """The range of the first ladder's order, and the most to which it is doubled."""
 
@@ -35,8 +43,13 @@ LEAST_ORDER, FIRST_ORDER, MOST_ORDER = 4, 64, 128
 def with_dead_times(loop: Loop, ask: Callable[[Loop], LoopQuestion]) -> Question[Loop]:
     """The question that `ask` poses of a loop, with any dead times taken exactly."""
     question = ask(loop)
-    has_rate = question.time.decay or question.quantity.name == "decay rate"
-    return DeadTimes(question, ask) if any(map(dead_time, loop.blocks)) and not has_rate else question
+    if not any(map(dead_time, loop.blocks)):
+        return question
+    return (
+        DecayWithDeadTimes(question, ask)
+        if isinstance(question, Rate) and not loop.time.discrete
+        else DeadTimes(question, ask)
+    )
 
 
 class DeadTimes(Question[Loop]):
@@ -62,22 +75,29 @@ class DeadTimes(Question[Loop]):
         if loop.time.discrete:
             within("states for dead times", sum(dead_time(block) * block.nv for block in loop.blocks), MOST_STATES)
         self.real.look()
-        orders = first_orders(loop)
+        orders = first_orders(loop, time := self.real.time)
         for tries in itertools.count(1):
             before = search.proven
-            yield self._derived(orders)
+            yield self._derived(orders, self.ask, time.decay)
             self.look_harder(None if search.certificate is None else search.proven, None)
             stalled = tries > 1 and not search.proven > before + search.tol
             if not orders or self.refuted or stalled or search.proven >= self.limit - search.tol:
                 return
-            if 2 * max(orders) > MOST_ORDER:
+            if 2 * max(orders) > MOST_ORDER or self._on_cost:
                 return
             orders = tuple(2 * order for order in orders)
 
-    def _derived(self, orders: tuple[int, ...]) -> Derived:
+    @property
+    def _on_cost(self) -> bool:
+        """Whether the budget ended the last search, which a longer ladder would make worse."""
+        return self.last is not None and self.last.result is not None and ON_COST in self.last.result.reason
+
+    def _derived(self, orders: tuple[int, ...], ask: Callable[[Loop], LoopQuestion], decay: float) -> Derived:
         loop = self.subject
-        expanded, ports = expanded_loop(loop, orders)
-        question = self.ask(expanded)
+        if decay * max(map(dead_time, loop.blocks)) >= MOST_GROWTH:
+            raise Unanswerable("The rate is far too fast for a dead time this long.")
+        expanded, ports = expanded_loop(loop, orders, decay)
+        question = ask(expanded)
         if isinstance(question, IQCTest) and isinstance(self.real, IQCTest) and self.real.growing:
             question.growing = tuple(k >= 0 and self.real.growing[k] for k in ports)
 
@@ -90,7 +110,8 @@ class DeadTimes(Question[Loop]):
             return certificate
 
         def strength(proof: Certificate) -> float:
-            return 0.0 if proof.claim.bound is None else self.quantity.strength(proof.claim.bound)
+            bound = decay or proof.claim.bound
+            return 0.0 if bound is None else self.quantity.strength(bound)
 
         derived = self.last = Derived(question, restate, strength)
         return derived
@@ -109,13 +130,45 @@ class DeadTimes(Question[Loop]):
 
     def unproven(self, search: Search, stop: str, witness: WorstCase | None) -> str:
         if self.real.unstable is not None:
-            assert self.last is not None
-            return reasons.unstable(self.last.question.subject, self.real.time, witness)
+            nominal = expanded_loop(self.subject, first_orders(self.subject, self.real.time))[0]
+            return reasons.unstable(nominal, self.real.time, witness)
         result = None if self.last is None else self.last.result
         return stop if result is None or result.certified or result.witness is not None else result.reason
 
 
-def first_orders(loop: Loop) -> tuple[int, ...]:
+class DecayWithDeadTimes(DeadTimes):
+    """An expanded loop serves one decay rate. So stability is asked at rates that close in on the best from above."""
+
+    def strategies(self, search: Search) -> Iterator[Strategy]:
+        loop, real = self.subject, self.real
+        assert isinstance(real, Rate)
+        real.look()
+        nominal = expanded_loop(loop, first_orders(loop, real.time))[0].response.poles
+        top = min(-nominal.real.max(), 0.99 * MOST_GROWTH / max(map(dead_time, loop.blocks)))
+        failed, step = math.inf, AIM * search.tol
+        for _ in range(MOST_RATES):
+            if top <= 0 or (self.worst is not None and self.worst <= 0):
+                return
+            ceiling = min(failed, self.limit, self.quantity.strength(top))
+            if ceiling - search.proven < max(search.tol, CLOSE * (failed < math.inf)):
+                return
+            strength = max(ceiling - step, (ceiling + search.proven) / 2)
+            time = replace(real.time, decay=self.quantity.value(strength))
+            ask = partial(
+                Stability,
+                options=self.options,
+                method="soft-positive" if real.test == "positive" else real.test,
+                time=time,
+            )
+            yield self._derived(first_orders(loop, time), ask, time.decay)
+            if search.proven < strength - 1e-9:
+                before = self.limit
+                real.seek_worst(None, None)
+                if self.limit > before - search.tol:  # otherwise a slower member explains the failure
+                    failed, step = strength, min(max(4 * step, 4 * CLOSE), 1.0)
+
+
+def first_orders(loop: Loop, time: Time) -> tuple[int, ...]:
     """For each dead time in continuous time, an order whose ladder reaches the frequencies at which it matters."""
     if loop.time.discrete:
         return ()
@@ -124,8 +177,9 @@ def first_orders(loop: Loop) -> tuple[int, ...]:
     G = G - G[-1]
     for port in loop.ports:
         if h := dead_time(port.block):
+            weak = WEAK * math.exp(-min(time.decay * h, MOST_GROWTH))
             through = norms(G[:, loop.nv :, port.w]) * norms(G[:, port.v, loop.nw :])
-            strong = (norms(G[:, port.v, port.w]) > WEAK) | (through > WEAK * through.max())
+            strong = (norms(G[:, port.v, port.w]) > weak) | (through > WEAK * through.max())
             order = min(max(h * nu[strong].max(initial=0) / REACH, LEAST_ORDER), FIRST_ORDER)
             orders.append(2 * math.ceil(order / 2))
     return tuple(orders)

@@ -15,7 +15,7 @@ NOMINAL = "Check the sign of the feedback, and that no unstable pole is cancelle
 UNREFUTED = "No unstable member was found: try margin(), or describe that block more closely."
 FROM_ZERO = (
     "This question takes each delay from 0 to its max, and the loop fails without its delays. "
-    "analyze(), margin(), gain(), h2() and peak() use the lower ends."
+    "analyze(), margin(), gain(), rate(), h2() and peak() use the lower ends."
 )
 HIDDEN = {
     "unread": "is hidden, since no output and no block reads it",

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..blocks.base import Block
 from ..blocks.delay import Delay, Remainder
+from ..blocks.parameter import Parameter
 from ..kernel.check import shown_multipliers
 from ..kernel.lmi import Replay
 from ..kernel.sets.base import OperatorSet
@@ -14,9 +15,9 @@ from ..numerics.statespace import realization
 from .loop import Loop
 
 
-def expanded_loop(loop: Loop, orders: Sequence[int]) -> tuple[Loop, tuple[int, ...]]:
+def expanded_loop(loop: Loop, orders: Sequence[int], decay: float = 0.0) -> tuple[Loop, tuple[int, ...]]:
     """The loop of `expanded`, and the port that each of its blocks comes from."""
-    G, sets, ports = expanded(loop, orders)
+    G, sets, ports = expanded(loop, orders, decay)
     A, B, C, D = (M.astype(float) for M in (G.A, G.B, G.C, G.D))
     return Loop(realization(A, B, C, D, G.dt), [_block(operators) for operators in sets]), ports
 
@@ -25,13 +26,15 @@ def _block(operators: OperatorSet) -> Block:
     if isinstance(operators, Block):
         return operators
     if (facts := operators.facts).all_pass is not None:
-        return Remainder(facts.all_pass, size=operators.nv, name=operators.name)
+        return Remainder(facts.all_pass, decay=facts.decay, size=operators.nv, name=operators.name)
+    if facts.interval is not None:
+        return Parameter(*facts.interval, size=operators.nv)
     assert facts.delay is not None
     return Delay(facts.delay, size=operators.nv, rate=facts.rate, name=operators.name)
 
 
 @shown_multipliers.register
 def _of_expanded_loop(claim: DeadTimeClaim, program: Replay) -> tuple[Any, ...]:
-    """One for each block of the expanded loop: those of the loop with their dead times taken out, then remainders."""
+    """One for each block of the expanded loop: those of the loop with their dead times taken out, then the new ones."""
     proof: Any = claim.proof
-    return shown_multipliers(replace(proof, loop=expanded_loop(claim.loop, claim.orders)[0]), program)
+    return shown_multipliers(replace(proof, loop=expanded_loop(claim.loop, claim.orders, claim.time.decay)[0]), program)

@@ -105,9 +105,10 @@ class SmallLag(ConstantDelay):
     tag = "delay.small_lag/1"
 
     def in_disc(self, s: Signals, operators: OperatorSet) -> tuple[Signal, Signal, Signal, Signal]:
-        pole = np.full((1, 1), 1.7 * self.given(operators.facts.all_pass, "an all-pass"))
-        self.needs(not (s.time.discrete or s.time.weighted), "continuous time, and no rate")
-        radius = 4 * (s.v - s.filter(-pole, pole, s.v))
+        corner, decay = self.given(operators.facts.all_pass, "an all-pass"), operators.facts.decay
+        self.needs(not s.time.discrete and s.time.decay == decay < 1e9 * corner, "continuous time, at the set's rate")
+        B = np.full((1, 1), 1.7 * corner)
+        radius = 4 * change(s, -B - decay, B, s.filter(-B - decay, B, s.v), s.v) / B.item()
         v, e, radius = (self.filter.lifted(s, signal) for signal in (s.v, s.w - s.v, radius))
         return v, e, radius + e, radius - e
 

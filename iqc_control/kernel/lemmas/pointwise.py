@@ -102,7 +102,7 @@ def whole(operators: OperatorSet, time: Time) -> Part | None:
         return Segment(-_rounded_up(middle - Fraction(lo)), _rounded_up(Fraction(hi) - middle), operators.nv)
     if facts.delay is not None and operators.nv == operators.nw:
         return Delays(0.0, facts.longest(time.dt), operators.nv)
-    if facts.all_pass is not None and operators.nv == operators.nw and not (time.weighted or time.discrete):
+    if facts.all_pass is not None and operators.nv == operators.nw and time == Time(0.0, decay=facts.decay):
         return AllPass(facts.all_pass, operators.nv)
     if facts.norm is not None and (facts.memoryless or not time.weighted):
         return NormBall(facts.norm, operators.nv, operators.nw, facts.copies)
@@ -228,7 +228,7 @@ class AllPass(Part):
 
     def scalings(self, band: Band) -> tuple[Scalings, ...]:
         delays = Delays(0.0, 1.571 / self.corner, self.size)
-        return delays.scalings(band if band.high <= self.corner else band._replace(high=math.inf))
+        return delays.scalings(Band(Time(0.0), band.low, band.high if band.high <= self.corner else math.inf))
 
 
 @dataclass(frozen=True, eq=False)

@@ -93,6 +93,8 @@ class Facts:
     all_pass : float, optional
         In continuous time, each entry goes through one stable all-pass S. Up to this frequency c its lag at ω lies
         between 0 and (π / 2) ω / c.
+    decay : float, optional
+        With `all_pass`: the member is S(s + decay), which is S between signals that are weighted at that rate.
     hold : float, optional
         w is the latest sample of v, or 0 before the first, and the intervals between samples are at most this.
     rate : float, optional
@@ -126,6 +128,7 @@ class Facts:
     growth: float = 1.0
     delay: float | None = None
     all_pass: float | None = None
+    decay: float = 0.0
     hold: float | None = None
     rate: float = math.inf
     period: float | None = None

@@ -204,6 +204,7 @@ class RemainderSet(OperatorSet):
 
     corner: float
     _: KW_ONLY
+    decay: float = 0.0
     size: int = 1
 
     diagonal = True
@@ -214,7 +215,7 @@ class RemainderSet(OperatorSet):
 
     @cached_property
     def facts(self) -> Facts:
-        return Facts(all_pass=self.corner)
+        return Facts(all_pass=self.corner, decay=self.decay)
 
     def transposed(self) -> Self:
         return self

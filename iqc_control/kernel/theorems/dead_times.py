@@ -20,9 +20,13 @@ lossless, and S is a stable all-pass. At z = 2jy, T_n = j tan θ, where S has th
 So S has the fact `all_pass`, with the corner 2n / h. Below the corner the ladder hides S, to the order z^(2n + 1), and
 above it the dead time is known to lie on the unit circle. So little is lost by letting S be any such all-pass.
 
+A decay rate α. The dead time is exp(α h) exp(-(s + α) h). So the ladder is built in s + α, and a parameter whose range
+holds exp(α h) goes before it. That loop serves this one rate.
+
 Source of the fraction and its tail: Wall, "Analytic Theory of Continued Fractions" (1948).
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -36,21 +40,24 @@ from ..check import Claim, Inequality
 from ..interconnection import AnyLoop, Interconnection
 from ..lmi import Program
 from ..sets.base import OperatorSet, is_ours
-from ..sets.linear import DelaySet, RemainderSet, rounded_gap
+from ..sets.linear import DelaySet, ParameterSet, RemainderSet, rounded_gap
 from ..timebase import Time
 
 MOST_ORDER = 200
 MOST_STATES = 3000
 """Of one ladder, and of all that the dead times add."""
 
-QUESTIONS = ("stability", "margin", "gain", "rate", "h2", "peak")
+MOST_GROWTH = 30
+"""Of a rate times a dead time."""
+
+QUESTIONS = ("stability", "margin", "gain", "rate", "decay rate", "h2", "peak")
 """Those whose statement does not name the plant's states."""
 
 
 class Expanded(NamedTuple):
     """A loop with its dead times in the plant.
 
-    `ports` has the port of the first loop that each of `blocks` comes from, or -1 for a remainder. These come last.
+    `ports` has the port of the first loop that each of `blocks` comes from, or -1 for a new block. These come last.
     """
 
     plant: Matrices
@@ -63,7 +70,7 @@ def dead_time(block: OperatorSet) -> float:
     return block.min if isinstance(block, DelaySet) and is_ours(type(block)) else 0.0
 
 
-def expanded(loop: AnyLoop, orders: Sequence[int]) -> Expanded:
+def expanded(loop: AnyLoop, orders: Sequence[int], decay: float = 0.0) -> Expanded:
     """The loop with a ladder of the next order for each dead time, or its shift register. No entry is rounded."""
     G, dt = loop.ordered, loop.time.dt
     dead = [port for port in loop.ports if dead_time(port.block)]
@@ -86,7 +93,9 @@ def expanded(loop: AnyLoop, orders: Sequence[int]) -> Expanded:
             kept.append((block, k, v, w))
             continue
         order, m = int(sizes.pop(0)), block.nv
-        motion, to_w, to_b = (np.kron(M, np.eye(m, dtype=int)) for M in (_register(order) if dt else _ladder(order, h)))
+        motion, to_w, to_b = (
+            np.kron(M, np.eye(m, dtype=int)) for M in (_register(order) if dt else _ladder(order, h, decay))
+        )
         S = np.hstack([S, (S[:, w] if dt else exact(S[:, w])) @ to_w])
         x = np.arange(S.shape[1] - order * m, S.shape[1])
         a = S[v]
@@ -95,6 +104,15 @@ def expanded(loop: AnyLoop, orders: Sequence[int]) -> Expanded:
             a = np.eye(m, S.shape[1], S.shape[1] - m)
             rest = DelaySet(spread, size=m, rate=block.rate, name=block.name)
             kept.append((rest, k, v, np.arange(S.shape[1] - m, S.shape[1])))
+        if decay:
+            if not (0 < decay * h < MOST_GROWTH and not dt):
+                raise ValueError("the rate is far too fast for a dead time this long")
+            S, gain = np.block([[S, np.zeros((len(S), m), int)], [a, np.zeros((m, m), int)]]), math.exp(decay * h)
+            a, growth = (
+                np.eye(m, S.shape[1], S.shape[1] - m),
+                ParameterSet(gain * (1 - 1e-7), gain * (1 + 1e-7), size=m),
+            )
+            remainders.append((growth, -1, np.arange(len(S) - m, len(S)), np.arange(S.shape[1] - m, S.shape[1])))
         signals = np.vstack([np.zeros((len(x), S.shape[1])), a, np.zeros((m, S.shape[1]))])
         signals[np.arange(len(x)), x] = signals[np.arange(-m, 0), w] = 1
         rows = np.vstack([motion, to_b]) @ signals if dt else _product(np.vstack([motion, to_b]), signals)
@@ -102,7 +120,7 @@ def expanded(loop: AnyLoop, orders: Sequence[int]) -> Expanded:
         state_columns += x.tolist()
         S = np.vstack([S, rows])
         if not dt:
-            remainder = RemainderSet(2 * order / h * (1 - 1e-15), size=m)
+            remainder = RemainderSet(2 * order / h * (1 - 1e-15), decay=decay, size=m)
             remainders.append((remainder, -1, np.arange(len(S) - m, len(S)), w))
     parts = kept + remainders
     outputs = np.r_[(*(part[2] for part in parts), n + np.arange(loop.nv, len(G.D)))]
@@ -118,14 +136,18 @@ def _register(steps: int) -> tuple[Array, Array, Array]:
     return motion, np.eye(1, steps, steps - 1), np.zeros((0, steps + 2))
 
 
-def _ladder(order: int, h: float) -> tuple[Array, Array, Array]:
+def _ladder(order: int, h: float, decay: float) -> tuple[Array, Array, Array]:
     """The states' motion over (x, a, u), w - u over x, and b over (x, a, u)."""
     k = np.arange(1, order + 1)
     signs = (-1.0) ** k
     to_w, earlier = -signs / 2, (k[:, None] > k) & ((k[:, None] + k) % 2 == 1)
     p = np.column_stack([np.outer(signs, to_w) - earlier, np.ones(order), signs])
     speeds = exact(4 * k[:, None] - 2) / Fraction(h)
-    return speeds * exact(p), exact(to_w[None]), exact(np.r_[np.full(order, -0.5), 1, 0][None])
+    return (
+        speeds * exact(p) - exact(decay * np.eye(order, order + 2)),
+        exact(to_w[None]),
+        exact(np.r_[np.full(order, -0.5), 1, 0][None]),
+    )
 
 
 def _product(left: Array, right: Array) -> Array:
@@ -146,8 +168,7 @@ class DeadTimeClaim(Claim):
     Attributes
     ----------
     orders : that of each ladder, in continuous time.
-    proof : a claim in whose field `loop` the check puts the expanded loop. In continuous time it has no rate, since a
-        remainder is known only on the imaginary axis.
+    proof : a claim in whose field `loop` the check puts the expanded loop. For a decay rate it is stability at that rate.
     """
 
     tag = "dead_times/1"
@@ -160,11 +181,11 @@ class DeadTimeClaim(Claim):
 
     @property
     def bound(self) -> float | None:
-        return self.proof.bound
+        return self.time.decay if self.question == "decay rate" else self.proof.bound
 
     @cached_property
     def expanded(self) -> Expanded:
-        return expanded(self.loop, self.orders)
+        return expanded(self.loop, self.orders, self.time.decay)
 
     @property
     def growing(self) -> tuple[bool, ...]:
@@ -174,8 +195,9 @@ class DeadTimeClaim(Claim):
 
     def state(self, program: Program) -> Inequality:
         proof, (plant, blocks, ports) = self.proof, self.expanded
-        same = is_ours(type(proof)) and (getattr(proof, "question", None), proof.time) == (self.question, self.time)
+        question = "stability" if self.question == "decay rate" and not self.time.discrete else self.question
+        same = is_ours(type(proof)) and (getattr(proof, "question", None), proof.time) == (question, self.time)
         shrinks = any(grows and k < 0 for k, grows in zip(ports, getattr(proof, "growing", ()), strict=False))
-        if not same or shrinks or self.question not in QUESTIONS or self.time.decay or hasattr(proof, "proof"):
+        if not same or shrinks or self.question not in QUESTIONS or hasattr(proof, "proof"):
             raise ValueError("the claim's fields contradict each other")
         return replace(proof, loop=Interconnection(plant, blocks, 1)).state(program)  # type: ignore[type-var]
