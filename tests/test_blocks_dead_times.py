@@ -76,8 +76,8 @@ def test_the_norms_of_a_known_dead_time(question, tmp_path, uncapped):
     assert iqc.load(tmp_path / "proof.json").verify(exact=True)
 
 
-@pytest.mark.parametrize("dead", [2, 6, 25])
-def test_a_smith_predictor(dead):
+@pytest.mark.parametrize(("dead", "engine"), [(2, "auto"), (6, "cells"), (6, "frequency"), (25, "auto")])
+def test_a_smith_predictor(dead, engine):
     P, K = 2.5 / (9 * s + 1), (9 * s + 1) / (3.75 * s)
     L, ends = (P * K)(1j * W), (dead - 0.7, dead + 0.7)
     truth = max(
@@ -90,7 +90,7 @@ def test_a_smith_predictor(dead):
         iqc.Delay(dead, min=dead, inputs="x", outputs="predicted"),
         ct.summing_junction(["r", "-x", "-y", "predicted"], "e"),
     ]
-    assert truth <= iqc.interconnect(parts, inputs="r", outputs="y").gain().bound <= 1.005 * truth
+    assert truth <= iqc.interconnect(parts, inputs="r", outputs="y").gain(engine=engine).bound <= 1.005 * truth
 
 
 @pytest.mark.parametrize("block", [iqc.Delay(0.3, min=0.3), iqc.Delay(0.3, min=0.2), iqc.Delay(1.2, min=1)], ids=repr)
@@ -99,7 +99,7 @@ def test_a_decay_rate_agrees_with_the_lambert_function(block, tmp_path, uncapped
     truth = min(-lambertw(-tau).real / tau for tau in np.linspace(block.min, block.max, 9))
     loop = iqc.Feedback(ct.tf(1, [1, 0]), block, sign=-1)
     result = loop.rate()
-    assert 0.9 * truth <= result.bound <= truth and result.attained == pytest.approx(truth, rel=1e-4)
+    assert 0.995 * truth <= result.bound <= truth and result.attained == pytest.approx(truth, rel=1e-4)
     result.save(tmp_path / "proof.json")
     assert (
         iqc.load(tmp_path / "proof.json").verify(exact=True) and iqc.load(tmp_path / "proof.json").bound == result.bound

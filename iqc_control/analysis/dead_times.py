@@ -17,6 +17,7 @@ from ..kernel.timebase import Time
 from ..numerics.freqresp import frequency_grid
 from ..numerics.limits import within
 from ..numerics.stacks import norms
+from ..quantities import Verdict
 from ..result import Rows, WorstCase
 from ..search.answer import ON_COST
 from ..search.derived import Derived
@@ -117,7 +118,7 @@ class DeadTimes(Question[Loop]):
         return derived
 
     def look_harder(self, proven: float | None, tight: Tightness | None) -> None:
-        if proven is None or (self.limit - proven > self.options.tol and self.quantity.name != "stability"):
+        if proven is None or (self.limit - proven > self.options.tol and not isinstance(self.quantity, Verdict)):
             self.real.look_harder(proven, None)
 
     def attained(self, certificate: Certificate | None, tight: Tightness | None) -> Attained:

@@ -218,7 +218,7 @@ class Delays(Part):
 
 @dataclass(frozen=True)
 class AllPass(Part):
-    """Up to `corner` it equals a delay of at most π / (2 corner), and beyond it lies in the unit disc.
+    """Up to `corner` its lag is at most π / 2, so that |u| <= 1.415 |v|. At all frequencies |w| <= |v|.
 
     The path is S(λ s) with λ from 0 to 1. As a delay's does, it jumps only at infinite frequency.
     """
@@ -227,8 +227,8 @@ class AllPass(Part):
     size: int
 
     def scalings(self, band: Band) -> tuple[Scalings, ...]:
-        delays = Delays(0.0, 1.571 / self.corner, self.size)
-        return delays.scalings(Band(Time(0.0), band.low, band.high if band.high <= self.corner else math.inf))
+        rows = [[1.415, -1], [1.415, 1]] if band.high <= self.corner else [[0, -1], [2, 1]]
+        return (_pair("disc", rows, self.size),)
 
 
 @dataclass(frozen=True, eq=False)
