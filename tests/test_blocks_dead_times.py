@@ -137,6 +137,13 @@ def test_a_dead_time_beside_a_nonlinearity(uncapped):
     assert 0.99 * truth <= result.bound <= truth
 
 
+@pytest.mark.parametrize("question", ["analyze", "rate"])
+def test_a_result_has_its_picture_and_its_multipliers(question):
+    result = getattr(iqc.Feedback(OSCILLATOR, iqc.Delay(1, min=0.5)), question)()
+    assert len(result.certificate.multipliers) == 2 + (question == "rate")
+    assert iqc.plots.plot(result).axes[0, 0].lines
+
+
 def test_members_keep_to_the_range():
     loop = iqc.Feedback(OSCILLATOR, iqc.Delay(1, min=0.5, name="T"))
     assert (loop.nominal().poles().real < 0).all() and (loop.at(T=0.8).poles().real < 0).all()

@@ -1,16 +1,16 @@
 """A loop with its dead times in the plant, as the searches need it: in floating point, and with blocks."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from ..blocks.base import Block
 from ..blocks.delay import Delay, Remainder
 from ..blocks.parameter import Parameter
-from ..kernel.check import shown_multipliers
+from ..kernel.check import Claim, shown_multipliers
 from ..kernel.lmi import Replay
 from ..kernel.sets.base import OperatorSet
 from ..kernel.theorems.dead_times import DeadTimeClaim, expanded
+from ..kernel.theorems.partition import about
 from ..numerics.statespace import realization
 from .loop import Loop
 
@@ -33,8 +33,14 @@ def _block(operators: OperatorSet) -> Block:
     return Delay(facts.delay, size=operators.nv, rate=facts.rate, name=operators.name)
 
 
+def as_searched(claim: Claim) -> Any:
+    """A claim with dead times as the one about its expanded loop. Any other stays as it is."""
+    if not isinstance(claim, DeadTimeClaim):
+        return claim
+    return about(claim.proof, expanded_loop(claim.loop, claim.orders, claim.time.decay)[0])
+
+
 @shown_multipliers.register
 def _of_expanded_loop(claim: DeadTimeClaim, program: Replay) -> tuple[Any, ...]:
     """One for each block of the expanded loop: those of the loop with their dead times taken out, then the new ones."""
-    proof: Any = claim.proof
-    return shown_multipliers(replace(proof, loop=expanded_loop(claim.loop, claim.orders, claim.time.decay)[0]), program)
+    return shown_multipliers(as_searched(claim), program)

@@ -7,7 +7,6 @@ from numpy.typing import ArrayLike
 
 from ..analysis.envelope import EnvelopeQuestion, NoEnvelope
 from ..kernel.check import Certificate
-from ..kernel.theorems.cover import CoverClaim
 from ..kernel.theorems.partition import tightest
 from ..kernel.timebase import Time
 from ..numerics.statespace import Array
@@ -87,7 +86,7 @@ def envelope(result: Result, concede: float | None = None) -> Envelope:
         raise ValueError(f"concede must be a number from 0 to 1, not {concede!r}")
     if not loop.plant.A.size:
         raise ValueError("the loop has no states, and so no envelope")
-    basis = BasisSelection(loop, claim.time).first(None) if isinstance(claim, CoverClaim) else tightest(claim).basis
+    basis = getattr(tightest(claim), "basis", None) or BasisSelection(loop, claim.time).first(None)
     certificate = answer(EnvelopeQuestion(loop, claim.time, basis, concede)).certificate
     if certificate is None:
         raise NoEnvelope("no constant was proven; try a slower rate, with a larger concede=")

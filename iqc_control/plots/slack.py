@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
+from ..interconnection.dead_times import as_searched
 from ..interconnection.loop import Loop
 from ..kernel.lmi import Replay
 from ..kernel.theorems.cover import CoverClaim
@@ -70,7 +71,7 @@ def tightness(result: Result, *, ax: AxesLike = None, omega: ArrayLike | None = 
     """
     loop, claim = proven(result, "tightness")
     drawers: dict[str, Callable[[Axes, Result], list[Line2D]]] = {}
-    if type(tightest(claim)) in (LoopClaim, CoverClaim) and (loop.blocks or claim.performance):
+    if type(shown := tightest(as_searched(claim))) in (LoopClaim, CoverClaim) and (shown.blocks or shown.performance):
         drawers["the slack"] = partial(_slack, nu=None if omega is None else given_frequencies(omega, claim.time))
     if result.question in QUESTIONS and shrinking(loop):
         drawers["the costs"] = _costs
@@ -114,7 +115,7 @@ def _cover_slack(claim: CoverClaim, values: Array, nu: Array) -> Array:
 
 def _slack(ax: Axes, result: Result, nu: Array | None) -> list[Line2D]:
     assert result.certificate is not None
-    claim, values = tightest(result.certificate.claim), result.certificate.values
+    claim, values = tightest(whole := as_searched(result.certificate.claim)), result.certificate.values
     assert isinstance(claim, LoopClaim | CoverClaim)
     time, poles = claim.time, claim.loop.response.poles
     if isinstance(claim, LoopClaim):
@@ -139,7 +140,7 @@ def _slack(ax: Axes, result: Result, nu: Array | None) -> list[Line2D]:
     ax.margins(x=0)
     ax.set_ylim(least[k] / 3, 1.5)
     title = f"Where the proof of {statement(result.question, result.bound)} is tight"
-    title += "" if claim is result.certificate.claim else ", on its tightest box"
+    title += "" if claim is whole else ", on its tightest box"
     describe(ax, frequency_label(claim.loop.plant.dt), "Relative slack", title)
     legend(ax)
     return lines

@@ -168,7 +168,7 @@ class DeadTimeClaim(Claim):
     Attributes
     ----------
     orders : that of each ladder, in continuous time.
-    proof : a claim in whose field `loop` the check puts the expanded loop. For a decay rate it is stability at that rate.
+    proof : the check puts the expanded loop in its field `loop`. For a decay rate it is stability at that rate.
     """
 
     tag = "dead_times/1"
