@@ -20,6 +20,7 @@ from ..numerics.statespace import Array
 from .interior_point import lowest_eigenvalues
 
 STEPS = 30
+FARTHEST = 1e5  # typical sizes: an unknown with no effect, such as G at frequency 0, stays about this close
 DAMPING = 1e-11  # of the Newton matrix, relative to its diagonal; unknowns without effect would make it singular
 CACHE = 4e4  # complex entries of the temporary arrays of the Newton matrix
 
@@ -43,9 +44,10 @@ class Centres(NamedTuple):
     duals: list[Array]
 
 
-def centre_all(layout: Layout, groups: Sequence[Inequalities], start: Array, least: float, doubt: float) -> Centres:
+def centre_all(layout: Layout, groups: Sequence[Inequalities], start: Array, sizes: Array, least: float, doubt: float) -> Centres:
     """Maximize each program's slack, at the total trace that it has at `start`, which must be positive.
 
+    `sizes` holds a typical size for each unknown, on the scale of `start`.
     A program ends when its slack is a third of the best, or is below `least` and known to the share `doubt`.
     """
     count, shape, pattern = len(start), start.shape[1:], _pattern(layout)
@@ -54,6 +56,7 @@ def centre_all(layout: Layout, groups: Sequence[Inequalities], start: Array, lea
     trace = reduce(add, (cone.adjoint(cone.eye) for cone in cones))[:, :-1] / order
     y = start.reshape(count, -1)
     z = np.column_stack([y / np.vecdot(trace, y)[:, None], np.zeros(count)])
+    stiffness = np.column_stack([(np.vecdot(trace, y)[:, None] / sizes.reshape(count, -1) / FARTHEST) ** 2, z[:, -1]])
     lowest = np.min(
         [(np.linalg.eigvalsh(cone.at(z)).min(axis=(1, 2)) - cone.floor) / cone.share for cone in cones], axis=0
     )
@@ -79,14 +82,14 @@ def centre_all(layout: Layout, groups: Sequence[Inequalities], start: Array, lea
             if not len(active):
                 break
         try:
-            z, stuck = _step(pattern, cones, z, unit, gap, order)
+            z, stuck = _step(pattern, cones, z, unit, gap, order, stiffness[active])
         except np.linalg.LinAlgError:  # rounding has reached the boundary of some program
             stuck = gap <= gap.min()
     return found
 
 
 def _step(
-    pattern: "_Pattern", cones: list["_Cones"], z: Array, unit: Array, gap: Array, order: int
+    pattern: "_Pattern", cones: list["_Cones"], z: Array, unit: Array, gap: Array, order: int, stiffness: Array
 ) -> tuple[Array, Array]:
     """One predictor-corrector step of each program, and which of them can take no more."""
     count, size = z.shape
@@ -95,7 +98,7 @@ def _step(
     hessians[:, :-1, :-1] = pattern.hessian(products)
     hessians[:, -1] = hessians[:, :, -1] = sum(cone.slack_column() for cone in cones)
     diagonal = hessians.reshape(count, -1)[:, :: size + 1]
-    diagonal += DAMPING * diagonal + 1e-30 * diagonal.max(axis=1, keepdims=True)
+    diagonal += DAMPING * diagonal + stiffness * (gap / order)[:, None]
     factors, failed = zip(*(dpotrf(H.T, lower=1, clean=0, overwrite_a=1) for H in hessians), strict=True)
     stuck = np.array(failed) != 0
     spend(CALL * (70 * len(cones) + 3 * count) + OPERATION * count * size**2 * (size / 6 + 60))

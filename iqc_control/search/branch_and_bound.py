@@ -23,8 +23,8 @@ from .cell_engine import CellEngine, Found, frequencies
 from .cuts import Mismatch, band_cut, best_cut, explained, is_exact_at_a_point, mismatches
 from .strategy import AIM, Proposal, Span, Strategy, Tightness
 
-FIRST_BANDS = 4  # most covers need more, so starting with fewer only adds failures
-NODES, MOST_NODES = 4, 7  # frequencies on which a cell's scalings are centred: at first, and before it is cut
+FIRST_BANDS = 8  # most covers need more, so starting with fewer only adds failures
+NODES, MOST_NODES = 4, 6  # frequencies on which a cell's scalings are centred: at first, and before it is cut
 SHARES = (3.0, 1.5, 1.0, 1.0, 0.7, 0.7, 0.7)  # nominal seconds for the claims at ever wider gaps
 WIDER = 4.0  # the factor from one gap to the next
 REPAIRS = 3  # how often the check may show frequencies that the grid missed

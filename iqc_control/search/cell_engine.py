@@ -127,9 +127,11 @@ class CellEngine:
         frames = np.linalg.inv(np.linalg.qr(scaled, mode="r"))
         main = Inequalities(Z @ frames, mix, -1.0, 1.0)
         start = (units**2)[..., parts.owner] * parts.start
+        sizes = np.ones_like(start)
+        sizes[..., layout.index] = (units[..., layout.rows] * units[..., layout.columns])[..., None, :]
         admissible = [group._replace(floor=FLOOR * diagnose) for group in _admissible(forms, units, t.shape[1])]
         slack, most, values, duals = centre_all(
-            layout, [main, *admissible], start, LEAST_SLACK, DOUBT if diagnose else math.inf
+            layout, [main, *admissible], start, sizes, LEAST_SLACK, DOUBT if diagnose else math.inf
         )
         order = np.argsort(-np.einsum("bkii->bk", duals[0]).real, axis=1)
         frames, worst = (M[np.arange(count), order[:, 0]] for M in (frames, duals[0]))
