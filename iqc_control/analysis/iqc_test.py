@@ -183,7 +183,8 @@ class IQCTest(DivisibleQuestion):
                 return
             assert isinstance(search.last, Aim)
             strategy.basis = search.last.basis
-            if cells is not None and len(self.loop.plant.A) <= MANY_STATES and not self._has_delays:
+            may_be_loose = _unknowns(self.loop) > 1 and not self._has_delays  # one scalar block's scalings are exact
+            if cells is not None and may_be_loose and len(self.loop.plant.A) <= MANY_STATES:
                 self.span = self._span(True)
                 yield cells
                 if search.certificate is not None:

@@ -44,7 +44,9 @@ class Centres(NamedTuple):
     duals: list[Array]
 
 
-def centre_all(layout: Layout, groups: Sequence[Inequalities], start: Array, sizes: Array, least: float, doubt: float) -> Centres:
+def centre_all(
+    layout: Layout, groups: Sequence[Inequalities], start: Array, sizes: Array, least: float, doubt: float
+) -> Centres:
     """Maximize each program's slack, at the total trace that it has at `start`, which must be positive.
 
     `sizes` holds a typical size for each unknown, on the scale of `start`.

@@ -5,6 +5,7 @@ and otherwise along the block whose dual signals are furthest from those of a me
 worse members. The claim is weakened only for those, for a gap that no cut can close, or for cost.
 """
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,6 +29,7 @@ NODES, MOST_NODES = 4, 6  # frequencies on which a cell's scalings are centred: 
 SHARES = (3.0, 1.5, 1.0, 1.0, 0.7, 0.7, 0.7)  # nominal seconds for the claims at ever wider gaps
 WIDER = 4.0  # the factor from one gap to the next
 REPAIRS = 3  # how often the check may show frequencies that the grid missed
+THIN, PROBED = 4, 3  # after so many rounds of band cuts alone, so many cells are probed for a member close to the claim
 MEMBERS = 2  # of the worst cells, whose closest member is tried alone
 POINT = 1e-3  # the share of a range that stands for one member
 MOST_CELLS = 5000
@@ -83,6 +85,13 @@ class Cover:
             form = form_at(claim, leaf.path)
             holds = leaf.found is not None and not len(self.engine.weakest(form, leaf.found))
             self.leaves[k] = leaf._replace(form=form, found=leaf.found if holds else None)
+
+    def open_part(self, claim: CoverClaim) -> "Cover":
+        """A few open cells alone, for another claim."""
+        part, leaves = copy.copy(self), (self.leaves[k] for k in self.open[-PROBED:])
+        part.claim, part.cuts = claim, []
+        part.leaves = [leaf._replace(form=form_at(claim, leaf.path)) for leaf in leaves]
+        return part
 
     def certify(self) -> Certificate | None:
         """Run the check. If it fails, the cells at fault are cut at the frequencies that it found."""
@@ -170,7 +179,7 @@ class BranchAndBound(Strategy):
 
     def _cover(self, aim: float, gap: float) -> tuple[float, Proposal | None]:
         """The strength to aim at, as far as it is then known, and a checked proof of one that is weaker by the gap."""
-        strength, repairs = max(aim - gap, self._weakest), 0
+        strength, repairs, quiet = max(aim - gap, self._weakest), 0, 0
         cover = Cover(self.claim_at(strength), self.engine)
         while repairs <= REPAIRS and len(cover.leaves) < MOST_CELLS:
             if not cover.open:
@@ -184,7 +193,10 @@ class BranchAndBound(Strategy):
             if not affords():
                 return aim, None
             resisting = self._refine(cover)
-            reach = self._reach(resisting, strength) if resisting else math.inf
+            quiet = 0 if resisting else quiet + 1
+            if quiet == THIN and cover.open and self._weakest < self._top:
+                resisting = self._refine(cover.open_part(self.claim_at(strength + 3 * self.tol)))
+            reach = self._reach(resisting, strength, quiet > 0) if resisting else math.inf
             if reach < self._weakest:
                 return -math.inf, None
             if reach < strength:
@@ -240,7 +252,7 @@ class BranchAndBound(Strategy):
             cover.cut(k, FREQUENCY, nu)
         return nu is not None
 
-    def _reach(self, resisting: Sequence[Resistance], strength: float) -> float:
+    def _reach(self, resisting: Sequence[Resistance], strength: float, thin: bool) -> float:
         """The strength to aim at, after a look at the members and the scalings where cells resist."""
         tight, self._setbacks = self._tightness(resisting, self.claim_at(strength)), self._setbacks + 1
         claim = self.claim_at(strength)
@@ -251,7 +263,7 @@ class BranchAndBound(Strategy):
             for member, holds in zip(members, self._hold([(claim, *m) for m in members]), strict=True)
             if not holds
         ]
-        if hopeless or explained(resisting[0].mismatches) or self._setbacks.bit_count() == 1:
+        if thin or hopeless or explained(resisting[0].mismatches) or self._setbacks.bit_count() == 1:
             self._top = min(self._top, self.look(tight))
         self.tightness = tight._replace(shares=None)
         reach = self._top - AIM * self.tol if self._weakest < self._top else self._top
