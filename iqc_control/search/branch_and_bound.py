@@ -17,10 +17,10 @@ from ..kernel.cells import FREQUENCY, Cell, Forms
 from ..kernel.check import Certificate, certify
 from ..kernel.lemmas.pointwise import Band, Delays
 from ..kernel.theorems.cover import CoverClaim
-from ..numerics.budget import affords, allowing, spend
+from ..numerics.budget import affords, allowing, effort, spend
 from ..numerics.freqresp import frequency_grid
 from ..numerics.statespace import Array
-from .cell_engine import CellEngine, Found, frequencies
+from .cell_engine import LEAST_SLACK, CellEngine, Found, frequencies
 from .cuts import Mismatch, band_cut, best_cut, explained, is_exact_at_a_point, mismatches
 from .strategy import AIM, Proposal, Span, Strategy, Tightness
 
@@ -30,6 +30,8 @@ SHARES = (3.0, 1.5, 1.0, 1.0, 0.7, 0.7, 0.7)  # nominal seconds for the claims a
 WIDER = 4.0  # the factor from one gap to the next
 REPAIRS = 3  # how often the check may show frequencies that the grid missed
 THIN, PROBED = 4, 3  # after so many rounds of band cuts alone, so many cells are probed for a member close to the claim
+CLEARLY = 8  # a frequency alone must hold by this factor, or the narrowest band around it might still fail
+MOST_OPEN = 300  # times the effort: a cover with more open cells is growing without end
 MEMBERS = 2  # of the worst cells, whose closest member is tried alone
 POINT = 1e-3  # the share of a range that stands for one member
 MOST_CELLS = 5000
@@ -190,7 +192,7 @@ class BranchAndBound(Strategy):
                     repairs + 1 if cover.open else REPAIRS + 1,
                 )
                 continue
-            if not affords():
+            if not affords(0.0 if len(cover.open) < MOST_OPEN * effort() else math.inf):
                 return aim, None
             resisting = self._refine(cover)
             quiet = 0 if resisting else quiet + 1
@@ -233,7 +235,7 @@ class BranchAndBound(Strategy):
             return zip(list(pinned), engine.solve(forms, nodes, diagnose), strict=True)
 
         for k, found in solve(diagnose=False):
-            if found.holds and self._cut_band(cover, k):
+            if found.slack > CLEARLY * LEAST_SLACK and self._cut_band(cover, k):
                 del pinned[k]
         resisting = []
         for k, found in solve(diagnose=True):
