@@ -10,7 +10,16 @@ from scipy.linalg import expm
 from iqc_control import Delay, Gradient, Parameter, Periodic, Polytope, Sector, SlopeRestricted
 from iqc_control.blocks.members import PiecewiseLinear, Schedule
 from iqc_control.interconnection.loop import Loop
-from iqc_control.worstcase import Worst, confirmed, unstable_member, worst_gain, worst_margin, worst_rate
+from iqc_control.worstcase import (
+    Worst,
+    confirmed_gain,
+    confirmed_margin,
+    confirmed_rate,
+    unstable_member,
+    worst_gain,
+    worst_margin,
+    worst_rate,
+)
 
 # Examples 1, 3, 6 and 7 of Carrasco, Heath, Zhang, Ahmad and Wang (2020), for positive feedback.
 PLANTS = {
@@ -23,7 +32,7 @@ PLANTS = {
 
 def margin(loop):
     worst = worst_margin(loop, [True] * len(loop.ports), thorough=True)
-    assert confirmed(loop, "margin", worst) == worst.value
+    assert confirmed_margin(loop, worst) == worst.value
     return worst
 
 
@@ -61,8 +70,8 @@ def test_a_forged_orbit_is_refused():
     loop = Loop(PLANTS[6], SlopeRestricted(0, 0.5))
     worst = margin(loop)
     f = worst.members[0]
-    assert confirmed(loop, "margin", worst._replace(value=worst.value * 0.999)) is None
-    assert confirmed(loop, "margin", worst._replace(members=(PiecewiseLinear(f.x, 0.999 * f.y, 0),))) is None
+    assert confirmed_margin(loop, worst._replace(value=worst.value * 0.999)) is None
+    assert confirmed_margin(loop, worst._replace(members=(PiecewiseLinear(f.x, 0.999 * f.y, 0),))) is None
 
 
 def test_switching_at_every_step_meets_the_circle_criterion():
@@ -82,7 +91,7 @@ def test_a_periodic_parameter_keeps_its_period():
 def test_polytope_reaches_a_known_joint_spectral_radius():
     shears = [[[1, 1], [0, 1]], [[1, 0], [1, 1]]]
     loop = Loop(ct.ss(np.zeros((2, 2)), np.eye(2) / 2, np.eye(2), 0, 1), Polytope(shears))
-    assert confirmed(loop, "rate", worst_rate(loop, thorough=True)) == pytest.approx((1 + math.sqrt(5)) / 4)
+    assert confirmed_rate(loop, worst_rate(loop, thorough=True)) == pytest.approx((1 + math.sqrt(5)) / 4)
 
 
 def test_gain_of_a_discrete_schedule_is_that_of_its_long_toeplitz_matrix():
@@ -123,7 +132,7 @@ def test_gain_of_a_continuous_schedule_passes_the_hamiltonian_test(G, block, lea
             monodromy = expm(length * np.block([[A, B @ B.T / gain], [-C.T @ C / gain, -A.T]])) @ monodromy
         return abs(abs(np.linalg.eigvals(monodromy)) - 1).min() < 1e-8
 
-    assert least < worst.value == confirmed(loop, "gain", worst)
+    assert least < worst.value == confirmed_gain(loop, worst)
     assert reaches(worst.value) and not reaches(worst.value * 1.002)
     assert block.lo <= values.min() and values.max() <= block.hi
     assert abs(np.diff(values) / np.diff(times)).max() <= getattr(block, "rate", math.inf)
@@ -149,4 +158,4 @@ def test_a_rate_is_right_however_far_one_step_decays(period):
     # x' = (w - 3) x, with w = 0 and w = -1 for half a period each, decays at 3.5.
     loop = Loop(ct.ss(-3, 1, 1, 0), Sector(-1, 0))
     member = Schedule(np.array([0, period / 2]), np.array([0.0, -1.0]), period)
-    assert confirmed(loop, "rate", Worst(0, (member,), None)) == pytest.approx(3.5, rel=1e-9)
+    assert confirmed_rate(loop, Worst(0, (member,), None)) == pytest.approx(3.5, rel=1e-9)

@@ -20,12 +20,22 @@ from iqc_control import (
 )
 from iqc_control.interconnection.loop import Loop
 from iqc_control.kernel.timebase import Time
-from iqc_control.worstcase import Hint, Worst, confirmed, unstable_member, worst_gain, worst_margin, worst_rate
+from iqc_control.worstcase import (
+    Hint,
+    Worst,
+    confirmed_gain,
+    confirmed_margin,
+    confirmed_rate,
+    unstable_member,
+    worst_gain,
+    worst_margin,
+    worst_rate,
+)
 
 
 def margin(loop, growing=None, thorough=False):
     worst = worst_margin(loop, growing or [True] * len(loop.ports), thorough=thorough)
-    assert confirmed(loop, "margin", worst) == worst.value
+    assert confirmed_margin(loop, worst) == worst.value
     return worst
 
 
@@ -61,7 +71,7 @@ def test_real_parameters_reach_the_maximum_over_a_grid(seed):
     systems = [closed(G, gains) for gains in itertools.product(levels, repeat=count)]
     gain, rate = worst_gain(loop, thorough=True), worst_rate(loop, thorough=True)
     assert max(map(abs, gain.members + rate.members)) <= size
-    attained = confirmed(loop, "gain", gain)
+    attained = confirmed_gain(loop, gain)
     assert max(ct.linfnorm(system)[0] for system in systems) * 0.999 <= attained
     assert attained <= ct.linfnorm(closed(G, gain.members))[0] * (1 + 1e-9)
     assert max(map(slowness, systems)) <= slowness(closed(G, rate.members)) + 1e-12 < 0
@@ -152,7 +162,7 @@ def test_balls_give_stable_real_systems_within_their_bounds(seed, dt):
         sizes = np.linalg.norm(scales[:, [0, 1, 1, 2], None] * M / scales[:, None, [0, 0, 1, 2]], 2, axis=(1, 2))
         logs = tried[sizes.argmin()]
     assert sizes.min() == pytest.approx(1, abs=1e-3)
-    assert confirmed(Loop(G, blocks), "gain", worst) == pytest.approx(worst.value, rel=1e-8)
+    assert confirmed_gain(Loop(G, blocks), worst) == pytest.approx(worst.value, rel=1e-8)
 
 
 @pytest.mark.parametrize("ratio", [1e2, 1e4, 1e6, 1e8])
@@ -162,14 +172,14 @@ def test_rate_at_a_double_pole_is_that_of_the_given_numbers(ratio):
     trace, determinant = (Fraction(entry) * (1 - Fraction(1 / ratio)) for entry in (1 + b, b))
     split = trace**2 / 4 - determinant
     truth = float(trace / 2) + math.sqrt(split) if split > 0 else math.sqrt(determinant)
-    assert truth - 1e-14 <= confirmed(loop, "rate", worst_rate(loop)) <= truth
+    assert truth - 1e-14 <= confirmed_rate(loop, worst_rate(loop)) <= truth
 
 
 def test_rate_with_a_delay_is_that_of_the_exact_delay():
     loop = Loop(ct.tf([-1], [1, 0]), Delay(1))  # the roots of s + exp(-s) are -0.3181315 ± 1.3372357j
     worst = worst_rate(loop)
     assert (worst.value, worst.nu) == pytest.approx((0.3181315, 1.3372357), rel=1e-6)
-    s = complex(-confirmed(loop, "rate", Worst(0, (1.0,), None)), worst.nu)
+    s = complex(-confirmed_rate(loop, Worst(0, (1.0,), None)), worst.nu)
     assert abs(s + np.exp(-s)) < 1e-8
 
 
@@ -181,7 +191,7 @@ def test_large_loops_agree_with_their_eigenvalues(dt):
     assert slowness(closed(G, edge.members)) >= 0 > max(slowness(closed(G, gains * (1 - 2e-6))) for gains in corners)
     loop = Loop(G, [Parameter(-0.9 * edge.value, 0.9 * edge.value)] * 2)
     systems = [closed(G, 0.9 * gains) for gains in corners]
-    assert confirmed(loop, "gain", worst_gain(loop)) >= 0.999 * max(ct.linfnorm(system)[0] for system in systems)
+    assert confirmed_gain(loop, worst_gain(loop)) >= 0.999 * max(ct.linfnorm(system)[0] for system in systems)
     assert slowness(closed(G, worst_rate(loop).members)) >= max(map(slowness, systems)) * 1.01
     assert unstable_member(loop, loop.time) is None
     assert unstable_member(Loop(G, [Parameter(-1.01 * edge.value, 1.01 * edge.value)] * 2), loop.time) is not None
@@ -194,7 +204,7 @@ def test_units_do_not_matter(speed):
         A, B, C = G.A * states[:, None] / states * speed, G.B * states[:, None] / w * speed, v[:, None] * G.C / states
         k = 0.002 * w / v
         loop = Loop(ct.ss(A, B, C, 0), [Parameter(-k[0], k[0]), Dynamics(k[1]), Sector(0, k[2])])
-        gain = confirmed(loop, "gain", worst_gain(loop, thorough=True))
+        gain = confirmed_gain(loop, worst_gain(loop, thorough=True))
         return gain * w[3] / v[3], margin(loop).value, worst_rate(loop).value / speed
 
     scales = 10 ** np.random.default_rng(0).uniform(-6, 6, (3, 6))
@@ -241,8 +251,6 @@ def test_no_witness_without_known_members():
 
 def test_a_claimed_value_is_not_believed():
     loop = Loop(ct.ss(-1, [[1, 1]], [[1], [1]], 0), Parameter(-0.5, 0.5))
-    assert confirmed(loop, "gain", Worst(99.0, (0.5,), 0.0)) == pytest.approx(2)
-    assert confirmed(loop, "rate", Worst(0.0, (0.5,), 0.0)) == pytest.approx(0.5)
-    assert confirmed(loop, "margin", Worst(1.9999, (0.99995,), 0.0)) is None
-    with pytest.raises(ValueError, match="question"):
-        confirmed(loop, "h2", Worst(1.0, (0.5,), 0.0))
+    assert confirmed_gain(loop, Worst(99.0, (0.5,), 0.0)) == pytest.approx(2)
+    assert confirmed_rate(loop, Worst(0.0, (0.5,), 0.0)) == pytest.approx(0.5)
+    assert confirmed_margin(loop, Worst(1.9999, (0.99995,), 0.0)) is None

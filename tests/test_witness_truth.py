@@ -16,7 +16,13 @@ from iqc_control.kernel.timebase import Time
 from iqc_control.numerics.budget import allowing
 from iqc_control.numerics.poles import enclosed
 from iqc_control.quantities import H2
-from iqc_control.worstcase import Worst, confirmed, unstable_member, worst_gain, worst_margin
+from iqc_control.worstcase import (
+    Worst,
+    confirmed_rate,
+    unstable_member,
+    worst_gain,
+    worst_margin,
+)
 from iqc_control.worstcase.gramians import worst_member
 
 s = ct.tf("s")
@@ -152,7 +158,7 @@ def test_stability_is_decided_rightly_in_badly_conditioned_discrete_states(slowe
 
 def test_a_loop_that_is_nearly_ill_posed_is_not_called_so():
     loop = iqc.Feedback(ct.ss(-1, 0, 0, 1), iqc.Parameter(0, 1 - 1e-10))
-    assert confirmed(loop, "rate", Worst(math.nan, (1 - 1e-10,), None)) == pytest.approx(1)
+    assert confirmed_rate(loop, Worst(math.nan, (1 - 1e-10,), None)) == pytest.approx(1)
 
 
 def resonance(frequency, damping, delay, gain):
@@ -197,7 +203,7 @@ def test_a_rate_with_a_long_delay_is_the_witness_own(delay):
 def test_the_rate_of_a_scalar_delay_equation_is_lamberts(a, b, delay):
     loop = iqc.Feedback(ct.ss(-a, b, 1, 0), iqc.Delay(delay))
     truth = a - lambertw(b * delay * math.exp(a * delay)).real / delay
-    assert confirmed(loop, "rate", Worst(math.nan, (delay,), None)) == pytest.approx(truth, rel=1e-6)
+    assert confirmed_rate(loop, Worst(math.nan, (delay,), None)) == pytest.approx(truth, rel=1e-6)
 
 
 def test_a_delay_of_thousands_of_steps_needs_no_states():

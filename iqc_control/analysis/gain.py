@@ -8,7 +8,7 @@ from ..interconnection.loop import Loop
 from ..numerics.freqresp import frequency_grid
 from ..quantities import GAIN
 from ..search.options import Options
-from ..worstcase import Hint, Worst, confirmed, worst_gain
+from ..worstcase import Hint, Worst, confirmed_gain, worst_gain
 from .iqc_test import WIDE, IQCTest, Stated
 from .loop_question import need_performance
 
@@ -34,4 +34,4 @@ class Gain(IQCTest):
         return worst_gain(loop, hints, thorough, bound)
 
     def confirmed(self, worst: Worst) -> float | None:
-        return confirmed(self.loop, "gain", worst)
+        return confirmed_gain(self.loop, worst)

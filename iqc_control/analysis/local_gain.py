@@ -17,7 +17,7 @@ from ..search.driver import Search
 from ..search.options import Options
 from ..search.question import Attained
 from ..search.strategy import Strategy, Tightness
-from ..worstcase import confirmed, worst_gain
+from ..worstcase import confirmed_gain, worst_gain
 from ..worstcase.excursions import worst_burst
 from .gain import Gain
 from .local_question import LocalQuestion
@@ -41,7 +41,7 @@ class LocalGain(LocalQuestion):
             if not self.small_signals_are_stable():
                 return
             worst = None if self.is_part else worst_gain(self.local, thorough=True)
-            if worst is not None and (gain := confirmed(self.local, "gain", worst)) is not None:
+            if worst is not None and (gain := confirmed_gain(self.local, worst)) is not None:
                 self.worst, self.experiment = gain, (gain, self.for_small_signals(worst))
             yield self.tangents(energy=self.energy)
         if self.may_be_global():

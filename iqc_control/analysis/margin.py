@@ -15,7 +15,7 @@ from ..kernel.theorems.partition import Partition
 from ..quantities import MARGIN
 from ..search.options import Options
 from ..search.strategy import Span, Tightness
-from ..worstcase import Hint, Worst, confirmed, worst_margin
+from ..worstcase import Hint, Worst, confirmed_margin, worst_margin
 from . import remainders
 from .divisible import shares_of
 from .iqc_test import IQCTest, Stated
@@ -64,7 +64,7 @@ class Margin(IQCTest):
         return remainders.with_exact_hold(loop, self.growing, worst_margin(loop, self.growing, hints, thorough, bound))
 
     def confirmed(self, worst: Worst) -> float | None:
-        return confirmed(self.loop, "margin", worst)
+        return confirmed_margin(self.loop, worst)
 
     def span_up_to(self, top: float) -> Span:
         return super().span_up_to(min(top, math.log(remainders.furthest(self.loop, self.growing))))

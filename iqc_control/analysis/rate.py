@@ -13,7 +13,7 @@ from ..quantities import at_speed, rate_in
 from ..sdp.problem import Problem
 from ..search.options import Options
 from ..search.strategy import Span
-from ..worstcase import Hint, Worst, confirmed, worst_rate
+from ..worstcase import Hint, Worst, confirmed_rate, worst_rate
 from .iqc_test import IQCTest, Stated
 
 UNWITNESSED = 0.01  # the least ρ that is sought where no member says how fast the loop can be
@@ -54,7 +54,7 @@ class Rate(IQCTest):
         return worst_rate(loop, hints, thorough, bound)
 
     def confirmed(self, worst: Worst) -> float | None:
-        return confirmed(self.loop, "rate", worst)
+        return confirmed_rate(self.loop, worst)
 
     def value_of_unstable(self, unstable: Worst) -> float | None:
         with contextlib.suppress(TooLarge):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..interconnection.loop import Loop
-from ..worstcase import Worst, confirmed
+from ..worstcase import Worst, confirmed_margin
 
 STEPS = (0, *np.geomspace(1e-6, 0.5, 20))
 """By what shares a member is moved outwards, until it is unstable with its exact hold too."""
@@ -42,7 +42,7 @@ def with_exact_hold(loop: Loop, growing: Sequence[bool], worst: Worst | None) ->
             elif growing[k] and block.ball:
                 members[k] = members[k] * (1 + step)
         moved = worst._replace(value=factor, members=tuple(members))
-        if confirmed(loop, "margin", moved) is not None:
+        if confirmed_margin(loop, moved) is not None:
             return moved
     return None
 

@@ -20,29 +20,35 @@ from .limit_cycles import sustains
 from .poles import Slowest, gain_at, slowest
 
 
-def confirmed(loop: Loop, question: str, worst: Worst) -> float | None:
-    """The "gain", "margin" or "rate" that the members attain, rounded to the safe side. `None` if they do not.
-
-    A gain comes from a dense solve at the frequency, a rate or an instability from the closed loop's eigenvalues or
-    monodromy matrix, and an oscillation is simulated.
-    """
-    if question not in ("gain", "margin", "rate"):
-        raise ValueError(f'question must be "gain", "margin" or "rate", not {question!r}')
-    discrete = loop.time.discrete
-    with np.errstate(all="ignore"):
-        try:
-            if question == "gain":
-                gain = _gain(loop, worst._replace(members=completed(loop, worst.members)))
-                return gain if math.isfinite(gain) else None
-            margin = question == "margin"
-            pole = slowest_of(loop, worst, loop.time if margin else None, max(worst.value, 1.0) if margin else 1.0)
-        except np.linalg.LinAlgError:
-            return None
-    if pole is None or math.isnan(pole.size):
+@np.errstate(all="ignore")
+def confirmed_gain(loop: Loop, worst: Worst) -> float | None:
+    """The members' gain by a dense solve at their frequency, rounded to the safe side. `None` if they have none."""
+    try:
+        gain = _gain(loop, worst._replace(members=completed(loop, worst.members)))
+    except np.linalg.LinAlgError:
         return None
-    if question == "rate":
-        return pole.rate(discrete)
-    return worst.value if pole.reaches(loop.time) else None
+    return gain if math.isfinite(gain) else None
+
+
+def confirmed_rate(loop: Loop, worst: Worst) -> float | None:
+    """The members' rate by the closed loop's eigenvalues or monodromy matrix, or by simulating an oscillation."""
+    pole = _pole(loop, worst, None, 1.0)
+    return None if pole is None else pole.rate(loop.time.discrete)
+
+
+def confirmed_margin(loop: Loop, worst: Worst) -> float | None:
+    """The members' factor, if the same means show them to be unstable."""
+    pole = _pole(loop, worst, loop.time, max(worst.value, 1.0))
+    return worst.value if pole is not None and pole.reaches(loop.time) else None
+
+
+@np.errstate(all="ignore")
+def _pole(loop: Loop, worst: Worst, against: Time | None, factor: float) -> Slowest | None:
+    try:
+        pole = slowest_of(loop, worst, against, factor)
+    except np.linalg.LinAlgError:
+        return None
+    return None if pole is None or math.isnan(pole.size) else pole
 
 
 def slowest_of(loop: Loop, worst: Worst, against: Time | None, factor: float = 1.0) -> Slowest | None:

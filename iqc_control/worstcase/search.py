@@ -17,7 +17,7 @@ from ..kernel.timebase import Time
 from ..numerics.budget import affords
 from ..numerics.statespace import Array
 from .ascent import Maximum, ascend, best, each
-from .confirm import confirmed, slowest_of
+from .confirm import confirmed_gain, confirmed_rate, slowest_of
 from .delays import characteristic_roots, lags
 from .family import Family
 from .findings import Hint, Worst, allowance
@@ -86,7 +86,7 @@ def worst_gain(
             for varied in _schedules(
                 family, worst.members, _pumping_frequency(family, hints, worst.nu), loop.time, True
             ):
-                value = confirmed(loop, "gain", varied)
+                value = confirmed_gain(loop, varied)
                 worst = varied._replace(value=value) if value and value > worst.value * (1 + 1e-6) else worst
         return worst
 
@@ -154,7 +154,7 @@ def worst_rate(
             return worst
         others = _orbits(family, hints) if worst.value < 1 and bound is None else ()  # a proven rate rules them out
         for other in (*others, *_schedules(family, worst.members, _pumping_frequency(family, hints, worst.nu), time)):
-            value = confirmed(loop, "rate", other)
+            value = confirmed_rate(loop, other)
             if value is not None and sign * (value - worst.value) > _CLOSE * abs(value - time.discrete):
                 worst = other._replace(value=value)
         return worst
