@@ -10,7 +10,7 @@ import pytest
 
 import iqc_control as iqc
 from iqc_control.blocks.contract import Trial, check_block
-from iqc_control.blocks.delay import Remainder
+from iqc_control.blocks.delay import DeadTimeRest
 from iqc_control.blocks.deviation import Deviation
 from iqc_control.blocks.devices import Clip
 from iqc_control.blocks.repeated import Repeated
@@ -160,7 +160,7 @@ def test_every_block_is_covered():
     assert {kind for kind in named if not inspect.isabstract(kind)} <= used | {
         iqc.Constraint,
         Clip,
-        Remainder,
+        DeadTimeRest,
     }  # see test_lemmas
 
 

@@ -119,6 +119,13 @@ def test_repeated_scalar_dynamics_reach_the_spectral_radius(dt):
     assert list(result.witness.named) == ["D"]
 
 
+def test_the_worst_phase_of_repeated_dynamics_is_not_real():
+    """|1 - D² / 4| is largest at D = ±j."""
+    D = iqc.Dynamics(1, name="D")
+    result = iqc.interconnect(ct.tf(2, [1, 1]) * (1 + D / 2) * (1 - D / 2)).gain()
+    assert 2.495 <= result.attained <= 2.5 <= result.bound
+
+
 def test_a_repeated_full_block_has_one_real_member():
     rng = np.random.default_rng(4)
     G = ct.ss([[-0.3, 2], [-2, -0.3]], 0.1 * rng.normal(size=(2, 5)), 0.5 * rng.normal(size=(5, 2)), 0)

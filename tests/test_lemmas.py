@@ -17,7 +17,7 @@ from test_blocks_contract import CORNERS, check
 import iqc_control as iqc
 from iqc_control import kernel
 from iqc_control.blocks import choices
-from iqc_control.blocks.delay import Remainder
+from iqc_control.blocks.delay import DeadTimeRest
 from iqc_control.blocks.devices import Clip
 from iqc_control.blocks.repeated import Repeated
 from iqc_control.kernel.check import CLAIMS, certify
@@ -91,7 +91,7 @@ POINTWISE = subclass(
 )
 DECLARED = subclass(iqc.Constraint(iqc.Multiplier(np.diag([1, -1]), nv=1)), draw=lambda self, rng, dt: -1.0)
 
-SMALL_LAG = subclass(Remainder(1.0), draw=lambda self, rng, dt: ct.tf([-0.78, 1], [0.78, 1]))
+SMALL_LAG = subclass(DeadTimeRest(1.0), draw=lambda self, rng, dt: ct.tf([-0.78, 1], [0.78, 1]))
 TWICE = Repeated(iqc.Sector(0, 1, varying=False), 2)
 
 
@@ -193,8 +193,8 @@ MONOTONE = ZamesFalb(((0.0, 2),), True, False, "scalar", 0)
         ([delay.SlowDelay(NONE, 2, 10)], iqc.Delay(1, rate=1), FLOW),
         ([delay.SlowDelay(NONE, 0, 10)], iqc.Delay(1, rate=0.5), FLOW),
         ([delay.SlowDelay(NONE, 2, -1)], iqc.Delay(1, rate=0.5), FLOW),
-        ([delay.ArbitraryDelay()], Remainder(1.0), FLOW),
-        ([delay.SmallLag(NONE)], Remainder(1.0), Time(0.0, decay=0.1)),
+        ([delay.ArbitraryDelay()], DeadTimeRest(1.0), FLOW),
+        ([delay.SmallLag(NONE)], DeadTimeRest(1.0), Time(0.0, decay=0.1)),
         ([delay.TappedDelay()], iqc.Delay(1), FLOW),
         ([delay.HeldDelay()], iqc.Delay(1), FLOW),
         ([OwnIQCs(iqc.Basis())], iqc.Sector(0, 1), STEPS),

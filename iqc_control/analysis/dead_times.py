@@ -129,6 +129,9 @@ class DeadTimes(Question[Loop]):
         proof = {label: text for label, text in self._details.get(id(certificate), ()) if label != "grown"}
         return tuple((proof | dict(self.real.details(None))).items())
 
+    def proven(self, certificate: Certificate, attained: float | None) -> str:
+        return self.real.proven(certificate, attained)
+
     def unproven(self, search: Search, stop: str, witness: WorstCase | None) -> str:
         if self.real.unstable is not None:
             nominal = expanded_loop(self.subject, first_orders(self.subject, self.real.time))[0]

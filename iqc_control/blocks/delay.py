@@ -9,7 +9,7 @@ import control as ct
 import numpy as np
 from numpy.polynomial.legendre import legvander
 
-from ..kernel.sets.linear import DelaySet, RemainderSet
+from ..kernel.sets.linear import DeadTimeRestSet, DelaySet
 from ..numerics.limits import within
 from ..numerics.statespace import Array, Realization
 from .base import Block, Member, set_count, set_flag, set_number
@@ -176,7 +176,7 @@ class Delay(DelaySet, Block):
 
 
 @dataclass(frozen=True, repr=False)
-class Remainder(RemainderSet, Block):
+class DeadTimeRest(DeadTimeRestSet, Block):
     """What a ladder leaves of a dead time. Its one member is 1, which makes the ladder a Padé approximation."""
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..blocks.base import Block
-from ..blocks.delay import Delay, Remainder
+from ..blocks.delay import DeadTimeRest, Delay
 from ..blocks.parameter import Parameter
 from ..kernel.check import Claim, shown_multipliers
 from ..kernel.lmi import Replay
@@ -26,7 +26,7 @@ def _block(operators: OperatorSet) -> Block:
     if isinstance(operators, Block):
         return operators
     if (facts := operators.facts).all_pass is not None:
-        return Remainder(facts.all_pass, decay=facts.decay, size=operators.nv, name=operators.name)
+        return DeadTimeRest(facts.all_pass, decay=facts.decay, size=operators.nv, name=operators.name)
     if facts.interval is not None:
         return Parameter(*facts.interval, size=operators.nv)
     assert facts.delay is not None

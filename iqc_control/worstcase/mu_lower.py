@@ -18,6 +18,8 @@ from ..numerics.stacks import backward, finite, forward, norms, solved
 from ..numerics.statespace import Array
 from .family import Part
 
+_TURNS = (np.arange(8) * np.pi / 4, *(np.array([-1, 1]) * np.pi / 2**k for k in range(3, 7)))  # to within 1.4 degrees
+
 
 class PowerIteration:
     """Power iteration for the structured singular value, on responses from (w of these blocks, d) to (their v, e).
@@ -66,6 +68,8 @@ class PowerIteration:
         if self.performance:
             value = norms(M[..., self.nv :, self.nw :])
         v, w = self._start(scaled, value)
+        if self._repeated:  # their worst phases need not be real even where M is
+            v, w, scaled = v + 0j, w + 0j, scaled + 0j
         for step in range(steps + 1):
             if step in (steps, keep) or (self.performance and step % 3 == 0):
                 tried = self._matrices(v, w)
@@ -85,7 +89,20 @@ class PowerIteration:
             w = backward(scaled, pulled)
             if step % 4 == 3:
                 v, w = (x / (abs(x).max(axis=-1, keepdims=True) + 1e-300) for x in (v, w))
-        return value, delta
+        return self._turned(M, value, delta, tried) if self._repeated else (value, delta)
+
+    def _turned(self, M: Array, value: Array, delta: Array, last: Array) -> tuple[Array, Array]:
+        """Search the phase of each repeated block. Its powers give several maxima, and the iteration may miss all."""
+        trial = np.where(delta.any(axis=(-2, -1), keepdims=True), delta, last)
+        best = np.full(value.shape, -np.inf)
+        for _, rows, _ in self._repeated:
+            for angles in _TURNS:
+                spend(len(angles) * (20 * CALL + M.size * CALL / 30))
+                turned = np.repeat(trial[None], len(angles), axis=0)
+                turned[..., rows, :] *= np.exp(1j * angles).reshape(-1, *[1] * trial.ndim)
+                for tried, reached in zip(turned, self._reached(M, turned), strict=True):
+                    trial, best = np.where((reached > best)[..., None, None], tried, trial), np.fmax(reached, best)
+        return np.fmax(best, value), np.where((best > value)[..., None, None], trial, delta)
 
     def _start(self, M: Array, gain: Array) -> tuple[Array, Array]:
         """Nearly the top singular vectors, under a scaling of the blocks that does not depend on their units."""
@@ -145,7 +162,8 @@ def _shared(block: Block, v: Array, w: Array) -> Array:
     product = finite(w.reshape(*w.shape[:-1], -1, nw).mT @ v.reshape(*v.shape[:-1], -1, nv).conj())
     spend(8 * CALL + product.size * CALL / 3)
     if min(nw, nv) == 1:
-        polar = product / (np.linalg.norm(product, axis=(-2, -1), keepdims=True) + 1e-300)
+        size = np.linalg.norm(product, axis=(-2, -1), keepdims=True)
+        polar = np.where(size > 1e-300, product / (size + 1e-300), np.eye(nw, nv))
     else:
         left, _, right = np.linalg.svd(product, full_matrices=False)
         polar = left @ right

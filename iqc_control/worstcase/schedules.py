@@ -61,7 +61,7 @@ def plans(family: Family, nu: float) -> list[Plan]:
 
     direct = family.loop.ordered.D
     holds = tuple(k for k, part in enumerate(family.parts) if part.block.is_hold and not direct[part.v].any())
-    sampling = [Plan(holds, count) for count in _INTERVALS if holds]
+    sampling = [Plan(holds, count) for count in _INTERVALS if holds] + [Plan((k,), 1) for k in holds if len(holds) > 1]
     return sampling + [Plan(tuple(k for k in own if fits(k, period)), period) for period in sorted(tried)]
 
 

@@ -199,7 +199,7 @@ class DelaySet(OperatorSet):
 
 
 @dataclass(frozen=True, repr=False)
-class RemainderSet(OperatorSet):
+class DeadTimeRestSet(OperatorSet):
     """What a ladder leaves of a dead time: an all-pass with little lag below `corner`, on each of `size` entries."""
 
     corner: float

@@ -40,7 +40,7 @@ from ..check import Claim, Inequality
 from ..interconnection import AnyLoop, Interconnection
 from ..lmi import Program
 from ..sets.base import OperatorSet, is_ours
-from ..sets.linear import DelaySet, ParameterSet, RemainderSet, rounded_gap
+from ..sets.linear import DeadTimeRestSet, DelaySet, ParameterSet, rounded_gap
 from ..timebase import Time
 
 MOST_ORDER = 200
@@ -120,7 +120,7 @@ def expanded(loop: AnyLoop, orders: Sequence[int], decay: float = 0.0) -> Expand
         state_columns += x.tolist()
         S = np.vstack([S, rows])
         if not dt:
-            remainder = RemainderSet(2 * order / h * (1 - 1e-15), decay=decay, size=m)
+            remainder = DeadTimeRestSet(2 * order / h * (1 - 1e-15), decay=decay, size=m)
             remainders.append((remainder, -1, np.arange(len(S) - m, len(S)), w))
     parts = kept + remainders
     outputs = np.r_[(*(part[2] for part in parts), n + np.arange(loop.nv, len(G.D)))]
