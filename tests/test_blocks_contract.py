@@ -13,6 +13,7 @@ from iqc_control.blocks.contract import Trial, check_block
 from iqc_control.blocks.delay import DeadTimeRest
 from iqc_control.blocks.deviation import Deviation
 from iqc_control.blocks.devices import Clip
+from iqc_control.blocks.remainder import Remainder
 from iqc_control.blocks.repeated import Repeated
 
 INF = math.inf
@@ -157,11 +158,8 @@ def test_every_block_is_covered():
 
     named = {kind for kind in kinds(iqc.Block) if kind.__module__.startswith("iqc_control.blocks.")}
     used = {kind for block in BLOCKS for kind in type(block).__mro__}
-    assert {kind for kind in named if not inspect.isabstract(kind)} <= used | {
-        iqc.Constraint,
-        Clip,
-        DeadTimeRest,
-    }  # see test_lemmas
+    undrawn = {iqc.Constraint, Clip, DeadTimeRest, Remainder}  # test_lemmas gives their lemmas real members
+    assert {kind for kind in named if not inspect.isabstract(kind)} <= used | undrawn
 
 
 @pytest.mark.parametrize("name", SETTINGS)
