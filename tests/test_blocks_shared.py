@@ -58,6 +58,11 @@ def test_a_margin_stops_at_a_limit(divides, tmp_path):
     assert "limits=" in str(result)
 
 
+def test_a_range_that_is_stable_up_to_both_limits_has_no_margin_to_lose():
+    k = iqc.Parameter(1, 2, name="k", limits=(0.5, 2))
+    assert iqc.interconnect(iqc.tf([1], [1, k])).margin().bound > 1e5
+
+
 KINDS = {
     "delay": lambda name: iqc.Delay(2, name=name),
     "varying delay": lambda name: iqc.Delay(2, rate=INF, name=name),

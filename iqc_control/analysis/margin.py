@@ -99,4 +99,4 @@ def _chosen(loop: Loop, of: Named) -> set[int]:
 
 def _grows(block: Block) -> bool:
     twice = block.grown(2.0)
-    return twice is not block and repr(twice) != repr(block.grown(4.0))
+    return twice is not block and repr(twice) != repr(block.grown(0.5))
