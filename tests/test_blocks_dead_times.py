@@ -129,6 +129,27 @@ def test_a_varying_delay_with_a_lower_end(dt, rate, uncapped):
     assert all(block.contains(block.draw(rng, dt), dt) for _ in range(20))
 
 
+def unstable_roots(G, delay):
+    """By the argument principle on 1 - G(s) exp(-s delay), for a stable G whose feedthrough is below 1."""
+    omega = np.linspace(0, 60, 60001)
+    phase = np.unwrap(np.angle(1 - G(1j * omega) * np.exp(-1j * omega * delay)))
+    return abs(round(phase[-1] / np.pi - phase[0] / np.pi)) + int(phase[0] != 0)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_windows_of_stability_agree_with_the_nyquist_criterion(seed, uncapped):
+    """A resonance that the loop gain lifts above 1 is stable only in windows of the delay."""
+    rng = np.random.default_rng(seed)
+    G = ct.tf([rng.uniform(-0.5, 0.5), rng.uniform(-0.4, 0.4)], [1, rng.uniform(0.02, 0.2), 1]) + rng.choice([0, 0.3])
+    shortest = rng.uniform(0.5, 12)
+    result = iqc.Feedback(G, iqc.Delay(shortest + 0.5, min=shortest)).margin()
+    assert result.certified == (not unstable_roots(G, shortest))
+    if result.certified:
+        longest = shortest + 0.5 * min(result.bound, 40)
+        assert not any(unstable_roots(G, delay) for delay in np.linspace(shortest, longest, 7))
+        assert result.bound > 40 or unstable_roots(G, shortest + 0.5 * 1.02 * result.bound + 1e-3)
+
+
 def test_a_dead_time_beside_a_nonlinearity(uncapped):
     """The circle criterion for exp(-2s) / (s + 1)."""
     G = ct.ss(-1, [[-1, 0]], [[0], [1]], [[0, 1], [0, 0]])

@@ -84,7 +84,7 @@ class DeadTimes(Question[Loop]):
             stalled = tries > 1 and not search.proven > before + search.tol
             if not orders or self.refuted or stalled or search.proven >= self.limit - search.tol:
                 return
-            if 2 * max(orders) > MOST_ORDER or self._on_cost:
+            if 2 * max(orders) > MOST_ORDER or (self._on_cost and search.certificate is not None):
                 return
             orders = tuple(2 * order for order in orders)
 
@@ -184,6 +184,6 @@ def first_orders(loop: Loop, time: Time) -> tuple[int, ...]:
             weak = WEAK * math.exp(-min(time.decay * h, MOST_GROWTH))
             through = norms(G[:, loop.nv :, port.w]) * norms(G[:, port.v, loop.nw :])
             strong = (norms(G[:, port.v, port.w]) > weak) | (through > WEAK * through.max())
-            order = min(max(h * nu[strong].max(initial=0) / REACH, LEAST_ORDER), FIRST_ORDER)
+            order = min(LEAST_ORDER + h * nu[strong].max(initial=0) / REACH, FIRST_ORDER)
             orders.append(2 * math.ceil(order / 2))
     return tuple(orders)
