@@ -20,10 +20,17 @@ from .blocks.parameter import Parameter as Parameter
 from .blocks.periodic import Periodic as Periodic
 from .blocks.polytope import Polytope as Polytope
 from .blocks.sample_hold import SampleHold as SampleHold
+from .design.goals import Design as Design
+from .design.goals import Goal as Goal
+from .design.parts import tunable_gain as tunable_gain
+from .design.parts import tunable_pid as tunable_pid
+from .design.parts import tunable_ss as tunable_ss
+from .design.synthesis import synthesize as synthesize
 from .io import load as load
 from .kernel.check import Certificate as Certificate
 from .kernel.sets.facts import DeviceForm as DeviceForm
 from .kernel.sets.facts import Facts as Facts
+from .lft.tunable import Tunable as Tunable
 from .loop import Feedback as Feedback
 from .modelling.cover import Cover as Cover
 from .modelling.cover import cover as cover

@@ -20,13 +20,14 @@ from .result import Result
 from .search.answer import answer
 from .search.options import TOLERANCE, Options, rate_tolerance
 from .simulation.members import Instances
+from .tunable_loop import TunableLoop
 from .worstcase.witness import Witness
 
 DATA = ("G", "delta", "sign", "nv", "nw", "nd", "ne")
 """The attributes of a loop that the manual shows."""
 
 
-class Feedback(WithSignals, Instances):
+class Feedback(WithSignals, TunableLoop):
     """The loop v = G w, w = sign * Δ(v), for every Δ in a set.
 
     Parameters
@@ -81,6 +82,11 @@ class Feedback(WithSignals, Instances):
         classes = type(self).__mro__[: type(self).__mro__.index(Instances) + 1]
         return sorted({*DATA, *(name for cls in classes for name in vars(cls) if not name.startswith("_"))})
 
+    def between(self, inputs: Signals = None, outputs: Signals = None) -> Self:
+        return self._passed_on(super().between(inputs, outputs), lambda loop: loop.between(inputs, outputs))
+
+    between.__doc__ = WithSignals.between.__doc__
+
     def minreal(self) -> Self:
         """The loop without the modes that are hidden for every member: nothing drives them, or nothing reads them.
 
@@ -106,7 +112,8 @@ class Feedback(WithSignals, Instances):
         >>> iqc.interconnect(rotor).minreal().G.state_labels
         ['speed']
         """
-        return drawn_as(type(self)(*minimal_loop(self), self.sign), self.diagram and self.diagram.minreal())
+        smaller = drawn_as(type(self)(*minimal_loop(self), self.sign), self.diagram and self.diagram.minreal())
+        return self._passed_on(smaller, type(self).minreal)
 
     def analyze(
         self,

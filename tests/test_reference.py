@@ -47,6 +47,7 @@ RETURNED = [
     "Certificate",
     "Costs",
     "Cyclic",
+    "Design",
     "Envelope",
     "FactorizationError",
     "FiniteSum",

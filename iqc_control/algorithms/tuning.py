@@ -1,31 +1,20 @@
 """The search for the step and the momentum with the best proven rate."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
-import numpy as np
-from scipy.optimize import minimize
-
+from ..design.goals import Goal
+from ..design.tuner import Tuner, rank
+from ..lft.tunable import Tunable, chosen
 from ..loop import Feedback
 from ..multipliers.basis import Basis
 from ..numerics.validation import count, number, positive, tolerance
 from ..quantities import QUANTITIES, Contraction
 from ..result import Result
 
-UNPROVEN = 50.0
-"""The cost of a tuning without a rate. It exceeds any -log(1 - rho), which is below 37 in double precision."""
-
 SEARCH_LAGS = 4
 """The Zames-Falb taps of the rates that guide the search. More seldom move the optimum, and each costs time."""
-
-MOST_RETREATS = 20
-"""How often a first step without a rate is divided by 4, which covers twelve decades."""
-
-REACH = 30.0
-"""How far the logarithm of the step may move in one run, so that its exponential stays finite."""
 
 
 @dataclass(frozen=True)
@@ -87,38 +76,21 @@ def tune(
     if not callable(method):
         raise TypeError(f"method must be a function of the step, not {type(method).__name__}")
     tol, evaluations = tolerance(tol, 2e-3), count(evaluations, "evaluations")
-    start = [math.log(positive(step, "step"))]
+    tunables = [Tunable(positive(step, "step"), lo=0, name="step")]
     if momentum is not None:
         if (momentum := number(momentum, "momentum")) >= 1:
             raise ValueError(f"momentum must be below 1, not {momentum}")
-        start.append(math.log(1 - momentum))
-    tried: list[Tuning] = []
+        tunables.append(Tunable(momentum, hi=1, name="momentum"))
+    fixed = {"basis": Basis(lags=SEARCH_LAGS)} if isinstance(method(**chosen(tunables, {})), Feedback) else {}
 
-    def rated(step: float, momentum: float | None, quick: bool) -> Tuning:
-        loop = method(step=step, **({} if momentum is None else {"momentum": momentum}))
-        fixed = {"basis": Basis(lags=SEARCH_LAGS)} if quick and isinstance(loop, Feedback) else {}
-        result = loop.rate(**{**fixed, **options}, tol=min(tol / 4, 1e-3) if quick else None)
-        if not isinstance(QUANTITIES[result.question], Contraction):
-            raise ValueError("only a method in discrete time can be tuned")
-        return Tuning(step, momentum, result)
+    def tuner(keywords: dict[str, Any]) -> Tuner:
+        return Tuner(lambda values: method(**values), [Goal("rate", **keywords)], tunables)
 
-    @cache
-    def cost(log_step: float, log_friction: float | None = None) -> float:
-        tried.append(rated(math.exp(log_step), None if log_friction is None else -math.expm1(log_friction), True))
-        return _cost(tried[-1])
-
-    point, best, size = np.array(start), UNPROVEN + tol, 0.5
-    while cost(*point) >= UNPROVEN and len(tried) < min(evaluations, MOST_RETREATS):
-        point = np.r_[point[0] - math.log(4), point[1:] / 2]  # a shorter step, and less momentum
-    while cost(*point) < best - tol and len(tried) < evaluations:  # a simplex can stall on a ridge, so start anew
-        simplex = np.vstack([point, point + np.diag([size, -0.6 * size][: len(point)])])
-        settings = {"initial_simplex": simplex, "xatol": size / 5, "fatol": tol, "maxfev": evaluations - len(tried)}
-        best, size, bounds = cost(*point), 0.1, [(at - REACH, at + REACH) for at in point]
-        point = minimize(lambda x: cost(*x), point, method="Nelder-Mead", bounds=bounds, options=settings).x
-    found = min(tried, key=_cost)
-    return min(rated(found.step, found.momentum, False), found, key=_cost)
-
-
-def _cost(tuning: Tuning) -> float:
-    result = tuning.result
-    return UNPROVEN + math.log1p(min(result.attained or 1, 1e9)) if result.bound is None else -math.log1p(-result.bound)
+    quick = tuner({**fixed, **options, "tol": min(tol / 4, 1e-3)})
+    first = quick.judge(quick.start)
+    if first is not None and not isinstance(QUANTITIES[first.result.question], Contraction):
+        raise ValueError("only a method in discrete time can be tuned")
+    found = quick.run(evaluations=evaluations, tol=tol)
+    final = tuner(options).judge(found.values)
+    best = found if final is None else min(final, found, key=rank)
+    return Tuning(best.values["step"], best.values.get("momentum"), best.result)

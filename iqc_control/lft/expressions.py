@@ -232,7 +232,7 @@ def point(atoms: Mapping[str, Atom], values: Mapping[str, Any]) -> dict[str, flo
         if name not in atoms:
             raise ValueError(f"there is no parameter named {name!r}; the parameters are {sorted(atoms)}")
         chosen[name] = number(value, f"the value of {name}")
-        require_between(name, chosen[name], atoms[name].lo, atoms[name].hi)
+        require_between(name, chosen[name], *getattr(atoms[name], "allowed", (atoms[name].lo, atoms[name].hi)))
     return chosen
 
 

@@ -16,6 +16,7 @@ from ..numerics.advice import block_for
 from ..numerics.limits import within
 from ..numerics.statespace import common_dt
 from ..numerics.validation import flag, number
+from ..tunable_loop import taking_tunables
 from .diagram import Diagram
 from .wiring import Outline, wire
 
@@ -23,6 +24,7 @@ Names = str | Sequence[str] | None
 Part: TypeAlias = Block | UncertainSystem | ct.InputOutputSystem
 
 
+@taking_tunables
 def interconnect(
     parts: Part | Iterable[Part],
     connections: Sequence[object] | Literal[False] | None = None,

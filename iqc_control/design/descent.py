@@ -1,0 +1,294 @@
+"""Local descent on sampled targets: a sequence of convex models of a smoothed maximum, each in a trust region.
+
+The maximum over members and frequencies is replaced by log(sum(exp(p value))) / p, with p rising. A step minimizes this
+of the linearized values, plus their weighted curvature, as in sequential quadratic programming. A step that fails gets
+one second-order correction (Nocedal and Wright, "Numerical Optimization", 2006).
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.optimize import minimize
+
+from ..numerics.budget import CALL, OPERATION, affords, spend
+from ..numerics.statespace import Array
+from .sampling import Evaluation, Sampled
+from .scalings import LONGEST
+from .tuner import PENALTY
+
+POWERS = (20.0, 100.0, 500.0, 2500.0)
+"""The values of p. The smoothed maximum exceeds the true one by a few times 1 / p."""
+
+ATTEMPTS, STEPS, ROUNDS = 8, 12, 12
+"""The most attempts at a step, the most steps on one grid and level, and the most such rounds at one p."""
+
+SPEED_PRICE = 2e-3
+"""The share of the objective that a controller must gain for each factor e by which a pole exceeds `Gains.fastest`."""
+
+Terms = Sequence[tuple[float, Array]]
+"""The function to minimize is the sum of these prices times the smoothed maxima of these values."""
+
+
+class ConvexModel(NamedTuple):
+    """The terms' derivatives and the `room` for a step, in `units` that each change the closed loop about equally."""
+
+    slopes: list[Array]
+    curvature: Array
+    room: Array
+    units: Array
+    follow: list[Array]
+
+
+class Trial(NamedTuple):
+    x: Array
+    evaluations: list[Evaluation]
+    terms: Terms
+
+
+class Descent:
+    """Gains `x`, and the sampled targets that they are improved on. Only the first may be an objective.
+
+    Attributes
+    ----------
+    tops : each target's highest value at its level: at most 1 if the level is met, and infinite if not stable.
+    """
+
+    def __init__(self, sampled: list[Sampled], x: Array, watch: Callable[["Descent"], None] = lambda descent: None):
+        self.sampled, self.gains, self.x, self.watch = sampled, sampled[0].gains, x, watch
+        self.tops, self.damping = [math.inf] * len(sampled), 1.0
+
+    @property
+    def level(self) -> float:
+        """The estimate of the objective."""
+        return self.sampled[0].level * self.tops[0]
+
+    @property
+    def cost(self) -> float:
+        """As the tuner's, on the samples."""
+        missed = [top for top, each in zip(self.tops, self.sampled, strict=True) if each.target.limit is not None]
+        own = math.log(max(self.level, 1e-100)) if self.sampled[0].target.limit is None else 0.0
+        return own + PENALTY * sum(math.log(max(top, 1)) for top in missed)
+
+    def settle(self, p: float, steps: int = 3) -> bool:
+        """Choose the grids and the level anew, after stabilizing the members if need be. False if that fails."""
+        for _ in range(2):
+            self.tops = [each.settle(self.x, p, steps) for each in self.sampled]
+            if max(self.tops) < math.inf:
+                self.watch(self)
+                return True
+            self.x = stabilized(self.sampled, self.x)
+        return False
+
+    def run(self, powers: Iterable[float], seek: bool = True) -> "Descent":
+        """Descend at each p until the progress is slight and, if it is to `seek` them, no worse member is found."""
+        for p in powers:
+            if not self.settle(p, 3 if math.isfinite(self.cost) else 12):
+                break
+            for _ in range(ROUNDS):
+                if not affords() or (self.sampled[0].target.limit is not None and self.cost == 0):
+                    return self
+                before = self.cost
+                gained = self._round(p)
+                if not self.settle(p):
+                    return self
+                slight = max(gained, abs(before - self.cost) / 2) < max(0.2 / p, 5e-4)
+                if not (seek and self.widen(p)) and slight:
+                    break
+        return self
+
+    def widen(self, p: float, thorough: bool = False) -> bool:
+        """Add the worst members of the whole set. True if that shows the design to be worse than it seemed."""
+        return self.add([each.target.worst(self.x, each.level, thorough) for each in self.sampled], p)
+
+    def add(self, members: Sequence[Sequence[Array]], p: float) -> bool:
+        """Add these members to each target. True if that shows the design to be worse than it seemed."""
+        before, x = self.cost, self.x
+        added = [each.add(u) for each, found in zip(self.sampled, members, strict=True) for u in found]
+        return any(added) and self.settle(p) and (self.x is not x or self.cost > before + 1 / p)
+
+    def _terms(self, evaluations: Sequence[Evaluation], x: Array, unit: float) -> Terms:
+        terms = [
+            (1.0, found.values / unit) if each.target.limit is None else (PENALTY, np.r_[found.values, 1.0])
+            for each, found in zip(self.sampled, evaluations, strict=True)
+        ]
+        return [*terms, (SPEED_PRICE * 100, np.r_[self.gains.excess_speeds(x)[0], 0.0] / 100)]
+
+    def _round(self, p: float) -> float:
+        """Steps on the present grids and level. Returns the share by which they lowered the smoothed cost."""
+        unit = max(self.tops[0], 1e-100)
+        terms = self._terms([each.now for each in self.sampled], self.x, unit)
+        first, weights = _smoothed(terms, p), [price * _shares(values, min(p, 100)) for price, values in terms]
+        for _ in range(STEPS):
+            model = self._convex_model(weights, unit, p)
+            if model is None or (taken := self._step(model, terms, unit, p)) is None:
+                break
+            (self.x, evaluations, terms), weights = taken
+            for each, evaluation in zip(self.sampled, evaluations, strict=True):
+                each.accept(evaluation)
+            if any(each.outgrown for each in self.sampled) or terms[0][1].max() < 0.5 or not affords():
+                break
+        return (first - _smoothed(terms, p)) / min(first, 1)
+
+    @property
+    def _variables(self) -> list[Array]:
+        """For each target, where x and its own constant scalings are among all variables."""
+        ends = np.cumsum([len(self.x), *(len(each.target.constant) for each in self.sampled)])
+        return [np.r_[: len(self.x), a:b] for a, b in pairwise(ends)]
+
+    def _convex_model(self, weights: list[Array], unit: float, p: float) -> ConvexModel | None:
+        gains, n, count = self.gains, len(self.x), 1 + max(own.max() for own in self._variables)
+        slopes = [np.zeros((len(shares), count)) for shares in weights]
+        curvature, sizes, follow = np.zeros((count, count)), np.zeros(count), []
+        for each, own, rows, shares in zip(self.sampled, self._variables, slopes, weights, strict=False):
+            points, scale = len(each.now.values), unit if each.target.limit is None else 1.0
+            found = each.linearized(shares[:points] / scale, p)
+            rows[:points, own], sizes[own] = found.slopes / scale, sizes[own] + found.sizes
+            curvature[np.ix_(own, own)] += found.curvature
+            follow.append(found.follow)
+        slopes[-1][:-1, :n] = gains.excess_speeds(self.x)[1] / 100
+        if not (sizes.any() and np.isfinite(curvature).all()):
+            return None
+        sizes[:n] += 1 / gains.strides**2
+        units = np.where(sizes > 0, 1 / np.sqrt(sizes.clip(1e-200)), 0.0)
+        bends, axes = np.linalg.eigh(curvature * units * units[:, None])
+        room = np.full((2, count), [[-np.inf], [np.inf]])
+        room[:, :n] = (np.array([gains.lo, gains.hi]) - self.x) / np.where(units > 0, units, 1)[:n]
+        return ConvexModel([rows * units for rows in slopes], axes * bends.clip(0) @ axes.T, room, units, follow)
+
+    def _step(self, model: ConvexModel, terms: Terms, unit: float, p: float) -> tuple[Trial, list[Array]] | None:
+        """A better point and its weights. The damping rises until one is found, and falls if it is as promised."""
+        value = _smoothed(terms, p)
+        for _ in range(ATTEMPTS):
+            curvature = model.curvature + self.damping * np.eye(len(model.units))
+            step, promised, weights = _least(terms, model.slopes, curvature, model.room, p)
+            if (promised := value - promised) < 1e-3 / p:
+                break
+            trial = self._trial(model, step, unit, p)
+            if trial and _smoothed(trial.terms, p) > value - promised / 2:
+                moved = [
+                    (price, now - rows @ step) for (price, now), rows in zip(trial.terms, model.slopes, strict=True)
+                ]
+                again = self._trial(model, _least(moved, model.slopes, curvature, model.room, p, step)[0], unit, p)
+                trial = min(trial, again or trial, key=lambda each: _smoothed(each.terms, p))
+            ratio = (value - _smoothed(trial.terms, p)) / promised if trial else -1.0
+            factor = 0.25 if ratio > 0.7 else 1 if ratio > 0.25 else 3 if ratio > 0 else 6
+            self.damping = max(self.damping * factor, 1e-9)
+            if trial and ratio > 0:
+                return trial, weights
+        self.damping = max(min(self.damping, 1.0) / 4, 1e-9)
+        return None
+
+    def _trial(self, model: ConvexModel, step: Array, unit: float, p: float) -> Trial | None:
+        step, n, evaluations = step * model.units, len(self.x), []
+        x = (self.x + step[:n]).clip(self.gains.lo, self.gains.hi)
+        for each, own, follow in zip(self.sampled, self._variables, model.follow, strict=True):
+            z = each.now.z.copy()
+            z[:, each.target.free] += (follow @ np.r_[step[own], 1]).clip(-LONGEST, LONGEST)
+            z[:, each.target.constant] += step[own[n:]].clip(-LONGEST, LONGEST)
+            if (evaluation := each.at(x, z, p)) is None:
+                return None
+            evaluations.append(evaluation)
+        return Trial(x, evaluations, self._terms(evaluations, x, unit))
+
+
+def _shares(values: Array, p: float) -> Array:
+    weights = np.exp(p * (values - values.max()))
+    return weights / weights.sum()
+
+
+def _smoothed(terms: Terms, p: float) -> float:
+    return float(sum(price * (v.max() + np.log(np.exp(p * (v - v.max())).sum()) / p) for price, v in terms))
+
+
+def _least(
+    terms: Terms, slopes: list[Array], curvature: Array, room: Array, p: float, start: Array | None = None
+) -> tuple[Array, float, list[Array]]:
+    """The step within `room` that minimizes the convex model, the model's value, and the weight of each point there."""
+
+    def moved(step: Array) -> Terms:
+        return [(price, values + rows @ step) for (price, values), rows in zip(terms, slopes, strict=True)]
+
+    def model(step: Array) -> float:
+        return _smoothed(moved(step), p) + float(step @ curvature @ step) / 2
+
+    step = np.zeros(len(curvature)) if start is None else start
+    value, length = model(step), 1.0
+    for _ in range(30):
+        gradient, hessian = curvature @ step, curvature.copy()
+        for (price, values), rows in zip(moved(step), slopes, strict=True):
+            shares = _shares(values, p)
+            mean, kept = shares @ rows, shares > 1e-9
+            spread = (rows[kept] - mean) * np.sqrt(price * p * shares[kept, None])
+            gradient, hessian = gradient + price * mean, hessian + spread.T @ spread
+        free = ~(((step <= room[0]) & (gradient > 0)) | ((step >= room[1]) & (gradient < 0)))
+        spend(50 * CALL + (len(step) + 300) * hessian.size * OPERATION)
+        if not free.any():
+            break
+        direction = np.zeros(len(step))
+        _, direction[free], failed = lapack.dposv(hessian[np.ix_(free, free)], -gradient[free])
+        if failed or -gradient @ direction < 1e-3 / p:
+            break
+        length = min(1.0, 8 * length)
+        while (found := model(trial := (step + length * direction).clip(*room))) >= value and length > 1e-8:
+            length /= 3
+        if found >= value:
+            break
+        step, value = trial, found
+    return step, value, [price * _shares(values, p) for price, values in moved(step)]
+
+
+def stabilized(sampled: Sequence[Sampled], x: Array) -> Array:
+    """Gains near x at which every member is stable, or else the nearest to that which were found.
+
+    It minimizes the squares of the distances by which poles lie beyond a line just inside the stable region.
+    """
+    gains, discrete = sampled[0].gains, sampled[0].time.discrete
+    plants, best = [G for each in sampled for G in each.plants], (math.inf, x)
+
+    def growths(x: Array) -> tuple[Array, Array, Array]:
+        """Of each pole its growth rate, the derivatives of that, and its speed."""
+        found = []
+        for G in plants:
+            spend(60 * CALL + (3000 + 100 * len(G.A)) * len(G.A) ** 2 * OPERATION)
+            closed = gains.closed(G, x)
+            poles, vectors = np.linalg.eig(closed.A)
+            slopes = gains.pole_slopes(closed, vectors + 1e-14 * np.eye(len(poles))) @ gains.sums
+            if discrete:
+                poles = np.where(abs(poles) < 1e-9, 1e-9, poles + 0j)
+                poles, slopes = np.log(poles), slopes / poles[:, None]
+            found.append((poles.real, slopes.real, abs(poles)))
+        rates, slopes, speeds = map(np.concatenate, zip(*found, strict=True))
+        return rates, slopes, speeds
+
+    def excess(u: Array, units: Array, depth: float) -> tuple[float, Array]:
+        nonlocal best
+        rates, slopes, _ = growths(at := (u * units).clip(gains.lo, gains.hi))
+        movable = rates[(rates >= 0) | (abs(slopes * units).max(axis=1) > 1e-6 * abs(rates))]
+        worst = movable.max(initial=-math.inf)
+        best = min(best, (worst, at), key=lambda pair: pair[0])
+        if worst < -depth / 10 or not affords():
+            raise StopIteration
+        beyond = (rates / depth + 1).clip(0)
+        total = float(beyond @ beyond) + 1e-12
+        return math.sqrt(total), beyond @ slopes * units / depth / math.sqrt(total)
+
+    for share in (0.3, 0.03, 0.003):
+        try:
+            rates, slopes, speeds = growths(best[1])
+            slowest = speeds[speeds > 1e-6 * speeds.max()].min(initial=math.inf)
+            depth = share * max(rates.max(), slowest / 10 if slowest < math.inf else 1.0)
+            pull = abs(slopes[rates > -depth]).max(axis=0, initial=1e-300)
+            units = np.where(
+                x != 0, abs(x), np.where(pull > 1e-9 * pull.max(), depth / share / pull, 1.0).clip(1e-9, 1e9)
+            )
+            bounds = np.transpose([gains.lo / units, gains.hi / units])
+            minimize(excess, best[1] / units, (units, depth), "L-BFGS-B", True, bounds=bounds, options={"maxfun": 150})
+        except (StopIteration, np.linalg.LinAlgError):
+            break
+        if best[0] < 0:
+            break
+    return best[1]

@@ -1,0 +1,148 @@
+"""D-K iteration, which gives the descent its starts (Zhou, Doyle and Glover, Robust and Optimal Control, 1996)."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg import block_diag
+from scipy.optimize import least_squares
+
+from ..numerics.budget import affords, spend
+from ..numerics.statespace import Array, Realization
+from .controllers import descent_from
+from .descent import Descent
+from .hinfinity import balanced_in_loop, bilinear, central, sizes
+from .sampling import Sampled
+from .scalings import Expansion
+from .targets import Target
+
+SECTIONS = 2
+"""Each scaling is fitted with so many sections of second order."""
+
+ITERATIONS, SLIGHT = 15, 2e-3
+"""The iteration ends after so many steps, or after two that gain less than this share. It may drift upward."""
+
+
+def iterated(target: Target, watch: Callable[[Descent], None]) -> Realization | None:
+    """The best controller for the target's discs and middle member, in continuous time and `balanced_in_loop`."""
+    (nu, ny), dt = target.gains.offset.shape, target.loop.plant.dt or 0
+    sampled = Sampled(target, None, target.first_members()[:1])
+    gains = sizes(bilinear(sampled.plants[0], 0))[:, :-ny, :-nu]
+    if not target.growing:
+        ne, nd = target.performance
+        sampled = Sampled(target, float(np.median(gains[:, -ne:, -nd:].max(axis=(1, 2)))), sampled.members)
+    fits = _first_scalings(bilinear(target.plant(sampled.members[0], sampled.level), 0), target)
+    best, least, stalled = None, math.inf, 0
+    for _ in range(ITERATIONS):
+        G = _scaled(bilinear(target.plant(sampled.members[0], sampled.level), 0), target, fits)
+        if not len(G.A) or (K := central(G, ny, nu)) is None:
+            break
+        K = balanced_in_loop(G, K)
+        descent = descent_from(target, bilinear(K, dt), sampled)
+        sampled = descent.sampled[0]
+        descent.tops = [sampled.settle(descent.x, 100, 8)]
+        if not math.isfinite(descent.cost):
+            break
+        watch(descent)
+        stalled = stalled + 1 if descent.cost > least - SLIGHT else 0
+        if descent.cost < least:
+            best, least = K, descent.cost
+        if stalled == 2 or not target.discs or not affords():
+            break
+        fits = _fitted(sampled, fits)
+    return best
+
+
+def _first_scalings(G: Realization, target: Target) -> list[Array]:
+    """Constants at which u drives each block as much as the block drives y, compared with d -> e. No unit matters."""
+    gains, (rows, columns) = sizes(G) ** 2, target.structure
+    driven, seen = gains[:, : len(rows), len(columns) :].sum(axis=2), gains[:, len(rows) :, : len(columns)].sum(axis=1)
+    logs = [np.log(part + 1e-8 * part.max(axis=1, keepdims=True) + 1e-300) for part in (driven @ rows, seen @ columns)]
+    z = np.median(logs[1] - logs[0], axis=0) / 4
+    return [np.array([each]) for each in z - z[-1]]
+
+
+def _fitted(sampled: Sampled, fits: list[Array]) -> list[Array]:
+    """The scalings as filters. Each frequency counts by how much an error there would raise the highest value."""
+    now, target = sampled.now, sampled.target
+    nu = now.points[0].following(sampled.time.warp(now.responses[0].poles))[0]
+    bends = Expansion(target.structure.scaled(now.M, now.z), target.structure, 8.0).mixed
+    found, inner = list(fits), (nu > 0) & (nu < np.inf)
+    for b in range(len(fits) - 1):
+        weights = np.sqrt(bends[:, b, b].clip(1e-4, 1)) * ((now.values / now.values.max()) ** 4 + 0.02)
+        z = now.z[:, b] - now.z[:, -1]
+        if b in target.constant:
+            found[b] = np.array([_constant(sampled, b)])
+        else:
+            found[b] = _fit(nu[inner], z[inner], weights[inner], fits[b])
+    return found
+
+
+def _constant(sampled: Sampled, b: int) -> float:
+    """The constant log scaling of one block with the least highest value."""
+    now, structure = sampled.now, sampled.target.structure
+    trials = [now.z + step * np.eye(now.z.shape[1])[b] for step in np.sinh(np.linspace(-2, 2, 21)) / 2]
+    now.z = min(trials, key=lambda z: np.linalg.norm(structure.scaled(now.M, z), 2, axis=(1, 2)).max())
+    return float(now.z[0, b] - now.z[0, -1])
+
+
+def _fit(nu: Array, z: Array, weights: Array, last: Array) -> Array:
+    """The logarithms of a gain, and of the frequency and damping of each pair of zeros and then of poles."""
+    signs = np.repeat([1, -1], SECTIONS)
+
+    def parts(x: Array) -> tuple[Array, Array, Array]:
+        squares, dampings = np.exp(2 * x[1::2]), np.exp(2 * x[2::2])
+        gaps, inner = squares - nu[:, None] ** 2, 4 * dampings * squares * nu[:, None] ** 2
+        return gaps**2 + inner, 2 * gaps * squares + inner, inner
+
+    def errors(x: Array) -> Array:
+        return weights * (x[0] + np.log(parts(x)[0]) @ signs / 2 - z)
+
+    def slopes(x: Array) -> Array:
+        whole, *by = parts(x)
+        columns = np.stack([part / whole * signs for part in by], axis=2).reshape(len(nu), -1)
+        return weights[:, None] * np.c_[np.ones(len(nu)), columns]
+
+    order = np.argsort(nu)
+    counted = np.cumsum(weights[order]) / weights.sum()
+    ends = np.interp([0.002, 0.998], counted, np.log(nu[order]))
+    spread = np.interp((np.arange(SECTIONS) + 0.5) / SECTIONS, counted, np.log(nu[order]))
+    fresh = np.r_[np.average(z, weights=weights), np.tile(np.c_[spread, np.full(SECTIONS, 0.3)].ravel(), 2)]
+    lo, hi = (
+        np.r_[gain, [end, damping] * 2 * SECTIONS]
+        for gain, end, damping in ((-np.inf, ends[0] - 1, -3), (np.inf, ends[1] + 1, 3))
+    )
+    starts = [fresh, last] if len(last) > 1 else [fresh]
+    spend(0.015 * len(starts))
+    found = [least_squares(errors, x.clip(lo, hi), slopes, (lo, hi), ftol=1e-3, max_nfev=30) for x in starts]
+    return min(found, key=lambda fit: fit.cost).x
+
+
+def _filter(fit: Array, inverse: bool) -> Realization:
+    """The scaling, or its inverse."""
+    pairs = np.exp(fit[1:]).reshape(2, -1, 2)[:: -1 if inverse else 1]
+    whole = Realization(
+        np.zeros((0, 0)), np.zeros((0, 1)), np.zeros((1, 0)), np.exp([[-fit[0] if inverse else fit[0]]]), 0
+    )
+    for (zero, zero_damping), (pole, damping) in zip(*(part[np.argsort(part[:, 0])] for part in pairs), strict=True):
+        A, B = pole * np.array([[0, 1], [-1, -2 * damping]]), np.array([[0], [pole]])
+        C = np.array([[(zero / pole) ** 2 - 1, 2 * (zero_damping * zero / pole - damping)]])
+        whole = _series(whole, Realization(A, B, C, np.eye(1), 0))
+    return whole
+
+
+def _series(first: Realization, second: Realization) -> Realization:
+    A = np.block([[first.A, np.zeros((len(first.A), len(second.A)))], [second.B @ first.C, second.A]])
+    B, C = np.vstack([first.B, second.B @ first.D]), np.hstack([second.D @ first.C, second.C])
+    return Realization(A, B, C, second.D @ first.D, 0)
+
+
+def _scaled(G: Realization, target: Target, fits: list[Array]) -> Realization:
+    """D G D⁻¹, with u and y as they are."""
+    sides = []
+    for blocks, size, inverse in zip(target.structure, G.D.shape, (False, True), strict=True):
+        filters = [_filter(fits[b], inverse) for b in blocks.argmax(axis=1)]
+        filters += [_filter(np.zeros(1), False)] * (size - len(filters))
+        A, B, C, D = (block_diag(*(getattr(each, name) for each in filters)) for name in "ABCD")
+        sides.append(Realization(A, B, C, D, 0))
+    return _series(_series(sides[1], G), sides[0])

@@ -1,0 +1,171 @@
+"""The tuner's fast model: descents on sampled targets from several starts, which the analysis then corrects."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..numerics.budget import OPERATION, allowing
+from ..numerics.statespace import Array
+from ..numerics.validation import count, positive
+from ..result import Result
+from ..sweeps import sweep
+from .descent import POWERS, Descent
+from .goals import Design, shortfall, strength
+from .sampling import Sampled
+from .targets import Target
+from .tuner import Tuner, Values
+
+STARTS = 4
+"""The default number of starts."""
+
+ROUGH, FINE = 1.5, 6.0
+"""The nominal seconds for the descent from one start, and for that from the best of them, on a small plant."""
+
+AGREEMENT = 0.01
+"""An analysis that is this near to the estimate confirms it."""
+
+CORRECTIONS = 3
+"""How often members that the analysis has found may lead to a further descent."""
+
+
+@dataclass(frozen=True)
+class Effort:
+    """The options that `tune` and `synthesize` share."""
+
+    starts: int
+    executor: Executor | None
+    factor: float
+
+    @classmethod
+    def of(cls, starts: int | None, executor: Executor | None, effort: float) -> "Effort":
+        if not isinstance(executor, Executor | None):
+            raise TypeError(f"executor must be a concurrent.futures executor, not {type(executor).__name__}")
+        return cls(STARTS if starts is None else count(starts, "starts"), executor, positive(effort, "effort"))
+
+
+def allowance(work: float, target: Target, effort: float) -> Any:
+    """So many nominal seconds, and for each the work of ten eigenvalue problems of the plant."""
+    return allowing(work * (1 + 600 * OPERATION * len(target.loop.plant.A) ** 3), effort)
+
+
+def rough(descent: Descent, effort: float) -> Descent:
+    """A short descent, which tells good starts from bad ones."""
+    with allowance(ROUGH, descent.sampled[0].target, effort):
+        return descent.run(POWERS[:2], seek=False)
+
+
+@dataclass
+class SampledModel:
+    """A `Model` for the goals that have targets.
+
+    Attributes
+    ----------
+    starts : gives the descents to begin with. It may use `shortlisted`, and is told whether to take circles.
+    named : the values that a descent stands for.
+    goals : for each target the index of the goal that it describes exactly, or `None`.
+    circles : whether some block has a circle.
+    """
+
+    starts: Callable[["SampledModel", bool], Descent]
+    named: Callable[[Descent], Values]
+    goals: Sequence[int | None]
+    circles: bool
+    effort: Effort
+    leader: Descent | None = None
+    _seen: tuple[float, Values | None] = (math.inf, None)
+    _show: Callable[[str], None] = field(default=lambda text: None)
+
+    def proposals(self, tuner: Tuner) -> Iterator[Values]:
+        self._show = tuner.show
+        for circles in (False, True)[: 1 + self.circles]:
+            descent, powers = self.starts(self, circles), list(POWERS[1:])
+            descent.watch, self.leader = self.watch, self.leader or descent
+            for _ in range(CORRECTIONS):
+                with allowance(FINE, descent.sampled[0].target, self.effort.factor):
+                    descent.run(powers if math.isfinite(descent.cost) else ())
+                yield (values := self.named(descent))
+                if (design := tuner.judge(values)) is None or not math.isfinite(descent.cost):
+                    break
+                if self.suffices(design):
+                    return
+                with allowance(ROUGH, descent.sampled[0].target, self.effort.factor):
+                    if not descent.add(self._missed(descent, design), POWERS[2]):
+                        break
+                powers = list(POWERS[2:])
+
+    def shortlisted(self, descents: Sequence[Descent]) -> Descent:
+        """The best of some starts after a rough descent from each. The first wins a near tie."""
+        task = partial(rough, effort=self.effort.factor)
+        if self.effort.executor is None or len(descents) == 1:
+            for descent in descents:
+                descent.watch = self.watch
+            found = list(map(task, descents))
+        else:
+            swept = sweep(task, self.effort.executor, descent=descents)
+            found = [descent for descent in swept if descent is not None]
+            for descent in found:
+                self.watch(descent)
+            if swept.interrupted:
+                raise KeyboardInterrupt
+            if swept.errors:
+                raise RuntimeError(f"a start failed on the executor: {next(iter(swept.errors.values()))}")
+        least = min(descent.cost for descent in found)
+        return next(descent for descent in found if descent.cost <= least + 1e-3)
+
+    def watch(self, descent: Descent) -> None:
+        if descent.cost < self._seen[0] or descent is self.leader:
+            self._seen = descent.cost, self.named(descent)
+        self._show(f"cost on the samples {math.exp(min(self._seen[0], 700)):.5g}")
+
+    def promising(self) -> Values | None:
+        return self._seen[1]
+
+    def suffices(self, design: Design) -> bool:
+        """Real members bound what any design nearby can reach, so a proof of their value ends the search."""
+        assert self.leader is not None
+        if not math.isfinite(self.leader.cost):
+            return not design.result.certified
+        if set(self.goals) - {None} != set(range(len(design.goals))):
+            return False
+        for k, each, top in zip(self.goals, self.leader.sampled, self.leader.tops, strict=True):
+            assert k is not None
+            result, missed = design.results[k], top > 1 + AGREEMENT
+            if each.target.limit is not None:
+                agrees = missed or not shortfall(design.goals[k], result)
+            else:
+                agrees = -strength(result, result.bound) <= math.log(max(each.level * top, 1e-100)) + AGREEMENT
+                agrees = agrees if result.certified else missed
+            if not agrees:
+                return False
+        return True
+
+    def _missed(self, descent: Descent, design: Design) -> list[list[Array]]:
+        """For each target the members that a thorough search finds, and the analyses' own worst cases."""
+        return [
+            each.target.worst(descent.x, each.level, True)
+            + [u for result in design.results for u in _witnessed(each, result)]
+            for each in descent.sampled
+        ]
+
+
+def _witnessed(sampled: Sampled, result: Result) -> list[Array]:
+    """The result's witness as a member of a target, if its blocks are the target's."""
+    witness, blocks = result.witness, sampled.target.loop.blocks
+    ports = getattr(getattr(witness, "loop", None), "ports", ())
+    if witness is None or [(p.block.name, p.block.nv) for p in ports] != [(b.name, b.nv) for b in blocks]:
+        return []
+    return [sampled.target.coordinates([witness.values[port.entries[0]] for port in ports], sampled.level)]
+
+
+def scattered(x: Array, lo: Array, hi: Array, count: int) -> list[Array]:
+    """x, and further starts from a fixed seed: each entry some times larger or smaller, and a few of the other sign."""
+    rng, sizes = np.random.default_rng(0), np.where(x == 0, np.minimum(hi - lo, 1), x)
+    signs = np.where(rng.random((count - 1, len(x))) < np.where(x == 0, 0.5, 0.15), -1, 1)
+    others = sizes * np.exp(rng.normal(0, 1.2, signs.shape))
+    others = np.where((lo <= signs * others) & (signs * others <= hi), signs * others, others).clip(lo, hi)
+    return [x, *others]

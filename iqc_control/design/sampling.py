@@ -1,0 +1,310 @@
+"""A target on a finite set of members and frequencies."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..numerics.budget import CALL, OPERATION, spend
+from ..numerics.freqresp import Response
+from ..numerics.statespace import Array, Realization
+from .scalings import LONGEST, Changes, Expansion, improved
+from .targets import Target
+
+PER_DECADE = 10
+"""Frequencies in the grid. Between them a pole that is not `SHARP` makes a ripple of well under 1%."""
+
+SHARP = 0.25
+"""A pole with less damping gets frequencies of its own, which move with it, so that no peak slips between two."""
+
+OFFSETS = np.array([0.0, -0.5, 0.5, -1.2, 1.2])
+"""Those frequencies, in half-widths of the resonance."""
+
+BEYOND = 8.0
+"""How far the grid reaches beyond the slowest and the fastest pole, before its ends 0 and infinity."""
+
+SMOOTHEST = 400.0
+"""The highest power in the norm of one matrix's singular values. Above it Newton's method on the scalings crawls."""
+
+
+class Points(NamedTuple):
+    """The frequencies of one member: `nu`, or where there is an `anchor`, so many half-widths from that warped pole."""
+
+    nu: Array
+    anchor: Array
+
+    def following(self, poles: Array) -> tuple[Array, Array]:
+        """The frequencies for these warped poles, and the index of the pole that each follows."""
+        moving = np.flatnonzero(self.anchor)
+        nu, nearest = self.nu.copy(), abs(self.anchor[moving, None] - poles).argmin(axis=1) if len(moving) else moving
+        nu[moving] = abs(poles[nearest].imag + self.nu[moving] * abs(poles[nearest].real))
+        return nu, nearest
+
+
+@dataclass
+class Evaluation:
+    """A target at some gains. `M`, the log scalings `z` and the `values` have one row for each point of each member."""
+
+    closed: list[Realization]
+    responses: list[Response]
+    points: list[Points]
+    M: Array
+    z: Array
+    values: Array
+
+    def by_member(self, rows: Array) -> list[Array]:
+        return np.split(rows, np.cumsum([len(points.nu) for points in self.points])[:-1])
+
+
+class Linearization(NamedTuple):
+    """The values' gradients and the weighted sum of their Hessians, in the gains and then the constant scalings.
+
+    `follow` gives the change of the other scalings for a change of those and a last entry 1. `sizes` are the squares
+    of how much each variable changes the closed loop.
+    """
+
+    slopes: Array
+    curvature: Array
+    follow: Array
+    sizes: Array
+
+
+class Sampled:
+    """A target at a level, with the members so far.
+
+    Attributes
+    ----------
+    now : the evaluation at the present gains.
+    """
+
+    now: Evaluation
+
+    def __init__(self, target: Target, level: float | None = None, members: list[Array] | None = None):
+        self.target, self.gains, self.time = target, target.gains, target.loop.time
+        self.members = list(members or target.first_members())
+        self.level = target.limit or level or 1.0
+        self.plants = [target.plant(u, self.level) for u in self.members]
+        self._known: list[tuple[Array, Array]] = []  # the scalings by frequency, for the next grid
+
+    def add(self, u: Array) -> bool:
+        """Take a further member, unless it is there already."""
+        if any(abs(u - other).max(initial=0) < 1e-3 for other in self.members):
+            return False
+        self.members.append(u)
+        self.plants.append(self.target.plant(u, self.level))
+        return True
+
+    def regrid(self, x: Array, p: float) -> float:
+        """Choose frequencies and scalings for these gains. Returns the highest value, or infinity if not stable."""
+        if (found := self._closed(x)) is None:
+            return math.inf
+        closed, responses = found
+        points = [self._grid(self.time.warp(response.poles)) for response in responses]
+        now = self._scaled(closed, responses, points, p)
+        self.now = self._scaled(closed, responses, list(map(_refined, *self._profiles(now))), p)
+        return float(self.now.values.max())
+
+    def settle(self, x: Array, p: float, steps: int = 4) -> float:
+        """`regrid`, and for an objective move the level toward the one that these gains attain."""
+        top = self.regrid(x, p)
+        if self.target.limit is not None:
+            return top
+        low, high, slope = -math.inf, math.inf, 1.0  # a bracket of log(level), and -d log(top) / d log(level)
+        for _ in range(steps):
+            if abs(excess := math.log(max(top, 1e-100))) < 0.2 / p or (top == math.inf and not self.target.growing):
+                break
+            if self.target.proportional and top < math.inf:
+                self._move(self.level * max(top, 1e-3))
+                self.now.M, self.now.values = (part / max(top, 1e-3) for part in (self.now.M, self.now.values))
+                return top / max(top, 1e-3)
+            t = math.log(self.level)
+            low, high = (t, high) if excess > 0 else (low, t)
+            if top < math.inf and not self.target.growing:
+                slope = self._share()
+            if slope < 1e-4 and excess > 0:  # the blocks alone are too large, and no level helps
+                break
+            aim = t + min(max(excess / max(slope, 1e-4), -LONGEST), LONGEST if top < math.inf else 0.3)
+            self._move(math.exp(aim if low < aim < high else (low + high) / 2))
+            top = self.regrid(x, p)
+            if 0 < top < math.inf and excess < math.inf:
+                slope = max((excess - math.log(top)) / (math.log(self.level) - t), 0.02)
+        if top == math.inf and high < math.inf:
+            self._move(math.exp(high))
+            top = self.regrid(x, p)
+        return top
+
+    def _move(self, level: float) -> None:
+        self.level = level
+        self.plants = [self.target.plant(u, level) for u in self.members]
+
+    def _share(self) -> float:
+        """How much of the highest singular value is due to e."""
+        at = [self.now.values.argmax()]
+        U = np.linalg.svd(self.target.structure.scaled(self.now.M[at], self.now.z[at])[0], full_matrices=False)[0]
+        return float((abs(U[len(U) - self.target.performance[0] :, 0]) ** 2).sum())
+
+    def at(self, x: Array, z: Array, p: float) -> Evaluation | None:
+        """The evaluation at other gains on the present points, from these scalings. `None` if it is not stable."""
+        if (found := self._closed(x)) is None:
+            return None
+        M, target = self._matrices(found[1], self.now.points), self.target
+        return Evaluation(*found, self.now.points, M, *improved(M, z, target.structure, target.free, _power(p), 2))
+
+    def accept(self, evaluation: Evaluation) -> None:
+        """Make this the present evaluation, and let its points follow its poles from here on."""
+        self.now, points = evaluation, []
+        for response, own in zip(evaluation.responses, evaluation.points, strict=True):
+            poles, anchor = self.time.warp(response.poles), own.anchor.copy()
+            anchor[np.flatnonzero(anchor)] = poles[own.following(poles)[1]]
+            points.append(Points(own.nu, anchor))
+        evaluation.points = points
+        self._remember(evaluation)
+
+    @property
+    def outgrown(self) -> bool:
+        """Whether a pole has become sharp, or has left the grid, since the points were chosen."""
+        for response, points in zip(self.now.responses, self.now.points, strict=True):
+            poles, fixed = self.time.warp(response.poles), points.nu[points.anchor == 0]
+            if not np.isin(poles[(poles.imag > 0) & (-poles.real < SHARP / 2 * abs(poles))], points.anchor).all():
+                return True
+            if len(poles) and not fixed[1] < abs(poles).min() / 2 <= 2 * abs(poles).clip(max=1e12).max() < fixed[-2]:
+                return True
+        return False
+
+    def linearized(self, weights: Array, p: float) -> Linearization:
+        """The derivatives at the present gains, with the scalings of each point kept at their best."""
+        now, target, n = self.now, self.target, len(self.gains.lo)
+        parts = [self._changes(*member) for member in zip(now.closed, now.responses, now.points, strict=True)]
+        left, right, along, speeds = (np.concatenate(part) for part in zip(*parts, strict=True))
+        rows, columns = target.structure.factors(now.z)
+        left, right = left * rows[:, :, None], right * columns[:, None, :]
+        changes = Changes(left, right, target.structure.scaled(along, now.z), speeds)
+        expansion = Expansion(target.structure.scaled(now.M, now.z), target.structure, _power(p), changes)
+        follow, entries = expansion.eliminated(target.free), len(self.gains.rows)
+        own = entries + target.free
+        slopes = expansion.slopes + (expansion.slopes[:, None, own] @ follow[:, :, :-1])[:, 0]
+        weights, width = weights * now.values * (now.values > 0.1 * now.values.max()), slopes.shape[1]
+        mixed = (expansion.mixed[:, target.free] * weights[:, None, None]).reshape(-1, width)
+        curvature = expansion.curvature(weights) + mixed.T @ follow[:, :, :-1].reshape(-1, width)
+        kept = np.zeros((width, n + len(target.constant)))
+        kept[:entries, :n], kept[entries + target.constant, n:] = self.gains.sums, np.eye(len(target.constant))
+        sizes = ((abs(left) ** 2).sum(axis=1) * (abs(right) ** 2).sum(axis=2)).mean(axis=0) @ self.gains.sums
+        return Linearization(
+            now.values[:, None] * slopes @ kept,
+            kept.T @ curvature @ kept,
+            np.concatenate([follow[:, :, :-1] @ kept, follow[:, :, -1:]], axis=2),
+            np.r_[sizes / now.values.max() ** 2, np.full(len(target.constant), 0.1)],
+        )
+
+    def _closed(self, x: Array) -> tuple[list[Realization], list[Response]] | None:
+        closed, responses = [], []
+        for G in self.plants:
+            spend(50 * CALL + (3000 + 60 * len(G.A)) * len(G.A) ** 2 * OPERATION)
+            try:
+                closed.append(self.gains.closed(G, x))
+                outer = self.gains.outer(closed[-1])
+                responses.append(Response(outer.A, outer.B, outer.C, outer.D))
+            except np.linalg.LinAlgError:
+                return None
+            if not self.time.holds(responses[-1].poles).all():
+                return None
+        return closed, responses
+
+    def _grid(self, poles: Array) -> Points:
+        sizes = abs(poles).clip(1e-12, 1e12) if len(poles) else np.ones(1)
+        low, high = np.log10([sizes.min() / BEYOND, sizes.max() * BEYOND]) * PER_DECADE
+        spread = 10 ** (np.arange(math.floor(low), math.ceil(high) + 1) / PER_DECADE)
+        fixed = np.unique(np.r_[0, spread, np.inf, self.target.band])
+        sharp = poles[(poles.imag > 0) & (-poles.real < SHARP * abs(poles))]
+        return Points(
+            np.r_[fixed, np.tile(OFFSETS, len(sharp))], np.r_[np.zeros(len(fixed), complex), sharp.repeat(len(OFFSETS))]
+        )
+
+    def _profiles(self, now: Evaluation) -> tuple[list[Points], list[Array], list[Array]]:
+        """For each member its points, their frequencies, and their values over the highest of all."""
+        pairs = zip(now.points, now.responses, strict=True)
+        nu = [points.following(self.time.warp(response.poles))[0] for points, response in pairs]
+        return now.points, nu, now.by_member(now.values / now.values.max())
+
+    def _remember(self, now: Evaluation) -> None:
+        self._known = [
+            (np.sort(nu), z[np.argsort(nu)]) for nu, z in zip(self._profiles(now)[1], now.by_member(now.z), strict=True)
+        ]
+
+    def _scaled(
+        self, closed: list[Realization], responses: list[Response], points: list[Points], p: float
+    ) -> Evaluation:
+        M, target = self._matrices(responses, points), self.target
+        now = Evaluation(
+            closed, responses, points, M, np.zeros((len(M), target.structure.rows.shape[1])), np.ones(len(M))
+        )
+        if self._known:
+            for k, (nu, z) in enumerate(zip(self._profiles(now)[1], now.by_member(now.z), strict=True)):
+                old, scalings = self._known[k if k < len(self._known) else 0]
+                for b in range(z.shape[1] - 1):
+                    z[:, b] = np.interp(_logarithm(nu), _logarithm(old), scalings[:, b])
+        elif now.z.shape[1] > 1:
+            now.z = target.structure.balancing(M)
+            now.z[:, target.constant] = np.median(now.z[:, target.constant], axis=0)
+        now.z, now.values = improved(M, now.z, target.structure, target.free, _power(p), 6 if self._known else 15)
+        self._remember(now)
+        return now
+
+    def _matrices(self, responses: list[Response], points: list[Points]) -> Array:
+        parts = []
+        for response, own in zip(responses, points, strict=True):
+            nu = own.following(self.time.warp(response.poles))[0]
+            parts.append(self._in_band(response(self.time.point(nu)), nu))
+            spend(20 * CALL + len(nu) * len(response.poles) * (200 + 8 * response.D.size) * OPERATION)
+        return np.concatenate(parts)
+
+    def _in_band(self, M: Array, nu: Array) -> Array:
+        low, high = self.target.band
+        M[(nu < low) | (nu > high), M.shape[1] - self.target.performance[0] :] = 0
+        return M
+
+    def _changes(self, closed: Realization, response: Response, points: Points) -> Changes:
+        """dM = (the response from u) dK (the response to y), and what the points that follow a pole add."""
+        gains, (p, m), poles = self.gains, response.D.shape, self.time.warp(response.poles)
+        nu, nearest = points.following(poles)
+        at, moving = self.time.point(nu), np.flatnonzero(points.anchor)
+        whole = Response(closed.A, closed.B, closed.C, closed.D)
+        T = whole(at)
+        spend(
+            80 * CALL + (3000 + 100 * len(poles)) * len(poles) ** 2 * OPERATION + 10 * T.size * len(poles) * OPERATION
+        )
+        along, speeds = np.zeros((len(nu), p, m), complex), np.zeros((len(nu), len(gains.rows)))
+        if len(moving) and (modes := response.modes) is not None:
+            step = 1e-5 * abs(poles[nearest].real)
+            ahead, behind = (response(self.time.point(nu[moving] + sign * step)) for sign in (1, -1))
+            along[moving] = (ahead - behind) / (2 * step[:, None, None])
+            slopes = gains.pole_slopes(closed, modes[1])[nearest]
+            slopes *= 2 / (modes[0][nearest, None] + 1) ** 2 if self.time.discrete else 1
+            speeds[moving] = slopes.imag - points.nu[moving, None] * slopes.real
+        left = self._in_band(T[:, :p, m + gains.rows], nu)
+        return Changes(left, T[:, p + gains.columns, :m], self._in_band(along, nu), speeds)
+
+
+def _power(p: float) -> float:
+    return min(2 * p, SMOOTHEST)
+
+
+def _logarithm(nu: Array) -> Array:
+    return np.log(nu.clip(1e-30, 1e30))
+
+
+def _refined(points: Points, nu: Array, values: Array) -> Points:
+    """With more points about each high local maximum, one at its parabola's top, and fewer on low resonances."""
+    order = np.unique(nu, return_index=True)[1][1:-1]
+    t, y = np.log(nu[order]), values[order]
+    k = 1 + np.flatnonzero((y[1:-1] > y[:-2]) & (y[1:-1] >= y[2:]) & (y[1:-1] > 0.9))
+    rise, fall = (y[k] - y[k - 1]) / (t[k] - t[k - 1]), (y[k] - y[k + 1]) / (t[k + 1] - t[k])
+    tops = np.exp((t[k - 1] + t[k]) / 2 + rise / (rise + fall) * (t[k + 1] - t[k - 1]) / 2)
+    tops = np.r_[tops, np.exp((t[k - 1] + t[k]) / 2), np.exp((t[k] + t[k + 1]) / 2)]
+    anchors = np.tile(points.anchor[order[k]], 3)
+    tops = np.where(anchors == 0, tops, (tops - anchors.imag) / np.where(anchors == 0, 1, abs(anchors.real)))
+    kept = (points.anchor == 0) | (points.nu == 0) | (values > 0.3)
+    nu, anchor = np.r_[points.nu[kept], tops], np.r_[points.anchor[kept], anchors]
+    order = np.lexsort((nu, anchor != 0))
+    return Points(nu[order], anchor[order])

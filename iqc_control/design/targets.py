@@ -1,0 +1,154 @@
+"""A goal as a bound on a structured singular value, for each of some members of the set."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..blocks.base import Block, Member
+from ..interconnection.closure import interconnection
+from ..interconnection.loop import Loop
+from ..kernel.interconnection import shift
+from ..numerics.limits import TooLarge
+from ..numerics.statespace import Array, Realization, balance
+from ..worstcase import unstable_member, worst_gain
+from .gains import Gains
+from .scalings import Structure
+
+ALL_VERTICES = 3
+"""With up to so many coordinates the first members include every vertex. With more, the searches add the worst."""
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A loop whose last inputs and outputs are those of `gains`, and what must stay below a *level* in it.
+
+    A block is either a *disc*, of which only a centre and a radius are used, or is replaced by linear members. The
+    channel d -> e closes through further discs, whose radius is 1 / level. The level is met where the structured
+    singular value is at most 1. A member is a point of the unit cube, with the coordinates of each block in turn.
+
+    Attributes
+    ----------
+    limit : the level that a constraint requires, or `None` for the objective.
+    growing : the ports that grow by 1 / level.
+    gain : if given, the radius on d -> e is 1 / gain at every level.
+    separate : whether each entry of d -> e has a disc of its own.
+    band : the range of `nu` in which d -> e counts.
+    circles : ports whose range of gains is also taken as a disc, and the share of its radius that counts. By the circle
+        criterion that is enough to prove a nonlinear or time-varying gain, whose linear members may promise too much.
+    """
+
+    loop: Loop
+    gains: Gains
+    limit: float | None = None
+    growing: frozenset[int] = frozenset()
+    gain: float | None = None
+    separate: bool = False
+    band: tuple[float, float] = (0.0, math.inf)
+    circles: Mapping[int, float] = field(default_factory=dict)
+
+    @cached_property
+    def discs(self) -> list[int]:
+        return [k for k, block in enumerate(self.loop.blocks) if block.ball or k in self.circles]
+
+    @cached_property
+    def sampled(self) -> list[int]:
+        return [k for k in range(len(self.loop.blocks)) if k not in self.discs]
+
+    @cached_property
+    def freedom(self) -> int:
+        return sum(self.loop.blocks[k].freedom for k in self.sampled)
+
+    @cached_property
+    def performance(self) -> tuple[int, int]:
+        """The sizes of e and d."""
+        return self.loop.ne - self.gains.offset.shape[1], self.loop.nd - len(self.gains.offset)
+
+    @cached_property
+    def structure(self) -> Structure:
+        sizes = [(self.loop.blocks[k].nv, self.loop.blocks[k].nw) for k in self.discs]
+        sizes += [(1, 1)] * self.performance[0] if self.separate else [self.performance]
+        return Structure(*(np.repeat(np.eye(len(sizes)), counts, axis=0) for counts in zip(*sizes, strict=True)))
+
+    @cached_property
+    def constant(self) -> Array:
+        """The scalings that must be the same at all frequencies, since their blocks do not commute with filters."""
+        return np.flatnonzero([not self.loop.blocks[k].facts.lti for k in self.discs])
+
+    @cached_property
+    def free(self) -> Array:
+        """The others, but for the last, which stays 1."""
+        return np.setdiff1d(np.arange(self.structure.rows.shape[1] - 1), self.constant)
+
+    @property
+    def proportional(self) -> bool:
+        """Whether the level only divides the singular value."""
+        return self.gain is None and self.growing == set(self.discs) and not (self.circles and self.growing)
+
+    def first_members(self) -> list[Array]:
+        n = self.freedom
+        others = itertools.product((0.0, 1.0), repeat=n) if n <= ALL_VERTICES else [[0.0] * n, [1.0] * n]
+        return [np.full(n, 0.5), *(np.array(u) for u in others if n)]
+
+    def blocks(self, level: float) -> list[Block]:
+        return [block.grown(1 / level) if k in self.growing else block for k, block in enumerate(self.loop.blocks)]
+
+    def plant(self, u: Array, level: float) -> Realization:
+        """The loop closed around a member and the discs' centres, with the discs' radii in its outputs."""
+        loop, dt, blocks = self.loop, self.loop.time.dt, self.blocks(level)
+        G, (ne, _), systems = loop.ordered, self.performance, {}
+        radii, inputs = np.ones(len(G.D)), np.ones(G.D.shape[1], bool)
+        radii[loop.nv : loop.nv + ne], outputs = 1 / (self.gain or level), np.ones(len(G.D), bool)
+        for k, (block, port) in enumerate(zip(blocks, loop.ports, strict=True)):
+            if k in self.discs:
+                lo, hi = (not block.ball and (block.facts.sector or block.facts.interval)) or (-block.ball, block.ball)
+                system = Block.realize(block, (lo + hi) / 2 * np.eye(block.nw, block.nv), dt)
+                radii[port.v] = (hi - lo) / 2 * self.circles.get(k, 1.0)
+            else:
+                member, u = block.member(u[: block.freedom], dt), u[block.freedom :]
+                system = Block.realize(block, block.centre, dt) if member is None else block.realize(member, dt)
+                outputs[port.v] = inputs[port.w] = False
+            assert system is not None
+            systems[k] = system
+        A, B, C, D = shift(*interconnection(G, loop.ports, systems))
+        rows, columns = np.flatnonzero(outputs), np.flatnonzero(inputs)
+        whole = Realization(A, B[:, columns], C[rows] * radii[rows, None], D[rows][:, columns] * radii[rows, None], dt)
+        return balance(whole)[0]
+
+    def worst(self, x: Array, level: float, thorough: bool) -> list[Array]:
+        """Members that the searches for worst cases find for these gains."""
+        if not self.freedom:
+            return []
+        blocks = self.blocks(level)
+        loop = Loop(self.gains.outer(self.gains.closed(self.loop.ordered, x)), blocks)
+        with contextlib.suppress(TooLarge, np.linalg.LinAlgError):
+            found = [worst_gain(loop, (), thorough), unstable_member(loop, loop.time) if thorough else None]
+            return [self.coordinates(worst.members, level) for worst in found if worst is not None]
+        return []
+
+    def coordinates(self, members: Sequence[Member], level: float) -> Array:
+        """The point of the cube that is nearest to one member for each port. Of a varying one it is the middle."""
+        found, dt, blocks = [], self.loop.time.dt, self.blocks(level)
+        for k in self.sampled:
+            n = blocks[k].freedom
+            ends = [members[k], *(blocks[k].member(u, dt) for u in np.eye(n + 1, n, -1))]
+            if n and all(isinstance(end, float | int | np.ndarray) for end in ends):
+                shape = np.eye(blocks[k].nw, blocks[k].nv)
+                member, first, *others = (np.ravel(end if np.ndim(end) == 2 else end * shape) for end in ends)
+                found += np.linalg.lstsq(np.transpose(others) - first[:, None], member - first)[0].tolist()
+            else:
+                found += [0.5] * n
+        return np.clip(found, 0, 1)
+
+    def with_circles(self, constant: float | None = None) -> "Target":
+        """With each nonlinear or time-varying gain as a disc, and with a share of each `constant` one, if given."""
+        circles = {}
+        for k, block in enumerate(self.loop.blocks):
+            ends, share = block.facts.sector or block.facts.interval, constant if block.facts.lti else 1.0
+            if share and ends is not None and ends[0] < ends[1] < math.inf:
+                circles[k] = share
+        return replace(self, circles=circles)
