@@ -20,6 +20,8 @@ from statistics import median
 
 import control as ct
 import numpy as np
+import slycot
+from physical_models import MODELS
 from plain_lmi import plain_gain
 from random_loops import BLOCKS, norm, random_loop, stable_plant
 from threadpoolctl import threadpool_limits
@@ -82,6 +84,40 @@ def plain(rng, options):
         ratios = [f"{median(a / b for a, b in part):.1f}x" if part else "-" for part in (equal, tighter)]
         times = (show(median(column)) for column in zip(*equal + tighter, strict=True))
         row(states, count, *times, ratios[0], len(tighter), ratios[1])
+
+
+def physical(rng, options):
+    """Physical models, beside the peak gains of 1,000 random members in python-control (timed on 100)."""
+    header("model", "states", "parameters", "channels", "members", "their worst", "gain()", "gap", "margin()", "gap")
+    for name, model in MODELS.items():
+        loop = model.loop()
+        sampling, worst = timed(max, (ct.linfnorm(member)[0] for member in model.members(rng, 100)))
+        answers = [timed(question) for question in (loop.gain, partial(loop.margin, of=list(model.parameters)))]
+        bound = answers[0][1].bound or math.inf
+        assert worst <= bound, "a member beats the bound"
+        sizes = len(loop.plant.A), len(model.parameters), loop.nv
+        row(
+            name,
+            *sizes,
+            show(10 * sampling),
+            f"{worst / bound:.0%}",
+            *(c for t, r in answers for c in (show(t), gap(r))),
+        )
+
+
+def many(rng, options):
+    """gain() on 20 states as parameters are added or repeated, beside slycot.ab13md on 200 frequencies (timed on 2)."""
+    header("parameters", "uses of each", "gain()", "gap", "peak memory", "ab13md")
+    for count, uses in ((5, 1), (10, 1), (20, 1), (50, 1), (2, 2), (2, 5), (2, 10), (1, 20)):
+        G, blocks = parameter_plant(rng, 20, count * uses, size=0.9), [iqc.Parameter(-1, 1, size=uses)] * count
+        seconds, result = timed(iqc.Feedback(G, blocks).gain)
+        tracemalloc.start()
+        iqc.Feedback(G, blocks).gain()
+        memory = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        sizes, kinds = np.ones(G.ninputs, int), np.r_[np.ones(G.ninputs - 1, int), 2]  # it has no repeated blocks
+        theirs = sum(timed(slycot.ab13md, G(1j * omega), sizes, kinds)[0] for omega in (0.5, 2))
+        row(count, uses, show(seconds), gap(result), f"{memory / 2**20:.0f} MiB", show(100 * theirs))
 
 
 def lqg_loop(path):
@@ -258,7 +294,10 @@ def others(rng, options):
         row(f"{name}, beyond import control", show(min(float(run.stdout) for run in runs)))
 
 
-SECTIONS = {section.__name__: section for section in (plain, large, rates, blocks, corners, methods, growth, others)}
+SECTIONS = {
+    section.__name__: section
+    for section in (physical, many, plain, large, rates, blocks, corners, methods, growth, others)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
