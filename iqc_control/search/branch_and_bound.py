@@ -26,7 +26,9 @@ from .strategy import AIM, Proposal, Span, Strategy, Tightness
 
 FIRST_BANDS = 8  # most covers need more, so starting with fewer only adds failures
 NODES, MOST_NODES = 4, 6  # frequencies on which a cell's scalings are centred: at first, and before it is cut
-SHARES = (3.0, 1.5, 1.0, 1.0, 0.7, 0.7, 0.7)  # nominal seconds for the claims at ever wider gaps
+SHARES = (3.0, 1.5, 1.0, 1.0, 0.7, 0.7, 0.7, 0.4)  # nominal seconds for the claims at ever wider gaps
+USUAL_SIGNALS, USUAL_UNKNOWNS, LARGEST = 50, 400, 4.0  # cells beyond this size get more time, up to this factor
+FAR_OFF = 0.05  # as a difference of strengths
 WIDER = 4.0  # the factor from one gap to the next
 REPAIRS = 3  # how often the check may show frequencies that the grid missed
 THIN, PROBED = 4, 3  # after so many rounds of band cuts alone, so many cells are probed for a member close to the claim
@@ -153,6 +155,7 @@ class BranchAndBound(Strategy):
     claim_at: Callable[[float], CoverClaim]
     look: Callable[[Tightness], float]
     tol: float
+    _kept: Cover | None = field(default=None, init=False)
     _setbacks: int = field(default=0, init=False)
 
     is_capped = True
@@ -168,21 +171,41 @@ class BranchAndBound(Strategy):
                 return best
             aim, stride = min(aim + stride, self._top - AIM * self.tol), 2 * stride
 
+    def least_work(self, span: Span) -> float:
+        return (self._size(span.first) - 1) * sum(SHARES)
+
+    def _size(self, strength: float) -> float:
+        """The factor on `SHARES` that leaves large cells about as many rounds as others."""
+        claim = self.claim_at(strength)
+        layout = claim.forms(claim.whole).layout
+        return min(max((layout.size / USUAL_SIGNALS) ** 3, (layout.count / USUAL_UNKNOWNS) ** 3, 1.0), LARGEST)
+
     def _at_most(self, aim: float) -> Proposal | None:
-        """Cover at this strength. Each time that takes too long, start again further from it."""
-        gap = 0.0
+        """Cover at this strength. Each time that takes too long, go on further from it."""
+        gap, size, self._kept = 0.0, self._size(aim), None
         for work in SHARES if self._weakest < self._top else [math.inf]:
-            with allowing(work):
+            with allowing(size * work):
                 aim, proposal = self._cover(aim, gap)
             if proposal is not None or aim - gap <= self._weakest or not affords():
                 return proposal
-            gap = WIDER * (gap or self.tol)
+            gap = WIDER * (gap or self.tol / 2)
         return None
+
+    def _moved(self, strength: float, keep: bool) -> Cover:
+        """The cover so far, for another claim. Cuts that were made for a claim that is far off only cost time."""
+        if self._kept is not None and keep:
+            self._kept.move_to(self.claim_at(strength))
+        else:
+            self._kept = Cover(self.claim_at(strength), self.engine)
+        return self._kept
 
     def _cover(self, aim: float, gap: float) -> tuple[float, Proposal | None]:
         """The strength to aim at, as far as it is then known, and a checked proof of one that is weaker by the gap."""
         strength, repairs, quiet = max(aim - gap, self._weakest), 0, 0
-        cover = Cover(self.claim_at(strength), self.engine)
+        nearly_done = self._kept is not None and 0 < len(self._kept.open) <= min(
+            len(self._kept.leaves) / 2, FIRST_BANDS
+        )
+        cover = self._moved(strength, nearly_done)
         while repairs <= REPAIRS and len(cover.leaves) < MOST_CELLS:
             if not cover.open:
                 if (certificate := cover.certify()) is not None:
@@ -202,15 +225,8 @@ class BranchAndBound(Strategy):
             if reach < self._weakest:
                 return -math.inf, None
             if reach < strength:
-                moved, aim, strength = (
-                    strength - max(reach - gap, self._weakest),
-                    reach,
-                    max(reach - gap, self._weakest),
-                )
-                if moved > 0.05:  # the cuts so far were made for a claim that is false
-                    cover = Cover(self.claim_at(strength), self.engine)
-                else:
-                    cover.move_to(self.claim_at(strength))
+                before, aim, strength = strength, reach, max(reach - gap, self._weakest)
+                cover = self._moved(strength, before - strength < FAR_OFF)
         return aim, None
 
     def _refine(self, cover: Cover) -> list[Resistance]:
