@@ -91,7 +91,7 @@ RATE, DECAY_RATE = Contraction("rate"), Quantity("decay rate", lower=True)
 GAIN, MARGIN = Quantity("gain", signals=CHANNEL), Quantity("margin", lower=True)
 H2, PEAK = CovarianceNorm("h2", signals=CHANNEL), CovarianceNorm("peak", signals=CHANNEL, by_trace=False)
 REGION, LOCAL_GAIN = Quantity("region", lower=True), Quantity("local gain", signals=CHANNEL)
-PEAK_TO_PEAK = Quantity("peak to peak", signals=CHANNEL)
+PEAK_AMPLITUDE = Quantity("peak amplitude", signals=CHANNEL)
 OVERSHOOT, SETTLING_TIME = Excess("overshoot", signals=CHANNEL), Quantity("settling time", signals=CHANNEL)
 ENVELOPE, FLOOR = Quantity("envelope"), Quantity("floor")
 

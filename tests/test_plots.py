@@ -314,7 +314,7 @@ def test_errors_name_the_cause_and_leave_no_figure():
     for call, error, words in [
         (lambda: plots.bound(unstable), ValueError, "nothing was proven"),
         (lambda: plots.bound(replace(gain, rejected=True)), ValueError, "nothing was proven"),
-        (lambda: plots.bound(lag()), TypeError, "takes a Result"),
+        (lambda: plots.bound(1.5), TypeError, "takes a Result"),
         (lambda: plots.decay(gain), ValueError, "not 'gain'"),
         (lambda: plots.bound(gain, ax="left"), ValueError, "Matplotlib axes"),
         (lambda: plots.bound(gain, omega=[-1, 1]), ValueError, "none negative"),
@@ -326,7 +326,7 @@ def test_errors_name_the_cause_and_leave_no_figure():
         (lambda: plots.plot(iqc.algorithms.sgd(1, 10, 0.05).rate()), ValueError, "result of a Feedback"),
         (lambda: plots.sweep(iqc.sweep(point, gain=[3])), ValueError, "RuntimeError: no"),
         (lambda: plots.sweep(iqc.sweep(lambda **_: 1, a=[1, 2], b=[1, 2], c=[1, 2])), ValueError, "has 3"),
-        (lambda: plots.plot(LAG), TypeError, "TransferFunction"),
+        (lambda: plots.plot([LAG]), TypeError, "not list"),
     ]:
         with pytest.raises(error, match=words):
             call()

@@ -29,7 +29,7 @@ from ..numerics.limits import within
 from ..numerics.transients import rates_of
 from ..numerics.validation import positive
 from ..numerics.wording import rounded
-from ..quantities import OVERSHOOT, PEAK_TO_PEAK, SETTLING_TIME
+from ..quantities import OVERSHOOT, PEAK_AMPLITUDE, SETTLING_TIME
 from ..result import Result, Rows
 from ..search.basis_selection import richer_bases
 from ..search.driver import Search
@@ -48,6 +48,8 @@ FASTEST = 0.1
 """In discrete time a loop counts as no faster than this ρ, since the weights grow as its inverse powers."""
 STEP_STATES = 30
 """The most for the proof of a step response, whose P is an unknown."""
+CHEAP_STATES = 24
+"""With the filters: one solve then takes a few tenths of a second."""
 ACCURACY = 5e-3
 """The least `tol` of one solve. The bounds are seldom nearer than that to what is attained."""
 
@@ -110,7 +112,12 @@ class Transient(DivisibleQuestion):
         strategy = RateSearch(self._claim_at_share, self.restated, options, basis, self.odds, explores)
         if self.options.basis is None:
             strategy.bases = islice(richer_bases(self.loop), 1, 2 if self.can_cut else 4)
+        if self.can_cut:  # boxes gain more than a basis that makes each of them slow
+            strategy.bases = filter(self._is_cheap, strategy.bases)
         yield strategy
+
+    def _is_cheap(self, basis: Basis) -> bool:
+        return self._claim_at_share(0.5, basis).states <= max(CHEAP_STATES, len(self.loop.plant.A) + CHEAP_STATES / 2)
 
     @cached_property
     def _slowest(self) -> float:
@@ -167,7 +174,7 @@ class Transient(DivisibleQuestion):
 
 
 class BoundedInput(Transient):
-    quantity, title = PEAK_TO_PEAK, "peak"
+    quantity, title = PEAK_AMPLITUDE, "peak"
     amplitude: float
 
     def __init__(self, loop: Loop, options: Options, amplitude: float):
@@ -205,7 +212,7 @@ class StepQuestion(Transient):
             )
         self.members: Transients | None = None if shared is None else shared.members
         if shared is None and loop.has_members and all(block.facts.lti for block in loop.blocks):
-            self.members = Transients(loop, step_measures, transients.FINAL + 1)
+            self.members = Transients(loop, step_measures, transients.COLUMNS)
 
     @abstractmethod
     def within(self, level: float, time: Time) -> float:
@@ -217,18 +224,10 @@ class StepQuestion(Transient):
         members = self.members if loop is self.members.loop else Transients(loop, step_measures, self.members.count)
         worst = members.worst(self.columns, thorough)
         value = math.inf if worst.value == math.inf else attained_step(loop, worst.members, self.columns[-1])
-        return None if value is None or self._vanishing() else worst._replace(value=value)
+        return None if value is None or self.members.vanishing() else worst._replace(value=value)
 
     def confirmed(self, worst: Worst) -> float | None:
         return worst.value if worst.value < math.inf else None
-
-    def _vanishing(self) -> str:
-        """Which members have been seen to settle at 0, if any."""
-        seen = {} if self.members is None else self.members.seen
-        signs = {np.sign(measures[transients.FINAL]) for measures in seen.values()}
-        if any(measures[transients.FINAL] == math.inf for measures in seen.values()) or signs in (set(), {1}, {-1}):
-            return ""
-        return "is 0" if signs == {0} else "passes through 0 within the set"
 
     def refuse(self) -> None:
         loop = self.loop
@@ -243,7 +242,7 @@ class StepQuestion(Transient):
                     f"{loop.label(k)} {cause}, and the loop has no one {self.title}. peak(amplitude=) bounds the "
                     "response to any step, and simulate() shows it."
                 )
-        if not self.is_part and (how := self._vanishing()):
+        if self.members is not None and (how := self.members.vanishing()):
             raise Unanswerable(
                 f"The final value {how}, so the {self.title}, which is relative to it, has no meaning. Choose an "
                 "output that follows the step with outputs=, or bound this one with peak(amplitude=)."
@@ -259,8 +258,8 @@ class StepQuestion(Transient):
     def _reference(self) -> tuple[Exponentials, float]:
         """That of the member in the middle of the set, and its final value."""
         loop, dt = self.loop, self.time.dt
-        members = [b.member(np.full(b.freedom, 0.5), dt) if b.is_delay else b.centre for b in loop.blocks]
-        if (response := step_response(loop, members)) is None or response.vanishes:
+        members = [block.member(np.full(block.freedom, 0.5), dt) for block in loop.blocks]
+        if not loop.has_members or (response := step_response(loop, members)) is None or response.vanishes:
             return Exponentials(np.zeros((0, 4))), 1.0
         return fitted(response, transients.poles(loop, members), dt), float(response.final[0, 0])
 

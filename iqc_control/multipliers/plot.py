@@ -6,7 +6,7 @@ import control as ct
 import numpy as np
 
 from ..kernel.timebase import Time
-from ..numerics.drawing import GUIDE, describe, finished, frequency_label, legend, panels
+from ..numerics.drawing import GUIDE, FrequencyAxes, describe, finished, legend, panels
 from ..numerics.statespace import Array, Realization, balance
 from .popov import resolving_grid
 
@@ -37,7 +37,8 @@ def plot_multiplier(response: ct.FrequencyResponseData, ax: "AxesLike") -> ct.Co
     """The entries on and above the diagonal on the first of `ax`, and the eigenvalues on the last."""
     axes = panels(ax, ["the entries", "the eigenvalues"], nrows=2, sharex=True)
     top, bottom = axes[0], axes[-1]
-    omega, values, names = response.omega, response.frdata, response.input_labels
+    units = FrequencyAxes.of(False, None, response.dt)
+    omega, values, names = units.x(response.omega), response.frdata, response.input_labels
     entries = []
     for i, j in zip(*np.triu_indices(len(names)), strict=True):
         entry, name = values[i, j], f"{names[i]}, {names[j]}"
@@ -49,7 +50,7 @@ def plot_multiplier(response: ct.FrequencyResponseData, ax: "AxesLike") -> ct.Co
     style = "k:" if top is bottom else "k-"
     eigenvalues = bottom.semilogx(omega, np.linalg.eigvalsh(values.transpose(2, 0, 1)), style)
     eigenvalues[0].set_label("eigenvalues")
-    describe(bottom, frequency_label(response.dt), "Eigenvalues of Π")
+    describe(bottom, units.label, "Eigenvalues of Π")
     describe(top, ylabel="Π" if top is bottom else "Entries of Π")
     for one in axes:
         one.axhline(0, **GUIDE)

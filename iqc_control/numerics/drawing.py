@@ -111,9 +111,5 @@ class FrequencyAxes(NamedTuple):
         ax.grid(True, which="minor", alpha=0.1)
 
 
-def frequency_label(dt: float | None) -> str:
-    return "Frequency [rad/sample]" if dt is True else "Frequency [rad/s]"
-
-
 def time_label(dt: float | None) -> str:
     return "Step" if dt == 1 else "Time [s]"

@@ -9,6 +9,7 @@ from .regions import region
 from .responses import bound
 from .sensitivity import Costs, costs
 from .slack import tightness
+from .steps import steps
 
 __all__ = [
     "Costs",
@@ -20,6 +21,7 @@ __all__ = [
     "nyquist",
     "plot",
     "region",
+    "steps",
     "sweep",
     "tightness",
 ]

@@ -5,33 +5,38 @@ from typing import Any
 
 import control as ct
 
+from ..analysis.transients import StepInfo
 from ..loop import Feedback
 from ..multipliers.multiplier import Multiplier
-from ..quantities import REGION
+from ..quantities import PEAK_AMPLITUDE, REGION
 from ..result import Result
 from ..sweeps import Sweep
 from . import criteria
-from .common import RATES
+from .common import RATES, System
 from .decays import decay
 from .maps import sweep
 from .regions import region
 from .responses import NORMS, bound
 from .slack import tightness
+from .steps import STEP_QUESTIONS, steps, worst_input
 
 PICTURES: dict[str, Callable[..., ct.ControlPlot]] = {
-    name: picture for names, picture in ((NORMS, bound), (RATES, decay), ([REGION.name], region)) for name in names
+    **{name: picture for names, picture in ((NORMS, bound), (RATES, decay), (STEP_QUESTIONS, steps)) for name in names},
+    PEAK_AMPLITUDE.name: worst_input,
+    REGION.name: region,
 }
 
 
-def plot(thing: Result | Sweep | Multiplier | Feedback, **options: Any) -> ct.ControlPlot:
-    """Draw the natural picture of a result, a sweep, a multiplier or a loop.
+def plot(thing: Result | Sweep | Multiplier | StepInfo | System, **options: Any) -> ct.ControlPlot:
+    """Draw the natural picture of a result, a sweep, a multiplier, an uncertain system or a loop.
 
     A norm gets `bound`, a rate `decay` and a region `region`. Stability and margins get `nyquist` if the loop has one
-    scalar nonlinearity, and otherwise `tightness`.
+    scalar nonlinearity, and otherwise `tightness`. An uncertain system gets `bode`, and what `step_info()` returns
+    gets `steps`. A peak under a bounded input shows the witness with its input.
 
     Parameters
     ----------
-    thing : Result, Sweep, Multiplier or Feedback
+    thing : Result, Sweep, Multiplier, StepInfo, uncertain system or Feedback
         A loop is analyzed first.
     **options
         The keywords of the function chosen, such as `ax`.
@@ -56,9 +61,13 @@ def plot(thing: Result | Sweep | Multiplier | Feedback, **options: Any) -> ct.Co
         return sweep(thing, **options)
     if isinstance(thing, Multiplier):
         return thing.plot(**options)
+    if isinstance(thing, StepInfo):
+        return steps(thing, **options)
     if isinstance(thing, Feedback):
         thing = thing.analyze()
+    elif isinstance(thing, System):
+        return bound(thing, **options)
     if not isinstance(thing, Result):
-        raise TypeError(f"plot() takes a Result, a Sweep, a Multiplier or a Feedback, not {type(thing).__name__}")
+        raise TypeError(f"plot() takes a Result, a Sweep, a Multiplier or a system, not {type(thing).__name__}")
     picture = PICTURES.get(thing.question) or (criteria.nyquist if criteria.applies(thing.loop) else tightness)
     return picture(thing, **options)

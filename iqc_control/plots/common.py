@@ -1,15 +1,21 @@
 """What the pictures of a loop share: the checks on a result, its wording, and the frequency axis."""
 
 import math
+import textwrap
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
+import control as ct
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
+from ..interconnection.loop import Loop
+from ..interconnection.signals import Signals
 from ..kernel.timebase import Time
+from ..lft.systems import UncertainSystem
 from ..loop import Feedback
+from ..modelling.interconnect import interconnect
 from ..numerics.freqresp import frequency_grid
 from ..numerics.limits import within
 from ..numerics.statespace import Array
@@ -20,6 +26,7 @@ from ..result import Result
 from . import members
 
 AxesLike = Axes | Sequence[Axes] | Array | None
+System: TypeAlias = Feedback | UncertainSystem | ct.LTI
 
 RATES = ("rate", "decay rate")
 
@@ -35,18 +42,31 @@ MOST_FREQUENCIES = 8000
 _NAMES = {"h2": "H2 norm", "peak": "peak gain", "region": "radius"}
 
 
-def proven(result: object, picture: str, questions: Collection[str] | None = None) -> tuple[Feedback, Any]:
-    """The loop and the claim of a certified result, or an error that says why there is nothing to show."""
+def as_loop(subject: object, picture: str, inputs: Signals = None, outputs: Signals = None) -> Feedback:
+    """A loop, or a system as one, between these signals."""
+    if not isinstance(subject, System):
+        raise TypeError(f"{picture}() takes an uncertain system or a Feedback, not {type(subject).__name__}")
+    return (subject if isinstance(subject, Feedback) else interconnect(subject)).between(inputs, outputs)
+
+
+def loop_of(result: object, picture: str, questions: Collection[str] | None = None) -> Feedback:
+    """The loop of a result that answers one of these questions."""
     if not isinstance(result, Result):
         raise TypeError(f"{picture}() takes a Result, such as loop.gain() gives, not {type(result).__name__}")
     if not isinstance(result.loop, Feedback):
         raise ValueError(f"{picture}() shows the result of a Feedback, not of a {type(result.loop).__name__}")
     if questions is not None and result.question not in questions:
         raise ValueError(f"{picture}() shows a result for {' or '.join(map(repr, questions))}, not {result.question!r}")
+    return result.loop
+
+
+def proven(result: Result, picture: str, questions: Collection[str] | None = None) -> tuple[Feedback, Any]:
+    """The loop and the claim of a certified result, or an error that says why there is nothing to show."""
+    loop = loop_of(result, picture, questions)
     if result.certificate is None or not result.certified:
         hint = "" if result.witness is None else " result.witness.simulate().plot() shows that member."
         raise ValueError(f"{picture}() has nothing to show, because nothing was proven. {result.reason}{hint}")
-    return result.loop, result.certificate.claim
+    return loop, result.certificate.claim
 
 
 def is_upper(question: str) -> bool:
@@ -63,6 +83,17 @@ def statement(question: str, value: float | None) -> str:
     if value is None:
         return quantity(question)
     return f"{quantity(question)} {'≤' if is_upper(question) else '≥'} {rounded(value, is_upper(question))}"
+
+
+def channel_names(loop: Loop) -> tuple[str, str]:
+    """The user's names for a scalar d and e, or else those letters."""
+    d, e = (loop.labels[0][loop.nw :], loop.labels[1][loop.nv :]) if loop.labels else ((), ())
+    source = d[0] if len(d) == 1 and not d[0].startswith("u[") else "d"
+    return source, e[0] if len(e) == 1 and not e[0].startswith("y[") else "e"
+
+
+def shortened(title: str, lines: int = 2) -> str:
+    return textwrap.fill(title, 80, max_lines=lines, placeholder=" …")
 
 
 def sample_count(samples: int | None, default: int) -> int:

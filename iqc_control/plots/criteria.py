@@ -12,18 +12,21 @@ from matplotlib.patches import Polygon, Rectangle
 from numpy.typing import ArrayLike
 
 from ..kernel.theorems.stability import LoopClaim
+from ..lft.systems import UncertainSystem
 from ..loop import Feedback
 from ..multipliers.multiplier import Multiplier
 from ..numerics.drawing import GUIDE, NOMINAL, PROVEN, WORST, describe, finished, legend, panels
 from ..numerics.freqresp import Response
 from ..numerics.statespace import Array, balance
 from ..result import Result
-from .common import AxesLike, default_frequencies, given_frequencies, refined, statement
+from .common import AxesLike, as_loop, default_frequencies, given_frequencies, refined, statement
 
 _FORBIDDEN: dict[str, Any] = {"facecolor": (WORST["color"], 0.18), "edgecolor": WORST["color"], "zorder": 1}
 
 
-def nyquist(subject: Feedback | Result, *, ax: AxesLike = None, omega: ArrayLike | None = None) -> ct.ControlPlot:
+def nyquist(
+    subject: Feedback | UncertainSystem | Result, *, ax: AxesLike = None, omega: ArrayLike | None = None
+) -> ct.ControlPlot:
     """Draw the circle and the Zames-Falb criterion, for a loop with one scalar nonlinearity in [lo, hi].
 
     The first panel shows L = -sign G, the loop as python-control's negative feedback has it, and the disc through
@@ -34,7 +37,7 @@ def nyquist(subject: Feedback | Result, *, ax: AxesLike = None, omega: ArrayLike
 
     Parameters
     ----------
-    subject : Feedback or Result
+    subject : uncertain system, Feedback or Result
         A loop is analyzed first. A result brings its own certificate: for a margin the sector is the grown one, and
         for a rate L is taken on that rate's boundary.
     ax : Axes or sequence of Axes, optional
@@ -65,6 +68,7 @@ def nyquist(subject: Feedback | Result, *, ax: AxesLike = None, omega: ArrayLike
     Result: stability is proven
     """
     loop = subject.loop if isinstance(subject, Result) else subject
+    loop = as_loop(loop, "nyquist") if isinstance(loop, UncertainSystem) else loop
     if not isinstance(loop, Feedback):
         raise TypeError(f"nyquist() takes a Feedback or its Result, not {type(loop).__name__}")
     if not applies(loop):

@@ -6,10 +6,12 @@ import numpy as np
 
 from ..blocks.base import Block, Member
 from ..blocks.members import Schedule, shares
+from ..interconnection.closure import completed
 from ..interconnection.loop import Loop
 from ..numerics.statespace import Array
 from ..result import Result
 from ..worstcase.gramians import AllPass
+from ..worstcase.witness import Witness
 
 
 def small_signal(block: Block, dt: float) -> Member:
@@ -22,7 +24,7 @@ def small_signal(block: Block, dt: float) -> Member:
 def nominal(loop: Loop) -> list[Member] | None:
     """One member per port, or `None` if some block is known only by its IQCs."""
     members = [small_signal(block, loop.time.dt) for block in loop.blocks]
-    return members if loop.has_members and _linear(loop, members) else None
+    return members if loop.has_members and linear(loop, members) else None
 
 
 def sampled(loop: Loop, count: int, rng: np.random.Generator) -> list[list[Member]]:
@@ -71,20 +73,32 @@ def slowest(loop: Loop) -> float:
 def worst(result: Result) -> list[Member] | None:
     """The witness' member of each port, if all are linear and time-invariant."""
     members = None if result.witness is None else [result.witness.values[p.entries[0]] for p in result.loop.ports]
-    return members if members is not None and _linear(result.loop, members) else None
+    return members if members is not None and linear(result.loop, members) else None
 
 
-def gains(loop: Loop, members: Sequence[Member], points: Array, G: Array) -> Array:
-    """The largest singular value from d to e, given the response G of `loop.shifted`. Delays are exact."""
+def described(loop: Loop, members: Sequence[Member]) -> str:
+    return str(Witness(loop, loop.per_entry(completed(loop, members))))
+
+
+def responses(loop: Loop, members: Sequence[Member], points: Array, G: Array) -> Array:
+    """From d to e, indexed by frequency first, given the response G of `loop.shifted`. Delays are exact."""
     nv, nw = loop.nv, loop.nw
     delta = np.zeros((len(points), nw, nv), complex)
     for port, member in zip(loop.ports, members, strict=True):
         delta[:, port.w, port.v] = port.block.response(member, points, loop.time.dt) - port.block.centre
     v = np.linalg.solve(np.eye(nv) - G[:, :nv, :nw] @ delta, G[:, :nv, nw:])
-    closed = G[:, nv:, nw:] + G[:, nv:, :nw] @ (delta @ v)
-    return np.linalg.norm(closed, "fro" if min(closed.shape[1:]) == 1 else 2, axis=(1, 2))
+    return G[:, nv:, nw:] + G[:, nv:, :nw] @ (delta @ v)
 
 
-def _linear(loop: Loop, members: Sequence[Member]) -> bool:
+def largest(response: Array) -> Array:
+    """The largest singular value at each frequency."""
+    return np.linalg.norm(response, "fro" if min(response.shape[1:]) == 1 else 2, axis=(1, 2))
+
+
+def gains(loop: Loop, members: Sequence[Member], points: Array, G: Array) -> Array:
+    return largest(responses(loop, members, points, G))
+
+
+def linear(loop: Loop, members: Sequence[Member]) -> bool:
     pairs = zip(loop.blocks, members, strict=True)
     return all(member is not None and block.realize(member, loop.time.dt) is not None for block, member in pairs)

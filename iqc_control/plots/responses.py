@@ -1,6 +1,5 @@
 """A proven norm over the responses of real members."""
 
-import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,9 +18,9 @@ from ..numerics.drawing import (
     PROVEN,
     SAMPLED,
     WORST,
+    FrequencyAxes,
     describe,
     finished,
-    frequency_label,
     legend,
     panels,
     time_label,
@@ -33,6 +32,9 @@ from ..worstcase.gramians import gramian
 from . import members
 from .common import (
     AxesLike,
+    System,
+    as_loop,
+    channel_names,
     critical,
     default_frequencies,
     generator,
@@ -40,6 +42,7 @@ from .common import (
     proven,
     refined,
     sample_count,
+    shortened,
     statement,
 )
 
@@ -50,15 +53,20 @@ NORMS = ("gain", "local gain", "h2", "peak")
 INSTANTS = 300
 """How many times a curve over time has: enough to look smooth."""
 
+LOWEST = 1e-3
+"""The share of the bound below which a gain is cut off, so that the peak keeps most of the axis."""
+
 SETTLED = 2e-3
 """The share of the energy that may still be to come at the end of the time axis. It moves a norm by 0.1%."""
 
 
 def bound(
-    result: Result,
+    result: Result | System,
     *,
     ax: AxesLike = None,
     omega: ArrayLike | None = None,
+    dB: bool | None = None,
+    Hz: bool | None = None,
     samples: int | None = None,
     seed: int | None = 0,
 ) -> ct.ControlPlot:
@@ -71,12 +79,14 @@ def bound(
 
     Parameters
     ----------
-    result : Result
-        A certified result of `gain()`, `h2()` or `peak()`.
+    result : Result, uncertain system or Feedback
+        A certified result of `gain()`, `h2()` or `peak()`. A system or a loop is asked for its gain.
     ax : Axes, optional
         Where to draw. By default a new figure.
     omega : array_like, optional
-        For a gain: frequencies or, as a list of two, their range.
+        For a gain: frequencies in rad/s or, as a list of two, their range.
+    dB, Hz : bool, optional
+        For a gain: as in `control.bode_plot`, whose settings in `control.config.defaults` are the defaults.
     samples : int, optional
         How many random members to draw.
     seed : int or None, optional
@@ -98,7 +108,9 @@ def bound(
     >>> iqc.plots.bound(loop.gain(), omega=[0.1, 10], samples=5).axes[0, 0].get_xscale()
     'log'
     """
+    result = as_loop(result, "bound").gain() if isinstance(result, System) else result
     loop, claim = proven(result, "bound", NORMS)
+    units = FrequencyAxes.of(dB, Hz, loop.plant.dt)
     norm, worst, nominal = QUANTITIES[result.question], members.worst(result), members.nominal(loop)
     by_frequency = not isinstance(norm, CovarianceNorm)
     if omega is not None and not by_frequency:
@@ -109,31 +121,35 @@ def bound(
     x, curve = (
         _over_time(loop, norm, leading) if isinstance(norm, CovarianceNorm) else _over_frequency(result, omega, leading)
     )
+    x, y = (units.x(x), units.y) if by_frequency else (x, np.asarray)
 
     (ax,) = panels(ax, ["the responses"], figsize=(7.2, 4.4))
     steps: dict[str, Any] = {"drawstyle": "steps-post"} if loop.time.discrete and not by_frequency else {}
-    lines = [ax.axhline(claim.bound, label=f"proven: {statement(result.question, claim.bound)}", **PROVEN)]
+    lines = [ax.axhline(float(y(claim.bound)), label=f"proven: {statement(result.question, claim.bound)}", **PROVEN)]
     if result.attained is not None:
-        label = f"worst found: {result.attained:.4g}"
+        label, height = f"worst found: {result.attained:.4g}", float(y(result.attained))
         if worst is None:
-            lines += [ax.axhline(result.attained, linestyle="--", label=f"{label}, nonlinear or varying", **WORST)]
+            lines += [ax.axhline(height, linestyle="--", label=f"{label}, nonlinear or varying", **WORST)]
         else:
-            lines += ax.plot(x, curve(worst), label=label, **steps, **WORST)
-            for frequency in loop.time.omega(np.array(critical(result) if by_frequency else [])):
-                lines += _peak(ax, frequency, result.attained, x, beyond=omega is None)
+            lines += ax.plot(x, y(curve(worst)), label=label, **steps, **WORST)
+            for frequency in units.x(loop.time.omega(np.array(critical(result) if by_frequency else []))):
+                lines += _peak(ax, frequency, height, x, beyond=omega is None)
     if nominal is not None:
-        lines += ax.plot(x, curve(nominal), label="nominal", dashes=(4, 2), **steps, **{**NOMINAL, "zorder": 6})
+        lines += ax.plot(x, y(curve(nominal)), label="nominal", dashes=(4, 2), **steps, **{**NOMINAL, "zorder": 6})
     for k, chosen in enumerate(drawn):
-        lines += ax.plot(x, curve(chosen), label=None if k else f"{len(drawn)} random members", **steps, **SAMPLED)
+        lines += ax.plot(x, y(curve(chosen)), label=None if k else f"{len(drawn)} random members", **steps, **SAMPLED)
 
-    ax.set(xscale="log" if by_frequency else "linear", xlim=(x[x > 0][0] if by_frequency else 0, x[-1]))
-    ax.set_ylim(0, max(1.08 * claim.bound, ax.dataLim.ymax))
     witness = result.witness
     if witness is not None and worst is not None:
         witness = replace(witness, frequency=None)  # the dot shows it
-    title = f"Worst case: {witness}" if witness is not None and loop.blocks else ""
-    xlabel = (frequency_label if by_frequency else time_label)(loop.plant.dt)
-    describe(ax, xlabel, _ylabel(loop, result.question), textwrap.fill(title, 80, max_lines=2, placeholder=" …"))
+    title = shortened(f"Worst case: {witness}") if witness is not None and loop.blocks else ""
+    if by_frequency:
+        units.describe(ax, _ylabel(loop, result.question), title)
+        ax.set_xlim(x[x > 0][0], x[-1])
+        ax.set_ylim(bottom=max(ax.get_ylim()[0], float(y(LOWEST * claim.bound))))
+    else:
+        describe(ax, time_label(loop.plant.dt), _ylabel(loop, result.question), title)
+        ax.set(xlim=(0, x[-1]), ylim=(0, max(1.08 * claim.bound, ax.dataLim.ymax)))
     return finished([ax], [lines], legend(ax))
 
 
@@ -145,9 +161,7 @@ def _peak(ax: Axes, frequency: float, height: float, x: Array, beyond: bool) -> 
 
 
 def _ylabel(loop: Loop, question: str) -> str:
-    d, e = (loop.labels[0][loop.nw :], loop.labels[1][loop.nv :]) if loop.labels else ((), ())
-    source = d[0] if len(d) == 1 and not d[0].startswith("u[") else "d"
-    target = e[0] if len(e) == 1 and not e[0].startswith("y[") else "e"
+    source, target = channel_names(loop)
     return {
         "gain": f"Gain from {source} to {target}",
         "local gain": f"Gain from {source} to {target}",
@@ -169,7 +183,7 @@ def _over_frequency(result: Result, omega: ArrayLike | None, leading: list[list[
     else:
         nu = default_frequencies(time, loop.response.poles, critical(result))
         if leading:
-            nu = refined(_trimmed(nu, outlines(nu), time.discrete), outlines, 0.03, 0.05 * (result.bound or 0))
+            nu = refined(_trimmed(nu, outlines(nu), time.discrete), outlines, 0.03, 0.01 * (result.bound or 0))
     points = time.point(nu)
     G = loop.response(points)
     return time.omega(nu), lambda chosen: members.gains(loop, chosen, points, G)

@@ -1,48 +1,66 @@
-"""What each block costs: how much better the bound gets when that block is known more closely."""
+"""The picture of what each block costs."""
 
-from copy import copy
-from typing import NamedTuple
+import control as ct
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
-from ..loop import Feedback
-from ..numerics.validation import number
+from ..analysis.sensitivity import Shrinking
+from ..numerics.drawing import LITERAL, PROVEN, WORST, describe, finished, panels
+from ..numerics.wording import rounded
 from ..result import Result
-from .common import RATES, is_upper, proven
-
-METHODS = {name: name for name in ("gain", "h2", "peak", "margin")} | dict.fromkeys(RATES, "rate")
-"""The method of `Feedback` that answers each question."""
-QUESTIONS = tuple(METHODS)
+from .common import AxesLike, is_upper, loop_of, quantity, statement
 
 
-class Costs(NamedTuple):
-    """The bound as the loop is, and the bound with each block in turn shrunk by `factor`, by the block's label."""
+class Costs(ct.ControlPlot):
+    """What `costs` returns: its picture, with the proven values, which are found when you first read one.
 
-    bound: float
-    shrunk: dict[str, float]
-    factor: float
+    Attributes
+    ----------
+    bound : float
+        For the loop as it is.
+    shrunk : dict
+        The bound with each block in turn shrunk, by the block's label. All use the default settings, so they compare.
+    factor : float
+        What remains of that block's size.
+    """
+
+    def __init__(self, plot: ct.ControlPlot, asked: Shrinking):
+        super().__init__(plot.lines, plot.axes, plot.figure)
+        self._asked, self.factor = asked, asked.factor
+
+    @property
+    def bound(self) -> float:
+        return self._asked.proven.whole
+
+    @property
+    def shrunk(self) -> dict[str, float]:
+        return self._asked.proven.shrunk
 
 
-def costs(result: Result, factor: float = 0.5) -> Costs:
-    """Ask a result's question again, once for each block, with that block shrunk about its nominal.
+def costs(result: Result, factor: float = 0.5, *, ax: AxesLike = None) -> Costs:
+    """Draw `result.sensitivity()`: the answer with each block in turn shrunk about its nominal.
 
-    Every value is proven. The block whose value is best is the one most worth knowing better. All are found with the
-    default settings, the loop as it is included, so that they compare. Blocks that `margin()` cannot grow are left out.
+    The block at the top is the one most worth knowing better. Blocks that `margin()` cannot grow are left out.
 
     Parameters
     ----------
     result : Result
-        A certified result of `gain()`, `h2()`, `peak()`, `rate()` or `margin()`.
+        A result with a bound.
     factor : float, optional
         What remains of a block's size, between 0 and 1.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
 
     Returns
     -------
     Costs
-        `bound` for the loop as it is, and `shrunk` by the label of the block that was shrunk.
+        A `control.ControlPlot` that also has the proven values `bound` and `shrunk`.
 
     Raises
     ------
     ValueError
-        If the result proves nothing, or answers another question.
+        If the result has no bound.
 
     Examples
     --------
@@ -52,32 +70,29 @@ def costs(result: Result, factor: float = 0.5) -> Costs:
     >>> round(found.bound, 2), round(found.shrunk["a"], 2), round(found.shrunk["b"], 2)
     (1.1, 0.73, 1.05)
     """
-    loop, claim = proven(result, "costs", QUESTIONS)
-    if not 0 < (factor := number(factor, "factor")) < 1:
-        raise ValueError(f"factor must be a number between 0 and 1, not {factor!r}")
-    best = min if is_upper(result.question) else max
-
-    def asked(entries: tuple[int, ...], known: float) -> float:
-        """What holds for a set holds for its parts, so the answer is no worse than one that is known."""
-        delta = [block.grown(factor) if i in entries else copy(block) for i, block in enumerate(loop.delta)]
-        other = Feedback(loop.plant, delta, loop.sign)
-        if getattr(claim, "growing", ()):
-            answer = other.margin(
-                [delta[p.entries[0]] for p, grows in zip(loop.ports, claim.growing, strict=True) if grows]
-            )
-        else:
-            answer = getattr(other, METHODS[result.question])()
-        return known if answer.bound is None else best(known, answer.bound)
-
-    ports, whole = shrinking(loop), asked((), claim.bound)
-    return Costs(whole, {label: asked(loop.ports[k].entries, whole) for label, k in ports.items()}, factor)
+    loop = loop_of(result, "costs")
+    asked = Shrinking(result, factor)
+    (ax,) = panels(ax, ["the costs"], figsize=(7.2, 1.6 + 0.3 * len(loop.ports)))
+    return Costs(finished([ax], [draw_costs(ax, asked)]), asked)
 
 
-def shrinking(loop: Feedback) -> dict[str, int]:
-    """The ports that can shrink, each under a label of its own."""
-    labels = [loop.label(k) for k in range(len(loop.ports))]
-    return {
-        label + f" #{port.entries[0] + 1}" * (labels.count(label) > 1): k
-        for k, (label, port) in enumerate(zip(labels, loop.ports, strict=True))
-        if port.block.grown(0.5) != port.block
-    }
+def draw_costs(ax: Axes, asked: Shrinking) -> list[Line2D]:
+    found, ranked, question = asked.values, asked.ranked(), asked.result.question
+    labels, up, style = list(ranked)[::-1], is_upper(question), PROVEN if found.proven else WORST
+    values = np.array([found.shrunk[label] for label in labels])
+    whole = found.whole if np.isfinite(found.whole) else 0.0
+    reach = max(abs(values - whole)[np.isfinite(values)].max(initial=0), 1e-3 * whole) or 1.0
+    lengths, side = np.minimum(abs(values - whole), reach) * (whole == found.whole), -1 if up else 1
+    ax.barh(range(len(labels)), side * lengths, 0.6, whole, color=style["color"], alpha=0.55)
+    for k, (value, length) in enumerate(zip(values, lengths, strict=True)):
+        text = rounded(value, up) if found.proven else f"{value:.4g}"
+        ax.text(whole + side * (length + 0.015 * reach), k, text, ha="right" if up else "left", va="center", size=8)
+    ax.set_yticks(range(len(labels)), labels, **LITERAL)
+    ax.set_xlim(*sorted([whole - 0.03 * side * reach, whole + 1.18 * side * reach]))
+    ax.ticklabel_format(axis="x", useOffset=False)
+    now = statement(question, found.whole) if found.proven else f"worst {quantity(question)} {found.whole:.4g}"
+    size = "half" if asked.factor == 0.5 else f"{asked.factor:g} times"
+    xlabel = f"{'Proven' if found.proven else 'Worst'} {quantity(question)} with that block {size} as large"
+    describe(ax, xlabel, title=f"What each block costs: {now} with all as they are")
+    ax.grid(False, axis="y")
+    return [ax.axvline(whole, **style)]

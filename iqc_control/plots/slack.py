@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
+from ..analysis.sensitivity import POSED, Shrinking, shrinking
 from ..interconnection.dead_times import as_searched
 from ..interconnection.loop import Loop
 from ..kernel.lmi import Replay
@@ -16,9 +17,9 @@ from ..kernel.theorems.cover import CoverClaim
 from ..kernel.theorems.partition import tightest
 from ..kernel.theorems.stability import LoopClaim
 from ..multipliers.popov import adjoint
-from ..numerics.drawing import LITERAL, NOMINAL, PROVEN, WORST, describe, finished, frequency_label, legend, panels
+from ..numerics.drawing import NOMINAL, WORST, FrequencyAxes, describe, finished, legend, panels
 from ..numerics.statespace import Array
-from ..numerics.wording import rounded
+from ..quantities import QUANTITIES
 from ..result import Result
 from ..search.cell_engine import CellEngine
 from ..search.kyp import Spectrum
@@ -27,17 +28,17 @@ from .common import (
     critical,
     default_frequencies,
     given_frequencies,
-    is_upper,
     proven,
-    quantity,
     refined,
     statement,
 )
-from .sensitivity import QUESTIONS, costs, shrinking
+from .sensitivity import draw_costs
 
 
-def tightness(result: Result, *, ax: AxesLike = None, omega: ArrayLike | None = None) -> ct.ControlPlot:
-    """Draw the slack that the certificate leaves at each frequency, and the bound with each block halved.
+def tightness(
+    result: Result, *, ax: AxesLike = None, omega: ArrayLike | None = None, Hz: bool | None = None
+) -> ct.ControlPlot:
+    """Draw the slack that the certificate leaves at each frequency, and the answer with each block halved.
 
     The slack is the least eigenvalue of the frequency-domain inequality, relative to the size of the terms that cancel
     in it. It is positive everywhere, and at most 1. The second panel shows `costs(result)`, which asks the question
@@ -52,6 +53,8 @@ def tightness(result: Result, *, ax: AxesLike = None, omega: ArrayLike | None = 
         Two axes, or one for the first panel alone. By default a new figure.
     omega : array_like, optional
         Frequencies or, as a list of two, their range. By default a range that resolves the loop.
+    Hz : bool, optional
+        As in `control.bode_plot`, whose setting in `control.config.defaults` is the default. `omega` stays in rad/s.
 
     Returns
     -------
@@ -72,9 +75,10 @@ def tightness(result: Result, *, ax: AxesLike = None, omega: ArrayLike | None = 
     loop, claim = proven(result, "tightness")
     drawers: dict[str, Callable[[Axes, Result], list[Line2D]]] = {}
     if type(shown := tightest(as_searched(claim))) in (LoopClaim, CoverClaim) and (shown.blocks or shown.performance):
-        drawers["the slack"] = partial(_slack, nu=None if omega is None else given_frequencies(omega, claim.time))
-    if result.question in QUESTIONS and shrinking(loop):
-        drawers["the costs"] = _costs
+        nu = None if omega is None else given_frequencies(omega, claim.time)
+        drawers["the slack"] = partial(_slack, nu=nu, units=FrequencyAxes.of(False, Hz, loop.plant.dt))
+    if QUANTITIES[result.question] in POSED and shrinking(loop):
+        drawers["the costs"] = lambda ax, result: draw_costs(ax, Shrinking(result, 0.5))
     if not drawers:
         raise ValueError(
             f"tightness() has nothing to show: this proof of {result.question!r} has no inequality over frequency, "
@@ -113,7 +117,7 @@ def _cover_slack(claim: CoverClaim, values: Array, nu: Array) -> Array:
     return least
 
 
-def _slack(ax: Axes, result: Result, nu: Array | None) -> list[Line2D]:
+def _slack(ax: Axes, result: Result, nu: Array | None, units: FrequencyAxes) -> list[Line2D]:
     assert result.certificate is not None
     claim, values = tightest(whole := as_searched(result.certificate.claim)), result.certificate.values
     assert isinstance(claim, LoopClaim | CoverClaim)
@@ -128,36 +132,19 @@ def _slack(ax: Axes, result: Result, nu: Array | None) -> list[Line2D]:
     marked = critical(result)
     if nu is None:
         nu = refined(default_frequencies(time, poles, marked), slack, 0.15)
-    omega, least = time.omega(nu), slack(nu)
+    omega, least = units.x(time.omega(nu)), slack(nu)
     lines = ax.loglog(omega, least, label="slack of the certificate", **NOMINAL)
     k = least.argmin()
     lines += ax.plot(
         omega[k], least[k], "o", color=NOMINAL["color"], clip_on=False, label=f"tightest, at {omega[k]:.4g}"
     )
-    for frequency in time.omega(np.array(marked)):
+    for frequency in units.x(time.omega(np.array(marked))):
         if omega[0] <= frequency <= omega[-1]:
             lines.append(ax.axvline(frequency, linestyle=":", label=f"worst case, at {frequency:.4g}", **WORST))
     ax.margins(x=0)
     ax.set_ylim(least[k] / 3, 1.5)
     title = f"Where the proof of {statement(result.question, result.bound)} is tight"
     title += "" if claim is whole else ", on its tightest box"
-    describe(ax, frequency_label(claim.loop.plant.dt), "Relative slack", title)
+    describe(ax, units.label, "Relative slack", title)
     legend(ax)
     return lines
-
-
-def _costs(ax: Axes, result: Result) -> list[Line2D]:
-    found, up = costs(result), is_upper(result.question)
-    labels = sorted(found.shrunk, key=lambda label: abs(found.shrunk[label] - found.bound))
-    values = np.array([found.shrunk[label] for label in labels])
-    bars = ax.barh(range(len(labels)), values - found.bound, 0.6, found.bound, color=PROVEN["color"], alpha=0.55)
-    reach = max(abs(values - found.bound).max(), 1e-3 * found.bound) * (-1 if up else 1)
-    for k, value in enumerate(values):
-        ax.text(value + 0.015 * reach, k, rounded(value, up), ha="right" if up else "left", va="center", size="small")
-    ax.set_yticks([bar.get_center()[1] for bar in bars], labels, **LITERAL)
-    ax.set_xlim(*sorted([found.bound - 0.03 * reach, found.bound + 1.18 * reach]))
-    ax.ticklabel_format(axis="x", useOffset=False)
-    title = f"What each block costs: {statement(result.question, found.bound)} with all as they are"
-    describe(ax, f"Proven {quantity(result.question)} with that block half as large", title=title)
-    ax.grid(False, axis="y")
-    return [ax.axvline(found.bound, **PROVEN)]

@@ -103,8 +103,13 @@ class Transients:
             self.seen[key] = (math.inf,) * self.count if response is None else self.measure(response)
         return self.seen[key]
 
-    def members(self, key: bytes) -> tuple[Member, ...]:
-        return self.family.members(np.frombuffer(key))
+    def vanishing(self) -> str:
+        """How the final values of `step_measures` have been seen to reach 0 in a stable set, if they have."""
+        finals = [measures[FINAL] for measures in self.seen.values()]
+        signs = set(np.sign(finals))
+        if math.inf in finals or signs in (set(), {1}, {-1}):
+            return ""
+        return "is 0" if signs == {0} else "reaches 0 within the set"
 
     @np.errstate(all="ignore")
     def worst(self, columns: Sequence[int], thorough: bool) -> Worst:
@@ -124,14 +129,15 @@ class Transients:
         return Worst(top.value, family.members(top.u), None)
 
 
-OVERSHOOT, SMOOTHED, SETTLING, FINAL = range(4)
-"""The columns of `step_measures`."""
+OVERSHOOT, SMOOTHED, SETTLING, FINAL, LARGEST, COLUMNS = range(6)
+"""The columns of `step_measures`, and how many there are."""
 
 
 def step_measures(response: StepResponse) -> tuple[float, ...]:
+    final, largest = response.final.item(), float(abs(response.values).max())
     if response.vanishes:
-        return math.nan, math.nan, math.nan, 0.0
-    return response.overshoot(), response.settling_time(True), response.settling_time(), float(response.final[0, 0])
+        return math.nan, math.nan, math.nan, 0.0, largest
+    return response.overshoot(), response.settling_time(True), response.settling_time(), final, largest
 
 
 def attained_step(loop: Loop, members: Sequence[Member], column: int) -> float | None:

@@ -99,7 +99,7 @@ class Partition(Claim):
                 return same and piece.bound <= self.level
             case "overshoot" | "settling time", False, False:  # each box has a rate of its own
                 return piece.bound <= self.level
-            case "peak to peak", False, False:
+            case "peak amplitude", False, False:
                 return piece.bound <= self.level and 0 < self.amplitude <= getattr(piece, "amplitude", 0)
             case "local gain", False, False:
                 return same and piece.bound <= self.level and 0 < self.energy <= getattr(piece, "energy", math.inf)

@@ -88,7 +88,7 @@ class PeakToPeak(_AtRate):
 
     @property
     def applies(self) -> bool:
-        return super().applies and self.question == "peak to peak" and 0 < self.amplitude < math.inf
+        return super().applies and self.question == "peak amplitude" and 0 < self.amplitude < math.inf
 
     def closing(self, program: Program, flow: Flow) -> tuple[Matrix, Matrix]:
         direct = program.positive(name="direct")

@@ -1,0 +1,161 @@
+"""What each block costs: how much better an answer gets when that block is known more closely."""
+
+import math
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ..interconnection.loop import Loop
+from ..numerics.budget import allowing
+from ..numerics.validation import number
+from ..quantities import (
+    DECAY_RATE,
+    GAIN,
+    H2,
+    LOCAL_GAIN,
+    MARGIN,
+    OVERSHOOT,
+    PEAK,
+    PEAK_AMPLITUDE,
+    QUANTITIES,
+    RATE,
+    REGION,
+    SETTLING_TIME,
+    Quantity,
+)
+from ..result import Result
+from ..search.answer import answer
+from ..search.options import Options
+from .dead_times import with_dead_times
+from .gain import Gain
+from .h2_peak import H2Norm, PeakGain
+from .local_gain import LocalGain
+from .loop_question import LoopQuestion
+from .margin import Margin
+from .rate import Rate
+from .region import Region
+from .transients import BoundedInput, Overshoot, SettlingTime
+
+TIGHT = 0.05
+"""Within this gap the worst member that was found stands for the whole set, nonlinear and varying members included."""
+SEARCHES = 2.0
+"""The nominal seconds that the thorough searches for members share."""
+
+
+def _margin(claim: Any, loop: Loop, options: Options) -> LoopQuestion:
+    question = Margin(loop, options)
+    question.growing = claim.growing
+    return question
+
+
+POSED: dict[Quantity, Callable[[Any, Loop, Options], LoopQuestion]] = {
+    GAIN: lambda claim, loop, options: Gain(loop, options),
+    H2: lambda claim, loop, options: H2Norm(loop, options),
+    PEAK: lambda claim, loop, options: PeakGain(loop, options),
+    RATE: lambda claim, loop, options: Rate(loop, options),
+    DECAY_RATE: lambda claim, loop, options: Rate(loop, options),
+    MARGIN: _margin,
+    REGION: lambda claim, loop, options: Region(loop, options, getattr(claim, "shape", None)),
+    LOCAL_GAIN: lambda claim, loop, options: LocalGain(loop, options, getattr(claim, "energy", math.inf)),
+    PEAK_AMPLITUDE: lambda claim, loop, options: BoundedInput(loop, options, claim.amplitude),
+    OVERSHOOT: lambda claim, loop, options: Overshoot(loop, options),
+    SETTLING_TIME: lambda claim, loop, options: SettlingTime(loop, options),
+}
+"""For each quantity, the question that a claim answers, asked of another loop."""
+
+
+@dataclass(frozen=True)
+class Values:
+    """An answer for the loop as it is, and with each block in turn shrunk, by the block's label."""
+
+    whole: float
+    shrunk: dict[str, float]
+    proven: bool
+
+
+class Shrinking:
+    """A result's question, asked again with one block after another shrunk by `factor` about its nominal."""
+
+    def __init__(self, result: Result[Loop, Any], factor: float):
+        self.result, self.loop, self.quantity = result, result.loop, QUANTITIES[result.question]
+        if self.quantity not in POSED:
+            raise ValueError(f"a result for {result.question!r} has no bound that a block could cost; ask for margin()")
+        if result.bound is None and (result.attained is None or self.quantity not in (OVERSHOOT, SETTLING_TIME)):
+            raise ValueError(f"No block has a cost, because nothing was proven. {result.reason}")
+        self.factor = number(factor, "factor")
+        if not 0 < self.factor < 1:
+            raise ValueError(f"factor must be a number between 0 and 1, not {factor!r}")
+
+    @cached_property
+    def values(self) -> Values:
+        """Those of the worst members where they stand for the set, as a search finds them far sooner than a proof."""
+        bound, attained, strength = self.result.bound, self.result.attained, self.quantity.strength
+        if attained is None or not math.isfinite(strength(attained)):
+            return self.proven
+        tight = bound is None or strength(attained) - strength(bound) <= TIGHT
+        if not (tight or all(block.facts.lti for block in self.loop.blocks)):
+            return self.proven
+        whole = self._attained(self.loop)
+        found = {} if whole is None else {label: self._attained(loop) for label, loop in self._loops.items()}
+        if whole is None or None in found.values():
+            return self.proven
+        # The searches are quick ones, so each is set against the same search on the whole set.
+        gains = {label: max(strength(value or 0) - strength(whole), 0.0) for label, value in found.items()}
+        shrunk = {label: self.quantity.value(strength(attained) + gain) for label, gain in gains.items()}
+        return Values(attained, shrunk, False)
+
+    @cached_property
+    def proven(self) -> Values:
+        """What holds for a set holds for its parts, so no bound is worse than one that is known."""
+
+        def bound(loop: Loop, known: float) -> float:
+            found = answer(with_dead_times(loop, lambda asked: self._posed(asked, asked is loop))).bound
+            return known if found is None else max(known, found, key=self.quantity.strength)
+
+        if self.result.bound is None:
+            raise ValueError(f"No block has a proven cost, because nothing was proven. {self.result.reason}")
+        whole = bound(self.loop, self.result.bound)
+        return Values(whole, {label: bound(loop, whole) for label, loop in self._loops.items()}, True)
+
+    def ranked(self) -> dict[str, float]:
+        """The share by which each block's shrinking improves the answer, the largest first."""
+        values, quantity, costs = self.values, self.quantity, {}
+        for label, value in values.shrunk.items():
+            gain = 0.0 if value == values.whole else quantity.strength(value) - quantity.strength(values.whole)
+            costs[label] = max(math.expm1(gain) if quantity.lower else -math.expm1(-gain), 0.0)
+        return dict(sorted(costs.items(), key=lambda entry: -round(entry[1], 9)))
+
+    @cached_property
+    def _loops(self) -> dict[str, Loop]:
+        loop, found = self.loop, {}
+        for label, k in shrinking(loop).items():
+            entries = loop.ports[k].entries
+            delta = [block.grown(self.factor) if i in entries else copy(block) for i, block in enumerate(loop.delta)]
+            found[label] = type(loop)(loop.plant, delta, loop.sign)
+        return found
+
+    def _posed(self, loop: Loop, same_ports: bool = True) -> LoopQuestion:
+        certificate = self.result.certificate
+        if self.quantity is MARGIN and not same_ports:  # the question about the user's loop says which ports grow
+            return Margin(loop, Options())
+        return POSED[self.quantity](certificate and certificate.claim, loop, Options())
+
+    def _attained(self, loop: Loop) -> float | None:
+        question = self._posed(loop)
+        question.look()
+        if question.worst is not None:
+            with allowing(SEARCHES / (1 + len(loop.ports))):
+                question.seek_worst(None, None)
+        return question.worst
+
+
+def shrinking(loop: Loop) -> dict[str, int]:
+    """The ports that can shrink, each under a label of its own."""
+    labels = [loop.label(k) for k in range(len(loop.ports))]
+    return {
+        label + f" #{port.entries[0] + 1}" * (labels.count(label) > 1): k
+        for k, (label, port) in enumerate(zip(labels, loop.ports, strict=True))
+        if not port.block.follows and port.block.grown(0.5) != port.block
+    }
