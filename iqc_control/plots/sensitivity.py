@@ -25,6 +25,8 @@ class Costs(ct.ControlPlot):
         What remains of that block's size.
     """
 
+    factor: float
+
     def __init__(self, plot: ct.ControlPlot, asked: Shrinking):
         super().__init__(plot.lines, plot.axes, plot.figure)
         self._asked, self.factor = asked, asked.factor
