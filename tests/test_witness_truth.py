@@ -286,3 +286,14 @@ def test_a_search_keeps_to_its_budget_and_returns_the_best_so_far(search):
 def test_a_bad_argument_is_named(call):
     with pytest.raises((TypeError, ValueError), match=r"must be|give one"):
         call(iqc.Feedback(ct.ss(-1, 1, 1, 0), iqc.Parameter(0, 0.5, name="k")))
+
+
+@pytest.mark.parametrize("unmodelled", [0, 1e-3])
+@pytest.mark.parametrize("damping", [1e-2, 1e-3, 1e-4])
+def test_a_lightly_damped_loop_with_a_delay_keeps_the_witness_of_its_margin(damping, unmodelled):
+    zeta = iqc.Parameter(damping / 2, 3 * damping / 2, name="zeta")
+    sensor = iqc.Delay(0.1, name="T") * (1 + iqc.Dynamics(unmodelled, name="D") if unmodelled else 1)
+    result = iqc.interconnect(iqc.feedback(iqc.tf([damping], [1, 2 * zeta, 1]), sensor)).margin()
+    # At s = j the damping 2 zeta = damping (2 - k) meets the sensor's damping (sin(0.1 k) + unmodelled k).
+    assert (1 + unmodelled) * result.attained + np.sin(0.1 * result.attained) == pytest.approx(2, rel=1e-3)
+    assert result.bound <= result.attained

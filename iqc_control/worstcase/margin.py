@@ -15,11 +15,24 @@ from .ascent import Maximum, ascend, best
 from .family import Family
 from .findings import Hint, Worst
 from .instability import SMALL, Criterion
+from .poles import ROOT_ERROR
 
 _LEVELS = (1, 4, 16, 64, 512, 2**13, 2**18, 2**24, 2**32, 2**40)  # factors tried in turn, ever more boldly
 _FURTHEST_PAST = 1e-4  # a tenth of the default tolerance
 _TINY = 1e-12  # a factor that is not worth lowering
 _LONGEST = 1000  # states of the delays in discrete time
+
+
+def _step_past(loop: Loop) -> float:
+    """A relative step past the boundary that outweighs the error of the poles, so that other means confirm a member."""
+    poles = loop.time.warp(loop.response.poles)
+    sizes = abs(poles)
+    spread = 1.0 if loop.time.discrete or not sizes.any() else sizes.max() / sizes[sizes > 0].min()
+    step = max(1e-7 if len(sizes) <= SMALL else 1e-6, 100 * EPS * spread)
+    if any(block.is_delay for block in loop.blocks):  # a pole moves by about the step times its damping ratio
+        damping = np.cos(np.angle(-poles[np.isfinite(poles)])).min(initial=1.0)
+        step = max(step, 1000 * ROOT_ERROR / max(damping, EPS))
+    return min(step, _FURTHEST_PAST)
 
 
 class MarginSearch:
@@ -30,10 +43,7 @@ class MarginSearch:
         self.worst: Worst | None = None
         self.u = np.zeros(0)
         self._sweeps: dict[bytes, Array] = {}
-        # A step past the boundary that outweighs the error of the poles, so that other means confirm the member.
-        sizes = abs(loop.time.warp(loop.response.poles))
-        spread = 1.0 if loop.time.discrete or not sizes.any() else sizes.max() / sizes[sizes > 0].min()
-        self._past = min(max(1e-7 if len(sizes) <= SMALL else 1e-6, 100 * EPS * spread), _FURTHEST_PAST)
+        self.past = _step_past(loop)
         self.family = cache(self._family)
 
     def reach(self, states: float) -> float:
@@ -64,7 +74,7 @@ class MarginSearch:
         A factor has to be lower than the best so far by the share `gap`. With none so far, `levels` factors are tried,
         none above `most`. By default that keeps the delays of a discrete loop to a number of states that can be built.
         """
-        criterion, gap = cache(lambda factor: kind(self.family(factor))), max(gap, 10 * self._past)
+        criterion, gap = cache(lambda factor: kind(self.family(factor))), max(gap, 10 * self.past)
         level, maximum = self._first(criterion, thorough, gap, levels, most or self.reach(_LONGEST))
         for left in range(rounds - 1, -1, -1):
             if maximum is None or maximum.value < 0:
@@ -145,5 +155,6 @@ class MarginSearch:
                     brentq(excess, low, min(unstable), xtol=criterion(top).precision, disp=False)
                 break
         log = min(unstable)
-        log += self._past if log < -self._past and excess(log + self._past) > 0 else 0.0
+        if excess(further := min(log + self.past, 0.0)) > 0:
+            log = further
         return top * math.exp(log), point(top * math.exp(log))

@@ -118,7 +118,8 @@ def worst_margin(
                 search.lower(partial(linear, time=time, hints=hints), hard, levels=levels, most=longest)
                 u = u if search.worst is before else search.u
         if family.norm_bounded and not search.settled:
-            search.lower(partial(MuLowerBound, thorough=thorough, hints=hints), thorough)
+            past = 1000 * search.past  # a small block moves its pole by a small share of the step
+            search.lower(partial(MuLowerBound, thorough=thorough, hints=hints, past=past), thorough)
         if thorough and not search.settled and affords():
             nu = _pumping_frequency(family, hints, search.worst.nu if search.worst else None)
             for port in _maps(loop):
