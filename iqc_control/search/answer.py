@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from ..kernel.check import Certificate
 from ..numerics.budget import Budget, allowing
 from ..numerics.wording import rounded
-from ..quantities import Verdict
+from ..quantities import Contraction, Verdict
 from ..result import Interrupted, Result
 from .driver import WORK, Search
 from .question import Question
@@ -69,7 +69,8 @@ def _why_no_more(search: Search, certificate: Certificate, attained: float | Non
     if attained is None:
         between = "No member was found that limits the bound."
     else:
-        size = f", which differ by {rounded(100 * math.expm1(gap), True, 2)}%" if gap < math.log(2) else ""
+        of = " of 1 - rho" if isinstance(question.quantity, Contraction) else ""
+        size = f", which differ by {rounded(100 * math.expm1(gap), True, 2)}%{of}" if gap < math.log(2) else ""
         between = f"The true value lies between the bound and what is attained{size}."
     if search.proven >= min(question.span.strongest, question.limit) - search.tol:
         return f"The bound is as far as the search goes. {between}"
