@@ -25,3 +25,11 @@ def test_devices_signs_and_classes_of_terms(value):
         iqc.Feedback(ct.tf(1, [1, 1]), iqc.Sector(0, 1), value)
     with pytest.raises(TypeError, match="classes"):
         iqc.algorithms.sag(9, 1, 10, 0.005, classes=value)
+
+
+def test_true_is_no_plant_seed_or_shape():
+    loop = iqc.Feedback(ct.ss(1, 1, -2, 0), iqc.Saturation(1))
+    calls = {"G": lambda x: iqc.Feedback(x, []), "seed": lambda x: loop.sample(1, x), "shape": loop.region}
+    for name, call in calls.items():
+        with pytest.raises(TypeError, match=f"{name} must be .*, not True"):
+            call(True)

@@ -67,6 +67,8 @@ def one_of(value: object, what: str, choices: Collection[str]) -> str:
 
 def matrix(value: object, what: str, expected: str = "a matrix of numbers", stack: bool = False) -> Array:
     """A real, finite, read-only copy with two dimensions, or more for a `stack`. A number or a flat list is one row."""
+    if isinstance(value, bool | np.bool_):  # an array of them, such as `t > 1`, is one of zeros and ones
+        raise TypeError(f"{what} must be {expected}, not {value}")
     try:
         M = np.array(plain(value), ndmin=2)
         if M.dtype.kind == "O":  # Fractions and integers beyond 64 bits; adding 0 rejects None

@@ -120,6 +120,8 @@ class Instances(Loop):
         """
         count = validation.count(count, "count", least=0)
         within("samples", count, 100_000)
+        if np.isscalar(seed):
+            seed = validation.count(seed, "seed", least=0)
         try:
             rng = np.random.default_rng(seed)
         except (TypeError, ValueError) as error:
