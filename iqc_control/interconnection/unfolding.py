@@ -16,7 +16,7 @@ from ..lft.guard import evaluated, require_matrices, trial_points
 from ..lft.matrices import LFT
 from ..lft.operators import exposed
 from ..lft.systems import UncertainSystem
-from ..numerics.guard import NOISE, ModelMismatch, Values
+from ..numerics.guard import NOISE, ModelMismatch, PointValues
 from ..numerics.statespace import realization
 
 
@@ -98,8 +98,8 @@ def _expanded_about(lft: LFT, atoms: Mapping[str, Atom], about: dict[str, float]
     built, written = evaluated(moved, atoms, points, about), evaluated(lft, atoms, points)
     # The written terms count at the size of the entry, which is what the LFT was found to resolve.
     resolved = np.where(abs(written.value) > NOISE * written.terms, abs(written.value), 0.0)
-    built = Values(built.value, np.maximum(built.terms, written.terms))
-    require_matrices(built, where_well_posed(Values(written.value, resolved), built), atoms, points)
+    built = PointValues(built.value, np.maximum(built.terms, written.terms))
+    require_matrices(built, where_well_posed(PointValues(written.value, resolved), built), atoms, points)
     return moved
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..numerics.guard import NOISE, ModelMismatch, Values, closed
+from ..numerics.guard import NOISE, ModelMismatch, PointValues, closed
 from ..numerics.limits import within
 from ..numerics.statespace import Array
 from .elimination import product
@@ -28,7 +28,7 @@ def connected(parts: Sequence[LFT], links: Array, inputs: Array, outputs: Array,
     M[k:, k:] += outputs[:, p:] @ inputs
     built = LFT(M, apart.channels).reduced(in_direct_loops(joined, atoms)).states_last()
 
-    def solved(systems: Array, inner: int, precise: bool) -> Values:
+    def solved(systems: Array, inner: int, precise: bool) -> PointValues:
         """The diagram for a stack of matrices whose first `inner` rows and columns take no part in the wiring."""
         m, signals = len(links), sum(links.shape)
         u, y, x = slice(m), slice(m, signals), slice(signals, signals + inner)
@@ -96,14 +96,14 @@ def inverted(lft: LFT, atoms: Mapping[str, Atom]) -> LFT:
     given, ours = evaluated(lft, atoms, points), evaluated(inverse, atoms, points)
     eye = np.broadcast_to(np.eye(given.value.shape[1]), given.value.shape)
     value, terms = (np.concatenate([eye[:, :n], part[:, n:]], axis=1) for part in ours)
-    expected = Values(np.concatenate([ours.value[:, :n], eye[:, n:]], axis=1), np.zeros(eye.shape))
+    expected = PointValues(np.concatenate([ours.value[:, :n], eye[:, n:]], axis=1), np.zeros(eye.shape))
     with np.errstate(invalid="ignore"):
-        both = Values(given.value @ value, given.terms @ terms)
+        both = PointValues(given.value @ value, given.terms @ terms)
     require_matrices(both, where_well_posed(expected, given, ours), atoms, points)
     return inverse
 
 
-def where_well_posed(written: Values, *others: Values) -> Values:
+def where_well_posed(written: PointValues, *others: PointValues) -> PointValues:
     """Without the points at which a loop is ill-posed. The analysis reports those."""
     posed = np.all([np.isfinite(other.value).all(axis=(1, 2)) for other in others], axis=0)
-    return written if posed.all() else Values(np.where(posed[:, None, None], written.value, np.nan), written.terms)
+    return written if posed.all() else PointValues(np.where(posed[:, None, None], written.value, np.nan), written.terms)

@@ -11,7 +11,7 @@ from flint import fmpq_poly
 
 from ..numerics.guard import (
     RESPONSE_ERROR,
-    Values,
+    PointValues,
     closed,
     near_poles,
     polynomial_response,
@@ -45,7 +45,7 @@ def trial_points(atoms: Mapping[str, Atom]) -> list[Point]:
     return list({tuple(point.values()): point for point in points}.values())
 
 
-def evaluated(lft: LFT, atoms: Mapping[str, Atom], points: Sequence[Point], about: Point | None = None) -> Values:
+def evaluated(lft: LFT, atoms: Mapping[str, Atom], points: Sequence[Point], about: Point | None = None) -> PointValues:
     """[[A, B], [C, D]] at each point. The channels multiply by the distance from `about`, by default the origins."""
     about = {name: origin(atom) for name, atom in atoms.items()} if about is None else about
     names = lft.names
@@ -53,7 +53,9 @@ def evaluated(lft: LFT, atoms: Mapping[str, Atom], points: Sequence[Point], abou
     return closed(lft.states_last().M, gains)
 
 
-def require_matrices(built: Values, written: Values, atoms: Mapping[str, Atom], points: Sequence[Point]) -> None:
+def require_matrices(
+    built: PointValues, written: PointValues, atoms: Mapping[str, Atom], points: Sequence[Point]
+) -> None:
     """Refuse state-space matrices that differ from the written ones at one of the points."""
     require_same(built, written, lambda k, i, j: _cause(atoms, points[k]))
 

@@ -19,7 +19,15 @@ import numpy as np
 from flint import fmpq_poly
 from scipy.linalg import matrix_balance
 
-from ..numerics.guard import CANCELLED, RESPONSE_ERROR, Values, near_poles, polynomial_response, require_same, response
+from ..numerics.guard import (
+    CANCELLED,
+    RESPONSE_ERROR,
+    PointValues,
+    near_poles,
+    polynomial_response,
+    require_same,
+    response,
+)
 from ..numerics.realization import exact_state_space
 from ..numerics.sections import nearest, rational, rounded
 from ..numerics.shared_poles import ExactEntries
@@ -187,13 +195,13 @@ def _closed_as_states(lft: LFT, count: int) -> LFT:
 
 
 def _test_points(lft: LFT, discrete: bool) -> Array:
-    """Values of s or z near the slowest, a middle and the fastest pole, and one of size 1."""
+    """PointValues of s or z near the slowest, a middle and the fastest pole, and one of size 1."""
     states = lft.where(None)
     points = near_poles(np.linalg.eigvals(lft.M[np.ix_(states, states)]), discrete, 0.1)
     return points[np.unique([0, len(points) // 2, len(points) - 2, len(points) - 1])]
 
 
-def _response(lft: LFT, atoms: Mapping[str, Atom], at: Array) -> Values:
+def _response(lft: LFT, atoms: Mapping[str, Atom], at: Array) -> PointValues:
     """The response at values of s or z, with a number in the place of each parameter and block."""
     point, k, found = trial_points(atoms)[-1], len(lft.channels), []
     numbers: dict[Channel, float] = {
@@ -206,10 +214,10 @@ def _response(lft: LFT, atoms: Mapping[str, Atom], at: Array) -> Values:
         scale[:k] = matrix_balance(M[:k, :k], permute=False, separate=True)[1][0] if k else 1
         M = M / scale[: len(M), None] * scale[: M.shape[1]]
         found.append(response(M, k, np.ones(1)))
-    return Values(*map(np.concatenate, zip(*found, strict=True)))
+    return PointValues(*map(np.concatenate, zip(*found, strict=True)))
 
 
-def _require_same(built: Values, written: Values, what: str) -> None:
+def _require_same(built: PointValues, written: PointValues, what: str) -> None:
     cause = f"double precision cannot hold the derivative in {what}: give it a filter. The response differs"
-    both = Values(built.value, built.terms + written.terms)
-    require_same(both, Values(written.value, np.zeros(written.terms.shape)), lambda *_: cause, RESPONSE_ERROR)
+    both = PointValues(built.value, built.terms + written.terms)
+    require_same(both, PointValues(written.value, np.zeros(written.terms.shape)), lambda *_: cause, RESPONSE_ERROR)

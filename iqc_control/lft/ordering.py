@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from flint import fmpq
 
-from ..numerics.guard import ModelMismatch, Values
+from ..numerics.guard import ModelMismatch, PointValues
 from ..numerics.limits import within
 from ..numerics.sections import rounded
 from ..numerics.statespace import Array
@@ -70,7 +70,7 @@ def _require_written(
         found = [entry.exactly(point, factors) for entry in entries.values()]
         values[places], sizes[places] = rounded(x for x, _ in found), [size for _, size in found]
     part = LFT(lft.M[np.ix_(np.r_[:k, k + rows], np.r_[:k, k + columns])], lft.channels)
-    require_matrices(evaluated(part, atoms, points), Values(value, terms), atoms, points)
+    require_matrices(evaluated(part, atoms, points), PointValues(value, terms), atoms, points)
 
 
 def _moves(order: Order) -> Iterator[Order]:

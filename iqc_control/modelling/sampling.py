@@ -17,7 +17,7 @@ from ..lft.hold import Box, Exponential
 from ..lft.matrices import LFT
 from ..lft.operators import Operator, operators
 from ..lft.systems import UncertainSystem
-from ..numerics.guard import Values, near_poles, require_same
+from ..numerics.guard import PointValues, near_poles, require_same
 from ..numerics.modes import paths
 from ..numerics.scaling import state_scale
 from ..numerics.statespace import Array
@@ -256,7 +256,7 @@ def _guard(X: LFT, truncated: LFT, bound: Array, atoms: Mapping[str, Atom]) -> N
         values = ", ".join(f"{name} = {value:g}" for name, value in points[k].items())
         return f"double precision cannot hold the sampled plant: entry [{i}, {j}] of its hold differs at {values}"
 
-    require_same(Values(nearest, terms), Values(exact, np.zeros(exact.shape)), cause)
+    require_same(PointValues(nearest, terms), PointValues(exact, np.zeros(exact.shape)), cause)
 
 
 def _rows(M: Array) -> Rows:

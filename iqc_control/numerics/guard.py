@@ -1,11 +1,11 @@
 """The guard on conversions: a built model is compared with the written one at test points, and refused if they differ.
 
-To guard a conversion, evaluate both models at the same points as `Values`, and call `require_same`:
+To guard a conversion, evaluate both models at the same points as `PointValues`, and call `require_same`:
 
 - `closed(M, gains)` evaluates a linear fractional transformation, or a block diagram written as one.
 - `response(system, points)` evaluates state-space matrices at values of s or z, which `near_poles` chooses.
 - `polynomial_response` evaluates written polynomials there in 256 bits. A written side that is computed in some other
-  way becomes `Values(value, terms)`, with `terms = 0` if it is exact.
+  way becomes `PointValues(value, terms)`, with `terms = 0` if it is exact.
 
 `lft/guard.py` does this for models with parameters. The guard tests points, so it is no proof. It is there to turn a
 term or a pole that a conversion has lost into an error.
@@ -50,7 +50,7 @@ class ModelMismatch(ValueError):
     """Double precision cannot hold the model that was written."""
 
 
-class Values(NamedTuple):
+class PointValues(NamedTuple):
     """A matrix at each test point, and for each entry the sum of the magnitudes of the terms that formed it."""
 
     value: Floats
@@ -58,7 +58,7 @@ class Values(NamedTuple):
 
 
 def require_same(
-    built: Values, written: Values, cause: Callable[[int, int, int], str], tolerance: float = ENTRY_ERROR
+    built: PointValues, written: PointValues, cause: Callable[[int, int, int], str], tolerance: float = ENTRY_ERROR
 ) -> None:
     """Raise `ModelMismatch` if an entry differs, or if the built model forms it by more cancellation than it can hold.
 
@@ -76,7 +76,7 @@ def require_same(
         raise ModelMismatch(f"{cause(*map(int, at))} (written {written.value[at]:.9g}, built {built.value[at]:.9g})")
 
 
-def closed(M: Floats, gains: Floats, precise: bool = False) -> Values:
+def closed(M: Floats, gains: Floats, precise: bool = False) -> PointValues:
     """M22 + M21 Δ (I - M11 Δ)⁻¹ M12 for the diagonal Δ in each row of `gains`. `M` is one matrix, or one for each row.
 
     With `precise`, the entries whose terms cancel are computed again in `PRECISION` bits.
@@ -99,7 +99,7 @@ def closed(M: Floats, gains: Floats, precise: bool = False) -> Values:
                 solved = _balls(np.eye(k)) - _balls(M[i, :k, :k]) * (delta := _balls(np.diag(gains[i])))
                 solved = solved.solve(_balls(into[i][:, columns]), nonstop=True)
                 value[i][part] = _floats(_balls(direct[i][part]) + _balls(M[i, k:, :k][rows]) * delta * solved)
-    return Values(value, terms)
+    return PointValues(value, terms)
 
 
 def _inverse_of_loop(L: Floats) -> tuple[Floats, Floats]:
@@ -151,7 +151,7 @@ def near_poles(poles: Floats, discrete: bool, damping: float = 0.0) -> Floats:
     return np.exp(chosen) if discrete else chosen
 
 
-def response(system: Floats, states: int, points: Floats, noise: Floats | None = None) -> Values:
+def response(system: Floats, states: int, points: Floats, noise: Floats | None = None) -> PointValues:
     """The response of the balanced `system` = [[A, B], [C, D]] at values of s or z.
 
     `noise` holds for each entry of `system` the magnitude of terms that cancelled in it.
@@ -167,12 +167,12 @@ def response(system: Floats, states: int, points: Floats, noise: Floats | None =
         y = abs(np.linalg.solve(pencil.transpose(0, 2, 1), C.T[None])).transpose(0, 2, 1)
         right = noise[:, :n] @ abs(x) + noise[:, n:]
         terms = terms + y @ right[:, :n] + right[:, n:]
-    return Values(C @ x + D, terms)
+    return PointValues(C @ x + D, terms)
 
 
 def polynomial_response(
     entries: Mapping[tuple[int, int], tuple[flint.fmpq_poly, flint.fmpq_poly]], shape: tuple[int, ...], points: Floats
-) -> Values:
+) -> PointValues:
     """The response of a transfer matrix, given by the numerator and the denominator of each nonzero entry."""
     value = np.zeros((len(points), *shape), complex)
     with high_precision(PRECISION):
@@ -180,4 +180,4 @@ def polynomial_response(
         for (i, j), pair in entries.items():
             num, den = map(flint.acb_poly, pair)
             value[:, i, j] = [complex(num(x).mid() / den(x).mid()) for x in at]
-    return Values(value, np.zeros(value.shape))
+    return PointValues(value, np.zeros(value.shape))

@@ -11,7 +11,7 @@ from .guard import RESPONSE_ERROR, near_poles, polynomial_response, require_same
 from .limits import within
 from .scaling import Floats, state_scale
 from .sections import Section, exact, output_row, rational, rounded, split, whole
-from .shared_poles import ExactEntries, Poles, without_copies
+from .shared_poles import ExactEntries, ExactPoles, without_copies
 
 Entries = dict[tuple[int, int], tuple[Floats, Floats]]
 """The numerator and the denominator of each nonzero entry, highest power first."""
@@ -80,7 +80,7 @@ def _system_matrix(
     if len(forms) == 1:
         chain, found = split(forms[0].den, discrete)
         return _assembled(forms, [chain], shape, rounded), forms[0].den.degree(), found
-    poles = Poles(written, shape, discrete)
+    poles = ExactPoles(written, shape, discrete)
     copies = Counter(factor for form in forms for factor in poles.factors(form.den))
     holders = Counter(factor for form in forms for factor in set(poles.factors(form.den)))
     shared = {f: whole(f.polynomial, discrete) for f, count in holders.items() if count > 1 and f.critical}

@@ -31,7 +31,7 @@ _HIGHEST_ORDER = 4  # rounding spreads a pole of higher order by more than _APAR
 
 
 @dataclass(frozen=True, eq=False)
-class Factor:
+class PoleFactor:
     """A monic factor of a denominator that is irreducible over the rationals. `critical`: not clearly stable."""
 
     polynomial: fmpq_poly
@@ -39,46 +39,46 @@ class Factor:
     critical: bool
 
 
-class Poles:
+class ExactPoles:
     """The exact factors of the denominators of a transfer matrix."""
 
     def __init__(self, entries: ExactEntries, shape: tuple[int, int], discrete: bool):
         self.entries, self.shape, self.discrete = entries, shape, discrete
-        self._known: dict[str, Factor] = {}
-        self._factors: dict[str, list[Factor]] = {}
-        self._groups: dict[Factor, Floats] = {}
+        self._known: dict[str, PoleFactor] = {}
+        self._factors: dict[str, list[PoleFactor]] = {}
+        self._groups: dict[PoleFactor, Floats] = {}
         self._by_entry = {key: self.factors(den) for key, (_, den) in entries.items() if den.degree() > 0}
 
-    def factors(self, den: fmpq_poly) -> list[Factor]:
+    def factors(self, den: fmpq_poly) -> list[PoleFactor]:
         """Each as often as it divides `den`. Equal factors of different denominators are one object."""
         if (key := str(den)) not in self._factors:
             self._factors[key] = [self._factor(f) for f, order in den.factor()[1] for _ in range(order)]
         return self._factors[key]
 
-    def _factor(self, polynomial: fmpq_poly) -> Factor:
+    def _factor(self, polynomial: fmpq_poly) -> PoleFactor:
         polynomial = polynomial / polynomial.leading_coefficient()
         if (key := str(polynomial)) not in self._known:
             found = np.array([complex(root) for root in roots(polynomial)])
-            self._known[key] = Factor(polynomial, found, bool(not_clearly_stable(found, self.discrete).any()))
+            self._known[key] = PoleFactor(polynomial, found, bool(not_clearly_stable(found, self.discrete).any()))
         return self._known[key]
 
-    def groups(self, factor: Factor) -> Floats:
+    def groups(self, factor: PoleFactor) -> Floats:
         """A number for each row. Rows have the same one if entries with this factor link them through columns."""
         if factor not in self._groups:
             self._groups[factor] = _linked(self._orders(factor))
         return self._groups[factor]
 
-    def orders(self, factor: Factor) -> dict[int, int]:
+    def orders(self, factor: PoleFactor) -> dict[int, int]:
         """For each group of rows, how often the user wrote the factor: its highest power in one denominator."""
         return _highest(self._orders(factor), self.groups(factor))
 
-    def _orders(self, factor: Factor) -> Floats:
+    def _orders(self, factor: PoleFactor) -> Floats:
         orders = np.zeros(self.shape, int)
         for key, factors in self._by_entry.items():
             orders[key] = factors.count(factor)
         return orders
 
-    def require_unambiguous(self, copies: Mapping[Factor, int], what: str) -> None:
+    def require_unambiguous(self, copies: Mapping[PoleFactor, int], what: str) -> None:
         """Refuse a realization with these copies of the factors if rounding alone keeps one from being hidden."""
         poles = {key: np.concatenate([f.roots for f in factors]) for key, factors in self._by_entry.items()}
         realized = np.concatenate([np.tile(factor.roots, count) for factor, count in copies.items()])
@@ -172,7 +172,7 @@ def _rank(M: Floats, tolerance: float) -> int:
     return rank
 
 
-def without_copies(S: Floats, labels: list[Label], factors: Sequence[Factor]) -> tuple[Floats, list[Label]]:
+def without_copies(S: Floats, labels: list[Label], factors: Sequence[PoleFactor]) -> tuple[Floats, list[Label]]:
     """The rational [[A, B], [C, 0]] without its hidden modes at these factors, and the labels of the states left.
 
     A must be block lower triangular, with each of the factors in diagonal blocks of its own. Whole blocks go, and the

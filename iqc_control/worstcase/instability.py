@@ -13,7 +13,7 @@ from ..numerics.statespace import Array
 from .ascent import SearchSize
 from .family import Family
 from .findings import Hint, Worst
-from .peaks import PeakGain
+from .peaks import GainObjective
 from .poles import frequency
 
 FEW, RECOUNTED = 3, 400  # with more coordinates, and up to these states, eigenvalues confirm a count of turns
@@ -180,7 +180,7 @@ class MuLowerBound(Criterion):
     """Norm-bounded members that put a pole on the boundary. The objective is the log of a lower bound on μ."""
 
     def __init__(self, family: Family, thorough: bool, hints: Sequence[Hint], past: float = 1e-6):
-        self.family, self._peaks, self._past = family, PeakGain(family, False, thorough, hints), past
+        self.family, self._peaks, self._past = family, GainObjective(family, False, thorough, hints), past
 
     @property
     def cost(self) -> float:

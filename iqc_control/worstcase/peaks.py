@@ -20,7 +20,7 @@ _BY_POLES = (
 )  # states up to which a member's own poles cost less than a finer grid, in a quick and a thorough search
 
 
-class PeakGain:
+class GainObjective:
     """An objective for `ascend`: the gain d -> e with `performance`, else a lower bound on μ."""
 
     def __init__(self, family: Family, performance: bool, thorough: bool, hints: Sequence[Hint] = (), turns: int = 0):

@@ -24,7 +24,7 @@ from .findings import Hint, Worst, allowance
 from .instability import SMALL, Criterion, Eigenvalues, MuLowerBound, Nyquist, affordable, linear
 from .limit_cycles import LimitCycles, slopes
 from .margin import MarginSearch
-from .peaks import PeakGain
+from .peaks import GainObjective
 from .poles import slowest
 from .polish import can_polish, highest_gain, least_factor
 from .schedules import Plan, Switching, plans
@@ -51,7 +51,7 @@ def worst_gain(
     with allowance(loop, thorough):
         family, enough = Family(loop), math.inf if bound is None else bound * (1 - _CLOSE)
         local = bool(hints) and hints[0].shares is not None
-        peaks = PeakGain(family, True, thorough, hints)
+        peaks = GainObjective(family, True, thorough, hints)
         size = affordable(peaks.cost, thorough, family.freedom)
         starts = family.starts(size.samples, hints)
         if local and can_polish(family):
@@ -75,7 +75,7 @@ def worst_gain(
         maximum = ascend(objective, starts, size, -1 / max(enough, 1e-300))
         nu = maximum.nu
         if family.long_delays:  # the search saw only some of the ripples
-            peaks = PeakGain(family, True, True, hints, _ALL_TURNS // loop.plant.D.size)
+            peaks = GainObjective(family, True, True, hints, _ALL_TURNS // loop.plant.D.size)
             nu = max(
                 nu,
                 float(peaks(maximum.u[None])[1][0]),
