@@ -35,7 +35,10 @@ class LoopQuestion(Question[Loop]):
     time : the timebase, with the rate at which stability is asked.
     found : the worst member so far.
     unstable : a member that refutes every claim.
+    if_unstable : what to advise beside such a member.
     """
+
+    if_unstable = reasons.SHRINK
 
     def __init__(self, loop: Loop, options: Options, time: Time | None = None):
         options.check(loop.time)
@@ -119,7 +122,7 @@ class LoopQuestion(Question[Loop]):
         if search.obstacle == reasons.ILL_POSED:
             return stop
         if self.unstable is not None:
-            return reasons.unstable(self.loop, self.time, witness)
+            return reasons.unstable(self.loop, self.time, witness, self.if_unstable)
         return stop if search.obstacle else reasons.unproven(self.loop, self.time, stop, bool(search.failure))
 
     def where(self, tight: Tightness | None) -> str:

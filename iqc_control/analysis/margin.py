@@ -26,6 +26,7 @@ Named = str | Block | Iterable[str | Block] | None
 class Margin(IQCTest):
     quantity = MARGIN
     one_level = True
+    if_unstable = "The blocks that do not grow may be too large as they are."
     _box_at: Callable[[float], Loop] | None = None
 
     def __init__(self, loop: Loop, options: Options, of: Named = None):

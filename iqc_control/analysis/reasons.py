@@ -23,16 +23,17 @@ HIDDEN = {
     "rounded": "is hidden as far as rounding can tell",
     "outside": "lies in no loop with a block",
 }
+SHRINK = "margin() tells how large the set may be."
 MOST_NAMED = 3
 """Of modes, and of the states of each."""
 
 
-def unstable(loop: Loop, time: Time, witness: WorstCase | None) -> str:
+def unstable(loop: Loop, time: Time, witness: WorstCase | None, advice: str = SHRINK) -> str:
     """A real member refutes the claim."""
     if time.weighted:
         return f"This member is slower than that rate: {witness}. {_fixed_advice(loop, time) or 'Ask for rate().'}"
     nominal = nominal_stability(loop, time)
-    advice = _local_advice(loop) or ("margin() tells how large the set may be." if nominal else NOMINAL)
+    advice = _local_advice(loop) or (advice if nominal else NOMINAL)
     return f"This member is unstable or ill-posed: {witness}. {_fixed_advice(loop, time) or advice}"
 
 
