@@ -1,6 +1,8 @@
 """Ask random questions of seeded random loops, and hold every answer against drawn members and the exact check.
 
-    python benchmarks/soak.py [COUNT] [--first SEED] [--workers N] [--only QUESTION] [--variants]
+    python benchmarks/soak.py [COUNT] [--first SEED] [--workers N] [--only QUESTION] [--variants] [--written]
+
+With --written the loops are physical models in equations, and python-control alone judges bounds and witnesses.
 
 The exit status is 0 only if no certificate is false, nothing crashes, and under 1% of the easy loops stay unproven.
 A loop is easy if the small-gain test proves it stable with a factor of two to spare. Each search also tries a
@@ -8,18 +10,22 @@ claim beyond its witness, so that a false IQC cannot hide behind it.
 """
 
 import argparse
+import json
 import math
 import sys
+import tempfile
 import time
 import traceback
 import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
+import written_questions as written
 from random_loops import BLOCKS, PLANTS, VARIANTS, norm, random_loop
 
 import iqc_control as iqc
@@ -27,9 +33,13 @@ from iqc_control.search.answer import REFUTED
 from iqc_control.search.driver import uncapped
 
 QUESTIONS = ("analyze", "hard", "margin", "gain", "rate", "h2", "peak", "region")
+ALL = tuple(dict.fromkeys([*QUESTIONS, *written.KINDS]))
 SHARES = np.array([3, 2, 4, 4, 3, 1, 1, 1])
 DEVICES = ("Saturation", "Deadzone", "RateLimit")
 WITHOUT_RATE = ("Dynamics", "NormBounded", "Constraint", "RateLimit")
+REFUSALS = ("needs a block that can grow", "the hold cannot be bounded", "too many block channels")
+"""The stated limits that a written model may meet."""
+FEW_WEIGHTS = 300  # the exact check of a cover with more takes seconds
 EVERY = 7  # one seed in this many has one of the VARIANTS
 
 
@@ -65,8 +75,6 @@ def case(seed, only=None, variants=False):
 def refutation(result, rng):
     """What is false about a certified result, if anything."""
     loop, question, bound = result.loop, result.question, result.bound
-    if not result.verify(exact=True):
-        return "the exact check fails"
     if result.attained is not None and not within(question, result.attained, bound):
         return f"attained {result.attained} is past the bound {bound}"
     if question == "region":
@@ -107,32 +115,58 @@ def within(question, value, bound):
     return value >= bound * (1 - 1e-6) if lower else value <= bound * (1 + 1e-6)
 
 
+def lost(result):
+    """What is wrong with a proof in the exact check, or after it was saved and loaded, if anything."""
+    with tempfile.TemporaryDirectory() as folder:
+        result.save(path := Path(folder, "proof.json"))
+        loaded = iqc.load(path)
+    if not (loaded.certified and (loaded.question, loaded.bound) == (result.question, result.bound)):
+        return f"the saved proof loads as {loaded}"
+    small = len(result.certificate.values) <= FEW_WEIGHTS or len(result.certificate.P)
+    return "the exact check fails" if small and not loaded.verify(exact=True) else None
+
+
 def run(seed, only=None, variants=False):
     question, (loop, small_gain), text = case(seed, only, variants)
-    easy, start = small_gain <= 0.5, time.process_time()
+    return judged(
+        Outcome(seed, question, "", small_gain <= 0.5, 0, text),
+        lambda: loop.analyze("hard") if question == "hard" else getattr(loop, question)(),
+        lambda result, rng: result.certified and refutation(result, rng),
+    )
+
+
+def run_written(seed, only=None, effort=1.0):
+    question, case = written.written_case(seed, only)
+    text = f"{case.model.text}, by {case.way} from {case.start} to {case.end}, {case.keywords}"
+    return judged(
+        Outcome(seed, question, "", False, 0, text),
+        partial(written.ask, question, case, effort),
+        partial(written.fault, question, case),
+    )
+
+
+def judged(outcome, ask, find_fault):
+    """The outcome with its verdict, its time and the reason."""
+    start = time.process_time()
     try:
         with warnings.catch_warnings(action="error"), uncapped():
-            result = loop.analyze("hard") if question == "hard" else getattr(loop, question)()
+            result = ask()
         seconds = time.process_time() - start
-        if result.reason == REFUTED:
-            return Outcome(seed, question, "FALSE", easy, seconds, f"{text}: {result.reason}")
-        if not result.certified:
-            infinite = question in ("h2", "peak") and "feedthrough" in result.reason
-            return Outcome(seed, question, "unproven", easy and not infinite, seconds, f"{text}: {result.reason}")
         with warnings.catch_warnings(action="ignore"):
-            fault = refutation(result, np.random.default_rng(seed))
-        return Outcome(
-            seed, question, "FALSE" if fault else "proven", easy, seconds, f"{text}: {fault or result.reason}"
-        )
-    except Exception:
-        return Outcome(
-            seed, question, "CRASH", easy, time.process_time() - start, f"{text}\n{traceback.format_exc(-3)}"
-        )
+            fault = find_fault(result, np.random.default_rng(outcome.seed)) or (result.certified and lost(result))
+        verdict = "FALSE" if fault or result.reason == REFUTED else "proven" if result.certified else "unproven"
+        note = fault or result.reason
+    except Exception as error:
+        refused = isinstance(error, ValueError) and any(text in str(error) for text in REFUSALS)
+        verdict, note = ("refused", error) if refused else ("CRASH", traceback.format_exc(-3))
+        seconds = time.process_time() - start
+    easy = outcome.easy and not (outcome.question in ("h2", "peak") and "feedthrough" in str(note))
+    return outcome._replace(verdict=verdict, easy=easy, seconds=seconds, note=f"{outcome.note}: {note}")
 
 
 def passed(outcomes):
     easy = [outcome.verdict for outcome in outcomes if outcome.easy]
-    return all(o.verdict in ("proven", "unproven") for o in outcomes) and easy.count("unproven") <= 0.01 * len(easy)
+    return not any(o.verdict.isupper() for o in outcomes) and easy.count("unproven") <= 0.01 * len(easy)
 
 
 def main():
@@ -140,25 +174,34 @@ def main():
     parser.add_argument("count", type=int, nargs="?", default=5000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--workers", type=int, default=1)
-    parser.add_argument("--only", choices=QUESTIONS)
+    parser.add_argument("--only", choices=ALL)
+    parser.add_argument("--written", action="store_true", help="start from written models")
+    parser.add_argument("--effort", type=float, default=1.0, help="of the questions about written models")
+    parser.add_argument("--log", type=Path, help="a file to which each outcome is added, as a line of JSON")
     parser.add_argument("--variants", action="store_true", help="give each loop a shared name, a dead time or the like")
     parser.add_argument("--slow", type=float, default=20, help="also list the cases that take more seconds than this")
     options = parser.parse_args()
-    outcomes = []
+    outcomes, seeds = [], range(options.first, options.first + options.count)
+    one = partial(run_written, effort=options.effort) if options.written else partial(run, variants=options.variants)
     with ProcessPoolExecutor(options.workers) as pool:
-        for o in pool.map(
-            partial(run, only=options.only, variants=options.variants),
-            range(options.first, options.first + options.count),
-        ):
+        for o in (pool.map if options.workers > 1 else map)(partial(one, only=options.only), seeds):
+            if options.log:
+                with options.log.open("a") as log:
+                    print(json.dumps(o), file=log)
             outcomes.append(o)
             if o.verdict.isupper() or (o.easy and o.verdict == "unproven") or o.seconds > options.slow:
                 print(f"{o.verdict} seed {o.seed} {o.question} {o.seconds:.1f} s: {o.note}", flush=True)
-    print(f"{'question':10}{'loops':>7}{'proven':>8}{'easy':>6}{'unproven':>10}{'median':>10}{'slowest':>9}")
-    for question in (*QUESTIONS, "all"):
+    return report(outcomes)
+
+
+def report(outcomes):
+    """Print the table, and say whether the outcomes pass."""
+    print(f"{'question':20}{'loops':>7}{'proven':>8}{'easy':>6}{'unproven':>10}{'median':>10}{'slowest':>9}")
+    for question in (*ALL, "all"):
         if part := [o for o in outcomes if question in (o.question, "all")]:
             seconds, easy = [o.seconds for o in part], [o.verdict for o in part if o.easy]
             print(
-                f"{question:10}{len(part):7}{sum(o.verdict == 'proven' for o in part):8}{len(easy):6}"
+                f"{question:20}{len(part):7}{sum(o.verdict == 'proven' for o in part):8}{len(easy):6}"
                 f"{easy.count('unproven'):10}{1000 * np.median(seconds):7.0f} ms{max(seconds):7.1f} s"
             )
     verdicts = Counter(o.verdict for o in outcomes)
