@@ -19,6 +19,15 @@ NODES = ("e", "u", "a", "y", "m")
 PADE = 8
 
 
+def ratio(lib, numerator, denominator):
+    """A strictly proper transfer function. A member is in companion form, since `control.ss` would drop small terms."""
+    if lib is iqc:
+        return iqc.ss(iqc.tf(numerator, denominator))
+    (first, *rest), n = denominator, len(denominator) - 1
+    A = np.vstack([-np.array(rest) / first, np.eye(n - 1, n)])
+    return ct.ss(A, np.eye(n, 1), np.pad(numerator, (n - len(numerator), 0)) / first, 0)
+
+
 def masses(lib, p):
     """A chain of masses, pushed at the first and measured at the first or the last."""
     n = len(p) // 3
@@ -35,7 +44,7 @@ def masses(lib, p):
 def tanks(lib, p):
     """A product of lags, the first of which is there twice."""
     gain, *lags = p
-    return reduce(lambda a, b: a * b, [lib.ss(lib.tf([1], [lag, 1])) for lag in (lags[0], *lags)]) * gain
+    return reduce(lambda a, b: a * b, [ratio(lib, [1], [lag, 1]) for lag in (lags[0], *lags)]) * gain
 
 
 def motor(lib, p):
@@ -46,12 +55,12 @@ def motor(lib, p):
 def converter(lib, p):
     """A boost converter, with its zero on the right."""
     L, C, R, off = p
-    return lib.ss(lib.tf([-L / (R * off**2), 1], [L * C, L / R, off**2]))
+    return ratio(lib, [-L / (R * off**2), 1], [L * C, L / R, off**2])
 
 
 def resonance(lib, p):
     gain, w, damping = p
-    return lib.ss(lib.tf([gain * w**2], [1, 2 * damping * w, w**2]))
+    return ratio(lib, [gain * w**2], [1, 2 * damping * w, w**2])
 
 
 def reactor(lib, p):
@@ -148,7 +157,9 @@ def elements(rng, name, dt, w):
         "Sector": lambda: gain(iqc.Sector(lo, hi, varying=True, name=name), lo, varies=True),
         "SlopeRestricted": lambda: gain(iqc.SlopeRestricted(lo, hi, name=name), lo),
         "NormBounded": lambda: Unknown(iqc.NormBounded(x, name=name), 0, x, 0, "dynamics"),
-        "SampleHold": lambda: delay(0, lag, never) if dt else Unknown(iqc.SampleHold(lag, name=name), 0, lag, 0, "hold"),
+        "SampleHold": lambda: (
+            delay(0, lag, never) if dt else Unknown(iqc.SampleHold(lag, name=name), 0, lag, 0, "hold")
+        ),
     }
 
 
@@ -244,7 +255,9 @@ def written_model(rng, kinds=ELEMENTS, most=12):
     for k, kind in enumerate(names):
         unknown = unknowns[f"x{k}"] = elements(rng, f"x{k}", dt, w)[kind]()
         twice = unknown.kind != "hold" and rng.random() < 0.25
-        for side in (actuator, sensor) if twice else [sensor if unknown.kind == "hold" or rng.random() < 0.5 else actuator]:
+        for side in (
+            (actuator, sensor) if twice else [sensor if unknown.kind == "hold" or rng.random() < 0.5 else actuator]
+        ):
             side.append(f"x{k}")
     time = f"{method} at dt={dt:.3g}" if dt else "continuous"
     text = f"{equations.__name__}, {time}, {count} parameters, {names} at {actuator} and {sensor}"

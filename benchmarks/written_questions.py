@@ -55,9 +55,9 @@ def _variance(G):
 
 
 def step(G):
-    """The step response at times that reach past its end, or as far as 20,000 samples do."""
+    """The step response at times that reach past its end, or as far as half a million samples do."""
     dt = G.dt or min(2e-3 / decay(G), 0.1 / max(abs(G.poles().imag).max(), 1e-300))
-    times = dt * np.arange(min(int(12 / decay(G) / dt) + 50, 20_000))
+    times = dt * np.arange(min(int(12 / decay(G) / dt) + 50, 2**19))
     sampled, x = G if G.dt else ct.c2d(G, dt), np.zeros((G.nstates, 1))
     power, held = sampled.A, sampled.B
     while x.shape[1] < len(times):  # each pass doubles the response
@@ -233,6 +233,8 @@ def varying_decay(case, drawn, factor):
         first, second = (model.member(drawn[0] | end, case.start, case.end).A for end in ends)
         for steps in (1, 2, 3, 5, 8, 13):
             dwell = steps * (model.dt or 0.3 / model.speed)
-            a, b = (np.linalg.matrix_power(A, steps) if model.dt else scipy.linalg.expm(A * dwell) for A in (first, second))
+            a, b = (
+                np.linalg.matrix_power(A, steps) if model.dt else scipy.linalg.expm(A * dwell) for A in (first, second)
+            )
             slowest = min(slowest, -math.log(abs(np.linalg.eigvals(a @ b)).max() + 1e-300) / (2 * dwell))
     return slowest

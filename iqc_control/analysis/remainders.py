@@ -37,7 +37,8 @@ def with_exact_hold(loop: Loop, growing: Sequence[bool], worst: Worst | None) ->
         members, factor = list(worst.members), worst.value * (1 + step)
         for k, block in enumerate(loop.blocks):
             if growing[k] and np.ndim(members[k]) == 0 and block.facts.interval and block.facts.lti:
-                nominal, (lo, hi) = block.nominal_member(loop.time.dt), block.grown(factor).value_range(0) or (0, 0)
+                nominal = np.ravel(block.nominal_member(loop.time.dt))[0]
+                lo, hi = block.grown(factor).value_range(0) or (0, 0)
                 members[k] = float(np.clip(nominal + (1 + step) * (members[k] - nominal), lo, hi))
             elif growing[k] and block.ball:
                 members[k] = members[k] * (1 + step)

@@ -103,7 +103,9 @@ class Part:
         """A gain as the block gives its members: that of one use, and perhaps as a number."""
         if self.block.is_hold:
             return like
-        return gain[: self.block.one.nw, : self.block.one.nv] if np.ndim(like) else float(gain[0, 0])
+        one = self.block.one
+        member = gain[: one.nw, : one.nv] if np.ndim(like) else float(gain[0, 0])
+        return member - one.gain_of(0 * member)  # a `Deviation`'s members are values of its parameter
 
     def gains(self, U: Array) -> Array:
         """The members' direct gains less the centre."""
