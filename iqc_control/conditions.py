@@ -7,6 +7,8 @@ from .kernel.check import Claim
 from .kernel.interconnection import AnyLoop
 from .kernel.theorems.boxes import BoxesClaim, Routed
 from .kernel.theorems.dead_times import DeadTimeClaim
+from .kernel.theorems.graph import GraphClaim
+from .kernel.theorems.jump import MarkovChain
 from .kernel.theorems.partition import Partition
 from .kernel.theorems.regional import Everywhere, LocalClaim
 from .kernel.theorems.stability import LoopStatement
@@ -17,6 +19,8 @@ Rows = tuple[tuple[str, str], ...]
 
 def conditions(claim: Claim) -> Rows:
     """The lines that a proven result takes from its claim, and not from its unchecked notes."""
+    if isinstance(claim, GraphClaim) and isinstance(claim.graph, MarkovChain):
+        return ()
     if isinstance(claim, LoopStatement):
         given = claim.question in ("stability", "envelope")  # otherwise the rate is the bound, or there is none
         return loop_conditions(claim.loop, claim.time if given else claim.loop.time, claim.growing)

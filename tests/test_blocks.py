@@ -177,7 +177,7 @@ def test_gain_grows_with_a_parameters_rate_between_the_two_extremes():
 
 
 def test_a_known_period_proves_more_than_arbitrary_variation():
-    arbitrary = iqc.Feedback(RESONANT, iqc.Parameter(-1, 1, rate=INF)).margin().bound
+    arbitrary = iqc.Feedback(RESONANT, iqc.Parameter(-1, 1, rate=INF)).margin(basis=iqc.Basis()).bound
     bound = iqc.Feedback(RESONANT, iqc.Periodic(-1, 1, 3)).margin().bound
     assert bound > 1.5 * arbitrary
     G, gains = ct.ss(RESONANT), np.linspace(-bound, bound, 9)

@@ -14,16 +14,20 @@ from ..interconnection.loop import Loop
 from ..kernel.arrays import distribution
 from ..kernel.check import Certificate
 from ..kernel.lmi import Search
-from ..kernel.theorems.jump import JumpClaim
+from ..kernel.theorems.graph import GraphClaim
+from ..kernel.theorems.jump import MarkovChain
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
 from ..multipliers.multiplier import Multiplier
 from ..numerics.limits import within
 from ..numerics.statespace import Array, Realization, common_dt, realize
 from ..numerics.validation import at_rate, matrix
+from ..quantities import rate_in
 from ..result import Result, Rows
 from ..search.answer import answer
+from ..search.options import TOLERANCE
 from .inputs import store
+from .jump_norms import JumpGain, JumpH2
 from .modes import MOST_MODES, Modes
 from .moments import worst_member
 from .rates import BestRate, Convergence, Method, method_options
@@ -159,21 +163,100 @@ class JumpSystem:
         0.86
         """
         options = method_options(self.modes.time, tol, solver, effort, progress, basis)
-        return answer(BestRate(self._method(basis), options))
+        return answer(BestRate(self._method(basis, rate_in(self.time).name), options))
+
+    def gain(
+        self,
+        *,
+        tol: float = TOLERANCE,
+        solver: str | None = None,
+        effort: float = 1.0,
+        progress: bool = False,
+        basis: Basis | None = None,
+    ) -> Result:
+        """Prove that every member is stable in mean square, and bound the gain from d to e.
+
+        The mean energy of e is at most the square of the bound times that of d, from rest and from any first mode. The
+        input d may depend on the modes up to the present one.
+
+        Parameters
+        ----------
+        tol, solver, effort, progress, basis : optional
+            As for every question of a `Feedback`.
+
+        Returns
+        -------
+        Result
+
+        Raises
+        ------
+        ValueError
+            If the modes have no inputs and outputs beyond those of the blocks.
+
+        Examples
+        --------
+        >>> lost, received = ct.ss(1.2, 1, 1, 0, dt=1), ct.ss(0.2, 1, 1, 0, dt=1)
+        >>> round(JumpSystem([lost, received]).gain().bound, 1)
+        7.2
+        """
+        options = method_options(self.time, tol, solver, effort, progress, basis)
+        return answer(JumpGain(self._method(basis), self.modes, options))
+
+    def h2(
+        self,
+        *,
+        tol: float = TOLERANCE,
+        solver: str | None = None,
+        effort: float = 1.0,
+        progress: bool = False,
+        basis: Basis | None = None,
+    ) -> Result:
+        """Prove that every member is stable in mean square, and bound the H2 norm from d to e.
+
+        Its square is the mean energy of e after a unit impulse, summed over the entries of d, when the modes have a
+        stationary distribution. For a linear member that is the steady variance of e under unit white noise.
+
+        Parameters
+        ----------
+        tol, solver, effort, progress, basis : optional
+            As for every question of a `Feedback`.
+
+        Returns
+        -------
+        Result
+
+        Raises
+        ------
+        ValueError
+            If the modes have no inputs and outputs beyond those of the blocks.
+
+        Examples
+        --------
+        >>> lost, received = ct.ss(1.2, 1, 1, 0, dt=1), ct.ss(0.2, 1, 1, 0, dt=1)
+        >>> round(JumpSystem([lost, received]).h2().bound, 2)
+        1.96
+        """
+        options = method_options(self.time, tol, solver, effort, progress, basis)
+        return answer(JumpH2(self._method(basis), self.modes, options))
+
+    @property
+    def time(self) -> Time:
+        """The timebase."""
+        return self.modes.time
 
     @property
     def blocks(self) -> tuple[Block, ...]:
         """The sets that the questions are about."""
         return self.modes.loops[0].blocks
 
-    def _method(self, basis: Basis | None) -> Method:
+    def _method(self, basis: Basis | None, question: str = "stability") -> Method:
         modes, scalings = self.modes, {}
 
-        def claim_at(time: Time, basis: Basis) -> JumpClaim:
+        def claim_at(time: Time, basis: Basis) -> GraphClaim:
             key = basis, time.weighted, *(s.width for s in modes.statements(Search(), time, basis))
             if key not in scalings:  # a rate drops the filters that are too slow for it
                 scalings[key] = modes.scaling(time, basis)
-            return JumpClaim(modes, time, basis, scalings[key])
+            return GraphClaim(self, question, time, basis, scalings[key], MarkovChain())
 
         method = Method(
             self, modes.time, claim_at, (None, None), "Try a richer basis= or smaller blocks.", self._details
@@ -187,7 +270,7 @@ class JumpSystem:
 
     def _details(self, certificate: Certificate | None) -> Rows:
         rows: Rows = (("feedback sign", f"{self.modes.sign:+d}"),)
-        if certificate is not None and isinstance(certificate.claim, JumpClaim):
+        if certificate is not None and isinstance(certificate.claim, GraphClaim):
             rows += (("basis", str(certificate.claim.basis)),)
         return rows if self.blocks else ()
 

@@ -14,6 +14,7 @@ from ..kernel.check import shown_multipliers
 from ..kernel.extended import Extended, Scaling
 from ..kernel.interconnection import shift
 from ..kernel.lmi import Replay, Search
+from ..kernel.theorems.graph import GraphClaim
 from ..kernel.theorems.jump import JumpClaim, MarkovModes
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
@@ -61,21 +62,22 @@ class Modes(MarkovModes):
     def loops(self) -> tuple[Loop, ...]:
         return tuple(Loop(plant, self.delta, self.sign) for plant in self.plants)
 
-    def within_size(self, states: int) -> None:
+    def within_size(self, states: int, storages: int = 0) -> None:
         """Refuse more unknowns, in all storages together, than the largest single one has."""
-        name = "states with P as an unknown"
-        within(f"{name} ({self.storages} of P)", states, math.floor(LIMITS[name] / math.sqrt(self.storages)))
+        name, storages = "states with P as an unknown", storages or self.storages
+        within(f"{name} ({storages} of P)", states, math.floor(LIMITS[name] / math.sqrt(storages)))
 
-    def scaling(self, time: Time, basis: Basis) -> Scaling:
+    def scaling(self, time: Time, basis: Basis, performance: bool = False) -> Scaling:
         """Powers of two that take the units out of the states and the channels."""
         first, n = self.loops[0], len(self.loops[0].plant.A)
-        nv, nw = first.nv, first.nw
+        nv, nw = first.plant.D.shape if performance else (first.nv, first.nw)
         plants = (loop.ordered for loop in self.loops)
         shifted = [shift(G.A, G.B[:, :nw], G.C[:nv], G.D[:nv, :nw], first.centre[:nw, :nv]) for G in plants]
         changes = [(A - time.discrete * np.eye(n), *rest) for A, *rest in shifted]
         A, B, C, D = (abs(np.array(part)).max(axis=0) for part in zip(*changes, strict=True))
         states = state_scale(A, B, C, discrete=False)
         v, channels, radii = C @ states, np.zeros(nw), np.ones(nw)
+        channels[first.nw :] = v[first.nv :].max(initial=0) or 1.0
         for _ in first.ports:
             for port in first.ports:
                 channels[port.w] = v[port.v] if port.block.diagonal else v[port.v].max()
@@ -84,8 +86,8 @@ class Modes(MarkovModes):
         channels = power_of_two(channels)
 
         program = Search()
-        statements = self.statements(program, time, basis)
-        system = Extended(program, first, statements, Scaling(channels, np.zeros(0, int)), False)
+        statements = self.statements(program, time, basis, performance)
+        system = Extended(program, first, statements, Scaling(channels, np.zeros(0, int)), performance)
         unknown = [[b.radius] * len(s.unknown_columns) for b, s in zip(first.blocks, statements, strict=True)]
         sizes = np.concatenate([states, np.zeros(system.n - n), radii, *unknown])
         for k in range(n, system.n):  # each filter state is about as large as what drives it
@@ -94,5 +96,10 @@ class Modes(MarkovModes):
 
 
 @shown_multipliers.register
-def _of_all_modes(claim: JumpClaim, program: Replay) -> tuple[Multiplier, ...]:
-    return multipliers(claim.modes.loops[0], claim.modes.statements(program, claim.time, claim.basis), claim.scaling)
+def _of_all_modes(claim: JumpClaim | GraphClaim, program: Replay) -> tuple[Multiplier, ...]:
+    """The parts that all modes of a jump system share. Other graphs show none."""
+    modes = claim.modes if isinstance(claim, JumpClaim) else getattr(claim.loop, "modes", None)
+    if modes is None:
+        return ()
+    statements = modes.statements(program, claim.time, claim.basis, getattr(claim, "performance", False))
+    return multipliers(modes.loops[0], statements, claim.scaling)

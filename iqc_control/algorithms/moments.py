@@ -19,12 +19,17 @@ MOMENTS_OF_A_WITNESS = 700
 def worst_member(modes: Modes) -> tuple[float | None, Example | None]:
     """The slowest linear member among the corners of the blocks, with its exact mean-square rate."""
     loop = modes.loops[0]
-    found = [(rate, members) for members in _corners(loop) if (rate := _linear_rate(modes, members)) is not None]
+    found = [(rate, members) for members in corners(loop) if (rate := _linear_rate(modes, members)) is not None]
     if not found:
         return None, None
     rate, members = min(found, key=lambda pair: -pair[0] if loop.time.discrete else pair[0])
+    return rate, example(loop, members)
+
+
+def example(loop: Loop, members: Sequence[Member]) -> Example:
+    """One member for each port, as a witness."""
     shown = (f"{loop.label(k)} = {np.round(member, 12).tolist()}" for k, member in enumerate(members))
-    return rate, Example(loop.per_entry(members), ", ".join(shown) or "the linear system itself")
+    return Example(loop.per_entry(members), ", ".join(shown) or "the linear system itself")
 
 
 def _linear_rate(modes: Modes, members: Sequence[Member]) -> float | None:
@@ -50,12 +55,12 @@ def _linear_rate(modes: Modes, members: Sequence[Member]) -> float | None:
     return moment_rate(change.reshape(len(laws) * size, -1))
 
 
-def _corners(loop: Loop) -> Iterator[list[Member]]:
+def corners(loop: Loop) -> Iterator[list[Member]]:
     """The blocks' linear members at the corners of their cubes: all of them, or a fixed sample."""
     ends = np.cumsum([0, *(block.freedom for block in loop.blocks)])
-    corners: Any = itertools.product((0.0, 1.0), repeat=ends[-1])
+    points: Any = itertools.product((0.0, 1.0), repeat=ends[-1])
     if ends[-1] > 3:
-        corners = [np.zeros(ends[-1]), np.ones(ends[-1]), *np.random.default_rng(0).integers(2, size=(6, ends[-1]))]
-    for u in corners:
+        points = [np.zeros(ends[-1]), np.ones(ends[-1]), *np.random.default_rng(0).integers(2, size=(6, ends[-1]))]
+    for u in points:
         parts = np.split(np.array(u, float), ends[1:])
         yield [block.member(part, loop.time.dt) for block, part in zip(loop.blocks, parts, strict=False)]

@@ -25,6 +25,7 @@ from ..kernel.theorems.feedthrough import (
 )
 from ..kernel.theorems.h2_peak import NormClaim
 from ..kernel.theorems.partition import tightest
+from ..kernel.theorems.stability import LoopClaim
 from ..multipliers.basis import Basis
 from ..numerics.limits import within
 from ..quantities import H2, PEAK, CovarianceNorm
@@ -42,6 +43,7 @@ from ..worstcase.gramians import worst_member
 from ..worstcase.witness import Witness
 from .divisible import DivisibleQuestion
 from .loop_question import need_performance
+from .switching import richer_storages, storage_rows
 
 MOST_STATES = 1000
 MOST_CHANNELS = 50  # entries of d, and of e
@@ -93,6 +95,13 @@ class Norm(DivisibleQuestion):
         yield whole
         if search.certificate is None and self.options.engine == "auto" and whole.reduces and self._is_small_and_stiff:
             yield NormSearch(first, replace(self.options, engine="direct"), finish=whole.finish)
+
+    def refinements(self, search: Search) -> Iterator[Strategy]:
+        def blank(value: float) -> LoopClaim:
+            return LoopClaim(self.loop, self.quantity.name, self.time, Basis(), scaling_of(self.loop, True))
+
+        yield from richer_storages(self, search, lambda: blank)
+        yield from super().refinements(search)
 
     @property
     def _is_small_and_stiff(self) -> bool:
@@ -176,6 +185,8 @@ class Norm(DivisibleQuestion):
         if certificate is None:
             return rows
         claim = tightest(certificate.claim)
+        if storage := storage_rows(claim):
+            return rows + storage
         return *rows, ("multipliers", f"{claim.basis}" + ", on the transposed loop" * (claim.route == "transposed"))
 
 

@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
@@ -36,6 +36,7 @@ from ..search.lmi_engine import LoopLmiEngine
 from ..search.options import Options
 from ..search.strategy import AIM, Span, Strategy, Tightness, closeness
 from .divisible import DivisibleQuestion
+from .switching import richer_storages, storage_rows
 
 TESTS = {"auto": "auto", "soft": "soft", "hard": "hard", "rho-hard": "hard", "soft-positive": "positive"}
 SMALL = 12  # states, the multipliers' included, up to which the direct engine costs little
@@ -123,6 +124,8 @@ class IQCTest(DivisibleQuestion):
     def refinements(self, search: Search) -> Iterator[Strategy]:
         """Boxes with a cheap basis go before a dear basis on the whole range, which follows if they gain little."""
         last, before = search.last, search.proven
+        if self.test == "auto":
+            yield from richer_storages(self, search, lambda: partial(self.at, self._first_claim()))
         yield from super().refinements(search)
         if isinstance(last, LoopSearch) and last.deferred is not None:
             self.span = self._span(True)
@@ -273,7 +276,7 @@ class IQCTest(DivisibleQuestion):
                 f"scalings on {len(claim.cuts) + 1} cells of frequency and of the blocks' ranges",
             )
         if not isinstance(claim, LoopClaim):
-            return rows
+            return rows + storage_rows(claim)
         test = claim.test if claim.refactoring is None else "hard"
         return *rows, ("multipliers", f"{claim.basis} ({test} test)")
 

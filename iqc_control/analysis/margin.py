@@ -31,13 +31,7 @@ class Margin(IQCTest):
 
     def __init__(self, loop: Loop, options: Options, of: Named = None):
         super().__init__(loop, options)
-        chosen = _chosen(loop, of)
-        self.growing = tuple(k in chosen and _grows(block) for k, block in enumerate(loop.blocks))
-        self.growing = remainders.with_remainders(loop, self.growing)
-        if not any(self.growing):
-            fixed = ", ".join(loop.label(k) for k in sorted(chosen))
-            cause = f"{fixed} has no size that could" if fixed else "of= names none" if loop.delta else "there is none"
-            raise ValueError(f"margin() needs a block that can grow, and {cause}; analyze() proves stability as it is")
+        self.growing = growing_ports(loop, of)
 
     def at(self, claim: Stated, value: float) -> Stated:
         return replace(claim, level=value, loop=claim.loop if self._box_at is None else self._box_at(value))
@@ -79,6 +73,18 @@ class Margin(IQCTest):
 
     def tells_without_proof(self) -> bool:
         return bool(self.worst)
+
+
+def growing_ports(loop: Loop, of: Named) -> tuple[bool, ...]:
+    """For each port, whether a margin grows it."""
+    chosen = _chosen(loop, of)
+    growing = tuple(k in chosen and _grows(block) for k, block in enumerate(loop.blocks))
+    growing = remainders.with_remainders(loop, growing)
+    if not any(growing):
+        fixed = ", ".join(loop.label(k) for k in sorted(chosen))
+        cause = f"{fixed} has no size that could" if fixed else "of= names none" if loop.delta else "there is none"
+        raise ValueError(f"margin() needs a block that can grow, and {cause}; analyze() proves stability as it is")
+    return growing
 
 
 def _chosen(loop: Loop, of: Named) -> set[int]:

@@ -1,12 +1,6 @@
-"""Mean-square rates of Markov jump systems with blocks (thesis Theorem 7).
+"""Markov jump systems with blocks, as a graph (thesis Theorem 7)."""
 
-Theorem. Let each mode, or each law of the next mode, have a storage P > 0. If the expected change of the storage plus
-the blocks' hard IQCs is negative definite in each, the expected storage decays at the rate.
-
-Source, without blocks: Costa, Fragoso and Marques, "Discrete-time Markov jump linear systems" (2005).
-"""
-
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,15 +9,15 @@ import numpy as np
 
 from ..arrays import Array, Matrices, distribution
 from ..check import Inequality
-from ..dissipation import dissipation
 from ..errors import NoIQC
 from ..extended import Extended, Scaling, stated
 from ..interconnection import AnyLoop, Interconnection
-from ..lmi import Matrix, Program, placed
+from ..lmi import Matrix, Program
 from ..sets.base import OperatorSet
 from ..signals import Signals
 from ..timebase import Time
 from .feedthrough import static_claims
+from .graph import Edge, Graph, GraphClaim, Step, Steps, weighted
 from .rates import RateClaim, valid
 
 Supply = Callable[[int], Matrix]
@@ -81,25 +75,101 @@ class MarkovModes:
         D[np.any([other.plant.C != loop.plant.C for other in self.loops], axis=(0, 2))] = True
         return loop.of_parts(replace(loop.plant, D=D.astype(float)), loop.delta)
 
-    def statements(self, program: Program, time: Time, basis: Any) -> list[Signals]:
-        """The blocks' IQCs, each of which holds on every finite horizon of every sample path."""
+    def passes(self, outputs: slice, inputs: slice) -> bool:
+        """Whether some mode has a feedthrough between these signals."""
+        return any(plant.D[outputs, inputs].any() for plant in self.plants)
+
+    def statements(self, program: Program, time: Time, basis: Any, performance: bool = False) -> list[Signals]:
+        """The blocks' IQCs, each of which holds on every finite horizon of every sample path.
+
+        With `performance` no IQC differentiates v, since an impulse makes it jump.
+        """
         loop = self._with_jumps
+        if performance:
+            loop = loop.of_parts(replace(loop.plant, D=np.ones(loop.plant.D.shape)), loop.delta)
         statements = stated(program, loop, loop.blocks, time, basis, False, True)
         self.within_size(len(loop.plant.A) + sum(len(s.state_columns) for s in statements))
-        feedthrough = any(mode.plant.D[: loop.nv, : loop.nw].any() for mode in self.loops)
+        feedthrough = self.passes(slice(loop.nv), slice(loop.nw))
         if any(s.soft or (feedthrough and not s.connected) for s in statements):
             raise NoIQC("A jump system needs hard IQCs, and with a feedthrough PN ones.")
         return statements
 
 
 @dataclass(frozen=True, eq=False)
-class JumpClaim(RateClaim):
-    """For every member of the blocks, the mean square of the state decays at twice the rate of `time`.
+class MarkovChain(Graph):
+    """The modes of a jump system as nodes, for claims in mean square from any first mode.
 
-    The certificate shows the inequality of the first storage. A and B are the expected motion, and Q includes what the
-    switching adds. The inputs are listed once for each distinct [C D] among the modes. Its `multipliers`
-    are the parts that all modes share.
+    The blocks' IQCs hold on each sample path, so also in the mean. A block's output and d may depend on the present
+    mode, but the next mode does not depend on them. The constant IQCs of memoryless blocks hold at each time, so each
+    step has weights of its own for them.
+
+    For stability and rates in discrete time the nodes are the distinct laws of the next mode, so that independent
+    switching needs only one storage. A step then lists its inputs once for each distinct [C D] among the modes.
+
+    Source, without blocks: Costa, Fragoso and Marques, "Discrete-time Markov jump linear systems" (2005).
     """
+
+    tag = "graph.markov/1"
+
+    def steps(self, program: Program, claim: GraphClaim) -> Steps:
+        modes, performance = getattr(claim.loop, "modes", None), claim.performance
+        if not isinstance(modes, MarkovModes) or claim.question in ("margin", "peak"):
+            raise ValueError("this graph proves stability, rates, gains and H2 norms of jump systems")
+        time, first = valid(claim.time, modes.time.dt), modes.loops[0]
+        reached = modes.passes(slice(first.nv), slice(first.nw, None))
+        direct = modes.passes(slice(first.nv, None), slice(first.nw, None))
+        if claim.question == "h2" and not time.discrete and (reached or direct):
+            raise NoIQC("A mode has a direct feedthrough from d, which can make the H2 norm infinite.")
+        statements = modes.statements(program, time, claim.basis, performance)
+        systems = [Extended(program, loop, statements, claim.scaling, performance) for loop in modes.loops]
+        forms, n = [s.form() for s in statements], systems[0].n
+
+        def supply(mode: int) -> Matrix:
+            return systems[mode].form(forms) + _pointwise(program, modes, time, systems[mode])
+
+        by_law = time.discrete and not performance
+        nodes = modes.storages if by_law else len(systems)
+        steps = list((_by_law if by_law else _by_mode)(modes, systems, supply))
+        return Steps(time, n, nodes, steps, np.zeros((n, n)), range(nodes), averaged=True, d_reaches_blocks=reached)
+
+
+def _pointwise(program: Program, modes: MarkovModes, time: Time, system: Extended) -> Matrix:
+    """New weights for the constant IQCs of memoryless blocks."""
+    Q: Matrix = np.zeros((system.size, system.size))
+    switches = modes.storages > 1 or len(set(modes.views)) > 1 or system.d.shape[0]
+    for block, sources in zip(modes.loops[0].blocks, system.sources, strict=True):
+        if switches and block.facts.memoryless and (s := static_claims(program, time, block, finite=True)):
+            Q = Q + sources[: s.width, :].T @ s.form() @ sources[: s.width, :]
+    return Q
+
+
+def _by_law(modes: MarkovModes, systems: list[Extended], supply: Supply) -> Iterator[Step]:
+    (laws, after), views, n, size = modes.laws, modes.views, systems[0].n, systems[0].size
+    for k, law in enumerate(laws):
+        possible = np.flatnonzero(law)
+        seen = list(dict.fromkeys(views[i] for i in possible))
+        eye = np.eye(n + (size - n) * len(seen))
+        picks = {view: np.vstack([eye[:n], own]) for view, own in zip(seen, np.split(eye[n:], len(seen)), strict=True)}
+        Q: Matrix = 0 * eye
+        for view, pick in picks.items():
+            Q = Q + weighted(pick.T @ supply(view) @ pick, law[np.equal(views, view)].sum())
+        yield Step(k, tuple(Edge(law[i], systems[i].motion @ picks[views[i]], after[i]) for i in possible), Q)
+
+
+def _by_mode(modes: MarkovModes, systems: list[Extended], supply: Supply) -> Iterator[Step]:
+    for k, (row, system) in enumerate(zip(modes.transition, systems, strict=True)):
+        d = system.n + modes.loops[0].nw + np.arange(system.d.shape[0])
+        step = Step(k, (Edge(1, system.motion, k),), supply(k), system.e, system.d, d)
+        if modes.time.discrete:
+            law = distribution(row, "probabilities")
+            yield step._replace(edges=tuple(Edge(law[i], system.motion, i) for i in map(int, np.flatnonzero(law))))
+        else:
+            yield step._replace(jumps=tuple((row[i], i) for i in map(int, np.flatnonzero(row > 0))))
+
+
+@dataclass(frozen=True, eq=False)
+class JumpClaim(RateClaim):
+    """The `GraphClaim` of stability at a rate on a `MarkovChain`, in the fields that earlier saved proofs have."""
 
     tag = "jump/1"
 
@@ -109,58 +179,4 @@ class JumpClaim(RateClaim):
     scaling: Scaling
 
     def state(self, program: Program) -> Inequality:
-        modes, time = self.modes, valid(self.time, self.modes.time.dt)
-        statements = modes.statements(program, time, self.basis)
-        systems = [Extended(program, loop, statements, self.scaling, False) for loop in modes.loops]
-        storages = [program.storage(systems[0].n) for _ in range(modes.storages)]
-        forms = [s.form() for s in statements]
-
-        def supply(mode: int) -> Matrix:
-            return systems[mode].form(forms) + self._pointwise(program, systems[mode])
-
-        inequalities = []
-        for k, P in enumerate(storages):
-            motion, Q = (self._step if time.discrete else self._flow)(k, systems, storages, supply)
-            program.require(P)
-            program.require(-dissipation(time, P, [(1, motion, P)], Q))
-            inequalities.append(Inequality(motion[:, : systems[0].n], motion[:, systems[0].n :], Q))
-        return inequalities[0]
-
-    def _pointwise(self, program: Program, system: Extended) -> Matrix:
-        """New weights for the constant IQCs of memoryless blocks. They hold at each time, so may depend on the mode."""
-        Q: Matrix = np.zeros((system.size, system.size))
-        switches = self.modes.storages > 1 or len(set(self.modes.views)) > 1
-        for block, sources in zip(self.modes.loops[0].blocks, system.sources, strict=True):
-            if switches and block.facts.memoryless and (s := static_claims(program, self.time, block, finite=True)):
-                Q = Q + sources[: s.width, :].T @ s.form() @ sources[: s.width, :]
-        return Q
-
-    def _step(self, k: int, systems: list[Extended], storages: list[Matrix], supply: Supply) -> tuple[Matrix, Matrix]:
-        """The expected motion under law k, and the supply with all that the expected storage has beyond that."""
-        (laws, after), views, n, size = self.modes.laws, self.modes.views, systems[0].n, systems[0].size
-        law, P, possible = laws[k], storages[k], np.flatnonzero(laws[k])
-        seen = list(dict.fromkeys(views[i] for i in possible))
-        eye = np.eye(n + (size - n) * len(seen))
-        picks = {view: np.vstack([eye[:n], own]) for view, own in zip(seen, np.split(eye[n:], len(seen)), strict=True)}
-        motions = {i: systems[i].motion @ picks[views[i]] for i in possible}
-        mean: Matrix = sum(_weighted(motions[i], law[i]) for i in possible)
-        Q: Matrix = 0 * eye
-        for view, pick in picks.items():
-            Q = Q + _weighted(pick.T @ supply(view) @ pick, law[np.equal(views, view)].sum())
-        for i in possible:
-            spread = motions[i] - mean
-            Q = Q + spread.T @ P @ spread * law[i]
-            if after[i] != k:
-                Q = Q + motions[i].T @ (storages[after[i]] - P) @ motions[i] * law[i]
-        return mean, Q
-
-    def _flow(self, k: int, systems: list[Extended], storages: list[Matrix], supply: Supply) -> tuple[Matrix, Matrix]:
-        """The motion of mode k, and the supply with the expected change of the storage by jumps."""
-        rates, Q = self.modes.transition[k], supply(k)
-        for i in np.flatnonzero(rates > 0):
-            Q = Q + placed((storages[i] - storages[k]) * rates[i], (systems[k].size,) * 2)
-        return systems[k].motion, Q
-
-
-def _weighted(M: Matrix, probability: Any) -> Matrix:
-    return M * (float(probability) if isinstance(M, np.ndarray) else probability)
+        return GraphClaim(self, "stability", self.time, self.basis, self.scaling, MarkovChain()).state(program)

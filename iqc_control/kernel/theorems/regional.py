@@ -20,6 +20,7 @@ from ..timebase import Time
 from .cover import CoverClaim
 from .deadzones import clipped, clips, potentials
 from .feedthrough import jump_cost, terminal_cost
+from .graph import GraphClaim
 from .stability import LoopClaim
 
 
@@ -224,7 +225,7 @@ class Everywhere(Claim):
     loop: AnyLoop
     question: str
     time: Time
-    proof: LoopClaim | CoverClaim
+    proof: LoopClaim | CoverClaim | GraphClaim
 
     @property
     def bound(self) -> float | None:
@@ -237,7 +238,7 @@ class Everywhere(Claim):
     def state(self, program: Program) -> Inequality:
         proof = self.proof
         same = (
-            type(proof) in (LoopClaim, CoverClaim)
+            type(proof) in (LoopClaim, CoverClaim, GraphClaim)
             and proof.loop is self.loop
             and proof.time == self.time == self.loop.time
         )

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -33,6 +33,9 @@ class LoopStatement(Claim):
     level: float
     growing: tuple[bool, ...]
 
+    norms: ClassVar[tuple[str, ...]] = ("gain",)
+    """The questions about d -> e that the theorem can answer."""
+
     @property
     def bound(self) -> float | None:
         rates = {"rate": self.time.rho, "decay rate": self.time.decay, "stability": None}
@@ -40,7 +43,7 @@ class LoopStatement(Claim):
 
     @property
     def performance(self) -> bool:
-        return self.question == "gain"
+        return self.question in self.norms
 
     @cached_property
     def blocks(self) -> tuple[Any, ...]:
@@ -53,7 +56,7 @@ class LoopStatement(Claim):
         """Raise `ValueError` unless the question, the rate and the level fit each other and the loop."""
         time, rate = self.time, "rate" if self.time.discrete else "decay rate"
         sound = (
-            self.question in ("stability", "margin", "gain", rate)
+            self.question in ("stability", "margin", *self.norms, rate)
             and time.is_rate_in(self.loop.time)
             and not (time.weighted and self.performance)
             and 0 < self.level < math.inf
