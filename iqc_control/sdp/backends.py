@@ -14,6 +14,8 @@ from scipy.sparse import csc_array
 
 from ..numerics.statespace import Array
 
+ACCURACY = 1e-8  # that is asked of a general solver
+
 
 class SolverFailure(ArithmeticError):
     """The solver returned no point."""
@@ -50,7 +52,7 @@ def checked_solver(solver: str | None) -> str | None:
 
 
 def minimize(
-    cost: Array, unit: Array, stacks: Sequence[Array], solver: str | None, accuracy: float = 1e-8
+    cost: Array, unit: Array, stacks: Sequence[Array], solver: str | None, accuracy: float = ACCURACY
 ) -> tuple[Array, list[Array]]:
     """Minimize `cost @ x` subject to `unit @ x == 1` and the stacks. Returns x and each stack's dual matrices."""
     real = [_real(stack) for stack in stacks]

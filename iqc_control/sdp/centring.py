@@ -23,6 +23,10 @@ TALL = 1e5
 """The entries above which a matrix is made square before its QR factorization with pivoting, which is slow."""
 INSIDE = 0.3
 """How far below the least eigenvalue the first slack is put, so that the start is well inside."""
+ACCURACY = 0.05  # relative, of a slack, unless another is asked for
+NO_TRACE = 1e-24  # a squared trace of orthonormal terms that is rounding
+LEAST_EIGENVALUE = 1e-15  # of a matrix with a unit diagonal; a smaller one is rounding
+LAPACK_BLOCK = 64  # columns, for the workspace of the blocked QR factorization
 
 
 class Centre(NamedTuple):
@@ -44,7 +48,7 @@ def orthonormal(stacks: Sequence[Array], resolution: float = ROUNDING) -> Array:
     columns = (rows / norms[:, None]).T
     if columns.size > TALL:
         columns = scipy.linalg.qr(columns, mode="raw", overwrite_a=True, check_finite=False)[1]
-    triangle, order = dgeqp3(columns, lwork=64 * len(rows) + 64, overwrite_a=True)[:2]
+    triangle, order = dgeqp3(columns, lwork=LAPACK_BLOCK * len(rows) + LAPACK_BLOCK, overwrite_a=True)[:2]
     sizes = abs(triangle.diagonal())
     rank = int((sizes > resolution * sizes[0]).sum())
     change = np.zeros((len(rows), rank))
@@ -63,7 +67,7 @@ def centre(
     stacks: Sequence[Array],
     solver: str | None,
     shares: Sequence[float] | None = None,
-    accuracy: float = 0.05,
+    accuracy: float = ACCURACY,
     resolution: float = ROUNDING,
 ) -> Centre:
     """Maximize the slack t subject to `stack >= share * t * I` for each stack, at a mean eigenvalue of 1."""
@@ -72,7 +76,7 @@ def centre(
     stacks = [changed(stack, change) for stack in stacks]
     trace, sizes = _mean_eigenvalue(stacks), [stack.shape[1] * stack.shape[2] for stack in stacks]
     eyes = [np.zeros(stack.shape[1:]) + np.eye(stack.shape[2]) for stack in stacks]
-    if not trace @ trace > 1e-24:  # the identity is a dual solution
+    if not trace @ trace > NO_TRACE:  # the identity is a dual solution
         return Centre(-1.0, np.zeros(len(change)), eyes)
 
     def start() -> Array:
@@ -103,4 +107,4 @@ def whitener(M: Array, floor: float = 0.0) -> Array:
     """W with W* M W = I, for a stack of positive definite matrices, computed on their unit-diagonal scalings."""
     scale = 1 / np.sqrt(np.maximum(np.einsum("...jj->...j", M).real, np.finfo(float).tiny))
     values, vectors = np.linalg.eigh(M * scale[..., None] * scale[..., None, :])
-    return scale[..., None] * vectors / np.sqrt(np.maximum(values, max(floor, 1e-15)))[..., None, :]
+    return scale[..., None] * vectors / np.sqrt(np.maximum(values, max(floor, LEAST_EIGENVALUE)))[..., None, :]

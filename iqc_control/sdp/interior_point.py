@@ -12,6 +12,15 @@ from scipy.linalg.lapack import dgetrf, dgetrs
 
 from ..numerics.statespace import Array
 
+STEPS = 60  # the most Newton steps
+TO_BOUNDARY = 0.95  # the share of the way to the cone's boundary that a step may go
+ESTIMATE = 0.775  # the predictor's guess at the lowest eigenvalue, as a share of its largest distance from the mean
+MOST_PACKED = 400  # operations that a small stack may add to the first; a larger one is cheaper on its own
+ROUGH, INFEASIBLE_ACCURACY = 0.01, 0.3  # if no finer accuracy than the first is asked, a negative value gets the second
+SMALLEST_GAP = 1e-9  # a smaller value cannot be told from zero
+MEHROTRA = 3  # the power of the predictor's progress that sets the corrector's target
+LEAST_TARGET = 0.3  # of the gap at which it stops: aiming lower would only leave the central path
+
 
 def _flat(M: Array, rows: int) -> Array:
     """Entries as real numbers, so that a dot product is the real inner product of the matrices."""
@@ -99,9 +108,9 @@ def lowest_eigenvalues(steps: Array, exactly: bool) -> Array:
     mean = diagonal.sum(axis=-1) / n
     reach = np.sqrt(abs(np.vecdot(flat, flat) / n - mean * mean) * (n - 1))  # no eigenvalue is farther from the mean
     if not exactly:
-        return mean - 0.775 * reach
+        return mean - ESTIMATE * reach
     lowest = mean - reach
-    doubtful = lowest < diagonal.min(axis=(-2, -1), initial=-0.95)[..., None]
+    doubtful = lowest < diagonal.min(axis=(-2, -1), initial=-TO_BOUNDARY)[..., None]
     lowest[doubtful] = np.linalg.eigvalsh(steps[doubtful])[:, 0]
     return lowest
 
@@ -121,7 +130,7 @@ def _packed(unit: Array, stacks: Sequence[Array]) -> tuple[Array, dict[int, list
             k
             and size <= n
             and n > 1
-            and stack.shape[1] * size * n**2 <= 400
+            and stack.shape[1] * size * n**2 <= MOST_PACKED
             and np.can_cast(stack.dtype, stacks[0].dtype)
         ):
             places[k] = []
@@ -159,9 +168,10 @@ def maximize_last(
         primal, dual = zip(*[cone.propose(dz, to) for cone, to in zip(cones, targets, strict=True)], strict=True)
         return dz, share / max(*primal, share), share / max(*dual, share)
 
-    for _ in range(60):
+    for _ in range(STEPS):
         gap, value = sum([cone.gap() for cone in cones]), z[-1]
-        if gap < (accuracy if value > 0 or accuracy < 0.01 else 0.3) * abs(value) or gap < 1e-9 - max(value, 0):
+        wanted = accuracy if value > 0 or accuracy < ROUGH else INFEASIBLE_ACCURACY
+        if gap < wanted * abs(value) or gap < SMALLEST_GAP - max(value, 0):
             break
         try:
             system[:-1, :-1] = sum([cone.hessian() for cone in cones])
@@ -170,12 +180,13 @@ def maximize_last(
                 break
             _, a, b = lengths(ascent, [None] * len(cones), 1.0)
             predicted = sum([cone.gap(a, b) for cone in cones])
-            mu = max(gap * abs(predicted / gap) ** 3, 0.3 * accuracy * abs(value) * (gap < abs(value))) / order
+            least = LEAST_TARGET * accuracy * abs(value) * (gap < abs(value))
+            mu = max(gap * abs(predicted / gap) ** MEHROTRA, least) / order
             targets = [cone.target(mu) for cone in cones]
             right = ascent.copy()
             for cone, target in zip(cones, targets, strict=True):
                 right[:-1] += cone.terms @ target.view(float).ravel()
-            dz, a, b = lengths(right, targets, 0.95)
+            dz, a, b = lengths(right, targets, TO_BOUNDARY)
         except np.linalg.LinAlgError:
             break  # rounding has reached the boundary: this is as accurate as it gets
         z += a * dz

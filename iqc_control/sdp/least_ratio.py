@@ -19,6 +19,10 @@ NOTHING = 1e-15  # a ratio that has fallen this far is on its way to 0
 REACH = 1e3  # by how much the slack may grow in one solve; the bound keeps solutions finite where the best is a limit
 FITTED = 2.5  # the logarithm of the largest entry at which the fit of units is good enough
 DAMPING = 1e-9  # of that fit, whose normal matrix is singular: a row's factor can be traded against an unknown's
+FAR_RESTARTS = 3 * RESTARTS  # the same from a known solution
+START_SHARE = 10  # the first point's slack is the largest allowed over this
+UNUSED = 1e-30  # on the diagonal of the fit's normal matrix, for a row or an unknown that has no entry
+FADING = 1.5  # the power by which a small entry's weight falls with its misfit
 
 
 class Least(NamedTuple):
@@ -57,7 +61,7 @@ def least_ratio(
         return None
     top, bottom = (scalar.dense(program.count).ravel() for scalar in (cost, gain))
     values = inner = inner / (bottom @ inner)
-    restarts, nothing = (RESTARTS, NOTHING * (top @ inner)) if known is None else (3 * RESTARTS, 0.0)  # it may be far
+    restarts, nothing = (RESTARTS, NOTHING * (top @ inner)) if known is None else (FAR_RESTARTS, 0.0)  # it may be far
     for _ in range(0 if cost is gain else restarts):
         try:
             with np.errstate(over="raise", divide="raise", invalid="raise"):
@@ -104,7 +108,9 @@ def descend(
     most = reach * (trace @ x)
     limits = np.array([np.append(most * unit + cost - trace, 0), np.append(-cost, -1)]).T[:, :, None, None]
     cones = [*(np.concatenate([stack, 0 * stack[:1]]) for stack in framed), limits]
-    z, duals = maximize_last(np.append(unit, 0), cones, lambda: np.append(x, -1 - most / 10), 1.0, accuracy, solver)
+    z, duals = maximize_last(
+        np.append(unit, 0), cones, lambda: np.append(x, -1 - most / START_SHARE), 1.0, accuracy, solver
+    )
     gap = sum(np.vdot(changed(cone, z[:, None]), Z).real for cone, Z in zip(cones, duals, strict=True))
     values = change @ z[:-1]
     doubt = max(gap / 2, duals[-1][0].real.item() * most) / max(abs(cost @ z[:-1]), NOTHING)
@@ -169,9 +175,9 @@ def _factors(owners: Array, sizes: Array, count: int) -> Array:
     for _ in range(FITS):
         normal = np.bincount(pairs, np.tile(weights, 9), count**2).reshape(count, count)
         pull = np.bincount(owners.ravel(), np.tile(weights * misfit, 3), count)
-        step = -np.linalg.solve(normal + np.diag(DAMPING * normal.diagonal() + 1e-30), pull)
+        step = -np.linalg.solve(normal + np.diag(DAMPING * normal.diagonal() + UNUSED), pull)
         logs, misfit = logs + step, misfit + step[owners].sum(axis=0)
         if misfit.max() < FITTED:
             break
-        weights = np.where(misfit > 0, 1 + misfit**2, 1 / (1 + misfit**2) ** 1.5)
+        weights = np.where(misfit > 0, 1 + misfit**2, 1 / (1 + misfit**2) ** FADING)
     return np.exp(logs)

@@ -23,6 +23,9 @@ STEPS = 30
 FARTHEST = 1e5  # typical sizes: an unknown with no effect, such as G at frequency 0, stays about this close
 DAMPING = 1e-11  # of the Newton matrix, relative to its diagonal; unknowns without effect would make it singular
 CACHE = 4e4  # complex entries of the temporary arrays of the Newton matrix
+INSIDE = 0.1  # by how much more the first slack is lowered, so that an infeasible start is strictly inside
+LEAST_PROGRESS, MEHROTRA = 0.1, 2.5  # the predictor's progress, taken as at least this, to this power sets the target
+TO_BOUNDARY = 0.93  # the share of the way to the cones' boundary that a step may go
 
 
 class Inequalities(NamedTuple):
@@ -62,7 +65,7 @@ def centre_all(
     lowest = np.min(
         [(np.linalg.eigvalsh(cone.at(z)).min(axis=(1, 2)) - cone.floor) / cone.share for cone in cones], axis=0
     )
-    z[:, -1] = np.where(lowest > least, lowest, 2 * lowest - 0.1)
+    z[:, -1] = np.where(lowest > least, lowest, 2 * lowest - INSIDE)
     for cone in cones:
         cone.S, cone.Z = (
             cone.at(z) - cone.floor * cone.eye,
@@ -119,9 +122,9 @@ def _step(
         return dz, primal, dual
 
     _, a, b = lengths(ascent, [None] * len(cones), 1.0)
-    mu = gap * np.clip(sum(cone.gap(a, b) for cone in cones) / gap, 0.1, 1) ** 2.5 / order
+    mu = gap * np.clip(sum(cone.gap(a, b) for cone in cones) / gap, LEAST_PROGRESS, 1) ** MEHROTRA / order
     targets = [cone.target(mu) for cone in cones]
-    dz, a, b = lengths(ascent + sum(c.adjoint(to) for c, to in zip(cones, targets, strict=True)), targets, 0.93)
+    dz, a, b = lengths(ascent + sum(c.adjoint(to) for c, to in zip(cones, targets, strict=True)), targets, TO_BOUNDARY)
     for cone in cones:
         cone.S, cone.Z = cone.S + _each(a) * cone.dS, cone.Z + _each(b) * cone.dZ
     return z + a[:, None] * dz, stuck

@@ -10,6 +10,7 @@ import numpy as np
 from ..interconnection.loop import Loop
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
+from ..numerics.floats import NEAR_INFINITY
 from ..numerics.freqresp import frequency_grid
 from ..numerics.statespace import Array
 from .frequencies import local_minima
@@ -18,6 +19,29 @@ MOST_STATES, MOST_LAGS = 10, 48  # of an automatic basis
 SLOW = 0.04  # below this nu, a period has too many samples for plain delays to span it
 STIFF = 3.0  # a loop is stiff if its members move this many times faster than its nominal's fastest pole
 DERIVATIVE = 10.0  # a lag acts as a derivative if its pole is this many times fastest² / slowest of the frequencies
+OCTAVES = 30  # above the fastest pole, in which a stiff loop's crossover is sought
+MANY_SCALINGS = 40  # with more entries in the blocks' scalings, the first basis has no pole
+BEYOND_MODES = 3  # a frequency is brought to within this factor of the loop's modes, unless the loop is stiff
+PER_DECADE = 8  # of the grid on which the responses' energy is weighed
+RESONANT = -0.5 + 0.866j  # a pole of size 1 with the damping ratio one half
+DENSITY_DIGITS, LEAST_DENSITY = 6, 1e-6  # that energy is rounded, so that rounding errors break no tie, and is not 0
+
+# Chains of lags.
+ENOUGH_LAGS = 16  # for one scalar map, once more have not helped
+GROWTH_IF_ALONE, FIRST_LAGS_IF_ALONE, FIRST_LAGS = 16, 6, 3  # lags are cheap for one scalar map; others' double
+HEAVY = 0.05  # the share of the largest weight from which a tight frequency can set the lags' step
+SPANNED = 0.8  # the share of a period that the chain spans
+PLAIN_STEP = 1.5  # samples; a shorter step is left to plain delays
+
+# Candidates for a new pole. Each has a merit, which weighs how much it adds to the basis.
+MOST_TIGHT = 6  # frequencies that give candidates
+REAL_POLES = {1: 1.0, 1 / 6: 0.55, 6: 0.55}  # merits, by the multiple of a tight frequency
+DRIFT_POLES = {1: 0.8, 3: 1.0, 9: 0.3}  # the same if a parameter varies at a bounded rate
+SPACED_MERIT, MODE_MERIT = 0.8, 0.7  # of pairs as wide as the tight frequencies' spacing, and as the nearest mode
+DAMPED_PAIR = (0.4, 0.5)  # the damping ratio and the merit of one more
+MOST_DAMPING = 0.7  # a pair that is damped more is left to the real poles
+SAME_FREQUENCY = 1e-9  # a distance of logarithms
+SCORE_DIGITS, LEAST_SCORE = 9, 0.02  # to which scores are compared, and below which a pole is not worth its states
 
 
 class BasisSelection:
@@ -30,7 +54,7 @@ class BasisSelection:
         self.drifting = any(block.uses == ("poles",) and 0 < block.pace < math.inf for block in self.blocks)
         self.modes = time.warp(loop.response.poles)
         sizes = abs(np.concatenate([self.modes, loop.time.warp(loop.response.poles), [1] * time.discrete]))
-        sizes = sizes[(sizes > 0) & (sizes < 1e100)]
+        sizes = sizes[(sizes > 0) & (sizes < NEAR_INFINITY)]
         self.range = (sizes.min(), sizes.max()) if len(sizes) else (1.0, 1.0)
 
     @property
@@ -44,7 +68,7 @@ class BasisSelection:
 
         Members have poles up to there. A gain that reaches 1 at all frequencies says nothing about them.
         """
-        nu = STIFF * self.range[1] * 2.0 ** np.arange(30)
+        nu = STIFF * self.range[1] * 2.0 ** np.arange(OCTAVES)
         G = abs(self.loop.response(self.time.point(nu)))
         gains = [G[:, port.v, port.w].max(axis=(1, 2)) * port.block.radius for port in self.loop.ports]
         return max((nu[gain >= 1].max(initial=0.0) for gain in gains if gain[-1] < 1), default=0.0)
@@ -52,7 +76,7 @@ class BasisSelection:
     def first(self, critical: float | None) -> Basis:
         basis = Basis(lags=int(self.lags and self.time.discrete))
         wanted = self.poles or (self.lags and not self.time.discrete)
-        if not wanted or sum(block.nv**2 for block in self.blocks if block.uses and not block.ball) > 40:
+        if not wanted or sum(block.nv**2 for block in self.blocks if block.uses and not block.ball) > MANY_SCALINGS:
             return basis
         return self._with(
             basis, [-(math.sqrt(self.range[0] * self.range[1]) if critical is None else self._inside(critical))]
@@ -64,10 +88,10 @@ class BasisSelection:
         if self.lags:
             # Lags can leave a bound unmoved for long, and for one scalar map they cost little.
             alone = sum(block.nv for block in self.blocks if block.uses) == 1
-            if alone and stalled and basis.lags >= 16:
+            if alone and stalled and basis.lags >= ENOUGH_LAGS:
                 return None
-            fastest = tight[(weights > 0.05 * weights[0]) & (tight < math.inf)].max(initial=main)
-            lags = max(16 * basis.lags, 6) if alone else max(2 * basis.lags, 3)
+            fastest = tight[(weights > HEAVY * weights[0]) & (tight < math.inf)].max(initial=main)
+            lags = max(GROWTH_IF_ALONE * basis.lags, FIRST_LAGS_IF_ALONE) if alone else max(2 * basis.lags, FIRST_LAGS)
             richer = self._with_lags(basis, self._inside(fastest), min(lags, MOST_LAGS))
         if self.poles or (self.lags and (not self.time.discrete or main < SLOW)):
             order = len(self._warped(basis))
@@ -90,8 +114,8 @@ class BasisSelection:
 
     def _with_lags(self, basis: Basis, nu: float, lags: int) -> Basis:
         """With a chain of lags that spans most of a period at the frequency nu."""
-        step = 0.8 * 2 * math.pi / float(self.time.omega(nu)) / lags
-        if self.time.discrete and (nu >= SLOW or step < 1.5 * self.time.dt):
+        step = SPANNED * 2 * math.pi / float(self.time.omega(nu)) / lags
+        if self.time.discrete and (nu >= SLOW or step < PLAIN_STEP * self.time.dt):
             return replace(basis, lags=lags, step=None)
         poles = basis.poles + (0.0,) * (self.time.discrete and 0.0 not in basis.poles)
         return Basis(poles, lags, step) if lags > basis.lags else basis
@@ -100,25 +124,25 @@ class BasisSelection:
         """The candidate pole that the basis represents worst, counted by the weight of its frequency."""
         known = self._warped(basis)
         candidates: list[tuple[float, complex]] = []
-        for nu, weight in zip(tight[:6], np.sqrt(weights / weights[0]), strict=False):
+        for nu, weight in zip(tight[:MOST_TIGHT], np.sqrt(weights / weights[0]), strict=False):
             nu = self._inside(nu)
-            ratios = {1: 0.8, 3: 1.0, 9: 0.3} if self.drifting else {1: 1.0, 1 / 6: 0.55, 6: 0.55}
+            ratios = DRIFT_POLES if self.drifting else REAL_POLES
             candidates += [(merit * weight, complex(-nu * ratio)) for ratio, merit in ratios.items()]
             if self.drifting or not self.poles:
                 continue
             others = abs(np.log(tight[(tight > 0) & (tight < math.inf)] / nu))
-            spacing = others[others > 1e-9].min(initial=0.5)
+            spacing = others[others > SAME_FREQUENCY].min(initial=0.5)
             nearest = abs(self.modes - 1j * nu).min(initial=nu) / nu
-            for damping, merit in ((max(2 * spacing, 0.5 * nearest), 0.8), (nearest, 0.7), (0.4, 0.5)):
-                if damping < 0.7:
+            for damping, merit in ((max(2 * spacing, 0.5 * nearest), SPACED_MERIT), (nearest, MODE_MERIT), DAMPED_PAIR):
+                if damping < MOST_DAMPING:
                     candidates.append((merit * weight, nu * complex(-damping, math.sqrt(1 - damping**2))))
         scores = [merit * np.prod(abs((pole - known) / (pole + known.conj()))) ** 0.5 for merit, pole in candidates]
-        best = int(np.argmax(np.round(scores, 9)))  # rounding errors break no tie
-        return candidates[best][1] if scores[best] > 0.02 else None
+        best = int(np.argmax(np.round(scores, SCORE_DIGITS)))  # rounding errors break no tie
+        return candidates[best][1] if scores[best] > LEAST_SCORE else None
 
     def _inside(self, nu: float) -> float:
-        fastest = self.range[1] * 3
-        return float(max(nu, self.range[0] / 3) if nu <= fastest else min(nu, max(fastest, self.crossover)))
+        fastest = self.range[1] * BEYOND_MODES
+        return float(max(nu, self.range[0] / BEYOND_MODES) if nu <= fastest else min(nu, max(fastest, self.crossover)))
 
     def _warped(self, basis: Basis) -> Array:
         poles = np.array(basis.poles, complex)
@@ -147,16 +171,16 @@ def richer_bases(loop: Loop) -> Iterator[Basis]:
 
 def resonant(loop: Loop, basis: Basis) -> Basis:
     """With one damped pair for poles, at the main frequency. It can follow a resonance that parameters move."""
-    return replace(basis, poles=(complex(loop.time.unwarp(_energetic(loop)[0][0] * np.array(-0.5 + 0.866j))),))
+    return replace(basis, poles=(complex(loop.time.unwarp(_energetic(loop)[0][0] * np.array(RESONANT))),))
 
 
 def _energetic(loop: Loop) -> tuple[Array, Array]:
     """The frequencies at which the nominal responses' energy per octave peaks, and their weights, heaviest first."""
-    nu = frequency_grid(loop.time.warp(loop.response.poles), 8)[1:-1]
+    nu = frequency_grid(loop.time.warp(loop.response.poles), PER_DECADE)[1:-1]
     G = loop.response(loop.time.point(nu)) - loop.shifted[0].D
     density = abs(G.reshape(len(nu), -1)) ** 2 * (nu / (1 + loop.time.discrete * nu**2))[:, None]
     heights = density.max(axis=0, initial=0)
-    density = (density / np.where(heights > 0, heights, 1)).sum(axis=1).round(6) + 1e-6  # rounding breaks no tie
+    density = (density / np.where(heights > 0, heights, 1)).sum(axis=1).round(DENSITY_DIGITS) + LEAST_DENSITY
     peaks = local_minima(-density)
     peaks = peaks[np.argsort(-density[peaks])]
     return nu[peaks], density[peaks]

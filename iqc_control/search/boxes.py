@@ -18,6 +18,7 @@ from ..interconnection.parts import Path, Restriction, at_point, constant_parame
 from ..kernel.boxes import Cuts
 from ..kernel.check import Certificate, Claim, certify
 from ..numerics.budget import affords, allowing, cut_short, effort
+from ..numerics.floats import NONZERO
 from .driver import Search
 from .line_search import LoopSearch
 from .options import Options
@@ -49,6 +50,11 @@ The dual solution for an aim that is far out of reach says little about where to
 """
 COARSE = 0.01
 """The tolerance for boxes that are left open, if the gap to the goal is at least twenty times that."""
+WHOLE_SHARE = 3  # the work spent on the whole set, over this, is taken off the boxes' allowance
+IDLE_IF_UNPROVEN = 0.25  # the share of an idle cut that one counts as while nothing is proven at all
+GAP_PARTS = 20  # a box's tolerance may be the gap over this
+EFFECT_PER_CUT, GAIN_PER_CUT = 1.5, 4  # by which each cut of a parameter divides its fitted effect, and a cut's gain
+SAME_LEVEL = 1e-12  # a difference of strengths that is rounding
 
 
 class Divisible(Protocol):
@@ -138,7 +144,7 @@ class Boxes(Strategy):
         boxes, cuts, idle = [Box((), self.whole, math.inf)], list[tuple[int, int]](), 0.0
         best, kept = self.whole.proven + self.whole.tol, list[Box]()
         with allowing(math.inf) as budget, contextlib.suppress(*BREAKDOWNS):
-            allowed = WORK * effort() - (0 if budget.whole is None else budget.whole.spent / 3)
+            allowed = WORK * effort() - (0 if budget.whole is None else budget.whole.spent / WHOLE_SHARE)
             while True:
                 k = min(range(len(boxes)), key=lambda k: (boxes[k].strength, len(boxes[k].path)))
                 if not self._worth_cutting(box := boxes[k], len(boxes), idle > 0):
@@ -153,7 +159,7 @@ class Boxes(Strategy):
                 else:
                     port = self._port(box)
                     pair = [self._solved((*box.path, (port, side)), aim, len(boxes)) for side in (0, 1)]
-                    share = 1 if pair[0].search.certificate else 2 if best > -math.inf else 0.25
+                    share = 1 if pair[0].search.certificate else 2 if best > -math.inf else IDLE_IF_UNPROVEN
                     idle = 0 if self._gained(box, pair, port) else idle + share
                     boxes[k] = pair[0]
                     boxes.append(pair[1])
@@ -178,7 +184,7 @@ class Boxes(Strategy):
     def _closed(self, boxes: list[Box], rival: float) -> bool:
         """Give each open box the best bound up to the weakest so far, and tell whether they all beat a rival."""
         level = min([self.goal, *(box.strength for box in boxes if box.search.certificate)])
-        tol = max(self.question.options.tol, min((self.goal - rival) / 20, COARSE))
+        tol = max(self.question.options.tol, min((self.goal - rival) / GAP_PARTS, COARSE))
         for k, box in sorted(enumerate(boxes), key=lambda entry: len(entry[1].path)):
             if level > rival and box.search.certificate is None:
                 goal = min(level + AIM * closeness(tol), self.goal)  # so that the first claim tried is `level`
@@ -250,8 +256,10 @@ class Boxes(Strategy):
         ports = constant_parameters(on_path(box.path, self.question.loop))
         depths = {port: sum(cut == port for cut, _ in box.path) for port in ports}
         if set(fits) == set(ports):
-            return max(ports, key=lambda port: fits[port].effect / 1.5 ** depths[port])
-        return max(ports, key=lambda port: (self.gains.get(port, math.inf) / 4 ** depths[port], -depths[port]))
+            return max(ports, key=lambda port: fits[port].effect / EFFECT_PER_CUT ** depths[port])
+        return max(
+            ports, key=lambda port: (self.gains.get(port, math.inf) / GAIN_PER_CUT ** depths[port], -depths[port])
+        )
 
     def _gained(self, parent: Box, pair: Sequence[Box], port: int) -> bool:
         """Whether a cut has helped either half."""
@@ -259,7 +267,7 @@ class Boxes(Strategy):
         if parent.strength == -math.inf:
             return high > -math.inf
         gain = max((max(low, parent.strength) + min(high, self.goal)) / 2 - parent.strength, self.whole.tol / 2)
-        self.gains[port] = gain * 4 ** sum(cut == port for cut, _ in parent.path)
+        self.gains[port] = gain * GAIN_PER_CUT ** sum(cut == port for cut, _ in parent.path)
         return high - parent.strength > max(self.whole.tol, PROGRESS * min(self.goal - parent.strength, 1))
 
     def _solved(self, path: Path, goal: float, boxes: int, tol: float | None = None) -> Box:
@@ -269,7 +277,7 @@ class Boxes(Strategy):
 
     def _proposal(self, cuts: Cuts, boxes: list[Box], level: float) -> Proposal:
         def proof_of(box: Box) -> Certificate | None:
-            if not self.question.one_level or math.isclose(box.strength, level, abs_tol=1e-12):
+            if not self.question.one_level or math.isclose(box.strength, level, abs_tol=SAME_LEVEL):
                 return box.search.certificate
             proposal = None if box.search.last is None else box.search.last.propose(Span(level, level, level))
             return None if proposal is None else proposal.certify()
@@ -315,7 +323,7 @@ def _fits(search: Search) -> dict[int, Fit]:
     loop, u = claim.loop, tight.inputs
     G = loop.response(claim.time.point(tight.nu))[:, : None if claim.performance else loop.nv, : u.shape[1]]
     v = np.einsum("kij,kj->ki", G, u)
-    energies = tight.weights @ abs(v) ** 2 + 1e-300
+    energies = tight.weights @ abs(v) ** 2 + NONZERO
     for k in constant_parameters(loop):
         block, _, rows, columns = loop.ports[k]
         if span := claim.blocks[k].facts.interval:

@@ -25,6 +25,10 @@ REFINEMENTS = 6  # of those points, where the slack bends
 FLOOR, DOUBT = 0.02, 0.01  # in a diagnosis: the least weight, relative to a balanced one, and the slack's accuracy
 SWEEPS = 10  # of Osborne's balancing
 BATCH = 3e6  # entries of the Newton matrices that are held at once
+PER_DECADE = 12  # of the grid that resolves the nominal's poles
+REGULAR = 1e-12  # added to a diagonal in the balancing, so that its solve is not singular
+WEAK_COUPLING, DAMPED = 10, 0.4  # it ignores couplings below a block's own over the first; the power in a sweep
+LAYOUTS = 32  # whose structures are remembered
 
 
 class Found(NamedTuple):
@@ -69,9 +73,8 @@ class CellEngine:
         """The values of t at which a cell is tested."""
         band = form.cell.band
         if band.time not in self._grids:
-            self._grids = {
-                band.time: np.union1d(frequency_grid(band.time.warp(self.loop.response.poles), 12), self._critical)
-            }
+            resolving = frequency_grid(band.time.warp(self.loop.response.poles), PER_DECADE)
+            self._grids = {band.time: np.union1d(resolving, self._critical)}
         grid = self._grids[band.time]
         nu = grid[np.searchsorted(grid, band.low, "right") : np.searchsorted(grid, band.high)]
         return np.union1d(EVEN, band.share(nu))
@@ -159,16 +162,16 @@ class CellEngine:
         """The signals' units, in which no coupling between the blocks' discs dwarfs its opposite (Osborne, 1960)."""
         size = self.channels[: parts.into.shape[0]] @ parts.into_groups / parts.into_groups.sum(axis=0)
         into, out = parts.into @ Z, parts.out @ Z
-        into = into + 1e-12 * (abs(into) * np.eye(into.shape[-1]) + np.eye(into.shape[-1]))
+        into = into + REGULAR * (abs(into) * np.eye(into.shape[-1]) + np.eye(into.shape[-1]))
         squares = parts.out_groups.T @ abs(np.linalg.solve(into.mT, out.mT).mT) ** 2 @ parts.into_groups
         own = squares.diagonal(0, -2, -1)
-        floor = np.maximum(own, 1) / 10
+        floor = np.maximum(own, 1) / WEAK_COUPLING
         squares, x = squares * (1 - np.eye(len(size))), size**2 * np.ones_like(floor)
         for _ in range(SWEEPS):
             x *= (
                 (np.vecdot(squares, x[..., None, :]) / x + floor)
                 / (np.vecdot(squares.mT, 1 / x[..., None, :]) * x + floor)
-            ) ** 0.4
+            ) ** DAMPED
         x /= np.exp(np.log(x / size**2).mean(axis=-1, keepdims=True))
         units = 1 / np.sqrt(x)[..., parts.group]
         for first, second in parts.seconds:  # a disc beside an arc gets as little weight as the arc is narrow
@@ -194,7 +197,7 @@ class Structure(NamedTuple):
     seconds: list
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=LAYOUTS)
 def structure(layout: Layout) -> Structure:
     eye, plain = np.eye(layout.size), np.zeros((layout.size, layout.size))
     into, out, group, seconds = [], [], np.zeros(layout.size, int), []

@@ -7,6 +7,12 @@ from typing import Generic, NamedTuple, TypeVar
 from ..kernel.errors import NoIQC
 from ..numerics.budget import affords
 
+STRIDE, LONGEST_STRIDE = 0.05, 3  # with nothing to go by: the first, and that after which the weakest claim is tried
+FURTHER = 4  # the growth of the stride after each success with nothing to go by
+MOST_OVERSHOOTS = 3  # failures in a row, before any success, after which estimates are no longer followed closely
+CONVERGING = 3  # an estimate undershot if the next distance has not fallen by this factor
+RECENT = 3  # estimates that are still considered
+
 Proof = TypeVar("Proof")
 MOST_TRIALS = 200  # far more than bisection needs for any tolerance; it only guards against a cycle
 CAUTION, LONGEST_RETREAT = 1.2, 0.6  # an estimate after a failure is stretched by this much, and trusted this far
@@ -32,7 +38,7 @@ def climb(
     weakest: float,
     strongest: float,
     tol: float,
-    stride: float = 0.05,
+    stride: float = STRIDE,
 ) -> list[tuple[float, Proof]]:
     """Find, to within `tol`, the greatest strength in [weakest, strongest] at which `attempt` succeeds.
 
@@ -63,18 +69,22 @@ def climb(
             failures.append((x, x - found[-1][0] if found else math.inf))
         overshoots = overshoots + 1 if proof is None else 0
         if room is not None:
-            undershoots = undershoots + 1 if proof is not None and estimates and room > estimates[-1][0] / 3 else 0
+            undershoots = (
+                undershoots + 1 if proof is not None and estimates and room > estimates[-1][0] / CONVERGING else 0
+            )
             estimates.append((abs(room), x + room))
         if not found:
             if x <= weakest:
                 break
-            near = room is not None and overshoots <= 3 and -room < stride
+            near = room is not None and overshoots <= MOST_OVERSHOOTS and -room < stride
             x = (
                 x + (room or 0) * CAUTION**overshoots - tol / 2
                 if near
                 else x - max(stride, -CAUTION * max(room or 0, -LONGEST_RETREAT))
             )
-            x, stride = (max(x, weakest), stride * (1 if near else WIDER)) if stride < 3 else (weakest, stride)
+            x, stride = (
+                (max(x, weakest), stride * (1 if near else WIDER)) if stride < LONGEST_STRIDE else (weakest, stride)
+            )
             continue
 
         low = found[-1][0]
@@ -85,7 +95,7 @@ def climb(
             x = failures.pop()[0]
             continue
         plausible = [
-            estimate for estimate in estimates[-3:] if low - tol * (room is not None) < estimate[1] < high + tol
+            estimate for estimate in estimates[-RECENT:] if low - tol * (room is not None) < estimate[1] < high + tol
         ]
         if exact and not failures:
             x = high - BELOW_EXACT * tol
@@ -99,5 +109,5 @@ def climb(
         elif failures or high - low < 2 * stride:
             x = (low + high) / 2
         else:
-            x, stride = low + stride, stride * 4
+            x, stride = low + stride, stride * FURTHER
     return found

@@ -8,12 +8,15 @@ import numpy as np
 
 from ..kernel.cells import Cell, Forms
 from ..kernel.lemmas.pointwise import Band, Delays, Hull, NormBall, Part, Segment
+from ..numerics.floats import NONZERO
 from ..numerics.statespace import Array
 from .cell_engine import Found, frequencies
 
 POWER = 0.02  # a smaller range helps a little even where one member explains the signals, since it rescales them
 AGAIN = 0.8  # the factor on a block's claim for each earlier cut, so that a wrong guess is not repeated without end
 EXPLAINED = 0.02  # a mismatch below this share of the signals is within the dual solution's accuracy
+NARROWEST = 1e-12  # the least relative distance of a cut from a band's ends
+RIDGE = 1e-3  # the share of its trace that is added to a covariance, so that it has a Cholesky factor
 
 
 class Mismatch(NamedTuple):
@@ -54,7 +57,7 @@ def mismatches(form: Forms, found: Found, signals: Array) -> dict[int, Mismatch]
             found_for[slot.port] = _of_hull(part, own)
         elif isinstance(part, Segment | Delays) and _has_width(part):
             aa, ab, bb = (block.trace().real for block in (own[:n, :n], own[:n, n:], own[n:, n:]))
-            total = aa + 2 * ab + bb + 1e-300  # a member at the share x of the range has a = x (a + b)
+            total = aa + 2 * ab + bb + NONZERO  # a member at the share x of the range has a = x (a + b)
             if isinstance(part, Delays) and not _is_arc(form, slot.first):
                 lag = (
                     (part.longest - part.shortest)
@@ -90,7 +93,7 @@ def is_exact_at_a_point(cell: Cell) -> bool:
 def band_cut(band: Band, points: Array) -> float | None:
     """The frequency that halves a band's points, and so the features of the response. `None` if it is too narrow."""
     nu = float(frequencies(band.ends(), np.array([np.median(points[1:-1])]))[0])
-    return nu if band.low * (1 + 1e-12) < nu < band.high * (1 - 1e-12) else None
+    return nu if band.low * (1 + NARROWEST) < nu < band.high * (1 - NARROWEST) else None
 
 
 def _has_width(part: Part) -> bool:
@@ -106,7 +109,7 @@ def _of_hull(hull: Hull, covariance: Array) -> Mismatch:
     nv, graphs = hull.centre.shape[1], hull.graphs().mid.real
     vv, uv, uu = covariance[:nv, :nv].real, covariance[nv:, :nv].real, covariance[nv:, nv:].real
     size = (uu - uv @ np.linalg.pinv(vv) @ uv.T).trace()
-    outputs = (graphs[:, nv:] @ np.linalg.cholesky(vv + 1e-3 * vv.trace() * np.eye(nv) + 1e-300)).reshape(
+    outputs = (graphs[:, nv:] @ np.linalg.cholesky(vv + RIDGE * vv.trace() * np.eye(nv) + NONZERO)).reshape(
         len(graphs), -1
     )
     squares = (outputs**2).sum(axis=1)

@@ -31,6 +31,8 @@ WIDE_GAP, LONGEST_STEP = 100, 3e-3
 """Richer multipliers must close one part in this many of a wide gap to count, or gain this much."""
 BEYOND = 0.1
 """By how many tolerances the claim that tests a user's IQCs lies beyond what a real member attains."""
+LOOK_HARDER = 3  # rounds of richer multipliers after which the search for members is thorough, if not before
+DIGITS = 6  # of the values on the progress bar
 
 log = logging.getLogger(__name__)
 _capped: ContextVar[bool] = ContextVar("capped", default=True)
@@ -143,7 +145,7 @@ class Search:
                 promise = min(best - before, goal.strongest - best) / self.tol if self._unchecked else math.inf
                 with contextlib.suppress(*(NoIQC,) * bool(self._unchecked)):  # the goal may be beyond the lemmas' reach
                     richer = strategy.richer(goal.first, stalls > 0, promise)
-            if strategy.looks_harder and (stalls or richer is None or rounds >= 3):
+            if strategy.looks_harder and (stalls or richer is None or rounds >= LOOK_HARDER):
                 self.question.look_harder(self.proposed if self.proposed > -math.inf else None, self.tightness)
             if self._meets(best) or self.question.refuted or self.question.limit < span.weakest:
                 break
@@ -232,5 +234,7 @@ class Search:
         quantity, worst = self.question.quantity, self.question.worst
         if isinstance(quantity, Verdict):
             return "proposed" if self.proposed > -math.inf else "not proven yet"
-        bound = "none" if self.proposed == -math.inf else rounded(quantity.value(self.proposed), not quantity.lower, 6)
-        return f"bound {bound}, attained {'none' if worst is None else rounded(worst, quantity.lower, 6)}"
+        bound = (
+            "none" if self.proposed == -math.inf else rounded(quantity.value(self.proposed), not quantity.lower, DIGITS)
+        )
+        return f"bound {bound}, attained {'none' if worst is None else rounded(worst, quantity.lower, DIGITS)}"

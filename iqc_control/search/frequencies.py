@@ -6,12 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from ..kernel.theorems.stability import LoopClaim
+from ..numerics.floats import NEAR_INFINITY, NEAR_ZERO
 from ..numerics.freqresp import frequency_grid
 from ..numerics.statespace import Array
 from .kyp import Spectrum
 
 PER_DECADE = 16  # of the dense grid: a pole with a damping above a half is resolved, and sharper ones get their own
-PER_LAG = 6  # points of the dense grid to a ripple of a chain of lags; every fifth is active
+PER_LAG = 6  # points of the dense grid to a ripple of a chain of lags
 AROUND = (0.8, 0.97, 1, 1.03, 1.25)  # the worst case's frequency, where the inequality will be tight
 APART = 0.3  # the distance from an active frequency, in widths of a new pole's peak, at which that pole needs its own
 FEW_INPUTS, DENSE, SPARSE = 5, 7, 2  # active frequencies a decade at first: many while each adds only a small matrix
@@ -20,6 +21,11 @@ IDLE = 0.4  # the share of the active frequencies, those with the least weights,
 SHORT_GRID = 400  # up to which all of the grid is cheap enough for the states' responses
 CLEARLY = 30  # a failure by this many times the wanted slack needs no locating
 ZOOM = 17  # points between the neighbours of a dip, which narrows it eightfold in a round
+EVERY_ACTIVE = 5  # one in so many of those is active
+BEYOND_MODES = 3  # the first active frequencies reach this factor past the modes
+MOST_SPREAD = 10  # how many of them there may be, beside two decades' worth
+RESONANCES_PER_DECADE = 4  # of the grid for the states' responses, if the dense one is too long
+ZOOMS, NARROWEST = 3, 1e-10  # the most rounds that locate a dip, and the relative width at which they stop
 
 
 class Frequencies:
@@ -50,20 +56,22 @@ class Frequencies:
         new, self._filters = filters[(filters[:, None] != self._filters).all(axis=1)], filters
         if not (len(new) or len(ripple)):
             return
-        wanted = np.concatenate([abs(new), new.imag - new.real, abs(new.imag + new.real), ripple[1::5]])
-        widths = np.concatenate([-new.real, -new.real, -new.real, 0 * ripple[1::5]])
+        wanted = np.concatenate([abs(new), new.imag - new.real, abs(new.imag + new.real), ripple[1::EVERY_ACTIVE]])
+        widths = np.concatenate([-new.real, -new.real, -new.real, 0 * ripple[1::EVERY_ACTIVE]])
         apart = abs(wanted[:, None] - self.active).min(axis=1) > APART * widths
         self.activate(wanted[apart])
 
     def _coarse(self, spectrum: Spectrum, filters: Array) -> Array:
         """Both ends, the loop's highest peaks, and a few frequencies a decade: more where each costs little."""
-        sizes = abs(np.concatenate([self.modes, filters, self.critical])).clip(1e-100, 1e100)
+        sizes = abs(np.concatenate([self.modes, filters, self.critical])).clip(NEAR_ZERO, NEAR_INFINITY)
         if not len(sizes):
             return np.array([0, np.inf])
         heights = abs(spectrum.plant(self.grid)).max(axis=(1, 2), initial=0)
         peaks = local_minima(-heights)
-        span, density = math.log10(9 * sizes.max() / sizes.min()), DENSE if 1 < spectrum.size <= FEW_INPUTS else SPARSE
-        spread = sizes.min() / 3 * 10 ** np.linspace(0, span, min(2 + int(density * span), 10 + 2 * density))
+        span = math.log10(BEYOND_MODES**2 * sizes.max() / sizes.min())
+        density = DENSE if 1 < spectrum.size <= FEW_INPUTS else SPARSE
+        count = min(2 + int(density * span), MOST_SPREAD + 2 * density)
+        spread = sizes.min() / BEYOND_MODES * 10 ** np.linspace(0, span, count)
         return np.concatenate([[0, np.inf], spread, self.grid[peaks[np.argsort(-heights[peaks])[:PEAKS]]]])
 
     def activate(self, nu: Array) -> bool:
@@ -81,7 +89,9 @@ class Frequencies:
 
     def resonances(self) -> Array:
         """Frequencies at which the states' responses peak."""
-        return self.grid if len(self.grid) < SHORT_GRID else np.union1d(frequency_grid(self.modes, 4), self.active)
+        if len(self.grid) < SHORT_GRID:
+            return self.grid
+        return np.union1d(frequency_grid(self.modes, RESONANCES_PER_DECADE), self.active)
 
 
 def local_minima(values: Array) -> Array:
@@ -99,12 +109,12 @@ def dips(grid: Array, values: Array, function: Callable[[Array], Array], enough:
     inner = (minima > 1) & (minima < len(grid) - 2)
     around = minima[inner, None] + np.arange(-1, 2)
     x, y, which = grid[around], values[around], np.flatnonzero(inner)
-    for _ in range(3 if low.min() > -CLEARLY * enough else 0):
+    for _ in range(ZOOMS if low.min() > -CLEARLY * enough else 0):
         # A parabola through three points dips by no more than its slopes allow.
         slopes = np.diff(y) / np.diff(x)
         curvature = np.diff(slopes)[:, 0] / (x[:, 2] - x[:, 0])
         doubt = curvature * np.diff(x).max(axis=1) ** 2 / 2
-        risky = (y[:, 1] - doubt < enough) & (doubt > abs(y[:, 1]) / 2) & (x[:, 2] > x[:, 0] * (1 + 1e-10))
+        risky = (y[:, 1] - doubt < enough) & (doubt > abs(y[:, 1]) / 2) & (x[:, 2] > x[:, 0] * (1 + NARROWEST))
         if not risky.any():
             break
         which, x = which[risky], x[risky]

@@ -39,6 +39,8 @@ ACTIVE = 30  # frequencies that may stay active beyond those that the unknowns n
 TIGHT = 0.01  # the share of the largest dual weight from which a frequency counts as tight
 PROBES = 12  # frequencies from which the first scale is taken
 FLOOR, CATCH_UP = 1e-12, 1e-3  # a scale stays above this share of the typical one, and that above this share of it
+GAIN_ACCURACY = 10  # of the least gain, in steps of the difference quotient
+EXACT = 4  # that gain counts as exact if its doubt is below this many times its accuracy
 
 
 class _Scale(NamedTuple):
@@ -124,7 +126,7 @@ class FrequencyEngine(Exchange):
         """The strength left after the last solve and whether that is exact, given the claim that is `step` stronger."""
         claim, samples, frames, slack, values, duals = self._last
         if claim.performance:
-            return self._least_gain(claim, 10 * step)
+            return self._least_gain(claim, GAIN_ACCURACY * step)
         if abs(slack) < UNRELIABLE:
             return None, False
         try:
@@ -157,7 +159,7 @@ class FrequencyEngine(Exchange):
             [stack / size for stack in stacks], -weight, unit, start, accuracy, self.solver, REACH, RESOLUTION
         )
         self._last, factor = _Step(claim, samples, frames, 0.0, values[:-1], duals[0]), values[-1]
-        return math.log(claim.level / level) + math.log(max(factor, 1)) / 2, factor > 1 and doubt < 4 * accuracy
+        return math.log(claim.level / level) + math.log(max(factor, 1)) / 2, factor > 1 and doubt < EXACT * accuracy
 
     def tightness(self) -> Tightness | None:
         """Where the last solve was tight, heaviest first."""

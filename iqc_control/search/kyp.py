@@ -10,6 +10,7 @@ from ..kernel.signals import Signals
 from ..kernel.theorems.stability import LoopClaim
 from ..multipliers.popov import adjoint
 from ..numerics.budget import CALL, OPERATION, spend
+from ..numerics.floats import NEAR_ZERO
 from ..numerics.freqresp import Response
 from ..numerics.statespace import Array
 
@@ -238,7 +239,7 @@ class Samples:
         for sizes in self._sizes:
             inputs = sizes.shape[1]
             rows = (magnitudes[:, at : at + inputs**2].reshape(-1, inputs, inputs) @ sizes[:, :, None])[:, :, 0] * sizes
-            weights.append((rows + CANCELLED * rows.max(axis=1, keepdims=True) + 1e-100) / sizes**2)
+            weights.append((rows + CANCELLED * rows.max(axis=1, keepdims=True) + NEAR_ZERO) / sizes**2)
             at += inputs**2
         routes = np.concatenate([self.error[:, :0], *self.routes], axis=1)
         size += adjoint(routes) @ (routes * np.hstack(weights)[:, :, None])

@@ -17,6 +17,7 @@ from .climb import Trial, climb
 from .frequency_engine import FrequencyEngine
 from .hard_factors import hard_form
 from .lmi_engine import SOLVES, direct_work
+from .options import TOLERANCE
 from .strategy import AIM, BREAKDOWNS, Proposal, Span, Strategy, Tightness
 
 CHEAP = 1.5e8
@@ -27,6 +28,8 @@ FEW_SIGNALS = 21
 """Filtered signals up to which solves cost so little that an estimate of their work is not worth its own."""
 PER_CUBE = 2e-8
 """Nominal seconds for the witness and the Riccati equation, per cube of the number of states."""
+DIFFERENCE_STEPS = 100  # the step of a difference quotient is the tolerance, at most the default one, over this
+USUAL_ACTIVE, ACTIVE_PER_LAG = 20, 3  # about how many frequencies a solve sees
 
 
 class Engine(Protocol):
@@ -79,7 +82,7 @@ class LineSearch(Strategy):
         try:
             solution = self.engine.propose(self.claim_at(x, self.basis))
             if x > span.weakest if solution is None else x < span.strongest - self.tol:
-                step = min(self.tol, 1e-3) / 100  # of a difference quotient
+                step = min(self.tol, TOLERANCE) / DIFFERENCE_STEPS  # of a difference quotient
                 room = self.engine.room(self.claim_at(x + step, self.basis), step)
         except BREAKDOWNS as failure:
             self.failure = str(failure)
@@ -172,4 +175,4 @@ def _size(claim: LoopClaim) -> tuple[int, int]:
     """The unknowns of a claim's inequality over frequency, and about how many real entries each has there."""
     program, loop = Problem(), claim.loop
     inputs = loop.nw + loop.nd * claim.performance + sum(len(s.unknown_columns) for s in claim.statements(program))
-    return program.count, 2 * (20 + 3 * claim.basis.lags) * inputs**2
+    return program.count, 2 * (USUAL_ACTIVE + ACTIVE_PER_LAG * claim.basis.lags) * inputs**2

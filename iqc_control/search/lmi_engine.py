@@ -19,6 +19,7 @@ from ..sdp.solve import solve_work
 from .time_scales import TimeScales
 
 SOLVES = 20  # that a search for one bound usually takes
+EFFORT_ROOT = 1 / 6  # the power of the effort by which the states may grow, since the work grows as their sixth
 
 
 class Values(NamedTuple):

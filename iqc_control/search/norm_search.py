@@ -16,7 +16,7 @@ from ..numerics.budget import cut_short, effort
 from ..sdp.backends import SolverFailure
 from ..sdp.least_ratio import Least, least_ratio
 from ..sdp.problem import Problem
-from .lmi_engine import direct_work
+from .lmi_engine import EFFORT_ROOT, direct_work
 from .options import Options
 from .reduction import ORDER, ReductionEngine, checked, truncated
 from .strategy import Proposal, Retracted, Span, Strategy, closeness
@@ -24,6 +24,9 @@ from .strategy import Proposal, Retracted, Span, Strategy, closeness
 DIRECT_STATES = 20  # a larger plant is reduced to find the multipliers
 COSTLY = 12  # above this many states in all, the basis stops growing as soon as it helps little
 FILTER_STATES = 24  # of an automatic basis
+WORTHWHILE_IF_COSTLY = 3.0  # tolerances that a richer basis must gain if it is that costly
+REDUCED_PER_CUBE = 1e-7  # nominal seconds for a reduction and its check, per cube of the number of states
+INWARD_PER_STEP = 4  # how far a solution moves inside for each share by which a back-off raises the squared bound
 
 
 @dataclass
@@ -48,7 +51,7 @@ class NormSearch(Strategy):
 
     def __post_init__(self) -> None:
         costly = self.rounds > 1 and self.claim.states > COSTLY
-        self.patience, self.worthwhile = (1, 3.0) if costly else (2, 1.0)
+        self.patience, self.worthwhile = (1, WORTHWHILE_IF_COSTLY) if costly else (2, 1.0)
 
     @property
     def route(self) -> str:
@@ -92,7 +95,7 @@ class NormSearch(Strategy):
 
     def least_work(self, span: Span) -> float:
         states = len(self.claim.loop.plant.A)
-        return direct_work(ORDER) + 1e-7 * states**3 if self.reduces else direct_work(self.claim.states) / 2
+        return direct_work(ORDER) + REDUCED_PER_CUBE * states**3 if self.reduces else direct_work(self.claim.states) / 2
 
     def _directly(self, claim: NormClaim) -> Proposal | None:
         program = Problem()
@@ -116,7 +119,7 @@ class NormSearch(Strategy):
         engine = ReductionEngine(claim, self.truncations[claim.loop], self.options.tol, self.options.solver)
 
         def proposal(step: float) -> Proposal | None:
-            engine.inward, certificate = max(engine.inward, 4 * math.expm1(2 * step)), None
+            engine.inward, certificate = max(engine.inward, INWARD_PER_STEP * math.expm1(2 * step)), None
             if (solution := engine.propose(claim)) is None:
                 return None
             with contextlib.suppress(Retracted):
@@ -129,4 +132,4 @@ class NormSearch(Strategy):
 
 def affordable(claim: NormClaim) -> bool:
     """Whether a claim's basis is small enough to be chosen automatically."""
-    return claim.states - len(claim.loop.plant.A) <= FILTER_STATES * effort() ** (1 / 6)
+    return claim.states - len(claim.loop.plant.A) <= FILTER_STATES * effort() ** EFFORT_ROOT

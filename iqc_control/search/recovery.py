@@ -27,6 +27,7 @@ SHARE = 0.3  # of the slack that the margin uses; the rest is for frequencies be
 SMALLEST_USE = 1e-3  # of the slack by the states, so that the margin stays finite
 RETREAT = 50  # by how much a margin shrinks if the Riccati equation has no solution with it
 VISIBLE = 1e-13  # the share of its diagonal by which a matrix must be definite to pass a test in double precision
+RETRIES = 3  # tests of P in double precision, with a correction after each that fails
 
 Stated = TypeVar("Stated", bound=LoopClaim)
 
@@ -71,7 +72,7 @@ def storage_with_margin(time: Time, motion: Array, Q: Array, margin: float | Arr
     except Crossing:  # the margin may be too large between the frequencies looked at
         padded = Q + margin / RETREAT * np.eye(len(Q))
         P = least_storage(*time.continuous(A, B, padded))
-    for _ in range(3):
+    for _ in range(RETRIES):
         inequality = dissipation(time, P, [(1, motion, P)], Q)
         if _clearly_negative(inequality):
             return P

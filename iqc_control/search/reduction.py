@@ -19,6 +19,7 @@ from ..kernel.lmi import Linear, Matrix, Replay
 from ..kernel.theorems.h2_peak import Impulses, NormClaim
 from ..kernel.theorems.stability import LoopClaim
 from ..kernel.timebase import Time
+from ..numerics.floats import NONZERO
 from ..numerics.riccati import Crossing
 from ..numerics.statespace import Array, Realization
 from ..sdp.least_ratio import least_ratio
@@ -39,6 +40,8 @@ MARGIN_COST = 0.1  # the share of tol that the margin of the least P may add to 
 STIRS = (1e-1, 1e-3, 1e-5)  # shares of tol that the disturbance on every state may cost, tried in turn
 NOISE = 1e-12  # an energy this small beside the largest is rounding error
 ROUNDING = 1e-15  # of one entry of a Gramian or a product
+SOLVE_SHARE = 4  # a solve may lose tol over this
+TOUCHED = 10 * ROUNDING  # an eigenvalue, as a share of the largest, from which the unknowns touch its direction
 
 
 def truncated(claim: NormClaim) -> Loop:
@@ -139,7 +142,7 @@ def _least(claim: NormClaim, values: Array, margin: float, ratio: float, tol: fl
     """The least P, with a margin that costs little of the bound."""
     flow = claim.flow(Replay(values))
     n, motion = flow.system.n, flow.system.motion
-    energy = gramian(motion[:, :n], motion @ np.linalg.pinv(flow.system.d), claim.time).trace() + 1e-300
+    energy = gramian(motion[:, :n], motion @ np.linalg.pinv(flow.system.d), claim.time).trace() + NONZERO
     margin = min(margin, MARGIN_COST * tol * ratio * values[-1] / energy)
     yield claim, storage_with_margin(claim.time, flow.motion, flow.supply, margin)
 
@@ -157,7 +160,7 @@ def _greatest(claim: NormClaim, values: Array, margin: float, ratio: float, tol:
     useful = plain > NOISE * plain.max(initial=0)
     slowest = abs(np.linalg.eigvals(A).real).min(initial=np.inf)
     for share in (tol * cost for cost in STIRS):
-        stir = share * (plain[useful] / extra[useful]).min(initial=1 / stirred.max(initial=1e-300))
+        stir = share * (plain[useful] / extra[useful]).min(initial=1 / stirred.max(initial=NONZERO))
         try:
             mixing = np.linalg.cholesky(reached + stir * stirred + ROUNDING * n * np.diag(reached.diagonal()))
         except np.linalg.LinAlgError:  # rounding has spoilt the Gramians, and less stirring will not help
@@ -188,7 +191,7 @@ def _closed(claim: NormClaim, values: Array, P: Array, tol: float) -> Certificat
         program.strict = [_condensed(M) for M in program.strict]
     except np.linalg.LinAlgError:
         return None
-    least = least_ratio(program, cost, gain, tol / 4, None)
+    least = least_ratio(program, cost, gain, tol / SOLVE_SHARE, None)
     if least is None:
         return None
     return checked(claim, np.r_[values, least.values[1:] / least.values[0]], P, least.ratio)
@@ -209,7 +212,7 @@ def _condensed(M: Linear) -> Linear:
         return M
     base, others = M.terms[0], [term / abs(term).max() for term in M.terms[1:] if term.any()]
     sizes, axes = np.linalg.eigh(sum((term @ term for term in others), 0 * base))
-    touched = sizes > 10 * ROUNDING * sizes[-1]
+    touched = sizes > TOUCHED * sizes[-1]
     few, rest = axes[:, touched], axes[:, ~touched]
     few = few - rest @ scipy.linalg.cho_solve(scipy.linalg.cho_factor(rest.T @ base @ rest), rest.T @ base @ few)
     terms = few.T @ M.terms @ few

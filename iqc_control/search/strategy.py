@@ -16,6 +16,7 @@ BREAKDOWNS = (SolverFailure, np.linalg.LinAlgError)
 
 AIM = 0.9
 """The share of the tolerance by which a first attempt stays short of the attained value."""
+USED = 0.98  # the share of a tolerance that the search may use
 
 
 class Span(NamedTuple):
@@ -106,4 +107,4 @@ class Strategy(ABC):
 
 def closeness(tol: float) -> float:
     """A relative tolerance as a difference of strengths, with a little to spare for rounding the attained value."""
-    return 0.98 * math.log1p(tol)
+    return USED * math.log1p(tol)

@@ -16,7 +16,7 @@ from ..numerics.statespace import Array
 from ..sdp.backends import SolverFailure
 from ..sdp.least_ratio import Least, least_ratio
 from ..sdp.problem import Problem
-from .lmi_engine import direct_work
+from .lmi_engine import EFFORT_ROOT, direct_work
 from .reduction import ROUNDED_UP
 from .strategy import Proposal, Span, Strategy
 
@@ -27,6 +27,17 @@ WIDEST = 1e12  # how far the squared bound may move from its first value, where 
 FILTER_STATES = 12  # of an automatic basis
 MOST_ORDER = 24  # past this many states in all, a solve takes seconds, and an automatic basis stays constant
 SPARE_ENERGY = 0.9  # the share of the bearable energy that may be used, so that the gain's search starts inside
+FEWEST_SOLVES = 6  # about how many one basis takes
+LEAPS = STEPS // 3  # the most that leave the plateau
+TOUCHING = 10  # the tangents touch once no logarithm is pulled by more than tol over this
+NO_PULL = 1e-9  # keeps a stride finite
+SHORTER, LEAST_CLOSED = 4, 0.25  # a stride is divided by the first after a failure, and by no less than the second
+CREEPING, IDLE_IF_CREEPING = 0.75, 0.4  # a step that leaves this share of its pull counts as this share of an idle one
+SLACK = 1.1  # a tangent does not bind if it allows this many times what is needed
+WIDENED, DIAGONAL_SPARE = 1e-8, 1e-13
+"""Added to an ellipsoid's matrix for the check: to its factor, and to its diagonal."""
+RADIUS_SPARE = 1e-8  # taken off a radius for the check
+TOL_SHARE = 4  # the common ellipsoid's solve, and the weight on its trace, may each lose tol over this
 
 
 class Point(NamedTuple):
@@ -86,14 +97,14 @@ class TangentSearch(Strategy):
         if basis is None:
             return None
         claim = with_basis(self.claim, basis)
-        order, more = _order(claim), effort() ** (1 / 6)
+        order, more = _order(claim), effort() ** EFFORT_ROOT
         if order - len(claim.local.plant.A) > FILTER_STATES * more or order > MOST_ORDER * more:
             cut_short()
             return None
         return replace(self, claim=claim)
 
     def least_work(self, span: Span) -> float:
-        return 6 * direct_work(_order(self.claim))
+        return FEWEST_SOLVES * direct_work(_order(self.claim))
 
     def _descend(self, aim: str, enough: float) -> None:
         """Moving each tangent to where it touches never hurts. A secant rule lengthens those steps.
@@ -120,19 +131,19 @@ class TangentSearch(Strategy):
             ):
                 break
             pull = np.log(best.touching / best.claim.tangents)
-            if abs(pull).max() < self.tol / 10:
+            if abs(pull).max() < self.tol / TOUCHING:
                 break
-            stride = np.maximum(np.minimum(stride, LONGEST / np.maximum(abs(pull), 1e-9)), 1)
+            stride = np.maximum(np.minimum(stride, LONGEST / np.maximum(abs(pull), NO_PULL)), 1)
             move = stride * pull
             trial = self._solved(aim, replace(claim, tangents=best.claim.tangents * np.exp(move)), stride.max() == 1)
             if trial is None or trial.ratio > best.ratio:
                 idle += 2 if stride.max() == 1 else trial is not None and trial.ratio < best.ratio * (1 + self.tol)
-                stride = np.maximum(stride / 4, 1)
+                stride = np.maximum(stride / SHORTER, 1)
                 continue
             left = np.log(trial.touching / trial.claim.tangents) / np.where(pull == 0, np.inf, pull)
-            stride = np.maximum(stride / np.maximum(1 - left, 0.25), 1)
-            creeping = (left > 0.75).any() and abs(move).max() < 1
-            idle = 0 if trial.ratio * (1 + self.tol) < best.ratio else idle + (0.4 if creeping else 1)
+            stride = np.maximum(stride / np.maximum(1 - left, LEAST_CLOSED), 1)
+            creeping = (left > CREEPING).any() and abs(move).max() < 1
+            idle = 0 if trial.ratio * (1 + self.tol) < best.ratio else idle + (IDLE_IF_CREEPING if creeping else 1)
             best = trial
 
     def _off_the_plateau(self, aim: str, best: Point, enough: float) -> Point:
@@ -142,7 +153,7 @@ class TangentSearch(Strategy):
         lengthen it for as long as that costs nothing.
         """
         time = np.exp(np.log(best.claim.tangents / best.limits).mean())
-        for _ in range(STEPS // 3 if best.ratio > enough else 0):
+        for _ in range(LEAPS if best.ratio > enough else 0):
             time *= LEAP
             trial = self._solved(aim, replace(best.claim, tangents=time * best.limits))
             if trial is None or trial.ratio > best.ratio * (1 + self.tol) or not affords():
@@ -181,7 +192,7 @@ class TangentSearch(Strategy):
         touching = reaches / spreads
         if len(t := claim.tangents):  # a tangent that does not bind stays: its unknowns have only drifted
             needed = (invariant.ceiling + invariant.offset).at(least.values).item()
-            touching = np.where((2 * reaches - t * spreads) * t > 1.1 * needed, t, touching)
+            touching = np.where((2 * reaches - t * spreads) * t > SLACK * needed, t, touching)
         return Point(least, claim, program, ignored, touching, np.array([float(s.limit) for s in invariant.sectors]))
 
 
@@ -211,7 +222,7 @@ def _completed(point: Point, values: Array, storages: list[Array]) -> LocalClaim
         return replace(claim, level=math.sqrt(point.ratio) * ROUNDED_UP)
     invariant = claim.invariant_set(Replay(values, storages))
     E = invariant.start / invariant.ceiling
-    E = (E + E.T) * (0.5 + 1e-8) + np.diag(E.diagonal()) * 1e-13 * len(E)
+    E = (E + E.T) * (0.5 + WIDENED) + np.diag(E.diagonal()) * DIAGONAL_SPARE * len(E)
     E.flags.writeable = False
     return replace(claim, ellipsoid=E, level=radius(claim.shape, E))
 
@@ -220,7 +231,7 @@ def radius(shape: Array | None, E: Array) -> float:
     """The largest multiple of a shape in an ellipsoid, rounded down."""
     unit, form = on_shape(shape, E)
     root = np.linalg.inv(np.linalg.cholesky(unit))
-    return float((1 - 1e-8) / np.sqrt(np.linalg.eigvalsh(root @ form @ root.T)[-1]))
+    return float((1 - RADIUS_SPARE) / np.sqrt(np.linalg.eigvalsh(root @ form @ root.T)[-1]))
 
 
 def common_ellipsoid(claims: Sequence[LocalClaim], tol: float, solver: str | None) -> Array | None:
@@ -236,8 +247,8 @@ def common_ellipsoid(claims: Sequence[LocalClaim], tol: float, solver: str | Non
     unit, form = on_shape(claims[0].shape, root @ X @ root.T * min(claim.level for claim in claims) ** 2)
     program.require(unit * cost - form)
     trace = sum(X[[k], :][:, [k]] for k in range(n))
-    least = least_ratio(program, trace * (tol / 4 / n) + cost, weight, tol / 4, solver)
+    least = least_ratio(program, trace * (tol / TOL_SHARE / n) + cost, weight, tol / TOL_SHARE, solver)
     if least is None:
         return None
     E = root @ X.at(least.values) @ root.T / weight.at(least.values)
-    return (E + E.T) * (0.5 + 1e-8)
+    return (E + E.T) * (0.5 + WIDENED)

@@ -7,12 +7,20 @@ from typing import NamedTuple
 import numpy as np
 
 from ..numerics.budget import CALL, affords, spend
+from ..numerics.floats import NONZERO
 from ..numerics.statespace import Array
 
 APART = 0.3  # how far a start must be from those before it, to be likely to lead to another maximum
 STENCIL, FINEST = 0.04, 2e-5  # the first and the last step of differences; the last leaves a smooth top exact to 1e-9
+FEW_LEVELS, MANY_LEVELS = 5, 9  # that a climb tries along each axis: quarters, or eighths where points are cheap
 FAR = 0.2  # a move after which the other coordinates may have a new best level
 STRIDES = np.array([0.3, 0.7, 1, 1.5, 3, 8])  # multiples of a suggested step, tried at once since a batch is cheap
+AT_A_FACE = 1e-9  # a coordinate this near to a face of the cube, or to a level, is on it
+INWARD = 8  # the step of a difference is this many times shorter from a face
+MOST_PAIRED = 6  # free coordinates up to which mixed differences are taken; their number grows as the square
+NOISE = 1e-12  # a rise below this share of the value is rounding
+UPHILL, LONGEST_NEWTON = 4, 16  # in steps of the differences: the step along all that rose, and the most of Newton's
+SHRINK = 8  # the most by which the step of the differences falls in a round
 
 Objective = Callable[[Array], tuple[Array, Array]]
 """For rows of points: their values, and the frequencies at which these occur."""
@@ -75,22 +83,22 @@ def _climb(objective: Objective, here: Maximum, size: SearchSize, enough: float)
         spend(60 * CALL)
         u = here.u
         room = np.minimum(u, 1 - u)
-        free = np.flatnonzero(room > 1e-9)
-        steps = np.where(room > 1e-9, np.minimum(room, reach), np.where(u < 0.5, reach, -reach) / 8)
+        free = np.flatnonzero(room > AT_A_FACE)
+        steps = np.where(room > AT_A_FACE, np.minimum(room, reach), np.where(u < 0.5, reach, -reach) / INWARD)
         moves = np.diag(steps)
-        pairs = np.triu_indices(len(free), 1) if 1 < len(free) <= 6 else (free[:0], free[:0])
+        pairs = np.triu_indices(len(free), 1) if 1 < len(free) <= MOST_PAIRED else (free[:0], free[:0])
         stencil = [moves, -moves[free], moves[free[pairs[0]]] + moves[free[pairs[1]]]]
         levels = np.arange(size.levels if sweep else 0) / (size.levels - 1)
-        axes, stops = np.nonzero(abs(levels - u[:, None]) > 1e-9)
+        axes, stops = np.nonzero(abs(levels - u[:, None]) > AT_A_FACE)
         jumps = np.tile(u, (len(axes), 1))
         jumps[np.arange(len(axes)), axes] = levels[stops]
         U = np.concatenate([u + np.concatenate(stencil), jumps]).clip(0, 1)
         values, nu = _evaluated(objective, U)
-        k, rises, noise = values.argmax(), values - here.value, 1e-12 * abs(here.value)
+        k, rises, noise = values.argmax(), values - here.value, NOISE * abs(here.value)
         if rises[k] <= noise and not len(free):
             break
         found = Maximum(float(values[k]), U[k], float(nu[k])) if rises[k] > noise else here
-        directions = [np.where(rises[:F] > noise, steps, 0) * 4]
+        directions = [np.where(rises[:F] > noise, steps, 0) * UPHILL]
         if len(free) and np.isfinite(rises).all():
             directions.append(np.zeros(F))
             up, down, both = rises[free], rises[F : F + len(free)], rises[F + len(free) :][: len(pairs[0])]
@@ -102,7 +110,7 @@ def _climb(objective: Objective, here: Maximum, size: SearchSize, enough: float)
             farther = best(objective, np.concatenate(tried).clip(0, 1))
             found = farther if farther.value > found.value + noise else found
         moved = float(abs(found.u - u).max())
-        sweep, reach = moved > FAR, min(STENCIL, max(moved / 2, reach / 8))
+        sweep, reach = moved > FAR, min(STENCIL, max(moved / 2, reach / SHRINK))
         here = found
         if reach < FINEST:
             break
@@ -115,7 +123,7 @@ def _newton(up: Array, down: Array, both: Array, pairs: tuple[Array, ...]) -> Ar
     bend[pairs] = bend[pairs[::-1]] = both - up[pairs[0]] - up[pairs[1]]
     sizes, axes = np.linalg.eigh(-bend)
     along = axes.T @ slope
-    return axes @ (along / np.maximum(np.maximum(sizes, abs(along) / 16), 1e-300))
+    return axes @ (along / np.maximum(np.maximum(sizes, abs(along) / LONGEST_NEWTON), NONZERO))
 
 
 def _merged(u: Array, axes: Array, levels: Array, rises: Array) -> Array:

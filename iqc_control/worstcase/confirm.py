@@ -13,6 +13,8 @@ from ..interconnection.loop import Loop
 from ..kernel.arb import high_precision
 from ..kernel.interconnection import shift
 from ..kernel.timebase import Time
+from ..numerics.floats import JUST_BELOW
+from ..numerics.poles import EPS
 from ..numerics.statespace import Array
 from .findings import Worst
 from .floquet import periodic_gain, periodic_growth
@@ -89,9 +91,9 @@ def _gain(loop: Loop, worst: Worst) -> float:
         )
         T = T + C @ states
         # To first order: the effect of the residual, and of rounding each entry of the pencil.
-        slack = abs(B - pencil @ states) + 2.0**-52 * (abs(A) @ abs(states) + abs(point) * abs(states))
+        slack = abs(B - pencil @ states) + EPS * (abs(A) @ abs(states) + abs(point) * abs(states))
         doubt = float(np.linalg.norm(abs(costates).T @ slack))
-    return max(float(np.linalg.norm(T, 2)) * (1 - 1e-12) - doubt, 0.0)
+    return max(float(np.linalg.norm(T, 2)) * JUST_BELOW - doubt, 0.0)
 
 
 def _precise_gain(loop: Loop, gain: Array, point: complex) -> float:
@@ -106,4 +108,4 @@ def _precise_gain(loop: Loop, gain: Array, point: complex) -> float:
         A, B, C, D = shift(A, B, C, D, real(gain))
         T = (D + C @ (real(point * np.eye(len(G.A))) - A).solve(B)).mid
     T = T[loop.nv : outputs, loop.nw : inputs] + 1j * T[outputs + loop.nv :, loop.nw : inputs]
-    return float(np.linalg.norm(T, 2)) * (1 - 1e-12)
+    return float(np.linalg.norm(T, 2)) * JUST_BELOW

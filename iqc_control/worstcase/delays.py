@@ -8,6 +8,7 @@ import numpy as np
 from ..blocks.base import Block, Member
 from ..interconnection.loop import Loop
 from ..numerics.budget import CALL, OPERATION, spend
+from ..numerics.floats import NEAR_INFINITY, NEAR_ZERO
 from ..numerics.freqresp import frequency_grid
 from ..numerics.stacks import finite, norms, solved
 from ..numerics.statespace import Array, Realization
@@ -19,6 +20,26 @@ RELEVANT = 0.3  # of its peak: where a path through a delay is weaker, it holds 
 FAINT = 0.05  # of its peak: beyond this, a path's phase changes the H2 norm by well under a percent
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(8)
 MOST_NODES = 200_000  # of one integral over frequency; a fraction of a second
+TURN_STEP = math.pi / 4  # radians of lag between the frequencies that resolve a ripple: eight points to a turn
+PER_DECADE = 8  # of the grid on which the paths through a delay are weighed
+
+# The search for roots.
+ROOTS_PER_DECADE = 16  # of the grid on which the loop gain's peaks are sought
+SLOWEST_POLES, SLOWEST_CHAINS = 8, 3  # poles from which it starts, and those near whose frequency it seeks chains
+MOST_PEAKS = 4  # of the loop gain, and as many of its crossovers, near which it seeks chains
+ZOOMS, ZOOM = 6, 17  # rounds that close in on a peak, and points in each, which narrow it eightfold
+HALF_TURNS = np.arange(-4.5, 5)  # of the delay, about each such frequency: two starts for each pole of a chain
+REAL_START = -0.1  # over the longest delay: the start for a real pole
+IS_ROOT = 1e-6  # the largest logarithm of an eigenvalue that counts as 1
+SECANT_STEPS, LONGEST_STEP = 25, 4  # the most steps of the secant method, and the longest, in its reach
+NUDGE = 1e-6  # relative: the distance of its first two points from the start
+CONVERGED, CONVERGED_AT_0 = 1e-12, 1e-15  # its last step, as a share of the root and of the reach
+SHORT_CHORD = 1e-4  # relative; a longer chord can give a short step far from any root
+
+# The integral over frequency.
+LOW_TAIL, HIGH_TAIL = np.array([12, 7, 3]), np.array([1, 2, 4, 7, 12])  # further edges in log nu, beyond the poles
+USUAL_ENTRIES, USUAL_TOLERANCE = 16, 1e-4  # a larger response or a looser tolerance gets fewer than MOST_NODES
+WORTH_HALVING = 100  # an interval waits while another's error is this many times its own
 
 
 def lags(loop: Loop, members: Sequence[Member]) -> dict[int, float]:
@@ -35,9 +56,9 @@ def ripples(loop: Loop, delays: dict[int, float], most: int) -> Array:
     if time.discrete and sum(steps * loop.blocks[k].nv for k, steps in delays.items()) <= REGISTER:
         return np.zeros(0)
     omega, ends = _strengths(loop, delays)
-    # Eight points to a turn, in the intervals of the grid with the strongest ends first.
+    # The intervals of the grid with the strongest ends go first.
     order = np.argsort(-ends, kind="stable")[: np.count_nonzero(ends >= RELEVANT)]
-    step, points = math.pi / 4 / longest, [np.zeros(0)]
+    step, points = TURN_STEP / longest, [np.zeros(0)]
     for k in order:
         count = int(min((omega[k + 1] - omega[k]) / step + 1, most))
         points.append((omega[k] + omega[k + 1]) / 2 + step * (np.arange(count) - count // 2))
@@ -50,7 +71,7 @@ def ripples(loop: Loop, delays: dict[int, float], most: int) -> Array:
 def _strengths(loop: Loop, delays: dict[int, float]) -> tuple[Array, Array]:
     """Frequencies and, between each two, the strongest path through a long delay, as a share of that path's peak."""
     time = loop.time
-    nu = frequency_grid(time.warp(loop.response.poles), 8)[: None if time.discrete else -1]
+    nu = frequency_grid(time.warp(loop.response.poles), PER_DECADE)[: None if time.discrete else -1]
     G, strength = loop.response(time.point(nu)), np.zeros(len(nu))
     omega = 2 * np.arctan(nu) if time.discrete else nu
     for k, delay in delays.items():
@@ -115,26 +136,26 @@ def characteristic_roots(loop: Loop, members: Sequence[Member], guesses: Array |
 
     poles = loop.response.poles[loop.response.poles.imag >= 0] + 0j
     poles = np.log(poles[poles != 0]) if time.discrete else poles
-    poles = poles[np.argsort(-poles.real)[:8]]
-    nu = frequency_grid(time.warp(loop.response.poles), 16)[: None if time.discrete else -1]
+    poles = poles[np.argsort(-poles.real)[:SLOWEST_POLES]]
+    nu = frequency_grid(time.warp(loop.response.poles), ROOTS_PER_DECADE)[: None if time.discrete else -1]
     omega = 2 * np.arctan(nu) if time.discrete else nu
     sizes = np.pad(abs(gains(1j * omega)).max(axis=1), 1)
     peaks = np.flatnonzero((sizes[1:-1] >= sizes[:-2]) & (sizes[1:-1] >= sizes[2:]))
-    crossovers = np.flatnonzero(np.diff(sizes[1:-1] > 1))[:4]
-    peaks = peaks[np.argsort(-sizes[1:][peaks])[:4]]
+    crossovers = np.flatnonzero(np.diff(sizes[1:-1] > 1))[:MOST_PEAKS]
+    peaks = peaks[np.argsort(-sizes[1:][peaks])[:MOST_PEAKS]]
     low, high = omega[(peaks - 1).clip(0)], omega[(peaks + 1).clip(max=len(omega) - 1)]
-    for _ in range(6):  # close in on each peak, to within one turn of the delay
+    for _ in range(ZOOMS):  # close in on each peak, to within one turn of the delay
         if not ((high - low) * longest > 2 * math.pi).any():
             break
-        tried = np.linspace(low, high, 17, axis=1)
-        top = abs(gains(1j * tried.ravel())).max(axis=1).reshape(tried.shape).argmax(axis=1).clip(1, 15)
+        tried = np.linspace(low, high, ZOOM, axis=1)
+        top = abs(gains(1j * tried.ravel())).max(axis=1).reshape(tried.shape).argmax(axis=1).clip(1, ZOOM - 2)
         low, high = (tried[np.arange(len(top)), top + side] for side in (-1, 1))
-    centres = np.r_[0, (low + high) / 2, omega[crossovers], poles.imag[:3]]
-    starts = 1j * (centres[:, None] + np.arange(-4.5, 5) * math.pi / longest).ravel()
-    starts = np.r_[starts[starts.imag > 0], -0.1 / longest, () if guesses is None else guesses]
+    centres = np.r_[0, (low + high) / 2, omega[crossovers], poles.imag[:SLOWEST_CHAINS]]
+    starts = 1j * (centres[:, None] + HALF_TURNS * math.pi / longest).ravel()
+    starts = np.r_[starts[starts.imag > 0], REAL_START / longest, () if guesses is None else guesses]
     with np.errstate(all="ignore"):
         chain = _secant(logarithm, starts, 1 / longest)
-        chain = chain[abs(logarithm(chain, chain)) < 1e-6] if len(chain) else chain
+        chain = chain[abs(logarithm(chain, chain)) < IS_ROOT] if len(chain) else chain
         roots = np.r_[chain, _secant(determinant, poles, 1 / longest)]
     return np.exp(roots) if time.discrete else roots
 
@@ -142,18 +163,19 @@ def characteristic_roots(loop: Loop, members: Sequence[Member], guesses: Array |
 def _secant(miss: Callable[[Array, Array], Array], starts: Array, reach: float) -> Array:
     """The zeros of `miss(s, start)` to which the secant method converges, in steps of at most a few times `reach`."""
     roots = [np.zeros(0, complex)]
-    nudge = 1e-6 * np.minimum(abs(starts) + 1e-6 * reach, reach) * (1 + 0.5j)
+    nudge = NUDGE * np.minimum(abs(starts) + NUDGE * reach, reach) * (1 + 0.5j)
     old, new = starts + nudge, starts + 2 * nudge
     before = miss(old, starts) if len(starts) else starts
-    for _ in range(25):
+    for _ in range(SECANT_STEPS):
         if not len(starts):
             break
         now = miss(new, starts)
         step = now * (new - old) / (now - before)
-        done = (abs(step) <= 1e-12 * abs(new) + 1e-15 * reach) & (abs(new - old) <= 1e-4 * (abs(new) + 1e-6 * reach))
+        short_chord = abs(new - old) <= SHORT_CHORD * (abs(new) + NUDGE * reach)
+        done = (abs(step) <= CONVERGED * abs(new) + CONVERGED_AT_0 * reach) & short_chord
         roots.append((new - step)[done])
         going = np.isfinite(step) & ~done
-        step = step / np.maximum(abs(step) / (4 * reach), 1)
+        step = step / np.maximum(abs(step) / (LONGEST_STEP * reach), 1)
         starts, old, new, before = starts[going], new[going], (new - step)[going], now[going]
     return np.concatenate(roots)
 
@@ -178,13 +200,13 @@ def covariance(loop: Loop, members: Sequence[Member], tolerance: float) -> tuple
         return (T @ T.conj().mT).real
 
     turns = [1 / delay for delay in lags(loop, members).values()] + [1.0] * time.discrete
-    grid = np.log(frequency_grid(time.warp(loop.response.poles), 2, tuple(turns))[1:-1].clip(1e-100, 1e100))
-    edges = np.unique(np.r_[grid[0] - np.array([12, 7, 3]), grid, grid[-1] + np.array([1, 2, 4, 7, 12])])
+    grid = np.log(frequency_grid(time.warp(loop.response.poles), 2, tuple(turns))[1:-1].clip(NEAR_ZERO, NEAR_INFINITY))
+    edges = np.unique(np.r_[grid[0] - LOW_TAIL, grid, grid[-1] + HIGH_TAIL])
     left, right = edges[:-1], edges[1:]
     values, errors = integrals(left, right), np.full(len(left), np.inf)
-    nodes = MOST_NODES * min(1, 16 / loop.plant.D.size) * min(1, 1e-4 / tolerance) ** 0.5
+    nodes = MOST_NODES * min(1, USUAL_ENTRIES / loop.plant.D.size) * min(1, USUAL_TOLERANCE / tolerance) ** 0.5
     while errors.sum() > (allowed := tolerance * values.sum(axis=0).trace()) and nodes > 0:
-        split = errors >= min(max(allowed / len(errors), errors.max() / 100), errors.max())
+        split = errors >= min(max(allowed / len(errors), errors.max() / WORTH_HALVING), errors.max())
         middle = (left[split] + right[split]) / 2
         lefts, rights = np.r_[left[split], middle], np.r_[middle, right[split]]
         halves = integrals(lefts, rights)

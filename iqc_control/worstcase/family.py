@@ -10,6 +10,7 @@ from ..blocks.base import Block, Member
 from ..interconnection.loop import Loop
 from ..kernel.timebase import Time
 from ..numerics.budget import CALL, OPERATION, spend
+from ..numerics.floats import NEAR_INFINITY, NONZERO
 from ..numerics.freqresp import frequency_grid
 from ..numerics.stacks import eigenvalues, feedback, solved
 from ..numerics.statespace import Array, Realization
@@ -17,6 +18,15 @@ from .delays import ripples
 from .findings import Hint
 
 _DECADES = 15  # an unbounded range of gains is searched on a logarithmic scale of this length
+_UNBOUNDED = 1e5  # a range this many times the block's radius stands for an unbounded one
+_PROBE, _PROBE_SPREAD = 0.93, 0.3  # a point with unlike coordinates, at which members are tested for being affine
+_AFFINE = 1e-12  # the relative error that rounding may leave there
+_MOST_HINTS, _FIT_LEVELS = 6, 21  # hints to which a member is fitted, and the values tried for each coordinate
+_MOST_LEVELS, _FEWEST_DELAYS = 65, 4  # along one axis of a grid of starts; the second along a delay's
+_AT_VERTICES = 0.75  # the share of random starts that are vertices, where the worst member mostly lies
+_ROUNDING = 1e-9  # so that a whole root is not rounded down
+_NYQUIST = 1e12  # a warped pole this fast is at z = -1
+_FILLER = 1e3  # the poles that fill a row are this many times faster than the plant's fastest
 
 
 class Part:
@@ -29,7 +39,7 @@ class Part:
         self._members: dict[bytes, Member] = {}
         self._systems: dict[bytes, Realization] = {}
         self.terms = self._affine_terms()
-        self.unbounded = self.terms is not None and abs(self.terms[1:]).max(initial=0) > 1e5 * block.radius
+        self.unbounded = self.terms is not None and abs(self.terms[1:]).max(initial=0) > _UNBOUNDED * block.radius
 
     def _affine_terms(self) -> Array | None:
         """If members are gains that are affine in u: the gain at 0 less the centre, and the slopes."""
@@ -38,7 +48,7 @@ class Part:
             return None
         spend((20 + 8 * count) * CALL)
         probes = np.eye(count + 2, count, -1)
-        probes[-1] = 0.93 - 0.3 * np.arange(count) / max(count, 1)
+        probes[-1] = _PROBE - _PROBE_SPREAD * np.arange(count) / max(count, 1)
         gains = []
         for u in probes[::-1]:
             member = self.block.member(u, self.dt)
@@ -48,7 +58,7 @@ class Part:
             gains.append(system.D.ravel())
         terms = np.array(gains[:0:-1])
         terms[1:] -= terms[0]
-        if abs(terms[0] + probes[-1] @ terms[1:] - gains[0]).max() > 1e-12 * abs(terms).max():
+        if abs(terms[0] + probes[-1] @ terms[1:] - gains[0]).max() > _AFFINE * abs(terms).max():
             return None
         terms[0] -= self.centre.ravel()
         return terms
@@ -171,7 +181,7 @@ class Family:
         for part in self.parts:
             if part.terms is not None and not part.unbounded:
                 slopes = part.terms[1:]
-                u[part.u] = -(slopes @ part.terms[0]) / np.maximum((slopes * slopes).sum(axis=1), 1e-300)
+                u[part.u] = -(slopes @ part.terms[0]) / np.maximum((slopes * slopes).sum(axis=1), NONZERO)
         return u.clip(0, 1)
 
     def carried(self, u: Array, ratios: Sequence[float]) -> Array:
@@ -200,16 +210,17 @@ class Family:
         if hints and hints[0].shares is not None:
             return self._fitted(hints)
         if hints:
-            return np.concatenate([self._fitted(hints[:6]), self.starts(count)])
-        levels = min(int(count ** (1 / F) + 1e-9), 65)
+            return np.concatenate([self._fitted(hints[:_MOST_HINTS]), self.starts(count)])
+        levels = min(int(count ** (1 / F) + _ROUNDING), _MOST_LEVELS)
         if levels >= 2:
             counts = [levels] * F
             for part in [part for part in self.others if part.block.is_delay and part.block.freedom][:1]:
-                counts[part.u.start] = max(levels, 4)  # a delay is often worst inside its range
+                counts[part.u.start] = max(levels, _FEWEST_DELAYS)  # a delay is often worst inside its range
             return np.array([self.middle, *itertools.product(*([k / (n - 1) for k in range(n)] for n in counts))])
         hulls = [part for part in self.parts if part.hull]
         U = np.random.default_rng(0).uniform(size=(max([count, *(part.block.freedom + 3 for part in hulls)]), F))
-        U[: len(U) * 3 // 4] = U[: len(U) * 3 // 4].round()
+        vertices = int(len(U) * _AT_VERTICES)
+        U[:vertices] = U[:vertices].round()
         U[0], U[1], U[2] = self.middle, 0, 1
         for part in hulls:
             U[3 : 3 + part.block.freedom, part.u] = np.eye(part.block.freedom)
@@ -226,11 +237,13 @@ class Family:
                     u[part.u] = hint.shares[k]
                     continue
                 for j in range(part.u.start, part.u.stop):
-                    tried = np.tile(u, (21, 1))
-                    tried[:, j] = np.linspace(0, 1, 21)
+                    tried = np.tile(u, (_FIT_LEVELS, 1))
+                    tried[:, j] = np.linspace(0, 1, _FIT_LEVELS)
                     own = tried[:, part.u]
                     gains = (
-                        part.responses(own, np.tile(point, (21, 1)))[:, 0] if part.terms is None else part.gains(own)
+                        part.responses(own, np.tile(point, (_FIT_LEVELS, 1)))[:, 0]
+                        if part.terms is None
+                        else part.gains(own)
                     )
                     u[j] = tried[np.linalg.norm(gains @ outputs[part.v] - hint.inputs[part.w], axis=1).argmin(), j]
         return U
@@ -246,7 +259,7 @@ class Family:
                 poles.append(own if time.discrete else -abs(own).min(keepdims=True) / len(own))
         warped = time.warp(np.concatenate(poles))
         if time.discrete:  # the axis ends at the Nyquist frequency, whatever the poles
-            warped = np.append(warped[abs(warped) < 1e12], -1.0)
+            warped = np.append(warped[abs(warped) < _NYQUIST], -1.0)
         grid = frequency_grid(warped, per_decade, tuple(hint.nu for hint in hints))
         return np.union1d(grid, ripples(self.loop, self.delays, turns)) if turns and self.long_delays else grid
 
@@ -310,7 +323,7 @@ class Family:
         K, n = len(U), ends[-1] + (ends[-1] == len(G.A) == 0)
         A, B, C = np.zeros((K, n, n)), np.zeros((K, n, nv)), np.zeros((K, nw, n))
         if not self.time.discrete:
-            A -= np.eye(n) * (1e3 * abs(self.loop.response.poles).max(initial=0) or 1e100)
+            A -= np.eye(n) * (_FILLER * abs(self.loop.response.poles).max(initial=0) or NEAR_INFINITY)
         for part, column, first in zip(self.others, systems, ends, strict=False):
             for k, system in enumerate(column):
                 x = slice(first, first + len(system.A))

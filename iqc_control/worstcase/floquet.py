@@ -18,11 +18,26 @@ from ..blocks.members import Schedule
 from ..interconnection.closure import opened
 from ..interconnection.loop import Loop
 from ..numerics.budget import CALL, OPERATION, spend
+from ..numerics.floats import NONZERO, ROUNDED_DOWN
 from ..numerics.freqresp import Response
 from ..numerics.poles import EPS
 from ..numerics.stacks import backward, eigenvalues, exponential, feedback, finite, forward, norms, solved
 from ..numerics.statespace import Array, Realization
 from .ascent import SearchSize, ascend
+
+_SAME_STEP = 1e-13  # steps whose gains and lengths agree to this share use one matrix exponential
+_SHORTEST = 1e-30  # of the longest step: an empty one must not divide by 0
+_SPARE_VECTORS = 6  # of a subspace iteration, beyond one for each state of the plant
+_WORTH_ITERATING = 3  # a monodromy matrix must be this many times wider than that subspace
+_ROUNDS, _PRODUCTS = 30, 6  # of that iteration: the most orthogonalizations, and the products between two
+_ROUGH, _FINE = 1e-4, 1e-9  # its tolerances: to compare members, and to report one
+_THROUGH_PORTS = 10  # in the choice of directions, d -> e weighs this many times the paths through the varying ports
+_BY_SVD = 12  # rows or columns up to which a norm is computed in full
+_POWER_STEPS, _FINE_POWER_STEPS = 8, 30  # for larger ones: to compare members, and to report one
+_GROWTH_STEPS, _GAIN_STEPS = (96, 192), (192, 384)  # of a period; the change from the first estimates the error
+_ROUNDING, _ROUNDING_PER_NORM = 1e-11, 10 * EPS  # taken off a multiplier's logarithm; the second per |A| and period
+_COARSE_STEPS, _ANGLES = 48, 17  # of a period, and the starts, in the search for the angle of the largest gain
+_ANGLE_SEARCH = SearchSize(0, 1, 4, 2)  # one short climb from the best of them
 
 
 class Lifted(NamedTuple):
@@ -61,7 +76,7 @@ class Lifting:
         """The matrices [A B; C D] of each step, whose first inputs add to w."""
         G, n, (p, m) = self.G, len(self.G.A), self.G.D.shape
         keys = np.concatenate([gains.reshape(lengths.size, -1), lengths.reshape(-1, 1).astype(np.float64)], axis=1)
-        fresh = np.append(True, (abs(np.diff(keys, axis=0)) > 1e-13 * abs(keys[1:])).any(axis=1))
+        fresh = np.append(True, (abs(np.diff(keys, axis=0)) > _SAME_STEP * abs(keys[1:])).any(axis=1))
         gain, h = keys[fresh, :-1].reshape(-1, self.nw, self.nv), keys[fresh, -1, None, None]
         S = np.block([[G.A, G.B], [G.C, G.D]])
         S = S + S[:, n : n + self.nw] @ feedback(gain, G.D[: self.nv, : self.nw], gain @ S[n : n + self.nv])
@@ -85,7 +100,7 @@ class Lifting:
                 delays.append((v, w, value / lengths))
                 value = np.maximum(1 - value / lengths, 0)
             gains[:, :, w, v] = (value if value.ndim == 4 else value[..., None, None] * np.eye(block.nv)) - block.centre
-        steps, roots = self._steps(gains, lengths), np.sqrt(np.maximum(lengths, 1e-30 * lengths.max()))
+        steps, roots = self._steps(gains, lengths), np.sqrt(np.maximum(lengths, _SHORTEST * lengths.max()))
         depth = max((math.ceil(lags.max()) for *_, lags in delays), default=0)
         first_held = n + depth * nv
         size = first_held + nw * bool(holds)
@@ -119,16 +134,16 @@ class Lifting:
         CD = finite(outputs.reshape(K, N * ne, start.shape[1]))
         return Lifted(AB[..., :size], AB[..., size:], CD[..., :size], CD[..., size:])
 
-    def multipliers(self, A: Array, tolerance: float = 1e-4) -> Array:
+    def multipliers(self, A: Array, tolerance: float = _ROUGH) -> Array:
         """The dominant eigenvalue of each monodromy matrix, by subspace iteration if a delay makes it large."""
-        width = len(self.G.A) + 6
-        if A.shape[-1] <= 3 * width or self.time.discrete:
+        width = len(self.G.A) + _SPARE_VECTORS
+        if A.shape[-1] <= _WORTH_ITERATING * width or self.time.discrete:
             return _dominant(A)
         Q, before = np.random.default_rng(0).normal(size=(A.shape[-1], width)), np.zeros(len(A))
         poles, unsettled = np.full(len(A), np.nan, complex), np.arange(len(A))
-        for _ in range(30):
+        for _ in range(_ROUNDS):
             spend(20 * CALL + len(A) * (3 * CALL + 30 * A.shape[-1] ** 2 * width * OPERATION))
-            for _ in range(6):
+            for _ in range(_PRODUCTS):
                 Q = A @ Q
             Q = np.linalg.qr(finite(Q))[0]
             now = _dominant(Q.mT @ (A @ Q))
@@ -147,11 +162,12 @@ def _dominant(A: Array) -> Array:
 
 def _plane(*responses: Array) -> Array:
     """Two real orthonormal directions that hold most of the responses' columns."""
-    M = np.hstack([T / (np.linalg.norm(T) * weight or 1) for T, weight in zip(responses, (1, 10), strict=True)])
+    weighted = zip(responses, (1, _THROUGH_PORTS), strict=True)
+    M = np.hstack([T / (np.linalg.norm(T) * weight or 1) for T, weight in weighted])
     return np.linalg.svd(finite(np.hstack([M.real, M.imag])))[0][:, :2]
 
 
-def lifted_gains(lifted: Lifted, angles: Array, steps: int = 8) -> Array:
+def lifted_gains(lifted: Lifted, angles: Array, steps: int = _POWER_STEPS) -> Array:
     """Lower bounds on the norms of the responses, at one angle for each system, or at many for one."""
     A, B, C, D = lifted
     spend(
@@ -160,13 +176,13 @@ def lifted_gains(lifted: Lifted, angles: Array, steps: int = 8) -> Array:
     )
     turns = np.exp(-1j * np.nan_to_num(angles))[:, None, None]
     T = D + C @ solved(turns * A, turns * B)
-    if min(T.shape[-2:]) <= 12:
+    if min(T.shape[-2:]) <= _BY_SVD:
         return norms(T)
     rows = (T.real**2 + T.imag**2).sum(axis=-1).argmax(axis=-1)
     d = T[np.arange(len(T)), rows].conj()
     for _ in range(steps):
-        d = backward(T, forward(T, d / (abs(d).max(axis=-1, keepdims=True) + 1e-300)))
-    return np.linalg.norm(forward(T, d), axis=-1) / (np.linalg.norm(d, axis=-1) + 1e-300)
+        d = backward(T, forward(T, d / (abs(d).max(axis=-1, keepdims=True) + NONZERO)))
+    return np.linalg.norm(forward(T, d), axis=-1) / (np.linalg.norm(d, axis=-1) + NONZERO)
 
 
 class _Scheduled:
@@ -199,23 +215,23 @@ def periodic_growth(loop: Loop, members: Sequence[Member]) -> float:
     """The largest Floquet exponent, per step or time unit, less an estimate of its error."""
     system = _Scheduled(loop, members)
     sizes = [
-        abs(system.lifting.multipliers(system.lift(count).A, 1e-9)[0])
-        for count in ((1,) if system.exact else (96, 192))
+        abs(system.lifting.multipliers(system.lift(count).A, _FINE)[0])
+        for count in ((1,) if system.exact else _GROWTH_STEPS)
     ]
-    logs = np.log(np.maximum(sizes, 1e-300))
-    rounding = 1e-11 + 10 * EPS * abs(system.lifting.G.A).max(initial=0) * system.period
+    logs = np.log(np.maximum(sizes, NONZERO))
+    rounding = _ROUNDING + _ROUNDING_PER_NORM * abs(system.lifting.G.A).max(initial=0) * system.period
     return float(logs[-1] - abs(logs[-1] - logs[0]) - rounding) / system.period
 
 
 def periodic_gain(loop: Loop, members: Sequence[Member], nu: float) -> float:
     """A lower bound on the induced 2-norm d -> e, less an estimate of its error where that may have either sign."""
     system = _Scheduled(loop, members, nu)
-    coarse = system.lift(48)
+    coarse = system.lift(_COARSE_STEPS)
     pole = system.lifting.multipliers(coarse.A)[0]
     if not abs(pole) < 1:
         return math.nan
-    starts = np.append(np.linspace(0, 1, 17), abs(np.angle(pole)) / np.pi)[:, None]
-    top = ascend(lambda X: (lifted_gains(coarse, np.pi * X[:, 0]), X[:, 0]), starts, SearchSize(0, 1, 4, 2))
-    counts = (384,) if system.exact else (192, 384)
-    gains = [lifted_gains(system.lift(count), np.pi * top.u, 30)[0] for count in counts]
-    return float(gains[-1] - max(gains[0] - gains[-1], (gains[-1] - gains[0]) / 2)) * (1 - 1e-9)
+    starts = np.append(np.linspace(0, 1, _ANGLES), abs(np.angle(pole)) / np.pi)[:, None]
+    top = ascend(lambda X: (lifted_gains(coarse, np.pi * X[:, 0]), X[:, 0]), starts, _ANGLE_SEARCH)
+    counts = _GAIN_STEPS[1:] if system.exact else _GAIN_STEPS
+    gains = [lifted_gains(system.lift(count), np.pi * top.u, _FINE_POWER_STEPS)[0] for count in counts]
+    return float(gains[-1] - max(gains[0] - gains[-1], (gains[-1] - gains[0]) / 2)) * ROUNDED_DOWN

@@ -12,18 +12,27 @@ from ..interconnection.closure import closed, realized
 from ..interconnection.loop import Loop
 from ..kernel.timebase import Time
 from ..numerics.budget import CALL, OPERATION, effort, spend
+from ..numerics.floats import JUST_BELOW, NEAR_INFINITY, NEAR_ZERO, ROUNDED_DOWN
 from ..numerics.lyapunov import lyapunov
 from ..numerics.stacks import eigenvalues
 from ..numerics.statespace import Array, Realization, balance
 from ..quantities import CovarianceNorm
 from .amplitudes import at_both_amplitudes
-from .ascent import SearchSize, ascend, each
+from .ascent import FEW_LEVELS, SearchSize, ascend, each
 from .delays import covariance, lags
 from .family import Family
-from .findings import THOROUGH, Worst, allowance
+from .findings import BEYOND_POLES, THOROUGH, Worst, allowance
 from .poles import slowest
 
 ROUGH, FINE = 1e-3, 1e-5  # the tolerances of an integral over frequency: to compare members, and to report one
+NO_POLES = (0.03, 30.0)  # the range of an all-pass's corner if the loop has no time scale
+FASTEST_DISCRETE = 1e6  # the largest warped pole that counts as a time scale; z = -1 gives infinity
+QUICK_SHARE = 10  # a quick search plans for this many times less work
+SAMPLES, FEWEST_SAMPLES, MOST_SAMPLES = (9, 25, 64), 3, 64  # the first if thorough, for 1, 2 or more coordinates
+ROUND_POINTS, POINTS_PER_AXIS = 16, 14  # about how many members one round of a climb evaluates
+MOST_ROUNDS = 6  # of a climb
+MOST_ENTRIES = 9  # of an all-pass's isometry that are searched; a larger one repeats them
+OFF_CENTRE = 0.499  # so that the middle of the cube is not the zero matrix
 
 
 def gramian(A: Array, B: Array, time: Time) -> Array:
@@ -61,13 +70,14 @@ def worst_member(loop: Loop, norm: CovarianceNorm, thorough: bool, enough: float
 
 
 def _pole_sizes(loop: Loop) -> Array:
-    return abs(loop.time.warp(loop.response.poles)).clip(1e-100, 1e6 if loop.time.discrete else 1e100)
+    fastest = FASTEST_DISCRETE if loop.time.discrete else NEAR_INFINITY
+    return abs(loop.time.warp(loop.response.poles)).clip(NEAR_ZERO, fastest)
 
 
 def with_all_passes(loop: Loop) -> list[Block]:
     """The loop's blocks, with each norm ball replaced by its all-pass members about the loop's time scales."""
     sizes = _pole_sizes(loop)
-    band = (sizes.min() / 30, sizes.max() * 30) if len(sizes) else (0.03, 30.0)
+    band = (sizes.min() / BEYOND_POLES, sizes.max() * BEYOND_POLES) if len(sizes) else NO_POLES
     return [b.with_each(lambda one: AllPass(one, band)) if b.ball else b for b in loop.blocks]
 
 
@@ -99,10 +109,11 @@ def _worst_of(loop: Loop, norm: CovarianceNorm, thorough: bool, enough: float) -
         return each(value, U), np.zeros(len(U))
 
     F, order = family.freedom, len(loop.plant.A) if family.long_delays else family.order
-    seconds = 6e-4 + 1e-6 * order**2 + 3e-9 * order**3 + 5e-3 * family.long_delays
-    count = int(effort() * (THOROUGH if thorough else THOROUGH / 10) / seconds)
-    samples = max(min(count // 2, (9, 25, 64)[min(max(F - 1, 0), 2)] if thorough else 3**F, 64), 3)
-    size = SearchSize(samples, 1 + thorough, min(count // (16 + 14 * F), 6) if thorough else 0, 5)
+    seconds = 6e-4 + 1e-6 * order**2 + 3e-9 * order**3 + 5e-3 * family.long_delays  # the cost of one member
+    count = int(effort() * (THOROUGH if thorough else THOROUGH / QUICK_SHARE) / seconds)
+    samples = max(min(count // 2, SAMPLES[min(max(F - 1, 0), 2)] if thorough else 3**F, MOST_SAMPLES), FEWEST_SAMPLES)
+    rounds = min(count // (ROUND_POINTS + POINTS_PER_AXIS * F), MOST_ROUNDS) if thorough else 0
+    size = SearchSize(samples, 1 + thorough, rounds, FEW_LEVELS)
     starts = family.starts(samples)
     if family.long_delays:  # a delay acts most before the response has decayed, in a small part of its range
         short = np.tile(family.middle, (samples * (1 + thorough), 1))
@@ -117,7 +128,7 @@ def _worst_of(loop: Loop, norm: CovarianceNorm, thorough: bool, enough: float) -
         attained = by_frequency(members, FINE) * (1 - FINE)
     elif attained < math.inf and lags(loop, members) and (family.long_delays or not discrete):
         attained = by_frequency(members, FINE) * (1 - FINE)
-    return Worst(attained * (1 - 1e-9), members, None)
+    return Worst(attained * ROUNDED_DOWN, members, None)
 
 
 def _unbounded(loop: Loop, members: Sequence[Member]) -> bool:
@@ -147,11 +158,11 @@ class AllPass(Block):
 
     @property
     def freedom(self) -> int:
-        return 1 + min(self.nv * self.nw, 9)
+        return 1 + min(self.nv * self.nw, MOST_ENTRIES)
 
     def member(self, u: Array, dt: float) -> Member:
-        left, _, right = np.linalg.svd(np.resize(u[1:] - 0.499, (self.nw, self.nv)), full_matrices=False)
-        gain, eye = left @ right * (self.block.ball * (1 - 1e-12)), np.eye(self.nv)
+        left, _, right = np.linalg.svd(np.resize(u[1:] - OFF_CENTRE, (self.nw, self.nv)), full_matrices=False)
+        gain, eye = left @ right * (self.block.ball * JUST_BELOW), np.eye(self.nv)
         if u[0] in (0, 1):
             return gain if u[0] else -gain
         pole = float(Time(dt).unwarp(np.array(-self.band[0] * (self.band[1] / self.band[0]) ** u[0])))

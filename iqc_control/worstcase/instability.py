@@ -8,11 +8,12 @@ import numpy as np
 
 from ..kernel.timebase import Time
 from ..numerics.budget import CALL, effort, spend
+from ..numerics.floats import NONZERO
 from ..numerics.stacks import finite
 from ..numerics.statespace import Array
-from .ascent import SearchSize
+from .ascent import FEW_LEVELS, MANY_LEVELS, SearchSize
 from .family import Family
-from .findings import Hint, Worst
+from .findings import JUST_PAST, Hint, Worst
 from .peaks import GainObjective
 from .poles import frequency
 
@@ -22,6 +23,28 @@ SMALL = 60
 
 _TURNS = 4000  # frequencies that resolve long delays, and as many again where the Nyquist curve turns fast
 _COARSE = 1.3  # radians between neighbours on that curve: well short of π, at which their order is lost
+_PER_DECADE, _REFINEMENTS = 8, 14  # of the curve's first grid, and the most rounds that add points where it is coarse
+_DISTINCT = 1e-13  # the relative distance below which two frequencies are not told apart
+_WIDEST = 1e3  # new points stay within this factor of an interval's start, since its end may be infinite
+_BESIDE = np.array([-2, -0.5, 0.5, 2])  # new points about the zero of a chord, in that zero's distances from the chord
+_LEAST_DISTANCE = 1e-4  # the least such distance, as a share of the interval
+_FIRST_SHARE, _LAST_SHARE = 1e-3, 0.999  # of the interval: new points stay off its ends
+
+_IS_REAL = 1e-7  # the relative imaginary part that rounding can give a double real eigenvalue
+_AT_ONE, _PAST_ONE = 1e-14, 1e-13  # an eigenvalue this far below 1 counts as 1, and one this far above is brought back
+_ROUNDING, _MOST_ROUNDING = 2e-15, 1e-9  # of a pole: as a share of the fastest, but at most this share of the slowest
+_NO_GAIN = -700.0  # the objective with no norm-bounded block: below the logarithm of any gain
+
+# The sizes of searches. The caps are where more samples and rounds stop finding worse members.
+_ROUND_POINTS, _POINTS_PER_AXIS = 8, 5  # about how many members one round of a climb evaluates
+_QUICK_SAMPLING, _QUICK_CLIMB = 2e4, 2e5  # microseconds
+_SAMPLING, _CLIMB, _FURTHER_CLIMBS = 6e4, 1e6, 2e4  # the same if thorough; the last for one round of all but the first
+_FEW_TO_CLIMB, _QUICK_ROUNDS, _QUICK_ROUNDS_IF_MORE = 8, 3, 5  # coordinates; the most rounds up to there, and beyond
+_FEW_TO_SAMPLE, _QUICK_SAMPLES, _QUICK_SAMPLES_IF_MORE = 3, 9, 16  # the same for samples
+_FEWEST_QUICK_SAMPLES, FEWEST_SAMPLES = 4, 9  # whatever they cost
+_MOST_SAMPLES = (33, 33, 144, 625)  # of a thorough search of 0, 1, 2 or more coordinates
+_MOST_CLIMBS, _MOST_ROUNDS = 4, 10  # of a thorough search
+_CHEAP = 1e3  # microseconds for a point, below which a thorough climb tries more levels
 
 
 class Criterion(ABC):
@@ -75,7 +98,7 @@ class LinearCriterion(Criterion):
         if not self._direct.any():
             return np.zeros(len(U))
         gains = np.linalg.eigvals(self.family.direct(U, self._gains) @ self._direct)
-        return np.where(abs(gains.imag) <= 1e-7 * abs(gains), gains.real, 0).max(axis=1) * (1 + 1e-14)
+        return np.where(abs(gains.imag) <= _IS_REAL * abs(gains), gains.real, 0).max(axis=1) * (1 + _AT_ONE)
 
     def __call__(self, X: Array) -> tuple[Array, Array]:
         spend(30 * CALL)
@@ -91,7 +114,7 @@ class LinearCriterion(Criterion):
         for k, part in enumerate(family.parts):
             if part.order:
                 members[k] = part.nominal
-            elif singular > 1 + 1e-13:
+            elif singular > 1 + _PAST_ONE:
                 members[k] = part.shaped(part.centre + part.gains(x[None, part.u])[0] / singular, members[k])
         return Worst(math.inf if dt else -math.inf, tuple(members), None)
 
@@ -104,7 +127,8 @@ class Eigenvalues(LinearCriterion):
         poles = family.loop.response.poles
         sizes = abs(time.warp(poles))
         self._slow = sizes[sizes > 0].min(initial=1.0 if time.discrete or not sizes.any() else math.inf)
-        self._rounding = min(2e-15 * abs(poles).max(initial=0), 1e-9 * self._slow)  # keeps a pole on the axis there
+        # Added to each pole, so that one on the axis stays there.
+        self._rounding = min(_ROUNDING * abs(poles).max(initial=0), _MOST_ROUNDING * self._slow)
 
     @property
     def cost(self) -> float:
@@ -114,7 +138,7 @@ class Eigenvalues(LinearCriterion):
         if not self.family.order:
             return np.full(len(U), -1.0), np.zeros(len(U))
         poles = self.family.poles(U)
-        warped = self.time.warp(poles * (1 + 2e-15) if self.time.discrete else poles + self._rounding)
+        warped = self.time.warp(poles * (1 + _ROUNDING) if self.time.discrete else poles + self._rounding)
         sizes = abs(warped)
         scores = warped.real / (sizes + self._slow + self.time.discrete * sizes**2)
         rows, k = np.arange(len(U)), scores.argmax(axis=1)
@@ -129,7 +153,7 @@ class Nyquist(LinearCriterion):
 
     def __init__(self, family: Family, time: Time, hints: Sequence[Hint] = ()):
         super().__init__(family, time)
-        self._grid = family.grid(time, 8, hints, _TURNS)
+        self._grid = family.grid(time, _PER_DECADE, hints, _TURNS)
         self._plant = family.sweep(time.point(self._grid))[:, : family.loop.nv, : family.loop.nw]
         self._outside = np.count_nonzero(~time.holds(family.loop.response.poles))
 
@@ -151,16 +175,16 @@ class Nyquist(LinearCriterion):
 
     def _one(self, U: Array) -> tuple[float, float]:
         nu, curve = self._grid, self._determinants(U, self._grid, self._plant)[0]
-        for _ in range(14):
+        for _ in range(_REFINEMENTS):
             coarse = np.flatnonzero(
-                (abs(np.angle(curve[1:] / curve[:-1])) > _COARSE) & (nu[1:] > nu[:-1] * (1 + 1e-13))
+                (abs(np.angle(curve[1:] / curve[:-1])) > _COARSE) & (nu[1:] > nu[:-1] * (1 + _DISTINCT))
             )
             if not len(coarse) or len(nu) > _TURNS + len(self._grid):
                 break
-            left, right = nu[coarse], np.minimum(nu[coarse + 1], 1e3 * nu[coarse] + nu[1])
+            left, right = nu[coarse], np.minimum(nu[coarse + 1], _WIDEST * nu[coarse] + nu[1])
             zero = curve[coarse] / (curve[coarse] - curve[coarse + 1])  # of the chord
-            shares = zero.real[:, None] + (abs(zero.imag)[:, None] + 1e-4) * np.array([-2, -0.5, 0.5, 2])
-            shares = np.column_stack([shares.clip(1e-3, 0.999), np.full(len(coarse), 0.5)])
+            shares = zero.real[:, None] + (abs(zero.imag)[:, None] + _LEAST_DISTANCE) * _BESIDE
+            shares = np.column_stack([shares.clip(_FIRST_SHARE, _LAST_SHARE), np.full(len(coarse), 0.5)])
             new = (left[:, None] + (right - left)[:, None] * shares).ravel()
             nu, order = np.unique(np.append(nu, new), return_index=True)
             curve = np.append(curve, self._determinants(U, new, self._looped(new))[0])[order]
@@ -179,7 +203,7 @@ class Nyquist(LinearCriterion):
 class MuLowerBound(Criterion):
     """Norm-bounded members that put a pole on the boundary. The objective is the log of a lower bound on μ."""
 
-    def __init__(self, family: Family, thorough: bool, hints: Sequence[Hint], past: float = 1e-6):
+    def __init__(self, family: Family, thorough: bool, hints: Sequence[Hint], past: float = JUST_PAST):
         self.family, self._peaks, self._past = family, GainObjective(family, False, thorough, hints), past
 
     @property
@@ -188,10 +212,10 @@ class MuLowerBound(Criterion):
 
     def __call__(self, X: Array) -> tuple[Array, Array]:
         values, nu = self._peaks(X)
-        return np.log(values + 1e-300), nu
+        return np.log(values + NONZERO), nu
 
     def excess(self, x: Array, nu: float) -> float:
-        return math.log(self._peaks.exactly(x, nu) + 1e-300) if self.family.norm_bounded else -700.0
+        return math.log(self._peaks.exactly(x, nu) + NONZERO) if self.family.norm_bounded else _NO_GAIN
 
     def worst(self, x: Array, nu: float) -> Worst:
         return self._peaks.realized(x, nu, self._past)
@@ -204,17 +228,19 @@ def linear(family: Family, time: Time, hints: Sequence[Hint] = ()) -> LinearCrit
 
 
 def affordable(cost: float, thorough: bool, freedom: int) -> SearchSize:
-    """How hard to search, if a point takes about `cost` microseconds.
-
-    A quick search gives its samples 20 ms and its climb 0.2 s, and a thorough one 60 ms and 1 s, times the effort.
-    Cheap points do not fill that: the caps are where more samples and rounds stop finding worse members.
-    """
+    """How hard to search, if a point takes about `cost` microseconds. The times allowed grow with the effort."""
     cost, more = cost / effort(), math.ceil(effort())
-    one_round = cost * (8 + 5 * freedom)
+    one_round = cost * (_ROUND_POINTS + _POINTS_PER_AXIS * freedom)
     if not thorough:
-        rounds = min(int(2e5 / one_round), 3 if freedom <= 8 else 5)
-        return SearchSize(min(max(int(2e4 / cost), 4), 9 if freedom <= 3 else 16), 1, rounds, 5)
-    samples = min(max(int(6e4 / cost), 9), more * (33, 33, 144, 625)[min(freedom, 3)])
+        most_rounds = _QUICK_ROUNDS if freedom <= _FEW_TO_CLIMB else _QUICK_ROUNDS_IF_MORE
+        most_samples = _QUICK_SAMPLES if freedom <= _FEW_TO_SAMPLE else _QUICK_SAMPLES_IF_MORE
+        samples = min(max(int(_QUICK_SAMPLING / cost), _FEWEST_QUICK_SAMPLES), most_samples)
+        return SearchSize(samples, 1, min(int(_QUICK_CLIMB / one_round), most_rounds), FEW_LEVELS)
+    most_samples = more * _MOST_SAMPLES[min(freedom, len(_MOST_SAMPLES) - 1)]
+    samples = min(max(int(_SAMPLING / cost), FEWEST_SAMPLES), most_samples)
     return SearchSize(
-        samples, min(1 + int(2e4 / one_round), 4 * more), min(int(1e6 / one_round), 10), 9 if cost < 1e3 else 5
+        samples,
+        min(1 + int(_FURTHER_CLIMBS / one_round), _MOST_CLIMBS * more),
+        min(int(_CLIMB / one_round), _MOST_ROUNDS),
+        MANY_LEVELS if cost < _CHEAP else FEW_LEVELS,
     )

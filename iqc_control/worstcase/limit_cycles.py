@@ -23,6 +23,11 @@ from .findings import Worst
 from .instability import Criterion
 
 _LONGEST = 48  # steps of a period; longer ones allow under 4 degrees, which is hardly more than a linear gain
+_ALONE = 1e-12  # the orbit may reach the port's other entries by this share, which is rounding
+_NO_ORBIT, _SPARE = -1e3, 1e-8  # the objective where there is none, and the share of the phase that is kept to spare
+_FAR = 1e6  # how far a map is continued beyond an orbit of amplitude 1
+_SLOPE_ROUNDING, _ODD_ROUNDING = 1e-14, 1e-12  # of a map's largest value, in the tests of its slopes and its symmetry
+_REPEATS = 1e-9  # the relative error to which a simulation must repeat the orbit
 
 
 def slopes(block: Block) -> SlopeRestricted | None:
@@ -57,17 +62,17 @@ class LimitCycles(Criterion):
         U[:, part.u] = self.family.middle[part.u]
         rows, columns = np.arange(part.v.start, part.v.stop), np.array([part.w.start])
         every = self.family.seen(U, np.exp(1j * angles)[None], rows, columns)[..., 0]
-        v = np.where(abs(every[..., 1:]).sum(axis=-1) <= 1e-12 * abs(every[..., 0]), every[..., 0], np.nan)
+        v = np.where(abs(every[..., 1:]).sum(axis=-1) <= _ALONE * abs(every[..., 0]), every[..., 0], np.nan)
         return v, 1 + (part.centre + part.gains(U[:1, part.u])[0])[0, 0] * v
 
     def _spare(self, U: Array) -> Array:
         spend(40 * CALL)
         v, w = self._signals(U, self._angles)
-        return np.nan_to_num(1 - abs(np.angle((self._hi * v - w) / (w - self._lo * v))) / self._gaps, nan=-1e3)
+        return np.nan_to_num(1 - abs(np.angle((self._hi * v - w) / (w - self._lo * v))) / self._gaps, nan=_NO_ORBIT)
 
     def __call__(self, X: Array) -> tuple[Array, Array]:
         spare = self._spare(X)
-        return spare.max(axis=1) - 1e-8, np.tan(self._angles[spare.argmax(axis=1)] / 2)
+        return spare.max(axis=1) - _SPARE, np.tan(self._angles[spare.argmax(axis=1)] / 2)
 
     def worst(self, x: Array, nu: float) -> Worst:
         k = self._spare(x[None])[0].argmax()
@@ -91,8 +96,8 @@ class LimitCycles(Criterion):
 def _equilibrium(v: Array, w: Array, slope: float, steady_v: float, steady_w: float) -> tuple[float, float]:
     """Where the map through the samples, continued with a slope, meets the loop's steady states."""
     order = np.argsort(v)
-    x, y = np.r_[v[order[0]] - 1e6, v[order], v[order[-1]] + 1e6], w[order]
-    y = np.r_[y[0] - 1e6 * slope, y, y[-1] + 1e6 * slope]
+    x, y = np.r_[v[order[0]] - _FAR, v[order], v[order[-1]] + _FAR], w[order]
+    y = np.r_[y[0] - _FAR * slope, y, y[-1] + _FAR * slope]
     miss = y * steady_v - x * steady_w
     k = int(np.argmax(miss[:-1] * miss[1:] <= 0))
     near, far = (k + 1, k) if k == 0 else (k, k + 1)
@@ -108,10 +113,10 @@ def sustains(loop: Loop, members: Sequence[Member], orbit: Array, factor: float 
     if limits is None or not np.isfinite(f.y).all() or f(np.zeros(1))[0]:
         return False
     rises, size = np.append(np.diff(f.y) / np.diff(f.x), f.slope), abs(f.y).max()
-    slack = 1e-14 * size / np.append(np.diff(f.x), np.inf)
+    slack = _SLOPE_ROUNDING * size / np.append(np.diff(f.x), np.inf)
     if np.any(rises < limits.lo - slack) or np.any(rises > limits.hi + slack):
         return False
-    if limits.odd and abs(f(f.x) + f(-f.x)).max() > 1e-12 * size:
+    if limits.odd and abs(f(f.x) + f(-f.x)).max() > _ODD_ROUNDING * size:
         return False
     G, nv = opened(loop, members, [k]), block.nv
     wanted = np.outer(orbit, np.eye(1, nv))
@@ -124,4 +129,5 @@ def sustains(loop: Loop, members: Sequence[Member], orbit: Array, factor: float 
         errors.append(G.C[:nv] @ x + G.D[:nv, :nv] @ drive - v)
         x = G.A @ x + G.B[:, :nv] @ drive
         largest = max(largest, abs(x).max(initial=0))
-    return bool(np.abs(errors).max() <= 1e-9 * np.ptp(orbit) and abs(x - start).max(initial=0) <= 1e-9 * largest)
+    repeats = np.abs(errors).max() <= _REPEATS * np.ptp(orbit)
+    return bool(repeats and abs(x - start).max(initial=0) <= _REPEATS * largest)

@@ -9,11 +9,12 @@ from scipy.optimize import brentq
 
 from ..interconnection.loop import Loop
 from ..numerics.budget import affords
+from ..numerics.floats import NONZERO
 from ..numerics.poles import EPS
 from ..numerics.statespace import Array
 from .ascent import Maximum, ascend, best
 from .family import Family
-from .findings import Hint, Worst
+from .findings import CLOSE, Hint, Worst
 from .instability import SMALL, Criterion
 from .poles import ROOT_ERROR
 
@@ -21,6 +22,17 @@ _LEVELS = (1, 4, 16, 64, 512, 2**13, 2**18, 2**24, 2**32, 2**40)  # factors trie
 _FURTHEST_PAST = 1e-4  # a tenth of the default tolerance
 _TINY = 1e-12  # a factor that is not worth lowering
 _LONGEST = 1000  # states of the delays in discrete time
+_PAST, _PAST_IF_LARGE = 1e-7, 1e-6  # the least step past the boundary: if eigenvalues decide, and if turns are counted
+_OVER_ROUNDING, _OVER_ROOT_ERROR = 100, 1000  # by which factors that step outweighs these errors
+_ROUNDS, _GAP = 8, 1e-6  # the most rounds of `lower`, and the share by which each must lower the factor
+_STEPS_BACK = 10  # a search for a lower factor starts at least this many such steps lower
+ALL_LEVELS = 99  # more than there are factors to try
+_NEAR_BOUND = (1.02, 1.3, 2, *_LEVELS[1:])  # the multiples of a proven bound that are tried in place of those factors
+_CLIMBED_LEVELS = 4  # at later factors a thorough search only samples
+_CLIMBS_PAST_KNOWN = 3  # the fewest climbs when a known point is among the starts
+_BELOW_BOUND, _FAR_BELOW = (0.0, 0.3, 1.5), (-4.0, -9.0, -18.0, -30.0, -60.0, -math.inf)
+"""Logarithms of the factors at which a member is tried for being stable: below a proven bound, then ever smaller."""
+_LARGEST_EXCESS = 1e3  # keeps the values finite for Brent's method
 
 
 def _step_past(loop: Loop) -> float:
@@ -28,10 +40,10 @@ def _step_past(loop: Loop) -> float:
     poles = loop.time.warp(loop.response.poles)
     sizes = abs(poles)
     spread = 1.0 if loop.time.discrete or not sizes.any() else sizes.max() / sizes[sizes > 0].min()
-    step = max(1e-7 if len(sizes) <= SMALL else 1e-6, 100 * EPS * spread)
+    step = max(_PAST if len(sizes) <= SMALL else _PAST_IF_LARGE, _OVER_ROUNDING * EPS * spread)
     if any(block.is_delay for block in loop.blocks):  # a pole moves by about the step times its damping ratio
         damping = np.cos(np.angle(-poles[np.isfinite(poles)])).min(initial=1.0)
-        step = max(step, 1000 * ROOT_ERROR / max(damping, EPS))
+        step = max(step, _OVER_ROOT_ERROR * ROOT_ERROR / max(damping, EPS))
     return min(step, _FURTHEST_PAST)
 
 
@@ -58,15 +70,15 @@ class MarginSearch:
 
     @property
     def settled(self) -> bool:
-        return self.worst is not None and self.worst.value <= self.bound * (1 + 1e-3)
+        return self.worst is not None and self.worst.value <= self.bound * (1 + CLOSE)
 
     def lower(
         self,
         kind: Callable[[Family], Criterion],
         thorough: bool,
-        rounds: int = 8,
-        gap: float = 1e-6,
-        levels: int = 99,
+        rounds: int = _ROUNDS,
+        gap: float = _GAP,
+        levels: int = ALL_LEVELS,
         most: float | None = None,
     ) -> None:
         """Alternate between the worst point at one factor and the factor at which that point is on the boundary.
@@ -74,7 +86,7 @@ class MarginSearch:
         A factor has to be lower than the best so far by the share `gap`. With none so far, `levels` factors are tried,
         none above `most`. By default that keeps the delays of a discrete loop to a number of states that can be built.
         """
-        criterion, gap = cache(lambda factor: kind(self.family(factor))), max(gap, 10 * self.past)
+        criterion, gap = cache(lambda factor: kind(self.family(factor))), max(gap, _STEPS_BACK * self.past)
         level, maximum = self._first(criterion, thorough, gap, levels, most or self.reach(_LONGEST))
         for left in range(rounds - 1, -1, -1):
             if maximum is None or maximum.value < 0:
@@ -92,7 +104,7 @@ class MarginSearch:
     def from_point(self, kind: Callable[[Family], Criterion], u: Array, factor: float) -> Worst | None:
         """The boundary next to a point that is thought to be just past it at this factor."""
         criterion = cache(lambda factor: kind(self.family(factor)))
-        self.bound = factor * (1 - 10 * _FURTHEST_PAST)
+        self.bound = factor * (1 - _STEPS_BACK * _FURTHEST_PAST)
         maximum = best(criterion(factor), u[None])
         if maximum.value < 0:  # the unstable members may form a thin wedge
             maximum = ascend(criterion(factor), u[None], criterion(factor).size(False)._replace(rounds=1), 0.0)
@@ -108,11 +120,11 @@ class MarginSearch:
             return level, self._search(criterion(level), thorough) if level >= _TINY else None
         if self.hints and self.hints[0].shares is not None:
             return (level := min(self.hints[0].factor, most)), self._search(criterion(level), thorough)
-        factors = [self.bound * factor for factor in (1.02, 1.3, 2, *_LEVELS[1:])] if self.bound else _LEVELS
+        factors = [self.bound * factor for factor in _NEAR_BOUND] if self.bound else _LEVELS
         for k, level in enumerate(dict.fromkeys(min(factor, most) for factor in factors[:levels])):
             if k and not affords():
                 break
-            maximum = self._search(criterion(level), thorough, climb=thorough and k < 4)
+            maximum = self._search(criterion(level), thorough, climb=thorough and k < _CLIMBED_LEVELS)
             if maximum.value >= 0:
                 return level, maximum
         return 0.0, None
@@ -122,7 +134,7 @@ class MarginSearch:
     ) -> Maximum:
         size = criterion.size(thorough)
         if fresh and known is not None and criterion.family.others:  # the known point would hide all others
-            size = size._replace(climbs=max(size.climbs, 3))
+            size = size._replace(climbs=max(size.climbs, _CLIMBS_PAST_KNOWN))
         starts = [] if known is None else [known]
         if fresh:
             starts.append(criterion.starts(size, self.hints))
@@ -135,7 +147,7 @@ class MarginSearch:
         """Shrink the blocks, and with them what no longer fits of a member that is unstable, until it is barely so."""
 
         def point(factor: float) -> Array:
-            return criterion(factor).carried(maximum.u, [top / max(factor, 1e-300) if g else 1 for g in self.growing])
+            return criterion(factor).carried(maximum.u, [top / max(factor, NONZERO) if g else 1 for g in self.growing])
 
         @cache
         def excess(log: float) -> float:
@@ -143,13 +155,13 @@ class MarginSearch:
             value = criterion(factor).excess(point(factor), maximum.nu)
             if value >= 0:
                 unstable.append(log)
-            return -1.0 if math.isnan(value) else min(max(value, -1e3), 1e3) or 1e-300
+            return -1.0 if math.isnan(value) else min(max(value, -_LARGEST_EXCESS), _LARGEST_EXCESS) or NONZERO
 
         unstable: list[float] = []
         if excess(0.0) < 0:
             return None
         floor = math.log(self.bound / top) if 0 < self.bound < top else 0.0
-        for low in (floor, floor - 0.3, floor - 1.5, -4.0, -9.0, -18.0, -30.0, -60.0, -math.inf):
+        for low in (*(floor - step for step in _BELOW_BOUND), *_FAR_BELOW):
             if low < min(unstable) and excess(low) < 0:
                 if low > -math.inf:
                     brentq(excess, low, min(unstable), xtol=criterion(top).precision, disp=False)

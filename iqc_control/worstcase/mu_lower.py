@@ -14,11 +14,20 @@ import numpy as np
 
 from ..blocks.base import Block, Member
 from ..numerics.budget import CALL, spend
+from ..numerics.floats import NONZERO
 from ..numerics.stacks import backward, finite, forward, norms, solved
 from ..numerics.statespace import Array
 from .family import Part
 
 _TURNS = (np.arange(8) * np.pi / 4, *(np.array([-1, 1]) * np.pi / 2**k for k in range(3, 7)))  # to within 1.4 degrees
+_EVALUATE_EVERY, _NORMALIZE_EVERY = 3, 4  # steps; the gain scales d, and the vectors must not overflow
+_FIRST_STEPS = 3  # of the balancing of the blocks, and of the power method, that give the first vectors
+_UNCOUPLED, _LEAST_SCALE, _MOST_SCALE = 1e-200, 1e-12, 1e12  # keep a block's scale finite if no path enters or leaves
+_DAMPED = 0.25  # the power of the imbalance in a step of the balancing, in which all blocks move at once
+_SHORTEST = 1e-140  # added to the lengths of vectors, so that their ratios and squares stay finite
+_INSIDE = 1 - 1e-13  # keeps a member within its ball in spite of rounding
+_IS_REAL = 1e-11  # a relative imaginary part that is rounding
+_RANK_ONE = 1e-14  # a relative second singular value that is rounding
 
 
 class PowerIteration:
@@ -71,7 +80,7 @@ class PowerIteration:
         if self._repeated:  # their worst phases need not be real even where M is
             v, w, scaled = v + 0j, w + 0j, scaled + 0j
         for step in range(steps + 1):
-            if step in (steps, keep) or (self.performance and step % 3 == 0):
+            if step in (steps, keep) or (self.performance and step % _EVALUATE_EVERY == 0):
                 tried = self._matrices(v, w)
                 reached = self._reached(M, tried)
                 delta = np.where((reached >= value)[..., None, None], tried, delta)
@@ -87,8 +96,8 @@ class PowerIteration:
             for block, rows, columns in self._repeated:
                 pulled[..., columns] = backward(_shared(block, v[..., columns], w[..., rows]), w[..., rows])
             w = backward(scaled, pulled)
-            if step % 4 == 3:
-                v, w = (x / (abs(x).max(axis=-1, keepdims=True) + 1e-300) for x in (v, w))
+            if step % _NORMALIZE_EVERY == _NORMALIZE_EVERY - 1:
+                v, w = (x / (abs(x).max(axis=-1, keepdims=True) + NONZERO) for x in (v, w))
         return self._turned(M, value, delta, tried) if self._repeated else (value, delta)
 
     def _turned(self, M: Array, value: Array, delta: Array, last: Array) -> tuple[Array, Array]:
@@ -112,20 +121,21 @@ class PowerIteration:
             )
         sizes = self._v.T @ (M.real**2 + M.imag**2) @ self._w * (1 - np.eye(self._w.shape[1]))
         scale = np.ones(sizes.shape[:-1])
-        for _ in range(3):
+        for _ in range(_FIRST_STEPS):
             outward, inward = forward(sizes, scale) / scale, backward(sizes, 1 / scale) * scale
-            scale = scale * (((outward + 1e-200) / (inward + 1e-200)) ** 0.25).clip(1e-12, 1e12)
+            imbalance = (outward + _UNCOUPLED) / (inward + _UNCOUPLED)
+            scale = scale * (imbalance**_DAMPED).clip(_LEAST_SCALE, _MOST_SCALE)
         left, right = np.sqrt(scale) @ self._v.T, np.sqrt(scale) @ self._w.T
         M = M / left[..., None] * right[..., None, :]
-        M = M / (abs(M).max(axis=(-2, -1), keepdims=True) + 1e-300)
+        M = M / (abs(M).max(axis=(-2, -1), keepdims=True) + NONZERO)
         w = np.cos(1.0 + np.arange(M.shape[-1]))
-        for _ in range(3):
+        for _ in range(_FIRST_STEPS):
             v = forward(M, w)
             w = backward(M, v)
         return v * left, w / right
 
     def _lengths(self, v: Array, w: Array) -> tuple[Array, Array]:
-        return np.sqrt(abs(v) ** 2 @ self._v) + 1e-140, np.sqrt(abs(w) ** 2 @ self._w) + 1e-140
+        return np.sqrt(abs(v) ** 2 @ self._v) + _SHORTEST, np.sqrt(abs(w) ** 2 @ self._w) + _SHORTEST
 
     def _ratio(self, v: Array, w: Array) -> Array:
         return np.divide(*self._lengths(v, w))
@@ -148,7 +158,7 @@ class PowerIteration:
     def members(self, delta: Array, nu: float, dt: float) -> list[Member]:
         """One member for each ball, equal at the frequency `nu` to its part of `delta`."""
         return [
-            interpolant(delta[at][: part.block.one.nw, : part.block.one.nv] * (1 - 1e-13), nu, dt)
+            interpolant(delta[at][: part.block.one.nw, : part.block.one.nv] * _INSIDE, nu, dt)
             for part, at in zip(self.parts, self._places, strict=True)
         ]
 
@@ -163,7 +173,7 @@ def _shared(block: Block, v: Array, w: Array) -> Array:
     spend(8 * CALL + product.size * CALL / 3)
     if min(nw, nv) == 1:
         size = np.linalg.norm(product, axis=(-2, -1), keepdims=True)
-        polar = np.where(size > 1e-300, product / (size + 1e-300), np.eye(nw, nv))
+        polar = np.where(size > NONZERO, product / (size + NONZERO), np.eye(nw, nv))
     else:
         left, _, right = np.linalg.svd(product, full_matrices=False)
         polar = left @ right
@@ -171,7 +181,7 @@ def _shared(block: Block, v: Array, w: Array) -> Array:
 
 
 def is_real(matrix: Array) -> bool:
-    return bool(np.all(abs(matrix.imag) <= 1e-11 * abs(matrix)))
+    return bool(np.all(abs(matrix.imag) <= _IS_REAL * abs(matrix)))
 
 
 def interpolant(matrix: Array, nu: float, dt: float) -> Member:
@@ -179,7 +189,7 @@ def interpolant(matrix: Array, nu: float, dt: float) -> Member:
     if is_real(matrix):
         return matrix.real
     left, sizes, right = np.linalg.svd(matrix)
-    if sizes[1:].max(initial=0) > 1e-14 * sizes[0]:
+    if sizes[1:].max(initial=0) > _RANK_ONE * sizes[0]:
         between = np.eye(len(left), len(sizes)) * sizes @ np.eye(len(sizes), len(right))
         return _unitary(left, nu, dt) * ct.ss([], [], [], between, dt) * _unitary(right, nu, dt)
     i, j = np.unravel_index(abs(matrix).argmax(), matrix.shape)
@@ -206,7 +216,7 @@ def _unitary(U: Array, nu: float, dt: float) -> ct.StateSpace:
 
 def _all_passes(values: Array, nu: float, dt: float) -> tuple[Array, Array, Array, Array]:
     """A diagonal system whose entries ±|value| (corner - p) / (corner + p) equal `values` at p = j nu."""
-    turning = np.flatnonzero(abs(values.imag) > 1e-11 * abs(values))
+    turning = np.flatnonzero(abs(values.imag) > _IS_REAL * abs(values))
     sizes = abs(values[turning]) * -np.sign(values[turning].imag)
     corners = nu / np.tan(-np.angle(values[turning] / sizes) / 2)
     poles = (1 - corners) / (1 + corners) if dt else -corners

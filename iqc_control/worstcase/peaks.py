@@ -6,18 +6,26 @@ import numpy as np
 
 from ..blocks.base import Member
 from ..numerics.budget import CALL, spend
+from ..numerics.floats import NONZERO
 from ..numerics.stacks import backward, finite, forward
 from ..numerics.statespace import Array
 from .family import Family
-from .findings import Hint, Worst
+from .findings import JUST_PAST, Hint, Worst
 from .mu_lower import PowerIteration, is_real
 
 _CHUNK = 200_000  # entries of the responses that are held at once
 _TURNS = 200  # frequencies that resolve long delays during a search
-_BY_POLES = (
-    12,
-    40,
-)  # states up to which a member's own poles cost less than a finer grid, in a quick and a thorough search
+_BY_POLES = (12, 40)  # states up to which a member's own poles cost less than a finer grid: if quick, and if thorough
+_THOROUGH_STEPS, _QUICK_STEPS = 12, 6  # of the power iteration
+_LONGER = 5  # how many times as many steps it takes for the member that is reported
+_PER_DECADE_BY_POLES, _PER_DECADE = 4, 7  # of a quick search's grid, with the member's own poles and without
+_BEYOND_GRID = 100  # frequencies this factor beyond the grid's finite ends stand for 0 and infinity
+_NEAREST, _FARTHEST = 1e-6, 1e6  # a member's own resonances are kept within these multiples of those two
+_FREQUENCIES_PER_VERTEX = 8  # looked at for each steepest vertex that is wanted, since neighbours give the same
+_RESONANCES, _BESIDE = 6, np.array([-0.5, 1e-3, 0.5])  # of each member, and points about each, in its decay rates
+_MOST_PROMISE = 4  # a parabola may promise to lower 1 / value² by this factor
+_PEAKS = 3  # that a quick search refines if it does not know the member's poles
+_ABOUT_VERTEX = np.array([-0.15, 0, 0.15])  # new points about a parabola's vertex, in its mean distance from the old
 
 
 class GainObjective:
@@ -27,14 +35,13 @@ class GainObjective:
         loop = family.loop
         channel = (range(loop.nv, loop.nv + loop.ne), range(loop.nw, loop.nw + loop.nd)) if performance else ()
         self.family, self.iteration, self.thorough = family, PowerIteration(family.norm_bounded, *channel), thorough
-        self.steps = 12 if thorough else 6
+        self.steps = _THOROUGH_STEPS if thorough else _QUICK_STEPS
         self.by_poles = family.freedom > 0 and family.order <= _BY_POLES[thorough] and not family.long_delays
-        self.grid = family.grid(
-            family.time, (4 if self.by_poles else 7) * (2 if thorough else 1), hints, turns or _TURNS
-        )
+        per_decade = (_PER_DECADE_BY_POLES if self.by_poles else _PER_DECADE) * (2 if thorough else 1)
+        self.grid = family.grid(family.time, per_decade, hints, turns or _TURNS)
         self._points = family.time.point(self.grid)[None]
         self._plant = family.sweep(self._points)
-        self._ends = self.grid[1] / 100, self.grid[-2] * 100
+        self._ends = self.grid[1] / _BEYOND_GRID, self.grid[-2] * _BEYOND_GRID
 
     @property
     def cost(self) -> float:
@@ -70,40 +77,41 @@ class GainObjective:
         slopes = np.zeros((len(M), family.freedom))
         for part in family.parts:
             if part.terms is not None:
-                slopes[:, part.u] = (w[:, part.w, None] * v[:, None, part.v]).real.reshape(len(M), -1) @ part.terms[
-                    1:
-                ].T
+                by_entry = (w[:, part.w, None] * v[:, None, part.v]).real.reshape(len(M), -1)
+                slopes[:, part.u] = by_entry @ part.terms[1:].T
         order = np.argsort(-sizes[:, 0] - abs(slopes).sum(axis=1) / 2)
-        return np.array(list(dict.fromkeys(map(tuple, slopes[order[: 8 * count]] > 0)))[:count], float)
+        rising = slopes[order[: _FREQUENCIES_PER_VERTEX * count]] > 0
+        return np.array(list(dict.fromkeys(map(tuple, rising)))[:count], float)
 
     def _resonances(self, U: Array) -> Array:
         """Frequencies at and beside each closed loop's least damped poles."""
         poles = self.family.time.warp(self.family.poles(U))
-        order = np.argsort(-poles.imag / (abs(poles) + 1e-300), axis=1)[:, : min(poles.shape[1] // 2, 6)]
+        order = np.argsort(-poles.imag / (abs(poles) + NONZERO), axis=1)[:, : min(poles.shape[1] // 2, _RESONANCES)]
         poles = poles[np.arange(len(U))[:, None], order]
-        near = abs(poles)[:, :, None] + poles.real[:, :, None] * np.array([-0.5, 1e-3, 0.5])
-        return near.reshape(len(U), -1).clip(self._ends[0] * 1e-6, self._ends[1] * 1e6)
+        near = abs(poles)[:, :, None] + poles.real[:, :, None] * _BESIDE
+        return near.reshape(len(U), -1).clip(self._ends[0] * _NEAREST, self._ends[1] * _FARTHEST)
 
     def _refined(self, U: Array, nu: Array, values: Array) -> tuple[Array, Array]:
         """Sharpen the most promising local maxima, by parabolas through 1 / value², which suit resonances."""
         rows = np.arange(len(U))[:, None]
         spend(150 * CALL)
-        x, y = nu.clip(max=np.maximum(100 * nu[:, -2:-1], self._ends[1])), 1 / (values**2 + 1e-300)
+        x, y = nu.clip(max=np.maximum(_BEYOND_GRID * nu[:, -2:-1], self._ends[1])), 1 / (values**2 + NONZERO)
         low = _vertex(x[:, :-2], x[:, 1:-1], x[:, 2:], y[:, :-2], y[:, 1:-1], y[:, 2:])[1]
-        promise = np.where((y[:, 1:-1] <= y[:, :-2]) & (y[:, 1:-1] <= y[:, 2:]), np.fmax(low, y[:, 1:-1] / 4), np.inf)
-        count = (2 if self.by_poles else 3) + 2 * self.thorough
+        is_peak = (y[:, 1:-1] <= y[:, :-2]) & (y[:, 1:-1] <= y[:, 2:])
+        promise = np.where(is_peak, np.fmax(low, y[:, 1:-1] / _MOST_PROMISE), np.inf)
+        count = (2 if self.by_poles else _PEAKS) + 2 * self.thorough
         picks = (np.argsort(promise, axis=1)[:, :count].reshape(-1, 1) + np.arange(3)).reshape(len(U), -1)
         x, y = x[rows, picks].reshape(-1, 3), y[rows, picks].reshape(-1, 3)
         found, reached, each = [nu], [values], np.arange(len(x))[:, None]
         for left in range((1 if self.by_poles else 2) + 2 * self.thorough, -1, -1):
             top = _vertex(*x.T, *y.T)[0]
             top = np.where(np.isfinite(top), top, x[:, 1]).clip(x[:, 0], x[:, 2])[:, None]
-            new = top + abs(x - top).mean(axis=1, keepdims=True) * np.array([-0.15, 0, 0.15])
+            new = top + abs(x - top).mean(axis=1, keepdims=True) * _ABOUT_VERTEX
             new = new.clip(x[:, :1], x[:, 2:]) if left else top
             found.append(new.reshape(len(U), -1))
             reached.append(self.at(U, found[-1]))
             if left:
-                x, y = _ordered(np.hstack([x, new]), np.hstack([y, 1 / (reached[-1].reshape(-1, 3) ** 2 + 1e-300)]))
+                x, y = _ordered(np.hstack([x, new]), np.hstack([y, 1 / (reached[-1].reshape(-1, 3) ** 2 + NONZERO)]))
                 picks = y.argmin(axis=1).clip(1, 4)[:, None] + np.arange(-1, 2)
                 x, y = x[each, picks], y[each, picks]
         nu, values = np.hstack(found), np.fmax(np.hstack(reached), 0)
@@ -115,9 +123,9 @@ class GainObjective:
         return float(self._aligned(self._seen(u[None], self.family.time.point(np.array([[nu]])))[0, 0])[0])
 
     def _aligned(self, M: Array) -> tuple[Array, Array]:
-        return self.iteration.aligned(M, 5 * self.steps, keep=self.steps)
+        return self.iteration.aligned(M, _LONGER * self.steps, keep=self.steps)
 
-    def realized(self, u: Array, nu: float, past: float = 1e-6) -> Worst:
+    def realized(self, u: Array, nu: float, past: float = JUST_PAST) -> Worst:
         """The members at a point. Without a performance channel, they give a loop gain of up to 1 + `past`."""
         members: list[Member] = list(self.family.members(u))
         M = self._seen(u[None], self.family.time.point(np.array([[nu]])))[0, 0]

@@ -13,11 +13,14 @@ from ..kernel.timebase import Time
 from ..numerics.poles import EPS, Poles
 from ..numerics.statespace import Array
 from ..numerics.stiff import EXACT_STATES, MOST_STATES, Boundary, bounded_poles
-from .delays import PADE_LAG, characteristic_roots, lags, ripples
+from .delays import PADE_LAG, SLOWEST_POLES, characteristic_roots, lags, ripples
 
 SINGULAR = 1e-12  # a few thousand roundings: the searches place an ill-posed member this near to the singular one
 ROOT_ERROR = 1e-10  # relative, of a pole that comes from a Padé approximation or from the secant method
 SHARP, SHARP_IF_LARGE = 1e-8, 1e-4  # a rate's error, as a share of it, that is worth higher precision
+ROOT_ROUNDING = 4 * EPS  # of a pole in discrete time that comes from its logarithm
+NEAR_ORIGIN = 1e-4  # over the longest delay: a smaller root has the error of one of this size
+UNMOVED = 1e-11  # a pole this near to one of the nominal's is not moved by the delays, and has no error from them
 
 
 class Slowest(NamedTuple):
@@ -58,7 +61,7 @@ def slowest(loop: Loop, members: Sequence[Member], against: Time | None = None) 
     steps = sum(delay * loop.blocks[k].nv for k, delay in delays.items()) * time.discrete
     if steps > MOST_STATES:
         roots = characteristic_roots(loop, members)
-        return _slowest_of(Poles(roots, ROOT_ERROR * abs(np.log(roots)) + 4 * EPS), time)
+        return _slowest_of(Poles(roots, ROOT_ERROR * abs(np.log(roots)) + ROOT_ROUNDING), time)
     systems = realized(loop, members)
     direct = np.zeros((loop.nw, loop.nv))
     for k, system in systems.items():
@@ -86,10 +89,11 @@ def _with_exact_delays(loop: Loop, members: Sequence[Member], approximate: Poles
     """Those poles of the Padé loop that the true one shares and, if slower ones may be missing, its own roots."""
     delays, (values, errors) = lags(loop, members), approximate
     shared = max(delays.values()) * abs(values) <= PADE_LAG
-    unmoved = (abs(values[:, None] - loop.response.poles) <= 1e-11 * abs(values[:, None])).any(axis=1)
+    unmoved = (abs(values[:, None] - loop.response.poles) <= UNMOVED * abs(values[:, None])).any(axis=1)
     errors = errors + ROOT_ERROR * abs(values) * ~unmoved
     kept = Poles(values[shared | unmoved], errors[shared | unmoved])
     if (shared | unmoved)[values.real.argmax()] and not len(ripples(loop, delays, 1)):
         return kept
-    roots = characteristic_roots(loop, members, values[np.argsort(-values.real)[:8]])
-    return Poles(np.r_[kept.values, roots], np.r_[kept.errors, ROOT_ERROR * (abs(roots) + 1e-4 / max(delays.values()))])
+    roots = characteristic_roots(loop, members, values[np.argsort(-values.real)[:SLOWEST_POLES]])
+    root_errors = ROOT_ERROR * (abs(roots) + NEAR_ORIGIN / max(delays.values()))
+    return Poles(np.r_[kept.values, roots], np.r_[kept.errors, root_errors])

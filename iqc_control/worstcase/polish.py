@@ -10,6 +10,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from ..numerics.budget import CALL, OPERATION, spend
+from ..numerics.floats import NONZERO
 from ..numerics.statespace import Array
 from .family import Family
 
@@ -17,6 +18,8 @@ STEP = 1e-7  # of the differences
 ITERATIONS = 40
 OCTAVES = 1.0  # by which the frequency may move
 PAST = 3e-4  # how far beyond the boundary a member is put, so that it is unstable and not marginal
+ON_BOUNDARY = 1e-4  # how near to 1 the eigenvalue must have come
+SETTLED = 1e-9  # a change of the loss that ends the optimization
 
 
 def can_polish(family: Family) -> bool:
@@ -34,7 +37,7 @@ def highest_gain(family: Family, u: Array, nu: float) -> Array:
         T = M[:, nv:, nw:] + M[:, nv:, :nw] @ np.linalg.solve(
             np.eye(nw) - delta @ M[:, :nv, :nw], delta @ M[:, :nv, nw:]
         )
-        values = -np.log(np.linalg.norm(T, 2, axis=(1, 2)) + 1e-300)
+        values = -np.log(np.linalg.norm(T, 2, axis=(1, 2)) + NONZERO)
         return values[0], (values[1:] - values[0]) / _steps(x)
 
     return _minimized(loss, np.append(u, 0.5), [])[:-1]
@@ -70,7 +73,7 @@ def least_factor(family: Family, growing: Sequence[bool], u: Array, nu: float) -
         {"type": "ineq", "fun": lambda x: inside @ x + offsets, "jac": lambda x: inside},
     ]
     x = _minimized(lambda x: (x[-1], share[0]), np.r_[u, 0.5, 1.0], constraints)
-    if not (x[-1] > 0 and abs(eigenvalue(x)[0]).max() < 1e-4):
+    if not (x[-1] > 0 and abs(eigenvalue(x)[0]).max() < ON_BOUNDARY):
         return u, 1.0
     return np.where(grows, middle + (x[:-2] - middle) / x[-1], x[:-2]).clip(0, 1), x[-1] * (1 + PAST)
 
@@ -89,7 +92,7 @@ def _stencil(family: Family, x: Array, nu: float) -> tuple[Array, Array]:
 
 
 def _minimized(loss: Callable[[Array], tuple[float, Array]], start: Array, constraints: list[dict]) -> Array:
-    settings = {"maxiter": ITERATIONS, "ftol": 1e-9}
+    settings = {"maxiter": ITERATIONS, "ftol": SETTLED}
     try:
         method, bounds = "SLSQP" if constraints else "L-BFGS-B", [(0, 1)] * len(start)
         x = minimize(loss, start, jac=True, method=method, bounds=bounds, constraints=constraints, options=settings).x

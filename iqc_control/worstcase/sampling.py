@@ -14,6 +14,7 @@ from .schedules import Switching
 
 _PIECES = 8  # of an interval, over each of which a disturbance is constant during a search
 _SHORTEST = 1e-2  # of the longest interval; a shorter one changes little
+_FEWEST_LEVELS = 3  # of each interval's length among the starts
 
 
 class SamplingPatterns(Switching):
@@ -23,7 +24,7 @@ class SamplingPatterns(Switching):
         return int(self.period) * (_PIECES if self.performance else 1)
 
     def starts(self, size: SearchSize, hints: Sequence[Hint]) -> Array:
-        levels = max(int(size.samples ** (1 / self.period)), 3)
+        levels = max(int(size.samples ** (1 / self.period)), _FEWEST_LEVELS)
         return np.array(list(itertools.product(np.linspace(1, 0, levels + 1)[:-1], repeat=int(self.period))))
 
     def _intervals(self, X: Array) -> Array:

@@ -12,8 +12,9 @@ from ..blocks.base import Member
 from ..blocks.members import Schedule
 from ..kernel.timebase import Time
 from ..numerics.budget import CALL, affords, spend
+from ..numerics.floats import NONZERO
 from ..numerics.statespace import Array
-from .ascent import SearchSize
+from .ascent import FEW_LEVELS, SearchSize
 from .family import Family, Part
 from .findings import Worst
 from .floquet import Lifting, lifted_gains, periodic_growth
@@ -23,6 +24,13 @@ _PERIODS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 32)  # in steps: every short on
 _INTERVALS = (1, 2, 3)  # in a pattern of sampling
 _BATCH = 3e4  # microseconds of work in one stack of systems, which keeps it in the cache
 _DEPTH = 4  # periods that a varying delay in continuous time may span: the lifted system keeps all their samples
+_MOST_STATES = SMALL + 20  # of a loop in which schedules are sought
+_LONGEST = 64  # steps of a period in discrete time
+_SLOWEST = 1e-9  # radians a step: keeps the critical frequency's period finite
+_REPEATS = (1, 2, 3)  # of a schedule within a period that a block prescribes, in continuous time
+_WHOLE = 1e-12  # how near to a whole number the ratio of two periods must be
+_MOST_ROUNDS = 6  # of a climb
+_ALL_PAIRS = 3  # coordinates up to which all pairs of vertices are ranked; with more, pairs are drawn
 
 
 class Plan(NamedTuple):
@@ -44,20 +52,20 @@ def plans(family: Family, nu: float) -> list[Plan]:
     """The plans worth trying. There is none if nothing varies, or if the loop is large."""
     own = {k: p.block.member_period for k, p in enumerate(family.parts) if _varies(p)}
     discrete = family.time.discrete
-    if family.order - sum(family.parts[k].order for k in own if not discrete) > SMALL + 20:
+    if family.order - sum(family.parts[k].order for k in own if not discrete) > _MOST_STATES:
         return []
     given, free = set(own.values()) - {0}, 0 in own.values()
     if discrete:
-        tried: set[float] = {k for period in given for k in range(2, 65) if period % k == 0}
-        cycle = math.pi / max(2 * math.atan(nu), 1e-9)
-        tried |= {*_PERIODS, *(round(k * cycle) for k in (1, 2) if 2 <= k * cycle <= 64)} if free else set()
+        tried: set[float] = {k for period in given for k in range(2, _LONGEST + 1) if period % k == 0}
+        cycle = math.pi / max(2 * math.atan(nu), _SLOWEST)
+        tried |= {*_PERIODS, *(round(k * cycle) for k in (1, 2) if 2 <= k * cycle <= _LONGEST)} if free else set()
     else:
-        tried = {period / k for period in given for k in (1, 2, 3)} | ({0} if free else set())
+        tried = {period / k for period in given for k in _REPEATS} | ({0} if free else set())
 
     def fits(k: int, period: float) -> bool:
         if not discrete and family.parts[k].block.is_delay and 0 < period < family.parts[k].longest / _DEPTH:
             return False
-        return not own[k] or (period > 0 and math.isclose(own[k] / period, round(own[k] / period), rel_tol=1e-12))
+        return not own[k] or (period > 0 and math.isclose(own[k] / period, round(own[k] / period), rel_tol=_WHOLE))
 
     direct = family.loop.ordered.D
     holds = tuple(k for k, part in enumerate(family.parts) if part.block.is_hold and not direct[part.v].any())
@@ -77,7 +85,7 @@ class Switching(Criterion):
         self.axes = np.r_[(*(part.u for part in self.parts), slice(0))].astype(int)
         self.paces = np.array([part.block.pace for part in self.parts for _ in range(part.block.freedom)])
         self.lifting = Lifting(family.loop, members, self.ports, nu if performance else None)
-        self.allowed = math.log(max(time.rho, 1e-300)) if time.discrete else -time.decay
+        self.allowed = math.log(max(time.rho, NONZERO)) if time.discrete else -time.decay
         self.omega = 2 * math.atan(nu) if time.discrete else nu
 
     @abstractmethod
@@ -110,7 +118,7 @@ class Switching(Criterion):
     def size(self, thorough: bool) -> SearchSize:
         coordinates = len(self.axes) * (self._count() if self.family.time.discrete else 2) + 2
         size = affordable(self.cost + self.family.overhead, thorough, coordinates)
-        return size._replace(climbs=min(size.climbs, 2), rounds=min(size.rounds, 6), levels=5)
+        return size._replace(climbs=min(size.climbs, 2), rounds=min(size.rounds, _MOST_ROUNDS), levels=FEW_LEVELS)
 
     def _whole(self, points: Array) -> Array:
         """Points of the varying coordinates as points of the family's cube."""
@@ -136,7 +144,7 @@ class Switching(Criterion):
     def _corners(self, count: int) -> Array:
         """Pairs of distinct vertices of the varying coordinates, the farthest apart first."""
         F, rng = len(self.axes), np.random.default_rng(0)
-        if F <= 3:
+        if F <= _ALL_PAIRS:
             pairs = np.array(list(itertools.permutations(itertools.product((0.0, 1.0), repeat=F), 2)))
             return pairs[np.argsort(-abs(pairs[:, 0] - pairs[:, 1]).sum(axis=1), kind="stable")[:count]]
         pairs = self._drawn(rng, (count, 2))
@@ -167,7 +175,7 @@ class Switching(Criterion):
             lifted.A[~(abs(pole) < 1)] = 0
             gains = np.fmax(*(lifted_gains(lifted, angles) for angles in (np.angle(pole), self.omega * period)))
             return np.where(abs(pole) < 1, gains, np.nan), np.full(len(X), self.nu)
-        return self._relative(np.log(abs(pole) + 1e-300) / period), np.full(len(X), self.nu)
+        return self._relative(np.log(abs(pole) + NONZERO) / period), np.full(len(X), self.nu)
 
     def _relative(self, growth: Array) -> Array:
         return (growth - self.allowed) / (1 if self.family.time.discrete else self.omega)

@@ -15,15 +15,16 @@ from ..interconnection.loop import Loop
 from ..interconnection.nominal import nominal_stability
 from ..kernel.timebase import Time
 from ..numerics.budget import affords
+from ..numerics.floats import NONZERO
 from ..numerics.statespace import Array
 from .ascent import Maximum, ascend, best, each
 from .confirm import confirmed_gain, confirmed_rate, slowest_of
 from .delays import characteristic_roots, lags
 from .family import Family
-from .findings import Hint, Worst, allowance
-from .instability import SMALL, Criterion, Eigenvalues, MuLowerBound, Nyquist, affordable, linear
+from .findings import BEYOND_POLES, CLOSE, JUST_PAST, Hint, Worst, allowance
+from .instability import FEWEST_SAMPLES, SMALL, Criterion, Eigenvalues, MuLowerBound, Nyquist, affordable, linear
 from .limit_cycles import LimitCycles, slopes
-from .margin import MarginSearch
+from .margin import ALL_LEVELS, MarginSearch
 from .peaks import GainObjective
 from .poles import slowest
 from .polish import can_polish, highest_gain, least_factor
@@ -31,11 +32,22 @@ from .schedules import Plan, Switching, plans
 from .waveforms import switching
 
 POLISHED = 2  # of the members that a proof points to
-_CLOSE = 1e-3  # the default tolerance: a member this near to a proven bound ends a search
 _ALL_TURNS = 100_000  # entries of the responses with which the ripples of the worst member's delays are resolved
 _ORBIT_PORTS, _ORBIT_ENTRIES = 6, 2000  # in all, of the responses that orbits are sought in; each costs a search
 _ROOTS_COST = 4e3  # microseconds for the characteristic roots of one member
 MOST_STEPS = 1e5  # to which a margin grows constant delays; they need no states, but their ripples need frequencies
+_LOCAL_ROUNDS = 3  # the fewest rounds of a climb from a proof's hints, where no polish is possible
+_SIDE_SEARCH = 3  # the search for the least damped member gets the usual work over this
+_WORSE = 1e-6  # the share by which a schedule must beat a constant member to replace it
+_SMALL_BLOCK = 1000  # a norm-bounded member goes this many times the usual step past the boundary
+_WELL_PAST = 0.02  # a loop gain this far above 1 is tried between the largest member and the barely unstable one
+_SCHEDULE_ROUNDS, _SCHEDULE_GAP, _SCHEDULE_LEVELS = 4, 2e-3, 5  # of `MarginSearch.lower`, where each point is costly
+_PLAN_COORDINATES = 3  # a plan is sampled as a search of this many coordinates would be
+_THOROUGH_SAMPLES, _QUICK_SAMPLES = 27, 8  # members among which a large loop's slowest is found by bisection
+_BISECTIONS, _WIDER = 12, 4  # its most steps, and the growth of the step while no rate is too slow for all
+_FIRST_STEP, _STEP_AT_0 = 8, 1e-9  # the first step: the nominal's exponent over this, or the second if that is 0
+_FIRST_RATE = 128  # the first rate is slower than the nominal's by that step over this
+_DEADBEAT = 1e-3  # a faster pole in discrete time counts as this one
 
 
 @np.errstate(all="ignore")
@@ -49,7 +61,7 @@ def worst_gain(
     if not loop.has_members or not loop.ne or not loop.nd:
         return None
     with allowance(loop, thorough):
-        family, enough = Family(loop), math.inf if bound is None else bound * (1 - _CLOSE)
+        family, enough = Family(loop), math.inf if bound is None else bound * (1 - CLOSE)
         local = bool(hints) and hints[0].shares is not None
         peaks = GainObjective(family, True, thorough, hints)
         size = affordable(peaks.cost, thorough, family.freedom)
@@ -60,19 +72,19 @@ def worst_gain(
             )
             size = size._replace(rounds=0)
         elif local:
-            size = size._replace(rounds=max(2 * size.rounds, 3))
+            size = size._replace(rounds=max(2 * size.rounds, _LOCAL_ROUNDS))
         elif 2**family.freedom > size.samples:  # too many vertices to try them all
             starts = np.vstack([starts, peaks.steepest_vertices(size.samples // 2)])
         if thorough and peaks.by_poles:  # the least damped member may resonate too sharply for any sample to notice
             poles = Eigenvalues(family, loop.time)
-            rough = affordable(3 * poles.cost, True, family.freedom)
+            rough = affordable(_SIDE_SEARCH * poles.cost, True, family.freedom)
             starts = np.vstack([starts, ascend(poles, poles.starts(rough, ()), rough, 0.0).u])
 
         def objective(U: Array) -> tuple[Array, Array]:  # the reciprocal stays smooth next to an instability
             gains, nu = peaks(U)
             return -1 / gains, nu
 
-        maximum = ascend(objective, starts, size, -1 / max(enough, 1e-300))
+        maximum = ascend(objective, starts, size, -1 / max(enough, NONZERO))
         nu = maximum.nu
         if family.long_delays:  # the search saw only some of the ripples
             peaks = GainObjective(family, True, True, hints, _ALL_TURNS // loop.plant.D.size)
@@ -87,7 +99,7 @@ def worst_gain(
                 family, worst.members, _pumping_frequency(family, hints, worst.nu), loop.time, True
             ):
                 value = confirmed_gain(loop, varied)
-                worst = varied._replace(value=value) if value and value > worst.value * (1 + 1e-6) else worst
+                worst = varied._replace(value=value) if value and value > worst.value * (1 + _WORSE) else worst
         return worst
 
 
@@ -106,7 +118,8 @@ def worst_margin(
     with allowance(loop, thorough):
         search, time = MarginSearch(loop, growing, hints, bound), loop.time
         family = search.family(1)
-        levels = 99 if any(block.freedom for block, grows in zip(loop.blocks, growing, strict=True) if grows) else 1
+        has_range = any(block.freedom for block, grows in zip(loop.blocks, growing, strict=True) if grows)
+        levels = ALL_LEVELS if has_range else 1
         u, longest = family.middle, search.reach(MOST_STEPS)
         if hints and hints[0].shares is not None and can_polish(grown := search.family(hints[0].factor)):
             starts = zip(grown.starts(0, hints[:POLISHED]), hints, strict=False)
@@ -118,7 +131,7 @@ def worst_margin(
                 search.lower(partial(linear, time=time, hints=hints), hard, levels=levels, most=longest)
                 u = u if search.worst is before else search.u
         if family.norm_bounded and not search.settled:
-            past = 1000 * search.past  # a small block moves its pole by a small share of the step
+            past = _SMALL_BLOCK * search.past  # a small block moves its pole by a small share of the step
             search.lower(partial(MuLowerBound, thorough=thorough, hints=hints, past=past), thorough)
         if thorough and not search.settled and affords():
             nu = _pumping_frequency(family, hints, search.worst.nu if search.worst else None)
@@ -133,7 +146,8 @@ def worst_margin(
             level = search.family(min(math.sqrt(top * (bound or top)), reach))
             for plan in [] if search.settled else _promising(partial(varied, level), plans(level, nu)):
                 if not search.settled and affords():
-                    search.lower(partial(varied, plan=plan), True, rounds=4, gap=2e-3, levels=5, most=reach)
+                    kind = partial(varied, plan=plan)
+                    search.lower(kind, True, _SCHEDULE_ROUNDS, _SCHEDULE_GAP, _SCHEDULE_LEVELS, most=reach)
         return search.worst
 
 
@@ -149,14 +163,14 @@ def worst_rate(
         return ill
     with allowance(loop, thorough):
         family = Family(loop)
-        enough = math.inf if bound is None else sign * bound - _CLOSE * abs(bound - time.discrete)
+        enough = math.inf if bound is None else sign * bound - CLOSE * abs(bound - time.discrete)
         worst = _rated(loop, _slowest_linear(family, hints, thorough, enough))
         if worst is None or not thorough or sign * worst.value >= enough:
             return worst
         others = _orbits(family, hints) if worst.value < 1 and bound is None else ()  # a proven rate rules them out
         for other in (*others, *_schedules(family, worst.members, _pumping_frequency(family, hints, worst.nu), time)):
             value = confirmed_rate(loop, other)
-            if value is not None and sign * (value - worst.value) > _CLOSE * abs(value - time.discrete):
+            if value is not None and sign * (value - worst.value) > CLOSE * abs(value - time.discrete):
                 worst = other._replace(value=value)
         return worst
 
@@ -193,7 +207,7 @@ def _candidates(family: Family, time: Time, hints: Sequence[Hint]) -> Iterator[W
         yield Worst(math.nan, tuple(part.nominal for part in family.parts), None)
     if family.norm_bounded:
         top = _top(MuLowerBound(family, True, hints), hints, 0.0)
-        for past in (math.inf, 0.02, 1e-6) if top.value >= 0 else ():
+        for past in (math.inf, _WELL_PAST, JUST_PAST) if top.value >= 0 else ():
             yield MuLowerBound(family, True, hints, past).worst(top.u, top.nu)
     yield from _orbits(family, hints)
     if maximum.value < 0:
@@ -225,7 +239,7 @@ def _slowest_linear(family: Family, hints: Sequence[Hint], thorough: bool, enoug
     if family.long_delays:
         return _slowest_with_delays(family, hints, thorough, enough)
     if family.order > SMALL:
-        return _slowest_sample(family, family.starts(27 if thorough else 8, hints))
+        return _slowest_sample(family, family.starts(_THOROUGH_SAMPLES if thorough else _QUICK_SAMPLES, hints))
 
     def objective(U: Array) -> tuple[Array, Array]:
         poles = family.poles(U) if family.order else np.zeros((len(U), 1))
@@ -248,18 +262,18 @@ def _slowest_with_delays(family: Family, hints: Sequence[Hint], thorough: bool, 
         return each(size, U), np.zeros(len(U))
 
     search = affordable(_ROOTS_COST, thorough, family.freedom)
-    starts = family.starts(max(search.samples, 9), hints)[::-1]  # the longest delays first
+    starts = family.starts(max(search.samples, FEWEST_SAMPLES), hints)[::-1]  # the longest delays first
     return Worst(math.nan, family.members(ascend(objective, starts, search, enough - discrete).u), None)
 
 
 def _slowest_sample(family: Family, U: Array) -> Worst:
     """Bisect on the rate, keeping the samples that are slower than it, until one is left. Needs no eigenvalues."""
     time, poles = family.time, family.loop.response.poles
-    sizes = (np.log(abs(poles).clip(1e-3)) if time.discrete else poles.real) if len(poles) else np.array([-1.0])
+    sizes = (np.log(abs(poles).clip(_DEADBEAT)) if time.discrete else poles.real) if len(poles) else np.array([-1.0])
     nominal = float(sizes.max())
-    low, high, step = -math.inf, math.inf, abs(nominal) / 8 or 1e-9
-    criterion, exponent = None, nominal + step / 128
-    for _ in range(12):
+    low, high, step = -math.inf, math.inf, abs(nominal) / _FIRST_STEP or _STEP_AT_0
+    criterion, exponent = None, nominal + step / _FIRST_RATE
+    for _ in range(_BISECTIONS):
         criterion = Nyquist(
             family, replace(time, rho=math.exp(exponent)) if time.discrete else replace(time, decay=-exponent)
         )
@@ -267,7 +281,7 @@ def _slowest_sample(family: Family, U: Array) -> Worst:
         low, high, U = (exponent, high, U[slower]) if slower.any() else (low, exponent, U)
         if len(U) == 1 or low == -math.inf or not affords():
             break
-        exponent, step = (low + high) / 2 if high < math.inf else low + step, 4 * step
+        exponent, step = (low + high) / 2 if high < math.inf else low + step, _WIDER * step
     assert criterion is not None
     return criterion.worst(U[0] if low > -math.inf else family.middle, 0.0)
 
@@ -294,7 +308,7 @@ def _pumping_frequency(family: Family, hints: Sequence[Hint], nu: float | None) 
     if family.time.discrete:
         return nu or (hints[0].nu if hints else 0.0)
     sizes = abs(poles[poles != 0])
-    least, most = (sizes.min() / 30, sizes.max() * 30) if len(sizes) else (0, math.inf)
+    least, most = (sizes.min() / BEYOND_POLES, sizes.max() * BEYOND_POLES) if len(sizes) else (0, math.inf)
     for candidate in (nu, *(hint.nu for hint in hints)):
         if candidate is not None and least < candidate < most:
             return float(candidate)
@@ -308,7 +322,7 @@ def _promising(make: Callable[[Plan], Switching], tried: list[Plan]) -> list[Pla
         if not affords():
             return -math.inf
         criterion = make(plan)
-        size = affordable(criterion.cost * len(tried), True, 3)
+        size = affordable(criterion.cost * len(tried), True, _PLAN_COORDINATES)
         return float(f"{best(criterion, criterion.starts(size, ())).value:.9g}")
 
     return tried if len(tried) <= 2 else sorted(tried, key=objective, reverse=True)[:2]

@@ -13,13 +13,14 @@ from ..interconnection.closure import closed, realized
 from ..interconnection.loop import Loop
 from ..kernel.theorems.feedthrough import reached_by_d, reaching_e
 from ..numerics.budget import effort
+from ..numerics.floats import JUST_BELOW, ROUNDED_DOWN
 from ..numerics.stacks import eigenvalues
 from ..numerics.state_names import State
 from ..numerics.statespace import Array, Realization, balance
 from ..numerics.transients import SETTLED, Segments, StepResponse, rates_of, segments
 from ..numerics.validation import positive
 from .amplitudes import at_both_amplitudes
-from .ascent import SearchSize, ascend, each
+from .ascent import FEW_LEVELS, MANY_LEVELS, SearchSize, ascend, each
 from .delays import SECTION_LAG, highest_ripple, in_sections, lags
 from .family import Family
 from .findings import THOROUGH, Worst, allowance
@@ -32,6 +33,15 @@ MOST_SECTIONS = 8
 """Of the Padé approximation of a long delay."""
 LINEAR_SAMPLES, NONLINEAR_SAMPLES = 20_000, 1500
 """The most that a witness simulates by default."""
+REFINED = 4  # how many times finer the grid of a member with delays is when it is reported
+QUICK_SHARE, SAMPLING_SHARE = 8, 4
+"""A quick search plans for the work over the first; the samples get it over the second."""
+SAMPLES, MOST_QUICK_SAMPLES, FEWEST_SAMPLES = (17, 81, 125, 256), 64, 3  # the first for 1, 2, 3 or more coordinates
+FEW_TO_CLIMB, FEW_FOR_LEVELS = 5, 3  # coordinates beyond which a search climbs once more, and tries fewer levels
+ROUNDS = 6  # of a thorough climb
+SIMULATION_ERROR = 1e-5  # the share that is taken off a simulated peak
+STILL_TO_MOVE = 1e-4  # the share of a step response's movement that a witness's simulation leaves out
+MORE_IF_DISCRETE = 10  # a discrete witness may simulate this many times as many samples, since it can skip none
 
 
 def _system(loop: Loop, members: Sequence[Member], sections: int = 1) -> Realization:
@@ -80,7 +90,7 @@ def fine_responses(loop: Loop, members: Sequence[Member]) -> list[StepResponse]:
 
 
 def _refined(grid: Segments, wanted: bool) -> Segments:
-    return [(step / 4, count * 4) for step, count in grid] if wanted else grid
+    return [(step / REFINED, count * REFINED) for step, count in grid] if wanted else grid
 
 
 class Transients:
@@ -115,9 +125,12 @@ class Transients:
     def worst(self, columns: Sequence[int], thorough: bool) -> Worst:
         """Climb each of these measures in turn, and give the member for which the last is largest."""
         family, F, order = self.family, self.family.freedom, self.family.order
-        count = int(effort() * THOROUGH / (1 if thorough else 8) / (8e-4 + 3e-8 * order**3))
-        samples = max(min(count // 4, (17, 81, 125, 256)[min(max(F - 1, 0), 3)] if thorough else min(3**F, 64)), 3)
-        size = SearchSize(samples, 1 + thorough * (2 + (F > 5)), 6 if thorough else 2, 5 if F > 3 else 9)
+        seconds = 8e-4 + 3e-8 * order**3  # the cost of one member
+        count = int(effort() * THOROUGH / (1 if thorough else QUICK_SHARE) / seconds)
+        most = SAMPLES[min(max(F - 1, 0), len(SAMPLES) - 1)] if thorough else min(3**F, MOST_QUICK_SAMPLES)
+        samples = max(min(count // SAMPLING_SHARE, most), FEWEST_SAMPLES)
+        climbs, levels = 1 + thorough * (2 + (F > FEW_TO_CLIMB)), FEW_LEVELS if F > FEW_FOR_LEVELS else MANY_LEVELS
+        size = SearchSize(samples, climbs, ROUNDS if thorough else 2, levels)
         for column in columns:
 
             def objective(U: Array, column: int = column) -> tuple[Array, Array]:
@@ -167,8 +180,8 @@ def worst_peak(loop: Loop, amplitude: float, thorough: bool) -> Worst | None:
             value = amplitude * responses[-1].peak(responses[0].worst_input())
             if devices:
                 outputs = Driven(loop, loop.per_entry(members), amplitude=amplitude).simulate().y
-                value = float(np.linalg.norm(outputs, axis=0).max()) * (1 - 1e-5)
-            found.append(Worst(value * (1 - 1e-9), members, None))
+                value = float(np.linalg.norm(outputs, axis=0).max()) * (1 - SIMULATION_ERROR)
+            found.append(Worst(value * ROUNDED_DOWN, members, None))
             break
     return max(found, key=lambda worst: worst.value, default=None)
 
@@ -198,13 +211,16 @@ class Driven(Witness):
         response, dt = responses[0], self.loop.time.dt
         if timepts is None:
             moved = np.cumsum(np.linalg.norm(response.increments, axis=(1, 2)))
-            end = response.times[np.searchsorted(moved, moved[-1] * (1 - 1e-4))] or dt or 1.0
+            end = response.times[np.searchsorted(moved, moved[-1] * (1 - STILL_TO_MOVE))] or dt or 1.0
             most = NONLINEAR_SAMPLES if any(block.is_device for block in self.loop.blocks) else LINEAR_SAMPLES
-            timepts = dt * np.arange(min(round(end / dt), 10 * most) + 2) if dt else np.linspace(0, end, most + 1)
+            if dt:
+                timepts = dt * np.arange(min(round(end / dt), MORE_IF_DISCRETE * most) + 2)
+            else:
+                timepts = np.linspace(0, end, most + 1)
         if self.amplitude is None:
             return super().simulate(timepts, 1.0)
         times = np.ravel(timepts)
-        ages = np.searchsorted(response.times, (times[-1] - times) * (1 - 1e-12)).clip(max=len(response.times) - 1)
+        ages = np.searchsorted(response.times, (times[-1] - times) * JUST_BELOW).clip(max=len(response.times) - 1)
         d = response.worst_input()
         d[0] = d[0] if d[0].any() else d[1]
         return super().simulate(timepts, self.amplitude * d[ages].T)
