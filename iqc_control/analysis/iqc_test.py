@@ -195,8 +195,9 @@ class IQCTest(DivisibleQuestion):
                 cells = None
             self.span = span._replace(first=span.first - self.retreat)
         yield strategy
-        if cells is not None:
-            self.span = self._span(True)
+        span = self._span(True)
+        if cells is not None and (search.certificate is None or search.proven + search.tol < span.first):
+            self.span = span._replace(weakest=max(span.weakest, search.proven + search.tol))
             yield cells
 
     def _refactored(self, claim: LoopClaim, direct: bool) -> Iterator[Strategy]:
