@@ -2,6 +2,8 @@
 from . import algorithms as algorithms
 from . import plots as plots
 from .algorithms.jump import JumpSystem as JumpSystem
+from .analysis.curve import Curve as Curve
+from .analysis.margins import StabilityMargins as StabilityMargins
 from .analysis.transients import StepInfo as StepInfo
 from .blocks.base import Block as Block
 from .blocks.constraint import Constraint as Constraint

@@ -2,6 +2,10 @@
 
 from typing import Self
 
+from numpy.typing import ArrayLike
+
+from .analysis.added_block import performance
+from .analysis.by_cells import BandGain
 from .analysis.dead_times import with_dead_times
 from .analysis.gain import Gain
 from .analysis.h2_peak import H2Norm, PeakGain
@@ -9,13 +13,15 @@ from .analysis.local_gain import LocalGain
 from .analysis.margin import Margin, Named
 from .analysis.rate import Rate
 from .analysis.region import Region
+from .analysis.review import Review
 from .analysis.stability import Stability
 from .analysis.transients import BoundedInput, Overshoot, SettlingTime, StepInfo
 from .interconnection.hidden_modes import minimal_loop
-from .interconnection.signals import Signals, WithSignals, drawn_as
+from .interconnection.signals import Signals, drawn_as
 from .multipliers.basis import Basis
 from .numerics.state_names import State
-from .numerics.validation import at_rate
+from .numerics.validation import at_rate, positive
+from .quantities import PERFORMANCE_MARGIN
 from .result import Result
 from .search.answer import answer
 from .search.options import TOLERANCE, Options, rate_tolerance
@@ -27,7 +33,7 @@ DATA = ("G", "delta", "sign", "nv", "nw", "nd", "ne")
 """The attributes of a loop that the manual shows."""
 
 
-class Feedback(WithSignals, TunableLoop):
+class Feedback(Review, TunableLoop):
     """The loop v = G w, w = sign * Δ(v), for every Δ in a set.
 
     Parameters
@@ -85,7 +91,7 @@ class Feedback(WithSignals, TunableLoop):
     def between(self, inputs: Signals = None, outputs: Signals = None) -> Self:
         return self._passed_on(super().between(inputs, outputs), lambda loop: loop.between(inputs, outputs))
 
-    between.__doc__ = WithSignals.between.__doc__
+    between.__doc__ = Review.between.__doc__
 
     def minreal(self) -> Self:
         """The loop without the modes that are hidden for every member: nothing drives them, or nothing reads them.
@@ -234,6 +240,7 @@ class Feedback(WithSignals, TunableLoop):
         self,
         of: Named = None,
         *,
+        gain: float | None = None,
         inputs: Signals = None,
         outputs: Signals = None,
         tol: float = TOLERANCE,
@@ -249,6 +256,8 @@ class Feedback(WithSignals, TunableLoop):
         ----------
         of : str, Block or a list of them, optional
             The blocks that grow, by default all. The others keep their size.
+        gain : float, optional
+            Ask also that the gain from d to e stays at most this.
         inputs, outputs, tol, solver, basis, engine, effort, progress
             As for every question; see the notes of `Feedback`.
 
@@ -279,12 +288,15 @@ class Feedback(WithSignals, TunableLoop):
         """
         options = Options(tol, solver, basis, engine, effort, progress)
         own = self.between(inputs, outputs)
+        if gain is not None:
+            return answer(performance(own, options, PERFORMANCE_MARGIN, positive(gain, "gain"), of))
         return answer(with_dead_times(own, lambda loop: Margin(loop, options, of if loop is own else None)))
 
     def gain(
         self,
         energy: float | None = None,
         *,
+        band: ArrayLike | None = None,
         inputs: Signals = None,
         outputs: Signals = None,
         tol: float = TOLERANCE,
@@ -301,6 +313,9 @@ class Feedback(WithSignals, TunableLoop):
         energy : float, optional
             Bound the local gain of a loop with `Saturation`, `Deadzone` or `RateLimit` blocks: from rest, for every d
             whose integral (in discrete time, sum) of `|d|²` is at most this. The limits of `region` apply.
+        band : (float, float), optional
+            Bound the gain only between these frequencies, in radians per time unit. The upper one may be infinite.
+            The blocks must be linear and time-invariant.
         inputs, outputs, tol, solver, basis, engine, effort, progress
             As for every question; see the notes of `Feedback`.
 
@@ -330,6 +345,10 @@ class Feedback(WithSignals, TunableLoop):
         0.5
         """
         options = Options(tol, solver, basis, engine, effort, progress)
+        if band is not None:
+            if energy is not None:
+                raise ValueError("band= is for linear loops and energy= for saturating ones, so give only one of them")
+            return answer(BandGain(self.between(inputs, outputs), options, band))
         if energy is not None:
             return answer(LocalGain(self.between(inputs, outputs), options, energy))
         return answer(with_dead_times(self.between(inputs, outputs), lambda loop: Gain(loop, options)))

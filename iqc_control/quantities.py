@@ -93,6 +93,13 @@ H2, PEAK = CovarianceNorm("h2", signals=CHANNEL), CovarianceNorm("peak", signals
 REGION, LOCAL_GAIN = Quantity("region", lower=True), Quantity("local gain", signals=CHANNEL)
 PEAK_AMPLITUDE = Quantity("peak amplitude", signals=CHANNEL)
 OVERSHOOT, SETTLING_TIME = Excess("overshoot", signals=CHANNEL), Quantity("settling time", signals=CHANNEL)
+DISK_MARGIN = Quantity("disk margin", lower=True, signals=BREAK_POINT)
+GAIN_UP, GAIN_DOWN = Quantity("gain up", lower=True, signals=BREAK_POINT), Quantity("gain down", signals=BREAK_POINT)
+PHASE_MARGIN = Quantity("phase margin", lower=True, signals=BREAK_POINT)
+DELAY_MARGIN = Quantity("delay margin", lower=True, signals=BREAK_POINT)
+ROBUST_PERFORMANCE = Quantity("robust performance", signals=CHANNEL)
+PERFORMANCE_MARGIN = Quantity("performance margin", lower=True, signals=CHANNEL)
+GAIN_CURVE, MU_CURVE = Quantity("gain curve", signals=CHANNEL), Quantity("mu curve")
 ENVELOPE, FLOOR = Quantity("envelope"), Quantity("floor")
 
 

@@ -13,6 +13,7 @@ from .kernel.check import Certificate
 from .numerics.statespace import Array
 from .numerics.wording import rounded
 from .quantities import QUANTITIES, Quantity, Verdict
+from .review_conditions import review_conditions
 
 
 class WorstCase(ABC):
@@ -158,7 +159,7 @@ class Result(Generic[Subject, Member]):
         rows += [("set" * (k == 0), line) for k, line in enumerate(_sets(self.loop))]
         details = dict(self.details)
         if self.certificate is not None:
-            details |= dict(conditions(self.certificate.claim))
+            details |= dict(conditions(self.certificate.claim) + review_conditions(self.certificate.claim))
             if self.certified and (assumptions := self.certificate.assumptions):
                 details["assumed"] = "; ".join(assumptions)
         return [*rows, *details.items(), *([("reason", self.reason)] if self.reason else [])]

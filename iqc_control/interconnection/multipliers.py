@@ -12,6 +12,7 @@ from ..kernel.extended import Scaling
 from ..kernel.interconnection import AnyLoop
 from ..kernel.lmi import Replay
 from ..kernel.signals import Signals
+from ..kernel.theorems.added_block import AddedBlockClaim
 from ..kernel.theorems.boxes import BoxesClaim, Routed
 from ..kernel.theorems.cover import CoverClaim
 from ..kernel.theorems.deadzones import per_entry
@@ -31,6 +32,12 @@ def _of_loop(claim: LoopClaim, program: Replay) -> tuple[Multiplier, ...]:
 @shown_multipliers.register
 def _of_tightest_box(claim: Partition, program: Replay) -> tuple[Multiplier, ...]:
     return claim.loop.per_entry(shown_multipliers(claim.pieces[0], program))
+
+
+@shown_multipliers.register
+def _of_closed_loop(claim: AddedBlockClaim, program: Replay) -> tuple[Multiplier, ...]:
+    """Those of the added blocks come last."""
+    return shown_multipliers(claim.piece, program)
 
 
 @shown_multipliers.register

@@ -3,6 +3,7 @@
 from .choice import plot
 from .criteria import nyquist
 from .decays import decay
+from .disks import disk
 from .envelopes import Envelope, envelope
 from .maps import sweep
 from .regions import region
@@ -17,6 +18,7 @@ __all__ = [
     "bound",
     "costs",
     "decay",
+    "disk",
     "envelope",
     "nyquist",
     "plot",

@@ -125,7 +125,12 @@ def bound(
 
     (ax,) = panels(ax, ["the responses"], figsize=(7.2, 4.4))
     steps: dict[str, Any] = {"drawstyle": "steps-post"} if loop.time.discrete and not by_frequency else {}
-    lines = [ax.axhline(float(y(claim.bound)), label=f"proven: {statement(result.question, claim.bound)}", **PROVEN)]
+    level, label = float(y(claim.bound)), f"proven: {statement(result.question, claim.bound)}"
+    if (band := getattr(claim, "band", (0, np.inf))) == (0, np.inf):
+        lines = [ax.axhline(level, label=label, **PROVEN)]
+    else:
+        ends = units.x(loop.time.omega(np.array(band))).clip(x[0], x[-1])
+        lines = ax.plot(ends, [level] * 2, marker="|", label=f"{label} in the band", **PROVEN)
     if result.attained is not None:
         label, height = f"worst found: {result.attained:.4g}", float(y(result.attained))
         if worst is None:

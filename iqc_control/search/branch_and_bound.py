@@ -74,7 +74,7 @@ class Cover:
 
     def cut(self, k: int, axis: int, at: float, nodes: Array | None = None) -> None:
         path, form = self.leaves[k][:2]
-        cell = form.cell._replace(parts=form.cell.parts[: len(self.claim.blocks)])
+        cell = form.cell._replace(parts=form.cell.parts[: len(self.claim.whole.parts)])
         lower, upper = (
             self._leaf((*path, (axis, at, side)), half, nodes) for side, half in enumerate(cell.cut(axis, at))
         )

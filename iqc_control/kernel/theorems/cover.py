@@ -99,35 +99,16 @@ class CoverClaim(LoopStatement):
     def state(self, program: Program) -> Inequality:
         self.check_statement()
         assume_declared_facts(program, self.loop)
-        values, modal = self.unknowns(program), self._modal(program)
+        values, modal = self.unknowns(program), modal_form(program, self.loop, self.exponents, self.modes, self.time)
         if not (stable := modal.stable()) or (failed := self._failures(modal, values)):
             self.unproven[:] = failed if stable else []
-            if modal.kind is Discs and (modal.doubt.sum(axis=1) > SURE * modal.distance).any():
-                raise ValueError("this precision cannot decide")
-            program.require(-np.ones((1, 1)))
+            refute(program, modal)
         return Inequality(*[program.storage(0)] * 3)
 
     def unknowns(self, program: Program) -> Array:
         """The numbers of all scalings, from a `Replay`."""
         values = program.unknown("full", 1, 2 * sum(form.layout.count for form in self.cells), name="cells")
         return (values if isinstance(values, np.ndarray) else values.mid)[0]
-
-    def _modal(self, program: Program) -> Modal:
-        """The loop with its blocks at their centres, in the arithmetic of a `Replay`."""
-        G, n = self.loop.ordered, len(self.loop.plant.A)
-        if (self.exponents.dtype.kind, self.exponents.shape, self.modes.shape) != ("i", (n,), (n, n)):
-            raise ValueError("the coordinates do not fit the plant")
-        A, B, C, D = (program.constant(M) for M in (G.A, G.B, G.C, G.D))
-        A, B, C, D = shift(A, B, C, D, self.loop.centre)
-        up, down = np.ldexp(1.0, self.exponents), np.ldexp(1.0, -self.exponents)[:, None]
-        kind: Any = Discs
-        if not isinstance(A, Ball):
-            from ..exact_discs import ExactDiscs
-
-            kind = ExactDiscs
-        return Modal(
-            program, (scaled(scaled(A, up), down), scaled(B, down), scaled(C, up), D), self.modes, self.time, kind
-        )
 
     def scalings(self, values: Array) -> Iterator[tuple[Forms, Array, Array]]:
         """Each cell, with its unknowns and the units of its signals at both ends of its band."""
@@ -149,3 +130,26 @@ class CoverClaim(LoopStatement):
             group = Group(modal, [self.cells[k] for k in cells], np.array(weights), np.array(sizes))
             failed += [(cells[k], t) for k, t in group.failures()]
         return failed
+
+
+def modal_form(program: Program, loop: AnyLoop, exponents: Array, modes: Array, time: Time) -> Modal:
+    """The loop with its blocks at their centres, in the arithmetic of a `Replay`."""
+    G, n = loop.ordered, len(loop.plant.A)
+    if (exponents.dtype.kind, exponents.shape, modes.shape) != ("i", (n,), (n, n)):
+        raise ValueError("the coordinates do not fit the plant")
+    A, B, C, D = (program.constant(M) for M in (G.A, G.B, G.C, G.D))
+    A, B, C, D = shift(A, B, C, D, loop.centre)
+    up, down = np.ldexp(1.0, exponents), np.ldexp(1.0, -exponents)[:, None]
+    kind: Any = Discs
+    if not isinstance(A, Ball):
+        from ..exact_discs import ExactDiscs
+
+        kind = ExactDiscs
+    return Modal(program, (scaled(scaled(A, up), down), scaled(B, down), scaled(C, up), D), modes, time, kind)
+
+
+def refute(program: Program, modal: Modal) -> None:
+    """Fail the check, or ask for more digits if the modal form may be at fault."""
+    if modal.kind is Discs and (modal.doubt.sum(axis=1) > SURE * modal.distance).any():
+        raise ValueError("this precision cannot decide")
+    program.require(-np.ones((1, 1)))
