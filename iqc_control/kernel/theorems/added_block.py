@@ -15,11 +15,12 @@ from ..sets.linear import DelaySet, DynamicsSet, NormSet, ParameterSet
 from ..timebase import Time
 from .cover import CoverClaim
 from .dead_times import DeadTimeClaim
+from .graph import GraphClaim
 from .partition import Partition
 from .passivity import PassiveClaim
 from .stability import LoopClaim
 
-THEOREMS = (LoopClaim, CoverClaim, PassiveClaim, Partition, DeadTimeClaim)
+THEOREMS = (LoopClaim, CoverClaim, GraphClaim, PassiveClaim, Partition, DeadTimeClaim)
 PERFORMANCE = ("robust performance", "performance margin")
 
 
