@@ -137,6 +137,17 @@ def test_gain_in_a_band(dt, band):
     assert "band" in str(result) and recheck(result, band=(0.0, np.inf)) is None
 
 
+def test_a_band_without_blocks_and_a_loop_without_roll_off():
+    meets(unity(1 / s).gain(band=(0, 1)), 0.5**0.5, lower=False)
+    assert "high frequencies" in unity(2 * (s + 2) / (s + 1)).stability_margins("u").delay.reason
+
+
+def test_a_sampled_plant_has_the_margins_of_its_exact_holds():
+    loop = unity(ct.c2d(iqc.tf([2], [1, iqc.Parameter(1, 2, name="a"), 0]), 0.1))
+    meets(loop.stability_margins("u").phase, ct.stability_margins(ct.c2d(2 / (s * (s + 1)), 0.1))[1])
+    assert loop.mu().bound.max() == pytest.approx(1 / loop.margin().bound, rel=0.01)
+
+
 def test_a_gain_in_a_band_claims_stability_too():
     result = unity(iqc.Parameter(1, 10, name="k") * ct.ss(1 / (s + 1) ** 3)).gain(band=(0, 0.1))
     assert not result.certified and "unstable" in result.reason

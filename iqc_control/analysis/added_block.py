@@ -97,6 +97,8 @@ class AddedBlock(Question[Loop]):
             return f"Without any growth this member is unstable, or has a gain of {self.setting:g} or more: {witness}."
         if self._failing:
             return f"There is no margin, since this member is unstable or ill-posed as it is: {witness}."
+        if self.quantity == DELAY_MARGIN and not self.subject.time.discrete and _direct_gain(self.subject) >= 1:
+            return "The loop gain does not fall below 1 at high frequencies, so the least delay makes it unstable."
         return "Not even a delay of one step is proven stable." if self._inner.certified else self._inner.reason or stop
 
     @property
@@ -158,6 +160,13 @@ def typical_delay(broken: Loop) -> float:
         nu = frequency_grid(broken.response.poles, 3)[1:-1]
         speed = np.nan_to_num(nu * abs(broken.response(1j * nu)[:, -1, -1]), posinf=0).max()
     return 2.0 ** -math.frexp(speed)[1]
+
+
+def _direct_gain(loop: Loop) -> float:
+    """That of the nominal from d to e."""
+    with suppress(np.linalg.LinAlgError):
+        return abs(loop.shifted[0].D[-1, -1])
+    return 0.0
 
 
 def _as_block(added: OperatorSet, name: str, loop: Loop) -> Block:

@@ -64,10 +64,12 @@ class CurveQuestion(Question[Loop]):
     is_level : whether a member counts only where the imaginary part of its objective is 0.
     samples, starts : how many members are tried at each frequency, and how many of the best are improved.
     note : what the reason starts with.
+    least : the logarithm of the lowest level that can be stated.
     peak : a member that is known to be the worst of all, at one of the frequencies.
     """
 
     is_level, samples, starts = False, 32, 2
+    least = -math.inf
 
     def __init__(self, loop: Loop, options: Options, omega: Array, note: str = "", peak: Points | None = None):
         super().__init__(loop, options)
@@ -104,7 +106,7 @@ class CurveQuestion(Question[Loop]):
                 p, at = Points.joined(p, self.peak), np.r_[at, abs(self.omega - loop.time.omega(self.peak.nu)).argmin()]
             self._climb(p, at)
         blank = CurveClaim(loop, self.quantity.name, loop.time, self.nu, self.nu, self.nu, exponents, modes)
-        yield CurveSearch(engine, blank, self.cell_at, self.logs, self._look, closeness(self.options.tol))
+        yield CurveSearch(engine, blank, self.cell_at, self.logs, self._look, closeness(self.options.tol), self.least)
 
     def _look(self, at: Array, inputs: Array, levels: Array) -> None:
         growth = np.exp(-levels) if self.is_level else np.ones(len(at))
@@ -189,6 +191,11 @@ class Mu(CurveQuestion):
         if not loop.ports:
             raise ValueError("mu() needs a block, and there is none")
         require_cells(loop, options, "mu at a frequency", "margin() tells how far its blocks may grow.")
+
+    @property
+    def least(self) -> float:  # type: ignore[override]
+        """A sampled plant's remainder is bounded only up to some growth."""
+        return -math.log(min(block.furthest_growth for block in self.subject.blocks))
 
     def objective(self) -> Objective:
         return mu(self.members)

@@ -58,6 +58,7 @@ class CurveSearch(Strategy):
     cell_at : all members at the frequency of an index, for a level.
     attained : the levels that members reach, which `look` raises in place.
     look : seeks worse members from the indices, the worst inputs and the levels of cells that have no scalings.
+    least : no lower level can be stated.
     """
 
     engine: CellEngine
@@ -66,6 +67,7 @@ class CurveSearch(Strategy):
     attained: Array
     look: Callable[[Array, Array, Array], None]
     tol: float
+    least: float = -math.inf
 
     looks_harder = False
 
@@ -92,7 +94,7 @@ class CurveSearch(Strategy):
 
     @property
     def _floor(self) -> Array:
-        return np.where(self.attained > -math.inf, -math.inf, self._peak - DEPTH)
+        return np.where(self.attained > -math.inf, -math.inf, self._peak - DEPTH).clip(self.least)
 
     @property
     def _peak(self) -> float:
@@ -106,7 +108,7 @@ class CurveSearch(Strategy):
         if len(done := done[np.argsort(place[done])]):
             level, gap = (np.interp(place, place[done], x[done]) for x in (self._proven, self._proven - member))
             first, stride = np.where(gap < self.tol, member, np.maximum(level, member)), stride / 3 * AIM
-        first = np.where(first > -math.inf, first, self._floor if self._peak > -FARTHEST else 0.0)
+        first = np.where(first > -math.inf, first, self._floor if self._peak > -FARTHEST else 0.0).clip(self.least)
         aims, failed = first, self.attained.copy()
         while True:
             width = np.clip(SHARE * (self._proven - self.attained), self.tol, max(COARSEST, self.tol))
@@ -138,6 +140,7 @@ class CurveSearch(Strategy):
 
     def _attempt(self, chosen: Array, levels: Array, most: int) -> Array:
         """Whether each frequency has scalings at its level on at most so many cells. Keeps those that it finds."""
+        levels = np.maximum(levels, self.least)
         covers = {k: Cells(x, [self.cell_at(k, math.exp(x))]) for k, x in zip(chosen.tolist(), levels, strict=True)}
         while pending := [(k, j) for k, one in covers.items() for j in range(len(one.cells)) if j not in one.found]:
             forms, failing = [Forms(covers[k].cells[j], self._sizes) for k, j in pending], {}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -79,6 +79,8 @@ class CoverClaim(LoopStatement):
     def forms(self, cell: Cell) -> Forms:
         """The scalings of a cell, with the performance channel's if the gain is claimed anywhere on it."""
         near = cell.band.low <= self.band[1] * (1 + 1e-12) and cell.band.high >= self.band[0] * (1 - 1e-12)
+        if not (near or cell.parts):  # a form needs some signal, and so a far weaker gain is claimed there
+            return Forms(cell._replace(parts=(replace(self._gain, bound=self._gain.bound * 1e-30),)), self.sizes)
         return Forms(cell._replace(parts=(*cell.parts, self._gain)) if self.performance and near else cell, self.sizes)
 
     @cached_property
