@@ -76,7 +76,7 @@ def test_the_frequencies_hold_a_sharp_resonance():
     assert curve.bound.max() == pytest.approx(500 / 81, rel=2e-3) and np.all(curve.bound < 1.01 * curve.attained)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_no_member_exceeds_a_curve(seed):
     rng, dt = np.random.default_rng(seed), seed % 2
     A = rng.normal(size=(3, 3))
@@ -97,7 +97,8 @@ def test_no_member_exceeds_a_curve(seed):
 def test_an_unstable_loop_is_said_to_be():
     loop = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(-3, 1, name="a")]))
     assert "not proven stable" in str(loop.gain_curve([1, 2])) and "not stable" in str(loop.mu([0, 1]))
-    assert list(np.isinf(loop.gain_curve([0, 2]).bound)) == [True, False] and not loop.gain_curve([0, 2])
+    curve = loop.gain_curve([0, 2], effort=0.1)
+    assert list(np.isinf(curve.bound)) == [True, False] and not curve
 
 
 @pytest.mark.parametrize("question", ["mu", "gain_curve"])

@@ -144,8 +144,9 @@ def test_a_band_without_blocks_and_a_loop_without_roll_off():
 
 def test_a_sampled_plant_has_the_margins_of_its_exact_holds():
     loop = unity(ct.c2d(iqc.tf([2], [1, iqc.Parameter(1, 2, name="a"), 0]), 0.1))
-    meets(loop.stability_margins("u").phase, ct.stability_margins(ct.c2d(2 / (s * (s + 1)), 0.1))[1])
-    assert loop.mu().bound.max() == pytest.approx(1 / loop.margin().bound, rel=0.01)
+    meets(loop.stability_margins("u").phase, ct.stability_margins(ct.c2d(2 / (s * (s + 1)), 0.1), method="frd")[1])
+    mu = loop.mu()
+    assert [mu.bound.max(), mu.attained.max()] == pytest.approx([1 / loop.margin().bound] * 2, rel=0.01)
 
 
 def test_a_gain_in_a_band_claims_stability_too():

@@ -20,6 +20,7 @@ from ..kernel.check import Certificate, certify
 from ..kernel.sets.base import OperatorSet
 from ..kernel.theorems.added_block import PERFORMANCE, AddedBlockClaim, closed, value_at
 from ..kernel.theorems.partition import about
+from ..numerics.floats import NONZERO
 from ..numerics.freqresp import frequency_grid
 from ..numerics.limits import TooLarge
 from ..quantities import DELAY_MARGIN, DISK_MARGIN, GAIN_DOWN, GAIN_UP, PERFORMANCE_MARGIN, Quantity
@@ -119,7 +120,7 @@ class AddedBlock(Question[Loop]):
         return margin
 
     def _value(self, level: float | None) -> float:
-        return value_at(self.subject, self.quantity.name, self.setting, level or 1e-300)
+        return value_at(self.subject, self.quantity.name, self.setting, level or NONZERO)
 
     def _restate(self, proof: Certificate) -> Certificate | None:
         loop = self.subject

@@ -10,11 +10,12 @@ from ..interconnection.closure import completed
 from ..interconnection.loop import Loop
 from ..kernel.interconnection import shift
 from ..numerics.budget import CALL, OPERATION, spend
+from ..numerics.floats import NONZERO
 from ..numerics.stacks import backward, finite, forward
 from ..numerics.statespace import Array
 from .family import Family
 from .findings import Hint, Worst
-from .frozen import CORRECTIONS, DIFFERENCE, FrozenMembers, Objective, Points
+from .frozen import DIFFERENCE, FrozenMembers, Objective, Points
 from .poles import gain_at
 from .witness import Witness
 
@@ -30,7 +31,7 @@ def gain(members: FrozenMembers) -> Objective:
     def objective(p: Points) -> Points:
         T, left, right = _closed(members, p)
         outputs, sizes, inputs = np.linalg.svd(T, full_matrices=False)
-        left = backward(left, outputs[..., 0]).conj() / (sizes[:, :1] + 1e-300)
+        left = backward(left, outputs[..., 0]).conj() / (sizes[:, :1] + NONZERO)
         return p._replace(value=np.log(sizes[:, 0]) + 0j, left=left, right=forward(right, inputs[:, 0].conj()))
 
     return objective
@@ -146,26 +147,17 @@ def peak_of_mu(loop: Loop, witness: Witness, growth: float | None) -> Points | N
 
 @np.errstate(all="ignore")
 def confirmed_crossover(loop: Loop, worst: Worst, as_delay: bool) -> float | None:
-    """The margin that the members have at their gain crossover, from dense solves.
-
-    The search leaves out a sampled plant's remainder, which moves the crossover a little. Newton's method follows it.
-    """
-    nu, G, members = worst.nu or 0.0, loop.ordered, completed(loop, worst.members)
-
-    def logarithm(nu: float) -> complex:
-        point = complex(loop.time.point(np.array([nu]))[0])
-        A, B, C, D = shift(G.A, G.B, G.C, G.D, gain_at(loop, members, point))
-        A, (scale, _) = scipy.linalg.matrix_balance(A, permute=False, separate=True) if len(A) else (A, (1, 1))
-        T = D[-1, -1] + (C[-1] * scale) @ np.linalg.solve(point * np.eye(len(A)) - A, B[:, -1] / scale)
-        return complex(np.log(T / (1 + T)))
-
-    for _ in range(CORRECTIONS):
-        if abs((logs := logarithm(nu)).real) < 1e2 * MET:
-            margin = logs.imag % (2 * math.pi) / loop.time.omega(nu) if as_delay else math.degrees(abs(logs.imag))
-            return float(margin) * (1 + 1e3 * MET)
-        slope = (logarithm(nu * (1 + DIFFERENCE)) - logs).real / DIFFERENCE
-        nu *= float(np.exp(np.nan_to_num(-np.divide(logs.real, slope)).clip(-0.01, 0.01)))
-    return None
+    """The margin that the members have at their frequency, if |L| = 1 there, from a dense solve."""
+    assert worst.nu is not None
+    point, G = complex(loop.time.point(np.array([worst.nu]))[0]), loop.ordered
+    A, B, C, D = shift(G.A, G.B, G.C, G.D, gain_at(loop, completed(loop, worst.members), point))
+    A, (scale, _) = scipy.linalg.matrix_balance(A, permute=False, separate=True) if len(A) else (A, (1, 1))
+    T = D[-1, -1] + (C[-1] * scale) @ np.linalg.solve(point * np.eye(len(A)) - A, B[:, -1] / scale)
+    logs = np.log(T / (1 + T))
+    if not abs(logs.real) < 1e2 * MET:
+        return None
+    margin = logs.imag % (2 * math.pi) / loop.time.omega(worst.nu) if as_delay else math.degrees(abs(logs.imag))
+    return float(margin) * (1 + 1e3 * MET)
 
 
 @np.errstate(all="ignore")

@@ -4,6 +4,7 @@ The search raises the real part of a complex function of the member while it hol
 projected gradient steps. A gain, a real eigenvalue and a gain crossover all have this form.
 """
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
@@ -11,9 +12,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..blocks.base import Member
+from ..interconnection.closure import completed
 from ..interconnection.loop import Loop
 from ..kernel.interconnection import Port
 from ..numerics.budget import CALL, OPERATION, spend
+from ..numerics.floats import NONZERO
 from ..numerics.stacks import finite, forward
 from ..numerics.statespace import Array
 from .mu_lower import interpolant
@@ -23,6 +26,7 @@ LONGER, SHORTER = 2.0, 0.3  # the factors on a step that has gained, and on one 
 PENALTY = 30.0  # the weight of the constraint beside the objective, while steps are compared
 GAINED = 1e-6  # less than this in a step ends a climb
 CORRECTIONS = 5  # Newton steps at the end, which take the constraint to rounding
+NEARLY = 1e-3  # a constraint that is further off is not met by those
 WEAKEST = 0.03  # a coordinate with less than this share of the largest slope takes shorter steps
 SPAN = 0.5  # the change of log(frequency) that counts as one range
 DIFFERENCE = 1e-7
@@ -194,8 +198,19 @@ class FrozenMembers:
             p.put(active[gained > 0], new.only(gained > 0))
             size[active] *= np.where(gained > 0, LONGER, SHORTER) * (abs(gained) > GAINED * size[active].clip(max=1))
             size = size.clip(max=LONGEST_STEP)
-        for _ in range(CORRECTIONS * level):
+        for left in range(CORRECTIONS * level, 0, -1):
+            if left < CORRECTIONS and any(block.follows for block in self.loop.blocks):
+                p = objective(self._with_remainders(p))
             p = moved(p, np.zeros(len(size)))
+        return p
+
+    def _with_remainders(self, p: Points) -> Points:
+        """With the small errors of a sampled plant at the values that follow from each member's parameters."""
+        for k in np.flatnonzero(abs(p.value.imag) < NEARLY).tolist():
+            with contextlib.suppress(np.linalg.LinAlgError):
+                for port, member in zip(self.loop.ports, completed(self.loop, self.members(p, k)), strict=True):
+                    if port.block.follows:
+                        p.balls[k, port.w, port.v] = member / p.growth[k]
         return p
 
     def _step(self, p: Points, size: Array, level: bool, along_nu: Array, band: tuple[float, float]) -> Points:
@@ -214,7 +229,7 @@ class FrozenMembers:
         low, high = (np.c_[end - p.x, np.nan_to_num(room[:, end]).clip(-1, 1)][:, None] for end in (0, 1))
         slopes = np.c_[self._slopes(p), along_nu][:, None]
         along_balls, z = along_balls[:, None], z[:, None]
-        floor = WEAKEST * abs(np.concatenate([slopes, along_balls], axis=2)).max(axis=2, keepdims=True) + 1e-300
+        floor = WEAKEST * abs(np.concatenate([slopes, along_balls], axis=2)).max(axis=2, keepdims=True) + NONZERO
         to_x, to_z = slopes / (abs(slopes) + floor), along_balls / (abs(along_balls) + floor)
 
         def taken(eta: Array) -> tuple[Array, Array, Array]:
@@ -279,7 +294,7 @@ def _set(balls: Array, port: Port, one: Array) -> None:
 def _rank_one(M: Array) -> Array:
     """The nearest matrices of rank one and norm one."""
     if min(M.shape[1:]) == 1:
-        return M / (np.linalg.norm(M, axis=(1, 2), keepdims=True) + 1e-300)
+        return M / (np.linalg.norm(M, axis=(1, 2), keepdims=True) + NONZERO)
     left, _, right = np.linalg.svd(finite(M))
     return left[..., :1] @ right[:, :1]
 
