@@ -39,6 +39,10 @@ MOST_RATES, CLOSE = 10, 0.01
 """How many decay rates are tried, and how near to one that failed is near enough."""
 LEAST_ORDER, FIRST_ORDER, MOST_ORDER = 4, 64, 128
 """The range of the first ladder's order, and the most to which it is doubled."""
+INSIDE = 0.99  # the share of the largest rate that the theorem allows which is tried
+ROUNDING = 1e-9  # of a strength
+WIDER = 4  # the growth of the step back after a rate that failed
+PER_DECADE = 8  # of the grid on which the paths through a dead time are weighed
 
 
 def with_dead_times(loop: Loop, ask: Callable[[Loop], LoopQuestion]) -> Question[Loop]:
@@ -148,7 +152,7 @@ class DecayWithDeadTimes(DeadTimes):
         assert isinstance(real, Rate)
         real.look()
         nominal = expanded_loop(loop, first_orders(loop, real.time))[0].response.poles
-        top = min(-nominal.real.max(), 0.99 * MOST_GROWTH / max(map(dead_time, loop.blocks)))
+        top = min(-nominal.real.max(), INSIDE * MOST_GROWTH / max(map(dead_time, loop.blocks)))
         failed, step = math.inf, AIM * search.tol
         for _ in range(MOST_RATES):
             if top <= 0 or (self.worst is not None and self.worst <= 0):
@@ -165,18 +169,18 @@ class DecayWithDeadTimes(DeadTimes):
                 time=time,
             )
             yield self._derived(first_orders(loop, time), ask, time.decay)
-            if search.proven < strength - 1e-9:
+            if search.proven < strength - ROUNDING:
                 before = self.limit
                 real.seek_worst(None, None)
                 if self.limit > before - search.tol:  # otherwise a slower member explains the failure
-                    failed, step = strength, min(max(4 * step, 4 * CLOSE), 1.0)
+                    failed, step = strength, min(max(WIDER * step, WIDER * CLOSE), 1.0)
 
 
 def first_orders(loop: Loop, time: Time) -> tuple[int, ...]:
     """For each dead time in continuous time, an order whose ladder reaches the frequencies at which it matters."""
     if loop.time.discrete:
         return ()
-    nu = frequency_grid(loop.time.warp(loop.response.poles), 8)
+    nu = frequency_grid(loop.time.warp(loop.response.poles), PER_DECADE)
     G, orders = np.nan_to_num(loop.response(loop.time.point(nu))), []
     G = G - G[-1]
     for port in loop.ports:

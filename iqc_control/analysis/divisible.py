@@ -20,6 +20,8 @@ from ..search.driver import Search
 from ..search.strategy import Strategy, Tightness
 from .loop_question import LoopQuestion
 
+MOST_BOXES = 64  # each is a search of its own
+
 
 class DivisibleQuestion(LoopQuestion):
     """Cuts the range into boxes if its own strategies leave a gap. `search.boxes.Divisible` describes the methods.
@@ -40,7 +42,7 @@ class DivisibleQuestion(LoopQuestion):
 
     @property
     def most_boxes(self) -> float:
-        return 64
+        return MOST_BOXES
 
     @abstractmethod
     def inherited_basis(self, search: Search) -> Basis | None:

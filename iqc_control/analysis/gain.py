@@ -12,6 +12,8 @@ from ..worstcase import Hint, Worst, confirmed_gain, worst_gain
 from .iqc_test import WIDE, IQCTest, Stated
 from .loop_question import need_performance
 
+PER_DECADE = 16  # of the grid for the nominal's gain, which only ends a search that has no member
+
 
 class Gain(IQCTest):
     quantity = GAIN
@@ -27,7 +29,8 @@ class Gain(IQCTest):
 
     def nominal_value(self) -> float:
         loop, time = self.loop, self.time
-        G = loop.response(time.point(frequency_grid(time.warp(loop.response.poles), 16)))[:, loop.nv :, loop.nw :]
+        points = time.point(frequency_grid(time.warp(loop.response.poles), PER_DECADE))
+        G = loop.response(points)[:, loop.nv :, loop.nw :]
         return float(np.linalg.norm(G, 2, axis=(1, 2)).max())
 
     def worst_member(self, loop: Loop, hints: list[Hint], thorough: bool, bound: float | None) -> Worst | None:

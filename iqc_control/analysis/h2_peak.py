@@ -48,6 +48,7 @@ from .switching import richer_storages, storage_rows
 MOST_STATES = 1000
 MOST_CHANNELS = 50  # entries of d, and of e
 RESONANT_GAP = 1.5  # a bound this many times the worst member's is a sign that the parameters move a resonance
+LARGE, BOXES_IF_REDUCED, BOXES_IF_LARGE = 200, 8, 4  # states; the most boxes of a reduced loop up to there, and beyond
 
 
 class Norm(DivisibleQuestion):
@@ -121,7 +122,9 @@ class Norm(DivisibleQuestion):
     def most_boxes(self) -> float:
         """Each box of a large loop has a P of that loop's order."""
         states = len(self.loop.plant.A)
-        return super().most_boxes if states <= DIRECT_STATES else 8 if states <= 200 else 4
+        if states <= DIRECT_STATES:
+            return super().most_boxes
+        return BOXES_IF_REDUCED if states <= LARGE else BOXES_IF_LARGE
 
     def inherited_basis(self, search: Search) -> Basis | None:
         if not isinstance(whole := search.last, NormSearch):

@@ -17,6 +17,8 @@ from ..worstcase import Hint, Worst, confirmed_rate, worst_rate
 from .iqc_test import IQCTest, Stated
 
 UNWITNESSED = 0.01  # the least ρ that is sought where no member says how fast the loop can be
+LOCATED, INSIDE = 100, 50
+"""A declared IQC's last rate is found to tol over the first; a search stays tol over the second below."""
 
 
 class Rate(IQCTest):
@@ -38,9 +40,9 @@ class Rate(IQCTest):
             return span
         # A declared IQC may hold only up to some rate, and the search ends there.
         limit = bisect(
-            lambda x: 1 if self._has_iqcs(x) else -1, span.weakest, span.strongest, xtol=self.options.tol / 100
+            lambda x: 1 if self._has_iqcs(x) else -1, span.weakest, span.strongest, xtol=self.options.tol / LOCATED
         )
-        return super().span_up_to(limit - self.options.tol / 50)
+        return super().span_up_to(limit - self.options.tol / INSIDE)
 
     def _has_iqcs(self, strength: float) -> bool:
         time = at_speed(self.time, self.quantity.value(strength))

@@ -26,6 +26,7 @@ HIDDEN = {
 SHRINK = "margin() tells how large the set may be."
 MOST_NAMED = 3
 """Of modes, and of the states of each."""
+GROWING = 1e-6  # a hidden mode beyond the boundary by this share of its size is unstable, not marginal
 
 
 def unstable(loop: Loop, time: Time, witness: WorstCase | None, advice: str = SHRINK) -> str:
@@ -82,7 +83,7 @@ def _fixed_advice(loop: Loop, time: Time) -> str:
         return ""
     size, kinds = max(abs(m.pole) - 1 if time.discrete else m.pole.real for m in modes), {m.kind for m in modes}
     shifted = "z - 0.99999 in place of z - 1" if time.discrete else "s + 1e-5 in place of s"
-    if size > 1e-6 * max(abs(mode.pole) for mode in modes):
+    if size > GROWING * max(abs(mode.pole) for mode in modes):
         remedy = "It grows in the real system too, even if a zero cancels it, so change the model or the controller."
         remedy += " If only the model has it, loop.minreal() removes it." * (kinds <= {"unread", "undriven"})
     elif kinds <= {"unread", "undriven"}:

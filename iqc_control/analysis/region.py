@@ -25,6 +25,9 @@ from ..worstcase.excursions import smallest_escape
 from .local_question import LocalQuestion
 from .stability import Stability
 
+SYMMETRIC, DEFINITE = 1e-9, 1e-12  # the most asymmetry and the least eigenvalue of a shape with a unit diagonal
+LEAST_SIZE = 1e-150  # keeps that scaling finite
+
 
 class Region(LocalQuestion):
     quantity = REGION
@@ -75,8 +78,8 @@ def _checked_shape(shape: Any, n: int) -> Array:
         return given[0]
     if given.shape != (n, n):
         raise ValueError(f"shape must be {n} half-axes or a {n} by {n} matrix, not of the shape {np.shape(shape)}")
-    sizes = np.sqrt(abs(given.diagonal())) + 1e-150
+    sizes = np.sqrt(abs(given.diagonal())) + LEAST_SIZE
     unit = given / sizes / sizes[:, None]
-    if abs(unit - unit.T).max() > 1e-9 or np.linalg.eigvalsh(unit)[0] < 1e-12:
+    if abs(unit - unit.T).max() > SYMMETRIC or np.linalg.eigvalsh(unit)[0] < DEFINITE:
         raise ValueError("shape must be symmetric and positive definite: it is the S of the ellipsoid x'Sx <= 1")
     return matrix((given + given.T) / 2, "shape")

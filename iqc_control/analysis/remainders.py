@@ -12,6 +12,7 @@ STEPS = (0, *np.geomspace(1e-6, 0.5, 20))
 """By what shares a member is moved outwards, until it is unstable with its exact hold too."""
 SMALL = 1e-4
 """A remainder above this, in balanced states, may be what limits a margin."""
+NEAR = 10  # tolerances above the bound: a gap below this needs no explaining
 
 
 def with_remainders(loop: Loop, growing: Sequence[bool]) -> tuple[bool, ...]:
@@ -50,12 +51,12 @@ def with_exact_hold(loop: Loop, growing: Sequence[bool], worst: Worst | None) ->
 
 def advice(loop: Loop, growing: Sequence[bool], bound: float, attained: float | None, tol: float) -> str:
     """The reason of a margin that a remainder limits, or else nothing."""
-    if attained is not None and attained <= bound * (1 + 10 * tol):
+    if attained is not None and attained <= bound * (1 + NEAR * tol):
         return ""
     again = "Sample the plant with wider ranges or a smaller tol=, and ask again."
     if bound >= furthest(loop, growing) / (1 + 2 * tol):
         return f"The margin stops where the error of the sampled model is no longer bounded. {again}"
     remainders = [block for block, grows in zip(loop.blocks, growing, strict=True) if grows and block.follows]
-    if any(block.grown(bound * (1 + 10 * tol)).radius > SMALL for block in remainders):
+    if any(block.grown(bound * (1 + NEAR * tol)).radius > SMALL for block in remainders):
         return f"The error of the sampled model grows with the ranges, and may be what limits the bound. {again}"
     return ""

@@ -26,6 +26,9 @@ from .choices import from_facts
 from .members import Schedule, shares
 from .membership import agrees_with_facts
 
+LARGE_GAIN = 1e6  # in radii above the middle: stands in for an infinite end of a range
+POINT_RADIUS = 1e-9  # the relative radius of a set with one member, since a radius must not be 0
+
 Member = Any
 """A number or matrix (a constant gain), a python-control system, a `Schedule` of gains, or a static map of v.
 
@@ -284,12 +287,12 @@ class Interval(RangeSet, Block):
     @property
     def top(self) -> float:
         """`hi`, or a large gain in its place if it is infinite."""
-        return self.hi if math.isfinite(self.hi) else self.middle + 1e6 * self.radius
+        return self.hi if math.isfinite(self.hi) else self.middle + LARGE_GAIN * self.radius
 
     @property
     def radius(self) -> float:
         reach = max(self.middle - self.lo, self.hi - self.middle if math.isfinite(self.hi) else 0.0)
-        return reach or abs(self.middle) * (1e-9 if self.lo == self.hi else 1) or 1.0
+        return reach or abs(self.middle) * (POINT_RADIUS if self.lo == self.hi else 1) or 1.0
 
     @property
     def freedom(self) -> int:

@@ -21,6 +21,10 @@ from ..kernel.lemmas.zames_falb import DeviceZamesFalb, Kernels, ZamesFalb, usab
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
 
+FAST_STATES = 4  # of the fast filters of a rate-bounded parameter, over all its copies
+POLYTOPE_WORK = 200  # a polytope's lifted rows are at most this over 4 sqrt(vertices)
+LIFTED_DELAY = 3  # a varying delay's channels and the poles that lift them, together
+
 if TYPE_CHECKING:
     from .base import Block
 
@@ -124,13 +128,14 @@ def _parameter(block: "Block", setting: Setting, width: float) -> Lemma:
         return DynamicScalings(orthogonal(poles, time), middle)
     # Fast filters act as derivatives of v. They let the storage depend on δ at little cost in its rate.
     fast = np.minimum(FAST * abs(time.warp(np.array(poles[0]))), 1 if time.discrete else math.inf)
-    extra = [complex(time.unwarp(-fast))] * min(4 // n, 2)
+    extra = [complex(time.unwarp(-fast))] * min(FAST_STATES // n, 2)
     kept = _first(poles, max(LIFTED_PARAMETER // n - len(extra), 2))
     return RateBoundedScalings(_filter([*kept, *extra], time), middle, block.radius)
 
 
 def _polytope(block: "Block", setting: Setting, vertices: int) -> Lemma:
-    rows = min(LIFTED_POLYTOPE, 200 // math.isqrt(vertices * 16))  # each vertex costs an inequality of the lifted size
+    # Each vertex costs an inequality of the lifted size.
+    rows = min(LIFTED_POLYTOPE, POLYTOPE_WORK // math.isqrt(vertices * 16))
     order = rows // (block.nv + block.nw) - 1 if block.facts.lti else 0
     return FullBlock(orthogonal(_first(setting.basis.poles, order), setting.time), 1 / block.radius)
 
@@ -148,7 +153,7 @@ def _delay(block: "Block", setting: Setting) -> tuple[Lemma, ...]:
         return (TappedDelay(), HeldDelay()) if rate < 1 else (TappedDelay(),)
     lemmas: list[Lemma] = []
     if rate < 1:
-        lift = orthogonal(_first(poles, max(3 - block.nv, not setting.smooth)), time)
+        lift = orthogonal(_first(poles, max(LIFTED_DELAY - block.nv, not setting.smooth)), time)
         lemmas.append(SlowDelay(lift, 1 if setting.finite else PIECES, JUMP_WEIGHT))
     if setting.smooth:
         lemmas.append(ArbitraryDelay())

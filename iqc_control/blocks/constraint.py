@@ -17,6 +17,7 @@ from ..kernel.timebase import Time
 from ..multipliers.multiplier import Multiplier
 from ..multipliers.popov import Popov
 from ..multipliers.positivity import is_positive
+from ..numerics.floats import NONZERO
 from ..numerics.freqresp import frequency_grid
 from ..numerics.statespace import Array, Realization, common_dt
 from ..numerics.validation import number
@@ -24,6 +25,8 @@ from .base import Block, Member
 
 DOUBT = 1e-10
 """The share of a multiplier's size that the rounding of its diagonal blocks may reach, if it is to count as PN."""
+PER_DECADE = 4  # of the grid on which a multiplier's sizes are taken
+REMEMBERED = 256  # multipliers, whose tests a search asks for again at each claim
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -132,7 +135,7 @@ class Constraint(DeclaredSet, Block):
         if not given or not all(isinstance(Pi, Multiplier | RateDependent) or _is_function(Pi) for Pi in given):
             raise TypeError("Constraint takes one or more Multiplier objects, or functions that give one for a rate")
         given = tuple(RateDependent(Pi) if _is_function(Pi) else Pi for Pi in given)
-        factor = None if factor is None else number(factor, "factor of Constraint", least=1e-300)
+        factor = None if factor is None else number(factor, "factor of Constraint", least=NONZERO)
         vars(self).update(multipliers=given, factor=factor)
         if len({(Pi.nv, Pi.nw) for Pi in self.samples}) > 1:
             raise ValueError(f"the multipliers' sizes (nv, nw) differ: {[(Pi.nv, Pi.nw) for Pi in self.samples]}")
@@ -224,11 +227,11 @@ class Sizes(NamedTuple):
     dw: float
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=REMEMBERED)
 def _sizes(Pi: Multiplier, errors: bool = False) -> Sizes:
     """With `errors`, those of the bounds on the entries' rounding errors."""
     popov = Popov(Pi.psi, Pi.M)
-    size = abs(popov.with_errors(frequency_grid(popov.time.warp(popov.poles), 4))[errors]).max(axis=0)
+    size = abs(popov.with_errors(frequency_grid(popov.time.warp(popov.poles), PER_DECADE))[errors]).max(axis=0)
     v, w, d = slice(Pi.nv), slice(Pi.nv, Pi.nv + Pi.nw), slice(Pi.nv + Pi.nw, None)
     return Sizes(*(float(size[part].max(initial=0)) for part in ((v, v), (v, w), (w, w), (d, d), (d, w))))
 
@@ -246,7 +249,7 @@ def _weighted(Pi: Multiplier, time: Time) -> Multiplier:
     return Pi.scaled(rho=time.rho) if time.discrete else Pi.scaled(decay=time.decay)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=REMEMBERED)
 def _seems_pn(Pi: Multiplier, time: Time) -> bool:
     """Whether it is PN, by a test whose allowance for rounding is negligible beside the multiplier itself."""
     if not time.holds(np.linalg.eigvals(Pi.psi.A)).all():
@@ -258,13 +261,13 @@ def _seems_pn(Pi: Multiplier, time: Time) -> bool:
     return in_v and in_dv and Pi.is_pn()
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=REMEMBERED)
 def _bounds_gain(Pi: Multiplier) -> bool:
     """Whether it is static and strictly concave in w, so that members are bounded at every rate at which it holds."""
     return not len(Pi.psi.A) and is_positive(Pi.psi, -Pi.M, slice(Pi.nv, Pi.nv + Pi.nw), strict=True)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=REMEMBERED)
 def _kyp_is_strict(iqcs: tuple[Multiplier, ...], time: Time) -> bool:
     """Whether the KYP lemma for Π₂₂ of the sum can be strict, as the check needs unless w meets no filter state."""
     w = slice(iqcs[0].nv, iqcs[0].nv + iqcs[0].nw)

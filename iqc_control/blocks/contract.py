@@ -18,6 +18,10 @@ from .base import Block, Member
 from .members import Schedule
 
 SAMPLES, KNOTS = 1200, 20  # of a continuous horizon, and of the inputs, which are linear between knots
+DISCRETE_ERROR, JUMP_ERROR, GRID_ERROR = 1e-6, 2e-2, 4e-3  # relative, of an integral: by steps, with a jump, without
+SOLVER_ERROR, ROUNDING = 1e-7, 1e-12  # further allowances: of the cost's norm, and of the signals' energy
+ROUNDS = 3  # of the search for the worst multiplier and the worst input, in turn
+LARGEST_WEIGHT = 10  # bounds each unknown, as a multiple of the multiplier's trace
 
 
 class Experiment:
@@ -143,13 +147,13 @@ def check_block(
     claims, jump, instant = (F.dense(n) if isinstance(F, Linear) else np.zeros((n, *F.shape)) for F in forms)
     cones = trial.program.cones()
     unit = np.sum([np.einsum("ucii->u", cone) for cone in cones], axis=0)
-    cones.append((10 * unit[:, None] + np.hstack([np.eye(n), -np.eye(n)]))[..., None, None])
+    cones.append((LARGEST_WEIGHT * unit[:, None] + np.hstack([np.eye(n), -np.eye(n)]))[..., None, None])
 
     for k in range(members + 1):
         member = block.draw(rng, dt) if k else block.centre
         end = len(trial.t) - 1 if s.soft else int(rng.integers(1, len(trial.t) // 2))
         sudden = bool(dt) or (s.smooth and k % 3 == 2)  # whether v may start with a jump, which the grid blurs
-        accuracy = 1e-6 if dt else 2e-2 if sudden else 4e-3
+        accuracy = DISCRETE_ERROR if dt else JUMP_ERROR if sudden else GRID_ERROR
         impulses = np.eye(KNOTS * s.nv).reshape(KNOTS, s.nv, -1)[..., 0 if sudden else s.nv :]
         parts = [claims * trial.step, jump, -instant * (k % 2)]
 
@@ -160,7 +164,7 @@ def check_block(
             return [x[:end], np.pad(knots[:1], [(0, 0), (0, s.width - s.nv), (0, 0)]), x[end : end + 1] * rho]
 
         each, knots = run(impulses), rng.normal(size=impulses.shape[2:])
-        for _ in range(3):
+        for _ in range(ROUNDS):
             samples = run(impulses @ knots[:, None] * math.exp(rng.normal(0.5, 1)))
             moments = [x[..., 0].T @ x[..., 0] for x in samples]
             cost = np.sum([np.tensordot(F, M) for F, M in zip(parts, moments, strict=True)], axis=0)
@@ -168,7 +172,7 @@ def check_block(
             found = [np.tensordot(y, F, 1) for F in parts]
             sizes = [np.sqrt(M.diagonal()) for M in moments]
             scale = sum(size @ abs(F) @ size for F, size in zip(found, sizes, strict=True))
-            if cost @ y < -accuracy * scale - 1e-7 * np.linalg.norm(cost) - 1e-12 * moments[0].trace():
+            if cost @ y < -accuracy * scale - SOLVER_ERROR * np.linalg.norm(cost) - ROUNDING * moments[0].trace():
                 raise AssertionError(
                     f"{block} claims an IQC that its member {member} breaks: "
                     f"by time {trial.t[end]:.4g} the sum is {cost @ y / scale:.2g} times its terms' size"

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 
 from ..kernel.sets.linear import DeadTimeRestSet, DelaySet
+from ..numerics.floats import JUST_BELOW
 from ..numerics.limits import within
 from ..numerics.statespace import Array, Realization
 from .base import Block, Member, set_count, set_flag, set_number
@@ -20,6 +21,7 @@ PADE_ORDER = 16
 
 WINDOW_ORDER = 32
 """How many Legendre polynomials hold the recent input, when a varying delay is simulated in continuous time."""
+WHOLE = 1e-12  # a delay this near to a whole number of steps is that number
 
 
 @dataclass(frozen=True, repr=False)
@@ -95,11 +97,11 @@ class Delay(DelaySet, Block):
         """The longest delay that a member has in a timebase."""
         if not dt:
             return self.max
-        steps = math.floor(self.max * (1 + 1e-12))
-        if self.max > steps * (1 + 1e-12) and not self.rounds_down:
+        steps = math.floor(self.max * (1 + WHOLE))
+        if self.max > steps * (1 + WHOLE) and not self.rounds_down:
             raise ValueError(
                 f"in discrete time a delay counts whole steps, but max = {self.max:g}; "
-                f"if that is a time, give {math.ceil(self.max / dt * (1 - 1e-12))} steps of {dt:g}"
+                f"if that is a time, give {math.ceil(self.max / dt * JUST_BELOW)} steps of {dt:g}"
             )
         return steps
 

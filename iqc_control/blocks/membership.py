@@ -20,6 +20,8 @@ SLACK = 1e-9
 
 SAMPLES = 400
 """On how many inputs, with sizes from 1e-6 to 1e6, a function is tried."""
+NORM_SLACK, ODD_SLACK = 1e3 * SLACK, SLACK * 1e-3  # for an H∞ norm, which is less accurate; absolute, for oddness
+AMPLITUDES = np.geomspace(1e-6, 1e6, SAMPLES)  # at which a map is tested
 
 
 def agrees_with_facts(block: "Block", member: Any, dt: float) -> bool:
@@ -36,7 +38,7 @@ def agrees_with_facts(block: "Block", member: Any, dt: float) -> bool:
         if len(linear.A) and facts.norm is not None:
             system = linear.system()
             stable = (abs(system.poles()) < 1 if dt else system.poles().real < 0).all()
-            return bool(stable and ct.linfnorm(system)[0] <= facts.norm * (1 + 1e3 * SLACK))
+            return bool(stable and ct.linfnorm(system)[0] <= facts.norm * (1 + NORM_SLACK))
         if len(linear.A):
             return not facts.memoryless
         member = linear.D
@@ -92,7 +94,7 @@ def _has_structure(facts: Facts, gain: Array) -> bool:
 
 def _map_agrees(block: "Block", function: Callable[[Array], Array]) -> bool:
     facts, rng = block.facts, np.random.default_rng(0)
-    v = rng.normal(size=(SAMPLES, block.nv)) * np.geomspace(1e-6, 1e6, SAMPLES)[:, None]
+    v = rng.normal(size=(SAMPLES, block.nv)) * AMPLITUDES[:, None]
     v = np.vstack([np.zeros(block.nv), v, -v])
     with np.errstate(all="ignore"):
         w = np.array([np.ravel(function(row)) for row in v], float)
@@ -108,7 +110,7 @@ def _map_agrees(block: "Block", function: Callable[[Array], Array]) -> bool:
         return bool(np.allclose(w, v - clipped if facts.device.deadzone else clipped, rtol=SLACK, atol=SLACK * abs(v)))
     if not (bounds := facts.slopes or facts.sector):
         return True
-    if w[0].any() or (facts.odd and not np.allclose(w[1:-SAMPLES], -w[-SAMPLES:], SLACK, SLACK * 1e-3)):
+    if w[0].any() or (facts.odd and not np.allclose(w[1:-SAMPLES], -w[-SAMPLES:], SLACK, ODD_SLACK)):
         return False
     lo, hi = bounds
     sizes = abs(w) + abs(lo * v)

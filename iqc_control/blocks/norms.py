@@ -9,7 +9,7 @@ import numpy as np
 
 from ..kernel.sets.linear import DynamicsSet, NormSet
 from ..numerics.validation import count
-from .base import Block, Member, set_number
+from .base import POINT_RADIUS, Block, Member, set_number
 from .members import rotation, switching
 
 
@@ -55,7 +55,7 @@ class NormBounded(NormSet, Block):
 
     @property
     def radius(self) -> float:
-        return self.bound or 1e-9
+        return self.bound or POINT_RADIUS
 
     @property
     def ball(self) -> float:

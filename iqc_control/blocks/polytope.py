@@ -10,7 +10,7 @@ from ..kernel.sets.linear import PolytopeSet
 from ..numerics.limits import within
 from ..numerics.statespace import Array
 from ..numerics.validation import plain
-from .base import Block, Member, set_number
+from .base import POINT_RADIUS, Block, Member, set_number
 from .members import switching
 
 MOST_VERTICES = 512
@@ -76,7 +76,7 @@ class Polytope(PolytopeSet, Block):
 
     @property
     def radius(self) -> float:
-        return self._spread or 1e-9 * (float(abs(self.centre).max()) or 1.0)
+        return self._spread or POINT_RADIUS * (float(abs(self.centre).max()) or 1.0)
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
         weights = rng.dirichlet(np.full(self.freedom, rng.choice([1e-3, 1e-3, 1])), 4)

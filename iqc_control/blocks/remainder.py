@@ -10,6 +10,7 @@ from ..kernel.filters import orthogonal
 from ..kernel.lemmas.base import Lemma, Setting
 from ..kernel.lemmas.small_gain import SmallGain
 from ..kernel.sets.remainder import RemainderSet
+from ..numerics.floats import JUST_BELOW
 from ..numerics.guard import closed
 from ..numerics.statespace import Array
 from .base import Block, Member, set_number
@@ -75,7 +76,7 @@ class Remainder(RemainderSet, Block):
 
     @property
     def furthest_growth(self) -> float:
-        return max(factor for factor, _ in self.bounds) / self.growth * (1 - 1e-12)
+        return max(factor for factor, _ in self.bounds) / self.growth * JUST_BELOW
 
     @property
     def radius(self) -> float:

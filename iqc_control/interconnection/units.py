@@ -7,9 +7,14 @@ import numpy as np
 from ..blocks.base import Block
 from ..kernel.extended import Scaling
 from ..kernel.timebase import Time
+from ..numerics.floats import NEAR_INFINITY
 from ..numerics.freqresp import frequency_grid
 from ..numerics.statespace import Array
 from .loop import Loop
+
+PER_DECADE = 3  # of a grid for the sizes of responses, where a rough peak will do
+LEAK = 1e-9  # makes the first fit of the channels' units unique
+SWEEPS, DAMPED, EVEN = 40, 1 / 6, 1.5  # of their balancing; the power in a sweep; the imbalance at which it stops
 
 
 def balanced_scaling(loop: Loop, blocks: Sequence[Block], time: Time, gain: float | None = None) -> Scaling:
@@ -25,9 +30,9 @@ def balanced_scaling(loop: Loop, blocks: Sequence[Block], time: Time, gain: floa
         radii += [radius] * nv
         groups += nw if diagonal else 1
     warped = time.warp(loop.response.poles)
-    peaks = abs(loop.response(time.point(frequency_grid(warped, 3)))).max(axis=0)[: len(rows), : len(columns)]
+    peaks = abs(loop.response(time.point(frequency_grid(warped, PER_DECADE)))).max(axis=0)[: len(rows), : len(columns)]
     coupling = np.zeros((groups, groups))
-    np.maximum.at(coupling, np.ix_(rows, columns), np.minimum(peaks * np.array(radii)[:, None], 1e100))
+    np.maximum.at(coupling, np.ix_(rows, columns), np.minimum(peaks * np.array(radii)[:, None], NEAR_INFINITY))
     channels = _balance(coupling)[columns]
     states = loop.shifted[1]
     return Scaling(channels, np.frexp(states)[1].astype(int) - 1)
@@ -41,13 +46,13 @@ def _balance(Z: Array) -> Array:
         return np.ones(len(Z))
     linked, logs = Z > 0, np.log(np.where(Z > 0, Z, 1))
     links = linked + linked.T.astype(float)
-    laplacian = np.diag(links.sum(axis=0) + 1e-9) - links
+    laplacian = np.diag(links.sum(axis=0) + LEAK) - links
     x = np.exp(np.linalg.solve(laplacian, logs.sum(axis=1) - logs.sum(axis=0)))
-    for _ in range(40):
+    for _ in range(SWEEPS):
         squares = (Z * x / x[:, None]) ** 2
         ratio = (squares.sum(axis=1) + floor) / (squares.sum(axis=0) + floor)
-        x *= ratio ** (1 / 6)
-        if ratio.max() < 1.5 * ratio.min():
+        x *= ratio**DAMPED
+        if ratio.max() < EVEN * ratio.min():
             break
     return x
 
@@ -59,7 +64,7 @@ def scaling_of(loop: Loop, performance: bool) -> Scaling:
 
 def typical_gain(loop: Loop) -> float:
     """Roughly the induced 2-norm from d to e."""
-    points = loop.time.point(frequency_grid(loop.time.warp(loop.response.poles), 3))
+    points = loop.time.point(frequency_grid(loop.time.warp(loop.response.poles), PER_DECADE))
     G, nv, nw = abs(loop.response(points)).max(axis=0), loop.nv, loop.nw
     paths = [G[nv:, port.w].max() * port.block.radius * G[port.v, nw:].max() for port in loop.ports]
     return float(max([G[nv:, nw:].max(), *paths])) or 1.0

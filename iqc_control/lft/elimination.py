@@ -10,6 +10,8 @@ from ..numerics.statespace import Array
 from .expressions import ROUNDING
 
 _REMEMBERED = 2000  # entries: the eliminations that are kept then take a few megabytes at most
+_DIGITS = 6  # to which pivots' merits are compared, so that rounding breaks no tie
+_RANK = 1e-10  # the relative singular value of a graph's Laplacian that counts as 0
 
 
 class SingularLoop(ValueError):
@@ -81,7 +83,7 @@ def _eliminated(entries: bytes, rows: int) -> tuple[Array, Array]:
     pivots, multipliers = [], []
     while R.any():
         with np.errstate(divide="ignore"):
-            merit = np.round(np.log(abs(R)) - offsets, 6)
+            merit = np.round(np.log(abs(R)) - offsets, _DIGITS)
         i, j = np.unravel_index(merit.argmax(), R.shape)
         column = R[:, j] / R[i, j]
         update = np.outer(column, R[i])
@@ -102,5 +104,5 @@ def _units(X: Array) -> Array:
     present = X != 0
     logs, shares = np.log(np.where(present, abs(X), 1)), present / present.sum(axis=0)
     laplacian = np.diag(present.sum(axis=1)) - shares @ present.T
-    rows = np.linalg.lstsq(laplacian, logs.sum(axis=1) - shares @ logs.sum(axis=0), rcond=1e-10)[0]
+    rows = np.linalg.lstsq(laplacian, logs.sum(axis=1) - shares @ logs.sum(axis=0), rcond=_RANK)[0]
     return rows[:, None] + ((logs - rows[:, None]) * shares).sum(axis=0)

@@ -25,6 +25,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.linalg
 
+from ..numerics.floats import NEAR_INFINITY
 from ..numerics.limits import LIMITS
 from ..numerics.modes import paths
 from ..numerics.statespace import Array
@@ -44,6 +45,11 @@ EXACT = 1e-13
 """A singular value of normalized signals that is rounding."""
 CONVERGES = 0.9
 """The largest ratio of a geometric series that is summed."""
+_KEPT_FIRST = 100  # the weight that puts the few exact directions before all others
+_FAR_BELOW = 1000  # with no bound even at an error of the goal over this, no more functions are added
+_WIDENED = 1 + 1e-12  # so that a box's radii cover the rounding of its centre
+_BEYOND_RATIO, _LEAST_SHIFT = 1.1, 1e-3  # place a resolvent's point just past the series' ratio
+_ANY_WEIGHT = 1e-9  # of a channel that has any effect
 
 Box = Mapping[str, tuple[float, float]]
 """For each parameter, the range of its distance from its origin."""
@@ -150,7 +156,7 @@ class Exponential:
             sides = [np.linalg.svd(part, full_matrices=False)[:2] for part in parts]
             few = [U[:, : max(sum(sizes > EXACT), 1)] for U, sizes in sides if sum(sizes > EXACT) <= 2]
             first = min(few, key=np.size, default=parts[0][:, :0])
-            both = np.hstack([100 * first, *(part - first @ (first.T @ part) for part in parts)])
+            both = np.hstack([_KEPT_FIRST * first, *(part - first @ (first.T @ part) for part in parts)])
             found.append(np.linalg.svd(both, full_matrices=False)[0])
         return found
 
@@ -180,7 +186,7 @@ class Exponential:
                 bound = found.bound(box)
                 if bound is not None and np.linalg.norm(bound, 2) <= LOOSE * goal:
                     return found, bound
-                if bound is None and np.linalg.norm(error, 2) <= goal / 1000:
+                if bound is None and np.linalg.norm(error, 2) <= goal / _FAR_BELOW:
                     break
             if (counts == most).all():
                 break
@@ -238,13 +244,13 @@ class Truncation:
     def at(self, gains: Array) -> tuple[Array, Array]:
         """`_on` for one point."""
         n = self.lft.shape[0]
-        return self._on(gains, 0 * gains) or (np.full((n, n), 1e100), 1 / np.bincount(self.owners))
+        return self._on(gains, 0 * gains) or (np.full((n, n), NEAR_INFINITY), 1 / np.bincount(self.owners))
 
     def bound(self, box: Box) -> Array | None:
         """A bound on each entry of the error that holds on the whole box, or `None` if none is found."""
         names = np.array(self.exponential.names)
         low, high = np.array([box[name] for name in names]).T
-        whole = (high - low) / 2 * (1 + 1e-12)
+        whole = (high - low) / 2 * _WIDENED
 
         def entry(centre: Array, radius: Array) -> tuple[float, Array, Array, Array]:
             found = self._on(centre, radius)
@@ -273,8 +279,9 @@ class Truncation:
         """The parameter whose range weighs most in the series' ratio, by the leading vectors of its matrix."""
         m = len(self.owners)
         ratio = abs(_centred(self.lft.M, centre[self.owners])[:m, :m]) * radius[self.owners]
-        inverse = np.linalg.inv((1.1 * abs(np.linalg.eigvals(ratio)).max() + 1e-3) * np.eye(m) - ratio)
-        weights = (ratio @ inverse).diagonal() + 1e-9 * (ratio > 0).any(axis=0)
+        point = _BEYOND_RATIO * abs(np.linalg.eigvals(ratio)).max() + _LEAST_SHIFT
+        inverse = np.linalg.inv(point * np.eye(m) - ratio)
+        weights = (ratio @ inverse).diagonal() + _ANY_WEIGHT * (ratio > 0).any(axis=0)
         return str(max(sorted(set(self.lft.channels), key=str), key=lambda name: weights[self.lft.where(name)].sum()))
 
 

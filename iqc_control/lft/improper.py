@@ -42,6 +42,7 @@ from .ordering import factored
 from .ratios import Ratio, column, fixed
 
 _MOST_SETS = 300  # of derivatives that are tried as states: all sets of eight, or all pairs of 24
+_DAMPING = 0.1  # the least of a test point's distance from the poles
 
 
 @dataclass(frozen=True)
@@ -197,7 +198,7 @@ def _closed_as_states(lft: LFT, count: int) -> LFT:
 def _test_points(lft: LFT, discrete: bool) -> Array:
     """PointValues of s or z near the slowest, a middle and the fastest pole, and one of size 1."""
     states = lft.where(None)
-    points = near_poles(np.linalg.eigvals(lft.M[np.ix_(states, states)]), discrete, 0.1)
+    points = near_poles(np.linalg.eigvals(lft.M[np.ix_(states, states)]), discrete, _DAMPING)
     return points[np.unique([0, len(points) // 2, len(points) - 2, len(points) - 1])]
 
 

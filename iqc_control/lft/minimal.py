@@ -13,6 +13,7 @@ import numpy as np
 from flint import fmpq, fmpq_mat
 
 from ..kernel.timebase import Time
+from ..numerics.floats import NONZERO
 from ..numerics.guard import RESPONSE_ERROR, near_poles, require_same, response
 from ..numerics.modes import paths, too_slow
 from ..numerics.scaling import state_scale
@@ -28,6 +29,7 @@ NEARLY = 1e-11
 """A mode this near to hidden, relative to the balanced matrices, is said to be hidden up to rounding."""
 MOST_TESTED = 20_000_000
 """The cube of the states, times the poles, up to which they are tested for that."""
+HOLDS = 1e-3  # the share of a mode's largest entry from which a state holds it
 
 
 class Removed(NamedTuple):
@@ -184,11 +186,11 @@ def nearly_hidden(lft: LFT, time: Time) -> dict[int, complex]:
     for pole in np.unique(too_slow(A, time))[: MOST_TESTED // max(n, 1) ** 3]:
         pencil = (pole * np.eye(n) - A) / (np.linalg.norm(A - time.discrete * np.eye(n)) or 1.0)
         for matrix, channels in ((pencil, C), (pencil.T, B.T)):
-            rows = channels / (np.linalg.norm(channels, axis=1, keepdims=True) + 1e-300)
+            rows = channels / (np.linalg.norm(channels, axis=1, keepdims=True) + NONZERO)
             _, sizes, directions = np.linalg.svd(np.vstack([matrix, rows]), full_matrices=False)
             if sizes[-1] < NEARLY:
                 held = abs(directions[-1])  # among the states that hold it, name the one that reaches the least
                 reach = paths(matrix).sum(axis=1)
-                found[int(np.where(held > 1e-3 * held.max(), held - reach, -np.inf).argmax())] = complex(pole)
+                found[int(np.where(held > HOLDS * held.max(), held - reach, -np.inf).argmax())] = complex(pole)
                 break
     return found

@@ -27,6 +27,10 @@ ROUNDS = 4
 """How often the fit is repeated with the frequencies at which it fell short."""
 SPARE = 1e-6
 """The weight is this much above the error, so that rounding in its coefficients does not uncover it."""
+PER_DECADE = 16  # of the first grid on which the errors of models are sampled
+AT_NYQUIST = 1e-12  # the share by which rounding may put a frequency above it
+MISSED, AROUND = 1.01, [0.99, 1, 1.01]  # an error this many times the weight adds these multiples of its frequency
+INFINITE = 1e9  # a warped frequency this many times the median stands for the Nyquist frequency
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -177,7 +181,7 @@ def _measured(data: ct.FrequencyResponseData, G: Realization, kind: str, time: T
     omega, values = abs(np.asarray(data.omega, float)), np.moveaxis(data.frdata, -1, 0)
     if not (len(omega) and np.isfinite(omega).all() and np.isfinite(values).all()):
         raise ValueError(f"{what} is empty, or has NaN or infinite entries")
-    if omega.max() * time.dt > np.pi * (1 + 1e-12):
+    if omega.max() * time.dt > np.pi * (1 + AT_NYQUIST):
         raise ValueError(f"{what} has frequencies above the Nyquist frequency {np.pi / time.dt:g}")
     points = np.exp(1j * data.omega * time.dt) if time.discrete else 1j * data.omega
     try:
@@ -193,7 +197,9 @@ def _covering(
     models: Sequence[ModelError], data: Sequence[tuple[Array, Array]], order: int, kind: str, time: Time, dt: float
 ) -> tuple[ct.TransferFunction, Array, Array]:
     """The weight, and the frequencies and the errors that it was fitted to."""
-    grid = frequency_grid(np.concatenate([model.corners for model in models]), 16)[1:-1] if models else np.zeros(0)
+    grid = (
+        frequency_grid(np.concatenate([model.corners for model in models]), PER_DECADE)[1:-1] if models else np.zeros(0)
+    )
     for _ in range(ROUNDS):
         curves = [*data, *((grid, model.sizes(grid)) for model in models)]
         nu = np.unique(np.concatenate([at for at, _ in curves]))
@@ -204,17 +210,17 @@ def _covering(
         floor = FLOOR * (needed.max() if kind == "additive" else min(needed.max(), 1))
         weight = _weight(*fitted(*_inner(nu, np.maximum(needed, floor)), order), dt)
         peaks = [model.peak(realize(weight).system()) for model in models]
-        short = [where for level, where in peaks if level > 1.01]
+        short = [where for level, where in peaks if level > MISSED]
         if not short:
             break
-        grid = np.union1d(grid, np.outer(short, [0.99, 1, 1.01]))
+        grid = np.union1d(grid, np.outer(short, AROUND))
     levels = [(sizes / abs(weight(time.point(at)))).max() for at, sizes in data] + [level for level, _ in peaks]
     return weight * (max(levels) * (1 + SPARE)), nu, needed
 
 
 def _inner(nu: Array, needed: Array) -> tuple[Array, Array]:
     """With zero and the Nyquist frequency, which have no logarithm, moved a decade beyond the others."""
-    inner = nu[(nu > 0) & (nu < 1e9 * np.median(nu))]
+    inner = nu[(nu > 0) & (nu < INFINITE * np.median(nu))]
     low, high = (inner[0] / 10, inner[-1] * 10) if len(inner) else (0.1, 10)
     return np.clip(nu, low, high), needed
 

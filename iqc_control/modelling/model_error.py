@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg
 
 from ..kernel.timebase import Time
-from ..numerics.freqresp import Response, frequency_grid
+from ..numerics.freqresp import MARGIN, Response, frequency_grid
 from ..numerics.modes import too_slow
 from ..numerics.statespace import Array, Realization, balance, realize
 from ..numerics.wording import pole_at
@@ -23,9 +23,17 @@ CLOSE = 1e-4
 """The relative distance above the peak at which the level-set iteration stops."""
 # Other roots are three times as far or as near as a circle, so the terms of a series that alias are below 3^-32.
 _UNIT_CIRCLE = np.exp(2j * np.pi * (np.arange(64) + 0.37) / 64)
-_DENSE = (
-    40  # states up to which a solve at each point is cheap; unlike residues, it is accurate where a system rolls off
-)
+_DENSE = 40
+"""States up to which a solve at each point is cheap. Unlike residues, it is accurate where a system rolls off."""
+_AROUND_CORNERS, _AROUND_ROOTS = 3, 4  # the radii of circles that enclose all corners, and all roots, in the largest
+_INFINITE, _INFINITE_ZERO, _ZERO = 1e7, 1e3, 1e-9
+"""Relative sizes of a warped root beyond which it is no corner: upwards, for a discrete zero, and downwards."""
+_LEAST_DAMPING, _DETUNED = 1e-4, 1e-5  # keep the grid's points off an undamped root
+_ROOT_ERROR = 1e-7  # relative: what rounding does to a double root
+_CLEAR = 3  # a circle around one root reaches the distance to the next over this
+_OVER_NOISE, _NOISE_TERMS = 100, 4  # a Laurent term counts from this many times the largest of so many highest ones
+_TESTED_TERMS = 16  # of the Laurent series, in which a pole would show
+_PER_DECADE = 20  # of the first grid for the peak
 
 
 def response(G: Realization, points: Array) -> Array:
@@ -63,7 +71,7 @@ class ModelError:
         Far above every corner both responses may have rolled off into rounding. The error is analytic there, so it is
         summed from its Laurent series, which the values on a circle around all corners give.
         """
-        radius = 3 * (abs(self.corners).max(initial=0) or 1.0)
+        radius = _AROUND_CORNERS * (abs(self.corners).max(initial=0) or 1.0)
         far, circle = nu > 2 * radius, radius * _UNIT_CIRCLE
         powers = (circle / (1j * nu[far, None]))[:, :, None] ** np.arange(len(circle) // 2)
         values = np.empty((len(nu), *self.nominal.D.shape), complex)
@@ -82,10 +90,10 @@ class ModelError:
         unit = unit or sizes.max(initial=0) or 1.0
         # Rounding brings a repeated zero at z = -1, as Tustin's method makes them, much nearer than a pole there.
         poles = np.arange(len(roots)) < len(self.member.A) + len(self.nominal.A)
-        highest = unit * np.where(poles | (not self.time.discrete), 1e7, 1e3)
-        roots = roots[(abs(roots) > 1e-9 * unit) & (abs(roots) < highest)]
+        highest = unit * np.where(poles | (not self.time.discrete), _INFINITE, _INFINITE_ZERO)
+        roots = roots[(abs(roots) > _ZERO * unit) & (abs(roots) < highest)]
         # Undamped roots get a little damping, so that no grid point falls on them.
-        return -np.maximum(abs(roots.real), 1e-4 * abs(roots)) + 1j * roots.imag * (1 + 1e-5)
+        return -np.maximum(abs(roots.real), _LEAST_DAMPING * abs(roots)) + 1j * roots.imag * (1 + _DETUNED)
 
     def require_stable(self, what: str) -> None:
         """Refuse an error with a pole that is unstable, on the boundary or at infinity: no stable Delta gives it."""
@@ -102,7 +110,7 @@ class ModelError:
         if len(ours) != len(theirs):
             raise differ
         beyond = abs(self.zeros) - 1 if self.time.discrete else self.zeros.real
-        zeros = self.zeros[beyond >= -1e-7 * abs(self.zeros)]
+        zeros = self.zeros[beyond >= -_ROOT_ERROR * abs(self.zeros)]
         for centre, radius in self._circles(np.r_[ours, theirs, zeros]):
             if self._singular(centre, radius, inside=True):
                 if (abs(np.r_[ours, theirs] - centre) < radius).any():
@@ -116,7 +124,7 @@ class ModelError:
                     f"the nominal has a zero at {pole_at(centre, self.time.discrete)} that {what} lacks, so the "
                     'relative error is unstable; take a nominal without that zero, or use kind="additive"'
                 )
-        if self._singular(0, 4 * (abs(self.roots).max(initial=0) or 1.0), inside=False):
+        if self._singular(0, _AROUND_ROOTS * (abs(self.roots).max(initial=0) or 1.0), inside=False):
             raise ValueError(
                 f"{what} rolls off more slowly than the nominal, so the relative error is improper; take a nominal "
                 'with fewer lags, or use kind="additive"'
@@ -131,8 +139,8 @@ class ModelError:
         largest = abs(self.roots).max(initial=0) or 1.0
         for centre in suspects[suspects.imag >= 0]:
             distances = abs(self.roots - centre)
-            near = CLUSTER * abs(centre - self.time.discrete) + 1e-7 * largest
-            radius = distances[distances > near].min(initial=largest) / 3
+            near = CLUSTER * abs(centre - self.time.discrete) + _ROOT_ERROR * largest
+            radius = distances[distances > near].min(initial=largest) / _CLEAR
             yield centre, radius
 
     def _singular(self, centre: complex, radius: float, inside: bool) -> bool:
@@ -140,8 +148,9 @@ class ModelError:
         count, values = len(_UNIT_CIRCLE), self(centre + radius * _UNIT_CIRCLE)
         terms = abs(np.fft.fft(values, axis=0)).max(axis=(1, 2)) / count
         size = abs(values).max() + (self.kind != "additive")
-        noise = 100 * terms[count // 2 - 4 : count // 2 + 4].max()  # only rounding is left in these terms
-        return bool((terms[-16:] if inside else terms[1:17]).max() > CANCELLED * size + noise)
+        highest = terms[count // 2 - _NOISE_TERMS : count // 2 + _NOISE_TERMS]  # only rounding is left in these
+        tested = terms[-_TESTED_TERMS:] if inside else terms[1 : _TESTED_TERMS + 1]
+        return bool(tested.max() > CANCELLED * size + _OVER_NOISE * highest.max())
 
     def peak(self, weight: ct.StateSpace) -> tuple[float, float]:
         """A level above |E| / |W| at all frequencies, and the `nu` at which that ratio is largest.
@@ -152,8 +161,8 @@ class ModelError:
         """
         W = realize(weight)
         corners = np.r_[self.corners, self.time.warp(np.r_[weight.poles(), weight.zeros()])]
-        grid = frequency_grid(corners, 20)[1:-1]
-        low, high = grid[0] * 50 / ENDS, grid[-1] * ENDS / 50
+        grid = frequency_grid(corners, _PER_DECADE)[1:-1]
+        low, high = grid[0] * MARGIN / ENDS, grid[-1] * ENDS / MARGIN
         nu, level, where = np.r_[low, grid, high], 0.0, low
         while len(nu):
             ratios = self.sizes(nu) / abs(response(W, self.time.point(nu))[:, 0, 0])

@@ -38,6 +38,12 @@ USELESS = 0.3
 """A remainder above this share of the grown variation ends that list."""
 GRADING = 1e-6
 """The remainder's scale on any state is at least this share of the largest, which keeps the loop well scaled."""
+CORNERS_PER_PARAMETER, MOST_CORNERS = 4, 16  # random points of the ranges at which a truncation is judged
+FINEST = 100 * ROUNDING  # the least error that is asked of a truncation
+NORM_SPARE = 1e-6  # the share by which a remainder's norm is rounded up
+INTEGRATOR = 1e-7  # a pole this near to z = 1 is one
+LOCATED = 10  # the largest growth is found to its excess over 1, over this
+NORM_SHARE = 0.01  # of an exponential's largest entry, counted among the terms of each entry
 
 
 def sampled(
@@ -153,15 +159,15 @@ def _exponential(X: LFT, n: int, atoms: Mapping[str, Any], tol: float) -> tuple[
         }
 
     points, rng = trial_points(atoms), np.random.default_rng(0)
-    for _ in range(min(4 * len(atoms), 16)):
+    for _ in range(min(CORNERS_PER_PARAMETER * len(atoms), MOST_CORNERS)):
         points.append({name: rng.choice([a.lo, a.hi, rng.uniform(a.lo, a.hi)]) for name, a in atoms.items()})
     exponential = Exponential(X, [{name: x - origin(atoms[name]) for name, x in point.items()} for point in points])
     # The errors of entries that the parameters do not reach are exact zeros, so integrators stay integrators.
     (rows, columns), floor, goal = _affected(X), ROUNDING * (exponential.variation or 1.0), tol
     truncation, first = exponential.truncated(box(1.0), tol)
     holds = scipy.linalg.expm(evaluated(X, atoms, points).value)[:, :n, :n]
-    while goal > 100 * ROUNDING and (excess := _loop_gain(holds, first[:n, :n]) / (SLOW * tol)) > 1:
-        goal = max(min(goal, float(np.linalg.norm(first, 2)) / exponential.variation) / (2 * excess), 100 * ROUNDING)
+    while goal > FINEST and (excess := _loop_gain(holds, first[:n, :n]) / (SLOW * tol)) > 1:
+        goal = max(min(goal, float(np.linalg.norm(first, 2)) / exponential.variation) / (2 * excess), FINEST)
         try:
             truncation, first = exponential.truncated(box(1.0), goal)
         except ValueError:  # the last one is sound, only less tight
@@ -173,7 +179,7 @@ def _exponential(X: LFT, n: int, atoms: Mapping[str, Any], tol: float) -> tuple[
     left, right = _scales(first)
 
     def norm(bound: Array) -> float:
-        return float(np.linalg.norm(bound / left[:, None] / right, 2)) * (1 + 1e-6)
+        return float(np.linalg.norm(bound / left[:, None] / right, 2)) * (1 + NORM_SPARE)
 
     def grown(growth: float) -> float | None:
         bound = truncation.bound(box(growth))
@@ -209,7 +215,7 @@ def _loop_gain(holds: Array, bound: Array) -> float:
     (left, right), gain = _scales(bound), 0.0
     for A in holds:
         poles = np.linalg.eigvals(A)
-        points = near_poles(poles[abs(poles - 1) > 1e-7], True, DAMPING)
+        points = near_poles(poles[abs(poles - 1) > INTEGRATOR], True, DAMPING)
         through = right[:, None] * np.linalg.inv(points[:, None, None] * np.eye(len(A)) - A) * left
         gain = max(gain, np.linalg.norm(through, 2, axis=(1, 2)).max())
     return float(gain * np.linalg.norm(bound / left[:, None] / right, 2))
@@ -223,7 +229,7 @@ def _table(bound_at: Callable[[float], float | None]) -> list[tuple[float, float
             break
         found.append((low := float(high), bound))
     for _ in range(BISECTIONS):
-        if high - low <= (low - 1) / 10:
+        if high - low <= (low - 1) / LOCATED:
             break
         if (bound := bound_at(middle := math.sqrt(low * high))) is None:
             high = middle
@@ -250,7 +256,7 @@ def _guard(X: LFT, truncated: LFT, bound: Array, atoms: Mapping[str, Atom]) -> N
     built, exact = evaluated(truncated, atoms, points), scipy.linalg.expm(evaluated(X, atoms, points).value)
     nearest = built.value + np.clip(exact - built.value, -bound, bound)
     # An exponential is accurate relative to its norm, in the balanced states that X has, and not entry by entry.
-    terms = built.terms + 0.01 * abs(exact).max(axis=(1, 2), keepdims=True)
+    terms = built.terms + NORM_SHARE * abs(exact).max(axis=(1, 2), keepdims=True)
 
     def cause(k: int, i: int, j: int) -> str:
         values = ", ".join(f"{name} = {value:g}" for name, value in points[k].items())

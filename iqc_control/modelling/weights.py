@@ -13,6 +13,11 @@ STARTS = 5
 """At how many frequencies a further pole and zero are tried."""
 ROUGH = 120
 """About how many points the search for a start uses."""
+DAMPINGS = (1e-6, 0.3)  # the range of the least damping ratio that a grid's spacing allows
+PEAK = 0.05  # by how much a logarithm must pass its neighbours for the rough fit to keep its point
+NEW_DAMPINGS = (0.05, 0.5)  # of a pair that is added where the last fit was worst
+BELOW = 10  # the further weight, in the rough fit, of a point at which the weight is too small
+ROUGH_STEPS, STEPS, SETTLED = 25, 60, 1e-7  # of the rough fit and of the last, and the change that ends that
 
 
 def fitted(nu: Array, needed: Array, order: int) -> tuple[Array, Array, float]:
@@ -40,8 +45,8 @@ class _Fit:
         self.nu, self.target = nu, target
         widths = np.gradient(np.log(nu)) if len(nu) > 1 else np.ones(1)
         self.shares = widths / widths.sum()
-        self.least_damping = np.clip(widths.min(), 1e-6, 0.3)  # a sharper dip could hide between two points
-        peaks = np.flatnonzero((target > np.roll(target, 1) + 0.05) & (target > np.roll(target, -1) + 0.05))
+        self.least_damping = np.clip(widths.min(), *DAMPINGS)  # a sharper dip could hide between two points
+        peaks = np.flatnonzero((target > np.roll(target, 1) + PEAK) & (target > np.roll(target, -1) + PEAK))
         self.few = np.union1d(np.arange(0, len(nu), -(-len(nu) // ROUGH)), peaks[:ROUGH])
 
     def excess(self, x: Array, at: Array | slice = slice(None)) -> tuple[Array, Array]:
@@ -68,7 +73,7 @@ class _Fit:
         if len(found) > 1:
             excess = self.excess(found[-2])[0]
             for nu in self.nu[[excess.argmin(), excess.argmax()]]:
-                extensions += [(found[-2], _roots(np.log([nu, damping]))) for damping in (0.05, 0.5)]
+                extensions += [(found[-2], _roots(np.log([nu, damping]))) for damping in NEW_DAMPINGS]
         for x, added in extensions:
             start = np.concatenate([x[:1], *(_sections(np.r_[_roots(part), added]) for part in np.split(x[1:], 2))])
             yield np.clip(start, *self.bounds(start))
@@ -78,10 +83,11 @@ class _Fit:
 
         def weighted(x: Array) -> tuple[Array, Array]:
             excess, slopes = self.excess(x, self.few)
-            weights = np.sqrt(self.shares[self.few]) + 10 * (excess < 0) / np.sqrt(len(self.nu))
+            weights = np.sqrt(self.shares[self.few]) + BELOW * (excess < 0) / np.sqrt(len(self.nu))
             return weights * excess, weights[:, None] * slopes
 
-        return least_squares(lambda x: weighted(x)[0], x, lambda x: weighted(x)[1], self.bounds(x), max_nfev=25).x
+        residual, jacobian = (lambda x: weighted(x)[0]), (lambda x: weighted(x)[1])
+        return least_squares(residual, x, jacobian, self.bounds(x), max_nfev=ROUGH_STEPS).x
 
     def covering(self, x: Array) -> Array:
         """The nearest optimum at which the weight falls short nowhere."""
@@ -91,7 +97,7 @@ class _Fit:
             return self.shares @ excess**2, 2 * (self.shares * excess) @ slopes
 
         above = {"type": "ineq", "fun": lambda x: self.excess(x)[0], "jac": lambda x: self.excess(x)[1]}
-        options = {"maxiter": 60, "ftol": 1e-7}
+        options = {"maxiter": STEPS, "ftol": SETTLED}
         return minimize(
             objective, self.lifted(x), jac=True, bounds=self.bounds(x).T, constraints=above, options=options
         ).x

@@ -13,6 +13,9 @@ from .pencil import boundary_error, boundary_points
 from .popov import MAX_STATES, ROUNDING, resolving_grid, symmetric_part
 from .split import UNBOUNDED, Split, as_factors, check_hermitian, completed
 
+OUTSIDE = 1.5  # beyond this size of s or z, a polynomial is evaluated in the reciprocal, where it cannot overflow
+CANCELLED = 1e-15  # a part this small beside the other is rounding
+
 
 def transfer_factors(Pi: ct.TransferFunction, nv: int) -> tuple[Realization, Array, bool]:
     """Ψ, M, and whether Ψ takes dv/dt."""
@@ -44,7 +47,7 @@ def _split(entries: Entries, m: int, time: Time) -> Split:
     order = max((len(polynomial) for entry in entries.values() for polynomial in entry), default=0)
     nu = resolving_grid(time, np.unique(np.concatenate(poles)), order)
     points, values = time.point(nu), np.zeros((len(nu), m, m), complex)
-    large = abs(points) > 1.5
+    large = abs(points) > OUTSIDE
     small, inverse = points[~large], 1 / points[large]
     for (i, j), (num, den) in entries.items():
         values[~large, i, j] = np.polyval(num, small) / np.polyval(den, small)
@@ -63,7 +66,7 @@ def _stable_fraction(num: Array, den: Array, roots: Array, time: Time) -> tuple[
     a, b = _bezout(stable, unstable, num)
     added = np.convolve(abs(a), abs(unstable))
     rest = np.convolve(abs(b), abs(stable))[-len(added) :] if len(b) else 0
-    return a * (added > 1e-15 * rest).any(), stable  # poles that the numerator cancels leave nothing
+    return a * (added > CANCELLED * rest).any(), stable  # poles that the numerator cancels leave nothing
 
 
 def _bezout(p: Array, q: Array, target: Array) -> tuple[Array, Array]:

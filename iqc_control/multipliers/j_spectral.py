@@ -11,6 +11,8 @@ from ..numerics.scaling import channel_scale
 from ..numerics.statespace import Array, Realization, realization, realize, stacked
 from .popov import RESIDUAL, ROUNDING, FactorizationError, Popov, check_residual, symmetric_part
 
+NEWTON_STEPS, EXACT = 4, 1e-16  # that refine a Riccati solution, and the relative residual that needs none
+
 
 @dataclass(frozen=True, eq=False)
 class Riccati:
@@ -140,7 +142,7 @@ def _refined(A: Array, B: Array, Q: Array, time: Time) -> tuple[Array, Array, Ar
     n = len(A)
     X = _slicot(A, B, Q, time.discrete) if n else np.zeros((0, 0))
     tried = []
-    for _ in range(4):
+    for _ in range(NEWTON_STEPS):
         form = Q + stored(A, B, X, time)
         H = form[n:, n:]
         K = np.linalg.solve(H, form[n:, :n])
@@ -148,7 +150,7 @@ def _refined(A: Array, B: Array, Q: Array, time: Time) -> tuple[Array, Array, Ar
         size = max(abs(M).max(initial=0) for M in (Q, X, form))
         residual = float(abs(left).max(initial=0) / size)
         tried.append((X, K, H, residual))
-        if not residual > 1e-16 or not time.holds(np.linalg.eigvals(A - B @ K)).all():
+        if not residual > EXACT or not time.holds(np.linalg.eigvals(A - B @ K)).all():
             break
         X = X + cost_to_go(A - B @ K, left, time)
     return min(tried, key=lambda step: step[3])

@@ -32,11 +32,13 @@ SIGN_STEPS, SETTLED = 200, 1e-20
 
 MOST_STATES = 100
 """The largest filter that is factored in high precision, whose cost grows as the cube of the order."""
+NOISE = RESIDUAL / 100  # the share of its peak by which a multiplier may miss being PN
+NEAR_ENOUGH = 2.5  # an error within this many times the move ends the search
 
 
 def is_nearly_pn(psi: Realization, M: Array, nv: int) -> bool:
     """Whether Π is PN but for 1e-10 of its peak, which is the noise that a realization of high order carries."""
-    psi, M = perturbed(psi, M, RESIDUAL / 100 * signature(nv, psi.D.shape[1]) @ _sizes(Popov(psi, M).peaks))
+    psi, M = perturbed(psi, M, NOISE * signature(nv, psi.D.shape[1]) @ _sizes(Popov(psi, M).peaks))
     return is_positive(psi, M, slice(nv)) and is_positive(psi, -M, slice(nv, None))
 
 
@@ -58,7 +60,7 @@ def nearby_j_spectral(psi: Realization, M: Array, nv: int) -> tuple[Realization,
                 factor = _precise_factor(*moved, nv) if in_bits else j_spectral(*moved, nv)[0]
                 error = relative_error(Popov(factor, J)(popov.grid), popov.samples, balanced)
                 yield error, factor
-                if error <= 2.5 * move:  # a larger move would be further away
+                if error <= NEAR_ENOUGH * move:  # a larger move would be further away
                     return
 
     for sizes, balanced in (_sizes(popov.peaks), True), (np.full(len(J), popov.peaks.max()), False):

@@ -14,6 +14,7 @@ from .popov import ROUNDING, FactorizationError, resolvent
 
 LIGHT_DAMPING = 1e-2
 """Poles with less damping are tested for lying on the boundary: rounding moves an eightfold pole that far."""
+TYPICAL = 0.4  # the quantile of a pencil's eigenvalues that sets its time scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,7 @@ class Descriptor:
             if not discrete:
                 alpha, beta = abs(scipy.linalg.eigvals(A, E, homogeneous_eigvals=True))
                 speeds = alpha[alpha * beta > 0] / beta[alpha * beta > 0]
-                speed = np.quantile(speeds, 0.4, method="lower") if len(speeds) else 1.0
+                speed = np.quantile(speeds, TYPICAL, method="lower") if len(speeds) else 1.0
             sizes = np.block([[np.maximum(abs(A), speed * abs(E)), abs(B)], [abs(C), 0 * self.D]])
             left, right = pencil_scale(sizes, n)
             E, A, B, C = left[:, None] * E * right, left[:, None] * A * right, left[:, None] * B, C * right

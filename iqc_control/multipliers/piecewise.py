@@ -8,9 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..kernel.lemmas.pointwise import Band, Part
+from ..numerics.floats import ROUNDED_DOWN
 from ..numerics.statespace import Array
 from ..numerics.validation import matrix, number
 from .plot import labelled_response, plot_multiplier
+
+ON_BOUNDARY = (1e-9, 1e-12)  # the relative and the absolute distance of a point from it that is rounding
+BEYOND_EDGES, POINTS = 10, 400  # the factor by which a plot reaches past the first and the last band, and its points
 
 if TYPE_CHECKING:
     from ..numerics.drawing import AxesLike
@@ -76,7 +80,7 @@ class PiecewiseMultiplier:
         """
         time, points = self._time, np.atleast_1d(np.asarray(z, complex))
         omega = np.angle(points) / time.dt if time.discrete else points.imag
-        if points.ndim != 1 or not np.allclose(time.point(np.sign(omega) * time.nu(abs(omega))), points, 1e-9, 1e-12):
+        if points.ndim != 1 or not np.allclose(time.point(np.sign(omega) * time.nu(abs(omega))), points, *ON_BOUNDARY):
             raise ValueError("a cover's multiplier has values only on the boundary of stability, or of the proven rate")
         values = np.stack([self._at(one) for one in omega], axis=-1)
         return values if np.ndim(z) else values[..., 0]
@@ -126,7 +130,8 @@ class PiecewiseMultiplier:
         """
         if omega is None:
             edges = self._time.nu(self.edges) if len(self.edges) else np.ones(1)
-            nu = np.r_[np.geomspace(edges[0] / 10, edges[-1] * 10, 400), edges, edges * (1 - 1e-9)]
+            spread = np.geomspace(edges[0] / BEYOND_EDGES, edges[-1] * BEYOND_EDGES, POINTS)
+            nu = np.r_[spread, edges, edges * ROUNDED_DOWN]
             omega = self._time.omega(nu)
         omega = np.sort(matrix(omega, "omega").ravel())
         return labelled_response(np.stack([self._at(one) for one in omega], axis=-1), omega, self.nv, self._time.dt)

@@ -28,6 +28,7 @@ SPAN = 1e20
 
 BATCH_ENTRIES = 200_000
 """How many matrix entries are solved with at once: enough to hide the cost of a call, in a few megabytes."""
+PER_DECADE = 8  # of the grid on which a Popov function is tested
 
 
 class FactorizationError(ValueError):
@@ -141,7 +142,7 @@ def resolving_grid(time: Time, poles: Array, order: int = 0) -> Array:
     """Frequencies that resolve these poles and their mirror images, and the ripple of a filter of this order."""
     warped = time.warp(poles.astype(complex))
     angles = np.linspace(0, np.pi / 2, 2 * max(order, len(poles)) + 2)[1:-1] if time.discrete else np.zeros(0)
-    return frequency_grid(warped, 8, np.tan(angles))
+    return frequency_grid(warped, PER_DECADE, np.tan(angles))
 
 
 def resolvent(A: Array, B: Array, points: Array, E: Array | None = None) -> Array:

@@ -14,6 +14,9 @@ LEVELS = (1e-12, 1e-9, NEARLY_SINGULAR)
 
 ZOOMS = 12
 """How often the bracket of a dip is narrowed by four. A parabola's height then falls by 1e-14."""
+SPARE_DIPS, ZOOM = 4, 9  # dips that are located, beyond one for each pole, and the points in each round
+FLAT = ROUNDING / 10  # a dip that varies less has been located
+EIGENVALUE_ERROR = 1e-15  # for each row of a matrix with a unit diagonal
 
 
 def is_positive(psi: Realization, M: Array, inputs: slice, strict: bool = False) -> bool:
@@ -34,17 +37,17 @@ def is_positive(psi: Realization, M: Array, inputs: slice, strict: bool = False)
     nu, lowest = nu[:-1], lowest[:-1]
     padded = np.pad(lowest, 1, constant_values=np.inf)
     dips = np.flatnonzero((lowest <= padded[:-2]) & (lowest <= padded[2:]) & (lowest < NEARLY_SINGULAR))
-    dips = dips[np.argsort(lowest[dips])[: 4 + len(popov.poles)]]
+    dips = dips[np.argsort(lowest[dips])[: SPARE_DIPS + len(popov.poles)]]
     left, right = nu[np.maximum(dips - 1, 0)], nu[np.minimum(dips + 1, len(nu) - 1)]
     for _ in range(ZOOMS):
         if not holds or not len(left):
             break
-        points = np.linspace(left, right, 9, axis=1)
+        points = np.linspace(left, right, ZOOM, axis=1)
         holds, lowest = _test(popov, points.ravel(), strict)
         lowest = lowest.reshape(points.shape)
-        curved = np.flatnonzero(np.ptp(lowest, axis=1) > ROUNDING / 10)
+        curved = np.flatnonzero(np.ptp(lowest, axis=1) > FLAT)
         best = lowest[curved].argmin(axis=1)
-        left, right = points[curved, np.maximum(best - 1, 0)], points[curved, np.minimum(best + 1, 8)]
+        left, right = points[curved, np.maximum(best - 1, 0)], points[curved, np.minimum(best + 1, ZOOM - 1)]
     return holds
 
 
@@ -66,7 +69,8 @@ def _test(popov: Popov, nu: Array, strict: bool) -> tuple[bool, Array]:
     if strict:
         return bool((lowest > 2 * m * ROUNDING).all()), lowest
     values = np.where(abs(values) > errors, values, 0) + m * np.eye(m) * errors
-    return bool((_least_eigenvalue(values, abs(values.diagonal(axis1=1, axis2=2))) >= -m * 1e-15).all()), lowest
+    least = _least_eigenvalue(values, abs(values.diagonal(axis1=1, axis2=2)))
+    return bool((least >= -m * EIGENVALUE_ERROR).all()), lowest
 
 
 def _least_eigenvalue(values: Array, diagonal: Array) -> Array:

@@ -5,6 +5,7 @@ import contextlib
 import numpy as np
 import scipy.linalg
 
+from .floats import NEAR_INFINITY, NEAR_ZERO, NONZERO
 from .statespace import Array
 
 # Residues lose as many digits as B grows in the basis of eigenvectors. The first growth leaves nine digits. Up to the
@@ -12,6 +13,8 @@ from .statespace import Array
 SAFE_GROWTH, TESTED_GROWTH, TESTED_ERROR = 1e7, 1e13, 3e-8
 LOOP_ORDER = 24  # up to which a loop over the rows of a triangle beats matrix products
 MARGIN = 50  # how far a grid reaches beyond the slowest and the fastest pole: the phase is then within about a degree
+FINE = 8  # points a decade from which a resonance gets several of its own
+ABOUT_RESONANCE = [-2.5, -1, -0.4, 0, 0.4, 1, 2.5]  # their distances from it, in its decay rates
 
 
 class Response:
@@ -54,7 +57,7 @@ class Response:
     @staticmethod
     def _reciprocals(points: Array, poles: Array) -> Array:
         gaps = points[:, None] - poles
-        gaps[gaps == 0] = 1e-100
+        gaps[gaps == 0] = NEAR_ZERO
         return 1 / gaps
 
 
@@ -67,7 +70,7 @@ def _decomposed(A: Array, B: Array, C: Array) -> tuple[Array, Array, Array, Arra
     poles, basis = np.linalg.eig(A)
     with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
         modal = np.linalg.solve(basis, B)
-        growth = (abs(modal).sum(axis=0) / (abs(B).sum(axis=0) + 1e-300)).max(initial=0)
+        growth = (abs(modal).sum(axis=0) / (abs(B).sum(axis=0) + NONZERO)).max(initial=0)
         if growth < SAFE_GROWTH or (
             len(A) > LOOP_ORDER and growth < TESTED_GROWTH and _accurate(A, B, C, poles, C @ basis, modal)
         ):
@@ -102,11 +105,11 @@ def _substitute(T: Array, X: Array, reciprocals: Array) -> None:
 def frequency_grid(warped: Array, per_decade: int, extra: Array | tuple[float, ...] = ()) -> Array:
     """Values of `nu` that resolve a response with these warped poles: both ends, a log grid, and each resonance."""
     sizes = np.concatenate([abs(warped), np.asarray(extra, float)])
-    sizes = sizes[(sizes > 0) & (sizes < 1e100)]
+    sizes = sizes[(sizes > 0) & (sizes < NEAR_INFINITY)]
     low, high = (sizes.min(), sizes.max()) if len(sizes) else (1.0, 1.0)
     count = int(per_decade * np.log10(MARGIN**2 * high / low)) + 1
-    sharp = warped[warped.imag > abs(warped.real) * max(1, per_decade / 8)]
-    offsets = np.array([0.0] if per_decade < 8 else [-2.5, -1, -0.4, 0, 0.4, 1, 2.5])
+    sharp = warped[warped.imag > abs(warped.real) * max(1, per_decade / FINE)]
+    offsets = np.array([0.0] if per_decade < FINE else ABOUT_RESONANCE)
     peaks = abs(sharp.imag[:, None] + sharp.real[:, None] * offsets).ravel()
     spread = low / MARGIN * np.exp(np.arange(count) * (np.log(MARGIN**2 * high / low) / (count - 1)))
     return np.unique(np.concatenate([[0, np.inf], spread, peaks, extra]))

@@ -18,9 +18,8 @@ import flint
 import numpy as np
 
 from ..kernel.arb import high_precision
+from ..kernel.interval import EPS
 from .scaling import Floats
-
-EPS = float(np.finfo(float).eps)
 
 PRECISION = 256
 """Bits of the precise evaluations: a polynomial with 16 roots within 1e-4 of a point cancels 212 of them there."""
@@ -44,6 +43,9 @@ _SQUARINGS = 12  # they sum 4096 terms of a geometric series, which is enough fo
 _SPILL = 1e-3  # times NOISE, the error that a solve in balanced states may carry from the largest state to any other
 _CACHED = 16_000  # so many entries at a time stay in the processor's cache, which makes a large comparison faster
 _POLES_TESTED = 10  # each costs a linear solve, so a larger system is tested at a spread of its poles
+_FASTEST = 0.3  # a faster pole in discrete time is tested as this one
+_NEAREST = 1e-7  # the least relative distance of a test point from a pole
+_DIRECTION, _ANYWHERE = 0.61 + 0.79j, 0.37 + 1.13j  # from a pole to its test point, and one more point; both generic
 
 
 class ModelMismatch(ValueError):
@@ -141,13 +143,13 @@ def near_poles(poles: Floats, discrete: bool, damping: float = 0.0) -> Floats:
     """
     poles = np.asarray(poles, complex)
     if discrete:
-        rates = np.log(np.where(abs(poles) > 0.3, poles, 0.3))  # of the equivalent continuous poles, per step
-        least = np.full(len(poles), 1e-7)  # nearer than this, rounding 1 + rate exceeds RESPONSE_ERROR
+        rates = np.log(np.where(abs(poles) > _FASTEST, poles, _FASTEST))  # of the equivalent continuous poles, per step
+        least = np.full(len(poles), _NEAREST)  # nearer than this, rounding 1 + rate exceeds RESPONSE_ERROR
     else:
-        rates, least = poles, 1e-7 * abs(poles)
+        rates, least = poles, _NEAREST * abs(poles)
     distance = np.maximum(abs(rates.real), np.maximum(least, damping * abs(rates.imag)))
-    chosen = np.unique((distance * (0.61 + 0.79j) + 1j * abs(rates.imag))[distance > 0])
-    chosen = np.append(chosen[:: -(-len(chosen) // _POLES_TESTED) or 1], 0.37 + 1.13j)
+    chosen = np.unique((distance * _DIRECTION + 1j * abs(rates.imag))[distance > 0])
+    chosen = np.append(chosen[:: -(-len(chosen) // _POLES_TESTED) or 1], _ANYWHERE)
     return np.exp(chosen) if discrete else chosen
 
 

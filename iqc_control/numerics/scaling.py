@@ -6,7 +6,21 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg.lapack import dgebal, dposv, zgesv
 
+from .floats import NEAR_ZERO
 from .poles import enclosed
+
+_CHANNEL_SWEEPS = 8  # that even out the gains of the inputs and the outputs
+_CHAIN_FREQUENCIES = (0.079, 0.79, 7.9)  # at which a long chain's resolvent is probed
+_BLURRED, _MUCH_WORSE = 1e-8, 1e4  # a scaling harms the poles if their error passes the first, and grows by the second
+_FITS, _FIT_SETTLED = 4, 0.3  # the most rounds of the fit, and the relative change of its weights that ends them
+_FADING = 3  # the power by which a small entry fades
+_NO_RATE = 1e-6  # a state's rate this far below its couplings counts as none
+_DESCENT_STEPS, _WORTH_A_STEP = 40, 0.02  # the most steps that lower the cost of the units, and their least gain
+_LEAK, _LENGTHS = 1e-3, 2.0 ** np.arange(-3, 5)  # makes such a step unique; the multiples of it that are tried
+_DEFINITE = 1e-14  # the share added to a Laplacian's diagonal
+_ROW_SWEEPS, _LEAST_UNIT = 50, 256  # the most that even out a weight's rows; no unit falls below the given over this
+_FILL = 1e-60  # of the largest square, added to all of a pencil's, so that the sweeps on it converge
+_PENCIL_SWEEPS, _PENCIL_SETTLED = 200, 0.05  # the most of those, and the relative change that ends them
 
 Floats = NDArray[Any]
 
@@ -52,7 +66,7 @@ def state_scale(A: Floats, B: Floats, C: Floats, discrete: bool, unitless_channe
     a, b, c = A / t[:, None] * t / level, B / t[:, None] / level, C * t
     if not unitless_channels:
         gains = abs(c @ zgesv(_PROBE * np.eye(n) - a, b)[2])
-        for _ in range(8):
+        for _ in range(_CHANNEL_SWEEPS):
             inputs, outputs = (np.sqrt(np.where(top > 0, top, 1)) for top in (gains.max(axis=0), gains.max(axis=1)))
             gains, b, c = gains / inputs / outputs[:, None], b / inputs, c / outputs[:, None]
             if max(abs(np.log2(inputs)).max(), abs(np.log2(outputs)).max()) < 1:
@@ -71,11 +85,11 @@ def _blurs_poles(A: Floats, step: Floats) -> bool:
     if step.max() <= DRIFT * step.min():
         return False
     probe = np.cos(np.arange(len(A)))  # a sensitive pole shows in the resolvent, which is cheaper to ask first
-    solved = (zgesv(1j * omega * np.eye(len(A)) - A, np.c_[probe, probe * step])[2] for omega in (0.079, 0.79, 7.9))
+    solved = (zgesv(1j * omega * np.eye(len(A)) - A, np.c_[probe, probe * step])[2] for omega in _CHAIN_FREQUENCIES)
     if all(abs(x[:, 1] / step).max() <= DRIFT * abs(x[:, 0]).max() for x in solved):
         return False
     after = enclosed(A / step[:, None] * step).errors.max()
-    return bool(after > 1e-8 and after > 1e4 * enclosed(A).errors.max())
+    return bool(after > _BLURRED and after > _MUCH_WORSE * enclosed(A).errors.max())
 
 
 def _fit(links: Floats, pinned: Floats) -> Floats:
@@ -86,15 +100,15 @@ def _fit(links: Floats, pinned: Floats) -> Floats:
     size, (rows, columns) = len(links), links.nonzero()
     x, logs, weights = np.zeros(size), np.log2(links[rows, columns]), np.ones(len(rows))
     trust = 1 + _TRUST * np.minimum(np.sqrt(links[rows, columns]) * np.sqrt(links[columns, rows]), 1) ** 2
-    for _ in range(4):
+    for _ in range(_FITS):
         coupling, pull = np.zeros((size, size)), trust * weights * logs
         coupling[rows, columns] = trust * weights
         force = np.bincount(rows, pull, size) - np.bincount(columns, pull, size)
         step = _diffuse(coupling, np.where(pinned, _CHANNEL_ANCHOR, _STATE_ANCHOR), force)
         x += step
         logs = logs + step[columns] - step[rows]
-        faded = (_FADING_BITS / np.maximum(-logs, _FADING_BITS)) ** 3
-        if (abs(faded - weights) <= 0.3 * weights).all():
+        faded = (_FADING_BITS / np.maximum(-logs, _FADING_BITS)) ** _FADING
+        if (abs(faded - weights) <= _FIT_SETTLED * weights).all():
             break
         weights = faded
     return x
@@ -108,7 +122,7 @@ def _least_norms(A: Floats, b: Floats, c: Floats) -> Floats:
     n, couplings = len(A), A - np.diag(A.diagonal())
     rows, columns = couplings.max(axis=1), couplings.max(axis=0)
     rates = np.maximum(A.diagonal(), np.sqrt(rows * columns))
-    rates = np.where(rates > 1e-6 * np.minimum(rows + columns, 1), rates, 1)
+    rates = np.where(rates > _NO_RATE * np.minimum(rows + columns, 1), rates, 1)
     squares = couplings**2 / rates / rates[:, None]
 
     def cost(x: Floats) -> float:
@@ -116,15 +130,15 @@ def _least_norms(A: Floats, b: Floats, c: Floats) -> Floats:
         return float((1 / t) @ squares @ t + np.log(b**2 @ (1 / t)) + np.log(c**2 @ t))
 
     x = np.zeros(n)
-    for _ in range(40):
+    for _ in range(_DESCENT_STEPS):
         t = np.exp(2 * x)
         flow = np.zeros((n + 2, n + 2))  # the inputs and the outputs are two more nodes
         flow[:n, :n] = squares * t / t[:, None]
         flow[:n, n], flow[n + 1, :n] = b**2 / t / (b**2 @ (1 / t)), c**2 * t / (c**2 @ t)
         force = np.append((flow.sum(axis=1) - flow.sum(axis=0))[:n], [0, 0])
-        step = _diffuse(flow, np.full(n + 2, 1e-3 / n), force / 2)[:n]
-        best = min((x + length * step / max(1, abs(step).max()) for length in 2.0 ** np.arange(-3, 5)), key=cost)
-        if not cost(x) - cost(best) > 0.02:
+        step = _diffuse(flow, np.full(n + 2, _LEAK / n), force / 2)[:n]
+        best = min((x + length * step / max(1, abs(step).max()) for length in _LENGTHS), key=cost)
+        if not cost(x) - cost(best) > _WORTH_A_STEP:
             break
         x = best
     return x
@@ -133,7 +147,7 @@ def _least_norms(A: Floats, b: Floats, c: Floats) -> Floats:
 def _diffuse(weights: Floats, leak: Floats, force: Floats) -> Floats:
     """Solve with the Laplacian of the graph that has these weights, plus a diagonal."""
     laplacian = -weights - weights.T
-    np.fill_diagonal(laplacian, leak - laplacian.sum(axis=1) * (1 + 1e-14))  # definite despite rounding
+    np.fill_diagonal(laplacian, leak - laplacian.sum(axis=1) * (1 + _DEFINITE))  # definite despite rounding
     return dposv(laplacian, force)[1]
 
 
@@ -149,8 +163,9 @@ def channel_scale(sizes: Floats) -> Floats:
     coupled = (sizes * d * known).max(axis=1, initial=0)
     for start in (np.where(known, d, np.where(coupled > 0, 1 / power_of_two(coupled), given)), np.full(len(d), given)):
         d = start
-        for _ in range(50):
-            d, last = np.maximum(d / power_of_two(np.sqrt((d[:, None] * sizes * d).max(axis=1))), given / 256), d
+        for _ in range(_ROW_SWEEPS):
+            rows = power_of_two(np.sqrt((d[:, None] * sizes * d).max(axis=1)))
+            d, last = np.maximum(d / rows, given / _LEAST_UNIT), d
             if (d == last).all():
                 break
         if (d * sizes.diagonal() * d > _TRUSTED_DIAGONAL)[known].all():
@@ -166,11 +181,11 @@ def pencil_scale(sizes: Floats, n: int) -> tuple[Floats, Floats]:
     x = np.exp2(_fit(np.pad(sizes, ((0, sizes.shape[1]), (len(sizes), 0))), np.zeros(sum(sizes.shape), bool)))
     left, right = 1 / x[:n], x[len(sizes) :][:n]
     squares = (left[:, None] * sizes[:n, :n] * right) ** 2
-    squares += 1e-60 * squares.max(initial=0) + 1e-100
+    squares += _FILL * squares.max(initial=0) + NEAR_ZERO
     down = across = np.ones(n)
-    for _ in range(200):
+    for _ in range(_PENCIL_SWEEPS):
         down = 1 / (squares @ across)
         across, last = 1 / (down @ squares), across
-        if (abs(across / last - 1) < 0.05).all():
+        if (abs(across / last - 1) < _PENCIL_SETTLED).all():
             break
     return power_of_two(left * np.sqrt(down)), power_of_two(right * np.sqrt(across))

@@ -19,6 +19,8 @@ from .guard import PRECISION
 from .scaling import Floats
 from .sections import roots
 
+_OVER_ROUNDING, _OVER_SPREAD = 10, 100  # by which factors a rank's tolerance outweighs rounding and the poles' spread
+
 ExactEntries = dict[tuple[int, int], tuple[fmpq_poly, fmpq_poly]]
 """The numerator and the denominator of each nonzero entry."""
 
@@ -95,7 +97,8 @@ class ExactPoles:
             count = int((abs(realized - centre) <= radius).sum())
             if len(near) < 2 or count <= sum(_highest(orders, _linked(orders)).values()):
                 continue
-            tolerance = 10 * _ROUNDING + 100 * max(spread / gap for _, spread, gap in near.values())
+            blur = max(spread / gap for _, spread, gap in near.values())
+            tolerance = _OVER_ROUNDING * _ROUNDING + _OVER_SPREAD * blur
             if count > _rank(self._hankel(poles, orders, centre), min(tolerance, _APART)):
                 first, *_, last = map(list, near)
                 raise ValueError(

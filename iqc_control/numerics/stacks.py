@@ -5,17 +5,21 @@ import numpy as np
 from .budget import CALL, OPERATION, spend
 from .statespace import Array
 
+NO_GAP, OFF_SINGULAR = 1e-16, 1e-13 * np.pi  # stands in for a zero 1 - L; moves a matrix I - L off its singularity
+DEGREE, SPARE_SQUARINGS = 8, 3  # of the exponential's Taylor polynomial, which is taken at a norm below 1/8
+DECAYED = 0.1  # an exponential whose entries are all below this is squared as it is
+
 
 def solved(L: Array, R: Array) -> Array:
     """(I - L)⁻¹ R. Where I - L is singular the result is huge, not an error."""
     if L.shape[-1] == 1:
         gap = 1 - L
-        return R / np.where(gap == 0, 1e-16, gap)
+        return R / np.where(gap == 0, NO_GAP, gap)
     eye = np.eye(L.shape[-1])
     try:
         return np.linalg.solve(eye - L, R)
     except np.linalg.LinAlgError:
-        return np.linalg.solve(eye * (1 + 1e-13 * np.pi) - L, R)
+        return np.linalg.solve(eye * (1 + OFF_SINGULAR) - L, R)
 
 
 def feedback(delta: Array, D: Array, R: Array) -> Array:
@@ -61,16 +65,16 @@ def exponential(M: Array, n: int) -> Array:
 
     On the usual stacks, hundreds of matrices of order six, it is three times as fast as `scipy.linalg.expm`.
     """
-    squarings = max(0, int(np.frexp(abs(M[..., :n, :n]).sum(axis=-1).max(initial=0))[1]) + 3)
+    squarings = max(0, int(np.frexp(abs(M[..., :n, :n]).sum(axis=-1).max(initial=0))[1]) + SPARE_SQUARINGS)
     spend((8 + 2 * squarings) * (3 * CALL + M.size * (40 + 3 * M.shape[-1]) * OPERATION))
     M, eye = M / 2.0**squarings, np.eye(M.shape[-1])
-    change = M / 8
-    for k in range(7, 0, -1):
+    change = M / DEGREE
+    for k in range(DEGREE - 1, 0, -1):
         change = M @ (eye + change) / k
     whole = eye + change
     for _ in range(squarings):
         # Squaring the change keeps slow modes accurate, but beside the identity it would lose what has decayed.
-        decayed = abs(whole[..., :n, :n]).max(axis=(-2, -1), keepdims=True, initial=0) < 0.1
+        decayed = abs(whole[..., :n, :n]).max(axis=(-2, -1), keepdims=True, initial=0) < DECAYED
         change = change @ change + 2 * change
         whole = np.where(decayed, whole @ whole, eye + change) if decayed.any() else eye + change
     return whole

@@ -16,6 +16,8 @@ from .realization import Entries, state_space
 from .scaling import state_scale
 from .validation import matrix
 
+SAME_DT = 1e-9  # the relative difference of two sample times that is rounding
+
 
 @dataclass(frozen=True, eq=False)
 class Realization(Matrices):
@@ -121,6 +123,13 @@ def balance(system: Realization) -> tuple[Realization, Array]:
     return realization(system.A / rows * scale, system.B / rows, system.C * scale, system.D, system.dt), scale
 
 
+def series(first: Realization, second: Realization) -> Realization:
+    """`second` after `first`, with the states of `first` first."""
+    A = np.block([[first.A, np.zeros((len(first.A), len(second.A)))], [second.B @ first.C, second.A]])
+    B, C = np.vstack([first.B, second.B @ first.D]), np.hstack([second.D @ first.C, second.C])
+    return Realization(A, B, C, second.D @ first.D, first.dt)
+
+
 def stacked(a: Realization, b: Realization, dt: float | None) -> Realization:
     """The outputs of both systems for the same inputs. The one with fewer inputs ignores the last ones."""
     m = max(a.D.shape[1], b.D.shape[1])
@@ -142,7 +151,7 @@ def common_dt(*dts: float | None, what: str = "the systems") -> float | None:
             continue
         # python-control compares with an absolute tolerance, under which a fast sample time equals any other.
         unspecified = common is True or dt is True
-        if common is not None and not (common and dt if unspecified else math.isclose(common, dt, rel_tol=1e-9)):
+        if common is not None and not (common and dt if unspecified else math.isclose(common, dt, rel_tol=SAME_DT)):
             first, second = (f"discrete time (dt={t})" if t else "continuous time" for t in (common, dt))
             advice = "" if common and dt else f". {SAMPLED_DATA}"
             raise ValueError(f"{what} have mixed timebases: {first} and {second}{advice}")

@@ -12,11 +12,17 @@ import slycot
 from scipy.linalg.lapack import dgebal, dtrsyl
 
 from ..kernel.arb import high_precision
+from ..kernel.interval import EPS
 from .budget import CALL, OPERATION, spend
 from .freqresp import Response
-from .poles import EPS, Poles, components, enclosed, midway
+from .poles import Poles, components, enclosed, midway
 from .scaling import power_of_two
 from .statespace import Array, Realization
+
+SEPARATED = 1e3 * EPS  # entries between two groups of poles that are left out, as a share of the faster one's rate
+RESOLVED = 10 * EPS  # a pole nearer to the boundary than this share of the largest entry may lie on it
+ON_BOUNDARY = 4 * EPS  # the relative distance from it at which a pole whose mirror image is a pole lies on it
+ROOT_ERROR = 2.0**-150  # relative, of a root in high precision
 
 if TYPE_CHECKING:
     import flint
@@ -91,7 +97,7 @@ def separated(system: StaticFeedback, discrete: bool) -> Separated:
             X, blocks = _block_basis(A.mid - discrete * np.eye(n), (A - shift * np.eye(n)).solve(np.eye(n)).mid)
             M, inside = change(X), blocks == blocks[:, None]
             rates = ((abs(M) * inside).max(axis=1) * inside).max(axis=1)
-            if (abs(M) * ~inside <= 1e3 * EPS * np.maximum(rates, rates[:, None])).all():
+            if (abs(M) * ~inside <= SEPARATED * np.maximum(rates, rates[:, None])).all():
                 break
         else:  # the entries between the blocks are too large to be left out
             blocks, inside = 0 * blocks, np.ones((n, n), bool)
@@ -155,7 +161,7 @@ def resolved(system: StaticFeedback, rounded: Realization, poles: Array) -> tupl
     """The closed loop with separate time scales, and the T of x = T z, if its `rounded` form blurs its `poles`."""
     boundary, size = Boundary(bool(rounded.dt), bool(rounded.dt)), abs(rounded.A).max(initial=0)
     speeds = abs(poles - boundary.at)
-    if len(poles) > MOST_STATES or not ((speeds * STIFF < size) & (speeds > 10 * EPS * size)).any():
+    if len(poles) > MOST_STATES or not ((speeds * STIFF < size) & (speeds > RESOLVED * size)).any():
         return None
     poles, errors = bounded_poles(system)
     if not (errors > ACCURATE * abs(boundary.beyond(poles))).any():
@@ -244,13 +250,13 @@ def _exact_poles(system: StaticFeedback, boundary: Boundary) -> Poles:
         mirrored = polynomial(flint.fmpq_poly([2 * at, -1]))
     common = polynomial.gcd(mirrored)
     paired, others = _roots(common), _roots(polynomial // common)
-    on = abs(boundary.beyond(paired)) <= 4 * EPS * abs(paired)
+    on = abs(boundary.beyond(paired)) <= ON_BOUNDARY * abs(paired)
     while boundary.discrete and (inside := on & (boundary.beyond(paired) < 0)).any():
         paired[inside] *= 1 + EPS
     if not boundary.discrete:
         paired[on] = boundary.at + 1j * paired[on].imag
     values = np.concatenate([paired, others])
-    errors = 2 * EPS * abs(values if boundary.discrete else values.real) + 2.0**-150 * abs(values)
+    errors = 2 * EPS * abs(values if boundary.discrete else values.real) + ROOT_ERROR * abs(values)
     errors[: len(on)][on] = 0
     return Poles(values, errors)
 

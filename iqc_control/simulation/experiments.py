@@ -10,12 +10,29 @@ import numpy as np
 from scipy.optimize import brentq
 
 from ..kernel.timebase import Time
+from ..numerics.floats import NONZERO
 from ..numerics.freqresp import Response
 from ..numerics.statespace import Array, Realization, balance
 
 _MOST_SAMPLES = 20_000  # of a time axis that the user did not choose
 _LASTING = 300  # steps after which a motion counts as sustained
 _UNDERFLOW = 1e-280  # counts as 0: the difference quotients of smaller numbers overflow
+
+# Newton's method for an algebraic loop.
+_NEWTON_STEPS, _SOLVED = 100, 1e-11  # the most steps, and the relative residual that ends them
+_DIFFERENCE, _LEAST_SIZE = 1e-7, 1e-3  # the relative step of a difference; v counts as at least this share of its terms
+_OVER_NOISE = 100  # the factor by which that step outweighs the members' rounding
+
+# The experiment that a witness shows.
+_FEWEST_STEPS, _FEWEST_SAMPLES = 20, 500  # in discrete and in continuous time
+_PER_RADIAN, _LEAST_PER_RADIAN = 20, 10  # samples of an oscillation; a longer experiment is cut short
+_DEADBEAT = 1e-9  # stands in for a pole at z = 0
+_LEAST_DAMPING = 1e-3  # a mode that grows or decays more slowly is shown as long as one with this damping ratio
+_FREE, _SETTLING = 5, 7  # time constants: of a free motion, and before a forced one counts as settled
+_SHOWN, _LONGEST = 6 * math.pi, 50  # radians of the settled motion, but no more than this many settling times
+_BEYOND_POLES = 30  # times the fastest pole: stands in for a peak at infinite frequency
+_AMPLITUDES = np.geomspace(4, 1 / 4, 24)  # of the random starts that seek a lasting motion, in `reach`
+_DIED = 1e-2  # the share of `reach` below which a motion has died
 
 
 class Closure:
@@ -79,20 +96,20 @@ class Closure:
             return v - free - self.direct @ respond(v)
 
         v = np.zeros(len(free))
-        for _ in range(100):
+        for _ in range(_NEWTON_STEPS):
             error = residual(v)
             size = abs(v) + abs(free) + abs(self.direct) @ abs(respond(v))
-            if (abs(error) <= 1e-11 * size + self.noise).all():
+            if (abs(error) <= _SOLVED * size + self.noise).all():
                 return v
             size = np.where(size > _UNDERFLOW, size, size.max())
-            steps = 1e-7 * np.maximum(abs(v), 1e-3 * size) + 100 * self.noise
+            steps = _DIFFERENCE * np.maximum(abs(v), _LEAST_SIZE * size) + _OVER_NOISE * self.noise
             slopes = np.column_stack([(residual(v + step) - error) for step in np.diag(steps)]) / steps
             move = -size * np.linalg.lstsq(slopes * size / size[:, None], error / size)[0]
 
             def along(share: float, v: Array = v, move: Array = move, weight: Array = error / size / size) -> float:
                 return float(weight @ residual(v + share * move))
 
-            v = v + move * (brentq(along, 0, 1, xtol=1e-300, disp=False) if along(1) < 0 else 1)
+            v = v + move * (brentq(along, 0, 1, xtol=NONZERO, disp=False) if along(1) < 0 else 1)
         raise ValueError(f"the algebraic loop through {list(self.labels)} has no solution that was found at t = {t:g}")
 
 
@@ -106,9 +123,10 @@ class Experiment(NamedTuple):
 
     def times(self, dt: float) -> Array:
         if dt:
-            return dt * np.arange(min(max(math.ceil(self.duration / dt), 20), _MOST_SAMPLES) + 1)
-        duration = min(self.duration, _MOST_SAMPLES / 10 / self.omega) if self.omega else self.duration
-        return np.linspace(0, duration, min(max(math.ceil(duration * self.omega * 20), 500), _MOST_SAMPLES) + 1)
+            return dt * np.arange(min(max(math.ceil(self.duration / dt), _FEWEST_STEPS), _MOST_SAMPLES) + 1)
+        duration = min(self.duration, _MOST_SAMPLES / _LEAST_PER_RADIAN / self.omega) if self.omega else self.duration
+        samples = max(math.ceil(duration * self.omega * _PER_RADIAN), _FEWEST_SAMPLES)
+        return np.linspace(0, duration, min(samples, _MOST_SAMPLES) + 1)
 
     def inputs(self, times: Array) -> Array:
         return np.real(self.amplitudes[:, None] * np.exp(1j * self.omega * times))
@@ -118,20 +136,20 @@ def worst_experiment(system: Realization, forced: bool) -> Experiment:
     """The sinusoid of a stable system's peak gain if `forced`, and otherwise its slowest or fastest-growing mode."""
     (G, scale), time = balance(system), Time(float(system.dt or 0))
     poles, modes = np.linalg.eig(G.A)
-    rates = np.log(np.where(poles == 0, 1e-9, poles) + 0j) / time.dt if time.discrete else poles + 0j
+    rates = np.log(np.where(poles == 0, _DEADBEAT, poles) + 0j) / time.dt if time.discrete else poles + 0j
     state, amplitudes = np.zeros(len(poles)), np.zeros(G.D.shape[1], complex)
     dominant = rates[rates.real.argmax()] if len(poles) else -1 + 0j
-    growth = max(abs(dominant.real), 1e-3 * abs(dominant)) or abs(rates).max() or 1.0
+    growth = max(abs(dominant.real), _LEAST_DAMPING * abs(dominant)) or abs(rates).max() or 1.0
     if len(poles) and not (forced and dominant.real < 0):
         mode = scale * modes[:, rates.real.argmax()]
-        return Experiment(5 / growth, abs(dominant.imag), (mode / mode[abs(mode).argmax()]).real, amplitudes)
+        return Experiment(_FREE / growth, abs(dominant.imag), (mode / mode[abs(mode).argmax()]).real, amplitudes)
     omega = float(ct.linfnorm(G.system())[1]) if len(poles) else 0.0
-    omega = omega if math.isfinite(omega) else 30 * abs(rates).max()
+    omega = omega if math.isfinite(omega) else _BEYOND_POLES * abs(rates).max()
     response = Response(G.A, G.B, G.C, G.D)(time.point(np.atleast_1d(time.nu(omega))))[0]
     amplitudes = np.linalg.svd(response)[2][0].conj()
     amplitudes *= np.exp(-1j * np.angle(amplitudes[abs(amplitudes).argmax()]))
-    settling = 7 / growth
-    return Experiment(settling + min(6 * math.pi / omega if omega else 0, 50 * settling), omega, state, amplitudes)
+    settling = _SETTLING / growth
+    return Experiment(settling + min(_SHOWN / omega if omega else 0, _LONGEST * settling), omega, state, amplitudes)
 
 
 def lasting_experiment(system: ct.NonlinearIOSystem, scale: Array, C: Array, reach: float) -> Experiment | None:
@@ -140,13 +158,13 @@ def lasting_experiment(system: ct.NonlinearIOSystem, scale: Array, C: Array, rea
     The plant's states are `scale` times a vector x, chosen so that C x is about `reach` in size.
     """
     rng, rest, dt = np.random.default_rng(0), np.zeros(system.ninputs), float(system.dt)
-    for size in np.geomspace(4, 1 / 4, 24) if C.any() else ():
+    for size in _AMPLITUDES if C.any() else ():
         x = rng.normal(size=len(scale))
         start = state = np.pad(scale * x * size * reach / np.linalg.norm(C), (0, system.nstates - len(x)))
         with np.errstate(all="ignore"):
             for step in range(_LASTING):
                 state = system.dynamics(step * dt, state, rest)
-                if abs(state[: len(x)] / scale).max() * np.linalg.norm(C) < 1e-2 * reach:
+                if abs(state[: len(x)] / scale).max() * np.linalg.norm(C) < _DIED * reach:
                     break
             else:
                 return Experiment(_LASTING * dt, 0.0, start, rest)

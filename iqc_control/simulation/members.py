@@ -24,6 +24,16 @@ from ..numerics.statespace import Array, Realization, realize
 from ..numerics.validation import matrix
 from .experiments import Closure, Experiment, lasting_experiment, output_size, worst_experiment
 
+_MOST_SAMPLED = 100_000  # members that one call draws
+_EVEN = 1e-6  # the relative spread of time steps that still count as equal
+_RTOL, _RTOL_IF_RINGING, _ATOL = 1e-7, 1e-5, 1e-12  # of the integrator; the last as a share of the signals' size
+_HOLD_ATOL = 1e3  # how many times looser that is for the states of a sample and hold
+_VARYING_DELAY_ATOL, _DELAY_ATOL = 3e-4, 1e-6  # added for a delay's states, as shares of the size of its input
+_STIR = 0.1  # the share by which a mode's state is disturbed if a schedule acts
+_FEWEST_PERIODS, _MOST_PERIODS = 20, 40  # of a schedule, that an experiment shows
+_DIFFERENCE = 1e-9  # the step with which a member is linearized
+_INTERPOLATION_ERROR = 1e-15  # as a share of a map's largest value
+
 
 class Instances(Loop):
     """A loop that gives back its members, as systems d -> e with the user's signal names.
@@ -119,7 +129,7 @@ class Instances(Loop):
         True
         """
         count = validation.count(count, "count", least=0)
-        within("samples", count, 100_000)
+        within("samples", count, _MOST_SAMPLED)
         if np.isscalar(seed):
             seed = validation.count(seed, "seed", least=0)
         try:
@@ -224,7 +234,7 @@ class Instances(Loop):
         drive, start = _drive(inputs, system.ninputs, len(times)), _start(initial_state, system.nstates)
         steps = np.diff(times)
         with np.errstate(over="ignore", invalid="ignore"):
-            if isinstance(system, ct.StateSpace) and np.ptp(steps) <= 1e-6 * steps.min():
+            if isinstance(system, ct.StateSpace) and np.ptp(steps) <= _EVEN * steps.min():
                 return ct.forced_response(system, times, drive, start)
             start = self._with_first_samples(members, start)
             options = {} if self.time.discrete else self._integrator(members, times, drive, start)
@@ -235,21 +245,22 @@ class Instances(Loop):
 
         Those of a varying delay also ring, which an L-stable method steps over.
         """
-        atol = np.full(len(start), 1e-12 * (max(abs(drive).max(initial=0), abs(start).max(initial=0)) or 1.0))
-        options = {"method": "LSODA", "rtol": 1e-7, "atol": atol, "max_step": np.diff(times).max()}
+        atol = np.full(len(start), _ATOL * (max(abs(drive).max(initial=0), abs(start).max(initial=0)) or 1.0))
+        options = {"method": "LSODA", "rtol": _RTOL, "atol": atol, "max_step": np.diff(times).max()}
         remaining = self._linear_part(members)[1]
         for k, part, at in self._parts(members):
             if self.blocks[k].is_hold and part.nstates:  # no step may pass over an interval
                 options["max_step"] = min(
                     np.diff(times).max(), *(m.values.min() / 2 for m in members if isinstance(m, Intervals))
                 )
-                atol[at : at + part.nstates] *= 1e3
+                atol[at : at + part.nstates] *= _HOLD_ATOL
             if self.blocks[k].is_delay and part.nstates:
                 (G, scale), v, d = self.shifted, self.ports[k].v, self._channel()[1]
                 seen = Realization(G.A, G.B[:, d], G.C[v], G.D[v, d], 0)
                 size = output_size(seen, times, drive, start[: len(scale)] / scale)
-                atol[at : at + part.nstates] += size * (3e-4 if k in remaining else 1e-6 / abs(part.C).max())
-                options |= {"method": "Radau", "rtol": 1e-5} if k in remaining else {}
+                share = _VARYING_DELAY_ATOL if k in remaining else _DELAY_ATOL / abs(part.C).max()
+                atol[at : at + part.nstates] += size * share
+                options |= {"method": "Radau", "rtol": _RTOL_IF_RINGING} if k in remaining else {}
         return options
 
     def _parts(self, members: Sequence[Member]) -> Iterator[tuple[int, ct.NonlinearIOSystem, int]]:
@@ -360,8 +371,9 @@ class Instances(Loop):
         periods = [member.period * (self.time.dt or 1) for member in members if isinstance(member, Schedule)]
         state = experiment.state[: len(self.plant.A)]
         if state.any():  # a mode of the linear member need not excite the one that a schedule amplifies
-            state = state + 0.1 * abs(state) * np.cos(1.0 + np.arange(len(state)))
-        duration = float(np.clip(experiment.duration, 20 * max(periods), 40 * max(periods))) if periods else None
+            state = state + _STIR * abs(state) * np.cos(1.0 + np.arange(len(state)))
+        longest = max(periods, default=0.0)
+        duration = float(np.clip(experiment.duration, _FEWEST_PERIODS * longest, _MOST_PERIODS * longest))
         return experiment._replace(duration=duration or experiment.duration, state=state)
 
     def _oscillation(self, members: Sequence[Member], system: ct.NonlinearIOSystem) -> Experiment | None:
@@ -380,7 +392,7 @@ class Instances(Loop):
         if isinstance(member, Schedule):
             mean = np.average(member.values, axis=0, weights=np.diff(member.times, append=member.period))
             return np.round(mean) if dt and block.is_delay else mean
-        return block.system(member, dt).linearize(0, 0, eps=1e-9)
+        return block.system(member, dt).linearize(0, 0, eps=_DIFFERENCE)
 
 
 def _same_member(a: Member, b: Member) -> bool:
@@ -393,7 +405,7 @@ def _grain(member: Member) -> float:
     """The rounding error near the origin of a map that is interpolated between its corners."""
     if isinstance(member, Rotated):
         return sum(map(_grain, member.maps))
-    return 1e-15 * float(abs(member.y).max()) if isinstance(member, PiecewiseLinear) else 0.0
+    return _INTERPOLATION_ERROR * float(abs(member.y).max()) if isinstance(member, PiecewiseLinear) else 0.0
 
 
 def _drive(inputs: ArrayLike | None, channels: int, samples: int) -> Array:

@@ -11,6 +11,11 @@ from ..interconnection.loop import Loop
 from ..kernel.theorems.deadzones import clips
 from ..numerics.statespace import Array, Realization, balance
 
+GROWS = 1e-4  # a large-signal mode counts as growing from this share of the slowest small-signal rate
+DEADBEAT = 0.05  # a faster pole in discrete time counts as this one
+SWEEPS, SOLVED = 50, 1e-9  # of the iteration for an algebraic loop through several devices, and the change that ends it
+LONGEST_STEP = 0.4  # in radians of an oscillation, or in time constants of a growth
+
 
 class PiecewiseAffine:
     """The loop as a piecewise affine system.
@@ -35,14 +40,14 @@ class PiecewiseAffine:
         self.G, self.scale = balance(closed)
         self.order, self._algebraic = len(self.G.A), self.G.D[:m, :m]
         self.small, self.large = (self.rates(self.affine(np.full(m, on))[:, : self.order]) for on in (0, 1))
-        growing = self.large.real[self.large.real > 1e-4 * abs(self.small).min(initial=1)]
+        growing = self.large.real[self.large.real > GROWS * abs(self.small).min(initial=1)]
         self.slowest = float(np.r_[abs(self.small.real), growing].min(initial=np.inf))
         self.fastest = float(abs(np.r_[self.small, self.large]).max(initial=0))
 
     def rates(self, A: Array) -> Array:
         """The poles of A, as those of a continuous system."""
         poles = np.linalg.eigvals(A) + 0j
-        return np.log(np.where(abs(poles) < 0.05, 0.05, poles)) / self.dt if self.dt else poles
+        return np.log(np.where(abs(poles) < DEADBEAT, DEADBEAT, poles)) / self.dt if self.dt else poles
 
     def affine(self, active: Array) -> Array:
         """The motion on (states, signs of the deadzones, d) while those that are marked are active."""
@@ -62,12 +67,12 @@ class PiecewiseAffine:
         m, D = self.count, self._algebraic
         u = self.G.C[:m] @ x + self.G.D[:m, m:] @ d
         q = u - u.clip(-1, 1)
-        for _ in range((1 if m == 1 else 50) if D.any() else 0):
+        for _ in range((1 if m == 1 else SWEEPS) if D.any() else 0):
             before = q.copy()
             for i in range(m):
                 free = u[i] + D[i] @ q - D[i, i] * q[i]
                 q[i] = (free - free.clip(-1, 1)) / (1 - D[i, i])
-            if m == 1 or not (abs(q - before) > 1e-9 * (1 + abs(q))).any():
+            if m == 1 or not (abs(q - before) > SOLVED * (1 + abs(q))).any():
                 break
         return q
 
@@ -109,5 +114,5 @@ class Steps:
             transition[:], M = M[:n], M @ M
         rates = motion.rates(top[:, :n])
         growth = max(rates.real.max(), motion.slowest)
-        levels = np.log2(0.4 / self.step / np.array([max(abs(rates.imag).max(), growth), growth]))
+        levels = np.log2(LONGEST_STEP / self.step / np.array([max(abs(rates.imag).max(), growth), growth]))
         self.top[code], self.most[code] = levels.clip(0, self.table.shape[1] - 1)

@@ -12,9 +12,9 @@ from ..interconnection.closure import completed
 from ..interconnection.loop import Loop
 from ..kernel.arb import high_precision
 from ..kernel.interconnection import shift
+from ..kernel.interval import EPS
 from ..kernel.timebase import Time
 from ..numerics.floats import JUST_BELOW
-from ..numerics.poles import EPS
 from ..numerics.statespace import Array
 from .findings import Worst
 from .floquet import periodic_gain, periodic_growth

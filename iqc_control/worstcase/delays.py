@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.floats import NEAR_INFINITY, NEAR_ZERO
 from ..numerics.freqresp import frequency_grid
 from ..numerics.stacks import finite, norms, solved
-from ..numerics.statespace import Array, Realization
+from ..numerics.statespace import Array, Realization, series
 
 PADE_LAG = 12.0  # radians of lag up to which a block's own Padé approximation is exact to ten digits
 SECTION_LAG = 16.0  # the same to six digits
@@ -221,8 +222,4 @@ def in_sections(block: Block, delay: float, count: int) -> Realization:
     """A delay in continuous time as a chain of Padé approximations of its equal parts."""
     section = block.realize(delay / count, 0)
     assert section is not None
-    A, B, C, D = section.A, section.B, section.C, section.D
-    for _ in range(count - 1):
-        A = np.block([[A, np.zeros((len(A), len(section.A)))], [section.B @ C, section.A]])
-        B, C, D = np.vstack([B, section.B @ D]), np.hstack([section.D @ C, section.C]), section.D @ D
-    return Realization(A, B, C, D, 0)
+    return reduce(series, [section] * count)

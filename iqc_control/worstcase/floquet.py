@@ -17,10 +17,10 @@ from ..blocks.base import Member
 from ..blocks.members import Schedule
 from ..interconnection.closure import opened
 from ..interconnection.loop import Loop
+from ..kernel.interval import EPS
 from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.floats import NONZERO, ROUNDED_DOWN
 from ..numerics.freqresp import Response
-from ..numerics.poles import EPS
 from ..numerics.stacks import backward, eigenvalues, exponential, feedback, finite, forward, norms, solved
 from ..numerics.statespace import Array, Realization
 from .ascent import SearchSize, ascend

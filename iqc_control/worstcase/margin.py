@@ -8,9 +8,9 @@ import numpy as np
 from scipy.optimize import brentq
 
 from ..interconnection.loop import Loop
+from ..kernel.interval import EPS
 from ..numerics.budget import affords
 from ..numerics.floats import NONZERO
-from ..numerics.poles import EPS
 from ..numerics.statespace import Array
 from .ascent import Maximum, ascend, best
 from .family import Family

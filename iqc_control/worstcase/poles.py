@@ -9,8 +9,9 @@ import numpy as np
 from ..blocks.base import Member
 from ..interconnection.closure import interconnection, realized
 from ..interconnection.loop import Loop
+from ..kernel.interval import EPS
 from ..kernel.timebase import Time
-from ..numerics.poles import EPS, Poles
+from ..numerics.poles import Poles
 from ..numerics.statespace import Array
 from ..numerics.stiff import EXACT_STATES, MOST_STATES, Boundary, bounded_poles
 from .delays import PADE_LAG, SLOWEST_POLES, characteristic_roots, lags, ripples
