@@ -114,6 +114,32 @@ class Result(Generic[Subject, Member]):
         """
         return self.certificate is not None and self.certificate.verify(exact)
 
+    def lyapunov(self) -> Any:
+        """The proof's Lyapunov function for an optimization method, in the method's own variables.
+
+        Returns
+        -------
+        algorithms.Lyapunov
+            It prints as a formula. For the loop of a named method it comes from a proof of its own, whose rate it
+            states.
+
+        Raises
+        ------
+        TypeError, ValueError
+            Unless this is a certified `rate()`, `sublinear()` or `noise()` of a deterministic method.
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> iqc.algorithms.gradient_descent(0, 1, step=1).sublinear().lyapunov().variables
+        ('x[k-1]', "f'(y1[k-1])", "f'(y2[k-1])")
+        """
+        if (written_out := getattr(self.loop, "_lyapunov", None)) is None:
+            raise TypeError("lyapunov() is for deterministic optimization methods; a loop's storage is certificate.P")
+        if not self.certified:
+            raise ValueError(f"nothing was proven, so there is no Lyapunov function. {self.reason}")
+        return written_out(self.certificate)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the loop, the claim and the certificate to one file, bit for bit, for `iqc.load` to recheck.
 

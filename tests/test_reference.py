@@ -51,11 +51,14 @@ RETURNED = [
     "Envelope",
     "FactorizationError",
     "FiniteSum",
+    "Lyapunov",
+    "MethodLoop",
     "Result",
     "Stochastic",
     "Sweep",
     "Tuning",
     "Witness",
+    "WrittenMethod",
 ]
 
 # Users call the methods of these. Those of Block and Signals are for the author of a block, who has a page of its own.
@@ -64,7 +67,7 @@ USED = [
         f"iqc_control.{name}"
         for name in ["Certificate", "Feedback", "JumpSystem", "Multiplier", "Result", "Sweep", "Witness"]
     ),
-    *(f"iqc_control.algorithms.{name}" for name in ("Cyclic", "FiniteSum", "Stochastic")),
+    *(f"iqc_control.algorithms.{name}" for name in ("Cyclic", "FiniteSum", "Stochastic", "WrittenMethod")),
     "iqc_control.multipliers.game.Game",
 ]
 

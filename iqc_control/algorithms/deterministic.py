@@ -5,10 +5,9 @@ from noise on the gradient to the error of the iterate.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
-import control as ct
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -16,10 +15,10 @@ from ..blocks.base import Block
 from ..blocks.delay import Delay
 from ..blocks.nonlinear import Gradient, Sector
 from ..blocks.parameter import Parameter
-from ..loop import Feedback
-from ..numerics.statespace import Array
 from ..numerics.validation import number, positive
+from .equations import matrix_method, momentum_method
 from .inputs import curvatures
+from .named import Equations, MethodLoop
 from .updates import Update, given_update, momentum_update
 
 Step = float | Parameter | None
@@ -27,7 +26,7 @@ Step = float | Parameter | None
 
 def gradient_descent(
     m: float, L: float, step: Step = None, *, relative_error: float = 0, delay: int | Delay = 0
-) -> Feedback:
+) -> MethodLoop:
     """Gradient descent, x+ = x - step ∇g(x), as a loop.
 
     Parameters
@@ -45,7 +44,7 @@ def gradient_descent(
 
     Returns
     -------
-    Feedback
+    MethodLoop
         Its blocks are named "gradient", "error", "step" and "delay", for `margin(of=...)`. Its performance channel goes
         from noise on the gradient to the error of the iterate.
 
@@ -76,7 +75,7 @@ def heavy_ball(
     *,
     relative_error: float = 0,
     delay: int | Delay = 0,
-) -> Feedback:
+) -> MethodLoop:
     """The heavy ball method, x+ = x + momentum (x - x_prev) - step ∇g(x), as a loop.
 
     Parameters
@@ -94,7 +93,7 @@ def heavy_ball(
 
     Returns
     -------
-    Feedback
+    MethodLoop
         With the blocks and the channel of `gradient_descent`.
 
     Raises
@@ -124,7 +123,7 @@ def nesterov(
     *,
     relative_error: float = 0,
     delay: int | Delay = 0,
-) -> Feedback:
+) -> MethodLoop:
     """Nesterov's method, x+ = y - step ∇g(y) with y = x + momentum (x - x_prev), as a loop.
 
     Parameters
@@ -142,7 +141,7 @@ def nesterov(
 
     Returns
     -------
-    Feedback
+    MethodLoop
         With the blocks and the channel of `gradient_descent`.
 
     Raises
@@ -164,7 +163,7 @@ def nesterov(
     return _momentum(m, L, 1 / L if step is None else step, momentum, momentum, relative_error, delay)
 
 
-def triple_momentum(m: float, L: float, *, relative_error: float = 0, delay: int | Delay = 0) -> Feedback:
+def triple_momentum(m: float, L: float, *, relative_error: float = 0, delay: int | Delay = 0) -> MethodLoop:
     """The triple momentum method, whose rate is 1 - √(m / L), as a loop.
 
     Parameters
@@ -178,7 +177,7 @@ def triple_momentum(m: float, L: float, *, relative_error: float = 0, delay: int
 
     Returns
     -------
-    Feedback
+    MethodLoop
         With the blocks and the channel of `gradient_descent`.
 
     Raises
@@ -212,7 +211,7 @@ def first_order(
     E: ArrayLike | None = None,
     relative_error: float = 0,
     delay: int | Delay = 0,
-) -> Feedback:
+) -> MethodLoop:
     """Any fixed-step method x+ = A x + B ∇g(C x), as a loop.
 
     Parameters
@@ -230,7 +229,7 @@ def first_order(
 
     Returns
     -------
-    Feedback
+    MethodLoop
         With the blocks and the channel of `gradient_descent`.
 
     Raises
@@ -248,7 +247,8 @@ def first_order(
     >>> round(first_order([[1]], [[-0.1]], [[1]], m=1, L=10).rate().bound, 3)
     0.9
     """
-    return _loop(given_update(A, B, C, E), *curvatures(m, L), None, relative_error, delay)
+    update, (m, L) = given_update(A, B, C, E), curvatures(m, L)
+    return _loop(update, m, L, None, relative_error, delay, partial(matrix_method, m, L, update))
 
 
 def _ratio(m: float, L: float) -> float:
@@ -263,22 +263,30 @@ def _momentum(
     lookahead: float,
     relative_error: float,
     delay: int | Delay,
-) -> Feedback:
-    uncertain = step if isinstance(step, Parameter) else None
-    size = positive(step.lo if isinstance(step, Parameter) else step, "step")
-    update = momentum_update(1.0 if uncertain else size, number(momentum, "momentum"), number(lookahead, "momentum"))
-    return _loop(update, m, L, uncertain, relative_error, delay)
+) -> MethodLoop:
+    uncertain = step if isinstance(step, Block) and step.facts.interval else None
+    size = positive(uncertain.facts.interval[0] if uncertain and uncertain.facts.interval else step, "step")
+    weights = number(momentum, "momentum"), number(lookahead, "momentum")
+    update = momentum_update(1.0 if uncertain else size, *weights)
+    return _loop(update, m, L, uncertain, relative_error, delay, partial(momentum_method, m, L, size, *weights))
 
 
 def _loop(
-    update: Update, m: float, L: float, step: Parameter | None, relative_error: float, delay: int | Delay
-) -> Feedback:
+    update: Update,
+    m: float,
+    L: float,
+    step: Block | None,
+    relative_error: float,
+    delay: int | Delay,
+    equations: Equations,
+) -> MethodLoop:
     """The point goes through the delay and the gradient, gains the error and the noise, and is scaled by the step."""
     error = number(relative_error, "relative_error", least=0)
-    if not isinstance(delay, Delay):
-        delay = Delay(number(delay, "delay", least=0), rate=math.inf)
+    age = (
+        delay if isinstance(delay, Block) and delay.is_delay else Delay(number(delay, "delay", least=0), rate=math.inf)
+    )
     chain: dict[str, Block | None] = {
-        "delay": delay if delay.longest(1) else None,
+        "delay": age if age.longest(1) else None,
         "gradient": Gradient(m, L),
         "error": Sector(-error, error) if error else None,
         "step": step,
@@ -292,11 +300,5 @@ def _loop(
             raise ValueError(f"{role} must have size 1, whatever the problem's dimension, not {block.nv}")
         seen.append(signal)
         signal = output + (role == "error") * signal + (role == noisy) * noise
-    return assembled(update.A @ x + update.B @ signal, np.vstack([*seen, update.E @ x]), list(blocks.values()))
-
-
-def assembled(following: Array, outputs: Array, blocks: Sequence[Block]) -> Feedback:
-    """The loop with that next state and those outputs, as rows over the states, the blocks' outputs and the noise."""
-    n = len(following)
-    matrices = following[:, :n], following[:, n:], outputs[:, :n], outputs[:, n:]
-    return Feedback(ct.StateSpace(*matrices, 1, remove_useless_states=False), blocks)
+    following, outputs = update.A @ x + update.B @ signal, np.vstack([*seen, update.E @ x])
+    return MethodLoop.of(following, outputs, list(blocks.values()), equations if len(blocks) == 1 else None)

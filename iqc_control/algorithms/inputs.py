@@ -3,11 +3,11 @@
 from ..numerics.validation import number, positive
 
 
-def curvatures(m: object, L: object, infinite: bool = False) -> tuple[float, float]:
-    """The bounds of the class F(m, L)."""
-    m, L = number(m, "m", least=0), positive(L, "L", infinite)
+def curvatures(m: object, L: object, infinite: bool = False, name: str = "m") -> tuple[float, float]:
+    """The bounds of the class F(m, L). `name` is what the user calls the lower one."""
+    m, L = number(m, name, least=0), positive(L, "L", infinite)
     if m > L:
-        raise ValueError(f"m must not exceed L, but m = {m} and L = {L}")
+        raise ValueError(f"{name} must not exceed L, but {name} = {m} and L = {L}")
     return m, L
 
 

@@ -54,7 +54,7 @@ class Method(NamedTuple):
     subject: Any
     time: Time
     claim_at: Callable[[Time, Basis], Claim]
-    worst: tuple[float | None, Example | None]
+    worst: Attained
     advice: str
     details: Callable[[Certificate | None], Rows] = lambda certificate: ()
     bases: Sequence[Basis] = (Basis(),)

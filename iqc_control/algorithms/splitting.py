@@ -5,18 +5,19 @@ curvatures from 1 / (1 + step L) to 1 / (1 + step m). So each method is a loop a
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
 from ..blocks.nonlinear import Gradient
-from ..loop import Feedback
 from ..numerics.statespace import Array
 from ..numerics.validation import number, positive
-from .deterministic import assembled
+from .equations import admm_method, douglas_rachford_method, proximal_method
 from .inputs import curvatures
+from .named import Equations, MethodLoop
 
 
-def proximal_gradient(m: float, L: float, step: float | None = None, momentum: float = 0) -> Feedback:
+def proximal_gradient(m: float, L: float, step: float | None = None, momentum: float = 0) -> MethodLoop:
     """The proximal gradient method for g + h, as a loop.
 
     x+ = prox(y - step ∇g(y)), with y = x + momentum (x - x_prev) and the proximal map of step h.
@@ -31,7 +32,7 @@ def proximal_gradient(m: float, L: float, step: float | None = None, momentum: f
 
     Returns
     -------
-    Feedback
+    MethodLoop
         Its blocks are named "gradient" and "prox". Its performance channel goes from noise on the gradient to x.
 
     Raises
@@ -54,10 +55,11 @@ def proximal_gradient(m: float, L: float, step: float | None = None, momentum: f
     y = x + momentum * sum(change)
     following = np.array([prox, prox - x][: 1 + len(change)])
     blocks = [Gradient(m, L, name="gradient"), Gradient(0, 1, name="prox")]
-    return assembled(following, np.array([y, y - step * (gradient + noise), x]), blocks)
+    outputs = np.array([y, y - step * (gradient + noise), x])
+    return MethodLoop.of(following, outputs, blocks, partial(proximal_method, m, L, step, momentum))
 
 
-def douglas_rachford(m: float, L: float, step: float | None = None, relaxation: float = 1) -> Feedback:
+def douglas_rachford(m: float, L: float, step: float | None = None, relaxation: float = 1) -> MethodLoop:
     """Douglas-Rachford splitting for g + h, as a loop.
 
     x = prox of step g at z, then z+ = z + relaxation (prox of step h at 2x - z, minus x).
@@ -73,7 +75,7 @@ def douglas_rachford(m: float, L: float, step: float | None = None, relaxation: 
 
     Returns
     -------
-    Feedback
+    MethodLoop
         Its blocks are named "smooth prox" and "prox". Its performance channel goes from an error of the first proximal
         map to x.
 
@@ -95,10 +97,11 @@ def douglas_rachford(m: float, L: float, step: float | None = None, relaxation: 
     step = 1 / _geometric(m, L, "step") if step is None else positive(step, "step")
     z, smooth, prox, noise = np.eye(4)
     x = smooth + noise
-    return _two_maps(m, L, step, z + positive(relaxation, "relaxation") * (prox - x), [z, 2 * x - z, x])
+    equations = partial(douglas_rachford_method, m, L, step, relaxation := positive(relaxation, "relaxation"))
+    return _two_maps(m, L, step, z + relaxation * (prox - x), [z, 2 * x - z, x], equations)
 
 
-def admm(m: float, L: float, penalty: float | None = None, relaxation: float = 1) -> Feedback:
+def admm(m: float, L: float, penalty: float | None = None, relaxation: float = 1) -> MethodLoop:
     """ADMM in scaled form, for g(x) + h(z) subject to x = z, as a loop.
 
     With step = 1 / penalty: x = prox of step g at z - u, s = relaxation x + (1 - relaxation) z + u, z+ = prox of
@@ -118,7 +121,7 @@ def admm(m: float, L: float, penalty: float | None = None, relaxation: float = 1
 
     Returns
     -------
-    Feedback
+    MethodLoop
         Its state is s, and its blocks and its channel are those of `douglas_rachford`.
 
     Raises
@@ -140,7 +143,8 @@ def admm(m: float, L: float, penalty: float | None = None, relaxation: float = 1
     penalty = _geometric(m, L, "penalty") if penalty is None else positive(penalty, "penalty")
     s, smooth, z, noise = np.eye(4)
     x = smooth + noise
-    return _two_maps(m, L, 1 / penalty, s + positive(relaxation, "relaxation") * (x - z), [2 * z - s, s, x])
+    equations = partial(admm_method, m, L, 1 / penalty, relaxation := positive(relaxation, "relaxation"))
+    return _two_maps(m, L, 1 / penalty, s + relaxation * (x - z), [2 * z - s, s, x], equations)
 
 
 def _geometric(m: float, L: float, what: str) -> float:
@@ -149,7 +153,9 @@ def _geometric(m: float, L: float, what: str) -> float:
     return math.sqrt(m) * math.sqrt(L)
 
 
-def _two_maps(m: float, L: float, step: float, following: Array, outputs: list[Array]) -> Feedback:
+def _two_maps(
+    m: float, L: float, step: float, following: Array, outputs: list[Array], equations: Equations
+) -> MethodLoop:
     lo, hi = (1 - 1e-15) / (1 + step * L), min((1 + 1e-15) / (1 + step * m), 1.0)  # rounded outwards
     blocks = [Gradient(lo, hi, name="smooth prox"), Gradient(0, 1, name="prox")]
-    return assembled(following[None], np.array(outputs), blocks)
+    return MethodLoop.of(following[None], np.array(outputs), blocks, equations)

@@ -1,0 +1,236 @@
+"""The questions about a written method."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..kernel.check import Certificate, certify
+from ..kernel.theorems.methods import HorizonClaim, MethodBoundClaim, MethodRateClaim, NoiseClaim, SublinearClaim
+from ..multipliers.basis import Basis
+from ..quantities import Quantity
+from ..result import Rows, WorstCase
+from ..sdp.least_ratio import Least, least_ratio
+from ..sdp.problem import Problem
+from ..search.driver import Search
+from ..search.options import Options
+from ..search.question import Attained, Question
+from ..search.reduction import ROUNDED_UP
+from ..search.strategy import AIM, Proposal, Span, Strategy, Tightness, closeness
+from . import members
+from .rates import MARGINAL, SLOWEST, STEPS, BestRate, Method
+from .spirals import faster, slowest_spirals, spirals, up_to_lag
+from .tracing import Traced
+
+ERROR, SUBLINEAR, NOISE = Quantity("error"), Quantity("sublinear"), Quantity("noise")
+HISTORIES = (1, 2, 4)  # the past steps in the storage, in the order tried
+WORTHWHILE = 10  # tolerances that a longer history must gain on a rate
+MOST_SAMPLES = 12  # in the storage's window; the conditions grow as the square of their number
+DIVERGENT = (1.02, 1.002)  # the rates at which a nonlinear run that grows is sought
+NOT_LINEAR = (
+    "With nothing strongly convex there is no linear rate: the worst case shown stays where it starts, which is a "
+    "solution too. That is no instability. Ask for sublinear() or after(N)."
+)
+WORDS = {
+    "distance": "|x_N - x*|^2",
+    "value": "f(x_N) - f*",
+    "gradient": "|the sum of the oracles' outputs at x_N|^2",
+    "residual": "|x_N - x_(N-1)|^2",
+}
+
+
+def histories(method: Traced) -> list[int]:
+    return [steps for steps in HISTORIES if steps == 1 or (steps + 1) * len(method.step.callees) <= MOST_SAMPLES]
+
+
+def notes(method: Traced, from_start: bool) -> Rows:
+    """What a claim assumes of the start, and what was done to the coefficients."""
+    rows = [("coefficients", "moved by their rounding, so that the method rests at x*")] * method.adjusted
+    if from_start:
+        shifts = zip(method.states, method.shift[:, 0], strict=True)
+        return *rows, ("start", ", ".join(f"{name} = {linear([size], ['x0'])}" for name, size in shifts))
+    kept = (f"{linear(row, method.states)} = 0" for row in method.conserved)
+    return (
+        (*rows, ("start", f"any with {', '.join(kept)}, which no step changes")) if len(method.conserved) else (*rows,)
+    )
+
+
+def linear(coefficients: object, names: list[str] | tuple[str, ...], digits: int = 6) -> str:
+    """A linear combination as text."""
+    pairs = zip(np.asarray(coefficients, float).tolist(), names, strict=True)
+    terms = (f"{'-' if c < 0 else '+'} {f'{abs(c):.{digits}g} ' * (abs(c) != 1)}{name}" for c, name in pairs if c)
+    return " ".join(terms).removeprefix("+ ") or "0"
+
+
+def diverging(method: Traced) -> tuple[float, WorstCase] | None:
+    """A member on which the method's errors grow, with their rate."""
+    rate, member = members.slowest(method)
+    if rate > 1 + 1e-7:  # beyond the rounding of a double pole at 1
+        return rate, member
+    return next(((rho, found) for rho in DIVERGENT if (found := spirals(method, rho)) is not None), None)
+
+
+class WrittenRate(BestRate):
+    """rate(): how fast do the distance or the value decay?"""
+
+    def __init__(self, method: Traced, options: Options, measure: str):
+        def claim_at(time: object, basis: Basis) -> MethodRateClaim:
+            return MethodRateClaim(method, measure, basis.lags, time)  # type: ignore[arg-type]
+
+        self.traced, self.measure, self._reach = method, measure, 0.0
+        worst = members.slowest(method, of_iterate=measure == "value")
+        super().__init__(Method(method, STEPS, claim_at, worst, "Try a shorter step, or less momentum."), options)
+        self.refuted |= worst[0] > 1 - MARGINAL
+
+    def strategies(self, search: Search) -> Iterator[Strategy]:
+        for history in () if self.refuted else histories(self.traced):
+            top, before = self.limit, search.proven
+            strategy = self.line_search(Basis(lags=history), top)
+            if search.certificate is not None:
+                first = before + WORTHWHILE * search.tol
+                if first < top and not self._out_of_reach(self.rate.value(first), history):
+                    self.span = Span(first, first, top)
+                    yield strategy
+                    if search.proven == before:
+                        return
+            elif self.converges(strategy):
+                self.span = Span(top - SLOWEST, top - 0.3, top)
+                yield strategy
+            elif history == 1 and self._is_convex and (found := diverging(self.traced)) is not None:
+                self._keep(*found)
+                self.refuted = True
+                return
+
+    @property
+    def _is_convex(self) -> bool:
+        return self.traced.oracles[0].convex
+
+    def _out_of_reach(self, rho: float, history: int) -> bool:
+        """Whether a run shows that this history cannot prove the rate, which costs less than to try."""
+        self._reach = self._reach or (rho if self._is_convex and up_to_lag(self.traced, rho, HISTORIES[-1]) else -1)
+        return self._reach == rho or (self._is_convex and up_to_lag(self.traced, rho, history) is not None)
+
+    def look_harder(self, proven: float | None, tight: Tightness | None) -> None:
+        tol = closeness(self.options.tol)
+        if proven is not None and (run := spirals(self.traced, faster(self.rate.value(proven), AIM * tol))):
+            self._keep(run.rho, run)
+
+    def attained(self, certificate: Certificate | None, tight: Tightness | None) -> Attained:
+        if certificate is not None and (run := slowest_spirals(self.traced, certificate.rho, self.worst or 0)):
+            self._keep(run.rho, run)
+        return self.method.worst
+
+    def _keep(self, rate: float, member: WorstCase) -> None:
+        if rate > (self.worst or 0):
+            self.method, self.worst = self.method._replace(worst=(rate, member)), rate
+
+    def details(self, certificate: Certificate | None) -> Rows:
+        decays = "the states' errors decay as rho^k" if self.measure == "distance" else "f - f* decays as rho^(2k)"
+        return ("measure", decays), *notes(self.traced, False)
+
+    def unproven(self, search: Search, stop: str, witness: WorstCase | None) -> str:
+        if self.traced.is_flat and abs((self.worst or 0) - 1) < 1e-7:
+            if all(oracle.has_values and oracle.convex for oracle in self.traced.oracles):
+                return NOT_LINEAR
+            return "With nothing strongly monotone there is no linear rate. Ask for after(N)."
+        return super().unproven(search, stop, witness)
+
+
+@dataclass
+class LeastLevel(Strategy):
+    """The least level of one claim, from one semidefinite program."""
+
+    claim: MethodBoundClaim
+    quantity: Quantity
+    options: Options
+
+    def propose(self, span: Span) -> Proposal | None:
+        program, claim, tol = Problem(), self.claim, self.options.tol
+        try:
+            _, cost, unit = claim.ratio(program)
+        except ValueError as error:
+            if type(error) is not ValueError:
+                raise
+            return None
+
+        def proposal(least: Least) -> Proposal:
+            level = max(least.ratio, 1e-300) ** (1 / claim.power) * ROUNDED_UP
+            return Proposal(
+                self.quantity.strength(level),
+                lambda: certify(replace(claim, level=level), *program.split(least.values)),
+                lambda step: proposal(least.relaxed(math.expm1(step))),
+            )
+
+        least = least_ratio(program, cost, unit, tol / 4, self.options.solver)
+        return None if least is None else proposal(least.relaxed(tol / 8))
+
+
+class Bound(Question[Traced]):
+    """The least bound that ever richer claims prove, beside the worst member that `find` gives."""
+
+    def __init__(
+        self,
+        quantity: Quantity,
+        claims: list[MethodBoundClaim],
+        find: Callable[[], members.Found],
+        meaning: str,
+        options: Options,
+    ):
+        method = claims[0].loop
+        assert isinstance(method, Traced)
+        super().__init__(method, options)
+        self.quantity, self.claims, self.meaning = quantity, claims, meaning
+        self.endless = not isinstance(claims[0], HorizonClaim)
+        self.witness: WorstCase | None
+        self.rate, self.witness = members.slowest(method, of_iterate=True) if self.endless else (0.0, None)
+        self.refuted = self.rate > (1 - MARGINAL if quantity is NOISE else 1 + 1e-7)
+        if not self.refuted:
+            self.worst, self.witness = find()
+
+    def strategies(self, search: Search) -> Iterator[Strategy]:
+        for claim in () if self.refuted else self.claims:
+            before = search.proven
+            yield LeastLevel(claim, self.quantity, self.options)
+            if self.endless and search.certificate is not None and search.proven < before + search.tol:
+                return
+
+    def attained(self, certificate: Certificate | None, tight: Tightness | None) -> Attained:
+        return self.worst, self.witness
+
+    def details(self, certificate: Certificate | None) -> Rows:
+        return ("measure", self.meaning), *notes(self.subject, self.quantity is not NOISE)
+
+    def unproven(self, search: Search, stop: str, witness: WorstCase | None) -> str:
+        if self.refuted:
+            fault = "diverges" if self.rate > 1 + 1e-7 else "does not pull the iterate back, so the noise adds up"
+            return f"The worst case shown {fault}, and there is no bound."
+        explicit = [
+            self.subject.oracles[o] for s in self.subject.steps for c, o in enumerate(s.callees) if s.is_explicit(c)
+        ]
+        if any(oracle.lipschitz == math.inf for oracle in explicit):
+            return "The method takes a subgradient that has no bound. Call prox() or resolvent(), or give a finite L."
+        return stop + " That does not show divergence. Try a shorter step, or after(N)." * self.endless
+
+
+def error_after(method: Traced, steps: int, measure: str, options: Options) -> Bound:
+    """after(): first with the conditions between neighbouring steps, which mostly suffice, then with all."""
+    claims: list[MethodBoundClaim] = [
+        HorizonClaim(method, 0.0, measure, steps, reach) for reach in dict.fromkeys((1, steps))
+    ]
+    meaning = f"{WORDS[measure]} at N = {steps}, per |x0 - x*|^2"
+    return Bound(ERROR, claims, lambda: members.furthest(method, steps, measure), meaning, options)
+
+
+def summed_values(method: Traced, options: Options) -> Bound:
+    """sublinear()"""
+    claims: list[MethodBoundClaim] = [SublinearClaim(method, 0.0, history) for history in histories(method)]
+    meaning = "the sum of f(x_k) - f* over k >= 1, per |x0 - x*|^2"
+    return Bound(SUBLINEAR, claims, lambda: members.largest_sum(method), meaning, options)
+
+
+def steady_error(method: Traced, options: Options) -> Bound:
+    """noise()"""
+    claims: list[MethodBoundClaim] = [NoiseClaim(method, 0.0, history) for history in histories(method)]
+    meaning = "the steady root-mean-square of x - x*, per that of the noise on each gradient"
+    return Bound(NOISE, claims, lambda: members.noisiest(method), meaning, options)

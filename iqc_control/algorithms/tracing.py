@@ -1,0 +1,170 @@
+"""From a Python function to the exact recursion that it computes, and to the point at which that rests."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..kernel.lemmas.interpolation import OracleClass
+from ..kernel.rational import solution, times
+from ..kernel.recursions import Recursion, Step, at_rest
+from ..lft.tunable import Tunable
+from ..numerics.limits import within
+from ..numerics.statespace import Array
+from .oracles import Oracle
+from .vectors import Tape, Vector
+
+if TYPE_CHECKING:
+    from ..kernel.check import Certificate
+    from .lyapunov import Lyapunov
+
+ROUNDING = Fraction(1, 2**49)
+"""By how much weights may miss the sum that makes a solution a fixed point: a few roundings of a double."""
+MOST_STATES = 30
+NO_REST = (
+    "the method cannot rest at a solution, where all its calls are at one point x* and their outputs sum to zero. "
+    "Check that each state's weights sum to one, and that all terms get the same step"
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Traced(Recursion):
+    """A written method as plain data, with the user's names for its states and its oracles.
+
+    If it is `adjusted`, coefficients that missed a fixed point by their rounding were moved by that much.
+    """
+
+    tag = "problem.method/1"
+
+    oracles: tuple[Oracle, ...]
+    states: tuple[str, ...]
+    callees: tuple[str, ...]
+    adjusted: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (len(self.states), len(self.callees)) != self.rest.shape:
+            raise ValueError("each state and each oracle needs a name")
+
+    def __repr__(self) -> str:
+        classes = ", ".join(f"{name} in {oracle!r}" for name, oracle in zip(self.callees, self.oracles, strict=True))
+        return f"method of ({', '.join(self.states)}), with {classes}"
+
+    @cached_property
+    def rounded(self) -> list[Step]:
+        """The steps in floats."""
+        return [Step(step.following.astype(float), step.points.astype(float), step.callees) for step in self.steps]
+
+    def _lyapunov(self, certificate: "Certificate") -> "Lyapunov":
+        """For `Result.lyapunov`."""
+        from .lyapunov import written_out
+
+        return written_out(self, certificate)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A user's step, the names of its states, and whether it takes the iteration's number."""
+
+    step: Callable[..., Any]
+    states: tuple[str, ...]
+    varies: bool
+
+    @classmethod
+    def of(cls, step: Callable[..., Any]) -> "Source":
+        if not callable(step):
+            raise TypeError(f"step must be a function from the states to the next ones, not {type(step).__name__}")
+        parameters = inspect.signature(step).parameters.values()
+        required = [p for p in parameters if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
+        states = tuple(p.name for p in required if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD))
+        if not states or any(p.name not in states and (p.name, p.kind) != ("k", p.KEYWORD_ONLY) for p in required):
+            raise TypeError("step must name each state as an argument, and may take one keyword: step(x, y, *, k)")
+        if "k" in states or any(p.name == "k" and p.kind is not p.KEYWORD_ONLY for p in parameters):
+            raise TypeError("k is the iteration's number, and must be keyword-only: step(x, *, k)")
+        within("states of a written method", len(states), MOST_STATES)
+        return cls(step, states, any(p.name == "k" for p in parameters))
+
+    def traced(self, count: int, values: Mapping[str, float]) -> tuple[Traced, dict[str, Tunable]]:
+        """The first `count` steps, with the tunables at these values, and those tunables."""
+        oracles, tunables = list[OracleClass](), dict[str, Tunable]()
+        *steps, again = (self._step(k, values, oracles, tunables) for k in (*range(count), 0))
+        first = steps[0]
+        if first.callees != again.callees or (_rows(first) != _rows(again)).any():
+            raise ValueError("the step gives other coefficients when it is called again: make them functions of k")
+        if not oracles:
+            raise ValueError("the step calls no oracle, such as f.grad(x) with f = Smooth(m, L)")
+        rest = _rest(steps, len(oracles))
+        exact = tuple(_resting(step, rest) for step in steps)
+        adjusted = any(new is not old for new, old in zip(exact, steps, strict=True))
+        return Traced(tuple(oracles), exact, rest, self.states, self._names(oracles), adjusted), tunables  # type: ignore[arg-type]
+
+    def _step(
+        self, k: int, values: Mapping[str, float], oracles: list[OracleClass], tunables: dict[str, Tunable]
+    ) -> Step:
+        n = len(self.states)
+        tape = Tape(n, values, tunables=tunables)
+        found = self.step(*(Vector(tape, {i: Fraction(1)}) for i in range(n)), **({"k": k} if self.varies else {}))
+        following = list(found) if isinstance(found, tuple | list | np.ndarray) else [found]
+        if len(following) != n or not all(isinstance(x, Vector) and x.tape is tape for x in following):
+            shown = ", ".join("a vector" if isinstance(x, Vector) else repr(x) for x in following)
+            raise TypeError(
+                f"the step must return the next ({', '.join(self.states)}), computed from its arguments, not ({shown})"
+            )
+        oracles += [oracle for oracle in dict.fromkeys(oracle for oracle, _ in tape.calls) if oracle not in oracles]
+        vectors, columns = [*following, *(point for _, point in tape.calls)], range(n + len(tape.calls))
+        rows = np.array([[vector.terms.get(j, 0) for j in columns] for vector in vectors], object)
+        return Step(rows[:n], rows[n:], tuple(oracles.index(oracle) for oracle, _ in tape.calls))
+
+    def _names(self, oracles: Sequence[OracleClass]) -> tuple[str, ...]:
+        """The variables by which the step knows its oracles."""
+        scope = dict(getattr(self.step, "__globals__", {}))
+        scope = (dict(inspect.getclosurevars(self.step).nonlocals) if inspect.isfunction(self.step) else {}) | {
+            name: scope[name] for name in getattr(getattr(self.step, "__code__", None), "co_names", ()) if name in scope
+        }
+        known = {id(value): name for name, value in scope.items()}
+        return tuple(known.get(id(oracle), f"{'Ff'[oracle.has_values]}{i + 1}") for i, oracle in enumerate(oracles))
+
+
+def _rows(step: Step) -> Array:
+    return np.vstack([step.following, step.points])
+
+
+def _rest(steps: Sequence[Step], oracles: int) -> Array:
+    """The states at a solution, up to the rounding of the coefficients."""
+    n = len(steps[0].following)
+    left, right = [], []
+    for step in steps:
+        given, wanted = at_rest(step, np.zeros((n, oracles), object))
+        rows = _rows(step)
+        left += [rows[n:, :n], rows[:n, :n] - np.eye(n, dtype=object)]
+        driven = wanted - times(rows, given)
+        driven[abs(driven) <= ROUNDING * times(abs(rows), abs(given))] = 0
+        right += [driven[n:], driven[:n]]
+    A, B = np.vstack(left), np.vstack(right)
+    plain = np.eye(1, oracles, dtype=object)[[0] * n]  # all at x*, which is how they start
+    if (abs(times(A, plain) - B) <= ROUNDING * (times(abs(A), plain) + abs(B) + plain[:1])).all():
+        return plain
+    if (rest := solution(A, B)) is not None:
+        return rest
+    if (rest := solution(A, B, ROUNDING)) is None:
+        raise ValueError(NO_REST)
+    return np.frompyfunc(lambda x: round(x) if abs(x - round(x)) <= ROUNDING * abs(round(x)) else x, 1, 1)(rest)
+
+
+def _resting(step: Step, rest: Array) -> Step:
+    """The step itself or, if it misses that rest by rounding, one whose coefficients are moved by no more."""
+    rows, (given, wanted) = _rows(step), at_rest(step, rest)
+    missed = wanted - times(rows, given)
+    if not missed.any():
+        return step
+    for row, miss in zip(rows, missed, strict=True):
+        used = sorted(np.flatnonzero(row), key=lambda j: -abs(row[j]))
+        change = solution(given[used].T, miss[:, None])
+        if change is None or (abs(change[:, 0]) > 8 * ROUNDING * abs(row[used])).any():
+            raise ValueError(NO_REST)
+        row[used] += change[:, 0]
+    return replace(step, following=rows[: len(rest)], points=rows[len(rest) :])
