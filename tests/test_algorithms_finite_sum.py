@@ -11,6 +11,7 @@ from algorithm_problems import problem
 
 import iqc_control as iqc
 from iqc_control.algorithms import Terms, iag, sag, saga
+from iqc_control.algorithms.constraints import MULTIPLIERS
 from iqc_control.kernel.check import certify
 from iqc_control.kernel.timebase import Time
 
@@ -29,7 +30,7 @@ TWO_CLASSES = [Terms(3, 0.125, 0, 5), Terms(2, 0.3125, 0, 17.5)]
         (sag(1e6, 1, 100, 1 / 1600), "thesis", 0.571652),
         (sag(1000, 1, 10, 1 / 160, momentum=0.3), "thesis", 0.582128),
         (saga(100, 1, 10, 1 / 30), "thesis", 0.483674),
-        (saga(1e6, 1, 10, 1 / 30), None, 0.543646),
+        (saga(1e6, 1, 10, 1 / 30), MULTIPLIERS, 0.543646),
         (saga(1000, 1, 10, 1 / 30, component_m=1), "thesis", 0.691483),
         (saga(1000, 1, 10, 1 / 300, component_m=-10), "thesis", 0.463986),
         (saga(1000, 1, 10, 1 / 60, momentum=0.3, momentum_form="heavy_ball"), "thesis", 0.727978),
@@ -91,7 +92,7 @@ UNEQUAL_CLASSES = [(3, 0.125, 0, 0.5), (2, 0.3125, 0.1, 2)]
 
 
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
-@pytest.mark.parametrize("multipliers", ["thesis", None])
+@pytest.mark.parametrize("multipliers", ["thesis", MULTIPLIERS])
 @pytest.mark.parametrize(
     ("method", "system"),
     [
@@ -109,8 +110,8 @@ UNEQUAL_CLASSES = [(3, 0.125, 0, 0.5), (2, 0.3125, 0.1, 2)]
 )
 def test_reduction_equals_the_full_inequality(method, system, multipliers):
     gap = 1 - method.rate(multipliers=multipliers).bound
-    assert full_slack(system, 1 - 0.99 * gap, multipliers is None) > 1e-7
-    assert full_slack(system, 1 - 1.01 * gap, multipliers is None) < 1e-8
+    assert full_slack(system, 1 - 0.99 * gap, multipliers is MULTIPLIERS) > 1e-7
+    assert full_slack(system, 1 - 1.01 * gap, multipliers is MULTIPLIERS) < 1e-8
 
 
 def test_witness_has_the_rate_of_its_full_jump_system():

@@ -53,6 +53,7 @@ RETURNED = [
     "FiniteSum",
     "Lyapunov",
     "MethodLoop",
+    "Randomized",
     "Result",
     "Stochastic",
     "Sweep",
@@ -67,7 +68,10 @@ USED = [
         f"iqc_control.{name}"
         for name in ["Certificate", "Feedback", "JumpSystem", "Multiplier", "Result", "Sweep", "Witness"]
     ),
-    *(f"iqc_control.algorithms.{name}" for name in ("Cyclic", "FiniteSum", "Stochastic", "WrittenMethod")),
+    *(
+        f"iqc_control.algorithms.{name}"
+        for name in ("Cyclic", "FiniteSum", "Randomized", "Stochastic", "WrittenMethod")
+    ),
     "iqc_control.multipliers.game.Game",
 ]
 

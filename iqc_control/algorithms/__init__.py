@@ -7,6 +7,7 @@ from .jump import JumpSystem
 from .lyapunov import Lyapunov
 from .named import MethodLoop
 from .oracles import PL, Cocoercive, Convex, Monotone, Smooth
+from .randomized import Randomized, coordinate_descent, sdca, svrg
 from .splitting import admm, douglas_rachford, proximal_gradient
 from .stochastic import Stochastic, sampled, sgd
 from .tables import Terms
@@ -23,12 +24,14 @@ __all__ = [
     "Lyapunov",
     "MethodLoop",
     "Monotone",
+    "Randomized",
     "Smooth",
     "Stochastic",
     "Terms",
     "Tuning",
     "WrittenMethod",
     "admm",
+    "coordinate_descent",
     "douglas_rachford",
     "first_order",
     "gradient_descent",
@@ -40,7 +43,9 @@ __all__ = [
     "sag",
     "saga",
     "sampled",
+    "sdca",
     "sgd",
+    "svrg",
     "triple_momentum",
     "tune",
 ]

@@ -1,22 +1,25 @@
 """SAG and SAGA (thesis chapter 5), at a cost that does not depend on the number of terms."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal, overload
 
-from ..kernel.check import Certificate
 from ..kernel.theorems.finite_sum import TableClaim
-from ..numerics.validation import at_rate, flag, number
-from ..numerics.wording import rounded
-from ..result import Result, Rows
+from ..numerics.validation import at_rate, flag, positive
+from ..result import Result
 from ..search.answer import answer
 from .constraints import MULTIPLIERS, chosen
+from .passes import Passes
 from .quadratics import worst_table
+from .randomized import Randomized
 from .rates import STEPS, BestRate, Convergence, Method, method_options
 from .tables import Table, Terms, given_classes
 
+Classes = Iterable[Terms | Sequence[float] | Mapping[str, float]] | None
+
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FiniteSum:
+class FiniteSum(Passes):
     """A method that stores one gradient per term. `sag` and `saga` make one."""
 
     tag = "problem.finite_sum/1"
@@ -41,8 +44,9 @@ class FiniteSum:
         ----------
         multipliers : str or list of str, optional
             The IQCs to use, out of "sector" and "off_by_one" (on the mean g, thesis 5.16 and 5.17) and
-            "component_sector" and "component_off_by_one" (on each term, 5.18 and 5.19). The default is all four, and
-            "thesis" means the first three, as in its tables.
+            "component_sector" and "component_off_by_one" (on each term, 5.18 and 5.19), and "conjugate" (between
+            each convex term's current and stored gradients). The default is all five, and "thesis" means the first
+            three, as in its tables.
         tol, solver, effort, progress : optional
             As for every question of a `Feedback`. `tol` is relative to 1 - rho, and 1e-4 by default.
 
@@ -95,38 +99,18 @@ class FiniteSum:
             )
         )
 
-    def c(self, rho: float) -> float:
-        """Convert a rate per gradient to the c of rho² = 1 - c/n.
-
-        One pass over the data shrinks the mean-square error by about exp(-c).
-
-        Parameters
-        ----------
-        rho : float
-            A rate, such as `rate().bound`.
-
-        Returns
-        -------
-        float
-
-        Examples
-        --------
-        >>> round(sag(100, m=1, L=10, step=1 / 160).c(0.999), 4)
-        0.1999
-        """
-        rho = number(rho, "rho", least=0)
-        return self.table.n * (1 - rho) * (1 + rho)
+    @property
+    def _terms(self) -> int:
+        return self.table.n
 
     def _method(self, multipliers: str | Iterable[str] | None) -> Method:
-        names = MULTIPLIERS if multipliers is None else chosen(multipliers, MULTIPLIERS)
-        advice = "Try a shorter step" + (" or all multipliers." if names != MULTIPLIERS else ".")
-        worst = worst_table(self.table)
-        return Method(self, STEPS, lambda time, _: TableClaim(self.table, names, time), worst, advice, self._per_pass)
-
-    def _per_pass(self, certificate: Certificate | None) -> Rows:
-        if certificate is None or not certificate.claim.time.weighted:
-            return ()
-        return (("c", f"{rounded(self.c(certificate.rho), False, 6)}, in rho^2 = 1 - c/n"),)
+        known = (*MULTIPLIERS, "conjugate")
+        names = known if multipliers is None else chosen(multipliers, known)
+        advice = "Try a shorter step" + (" or all multipliers." if names != known else ".")
+        claim = TableClaim(self.table, tuple(set(names) & set(MULTIPLIERS)), STEPS, "conjugate" in names)
+        return Method(
+            self, STEPS, lambda time, _: replace(claim, time=time), worst_table(self.table), advice, self._per_pass
+        )
 
 
 def sag(
@@ -139,7 +123,7 @@ def sag(
     momentum_form: str = "nesterov",
     *,
     component_L: float | None = None,
-    classes: Iterable[Terms | Sequence[float] | Mapping[str, float]] | None = None,
+    classes: Classes = None,
 ) -> FiniteSum:
     """The stochastic average gradient method (SAG), on the mean g of n terms f_i.
 
@@ -188,6 +172,25 @@ def sag(
     return FiniteSum(Table("sag", m, L, terms, step, momentum, momentum_form))
 
 
+@overload
+def saga(
+    n: int,
+    m: float,
+    L: float,
+    step: float,
+    component_m: float = ...,
+    momentum: float = ...,
+    momentum_form: str = ...,
+    *,
+    component_L: float | None = ...,
+    classes: Classes = ...,
+    importance_weights: bool = ...,
+    prox: Literal[False] = ...,
+) -> FiniteSum: ...
+@overload
+def saga(
+    n: int, m: float, L: float, step: float, component_m: float = ..., *, component_L: float | None = ..., prox: bool
+) -> FiniteSum | Randomized: ...
 def saga(
     n: int,
     m: float,
@@ -198,9 +201,10 @@ def saga(
     momentum_form: str = "nesterov",
     *,
     component_L: float | None = None,
-    classes: Iterable[Terms | Sequence[float] | Mapping[str, float]] | None = None,
+    classes: Classes = None,
     importance_weights: bool = False,
-) -> FiniteSum:
+    prox: bool = False,
+) -> FiniteSum | Randomized:
     """SAGA: the step is along the new gradient, minus the stored one that it replaces, plus the stored mean.
 
     Parameters
@@ -210,15 +214,17 @@ def saga(
     importance_weights : bool, optional
         Whether that difference is divided by n times the term's probability, which keeps the direction unbiased under
         non-uniform sampling.
+    prox : bool, optional
+        Whether each step ends with the proximal map of any closed convex function, which is added to g.
 
     Returns
     -------
-    FiniteSum
+    FiniteSum, or Randomized with `prox`
 
     Raises
     ------
     ValueError
-        As `sag` does.
+        As `sag` does, and for `prox` with momentum or classes.
 
     References
     ----------
@@ -229,8 +235,12 @@ def saga(
     --------
     >>> method = saga(1_000_000, m=1, L=10, step=1 / 30)
     >>> round(method.c(method.rate().bound), 2)
-    0.54
+    0.75
     """
     terms = given_classes(n, L, component_m, component_L, classes)
     kind = "weighted saga" if flag(importance_weights, "importance_weights") else "saga"
+    if flag(prox, "prox"):
+        if momentum or classes is not None:
+            raise ValueError("proximal SAGA is analysed without momentum and classes")
+        return Randomized("proximal saga", n, m, L, positive(step, "step"), terms[0].m, terms[0].L)
     return FiniteSum(Table(kind, m, L, terms, step, momentum, momentum_form))

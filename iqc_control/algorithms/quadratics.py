@@ -2,12 +2,14 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import astuple, replace
 from fractions import Fraction
 
 import numpy as np
 
+from ..io.codec import field_values
+from ..kernel.theorems.finite_sum import StoredGradients
 from ..kernel.theorems.sgd import BOUNDED
 from ..numerics.statespace import Array
 from .averaged import Sampling
@@ -29,7 +31,7 @@ def moment_rate(change: Array) -> float:
     return math.sqrt(abs(1 + np.linalg.eigvals(change)).max()) if np.isfinite(change).all() else math.inf
 
 
-def table_rate(table: Table) -> float:
+def table_rate(table: StoredGradients) -> float:
     """The mean-square rate when every term of a class is L x² / 2, with the L of that class.
 
     It follows from the linear recursion of the second moments of the means and the variances within the classes.
@@ -66,6 +68,21 @@ def _quadratic_classes(table: Table) -> Iterator[tuple[Terms, ...]]:
         yield tuple(even)
         if len(even) < len(uneven) <= 8 and table.m <= mean_curvature(tuple(uneven), "L") <= table.L:
             yield tuple(uneven)
+        if len(even) > 1:
+            yield from _steepest_first(table, target - lo, rounded)
+
+
+def _steepest_first(table: Table, excess: Fraction, rounded: Callable[[Fraction], int]) -> Iterator[tuple[Terms, ...]]:
+    """Terms at their limits, of which those that add most variance are steep. Only one class is split."""
+    for rank in (lambda t: t.L, lambda t: t.L / t.probability, lambda t: t.L * t.probability):
+        left, found = excess * table.n, []
+        for terms in sorted(table.classes, key=rank, reverse=True):
+            width = Fraction(terms.L) - Fraction(terms.m)
+            steep = min(max(rounded(left / width), 0), terms.count) if width else 0
+            left, parts = left - steep * width, ((steep, terms.L), (terms.count - steep, terms.m))
+            found += [Terms(count, terms.probability, curvature, curvature) for count, curvature in parts if count]
+        if table.m <= mean_curvature(tuple(found), "L") <= table.L:
+            yield tuple(sorted(found, key=astuple))
 
 
 def worst_table(table: Table) -> tuple[float, Example]:
@@ -73,7 +90,7 @@ def worst_table(table: Table) -> tuple[float, Example]:
     rates = dict.fromkeys(_quadratic_classes(table), math.inf)
     for classes in rates:
         with np.errstate(over="ignore", invalid="ignore"), contextlib.suppress(OverflowError):
-            rates[classes] = table_rate(replace(table, classes=classes))
+            rates[classes] = table_rate(StoredGradients(**{**field_values(table), "classes": classes}))
     worst = max(rates, key=rates.__getitem__)
     listed = ", ".join(f"{terms.count} of curvature {terms.L:.6g}" for terms in worst)
     return rates[worst], Example(tuple((terms.count, terms.L) for terms in worst), f"quadratic terms: {listed}")

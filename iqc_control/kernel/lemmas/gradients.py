@@ -3,6 +3,7 @@
 They have no choices to record: the theorems for optimization methods state them directly.
 """
 
+from fractions import Fraction
 from typing import Any
 
 from ..lmi import Matrix, Program
@@ -43,3 +44,17 @@ def monotone(
     if off_by_one is None:
         return supply
     return product(p, off_by_one, q - program.constant(previous) * time.rho * time.rho) + supply
+
+
+def kept_share(time: Time, chance: Fraction) -> Fraction:
+    """The θ of an off-by-one IQC in the mean, <a, b - θ b_stored>, for a value that is renewed with this chance.
+
+    Let a be the gradient at b of a convex Φ with Φ(0) = 0 as its minimum, and let b replace the stored value with the
+    chance e. With θ = 1 - (1 - rho²) / e in [0, 1], the storage Φ(b_stored) changes on average, at the rate, by
+    e (Φ(b) - θ Φ(b_stored)), and convexity bounds that by e <a, b - θ b_stored>. If that θ is negative it is 0 instead,
+    which leaves the sector. For a gradient b = ∇f(x) and a = L x - b, Φ is the conjugate of f up to a quadratic.
+
+    A stored value at which Φ is infinite is one at which it is finite plus an error. That error ends with the renewal,
+    so it decays as (1 - e)^k, which is faster than rho^(2k) where θ > 0, and a strict inequality absorbs it.
+    """
+    return max(1 - (1 - Fraction(time.rho) ** 2) / chance, Fraction(0))

@@ -14,7 +14,7 @@ import numpy as np
 from ..arrays import Array, distribution, exact
 from ..check import Inequality
 from ..dissipation import dissipation
-from ..lemmas.gradients import monotone, monotone_weights
+from ..lemmas.gradients import kept_share, monotone, monotone_weights, product
 from ..lmi import Matrix, Program, block_diag
 from ..timebase import Time
 from .rates import RateClaim, UpdateMatrices, among, momentum_matrices, valid
@@ -92,6 +92,7 @@ class Means:
     motion : the expected next state.
     changes, columns : a draw from class a adds `columns[:, a]` times `changes[a]` to what the state would be without.
     covariance : that of the indicators of the class that is drawn.
+    current, stored : the classes' mean gradients.
     on_mean, on_each : the signals that `monotone` takes, for g and for each class.
     """
 
@@ -110,6 +111,7 @@ class Means:
         p, q = w - lo @ v, hi @ v - w
         self.on_each = [(p[[a]], q[[a]], z[[a]] if on_each else None) for a in range(k)]
         self.order, self.changes, chances = sum(sizes) - k, w - y, table.chances
+        self.current, self.stored = w, y
         counts = exact([terms.count for terms in table.classes])
         self.columns = np.vstack([np.diag(1 / counts), B * table.kappas, np.zeros((len(z) + len(last), k), int)])
         self.covariance = np.diag(chances) - np.outer(chances, chances)
@@ -123,7 +125,8 @@ class Means:
 class TableClaim(RateClaim):
     """The mean square of the iterates' and the stored gradients' errors decays as rho^(2k).
 
-    The certificate shows the block of the means: A and B are the expected motion, and Q includes its variance.
+    The certificate shows the block of the means: A and B are the expected motion, and Q includes its variance. With
+    `conjugates`, the storage also holds the conjugate of each convex term at its stored gradient; see `kept_share`.
     """
 
     tag = "finite_sum/1"
@@ -131,6 +134,7 @@ class TableClaim(RateClaim):
     table: StoredGradients
     names: tuple[str, ...]
     time: Time
+    conjugates: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", among(self.names, MULTIPLIERS))
@@ -147,16 +151,26 @@ class TableClaim(RateClaim):
             # Each term has the same weights. Over a class, its IQC is that of the means plus that of the deviations.
             weights = monotone_weights(program, "component_sector" in self.names, previous is not None)
             Q = monotone(program, time, weights, p, q, previous) + Q
-            scatters.append(self._deviations(program, a, weights, jumps[[a], [a]]))
+            terms, stored = self.table.classes[a], np.zeros((1, 1))
+            if self.conjugates and terms.m >= 0:
+                stored = program.nonnegative(name="conjugate")
+                change = means.current[[a]] - self._kept(a) * means.stored[[a]]
+                Q = product(program.constant(q), stored, program.constant(change)) + Q
+            scatters.append(self._deviations(program, a, weights, jumps[[a], [a]], stored))
         Q = changes.T @ (jumps * means.covariance + block_diag(scatters)) @ changes + Q
         program.require(-dissipation(time, P, [(1, motion, P)], Q))
         return Inequality(motion[:, : means.order], motion[:, means.order :], Q)
 
-    def _deviations(self, program: Program, a: int, weights: list[Matrix | None], jump: Matrix) -> Matrix:
+    def _kept(self, a: int) -> Fraction:
+        return kept_share(self.time, self.table.chances[a] / self.table.classes[a].count)
+
+    def _deviations(
+        self, program: Program, a: int, weights: list[Matrix | None], jump: Matrix, stored: Matrix
+    ) -> Matrix:
         """Require the block of one class's deviations from its means.
 
-        `jump` is the storage of a unit change of one stored gradient. Returns what the storage of the deviations gains
-        per squared difference of the class's current and stored means.
+        `jump` is the storage of a unit change of one stored gradient, and `stored` the weight of the conjugates.
+        Returns what the storage of the deviations gains per squared difference of the class's current and stored means.
         """
         count, chance, time = self.table.classes[a].count, self.table.chances[a], self.time
         if count == 1:
@@ -165,6 +179,8 @@ class TableClaim(RateClaim):
         D, each = program.storage(1 + len(Z)), chance / count
         program.require(D)
         Q = (W - Y).T @ (jump * chance - D[:1, :1] * (each / count)) @ (W - Y)
-        steps = [(odds, np.vstack([stored, *[-W] * len(Z)]), D) for odds, stored in ((each, W), (1 - each, Y))]
+        if self.conjugates:
+            Q = Q + product(program.constant(-W), stored, program.constant(exact(W) - self._kept(a) * exact(Y)))
+        steps = [(odds, np.vstack([kept, *[-W] * len(Z)]), D) for odds, kept in ((each, W), (1 - each, Y))]
         program.require(-dissipation(time, D, steps, Q + monotone(program, time, weights, W, -W, *Z)))
         return D[:1, :1] * (each - each / count)
