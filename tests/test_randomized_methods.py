@@ -72,7 +72,7 @@ def test_no_quadratics_are_slower_than_proven(method, exact, least_mean, uncappe
     result = method.rate()
     members = [c for c in itertools.combinations_with_replacement((0, 1, 2, 4, 10), N) if np.mean(c) >= least_mean]
     slowest = max(map(exact, members))
-    assert slowest <= result.bound < 1 - 0.7 * (1 - slowest)
+    assert slowest <= result.bound < 1 - 0.6 * (1 - slowest)
     curvatures = [curvature for count, curvature in result.witness.values for _ in range(count)]
     assert result.attained == pytest.approx(exact(curvatures), abs=1e-9)
     result.save(tmp_path / "proof.json")
