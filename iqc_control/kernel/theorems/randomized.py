@@ -172,14 +172,14 @@ class DrawsClaim(RateClaim):
         order, means, deviations = len(step.outcomes[0][1]), slice(step.means), slice(step.means, None)
         P = program.storage(order)
         program.require(P)
-        D = program.storage(1) if step.variance and self.loop.n > 1 else None  # a single term does not deviate
+        D: Matrix = program.storage(1) if step.variance and self.loop.n > 1 else None  # a single term does not deviate
         kept = kept_share(time, step.chance)
         pairs = [*step.products, *((a, b - kept * stored) for a, b, stored in step.remembered)]
         left, right = (program.constant(np.vstack(rows)) for rows in zip(*pairs, strict=True))
         weights = program.nonnegative(len(pairs), kind="diagonal", columns=len(pairs), name="products")
         Q = product(left, weights, right)
         for weight, row in () if D is None else step.variance:
-            Q = Q + program.constant(row).T @ (weight * D) @ program.constant(row)
+            Q = Q + program.constant(row).T @ (D * weight) @ program.constant(row)
 
         def steps(columns: slice) -> Sequence[tuple[Fraction, Matrix, Matrix]]:
             return [(chance, program.constant(rows[:, columns]), P) for chance, rows in step.outcomes]
