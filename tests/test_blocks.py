@@ -10,7 +10,7 @@ from scipy.special import lambertw
 
 import iqc_control as iqc
 from iqc_control.kernel.lemmas.delay_disc import arc_disc, disc_of
-from iqc_control.kernel.lmi import Search
+from iqc_control.kernel.lmi import OpenProgram
 from iqc_control.kernel.signals import Signals
 from iqc_control.kernel.timebase import Time
 
@@ -35,7 +35,7 @@ def simulate(block, member, dt, t, v):
     ids=str,
 )
 def test_the_disc_holds_the_arc_with_room_to_spare_and_little_more(time, longest):
-    s = Signals(Search(), time, None, np.eye(1), smooth=False)
+    s = Signals(OpenProgram(), time, None, np.eye(1), smooth=False)
     centre, reach = arc_disc(s, longest)
     lag = np.r_[np.geomspace(1e-3, 0.1, 200), np.linspace(0.1, 30, 30000), np.geomspace(30, 1e9, 3000)]
     lag = np.r_[lag[lag < math.pi * longest], math.pi * longest] if time.discrete else lag

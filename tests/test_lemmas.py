@@ -30,7 +30,7 @@ from iqc_control.kernel.lemmas.rate_limit import LimitedSpeed
 from iqc_control.kernel.lemmas.sector import InputEnergy, SectorBound
 from iqc_control.kernel.lemmas.small_gain import SmallGain
 from iqc_control.kernel.lemmas.zames_falb import DeviceZamesFalb, ZamesFalb
-from iqc_control.kernel.lmi import Search
+from iqc_control.kernel.lmi import OpenProgram
 from iqc_control.kernel.signals import Signals
 from iqc_control.kernel.timebase import Time
 
@@ -203,7 +203,7 @@ MONOTONE = ZamesFalb(((0.0, 2),), True, False, "scalar", 0)
 )
 def test_a_lemma_refuses_what_it_does_not_prove(lemmas, block, time):
     with pytest.raises(ValueError, match=r"lemma|kernel"):
-        Signals(Search(), time, None, block.centre, smooth=True).apply(lemmas, block)
+        Signals(OpenProgram(), time, None, block.centre, smooth=True).apply(lemmas, block)
 
 
 def test_the_stability_of_a_filter_agrees_with_its_poles():

@@ -13,7 +13,7 @@ from ..blocks.base import Block
 from ..interconnection.loop import Loop
 from ..kernel.arrays import distribution
 from ..kernel.check import Certificate
-from ..kernel.lmi import Search
+from ..kernel.lmi import OpenProgram
 from ..kernel.theorems.graph import GraphClaim
 from ..kernel.theorems.jump import MarkovChain
 from ..kernel.timebase import Time
@@ -253,7 +253,7 @@ class JumpSystem:
         modes, scalings = self.modes, {}
 
         def claim_at(time: Time, basis: Basis) -> GraphClaim:
-            key = basis, time.weighted, *(s.width for s in modes.statements(Search(), time, basis))
+            key = basis, time.weighted, *(s.width for s in modes.statements(OpenProgram(), time, basis))
             if key not in scalings:  # a rate drops the filters that are too slow for it
                 scalings[key] = modes.scaling(time, basis)
             return GraphClaim(self, question, time, basis, scalings[key], MarkovChain())

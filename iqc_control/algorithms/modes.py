@@ -13,7 +13,7 @@ from ..kernel.arrays import distribution
 from ..kernel.check import shown_multipliers
 from ..kernel.extended import Extended, Scaling
 from ..kernel.interconnection import shift
-from ..kernel.lmi import Replay, Search
+from ..kernel.lmi import OpenProgram, Replay
 from ..kernel.theorems.graph import GraphClaim
 from ..kernel.theorems.jump import JumpClaim, MarkovModes
 from ..kernel.timebase import Time
@@ -85,7 +85,7 @@ class Modes(MarkovModes):
             v = C @ states + D @ (channels * radii)
         channels = power_of_two(channels)
 
-        program = Search()
+        program = OpenProgram()
         statements = self.statements(program, time, basis, performance)
         system = Extended(program, first, statements, Scaling(channels, np.zeros(0, int)), performance)
         unknown = [[b.radius] * len(s.unknown_columns) for b, s in zip(first.blocks, statements, strict=True)]

@@ -1,8 +1,8 @@
 """Matrix inequalities, written once and run twice.
 
-Code states inequalities to a `Program`. A `Search` gives it unknowns and collects data for a solver. A `Replay` gives
-it the values that were found, as floats or as balls, so the check tests exactly what was stated. All inequalities are
-homogeneous: a constant term is a multiple of one more positive unknown.
+Code states inequalities to a `Program`. An `OpenProgram` gives it unknowns and collects data for a solver. A `Replay`
+gives it the values that were found, as floats or as balls, so the check tests exactly what was stated. All inequalities
+are homogeneous: a constant term is a multiple of one more positive unknown.
 """
 
 import math
@@ -286,7 +286,7 @@ class Program:
         self.entrywise.append(M)
 
 
-class Search(Program):
+class OpenProgram(Program):
     """A program whose unknowns are still to be found."""
 
     def __init__(self) -> None:

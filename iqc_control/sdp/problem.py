@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..kernel.lmi import Linear, Search, room_for
+from ..kernel.lmi import Linear, OpenProgram, room_for
 from ..numerics.limits import within
 from ..numerics.statespace import Array
 
 
-class Problem(Search):
+class Problem(OpenProgram):
     """A program for the solver. It refuses to grow past the limits before any array of that size is made."""
 
     def _unknown(self, count: int, index: Array, sign: Array) -> Linear:

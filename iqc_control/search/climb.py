@@ -23,7 +23,7 @@ SHORT, LEAST_STEP = 0.45, 0.95  # tolerances short of an estimate, and beyond th
 CURVATURE = 0.05  # the largest share of its distance by which an estimate is doubted
 
 
-class Trial(NamedTuple, Generic[Proof]):
+class Attempt(NamedTuple, Generic[Proof]):
     """The proof found at one strength, if any, and an estimate of how much further proofs reach, if there is one."""
 
     proof: Proof | None
@@ -33,7 +33,7 @@ class Trial(NamedTuple, Generic[Proof]):
 
 
 def climb(
-    attempt: Callable[[float], Trial[Proof]],
+    attempt: Callable[[float], Attempt[Proof]],
     first: float,
     weakest: float,
     strongest: float,
@@ -59,7 +59,7 @@ def climb(
         except NoIQC:  # the blocks have outgrown their lemmas, which takes nothing from a weaker claim
             if not found:
                 raise
-            proof, room, exact = Trial[Proof](None)
+            proof, room, exact = Attempt[Proof](None)
         if exact and room is not None:
             strongest = min(strongest, x + room)
             failures = [failure for failure in failures if failure[0] < strongest]

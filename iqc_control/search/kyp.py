@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..kernel.lmi import Linear, Matrix, Program, Search, room_for
+from ..kernel.lmi import Linear, Matrix, OpenProgram, Program, room_for
 from ..kernel.signals import Signals
 from ..kernel.theorems.stability import LoopClaim
 from ..multipliers.popov import adjoint
@@ -94,7 +94,7 @@ class Spectrum:
     @cached_property
     def cones(self) -> list[Array]:
         """The constraints on the unknowns themselves."""
-        assert isinstance(self.program, Search)
+        assert isinstance(self.program, OpenProgram)
         return self.program.cones()
 
     def statements(self, values: Array) -> list[Signals]:

@@ -13,7 +13,7 @@ from ..numerics.limits import TooLarge
 from ..sdp.problem import Problem
 from ..sdp.solve import solve_work
 from .basis_selection import BasisSelection
-from .climb import Trial, climb
+from .climb import Attempt, climb
 from .frequency_engine import FrequencyEngine
 from .hard_factors import hard_form
 from .lmi_engine import SOLVES, direct_work
@@ -77,7 +77,7 @@ class LineSearch(Strategy):
         self.found += found[-1:]
         return self._proposal(*found[-1]) if found else None
 
-    def _attempt(self, x: float, span: Span) -> Trial[Any]:
+    def _attempt(self, x: float, span: Span) -> Attempt[Any]:
         solution, room = None, None
         try:
             solution = self.engine.propose(self.claim_at(x, self.basis))
@@ -86,7 +86,7 @@ class LineSearch(Strategy):
                 room = self.engine.room(self.claim_at(x + step, self.basis), step)
         except BREAKDOWNS as failure:
             self.failure = str(failure)
-        return Trial(solution, *(room or ()))
+        return Attempt(solution, *(room or ()))
 
     def _proposal(self, x: float, solution: Any) -> Proposal:
         def weaker(step: float) -> Proposal | None:

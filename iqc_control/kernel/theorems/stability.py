@@ -12,7 +12,7 @@ from ..check import Claim, Inequality
 from ..dissipation import dissipation
 from ..extended import Extended, Scaling, stated
 from ..interconnection import AnyLoop
-from ..lmi import Matrix, Program, Search, vstack
+from ..lmi import Matrix, OpenProgram, Program, vstack
 from ..signals import Signals
 from ..timebase import Time
 
@@ -109,12 +109,12 @@ class LoopClaim(LoopStatement):
     @property
     def states(self) -> int:
         """The order of the extended system."""
-        return len(self.loop.plant.A) + sum(len(s.state_columns) for s in self.statements(Search()))
+        return len(self.loop.plant.A) + sum(len(s.state_columns) for s in self.statements(OpenProgram()))
 
     @property
     def connected(self) -> bool:
         """Whether the IQCs hold all along a path from the nominal to each member."""
-        return all(s.connected for s in self.statements(Search()))
+        return all(s.connected for s in self.statements(OpenProgram()))
 
     def extended(self, program: Program, known: list[Signals] | None = None) -> tuple[Extended, Matrix]:
         """The extended system and the supply Q on it. Only a search passes statements that it has already."""
