@@ -2,7 +2,7 @@
 
     python benchmarks/mu_curves.py [--full]
 
-ab13md takes minutes, so by default it is timed on every 40th frequency, and its time is scaled up. It cannot tie the
+ab13md is slow, so by default it is timed on every tenth frequency, and its time is scaled up. It cannot tie the
 uses of a real parameter together, so each use is a parameter of its own there. It gives no proof and no lower bound.
 """
 
@@ -29,7 +29,7 @@ def timed(function, *arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--full", action="store_true", help="run ab13md on every frequency")
-    some = slice(None) if parser.parse_args().full else slice(20, None, 40)
+    some = slice(None) if parser.parse_args().full else slice(5, None, 10)
     print(
         "| model | channels | ours | ab13md | ratio | our bound over theirs, at most | gap at the peak | median gap |"
     )

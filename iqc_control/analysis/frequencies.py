@@ -27,7 +27,8 @@ def chosen_frequencies(loop: Loop, critical: float | None) -> Array:
     except np.linalg.LinAlgError:  # the question reports this
         return np.array([0.0])
     sizes = abs(_continuous(loop, poles))
-    sizes = np.r_[sizes, [critical] if critical else []]
+    apart = critical is None or critical < SLOWEST * sizes.min(initial=math.inf) < math.inf  # it stands for 0
+    sizes = sizes if apart or not critical else np.r_[sizes, critical]
     sizes = sizes[(sizes > SLOWEST * (critical or 0) * (critical != math.inf)) & (sizes < math.inf)]
     top = math.pi / time.dt if time.discrete else BEYOND * sizes.max(initial=0) or BEYOND
     low = min(sizes.min(initial=math.inf), top / BEYOND) / BEYOND
@@ -39,7 +40,9 @@ def chosen_frequencies(loop: Loop, critical: float | None) -> Array:
     resonances = poles.imag[abs(poles.real) < LIGHT * poles.imag][:MOST_RESONANCES]
     omega = np.r_[np.geomspace(low, top, POINTS), resonances[resonances < top]]
     if critical is not None and critical < math.inf:
-        omega = np.r_[omega, (critical * np.exp(AROUND)).clip(max=top if time.discrete else math.inf)]
+        omega = np.r_[
+            omega, (critical * np.exp(AROUND[: 1 if apart else None])).clip(max=top if time.discrete else math.inf)
+        ]
     return np.unique(omega)
 
 
