@@ -10,6 +10,16 @@ from .kernel.theorems.added_block import PERFORMANCE, AddedBlockClaim
 from .kernel.theorems.cover import CoverClaim
 from .kernel.theorems.curve import CurveClaim
 from .numerics.wording import rounded
+from .quantities import (
+    DELAY_MARGIN,
+    DISK_MARGIN,
+    GAIN_DOWN,
+    GAIN_UP,
+    PERFORMANCE_MARGIN,
+    PHASE_MARGIN,
+    QUANTITIES,
+    ROBUST_PERFORMANCE,
+)
 
 
 def disk_holds(size: float, skew: float) -> tuple[float, float, float]:
@@ -46,18 +56,18 @@ def _own(claim: AddedBlockClaim | CoverClaim | CurveClaim) -> Rows:
     if isinstance(claim, CoverClaim) and claim.performance and claim.band != (0.0, math.inf):
         return (("band", "{:.7g} to {:.7g}".format(*claim.time.omega(np.array(claim.band))) + f" rad/{unit}"),)
     bound, setting = claim.bound or 0.0, getattr(claim, "setting", 0.0)
-    match claim.question:
-        case "disk margin":
-            least, most, phase = disk_holds(bound, setting)
-            gains = f"{rounded(least, True)} to {rounded(most, False)}"
-            gains += f" ({in_decibels(least, True)} to {in_decibels(most, False)})"
-            return ("skew", f"{setting:g}"), ("gain", gains), ("phase", f"+/-{rounded(phase, False)} deg")
-        case "gain up" | "gain down":
-            return (("as a gain", in_decibels(bound, claim.question == "gain down")),)
-        case "phase margin" | "delay margin":
-            return (("unit", "degrees" if claim.question == "phase margin" else f"{unit}s"),)
-        case "performance margin":
-            return (("gain", f"at most {setting}"),)
-        case "robust performance":
-            return (("meaning", "the gain is at most the bound, with the blocks grown by its reciprocal"),)
-    return ()
+    quantity = QUANTITIES[claim.question]
+    if quantity is DISK_MARGIN:
+        least, most, phase = disk_holds(bound, setting)
+        gains = f"{rounded(least, True)} to {rounded(most, False)}"
+        gains += f" ({in_decibels(least, True)} to {in_decibels(most, False)})"
+        return ("skew", f"{setting:g}"), ("gain", gains), ("phase", f"+/-{rounded(phase, False)} deg")
+    if quantity in (GAIN_UP, GAIN_DOWN):
+        return (("as a gain", in_decibels(bound, not quantity.lower)),)
+    lines = {
+        PHASE_MARGIN: ("unit", "degrees"),
+        DELAY_MARGIN: ("unit", f"{unit}s"),
+        PERFORMANCE_MARGIN: ("gain", f"at most {setting}"),
+        ROBUST_PERFORMANCE: ("meaning", "the gain is at most the bound, with the blocks grown by its reciprocal"),
+    }
+    return (lines[quantity],) if quantity in lines else ()

@@ -12,12 +12,10 @@ from ..kernel.check import Certificate
 from ..kernel.lemmas.pointwise import whole
 from ..kernel.theorems.cover import CoverClaim
 from ..kernel.theorems.crossover import CrossoverClaim
-from ..numerics.modal_basis import modal_basis
 from ..numerics.statespace import Array
 from ..numerics.validation import number
 from ..quantities import DELAY_MARGIN, GAIN, PHASE_MARGIN
 from ..result import Rows, WorstCase
-from ..search.branch_and_bound import BranchAndBound
 from ..search.cell_engine import CellEngine
 from ..search.driver import Search
 from ..search.options import Options
@@ -25,6 +23,7 @@ from ..search.question import Unanswerable
 from ..search.strategy import AIM, Span, Strategy, Tightness, closeness
 from ..worstcase import Hint, Worst, confirmed_gain
 from ..worstcase.at_frequencies import confirmed_crossover, worst_crossover, worst_in_band
+from .cell_routing import cover_modes, cover_rows, cover_search
 from .iqc_test import WIDE
 from .loop_question import LoopQuestion, need_performance
 
@@ -54,10 +53,8 @@ def require_cells(loop: Loop, options: Options, what: str, advice: str) -> None:
 
 def coordinates(loop: Loop, gain: float | None) -> tuple[CellEngine, Array, Array]:
     """The engine, with the channel d -> e if that has a typical `gain`, and a claim's exponents and modes."""
-    scaling, response = balanced_scaling(loop, loop.blocks, loop.time, gain), loop.response
-    modes = modal_basis(response.system.A)
-    modes = modes if response.mixing is None else response.mixing @ modes
-    return CellEngine(loop, scaling.units(loop, gain is not None)[1]), scaling.exponents, modes
+    scaling = balanced_scaling(loop, loop.blocks, loop.time, gain)
+    return CellEngine(loop, scaling.units(loop, gain is not None)[1]), scaling.exponents, cover_modes(loop)
 
 
 class ByCells(LoopQuestion):
@@ -83,21 +80,13 @@ class ByCells(LoopQuestion):
             first = self.quantity.strength(self.channel_gain() if self.quantity == GAIN else loop.time.dt)
             self.span = Span(first - WIDE, first, min(first + WIDE, top))
         engine, exponents, modes = coordinates(loop, self.channel_gain())
-        engine.resolve(None if self.found is None else self.found.nu)
         none = np.zeros((0, 3))
         blank = self.kind(loop, self.quantity.name, loop.time, none, exponents, modes, np.zeros(0), band=self.band)
-
-        def look(tight: Tightness) -> float:
-            self.look_near(tight)
-            return self.limit
-
-        yield BranchAndBound(engine, lambda x: replace(blank, level=self.quantity.value(x)), look, tol)
+        yield cover_search(self, engine, lambda value: replace(blank, level=value))
 
     def details(self, certificate: Certificate | None) -> Rows:
         claim, rows = None if certificate is None else certificate.claim, super().details(certificate)
-        if not isinstance(claim, CoverClaim):
-            return rows
-        return *rows, ("multipliers", f"scalings on {len(claim.cuts) + 1} cells of frequency and of the blocks' ranges")
+        return rows + cover_rows(claim) if isinstance(claim, CoverClaim) else rows
 
     def look_near(self, tight: Tightness) -> None:
         """Cells that resist may also hold an unstable member, which no single frequency shows."""

@@ -18,13 +18,14 @@ from ..numerics.statespace import Array
 from ..numerics.wording import rounded
 from ..quantities import GAIN_CURVE, MU_CURVE
 from ..result import Rows, WorstCase
+from ..search.answer import ROUNDING
 from ..search.curve_search import CurveSearch
 from ..search.driver import Search
 from ..search.options import Options
 from ..search.question import Attained, Question, Unanswerable
 from ..search.strategy import Strategy, Tightness, closeness
 from ..worstcase import Worst, confirmed_gain
-from ..worstcase.at_frequencies import MET, STEPS, gain, has_pole, mu
+from ..worstcase.at_frequencies import CONFIRMED, MET, PHASES, STEPS, gain, has_pole, mu
 from ..worstcase.frozen import FrozenMembers, Objective, Points
 from ..worstcase.witness import Witness
 from . import reasons
@@ -32,6 +33,7 @@ from .by_cells import coordinates, require_cells
 from .loop_question import need_performance
 
 NEIGHBOURS = 2  # how often each frequency tries the members of those beside it
+WORTH_A_CLIMB = 10  # a neighbour's member must start higher than the best by tol over this
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,7 +99,7 @@ class CurveQuestion(Question[Loop]):
         except np.linalg.LinAlgError:
             raise Unanswerable(reasons.ILL_POSED) from None
         with np.errstate(all="ignore"):
-            samples = min(self.samples, 2**self.members.count * 4 ** len(self.members.balls))
+            samples = min(self.samples, 2**self.members.count * PHASES ** len(self.members.balls))
             tried = self.objective()(self.members.samples(self.nu, samples))
             promise = np.nan_to_num(tried.value.real - abs(tried.value.imag), nan=-np.inf).reshape(samples, count)
             best = (np.argsort(-promise, axis=0)[: self.starts] * count + np.arange(count)).ravel()
@@ -117,9 +119,8 @@ class CurveQuestion(Question[Loop]):
         order = np.argsort(self.nu)
         for _ in range(1 + NEIGHBOURS if self.subject.has_members else 0):
             p, before = self.members.climb(self.objective(), p, STEPS, self.is_level), self.logs.copy()
-            values = np.where(
-                abs(p.value.imag) < MET, np.nan_to_num(p.value.real, nan=-np.inf, neginf=-np.inf), -np.inf
-            )
+            met = abs(p.value.imag) < MET
+            values = np.where(met, np.nan_to_num(p.value.real, nan=-np.inf, neginf=-np.inf), -np.inf)
             np.maximum.at(self.logs, at, values)
             self._best.put(at[(won := (values >= self.logs[at]) & (values > -np.inf))], p.only(won))
             source, at = np.r_[order[1:], order[:-1]], np.r_[order[:-1], order[1:]]
@@ -127,7 +128,7 @@ class CurveQuestion(Question[Loop]):
             p, at = self.members.moved(self._best.only(source[new]), self.nu[at[new]]), at[new]
             if len(at):  # one that starts as low as the best there is seldom worth its climb
                 p = self.objective()(p)
-                promising = ~(p.value.real < self.logs[at] + self.options.tol / 10)
+                promising = ~(p.value.real < self.logs[at] + self.options.tol / WORTH_A_CLIMB)
                 p, at = p.only(promising), at[promising]
             if not len(at):
                 return
@@ -140,11 +141,10 @@ class CurveQuestion(Question[Loop]):
             if value := self.confirmed(worst):
                 attained[k], members[k] = value, Witness(loop, loop.per_entry(worst.members), self.omega[k])
         self._bound = levels_at(certificate, self.nu)
-        self.refuted = bool((attained > self._bound * (1 + 1e-9)).any())
+        self.refuted = bool((attained > self._bound * (1 + ROUNDING)).any())
         self._gaps = self._bound / np.where(attained > 0, attained, np.nan) - 1
-        return float(attained[self._bound < math.inf].max(initial=0)) or None, Witnesses(
-            self.omega, attained, tuple(members)
-        )
+        highest = float(attained[self._bound < math.inf].max(initial=0))
+        return highest or None, Witnesses(self.omega, attained, tuple(members))
 
     def details(self, certificate: Certificate | None) -> Rows:
         return loop_conditions(self.subject, self.subject.time)
@@ -213,7 +213,7 @@ class Mu(CurveQuestion):
         return Cell(band_at(loop.time, float(self.nu[k])), tuple(parts))
 
     def confirmed(self, worst: Worst) -> float | None:
-        return worst.value * (1 - 1e2 * MET) if has_pole(self.subject, worst) else None
+        return worst.value * (1 - CONFIRMED) if has_pole(self.subject, worst) else None
 
 
 def levels_at(certificate: Certificate | None, nu: Array) -> Array:

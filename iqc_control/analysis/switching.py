@@ -38,6 +38,10 @@ WIDE = math.log(1.25)
 WIDEST = math.log(1e5)  # a search that reaches beyond this has no member to start from
 SOLVES = 8  # that one graph usually takes
 LENGTHS, DEGREES = (2, 4, 6, 8), (2, 3, 4, 6)
+NEAR_TOLERANCES = 4  # how many tolerances stand for NEAR if that is less
+STEP_PARTS = 4  # a graph's bound is found to the least gain that counts over this
+WITHIN_REACH = 10 * DEAREST  # a solve that costs less is left out on cost, which a larger effort would change
+SHORT_LENGTHS = (1, 2, 3, 4)  # of the sequences, if there are more than two vertices
 
 
 ClaimAt = Callable[[float], LoopClaim]
@@ -54,7 +58,7 @@ def richer_storages(question: LoopQuestion, search: Search, first: Callable[[], 
         return
     if question.nominal() is False or question.span.strongest < question.span.weakest:
         return
-    near, gained, claim_at = min(NEAR, 4 * search.tol), False, cache(first)
+    near, gained, claim_at = min(NEAR, NEAR_TOLERANCES * search.tol), False, cache(first)
     question.look_harder(None if search.certificate is None else search.proven, search.tightness)
     for graph in _graphs(loop, ports, question.quantity):
         before, top = search.proven, min(question.limit, question.span.strongest)
@@ -65,10 +69,10 @@ def richer_storages(question: LoopQuestion, search: Search, first: Callable[[], 
         weakest = max(before + step, question.span.weakest)
         weakest = max(weakest, min(top, 0.0) - 2 * WIDEST) if weakest == -math.inf else weakest
         span = Span(weakest, weakest if search.certificate else max(weakest, top - 1 if top < WIDEST else 0.0), top)
-        strategy = RicherStorage(question, claim_at(), graph, span, max(search.tol, min(near, step / 4)))
+        strategy = RicherStorage(question, claim_at(), graph, span, max(search.tol, min(near, step / STEP_PARTS)))
         work = strategy.work()
         if work > (DEAREST if gained or WIDE < gap < math.inf else CHEAP) * effort() or not affords(SOLVES * work):
-            return cut_short() if work < 10 * DEAREST or gained else None
+            return cut_short() if work < WITHIN_REACH or gained else None
         yield strategy
         gained = search.proven >= before + step and search.certificate is not None
         if gained:
@@ -96,7 +100,7 @@ def _graphs(loop: Loop, ports: tuple[int, ...], quantity: Quantity) -> Sequence[
     if not loop.time.discrete:
         return [Monomials(degree) for degree in DEGREES if alone and len(loop.plant.A) > 1 and not quantity.signals]
     two = math.prod(vertex_count(loop.blocks[k], loop.time.dt) for k in ports) == 2
-    return [Sequences(ports, length, alone and quantity is PEAK) for length in (LENGTHS if two else (1, 2, 3, 4))]
+    return [Sequences(ports, length, alone and quantity is PEAK) for length in (LENGTHS if two else SHORT_LENGTHS)]
 
 
 @dataclass

@@ -10,6 +10,7 @@ from ..kernel.arrays import Array
 from ..kernel.check import Certificate, Claim, certify
 from ..kernel.lemmas.base import Lemma
 from ..kernel.lmi import Choices
+from ..quantities import QUANTITIES, RATE, STABILITY, rate_in
 from ..result import Result
 from .codec import Codec, Json, field_values
 from .format_1 import keep_independent
@@ -137,11 +138,11 @@ def _check_subject(claim: Claim, problem: Any, question: str) -> None:
     about = held["loop"] is problem if "loop" in held else own and all(held.get(k) is v for k, v in own.items())
     if not about:
         raise ValueError("the certificate is about another loop than the result's")
-    if claim.bound is None or (question == "stability" and getattr(claim, "question", "rate") == "rate"):
-        answers = question == "stability"
+    asked, time = QUANTITIES.get(question), claim.time
+    if claim.bound is None or (asked is STABILITY and getattr(claim, "question", RATE.name) == RATE.name):
+        answers = asked is STABILITY  # a proof of a rate also proves stability
     else:
-        name, rate = ("rate", claim.time.rho) if claim.time.discrete else ("decay rate", claim.time.decay)
-        is_rate = claim.time.weighted and claim.bound == rate
-        answers = question == getattr(claim, "question", question) and (question == name or not is_rate)
+        is_rate = time.weighted and claim.bound == (time.rho if time.discrete else time.decay)
+        answers = question == getattr(claim, "question", question) and (asked is rate_in(time) or not is_rate)
     if not answers:
         raise ValueError("the certificate answers another question than the result's")

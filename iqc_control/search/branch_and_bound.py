@@ -18,6 +18,7 @@ from ..kernel.check import Certificate, certify
 from ..kernel.lemmas.pointwise import Band, Delays
 from ..kernel.theorems.cover import CoverClaim
 from ..numerics.budget import affords, allowing, effort, spend
+from ..numerics.floats import NEAR_INFINITY, NEAR_ZERO
 from ..numerics.freqresp import frequency_grid
 from ..numerics.statespace import Array
 from .cell_engine import LEAST_SLACK, CellEngine, Found, frequencies
@@ -38,6 +39,13 @@ MEMBERS = 2  # of the worst cells, whose closest member is tried alone
 POINT = 1e-3  # the share of a range that stands for one member
 MOST_CELLS = 5000
 PER_PIECE = 1.5e-3  # nominal seconds of the check for each cell and each resonance
+PER_DECADE = 4  # of the grid whose quantiles are the first bands' edges
+HAIR = 1e-9  # the relative distance of a cut that is to lie next to a frequency
+BOLDER = math.log(4)  # the first step of the strength while no member limits it
+PROBE = 3  # tolerances beyond the claim, at which thin cells are probed
+RETREATS = 4.0 ** np.arange(10)  # tolerances by which the claims that one member is tried at are weaker
+RESOLVED, ZOOM = 4, 7  # its best claim is located to tol over the first, with this many points a round
+MOST_TIGHT = 6  # cells that give the search for members its starts
 
 Path = tuple[tuple[int, float, int], ...]
 """The cuts that lead to a cell: each its axis, its place, and the side."""
@@ -59,11 +67,11 @@ class Cover:
         self.claim, self.engine = claim, engine
         self.cuts: list[tuple[int, int, float]] = []
         self.leaves = [self._leaf((), claim.whole)]
-        grid = frequency_grid(claim.time.warp(claim.loop.response.poles), 4)[1:-1]
+        grid = frequency_grid(claim.time.warp(claim.loop.response.poles), PER_DECADE)[1:-1]
         edges = [
             *np.quantile(grid, np.arange(1, FIRST_BANDS) / FIRST_BANDS),
-            claim.band[0] * (1 - 1e-9),
-            claim.band[1] * (1 + 1e-9),
+            claim.band[0] * (1 - HAIR),
+            claim.band[1] * (1 + HAIR),
         ]
         for nu in sorted({float(nu) for nu in edges if 0 < nu < math.inf}):
             self.cut(len(self.leaves) - 1, FREQUENCY, nu)
@@ -163,7 +171,7 @@ class BranchAndBound(Strategy):
     def propose(self, span: Span) -> Proposal | None:
         """Without a worst member, the claims grow ever bolder until one shows itself."""
         self._top, self._weakest = span.strongest, span.weakest
-        best, aim, stride = None, span.first, math.log(4)
+        best, aim, stride = None, span.first, BOLDER
         while True:
             proposal = self._at_most(aim)
             best = proposal if proposal is not None and (best is None or proposal.strength > best.strength) else best
@@ -220,7 +228,7 @@ class BranchAndBound(Strategy):
             resisting = self._refine(cover)
             quiet = 0 if resisting else quiet + 1
             if quiet == THIN and cover.open and self._weakest < self._top:
-                resisting = self._refine(cover.open_part(self.claim_at(strength + 3 * self.tol)))
+                resisting = self._refine(cover.open_part(self.claim_at(strength + PROBE * self.tol)))
             reach = self._reach(resisting, strength, quiet > 0) if resisting else math.inf
             if reach < self._weakest:
                 return -math.inf, None
@@ -298,17 +306,18 @@ class BranchAndBound(Strategy):
 
     def _best_at(self, member: tuple[Path, float], failed: float) -> float:
         """The strongest claim that scalings prove for one member at one frequency, below one that they do not."""
-        tried, proven = np.unique(np.maximum(failed - self.tol * 4.0 ** np.arange(10), self._weakest))[::-1], -math.inf
+        weaker = failed - self.tol * RETREATS
+        tried, proven = np.unique(np.maximum(weaker, self._weakest))[::-1], -math.inf
         while True:
             holds = self._hold([(self.claim_at(strength), *member) for strength in tried.tolist()])
             first = [*holds, True].index(True)
             failed, proven = float(np.r_[failed, tried][first]), float(np.r_[tried, proven][first])
-            if not self.tol / 4 < failed - proven < math.inf:
+            if not self.tol / RESOLVED < failed - proven < math.inf:
                 return proven
-            tried = np.linspace(failed, proven, 7)[1:-1]
+            tried = np.linspace(failed, proven, ZOOM)[1:-1]
 
     def _tightness(self, resisting: Sequence[Resistance], claim: CoverClaim) -> Tightness:
-        worst, loop = resisting[:6], self.engine.loop
+        worst, loop = resisting[:MOST_TIGHT], self.engine.loop
         nu = np.array([frequencies(each.leaf.form.cell.band.ends(), np.array([each.t]))[0] for each in worst])
         inputs = np.zeros((len(worst), loop.plant.D.shape[1]), complex)
         for row, each in zip(inputs, worst, strict=True):
@@ -352,6 +361,9 @@ def _pinned(claim: CoverClaim, leaf: Leaf, t: float) -> Leaf:
 def _narrowing(band: Band, t: float) -> tuple[Path, float]:
     """The cuts that leave one point of a band, and its t in what they leave."""
     nu = float(frequencies(band.ends(), np.array([t]))[0])
-    low, high = (nu * (1 - 1e-9), nu * (1 + 1e-9)) if 0 < nu < math.inf else (0.0, 1e-100) if nu == 0 else (1e100, nu)
+    if 0 < nu < math.inf:
+        low, high = nu * (1 - HAIR), nu * (1 + HAIR)
+    else:
+        low, high = (0.0, NEAR_ZERO) if nu == 0 else (NEAR_INFINITY, nu)
     cuts = ((FREQUENCY, low, 1),) * (low > band.low) + ((FREQUENCY, high, 0),) * (high < band.high)
     return cuts, float(nu == math.inf)

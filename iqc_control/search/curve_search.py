@@ -29,6 +29,8 @@ SHARES = (0.0, 0.5)  # of the gap, that are left by one attempt after another
 CELLS = (16, 128, 1024)  # the most at one frequency, in each round of cuts
 BATCH = 256  # frequencies times their most cells, in lockstep
 CHECKS = 4
+FIRST_STRIDE = 3  # in multiples of COARSEST, while no neighbour gives a guess
+FALL_BACK = 30  # by how many times more each failed check raises a level
 
 
 @dataclass
@@ -103,11 +105,11 @@ class CurveSearch(Strategy):
     def _bisect(self, chosen: Array) -> None:
         """The best levels without cuts, from a bracket that widens about what the frequencies done so far suggest."""
         place, member = np.argsort(np.argsort(self.blank.nu)), self.attained + AIM * self.tol
-        first, stride = member.copy(), np.full(len(member), 3 * COARSEST)
+        first, stride = member.copy(), np.full(len(member), FIRST_STRIDE * COARSEST)
         done = np.flatnonzero(self._proven < math.inf)
         if len(done := done[np.argsort(place[done])]):
             level, gap = (np.interp(place, place[done], x[done]) for x in (self._proven, self._proven - member))
-            first, stride = np.where(gap < self.tol, member, np.maximum(level, member)), stride / 3 * AIM
+            first, stride = np.where(gap < self.tol, member, np.maximum(level, member)), stride / FIRST_STRIDE * AIM
         first = np.where(first > -math.inf, first, self._floor if self._peak > -FARTHEST else 0.0).clip(self.least)
         aims, failed = first, self.attained.copy()
         while True:
@@ -192,5 +194,5 @@ class CurveSearch(Strategy):
             for k in (kept[i] for i in claim.unproven):
                 level, self._proofs[k] = self._proofs[k][-1].level, []
                 if tries < CHECKS - 2:
-                    self._attempt(np.array([k]), np.array([level + COARSEST * 30**tries]), CELLS[1])
+                    self._attempt(np.array([k]), np.array([level + COARSEST * FALL_BACK**tries]), CELLS[1])
         return None

@@ -10,7 +10,7 @@ from ..interconnection.closure import completed
 from ..interconnection.loop import Loop
 from ..kernel.interconnection import shift
 from ..numerics.budget import CALL, OPERATION, spend
-from ..numerics.floats import NONZERO
+from ..numerics.floats import NEAR_INFINITY, NONZERO
 from ..numerics.stacks import backward, finite, forward
 from ..numerics.statespace import Array
 from .family import Family
@@ -23,6 +23,12 @@ SAMPLES, STARTS, STEPS = 32, 8, 25  # members tried on a grid, the best that cli
 PER_DECADE, TURNS = 10, 400  # of that grid, and how many more frequencies resolve long delays
 MET = 1e-9  # a constraint within this of 0 is met
 MOST_GROWTH = 1e9
+CONFIRMED, SPARE = 1e2 * MET, 1e3 * MET  # how near other means must find it, and the share then added to a margin
+OFF_EIGENVALUE = 1e-9  # the relative shift of an inverse iteration, which keeps its matrix nonsingular
+BEYOND_GRID = 1e6  # the factor past the grid's ends that stands for 0 and infinity
+BELOW_GRID = np.geomspace(1e-4, 0.3, 8)  # further multiples of its first frequency, for a slow crossover
+NO_CROSSING = 10  # how many times more a start's distance from a crossover counts if none lies beside it
+PHASES = 4  # a norm ball counts as this many extreme members
 
 
 def gain(members: FrozenMembers) -> Objective:
@@ -72,7 +78,7 @@ def mu(members: FrozenMembers) -> Objective:
             value[fresh] = values[np.arange(len(fresh)), (values.real - abs(values.imag) / 2).argmax(axis=1)]
             x[fresh] = y[fresh] = np.exp(1j * np.arange(nw))
         for _ in range(2):
-            inverse = _inverse(A - (value * (1 + 1e-9))[:, None, None] * np.eye(nw))
+            inverse = _inverse(A - (value * (1 + OFF_EIGENVALUE))[:, None, None] * np.eye(nw))
             for _ in range(2):
                 x, y = _unit(forward(inverse, x)), _unit(forward(inverse.mT, y))
             value = _product(y, forward(A, x)) / _product(y, x)
@@ -96,7 +102,7 @@ def worst_in_band(loop: Loop, band: tuple[float, float], hints: Sequence[Hint], 
     members, grid = FrozenMembers(loop), _grid(loop, thorough, hints)
     grid = np.union1d(grid[(grid > band[0]) & (grid < band[1])], band)
     if not loop.time.discrete:  # a delay has no value at an infinite frequency
-        grid = np.unique(grid.clip(max=1e6 * grid[grid < math.inf].max(initial=1)))
+        grid = np.unique(grid.clip(max=BEYOND_GRID * grid[grid < math.inf].max(initial=1)))
     objective = gain(members)
     tried = objective(members.samples(grid, _samples(members, thorough)))
     p = _starts(members, tried, tried.value.real, len(grid), hints, thorough)
@@ -112,13 +118,13 @@ def worst_crossover(loop: Loop, as_delay: bool, hints: Sequence[Hint], thorough:
     if not loop.has_members:
         return None
     members, grid = FrozenMembers(loop), _grid(loop, thorough, hints)[1:-1]
-    objective, grid = crossover(members, as_delay), np.r_[grid[0] * np.geomspace(1e-4, 0.3, 8), grid]
+    objective, grid = crossover(members, as_delay), np.r_[grid[0] * BELOW_GRID, grid]
     tried = objective(members.samples(grid, _samples(members, thorough)))
     height, error = (part.reshape(-1, len(grid)) for part in (tried.value.real, tried.value.imag))
     crosses = np.pad(error[:, 1:] * error[:, :-1] < 0, ((0, 0), (1, 1)))
-    promise = height - np.where(crosses[:, 1:] | crosses[:, :-1], 1, 10) * abs(error)
+    promise = height - np.where(crosses[:, 1:] | crosses[:, :-1], 1, NO_CROSSING) * abs(error)
     p = _starts(members, tried, promise.ravel(), len(grid), hints, thorough)
-    band = grid[0] / 1e6, grid[-1] * 1e6
+    band = grid[0] / BEYOND_GRID, grid[-1] * BEYOND_GRID
     p = members.climb(objective, p._replace(nu=p.nu.clip(*band)), STEPS * (1 + thorough), True, band)
     k = int((values := np.where(abs(p.value.imag) < MET, p.value.real, -np.inf)).argmax())
     if not np.isfinite(values[k]):
@@ -154,16 +160,16 @@ def confirmed_crossover(loop: Loop, worst: Worst, as_delay: bool) -> float | Non
     A, (scale, _) = scipy.linalg.matrix_balance(A, permute=False, separate=True) if len(A) else (A, (1, 1))
     T = D[-1, -1] + (C[-1] * scale) @ np.linalg.solve(point * np.eye(len(A)) - A, B[:, -1] / scale)
     logs = np.log(T / (1 + T))
-    if not abs(logs.real) < 1e2 * MET:
+    if not abs(logs.real) < CONFIRMED:
         return None
     margin = logs.imag % (2 * math.pi) / loop.time.omega(worst.nu) if as_delay else math.degrees(abs(logs.imag))
-    return float(margin) * (1 + 1e3 * MET)
+    return float(margin) * (1 + SPARE)
 
 
 @np.errstate(all="ignore")
 def has_pole(loop: Loop, worst: Worst) -> bool:
     """Whether the members give the loop a pole at their frequency: Δ M has the eigenvalue 1, up to rounding."""
-    return bool(abs(np.linalg.eigvals(_looped(loop, worst)) - 1).min() < 1e2 * MET)
+    return bool(abs(np.linalg.eigvals(_looped(loop, worst)) - 1).min() < CONFIRMED)
 
 
 def _looped(loop: Loop, worst: Worst) -> Array:
@@ -189,7 +195,7 @@ def _grid(loop: Loop, thorough: bool, hints: Sequence[Hint]) -> Array:
 
 
 def _samples(members: FrozenMembers, thorough: bool) -> int:
-    return min(SAMPLES * (1 + thorough), 2 * 2**members.count * 4 ** len(members.balls) - 1)
+    return min(SAMPLES * (1 + thorough), 2 * 2**members.count * PHASES ** len(members.balls) - 1)
 
 
 def _starts(
@@ -203,7 +209,7 @@ def _starts(
     if not hints:
         return p
     nu, inputs = (np.array(part) for part in list(zip(*hints, strict=True))[:2])
-    return Points.joined(p, members.fitted(nu.clip(max=1e100), inputs, np.ones(len(nu))))
+    return Points.joined(p, members.fitted(nu.clip(max=NEAR_INFINITY), inputs, np.ones(len(nu))))
 
 
 def _inverse(M: Array) -> Array:
