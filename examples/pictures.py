@@ -14,6 +14,8 @@ servo = runpy.run_path(str(Path(__file__).with_name("servo.py")))["gain"]
 s, z = ct.tf("s"), ct.tf("z")
 lure = iqc.Feedback(0.2 * z / (z**2 - 1.2 * z + 0.6), iqc.SlopeRestricted(0, 6), sign=-1).analyze()
 oscillator = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(0.3, 0.6, name="c"), iqc.Parameter(1, 2, name="k")]))
+lag = iqc.tf([iqc.Parameter(0.8, 1.2, name="k")], [iqc.Parameter(0.7, 1.3, name="T"), 1])
+tracking = iqc.interconnect(iqc.ss(iqc.feedback(lag * (0.9 + 2 / s), 1), inputs="r", outputs="y"))
 windup = iqc.Feedback(ct.ss([[0.5, 0], [1, 0]], [[1], [0]], [[-3, -1]], 0), iqc.Saturation(1))
 
 
@@ -30,6 +32,8 @@ def heavy_ball(step, momentum):
 tunings = {"step": np.linspace(0.035, 0.28, 8), "momentum": np.linspace(0, 0.75, 6)}
 pictures = {
     "servo": lambda: iqc.plots.bound(servo),
+    "bode": lambda: iqc.plots.bode(oscillator, dB=True, Hz=True, omega_limits=[0.02, 1]),
+    "steps": lambda: iqc.plots.steps(tracking.step_info()),
     "h2": lambda: iqc.plots.bound(oscillator.h2()),
     "tightness": lambda: iqc.plots.tightness(servo),
     "multiplier": lambda: lure.certificate.multipliers[0].plot(),

@@ -16,9 +16,20 @@ from .kernel.timebase import Time
 
 Rows = tuple[tuple[str, str], ...]
 
+UNITS = {
+    "overshoot": "percent of each member's final value",
+    "settling time": "time units, to within 2% of each member's final value",
+}
+
 
 def conditions(claim: Claim) -> Rows:
     """The lines that a proven result takes from its claim, and not from its unchecked notes."""
+    amplitude, unit = getattr(claim, "amplitude", 0), UNITS.get(getattr(claim, "question", ""))
+    rows = (("amplitude", f"|d| is at most {amplitude} at all times"),) * bool(amplitude)
+    return _of_theorem(claim) + rows + ((("unit", unit),) if unit else ())
+
+
+def _of_theorem(claim: Claim) -> Rows:
     if isinstance(claim, GraphClaim) and isinstance(claim.graph, MarkovChain):
         return ()
     if isinstance(claim, LoopStatement):

@@ -14,6 +14,7 @@ from .analysis.margin import Margin, Named
 from .analysis.rate import Rate
 from .analysis.region import Region
 from .analysis.review import Review
+from .analysis.sensitivity import Shrinking
 from .analysis.stability import Stability
 from .analysis.transients import BoundedInput, Overshoot, SettlingTime, StepInfo
 from .interconnection.hidden_modes import minimal_loop
@@ -92,6 +93,9 @@ class Feedback(Review, TunableLoop):
         return self._passed_on(super().between(inputs, outputs), lambda loop: loop.between(inputs, outputs))
 
     between.__doc__ = Review.between.__doc__
+
+    def _sensitivity(self, result: Result[Self, Witness], factor: float) -> dict[str, float]:
+        return Shrinking(result, factor).ranked()
 
     def minreal(self) -> Self:
         """The loop without the modes that are hidden for every member: nothing drives them, or nothing reads them.

@@ -140,6 +140,41 @@ class Result(Generic[Subject, Member]):
             raise ValueError(f"nothing was proven, so there is no Lyapunov function. {self.reason}")
         return written_out(self.certificate)
 
+    def sensitivity(self, factor: float = 0.5) -> dict[str, float]:
+        """What each block costs: the share by which the answer improves if that block alone is shrunk.
+
+        Where the witness stands for the set, the values come from a search for the worst member, which is quick but
+        proves nothing. That is so if all blocks are linear and time-invariant, or if it is within 5% of the bound.
+        Otherwise they come from proofs. `iqc.plots.costs` draws them.
+
+        Parameters
+        ----------
+        factor : float, optional
+            What remains of a block's size about its nominal, between 0 and 1.
+
+        Returns
+        -------
+        dict
+            By the blocks' names, the largest first. 0.3 means that a gain falls, or a margin rises, by 30%. For an
+            overshoot it is the share of the peak, and for a discrete rate that of 1 / (1 - rho).
+
+        Raises
+        ------
+        ValueError
+            If the result has no bound, or is not about a loop with blocks.
+
+        Examples
+        --------
+        >>> import iqc_control as iqc
+        >>> a, b = iqc.Parameter(1, 3, name="a"), iqc.Parameter(0.9, 1.1, name="b")
+        >>> costs = iqc.interconnect(iqc.tf([b], [1, a])).gain().sensitivity()  # the gain is b / a
+        >>> {name: round(cost, 2) for name, cost in costs.items()}
+        {'a': 0.33, 'b': 0.05}
+        """
+        if (ranked := getattr(self.loop, "_sensitivity", None)) is None:
+            raise ValueError(f"sensitivity() ranks the blocks of a Feedback, not of a {type(self.loop).__name__}")
+        return dict(ranked(self, factor))
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the loop, the claim and the certificate to one file, bit for bit, for `iqc.load` to recheck.
 

@@ -1,7 +1,7 @@
 """Questions that are the margin of the loop with one more block: disk, gain and delay margins, robust performance."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any
@@ -63,6 +63,10 @@ class AddedBlock(Question[Loop]):
         self._growing = (*self.growing, *[quantity != PERFORMANCE_MARGIN] * len(blocks))
         margin = with_dead_times(self.closed, self._margin)
         self.derived = Derived(margin, self._restate, lambda proof: quantity.strength(self._value(proof.claim.bound)))
+
+    def as_margin(self) -> tuple[Margin, Callable[[float], float]]:
+        """The margin of the closed loop, and this question's value at each of its levels."""
+        return self._margin(self.closed), self._value
 
     def strategies(self, search: Search) -> Iterator[Strategy]:
         yield self.derived

@@ -13,9 +13,11 @@ from ..numerics.validation import number
 from ..quantities import (
     DECAY_RATE,
     GAIN,
+    GAIN_CURVE,
     H2,
     LOCAL_GAIN,
     MARGIN,
+    MU_CURVE,
     OVERSHOOT,
     PEAK,
     PEAK_AMPLITUDE,
@@ -24,18 +26,24 @@ from ..quantities import (
     REGION,
     SETTLING_TIME,
     Quantity,
+    Verdict,
 )
 from ..result import Result
 from ..search.answer import answer
 from ..search.options import Options
+from ..search.question import Question
+from .added_block import AddedBlock
+from .curves import GainCurve, Mu
 from .dead_times import with_dead_times
 from .gain import Gain
-from .h2_peak import H2Norm, PeakGain
+from .h2_peak import H2Norm, Norm, PeakGain
+from .iqc_test import IQCTest
 from .local_gain import LocalGain
 from .loop_question import LoopQuestion
 from .margin import Margin
 from .rate import Rate
 from .region import Region
+from .review import asked_again
 from .transients import BoundedInput, Overshoot, SettlingTime
 
 TIGHT = 0.05
@@ -50,7 +58,7 @@ def _margin(claim: Any, loop: Loop, options: Options) -> LoopQuestion:
     return question
 
 
-POSED: dict[Quantity, Callable[[Any, Loop, Options], LoopQuestion]] = {
+POSED: dict[Quantity, Callable[[Any, Loop, Options], Question[Any]]] = {
     GAIN: lambda claim, loop, options: Gain(loop, options),
     H2: lambda claim, loop, options: H2Norm(loop, options),
     PEAK: lambda claim, loop, options: PeakGain(loop, options),
@@ -62,12 +70,14 @@ POSED: dict[Quantity, Callable[[Any, Loop, Options], LoopQuestion]] = {
     PEAK_AMPLITUDE: lambda claim, loop, options: BoundedInput(loop, options, claim.amplitude),
     OVERSHOOT: lambda claim, loop, options: Overshoot(loop, options),
     SETTLING_TIME: lambda claim, loop, options: SettlingTime(loop, options),
+    GAIN_CURVE: lambda claim, loop, options: GainCurve(loop, options, claim.time.omega(claim.nu)),
+    MU_CURVE: lambda claim, loop, options: Mu(loop, options, claim.time.omega(claim.nu)),
 }
-"""For each quantity, the question that a claim answers, asked of another loop."""
+"""For each quantity, the question that a claim answers, asked of another loop. `asked_again` has the others."""
 
 
 @dataclass(frozen=True)
-class Values:
+class Answers:
     """An answer for the loop as it is, and with each block in turn shrunk, by the block's label."""
 
     whole: float
@@ -80,7 +90,7 @@ class Shrinking:
 
     def __init__(self, result: Result[Loop, Any], factor: float):
         self.result, self.loop, self.quantity = result, result.loop, QUANTITIES[result.question]
-        if self.quantity not in POSED:
+        if isinstance(self.quantity, Verdict):
             raise ValueError(f"a result for {result.question!r} has no bound that a block could cost; ask for margin()")
         if result.bound is None and (result.attained is None or self.quantity not in (OVERSHOOT, SETTLING_TIME)):
             raise ValueError(f"No block has a cost, because nothing was proven. {result.reason}")
@@ -89,7 +99,7 @@ class Shrinking:
             raise ValueError(f"factor must be a number between 0 and 1, not {factor!r}")
 
     @cached_property
-    def values(self) -> Values:
+    def values(self) -> Answers:
         """Those of the worst members where they stand for the set, as a search finds them far sooner than a proof."""
         bound, attained, strength = self.result.bound, self.result.attained, self.quantity.strength
         if attained is None or not math.isfinite(strength(attained)):
@@ -104,20 +114,23 @@ class Shrinking:
         # The searches are quick ones, so each is set against the same search on the whole set.
         gains = {label: max(strength(value or 0) - strength(whole), 0.0) for label, value in found.items()}
         shrunk = {label: self.quantity.value(strength(attained) + gain) for label, gain in gains.items()}
-        return Values(attained, shrunk, False)
+        return Answers(attained, shrunk, False)
 
     @cached_property
-    def proven(self) -> Values:
+    def proven(self) -> Answers:
         """What holds for a set holds for its parts, so no bound is worse than one that is known."""
 
         def bound(loop: Loop, known: float) -> float:
-            found = answer(with_dead_times(loop, lambda asked: self._posed(asked, asked is loop))).bound
+            question: Any = self._posed(loop)
+            if isinstance(question, IQCTest | Norm):
+                question = with_dead_times(loop, lambda asked: self._posed(asked, asked is loop))
+            found = answer(question).bound
             return known if found is None else max(known, found, key=self.quantity.strength)
 
         if self.result.bound is None:
             raise ValueError(f"No block has a proven cost, because nothing was proven. {self.result.reason}")
         whole = bound(self.loop, self.result.bound)
-        return Values(whole, {label: bound(loop, whole) for label, loop in self._loops.items()}, True)
+        return Answers(whole, {label: bound(loop, whole) for label, loop in self._loops.items()}, True)
 
     def ranked(self) -> dict[str, float]:
         """The share by which each block's shrinking improves the answer, the largest first."""
@@ -133,22 +146,27 @@ class Shrinking:
         for label, k in shrinking(loop).items():
             entries = loop.ports[k].entries
             delta = [block.grown(self.factor) if i in entries else copy(block) for i, block in enumerate(loop.delta)]
-            found[label] = type(loop)(loop.plant, delta, loop.sign)
+            found[label] = loop._from_fields(loop.plant, delta, loop.sign, loop.labels, loop.state_names)
         return found
 
-    def _posed(self, loop: Loop, same_ports: bool = True) -> LoopQuestion:
-        certificate = self.result.certificate
+    def _posed(self, loop: Loop, same_ports: bool = True) -> Any:
+        claim = None if self.result.certificate is None else self.result.certificate.claim
         if self.quantity is MARGIN and not same_ports:  # the question about the user's loop says which ports grow
             return Margin(loop, Options())
-        return POSED[self.quantity](certificate and certificate.claim, loop, Options())
+        return (claim and asked_again(claim, loop, Options())) or POSED[self.quantity](claim, loop, Options())
 
     def _attained(self, loop: Loop) -> float | None:
         question = self._posed(loop)
+        value: Callable[[float], float] = float
+        if isinstance(question, AddedBlock):
+            question, value = question.as_margin()
+        if not isinstance(question, LoopQuestion):
+            return None
         question.look()
         if question.worst is not None:
             with allowing(SEARCHES / (1 + len(loop.ports))):
                 question.seek_worst(None, None)
-        return question.worst
+        return None if question.worst is None else value(question.worst)
 
 
 def shrinking(loop: Loop) -> dict[str, int]:

@@ -11,35 +11,40 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from ..interconnection.closure import completed
+from ..interconnection.dead_times import as_searched, expanded_loop
 from ..interconnection.loop import Loop
 from ..interconnection.parts import Restriction
 from ..interconnection.units import scaling_of
 from ..kernel.boxes import Cuts
-from ..kernel.check import Certificate, certify, shown_multipliers
+from ..kernel.check import Certificate, Claim, certify, shown_multipliers
 from ..kernel.exponentials import Exponentials
-from ..kernel.extended import Scaling
 from ..kernel.lmi import Replay
+from ..kernel.theorems.dead_times import DeadTimeClaim, dead_time
 from ..kernel.theorems.feedthrough import bounded_by_states, reaching_e, with_memory
 from ..kernel.theorems.h2_peak import NormClaim
-from ..kernel.theorems.partition import Partition, tightest
-from ..kernel.theorems.transients import PeakToPeak, Release, Step, beside, settles
+from ..kernel.theorems.partition import Partition, about, tightest
+from ..kernel.theorems.transients import PeakNearReference, PeakToPeak, Release, Step, beside, settles
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
 from ..numerics.limits import within
-from ..numerics.transients import rates_of
+from ..numerics.statespace import Array
+from ..numerics.transients import StepResponse, rates_of
 from ..numerics.validation import positive
 from ..numerics.wording import rounded
 from ..quantities import OVERSHOOT, PEAK_AMPLITUDE, SETTLING_TIME
 from ..result import Result, Rows
 from ..search.basis_selection import richer_bases
 from ..search.driver import Search
+from ..search.norm_search import affordable
 from ..search.options import Options
 from ..search.question import Attained, Unanswerable
 from ..search.rate_search import RateSearch
-from ..search.reference import fitted, overshoot_within, settling_within
+from ..search.reduction import ROUNDED_UP
+from ..search.reference import fitted, impulse_response, overshoot_within, settling_within
 from ..search.strategy import Proposal, Strategy, Tightness
 from ..worstcase import Hint, Worst, transients, worst_rate
 from ..worstcase.transients import Driven, Transients, attained_step, step_measures, step_response, worst_peak
+from .dead_times import first_orders
 from .divisible import DivisibleQuestion
 from .h2_peak import MOST_CHANNELS, MOST_STATES
 from .loop_question import need_performance
@@ -48,8 +53,13 @@ FASTEST = 0.1
 """In discrete time a loop counts as no faster than this ρ, since the weights grow as its inverse powers."""
 STEP_STATES = 30
 """The most for the proof of a step response, whose P is an unknown."""
-CHEAP_STATES = 24
-"""With the filters: one solve then takes a few tenths of a second."""
+CHEAP_STATES, NEEDED_STATES, DEAR_STATES = 20, 28, 40
+"""The most, with the filters, of a basis for boxes: usually, if nothing is proven without it, and beside a delay.
+
+One solve then takes about 0.1, 0.5 and 2 seconds.
+"""
+LAST_RESORT = -1.0
+"""The odds of a rate at which most multipliers that prove stability still hold."""
 ACCURACY = 5e-3
 """The least `tol` of one solve. The bounds are seldom nearer than that to what is attained."""
 
@@ -67,7 +77,7 @@ class Transient(DivisibleQuestion):
 
     near_enough = (0.05, 0.1)
     title: str
-    odds = 0.0
+    odds, most_states = 0.0, MOST_STATES
     amplitude: float | None = None
 
     def __init__(self, loop: Loop, options: Options, call: str):
@@ -78,12 +88,31 @@ class Transient(DivisibleQuestion):
         self.automatic = options.basis is None
 
     @abstractmethod
-    def claim_at(self, time: Time, basis: Basis) -> NormClaim:
-        """The claim whose least level is sought."""
+    def claim_at(self, loop: Loop, time: Time, basis: Basis) -> NormClaim:
+        """The claim whose least level is sought, about the loop with any dead times in its plant."""
 
-    def restated(self, claim: NormClaim, proposal: Proposal) -> Proposal:
-        """A proposal for such a claim, as one for the question."""
-        return proposal
+    def value_at(self, level: float, time: Time) -> float:
+        """The bound that follows from such a level."""
+        return level
+
+    def conclusion(self, claim: NormClaim) -> Claim:
+        """The claim that states that bound."""
+        return claim
+
+    def _restated(self, claim: NormClaim, proposal: Proposal) -> Proposal:
+        def restate(proof: Certificate) -> Certificate | None:
+            assert isinstance(proof.claim, NormClaim)
+            final = self.conclusion(proof.claim)
+            if self._orders is not None:
+                final = DeadTimeClaim(self.loop, claim.question, claim.time, self._orders, about(final, self.loop))
+            storages = (proof.P, *proof.auxiliary)
+            return proof if final is proof.claim else certify(final, proof.values, storages, proof.choices)
+
+        def weaker(step: float) -> Proposal | None:
+            return None if (other := proposal.weaker(step)) is None else self._restated(claim, other)
+
+        value = self.value_at(math.exp(-proposal.strength), claim.time)
+        return Proposal(self.quantity.strength(value), proposal.then(restate).certify, weaker)
 
     def refuse(self) -> None:
         """Raise `Unanswerable` if the question has no answer, or this proof cannot give it."""
@@ -101,23 +130,29 @@ class Transient(DivisibleQuestion):
             )
 
     def strategies(self, search: Search) -> Iterator[Strategy]:
-        if self.nominal() is False:
+        if not any(map(dead_time, self.loop.blocks)) and self.nominal() is False:
             return
         self.seek_worst(None, None)  # a gap remains anyway, so a quick search would save nothing
         self.refuse()
         if self.worst == math.inf or not self._slowest > 0:
             return
+        yield from self.searches(search)
+
+    def searches(self, search: Search) -> Iterator[Strategy]:
         options = replace(self.options, tol=max(self.options.tol, ACCURACY))
         basis, explores = self.options.basis or Basis(), not self.is_part
-        strategy = RateSearch(self._claim_at_share, self.restated, options, basis, self.odds, explores)
+        strategy = RateSearch(self._claim_at_share, self._restated, options, basis, self.odds, explores)
         if self.options.basis is None:
             strategy.bases = islice(richer_bases(self.loop), 1, 2 if self.can_cut else 4)
         if self.can_cut:  # boxes gain more than a basis that makes each of them slow
-            strategy.bases = filter(self._is_cheap, strategy.bases)
+            strategy.bases = (b for b in strategy.bases if self._is_cheap(b, search.proposed == -math.inf))
         yield strategy
 
-    def _is_cheap(self, basis: Basis) -> bool:
-        return self._claim_at_share(0.5, basis).states <= max(CHEAP_STATES, len(self.loop.plant.A) + CHEAP_STATES / 2)
+    def _is_cheap(self, basis: Basis, needed: bool) -> bool:
+        claim = self._claim_at_share(0.5, basis)
+        delayed = any(block.facts.delay is not None for block in self.loop.blocks)  # no box narrows a delay
+        most = DEAR_STATES if delayed else NEEDED_STATES if needed else CHEAP_STATES
+        return claim.states <= max(most, len(claim.loop.plant.A) + CHEAP_STATES / 4)
 
     @cached_property
     def _slowest(self) -> float:
@@ -128,15 +163,28 @@ class Transient(DivisibleQuestion):
         return min(rate, -math.log(FASTEST) / time.dt) if time.discrete else rate if rate < math.inf else 1.0
 
     @cached_property
-    def _scaling(self) -> Scaling:
-        return scaling_of(self.loop, True)
+    def _orders(self) -> tuple[int, ...] | None:
+        """Those of the dead times' ladders, or `None` if there are none, or too many states. Delays then start at 0."""
+        loop = self.loop
+        lengths = [dead_time(block) for block in loop.blocks if dead_time(block)]
+        orders = first_orders(loop, self.time) if lengths else ()
+        return orders if lengths and len(loop.plant.A) + sum(orders or lengths) <= self.most_states else None
+
+    def _typical(self) -> tuple[StepResponse, Array] | None:
+        """The step response and the poles of the member in the middle of the set."""
+        members = [block.member(np.full(block.freedom, 0.5), self.time.dt) for block in self.loop.blocks]
+        response = step_response(self.loop, members) if self.loop.has_members else None
+        return None if response is None else (response, transients.poles(self.loop, members))
+
+    def _expanded(self, time: Time) -> Loop:
+        return self.loop if self._orders is None else expanded_loop(self.loop, self._orders, time.decay)[0]
 
     def _claim_at_share(self, share: float, basis: Basis) -> NormClaim:
         rate, dt = share * self._slowest, self.time.dt
         time = Time(dt, rho=math.exp(-rate * dt)) if dt else Time(dt, decay=rate)
         if self.automatic:  # its poles keep their distance from the rate
             basis = replace(basis, poles=tuple(time.unwarp(self.time.warp(np.array(basis.poles, complex)))))
-        return self.claim_at(time, basis.at(time))
+        return self.claim_at(self._expanded(time), time, basis.at(time))
 
     @property
     def can_cut(self) -> bool:
@@ -152,9 +200,18 @@ class Transient(DivisibleQuestion):
         self.odds = whole.odds
         return whole.basis
 
+    def refinements(self, search: Search) -> Iterator[Strategy]:
+        """If boxes prove nothing, the basis that was too dear for them is tried on the whole range."""
+        last = search.last
+        yield from super().refinements(search)
+        if search.certificate is None and self.can_cut and self.automatic and isinstance(last, RateSearch):
+            dear = [basis for basis in islice(richer_bases(self.loop), 1, 2) if not self._is_cheap(basis, True)]
+            if dear and affordable(self._claim_at_share(0.5, dear[0])):
+                yield replace(last, basis=dear[0], odds=LAST_RESORT, explores=False, bases=iter(()))
+
     def restrict(self, restrict: Restriction) -> None:
         super().restrict(restrict)
-        for name in ("_slowest", "_scaling", "_reference"):
+        for name in ("_slowest", "_orders", "_reference"):
             vars(self).pop(name, None)
 
     def attained(self, certificate: Certificate | None, tight: Tightness | None) -> Attained:
@@ -168,14 +225,17 @@ class Transient(DivisibleQuestion):
         rows = super().details(certificate)
         if certificate is None:
             return rows
-        time = certificate.claim.time
+        time, claim = certificate.claim.time, as_searched(tightest(certificate.claim))
         rate = f"rho {time.rho:.6g}" if time.discrete else f"the decay rate {time.decay:.4g}"
-        return *rows, ("multipliers", f"{tightest(certificate.claim).basis}, hard at {rate}")
+        return *rows, ("multipliers", f"{claim.basis}, hard at {rate}")
 
 
 class BoundedInput(Transient):
+    """With one input and one output, e is also compared with the output of a reference, which boxes then keep to."""
+
     quantity, title = PEAK_AMPLITUDE, "peak"
     amplitude: float
+    compares = False
 
     def __init__(self, loop: Loop, options: Options, amplitude: float):
         super().__init__(loop, options, "peak()")
@@ -187,8 +247,30 @@ class BoundedInput(Transient):
     def confirmed(self, worst: Worst) -> float | None:
         return worst.value if worst.value < math.inf else None
 
-    def claim_at(self, time: Time, basis: Basis) -> NormClaim:
-        return PeakToPeak(self.loop, self.quantity.name, time, basis, self._scaling, amplitude=self.amplitude)
+    def searches(self, search: Search) -> Iterator[Strategy]:
+        yield from super().searches(search)
+        suits = all(block.facts.lti for block in self.loop.blocks) and self.loop.nd == self.loop.ne == 1
+        if suits and not self.is_part and search.certificate is not None and isinstance(search.last, RateSearch):
+            self.compares = True
+            yield replace(search.last, bases=iter(()))
+
+    @cached_property
+    def _reference(self) -> Exponentials:
+        typical = self._typical()
+        return Exponentials(np.zeros((0, 4))) if typical is None else impulse_response(*typical, self.time.dt)
+
+    def value_at(self, level: float, time: Time) -> float:
+        return (level + self.amplitude * self._reference.area(time.discrete)) * ROUNDED_UP if self.compares else level
+
+    def conclusion(self, claim: NormClaim) -> Claim:
+        if not self.compares:
+            return claim
+        value, parts = self.value_at(claim.level, claim.time), (claim.level, claim.basis, claim.scaling)
+        return PeakNearReference(self.loop, claim.question, claim.time, value, self._reference, *parts, self.amplitude)
+
+    def claim_at(self, loop: Loop, time: Time, basis: Basis) -> NormClaim:
+        loop = beside(loop, self._reference, driven=True) if self.compares else loop
+        return PeakToPeak(loop, self.quantity.name, time, basis, scaling_of(loop, True), amplitude=self.amplitude)
 
     def partition(self, cuts: Cuts, claims: list[Any], tightest: int) -> Partition:
         return replace(self.joined(cuts, claims, tightest), amplitude=self.amplitude)
@@ -202,6 +284,7 @@ class StepQuestion(Transient):
     """
 
     columns: tuple[int, ...]
+    most_states = STEP_STATES
 
     def __init__(self, loop: Loop, options: Options, shared: "StepQuestion | None" = None):
         super().__init__(loop, replace(options, engine="direct"), "step_info()")
@@ -213,10 +296,6 @@ class StepQuestion(Transient):
         self.members: Transients | None = None if shared is None else shared.members
         if shared is None and loop.has_members and all(block.facts.lti for block in loop.blocks):
             self.members = Transients(loop, step_measures, transients.COLUMNS)
-
-    @abstractmethod
-    def within(self, level: float, time: Time) -> float:
-        """What a tube of this width about the reference gives."""
 
     def worst_member(self, loop: Loop, hints: list[Hint], thorough: bool, bound: float | None) -> Worst | None:
         if self.members is None:
@@ -257,37 +336,27 @@ class StepQuestion(Transient):
     @cached_property
     def _reference(self) -> tuple[Exponentials, float]:
         """That of the member in the middle of the set, and its final value."""
-        loop, dt = self.loop, self.time.dt
-        members = [block.member(np.full(block.freedom, 0.5), dt) for block in loop.blocks]
-        if not loop.has_members or (response := step_response(loop, members)) is None or response.vanishes:
+        if (typical := self._typical()) is None or typical[0].vanishes:
             return Exponentials(np.zeros((0, 4))), 1.0
-        return fitted(response, transients.poles(loop, members), dt), float(response.final[0, 0])
+        final = typical[0].final.item()
+        return fitted(typical[0], final, typical[1], self.time.dt), final
 
-    def claim_at(self, time: Time, basis: Basis) -> NormClaim:
-        (reference, final), scaling = self._reference, self._scaling
+    def claim_at(self, loop: Loop, time: Time, basis: Basis) -> NormClaim:
+        (reference, final), scaling = self._reference, scaling_of(loop, True)
         start = reference.generator[1]
-        own = np.full(len(start), np.frexp(final * scaling.channels[self.loop.nw])[1])
+        own = np.full(len(start), np.frexp(final * scaling.channels[loop.nw])[1])
         scaling = replace(scaling, exponents=np.r_[scaling.exponents, own])
-        return Release(beside(self.loop, reference), self.quantity.name, time, basis, scaling, start=start)
+        return Release(beside(loop, reference), self.quantity.name, time, basis, scaling, start=start)
 
-    def restated(self, claim: NormClaim, proposal: Proposal) -> Proposal:
-        def restate(proof: Certificate) -> Certificate | None:
-            own: Any = proof.claim
-            value, reference = self.within(own.level, own.time), self._reference[0]
-            step = Step(self.loop, own.question, own.time, value, reference, own.level, own.basis, own.scaling)
-            return certify(step, proof.values, (proof.P, *proof.auxiliary), proof.choices)
-
-        def weaker(step: float) -> Proposal | None:
-            return None if (other := proposal.weaker(step)) is None else self.restated(claim, other)
-
-        value = self.within(math.exp(-proposal.strength), claim.time)
-        return Proposal(self.quantity.strength(value), proposal.then(restate).certify, weaker)
+    def conclusion(self, claim: NormClaim) -> Claim:
+        value, reference = self.value_at(claim.level, claim.time), self._reference[0]
+        return Step(self.loop, claim.question, claim.time, value, reference, claim.level, claim.basis, claim.scaling)
 
 
 class Overshoot(StepQuestion):
     quantity, title, columns, odds = OVERSHOOT, "overshoot", (transients.OVERSHOOT,), 0.5
 
-    def within(self, level: float, time: Time) -> float:
+    def value_at(self, level: float, time: Time) -> float:
         return overshoot_within(self._reference[0], level, time)
 
     def proven(self, certificate: Certificate, attained: float | None) -> str:
@@ -302,13 +371,13 @@ class Overshoot(StepQuestion):
 class SettlingTime(StepQuestion):
     quantity, title, columns, odds = SETTLING_TIME, "settling time", (transients.SMOOTHED, transients.SETTLING), 1.5
 
-    def within(self, level: float, time: Time) -> float:
+    def value_at(self, level: float, time: Time) -> float:
         return settling_within(self._reference[0], level, time)
 
 
 @shown_multipliers.register
-def _of_step(claim: Step, program: Replay) -> tuple[Any, ...]:
-    return claim.loop.per_entry(shown_multipliers(claim.proof, program))
+def _of_difference(claim: Step | PeakNearReference, program: Replay) -> tuple[Any, ...]:
+    return claim.loop.per_entry(shown_multipliers(claim.difference, program))
 
 
 @dataclass(frozen=True, repr=False)

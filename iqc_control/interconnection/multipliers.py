@@ -15,6 +15,7 @@ from ..kernel.signals import Signals
 from ..kernel.theorems.added_block import AddedBlockClaim
 from ..kernel.theorems.boxes import BoxesClaim, Routed
 from ..kernel.theorems.cover import CoverClaim
+from ..kernel.theorems.dead_times import DeadTimeClaim
 from ..kernel.theorems.deadzones import per_entry
 from ..kernel.theorems.partition import Partition
 from ..kernel.theorems.regional import Everywhere, LocalClaim
@@ -31,7 +32,8 @@ def _of_loop(claim: LoopClaim, program: Replay) -> tuple[Multiplier, ...]:
 
 @shown_multipliers.register
 def _of_tightest_box(claim: Partition, program: Replay) -> tuple[Multiplier, ...]:
-    return claim.loop.per_entry(shown_multipliers(claim.pieces[0], program))
+    shown = shown_multipliers(claim.pieces[0], program)
+    return shown if isinstance(claim.pieces[0], DeadTimeClaim) else claim.loop.per_entry(shown)
 
 
 @shown_multipliers.register

@@ -1,7 +1,13 @@
-"""Sums of damped oscillations, and a rigorous test of their height."""
+"""Sums of damped oscillations, and rigorous bounds on their height and their area."""
 
+import math
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +16,8 @@ from .lmi import block_diag
 
 MOST_INTERVALS = 20_000
 """After so many the test gives up. A response with a damping ratio of 0.001 needs a few thousand."""
+AREA_ERROR = 1e-3
+"""The share of the terms' areas by which a bound on the area may be too large, on its intervals and at its end."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,43 +48,86 @@ class Exponentials:
             start, C = start + [real, imaginary][:order], C + [1.0, 0.0][:order]
         return block_diag(blocks), np.array(start, float)[:, None], np.array(C, float)[None]
 
-    def stays_below(self, height: Any, start: float, discrete: bool) -> bool:
-        """Whether the sum provably is below `height`, a float or a fraction, from `start` on, counted in steps if
-        `discrete`.
+    def stays_below(self, height: float | Fraction, start: float, discrete: bool) -> bool:
+        """Whether the sum provably is below `height` from `start` on, which counts steps if `discrete`.
 
         On [a, b] a function exceeds the larger of its end values by at most (b - a)² / 8 times a bound on its second
-        derivative. From a on, the sum is at most that of the terms' sizes at a.
+        derivative.
         """
-        from flint import acb, arb
-
-        from .arb import high_precision
-
-        with high_precision(64) as exact:
-            top = exact.of(np.array(height, object)).entries.item()
-            rates = [acb(a, b).log() if discrete else acb(a, b) for a, b in self.terms[:, :2].tolist()]
-            residues = [acb(a, b) for a, b in self.terms[:, 2:].tolist()]
-            if not all(rate.real < 0 for rate in rates):
-                return False
-
-            def at(t: float) -> tuple[float, Any, Any, Any]:
-                """The time, the sum, and bounds on it and on its second derivative from then on."""
-                terms = [residue * (rate * t).exp() for rate, residue in zip(rates, residues, strict=True)]
-                bends = (abs(term * rate * rate) for term, rate in zip(terms, rates, strict=True))
-                return t, sum(terms, acb(0)).real, sum(map(abs, terms), arb(0)), sum(bends, arb(0))
-
+        with self._enclosed(discrete) as (at, exact):
+            top = exact(height)
             span = 1.0 if discrete else 1 / abs(self.terms[:, 0]).max(initial=1e-300)
-            while not (last := at(start + span))[2] < top:
+            while not (last := at(start + span)).size < top:
                 if (span := 2 * span) > 1e300:
                     return False
             intervals = [(at(start), last)]
             for _ in range(MOST_INTERVALS):
                 if not intervals:
                     return True
-                (a, first, size, bend), (b, second, *_) = left, right = intervals.pop()
-                if not (first < top and second < top):
+                a, b = intervals.pop()
+                if not (a.value < top and b.value < top):
                     return False
-                bulge = bend * (arb(b) - a) ** 2 / 8
-                if not (size < top or (first + bulge < top and second + bulge < top) or (discrete and b - a == 1)):
-                    middle = at((a + b) // 2 if discrete else (a + b) / 2)
-                    intervals += [(left, middle), (middle, right)]
+                room = top - a.bend * (exact(b.t) - a.t) ** 2 / 8
+                if not (a.size < top or (a.value < room and b.value < room) or (discrete and b.t - a.t == 1)):
+                    middle = at((a.t + b.t) // 2 if discrete else (a.t + b.t) / 2)
+                    intervals += [(a, middle), (middle, b)]
             return False
+
+    def area(self, discrete: bool) -> float:
+        """A bound on the integral from 0 of the sum's absolute value, or on its sum over all steps.
+
+        Between a and b = a + h the sum is within (t - a)(b - t) / 2 times a bound on its second derivative of its
+        chord. That adds h³ / 12 times the bound to the trapezoid, or (h³ - h) / 12 over whole steps. What is left at
+        the end is at most the sum of the terms' own areas.
+        """
+        if discrete not in self._areas:
+            with self._enclosed(discrete) as (at, exact):
+                a, total = at(0.0), exact(0)
+                for _ in range(MOST_INTERVALS):
+                    if not a.rest > AREA_ERROR * total:
+                        break
+                    h = math.sqrt(12 * AREA_ERROR * float(a.size / a.bend))
+                    b = at(a.t + (float(min(max(int(h), 1), 2**30)) if discrete else h))
+                    h = exact(b.t) - a.t
+                    weights = (h + 1, h - 1) if discrete else (h, h)
+                    total += (weights[0] * abs(a.value) + weights[1] * abs(b.value)) / 2
+                    total, a = total + a.bend * (h**3 - h * int(discrete)) / 12, b
+                self._areas[discrete] = math.nextafter(float((total + a.rest).upper()), math.inf)
+        return self._areas[discrete]
+
+    @cached_property
+    def _areas(self) -> dict[bool, float]:
+        return {}
+
+    @contextmanager
+    def _enclosed(self, discrete: bool) -> Iterator[tuple[Callable[[float], "Sample"], Callable[[Any], Any]]]:
+        """In ball arithmetic: the sum at a time, and any number. Raises `ValueError` unless every term decays."""
+        from flint import acb, arb
+
+        from .arb import high_precision
+
+        with high_precision(64) as exact:
+            rates = [acb(a, b).log() if discrete else acb(a, b) for a, b in self.terms[:, :2].tolist()]
+            residues = [acb(a, b) for a, b in self.terms[:, 2:].tolist()]
+            if not all(rate.real < 0 for rate in rates):
+                raise ValueError("a term does not decay")
+            bends = [abs(rate * rate) for rate in rates]
+            areas = [1 / (1 - rate.real.exp() if discrete else -rate.real) for rate in rates]
+
+            def at(t: float) -> Sample:
+                terms = [residue * (rate * t).exp() for rate, residue in zip(rates, residues, strict=True)]
+                sizes = list(map(abs, terms))
+                bend, rest = (sum(map(operator.mul, sizes, factors), arb(0)) for factors in (bends, areas))
+                return Sample(t, sum(terms, acb(0)).real, sum(sizes, arb(0)), bend, rest)
+
+            yield at, lambda number: exact.of(np.array(Fraction(number), object)).entries.item()
+
+
+class Sample(NamedTuple):
+    """A time, the sum then, and from then on bounds on its size, its second derivative and its area."""
+
+    t: float
+    value: Any
+    size: Any
+    bend: Any
+    rest: Any

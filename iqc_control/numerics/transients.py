@@ -117,6 +117,7 @@ class StepResponse(NamedTuple):
         """
         H, found = self.increments, []
         for direction in np.linalg.svd(H.swapaxes(0, 1).reshape(H.shape[1], -1), full_matrices=False)[0].T[:3]:
+            direction = direction * np.sign(direction[abs(direction).argmax()])
             for _ in range(1 if H.shape[1] == 1 else 8):
                 d = direction @ H
                 d /= np.maximum(np.linalg.norm(d, axis=1, keepdims=True), 1e-300)

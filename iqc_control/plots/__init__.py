@@ -1,5 +1,6 @@
 """Pictures of results. Each takes `ax=`, returns a `control.ControlPlot`, and leaves showing it to the caller."""
 
+from .bode import bode
 from .choice import plot
 from .criteria import nyquist
 from .decays import decay
@@ -15,6 +16,7 @@ from .steps import steps
 __all__ = [
     "Costs",
     "Envelope",
+    "bode",
     "bound",
     "costs",
     "decay",

@@ -13,6 +13,7 @@ from ..quantities import DISK_MARGIN, GAIN_CURVE, MU_CURVE, PEAK_AMPLITUDE, QUAN
 from ..result import Result
 from ..sweeps import Sweep
 from . import criteria
+from .bode import bode
 from .common import RATES, System
 from .decays import decay
 from .disks import disk
@@ -70,7 +71,7 @@ def plot(thing: Result | Curve | Sweep | Multiplier | StepInfo | System, **optio
     if isinstance(thing, Feedback):
         thing = thing.analyze()
     elif isinstance(thing, System):
-        return bound(thing, **options)
+        return bode(thing, **options)
     if not isinstance(thing, Result):
         raise TypeError(f"plot() takes a Result, a Sweep, a Multiplier or a system, not {type(thing).__name__}")
     plain = not QUANTITIES[thing.question].signals  # other margins are not those of the nonlinearity

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
-from ..analysis.sensitivity import POSED, Shrinking, shrinking
+from ..analysis.sensitivity import Shrinking, shrinking
 from ..interconnection.dead_times import as_searched
 from ..interconnection.loop import Loop
 from ..kernel.lmi import Replay
@@ -19,7 +19,6 @@ from ..kernel.theorems.stability import LoopClaim
 from ..multipliers.popov import adjoint
 from ..numerics.drawing import NOMINAL, WORST, FrequencyAxes, describe, finished, legend, panels
 from ..numerics.statespace import Array
-from ..quantities import QUANTITIES
 from ..result import Result
 from ..search.cell_engine import CellEngine
 from ..search.kyp import Spectrum
@@ -77,7 +76,7 @@ def tightness(
     if type(shown := tightest(as_searched(claim))) in (LoopClaim, CoverClaim) and (shown.blocks or shown.performance):
         nu = None if omega is None else given_frequencies(omega, claim.time)
         drawers["the slack"] = partial(_slack, nu=nu, units=FrequencyAxes.of(False, Hz, loop.plant.dt))
-    if QUANTITIES[result.question] in POSED and shrinking(loop):
+    if result.bound is not None and shrinking(loop):
         drawers["the costs"] = lambda ax, result: draw_costs(ax, Shrinking(result, 0.5))
     if not drawers:
         raise ValueError(

@@ -17,6 +17,8 @@ STRIDE, MOST_STRIDES = 1.0, 4
 """The search moves in the logarithm of the odds, by this much at a time."""
 RETREATS = (0.0, 1.5, 4.0)
 """How far below its first rate it looks for one at which anything is proven."""
+QUICK_STATES = 20
+"""With more states in all, a richer basis keeps the rate that was best for the last."""
 FLAT = 0.01
 """The gain in strength below which a further solve is not worth its time."""
 
@@ -70,10 +72,10 @@ class RateSearch(Strategy):
     def richer(self, strength: float, stalled: bool, promise: float) -> "RateSearch | None":
         if (basis := next(self.bases, None)) is None:
             return None
-        if not affordable(self.claim_at(0.5, basis)):
+        if not affordable(claim := self.claim_at(0.5, basis)):
             cut_short()
             return None
-        return replace(self, basis=basis)
+        return replace(self, basis=basis, explores=self.explores and claim.states <= QUICK_STATES)
 
     def least_work(self, span: Span) -> float:
         return self._search(self.odds).least_work(span)

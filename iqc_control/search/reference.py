@@ -1,4 +1,4 @@
-"""The reference of a step response's proof: exponentials near a typical member, and what a tube about it gives."""
+"""The reference of a proof in time: exponentials near a typical member, and what a tube about it gives."""
 
 import math
 
@@ -22,11 +22,12 @@ ANGLE, SPARE = 0.02, 2e-4
 """The angle between the samples of a tube's edge, and the share of its terms' sizes by which it may pass them."""
 
 
-def fitted(response: StepResponse, poles: Array, dt: float) -> Exponentials:
-    """Add the pole that most improves the least-squares fit of 1 - y / y∞, one after another."""
-    last = np.flatnonzero(abs(response.error) > CLOSE / 10).max(initial=0)
+def fitted(response: StepResponse, unit: float, poles: Array, dt: float) -> Exponentials:
+    """Add the pole that most improves the least-squares fit of (y∞ - y) / unit, one after another."""
+    left = (response.final - response.values).ravel() / unit
+    last = np.flatnonzero(abs(left) > CLOSE / 10).max(initial=0)
     picks = np.unique(np.linspace(0, min(2 * last + 10, len(response.times) - 1), SAMPLES).astype(int))
-    times, target = response.times[picks], -response.error[picks]
+    times, target = response.times[picks], left[picks]
     poles = np.where(abs(poles) < DEAD, DEAD, poles) + 0j if dt else poles + 0j
     poles = poles[np.argsort(-rates_of(poles, dt).real)]
     poles = poles[poles.imag >= 0][:MOST_CANDIDATES]
@@ -46,6 +47,14 @@ def fitted(response: StepResponse, poles: Array, dt: float) -> Exponentials:
             break
         chosen.append(min(others, key=lambda k: float(np.linalg.norm(fit([*chosen, k])[1]))))
     return Exponentials(np.column_stack([poles[chosen].real, poles[chosen].imag, *fit(chosen)[0].reshape(2, -1)]))
+
+
+def impulse_response(response: StepResponse, poles: Array, dt: float) -> Exponentials:
+    """The derivative, or the increments, of the fitted step response."""
+    unit = float(abs(response.final - response.values).max()) or 1.0
+    terms = fitted(response, unit, poles, dt).terms
+    residues = unit * (terms[:, 2:] @ [1, 1j]) * (bool(dt) - terms[:, :2] @ [1, 1j])
+    return Exponentials(np.column_stack([terms[:, :2], residues.real, residues.imag]))
 
 
 def _sampled(reference: Exponentials, level: float, time: Time, side: int) -> tuple[Array, Array]:

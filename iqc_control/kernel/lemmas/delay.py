@@ -18,6 +18,7 @@ from ..filters import Filter
 from ..lmi import block, hstack, repeated, solve, vstack
 from ..sets.base import OperatorSet
 from ..signals import Signal, Signals, stack
+from ..timebase import Time
 from .base import Lemma
 from .delay_disc import arc_disc, change
 from .dg_scaling import between
@@ -259,6 +260,13 @@ class HeldDelay(DelayLemma):
             s.claim(s.w, -weight)
 
 
+def largest_excess(time: Time, longest: float) -> float:
+    """By what share a delay can enlarge a signal that is weighted by the rate."""
+    if (exponent := longest * (time.decay - math.log(time.rho))) > 100:
+        raise ValueError("the rate is far too fast for a delay this long")
+    return math.expm1(exponent) * (1 + 1e-12)
+
+
 def _plain_output(s: Signals, longest: float, lift: Filter | None = None) -> Signal:
     """u. With a rate, w - u is a share in [0, 1] of the largest excess, and that share of u is an unknown signal.
 
@@ -267,11 +275,8 @@ def _plain_output(s: Signals, longest: float, lift: Filter | None = None) -> Sig
     if not s.time.weighted:
         return s.w
     if "u" not in s.shared:
-        exponent = longest * (s.time.decay - math.log(s.time.rho))
-        if exponent > 100:
-            raise ValueError("the rate is far too fast for a delay this long")
         share = s.unknown_signal(s.nv)
-        u = s.shared["u"] = s.w - math.expm1(exponent) * (1 + 1e-12) * share
+        u = s.shared["u"] = s.w - largest_excess(s.time, longest) * share
         between(s, *((u, share) if lift is None else (lift.lifted(s, u), lift.lifted(s, share))), 0, 1)
     return s.shared["u"]
 

@@ -50,7 +50,18 @@ MOST_STATES = 3000
 MOST_GROWTH = 30
 """Of a rate times a dead time."""
 
-QUESTIONS = ("stability", "margin", "gain", "rate", "decay rate", "h2", "peak")
+QUESTIONS = (
+    "stability",
+    "margin",
+    "gain",
+    "rate",
+    "decay rate",
+    "h2",
+    "peak",
+    "peak amplitude",
+    "overshoot",
+    "settling time",
+)
 """Those whose statement does not name the plant's states."""
 
 
@@ -182,6 +193,11 @@ class DeadTimeClaim(Claim):
     @property
     def bound(self) -> float | None:
         return self.time.decay if self.question == "decay rate" else self.proof.bound
+
+    @property
+    def amplitude(self) -> float:
+        """For a peak under a bounded input, that bound."""
+        return getattr(self.proof, "amplitude", 0.0)
 
     @cached_property
     def expanded(self) -> Expanded:

@@ -12,12 +12,14 @@ from ..interconnection import AnyLoop, assume_declared_facts
 from ..lmi import Program
 from ..timebase import Time
 from .boxes import Routed
+from .dead_times import DeadTimeClaim
 from .passivity import PassiveClaim
 from .regional import Everywhere, LocalClaim, require_shape_inside
 from .stability import LoopClaim
-from .transients import PeakToPeak, Step
+from .transients import PeakNearReference, PeakToPeak, Step
 
-THEOREMS = (LoopClaim, PassiveClaim, Routed, LocalClaim, Everywhere, PeakToPeak, Step)
+IN_TIME = (PeakToPeak, PeakNearReference, Step)
+THEOREMS = (LoopClaim, PassiveClaim, Routed, LocalClaim, Everywhere, *IN_TIME)
 """Those whose statements have no conditions beyond the ones that a `Partition` compares."""
 
 
@@ -65,7 +67,7 @@ class Partition(Claim):
     @cached_property
     def pieces(self) -> list[Any]:
         """The claim about each box, the tightest first."""
-        if not (0 <= self.tightest < len(self.proofs) and all(type(proof) in THEOREMS for proof in self.proofs)):
+        if not (0 <= self.tightest < len(self.proofs) and all(map(_is_comparable, self.proofs))):
             raise ValueError("a box's proof is missing, or of an unknown kind")
         boxes = cut(grown(self.loop.blocks, self.growing, self.level), self.cuts)
         pieces = [about(proof, with_blocks(self.loop, box)) for proof, box in zip(self.proofs, boxes, strict=True)]
@@ -108,6 +110,12 @@ class Partition(Claim):
         return False
 
 
+def _is_comparable(proof: Claim) -> bool:
+    if type(proof) is DeadTimeClaim:  # each box has a rate of its own, and so an expanded loop of its own
+        return type(proof.proof) in IN_TIME
+    return type(proof) in THEOREMS
+
+
 def tightest(claim: Claim) -> Any:
     """The claim whose arrays and multipliers a certificate shows."""
     return claim.pieces[0] if isinstance(claim, Partition) else claim
@@ -117,6 +125,7 @@ def about(claim: Any, loop: AnyLoop) -> Any:
     """The same claim about another loop."""
     if isinstance(claim, Partition):
         return replace(claim, loop=loop, proofs=tuple(about(proof, loop) for proof in claim.proofs))
-    if isinstance(claim, Everywhere):
-        return replace(claim, loop=loop, proof=replace(claim.proof, loop=loop))
+    if isinstance(claim, Everywhere | DeadTimeClaim):
+        proof: Any = claim.proof
+        return replace(claim, loop=loop, proof=replace(proof, loop=loop))
     return replace(claim, loop=loop)

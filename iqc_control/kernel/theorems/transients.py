@@ -15,12 +15,13 @@ import numpy as np
 from ..arrays import Array
 from ..check import Claim, Inequality
 from ..exponentials import Exponentials
-from ..extended import Extended, Scaling
+from ..extended import Extended, NoIQC, Scaling
 from ..interconnection import AnyLoop, assume_declared_facts
+from ..lemmas.delay import ConstantDelay, largest_excess
 from ..lemmas.dg_scaling import DynamicScalings, StaticScalings
 from ..lemmas.full_block import FullBlock
-from ..lmi import Matrix, Program, block_diag, placed, solve, vstack
-from ..signals import Signals
+from ..lmi import Matrix, Program, block_diag, hstack, placed, solve, vstack
+from ..signals import Signal, Signals, Term
 from ..timebase import Time
 from .feedthrough import bounded_by_states, memoryless, pointwise, reaching_e, terminal_cost, with_memory
 from .h2_peak import Flow, Peak, part
@@ -98,16 +99,59 @@ class PeakToPeak(_AtRate):
 
 
 @dataclass(frozen=True, eq=False)
+class PeakNearReference(Claim):
+    """The statement of `PeakToPeak` with the bound `value`, for one input and one output.
+
+    Theorem. Let a linear system have the impulse response `reference`. Its output is at most the amplitude times that
+    response's area, and a `PeakToPeak` keeps e within `level` of it. So only the difference pays for the one rate.
+
+    Attributes
+    ----------
+    basis, scaling : of the `PeakToPeak`, whose arrays and multipliers the certificate shows.
+    """
+
+    tag = "peak_to_peak.reference/1"
+
+    loop: AnyLoop
+    question: str
+    time: Time
+    value: float
+    reference: Exponentials
+    level: float
+    basis: Any
+    scaling: Scaling
+    amplitude: float
+
+    @property
+    def bound(self) -> float:
+        return self.value
+
+    @cached_property
+    def difference(self) -> PeakToPeak:
+        loop = beside(self.loop, self.reference, driven=True)
+        return PeakToPeak(
+            loop, self.question, self.time, self.basis, self.scaling, self.level, amplitude=self.amplitude
+        )
+
+    def state(self, program: Program) -> Inequality:
+        assume_declared_facts(program, self.loop)
+        inequality, area = self.difference.state(program), self.reference.area(self.time.discrete)
+        if not (area < math.inf and Fraction(self.level) + Fraction(self.amplitude) * Fraction(area) <= self.value):
+            raise ValueError("the reference and the difference do not give this value")
+        return inequality
+
+
+@dataclass(frozen=True, eq=False)
 class Release(_AtRate):
     """A loop rests with d = 1 for all negative times, where e is some e0. At time 0, d falls to 0, and the last states
     of the plant are raised by e0 times `start`. From then on |e| <= `level` |e0|, when weighted by the rate.
 
-    Theorem. Let all members be gains or delays, and time-invariant. The weighted signals have finite energy over the
-    past too, so a hard IQC holds from there on: it is the limit of those that start ever earlier. The past adds the
+    Theorem. Let all members be time-invariant gains, delays or all-passes. The weighted signals have finite energy over
+    the past too, so a hard IQC holds from there on: it is the limit of those that start ever earlier. The past adds the
     horizon times the claims' value at rest. Claims that are never negative need no past. So if the weighted storage
     plus the claims does not grow, then the storage plus the terminal cost stays below its start plus that amount. The
-    state at rest is linear in d and w, and so is e0. There a delay passes its input on, and a gain obeys its pointwise
-    IQCs, under which the start is less than cost e0². That also shows that e0 is not 0.
+    state at rest is linear in d, w and the IQCs' unknown signals, and so is e0. There a delay passes its input on,
+    and a gain obeys its pointwise IQCs, under which the start is less than cost e0². That also shows that e0 is not 0.
 
     `Step` is the claim that is saved. The raised states must not reach v.
     """
@@ -120,27 +164,41 @@ class Release(_AtRate):
 
     def flow(self, program: Program) -> Flow:
         system = Extended(program, self.loop, self.statements(program), self.scaling, True)
-        if any(s.unknown_columns for s in system.statements):
-            raise ValueError("an IQC has signals whose values at rest are not known")
-        claims, free = system.supply(), np.arange(system.size - 1)
+        claims, free = system.supply(), np.delete(np.arange(system.size), self._disturbances(system))
         return Flow(system, system.motion[:, free], part(claims, free), claims, None, terminal_cost(system))
 
     def closing(self, program: Program, flow: Flow) -> tuple[Matrix, Matrix]:
         loop, system, n = self.loop, flow.system, flow.system.n
         gain, cost = self._output_gain(program, flow, None), program.positive(name="cost")
-        gains = np.repeat(np.array([b.facts.gain for b in loop.blocks], bool), [b.nw for b in loop.blocks])
-        inputs = np.r_[np.flatnonzero(gains), loop.nw]  # for a delay, w less its centre times v is 0
+        free = np.repeat(np.array([b.facts.delay is None for b in loop.blocks], bool), [b.nw for b in loop.blocks])
+        inputs = np.r_[np.flatnonzero(free), loop.nw : system.size - n]  # a delay's w less its centre times v is 0
         rest = system.motion[:, n + inputs]
         if n:
             rest = solve(np.eye(n) * float(self.time.discrete) - system.motion[:, :n], rest)
-        past = vstack([rest, np.eye(loop.nw + 1)[:, inputs]])
+        past = vstack([rest, np.eye(system.size - n)[:, inputs]])
         final = system.e @ past
         raised = program.constant(placed(self.start, (n, 1), len(loop.plant.A) - len(self.start)))
         first = rest + system.scaled_states(raised * self.scaling.units(loop, True)[0][-1], program) @ final
         owed = system.form([s.form([] if _never_negative(s) else None) for s in system.statements])
-        owed = _times(program, owed, self.horizon) + pointwise(program, loop, system, gains, memoryless, lifted=False)
+        owed = _times(program, owed, self.horizon) + pointwise(program, loop, system, free, memoryless, lifted=False)
+        owed = owed + system.form([self._at_rest(*pair) for pair in zip(system.statements, loop.blocks, strict=True)])
         program.require(final.T @ final * cost - first.T @ flow.P @ first - past.T @ owed @ past)
         return cost, gain
+
+    def _at_rest(self, s: Signals, block: Any) -> Matrix:
+        """A form that is not negative at rest, for a block with memory.
+
+        A stable all-pass is at most 1 in the right half-plane. A constant delay's unknown signal is a share of its u.
+        """
+        if block.facts.all_pass is not None and not s.unknown_columns:
+            return s.form([Term(s.v - s.w, s.program.positive(s.nv, name="all-pass"), s.v + s.w)])
+        if not s.unknown_columns:
+            return s.form([])
+        if [type(lemma) for lemma in s.lemmas] != [ConstantDelay]:
+            raise NoIQC(f"An IQC of {block.name or type(block).__name__} has signals whose values at rest are unknown.")
+        share = Signal(s.program.constant(np.eye(s.width)[s.unknown_columns]))
+        u = s.w - largest_excess(self.time, block.facts.longest(self.time.dt)) * share
+        return s.form([Term(share, s.program.positive(s.nv, name="share"), u - share)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,13 +231,13 @@ class Step(Claim):
         return self.value
 
     @cached_property
-    def proof(self) -> Release:
+    def difference(self) -> Release:
         loop, start = beside(self.loop, self.reference), self.reference.generator[1]
         return Release(loop, self.question, self.time, self.basis, self.scaling, self.level, start=start)
 
     def state(self, program: Program) -> Inequality:
         assume_declared_facts(program, self.loop)
-        inequality = self.proof.state(program)
+        inequality = self.difference.state(program)
         if not (0 <= self.value < math.inf and self._tube_fits):
             raise ValueError("the tube about the reference does not give this value")
         return inequality
@@ -205,19 +263,25 @@ def edge(reference: Exponentials, level: float, time: Time, side: int) -> Expone
     return Exponentials(np.vstack([reference.terms * [1, 1, -side, -side], width]))
 
 
-def beside(loop: AnyLoop, reference: Exponentials) -> AnyLoop:
-    """The loop with the states of a reference's generator last. Nothing drives them, and e loses their output."""
-    G, (A, _, C) = loop.ordered, reference.generator
+def beside(loop: AnyLoop, reference: Exponentials, driven: bool = False) -> AnyLoop:
+    """The loop with the states of a reference's generator last, whose output e loses.
+
+    If they are `driven`, the reference is their response to an impulse in d, from the next step on if there are steps.
+    """
+    G, (A, start, C) = loop.ordered, reference.generator
     if (loop.nd, loop.ne) != (1, 1):
-        raise ValueError("a step response needs one input and one output")
-    B, C = np.pad(G.B, [(0, len(A)), (0, 0)]), np.hstack([G.C, np.pad(-C, [(loop.nv, 0), (0, 0)])])
+        raise ValueError("a reference needs one input and one output")
+    B = vstack([G.B, placed(start * driven, (len(A), loop.nw + 1), 0, loop.nw)])
+    C = hstack([G.C, placed(-C, (loop.nv + 1, len(A)), loop.nv)])
     return loop.of_parts(replace(G, A=block_diag([G.A, A]), B=B, C=C), loop.blocks)
 
 
 def settles(block: Any) -> bool:
-    """Whether all members are constant gains, or constant delays about the gain 1."""
+    """Whether all members are constant gains, all-passes, or constant delays about the gain 1."""
     facts = block.facts
-    return facts.lti and (facts.gain or (facts.delay is not None and np.array_equal(block.centre, np.eye(block.nv))))
+    if facts.delay is not None:
+        return facts.lti and np.array_equal(block.centre, np.eye(block.nv))
+    return facts.lti and (facts.gain or facts.all_pass is not None)
 
 
 def _never_negative(s: Signals) -> bool:
