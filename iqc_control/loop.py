@@ -87,7 +87,7 @@ class Feedback(Review, TunableLoop):
     def __dir__(self) -> list[str]:
         """Tab completion shows what users call, and not what the searches use."""
         classes = type(self).__mro__[: type(self).__mro__.index(Instances) + 1]
-        return sorted({*DATA, *(name for cls in classes for name in vars(cls) if not name.startswith("_"))})
+        return sorted({*DATA, *(name for cls in classes for name in vars(cls) if not name.startswith("_"))} - {"tag"})
 
     def between(self, inputs: Signals = None, outputs: Signals = None) -> Self:
         return self._passed_on(super().between(inputs, outputs), lambda loop: loop.between(inputs, outputs))

@@ -272,6 +272,6 @@ def _sets(subject: object) -> list[str]:
     """One line for each block of a loop, or else the subject's own description of its class of problems."""
     if (ports := getattr(subject, "ports", None)) is None:
         return [repr(block) for block in getattr(subject, "blocks", [subject])]
-    lines = [f"{p.block.one!r}" + f", one operator in {len(p.entries)} places" * (len(p.entries) > 1) for p in ports]
+    lines = [str(p.block.one) + f", one operator in {len(p.entries)} places" * (len(p.entries) > 1) for p in ports]
     starts = [f"{name} = {tunable.start:g}" for name, tunable in getattr(subject, "tunables", {}).items()]
     return lines + [f"with the tunables at their starts: {', '.join(starts)}"] * bool(starts)

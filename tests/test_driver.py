@@ -158,7 +158,13 @@ def test_a_result_shows_its_sets():
 def test_tab_completion_shows_only_what_users_call():
     shown = set(dir(SATURATED))
     assert {"gain", "margin", "simulate", "at", "G", "delta"} <= shown
-    assert not {"ports", "ordered", "shifted", "response", "closed", "per_entry"} & shown
+    assert not {"ports", "ordered", "shifted", "response", "closed", "per_entry", "tag"} & shown
+
+
+def test_a_result_shows_a_divisor_as_the_parameter_that_was_written():
+    mass = iqc.Parameter(1, 2, name="mass")
+    text = str(iqc.interconnect(iqc.tf([1], [mass, 1])).analyze())
+    assert repr(mass) in text and "Deviation" not in text
 
 
 @pytest.mark.parametrize("n", [3, 5])

@@ -15,7 +15,7 @@ from ..result import Rows, WorstCase
 from ..sdp.backends import SolverFailure
 from ..search.driver import Search
 from ..search.line_search import LineSearch
-from ..search.lmi_engine import LmiEngine, Values
+from ..search.lmi_engine import FoundValues, LmiEngine
 from ..search.options import Options, rate_tolerance
 from ..search.question import Attained, Question
 from ..search.strategy import Span, Strategy, Tightness, closeness
@@ -160,7 +160,7 @@ class RateEngine(LmiEngine):
         super().__init__(solver)
         self.strongest, self.outcomes = strongest, list[bool]()
 
-    def propose(self, claim: Claim) -> Values | None:
+    def propose(self, claim: Claim) -> FoundValues | None:
         try:
             with np.errstate(over="raise"):
                 found = super().propose(claim)

@@ -23,7 +23,7 @@ from ..sdp.solve import solve_work
 from ..search.driver import Search
 from ..search.graph_search import LeastNorm
 from ..search.line_search import LineSearch
-from ..search.lmi_engine import LmiEngine, Values
+from ..search.lmi_engine import FoundValues, LmiEngine
 from ..search.strategy import Proposal, Span, Strategy
 from .loop_question import LoopQuestion
 
@@ -157,7 +157,7 @@ class RicherStorage(Strategy):
 
 
 class _Engine(LmiEngine):
-    def propose(self, claim: Claim) -> Values | None:
+    def propose(self, claim: Claim) -> FoundValues | None:
         try:
             return super().propose(claim)
         except ValueError:  # a margin has outgrown the graph, or reached an ill-posed member

@@ -37,6 +37,10 @@ class Deviation(DeviationSet, Block):
     def __repr__(self) -> str:
         return f"Deviation({self.parameter!r})"
 
+    def __str__(self) -> str:
+        """A result shows the parameter that the user wrote."""
+        return repr(self.parameter)
+
     @property
     def uses(self) -> tuple[str, ...]:  # type: ignore[override]
         return self.parameter.uses

@@ -22,7 +22,7 @@ SOLVES = 20  # that a search for one bound usually takes
 EFFORT_ROOT = 1 / 6  # the power of the effort by which the states may grow, since the work grows as their sixth
 
 
-class Values(NamedTuple):
+class FoundValues(NamedTuple):
     """The arguments of `certify`."""
 
     claim: Any
@@ -36,13 +36,13 @@ class LmiEngine:
     def __init__(self, solver: str | None):
         self.feasibility = Feasibility(solver)
 
-    def propose(self, claim: Claim) -> Values | None:
+    def propose(self, claim: Claim) -> FoundValues | None:
         program = Problem()
         self._state(claim, program)
         solution = self.feasibility.solve(program.stacks(), self._position(claim))
-        return None if solution is None else Values(claim, *program.split(solution))
+        return None if solution is None else FoundValues(claim, *program.split(solution))
 
-    def certify(self, proposal: Values) -> Certificate | None:
+    def certify(self, proposal: FoundValues) -> Certificate | None:
         return certify(*proposal)
 
     def room(self, stronger: Claim, step: float) -> tuple[float | None, bool]:
@@ -69,7 +69,7 @@ class LoopLmiEngine(LmiEngine):
     def _state(self, claim: Any, program: Problem) -> None:
         self._time_scales(claim.loop).moved(claim).state_main(program)
 
-    def certify(self, proposal: Values) -> Certificate | None:
+    def certify(self, proposal: FoundValues) -> Certificate | None:
         """Check a proposal, in coordinates that give the inequality a unit diagonal."""
         given, values, (free,) = proposal
         scales = self._time_scales(given.loop)
