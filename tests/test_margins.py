@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import iqc_control as iqc
+from iqc_control.interconnection.dead_times import expanded_loop
 from iqc_control.kernel.check import certify
+from iqc_control.kernel.theorems.dead_times import DeadTimeClaim
 from iqc_control.review_conditions import disk_holds
 
 s = ct.tf("s")
@@ -186,3 +188,19 @@ def test_each_result_saves_and_no_tampered_claim_passes(tmp_path):
 def test_bad_arguments(ask, message):
     with pytest.raises(ValueError, match=message):
         ask(unity(K * ct.ss(0.5, 1, 0.1, 0, 0.1)))
+
+
+def test_a_gain_in_a_band_does_not_pass_for_the_whole_gain_of_a_dead_time():
+    loop = unity(ct.ss(0.9, 1, 0.1, 0, 1) * iqc.Delay(3, min=2, name="T"))
+    expanded = expanded_loop(loop, ())[0]
+    proof = iqc.Feedback(expanded.plant, expanded.delta).gain(band=(0, 0.01)).certificate
+    claim = DeadTimeClaim(loop, "gain", loop.time, (), replace(proof.claim, loop=loop))
+    assert proof.claim.bound < 1 and certify(claim, proof.values, [proof.P]) is None
+
+
+def test_what_each_block_costs_a_margin_and_a_band():
+    loop = unity(K * iqc.tf([1], [1, iqc.Parameter(0.99, 1.01, name="a"), 0]))
+    assert (
+        list(loop.stability_margins("u").phase.sensitivity()) == list(loop.disk_margin("u").sensitivity()) == ["k", "a"]
+    )
+    assert loop.gain(band=(0, 0.01)).sensitivity()["k"] > 0.05  # there the gain is ω a / k

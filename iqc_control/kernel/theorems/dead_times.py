@@ -216,4 +216,6 @@ class DeadTimeClaim(Claim):
         shrinks = any(grows and k < 0 for k, grows in zip(ports, getattr(proof, "growing", ()), strict=False))
         if not same or shrinks or self.question not in QUESTIONS or hasattr(proof, "proof"):
             raise ValueError("the claim's fields contradict each other")
+        if getattr(proof, "band", (0, math.inf)) != (0, math.inf):
+            raise ValueError("a gain on a band is no gain for all inputs")
         return replace(proof, loop=Interconnection(plant, blocks, 1)).state(program)  # type: ignore[type-var]
