@@ -185,6 +185,11 @@ class Model(NamedTuple):
     speed: float
     text: str
 
+    @property
+    def constant(self):
+        """Whether all blocks are linear and time-invariant."""
+        return all(unknown.block.facts.lti for unknown in self.unknowns.values())
+
     def stages(self, lib, values):
         """The systems from each of `NODES` to the next."""
         one = ct.ss([], [], [], 1, self.dt)
