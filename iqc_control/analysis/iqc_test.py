@@ -145,7 +145,9 @@ class IQCTest(DivisibleQuestion):
         loop, options = self.loop, self.options
         free = options.basis is None and options.solver is None and self.test in ("auto", "soft")
         applies = bool(loop.ports) and all(whole(block, claim.time) for block in claim.blocks)
-        if options.engine == "cells" and not (free and applies):
+        if options.engine == "cells" and not (
+            free and (applies or not loop.ports)
+        ):  # without blocks, no cell is needed
             raise ValueError(
                 "engine='cells' needs linear time-invariant blocks, and takes no basis=, solver= or hard test"
             )

@@ -9,10 +9,14 @@ import numpy as np
 
 from .arrays import Array
 from .discs import Discs
-from .lemmas.pointwise import Band, Kind, Part, Scalings
+from .errors import TooLarge
+from .lemmas.pointwise import Band, Hull, Kind, Part, Scalings
 
 FREQUENCY = -1
 """The axis of a cut through a cell's band. The other axes count its parts."""
+
+MOST_ENTRIES = 1e7
+"""Of one square matrix over each cell's signals, and over each hull's vertices. The cells then take under 1 GiB."""
 
 
 class Cell(NamedTuple):
@@ -32,6 +36,13 @@ class Cell(NamedTuple):
             raise ValueError("a cell is cut along its band or one of its blocks")
         lower, upper = (Cell(band, (*parts[:axis], half, *parts[axis + 1 :])) for half in parts[axis].cut(at))
         return lower, upper
+
+
+def require_room(count: int, parts: Sequence[Part], sizes: Sequence[tuple[int, int]]) -> None:
+    """Refuse so many cells before they are built, unless they fit in memory."""
+    vertices = sum(len(part.shares) ** 2 for part in parts if isinstance(part, Hull))
+    if (entries := count * (sum(map(sum, sizes)) ** 2 + vertices)) > MOST_ENTRIES:
+        raise TooLarge(f"too many entries in all cells: {entries:g}, and the limit is {MOST_ENTRIES:g}")
 
 
 def leaves(whole: Cell, cuts: Array) -> list[Cell]:

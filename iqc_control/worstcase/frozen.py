@@ -125,7 +125,8 @@ class FrozenMembers:
             length = self._length(port, x[at], p.growth[k])
             found[port.entries] = int(length) if dt else float(length)
         for port, own, offsets in self.hulls:
-            found[port.entries] = port.block.centre + growth * np.tensordot(_convex(x[own]), offsets, 1)
+            gain = port.block.centre + growth * np.tensordot(_convex(x[own]), offsets, 1)
+            found[port.entries] = gain[: port.block.one.nw, : port.block.one.nv]
         for port in self.balls:
             one = p.balls[k, port.w, port.v][: port.block.one.nw, : port.block.one.nv]
             found[port.entries] = interpolant(one * (growth * port.block.ball * (1 - 1e-13)), float(p.nu[k]), dt)

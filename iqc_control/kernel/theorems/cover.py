@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..cells import Cell, Forms, Layout, leaves
+from ..cells import Cell, Forms, Layout, leaves, require_room
 from ..check import Inequality
 from ..discs import Discs
 from ..enclosure import Group
@@ -23,6 +23,7 @@ from ..timebase import Time
 from .stability import LoopStatement
 
 MOST_CELLS = 20_000
+AT_ONCE = 500_000  # entries of the cells' weights in one group
 SURE = 1e-11
 """If the modal form is in doubt by more than this share of a pole's distance from the boundary, more digits help."""
 
@@ -91,6 +92,8 @@ class CoverClaim(LoopStatement):
     def cells(self) -> list[Forms]:
         if self.cuts.ndim != 2 or self.cuts.shape[1] != 3 or len(self.cuts) >= MOST_CELLS:
             raise ValueError(f"a cover has at most {MOST_CELLS} cells")
+        parts = self.whole.parts
+        require_room(len(self.cuts) + 1, parts, self.sizes[: len(parts) + self.performance])
         return [self.forms(cell) for cell in leaves(self.whole, self.cuts)]
 
     @cached_property
@@ -127,10 +130,12 @@ class CoverClaim(LoopStatement):
         for k, (form, own, units) in enumerate(self.scalings(values)):
             groups.setdefault(form.layout, []).append((k, own, units))
         failed = []
-        for members in groups.values():
-            cells, weights, sizes = zip(*members, strict=True)
-            group = Group(modal, [self.cells[k] for k in cells], np.array(weights), np.array(sizes))
-            failed += [(cells[k], t) for k, t in group.failures()]
+        for layout, members in groups.items():
+            most = max(AT_ONCE // layout.size**2, 1)
+            for first in range(0, len(members), most):
+                cells, weights, sizes = zip(*members[first : first + most], strict=True)
+                group = Group(modal, [self.cells[k] for k in cells], np.array(weights), np.array(sizes))
+                failed += [(cells[k], t) for k, t in group.failures()]
         return failed
 
 
@@ -151,7 +156,10 @@ def modal_form(program: Program, loop: AnyLoop, exponents: Array, modes: Array, 
 
 
 def refute(program: Program, modal: Modal) -> None:
-    """Fail the check, or ask for more digits if the modal form may be at fault."""
-    if modal.kind is Discs and (modal.doubt.sum(axis=1) > SURE * modal.distance).any():
+    """Fail the check, or ask for a finer modal form if that may be at fault.
+
+    Exact arithmetic is not asked for. It takes a thousand times longer, and cannot mend a basis in double precision.
+    """
+    if type(program.constant(np.zeros((1, 1)))) is Ball and (modal.doubt.sum(axis=1) > SURE * modal.distance).any():
         raise ValueError("this precision cannot decide")
     program.require(-np.ones((1, 1)))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..cells import Cell, Forms, Layout, leaves
+from ..cells import Cell, Forms, Layout, leaves, require_room
 from ..check import Claim, Inequality
 from ..discs import above, frobenius
 from ..enclosure import BELOW_ONE, DEGREE, Group, Pieces, _inverse_root
@@ -94,6 +94,9 @@ class CurveClaim(Claim):
         if not ((nu >= 0) & (levels > 0) & (levels < math.inf)).all():
             raise ValueError("frequencies must not be negative, and levels must be positive")
         cells, fixed, shapes = [], parts_of(self.time, loop.blocks), sizes(loop)
+        require_room(len(nu) + len(cuts), fixed, shapes[: len(fixed) + (self.question == "gain curve")])
+        cuts = cuts[np.argsort(cuts[:, 0], kind="stable")]
+        starts = np.searchsorted(cuts[:, 0], np.arange(len(nu) + 1))
         for k, (at, level) in enumerate(zip(nu.tolist(), levels.tolist(), strict=True)):
             if self.question == "gain curve":
                 parts = (*fixed, channel(loop, level))
@@ -104,7 +107,7 @@ class CurveClaim(Claim):
                 parts = parts_of(self.time, blocks)
             else:
                 raise ValueError("the claim's fields contradict each other")
-            own = cuts[cuts[:, 0] == k, 1:]
+            own = cuts[starts[k] : starts[k + 1], 1:]
             if (own[:, 1] < 0).any():
                 raise ValueError("a single frequency cannot be cut")
             cells += [(k, Forms(cell, shapes)) for cell in leaves(Cell(band_at(self.time, at), parts), own)]
