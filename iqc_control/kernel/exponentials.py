@@ -18,6 +18,8 @@ MOST_INTERVALS = 20_000
 """After so many the test gives up. A response with a damping ratio of 0.001 needs a few thousand."""
 AREA_ERROR = 1e-3
 """The share of the terms' areas by which a bound on the area may be too large, on its intervals and at its end."""
+MOST_TERMS = 100
+"""Far more than a reference needs. The time of the test and the size of the generator grow with them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,8 @@ class Exponentials:
         terms = self.terms
         if not (terms.dtype == float and terms.ndim == 2 and terms.shape[1] == 4 and np.isfinite(terms).all()):
             raise ValueError("each term needs four finite numbers")
+        if len(terms) > MOST_TERMS:
+            raise ValueError(f"a sum has at most {MOST_TERMS} terms")
 
     @property
     def generator(self) -> tuple[Array, Array, Array]:

@@ -121,7 +121,7 @@ class MarginSearch:
         if self.hints and self.hints[0].shares is not None:
             return (level := min(self.hints[0].factor, most)), self._search(criterion(level), thorough)
         factors = [self.bound * factor for factor in _NEAR_BOUND] if self.bound else _LEVELS
-        for k, level in enumerate(dict.fromkeys(min(factor, most) for factor in factors[:levels])):
+        for k, level in enumerate(dict.fromkeys(min(factor, most, _LEVELS[-1]) for factor in factors[:levels])):
             if k and not affords():
                 break
             maximum = self._search(criterion(level), thorough, climb=thorough and k < _CLIMBED_LEVELS)
