@@ -18,7 +18,7 @@ from ..search.options import Options
 from ..search.question import Attained
 from ..search.strategy import Strategy, Tightness
 from ..worstcase import confirmed_gain, worst_gain
-from ..worstcase.excursions import worst_burst
+from ..worstcase.bursts import worst_burst
 from .gain import Gain
 from .local_question import LocalQuestion
 from .loop_question import need_performance

@@ -21,7 +21,7 @@ from ..search.options import Options
 from ..search.question import Attained
 from ..search.strategy import Strategy, Tightness
 from ..search.tangents import common_ellipsoid, radius
-from ..worstcase.excursions import smallest_escape
+from ..worstcase.escapes import smallest_escape
 from .local_question import LocalQuestion
 from .stability import Stability
 

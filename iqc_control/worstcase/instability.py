@@ -7,15 +7,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..kernel.timebase import Time
-from ..numerics.budget import CALL, effort, spend
+from ..numerics.budget import CALL, spend
 from ..numerics.floats import NONZERO
 from ..numerics.stacks import finite
 from ..numerics.statespace import Array
-from .ascent import FEW_LEVELS, MANY_LEVELS, SearchSize
+from .ascent import SearchSize
 from .family import Family
 from .findings import JUST_PAST, Hint, Worst
 from .peaks import GainObjective
 from .poles import frequency
+from .search_sizes import affordable
 
 FEW, RECOUNTED = 3, 400  # with more coordinates, and up to these states, eigenvalues confirm a count of turns
 SMALL = 60
@@ -34,17 +35,6 @@ _IS_REAL = 1e-7  # the relative imaginary part that rounding can give a double r
 _AT_ONE, _PAST_ONE = 1e-14, 1e-13  # an eigenvalue this far below 1 counts as 1, and one this far above is brought back
 _ROUNDING, _MOST_ROUNDING = 2e-15, 1e-9  # of a pole: as a share of the fastest, but at most this share of the slowest
 _NO_GAIN = -700.0  # the objective with no norm-bounded block: below the logarithm of any gain
-
-# The sizes of searches. The caps are where more samples and rounds stop finding worse members.
-_ROUND_POINTS, _POINTS_PER_AXIS = 8, 5  # about how many members one round of a climb evaluates
-_QUICK_SAMPLING, _QUICK_CLIMB = 2e4, 2e5  # microseconds
-_SAMPLING, _CLIMB, _FURTHER_CLIMBS = 6e4, 1e6, 2e4  # the same if thorough; the last for one round of all but the first
-_FEW_TO_CLIMB, _QUICK_ROUNDS, _QUICK_ROUNDS_IF_MORE = 8, 3, 5  # coordinates; the most rounds up to there, and beyond
-_FEW_TO_SAMPLE, _QUICK_SAMPLES, _QUICK_SAMPLES_IF_MORE = 3, 9, 16  # the same for samples
-_FEWEST_QUICK_SAMPLES, FEWEST_SAMPLES = 4, 9  # whatever they cost
-_MOST_SAMPLES = (33, 33, 144, 625)  # of a thorough search of 0, 1, 2 or more coordinates
-_MOST_CLIMBS, _MOST_ROUNDS = 4, 10  # of a thorough search
-_CHEAP = 1e3  # microseconds for a point, below which a thorough climb tries more levels
 
 
 class Criterion(ABC):
@@ -224,23 +214,4 @@ class MuLowerBound(Criterion):
 def linear(family: Family, time: Time, hints: Sequence[Hint] = ()) -> LinearCriterion:
     return (
         Eigenvalues(family, time) if family.order <= SMALL and not family.long_delays else Nyquist(family, time, hints)
-    )
-
-
-def affordable(cost: float, thorough: bool, freedom: int) -> SearchSize:
-    """How hard to search, if a point takes about `cost` microseconds. The times allowed grow with the effort."""
-    cost, more = cost / effort(), math.ceil(effort())
-    one_round = cost * (_ROUND_POINTS + _POINTS_PER_AXIS * freedom)
-    if not thorough:
-        most_rounds = _QUICK_ROUNDS if freedom <= _FEW_TO_CLIMB else _QUICK_ROUNDS_IF_MORE
-        most_samples = _QUICK_SAMPLES if freedom <= _FEW_TO_SAMPLE else _QUICK_SAMPLES_IF_MORE
-        samples = min(max(int(_QUICK_SAMPLING / cost), _FEWEST_QUICK_SAMPLES), most_samples)
-        return SearchSize(samples, 1, min(int(_QUICK_CLIMB / one_round), most_rounds), FEW_LEVELS)
-    most_samples = more * _MOST_SAMPLES[min(freedom, len(_MOST_SAMPLES) - 1)]
-    samples = min(max(int(_SAMPLING / cost), FEWEST_SAMPLES), most_samples)
-    return SearchSize(
-        samples,
-        min(1 + int(_FURTHER_CLIMBS / one_round), _MOST_CLIMBS * more),
-        min(int(_CLIMB / one_round), _MOST_ROUNDS),
-        MANY_LEVELS if cost < _CHEAP else FEW_LEVELS,
     )

@@ -14,7 +14,8 @@ from ..kernel.timebase import Time
 from ..numerics.poles import Poles
 from ..numerics.statespace import Array
 from ..numerics.stiff import EXACT_STATES, MOST_STATES, Boundary, bounded_poles
-from .delays import PADE_LAG, SLOWEST_POLES, characteristic_roots, lags, ripples
+from .delay_roots import SLOWEST_POLES, characteristic_roots
+from .delays import PADE_LAG, lags, ripples
 
 SINGULAR = 1e-12  # a few thousand roundings: the searches place an ill-posed member this near to the singular one
 ROOT_ERROR = 1e-10  # relative, of a pole that comes from a Padé approximation or from the secant method

@@ -18,7 +18,8 @@ from .ascent import FEW_LEVELS, SearchSize
 from .family import Family, Part
 from .findings import Worst
 from .floquet import Lifting, lifted_gains, periodic_growth
-from .instability import SMALL, Criterion, affordable
+from .instability import SMALL, Criterion
+from .search_sizes import affordable
 
 _PERIODS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 32)  # in steps: every short one, since fast switching is mostly worst
 _INTERVALS = (1, 2, 3)  # in a pattern of sampling

@@ -19,16 +19,18 @@ from ..numerics.floats import NONZERO
 from ..numerics.statespace import Array
 from .ascent import Maximum, ascend, best, each
 from .confirm import confirmed_gain, confirmed_rate, slowest_of
-from .delays import characteristic_roots, lags
+from .delay_roots import characteristic_roots
+from .delays import lags
 from .family import Family
 from .findings import BEYOND_POLES, CLOSE, JUST_PAST, Hint, Worst, allowance
-from .instability import FEWEST_SAMPLES, SMALL, Criterion, Eigenvalues, MuLowerBound, Nyquist, affordable, linear
+from .instability import SMALL, Criterion, Eigenvalues, MuLowerBound, Nyquist, linear
 from .limit_cycles import LimitCycles, slopes
 from .margin import ALL_LEVELS, MarginSearch
 from .peaks import GainObjective
 from .poles import slowest
 from .polish import can_polish, highest_gain, least_factor
 from .schedules import Plan, Switching, plans
+from .search_sizes import FEWEST_SAMPLES, affordable
 from .waveforms import switching
 
 POLISHED = 2  # of the members that a proof points to
