@@ -19,6 +19,7 @@ from pathlib import Path
 from statistics import median
 
 import control as ct
+import engineering_models
 import numpy as np
 import slycot
 from physical_models import MODELS
@@ -84,6 +85,15 @@ def plain(rng, options):
         ratios = [f"{median(a / b for a, b in part):.1f}x" if part else "-" for part in (equal, tighter)]
         times = (show(median(column)) for column in zip(*equal + tighter, strict=True))
         row(states, count, *times, ratios[0], len(tighter), ratios[1])
+
+
+def engineering(rng, options):
+    """Models whose parameters are each used several times."""
+    header("model", "states", "parameters", "channels", "gain()", "gap", "margin()", "gap")
+    for name, model in engineering_models.MODELS.items():
+        answers = [timed(getattr(model.loop(), question)) for question in ("gain", "margin")]
+        loop = answers[0][1].loop
+        row(name, len(loop.plant.A), len(model.ranges), loop.nv, *(c for t, r in answers for c in (show(t), gap(r))))
 
 
 def physical(rng, options):
@@ -296,7 +306,7 @@ def others(rng, options):
 
 SECTIONS = {
     section.__name__: section
-    for section in (physical, many, plain, large, rates, blocks, corners, methods, growth, others)
+    for section in (engineering, physical, many, plain, large, rates, blocks, corners, methods, growth, others)
 }
 
 if __name__ == "__main__":
