@@ -13,42 +13,39 @@ from .kernel.theorems.partition import Partition
 from .kernel.theorems.regional import Everywhere, LocalClaim
 from .kernel.theorems.stability import LoopStatement
 from .kernel.timebase import Time
+from .quantities import QUANTITIES
 
 Rows = tuple[tuple[str, str], ...]
 
-UNITS = {
-    "overshoot": "percent of each member's final value",
-    "settling time": "time units, to within 2% of each member's final value",
-}
+MOST_SHOWN = 16  # entries of a shape's matrix that are printed
 
 
 def conditions(claim: Claim) -> Rows:
     """The lines that a proven result takes from its claim, and not from its unchecked notes."""
-    amplitude, unit = getattr(claim, "amplitude", 0), UNITS.get(getattr(claim, "question", ""))
-    rows = (("amplitude", f"|d| is at most {amplitude} at all times"),) * bool(amplitude)
-    return _of_theorem(claim) + rows + ((("unit", unit),) if unit else ())
+    amplitude, quantity = getattr(claim, "amplitude", 0), QUANTITIES.get(getattr(claim, "question", ""))
+    rows = _of_theorem(claim) + (("amplitude", f"|d| is at most {amplitude} at all times"),) * bool(amplitude)
+    return (*rows, ("unit", quantity.unit)) if quantity and quantity.unit else rows
 
 
 def _of_theorem(claim: Claim) -> Rows:
     if isinstance(claim, GraphClaim) and isinstance(claim.graph, MarkovChain):
         return ()
-    if isinstance(claim, LoopStatement):
-        given = claim.question in ("stability", "envelope")  # otherwise the rate is the bound, or there is none
-        return loop_conditions(claim.loop, claim.time if given else claim.loop.time, claim.growing)
+    if isinstance(claim, LoopStatement | DeadTimeClaim):
+        return _as_asked(claim)
     if isinstance(claim, Partition):
-        given = claim.bound is None
-        rows = loop_conditions(claim.loop, claim.time if given else claim.loop.time, claim.growing)
+        rows = _as_asked(claim)
         rows += (("energy", f"at most {claim.energy}"),) * (0 < claim.energy < np.inf)
         rows += (("shape", _described(claim.shape)),) if claim.shape is not None else ()
         return *rows, ("boxes", f"{len(claim.proofs)}, of the constant parameters; the multipliers are the tightest's")
-    if isinstance(claim, DeadTimeClaim):
-        return loop_conditions(
-            claim.loop, claim.time if claim.question == "stability" else claim.loop.time, claim.growing
-        )
     if isinstance(claim, LocalClaim):
         own = ("energy", f"at most {claim.energy}") if claim.performance else ("shape", _described(claim.shape))
         return *loop_conditions(claim.loop, claim.loop.time), own
     return loop_conditions(claim.loop, claim.loop.time) if isinstance(claim, BoxesClaim | Routed | Everywhere) else ()
+
+
+def _as_asked(claim: LoopStatement | DeadTimeClaim | Partition) -> Rows:
+    time = claim.time if QUANTITIES[claim.question].given_rate else claim.loop.time
+    return loop_conditions(claim.loop, time, claim.growing)
 
 
 def loop_conditions(loop: AnyLoop, time: Time, growing: tuple[bool, ...] = ()) -> Rows:
@@ -64,7 +61,7 @@ def loop_conditions(loop: AnyLoop, time: Time, growing: tuple[bool, ...] = ()) -
 def _described(shape: Array | None) -> str:
     if shape is None or (shape.ndim == 1 and (shape == 1).all()):
         return "a ball"
-    if shape.ndim == 2 and shape.size > 16:
+    if shape.ndim == 2 and shape.size > MOST_SHOWN:
         least, *_, most = np.linalg.eigvalsh(shape)
         return f"x'Sx <= 1, where S has eigenvalues from {least:.7g} to {most:.7g}"
     entries = "; ".join(" ".join(f"{entry:.7g}" for entry in row) for row in np.atleast_2d(shape))

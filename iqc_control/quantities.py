@@ -18,11 +18,15 @@ class Quantity:
 
     Searches compare claims by their *strength*: the value on a logarithmic scale on which more is stronger. So a
     difference of strengths is a relative gap. `signals` says how a result names the loop's d and e, if they matter.
+    `unit` is shown where the number's meaning is not plain. With `given_rate`, the user may ask at a rate, which the
+    result then shows; other questions have none, or it is their bound.
     """
 
     name: str
     lower: bool = False
     signals: str = ""
+    unit: str = ""
+    given_rate: bool = False
 
     def __post_init__(self) -> None:
         QUANTITIES[self.name] = self
@@ -86,13 +90,14 @@ FASTEST = 1e-6
 
 CHANNEL, BREAK_POINT = "from {d} to {e}", "broken at {d}"
 
-STABILITY = Verdict("stability")
+STABILITY = Verdict("stability", given_rate=True)
 RATE, DECAY_RATE = Contraction("rate"), Quantity("decay rate", lower=True)
 GAIN, MARGIN = Quantity("gain", signals=CHANNEL), Quantity("margin", lower=True)
 H2, PEAK = CovarianceNorm("h2", signals=CHANNEL), CovarianceNorm("peak", signals=CHANNEL, by_trace=False)
 REGION, LOCAL_GAIN = Quantity("region", lower=True), Quantity("local gain", signals=CHANNEL)
 PEAK_AMPLITUDE = Quantity("peak amplitude", signals=CHANNEL)
-OVERSHOOT, SETTLING_TIME = Excess("overshoot", signals=CHANNEL), Quantity("settling time", signals=CHANNEL)
+OVERSHOOT = Excess("overshoot", signals=CHANNEL, unit="percent of each member's final value")
+SETTLING_TIME = Quantity("settling time", signals=CHANNEL, unit="time units, to within 2% of each member's final value")
 DISK_MARGIN = Quantity("disk margin", lower=True, signals=BREAK_POINT)
 GAIN_UP, GAIN_DOWN = Quantity("gain up", lower=True, signals=BREAK_POINT), Quantity("gain down", signals=BREAK_POINT)
 PHASE_MARGIN = Quantity("phase margin", lower=True, signals=BREAK_POINT)
@@ -100,7 +105,7 @@ DELAY_MARGIN = Quantity("delay margin", lower=True, signals=BREAK_POINT)
 ROBUST_PERFORMANCE = Quantity("robust performance", signals=CHANNEL)
 PERFORMANCE_MARGIN = Quantity("performance margin", lower=True, signals=CHANNEL)
 GAIN_CURVE, MU_CURVE = Quantity("gain curve", signals=CHANNEL), Quantity("mu curve")
-ENVELOPE, FLOOR = Quantity("envelope"), Quantity("floor")
+ENVELOPE, FLOOR = Quantity("envelope", given_rate=True), Quantity("floor")
 
 
 def rate_in(timebase: Time) -> Quantity:

@@ -14,7 +14,6 @@ from ..interconnection.loop import Loop
 from ..interconnection.units import balanced_scaling
 from ..kernel.check import Certificate
 from ..kernel.extended import NoIQC, Scaling
-from ..kernel.lemmas.pointwise import whole
 from ..kernel.theorems.cover import CoverClaim
 from ..kernel.theorems.partition import tightest
 from ..kernel.theorems.passivity import PassiveClaim, passive_port
@@ -22,7 +21,6 @@ from ..kernel.theorems.stability import LoopClaim
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
 from ..numerics.limits import LIMITS
-from ..numerics.modal_basis import modal_basis
 from ..numerics.validation import one_of
 from ..result import Rows
 from ..sdp.problem import Problem
@@ -34,17 +32,21 @@ from ..search.frequency_engine import BLURRED, FrequencyEngine
 from ..search.line_search import DEAREST, Aim, LoopSearch, Refactored
 from ..search.lmi_engine import LoopLmiEngine
 from ..search.options import Options
-from ..search.strategy import AIM, Span, Strategy, Tightness, closeness
+from ..search.strategy import AIM, Span, Strategy, closeness
+from .cell_routing import (
+    cells_go_first,
+    cells_go_second,
+    cells_suffice,
+    cover_modes,
+    cover_rows,
+    cover_search,
+    takes_cells,
+)
 from .divisible import DivisibleQuestion
 from .switching import richer_storages, storage_rows
 
 TESTS = {"auto": "auto", "soft": "soft", "hard": "hard", "rho-hard": "hard", "soft-positive": "positive"}
 SMALL = 12  # states, the multipliers' included, up to which the direct engine costs little
-FEW_UNKNOWNS, MANY_UNKNOWNS = 6, 1000  # in the scalings: one multiplier does for the first, no cell takes the second
-MANY_STATES, MOST_STATES = (
-    200,
-    400,
-)  # beyond the first, cells cost more than one multiplier; beyond the second, too much
 GOOD_SHARE = 0.25  # of a gap: if boxes close that much, a dearer basis on the whole range would not
 WIDE = math.log(1e6)  # how far a search goes from its first guess where nothing else bounds it
 
@@ -78,7 +80,7 @@ class IQCTest(DivisibleQuestion):
         return None
 
     def strategies(self, search: Search) -> Iterator[Strategy]:
-        """The test that was asked for, then those that may prove what it leaves open."""
+        """The cells if they go first, the test that was asked for, and then those that may prove what it leaves."""
         loop, options, test = self.loop, self.options, self.test
         nominal = self.nominal() is not False
         if nominal:
@@ -89,12 +91,14 @@ class IQCTest(DivisibleQuestion):
         if self.span.strongest < self.span.weakest:
             return
         claim = self._first_claim()
+
         cells = self._cells(claim) if nominal else None
-        if cells is not None and (options.engine == "cells" or _favours_cells(loop)):
+        if cells is not None and cells_go_first(loop, options):
             yield cells
-            if options.engine == "cells" or (search.certificate is not None and not self._has_delays):
+            if options.engine == "cells" or cells_suffice(loop, search):
                 return
             cells, self.span = None, self._span(nominal)
+
         direct = options.engine == "direct" or test == "positive"
         if test == "hard" and nominal:
             yield from self._refactored(replace(claim, test="soft"), direct)
@@ -104,17 +108,7 @@ class IQCTest(DivisibleQuestion):
             yield self._line_search(claim)
         elif nominal:
             yield from self._in_frequency(search, claim, cells)
-        if options.engine == "frequency" or (self.is_part and test == "auto" and passive_port(loop) is None):
-            return
-        if isinstance(search.last, BranchAndBound) and search.certificate is not None and not self._has_delays:
-            return
-        last = next((one for one in reversed(search.tried) if isinstance(one, LoopSearch)), None)
-        self.span = self._span(nominal)
-        if last is not None and not direct and self._unresolved(search, last, claim.basis) and claim.states <= SMALL:
-            direct = True
-            yield self._line_search(claim)
-        if test in ("auto", "hard"):
-            yield from self._hard(search, claim, (last or claim).basis, direct and nominal)
+        yield from self._last_resorts(search, claim, nominal, direct)
 
     @property
     def can_cut(self) -> bool:
@@ -142,40 +136,17 @@ class IQCTest(DivisibleQuestion):
 
     def _cells(self, claim: LoopClaim) -> BranchAndBound | None:
         """The cover by cells, if the blocks and the user's keywords allow one."""
-        loop, options = self.loop, self.options
-        free = options.basis is None and options.solver is None and self.test in ("auto", "soft")
-        applies = bool(loop.ports) and all(whole(block, claim.time) for block in claim.blocks)
-        if options.engine == "cells" and not (
-            free and (applies or not loop.ports)
-        ):  # without blocks, no cell is needed
-            raise ValueError(
-                "engine='cells' needs linear time-invariant blocks, and takes no basis=, solver= or hard test"
-            )
-        if not (
-            free and applies and (options.engine == "cells" or (options.engine == "auto" and _affords_cells(loop)))
-        ):
+        loop = self.loop
+        if not takes_cells(loop, self.options, claim, is_soft=self.test in ("auto", "soft")):
             return None
 
         @cache
         def blank() -> CoverClaim:
-            response, none = loop.response, np.zeros((0, 3))
-            modes = modal_basis(response.system.A)
-            modes = modes if response.mixing is None else response.mixing @ modes
-            exponents = claim.scaling.exponents
-            return CoverClaim(loop, claim.question, self.time, none, exponents, modes, np.zeros(0), 1.0, self.growing)
-
-        def look(tight: Tightness) -> float:
-            self.look_near(tight)
-            return self.limit
+            cuts, exponents, modes = np.zeros((0, 3)), claim.scaling.exponents, cover_modes(loop)
+            return CoverClaim(loop, claim.question, self.time, cuts, exponents, modes, np.zeros(0), 1.0, self.growing)
 
         engine = CellEngine(loop, claim.scaling.units(loop, claim.performance)[1])
-        engine.resolve(self._critical)
-        return BranchAndBound(engine, lambda x: self.at(blank(), self.quantity.value(x)), look, closeness(options.tol))
-
-    @property
-    def _has_delays(self) -> bool:
-        """A rational multiplier may know more of a delay than the cells' arcs do."""
-        return any(block.facts.delay is not None for block in self.loop.blocks)
+        return cover_search(self, engine, lambda value: self.at(blank(), value))
 
     def _in_frequency(self, search: Search, claim: LoopClaim, cells: BranchAndBound | None) -> Iterator[Strategy]:
         """Rational multipliers, and the cells as soon as those show a gap."""
@@ -188,8 +159,7 @@ class IQCTest(DivisibleQuestion):
                 return
             assert isinstance(search.last, Aim)
             strategy.basis = search.last.basis
-            may_be_loose = _unknowns(self.loop) > 1 and not self._has_delays  # one scalar block's scalings are exact
-            if cells is not None and may_be_loose and len(self.loop.plant.A) <= MANY_STATES:
+            if cells is not None and cells_go_second(self.loop):
                 self.span = self._span(True)
                 yield cells
                 if search.certificate is not None:
@@ -201,6 +171,21 @@ class IQCTest(DivisibleQuestion):
         if cells is not None and (search.certificate is None or search.proven + search.tol < span.first):
             self.span = span._replace(weakest=max(span.weakest, search.proven + search.tol))
             yield cells
+
+    def _last_resorts(self, search: Search, claim: LoopClaim, nominal: bool, direct: bool) -> Iterator[Strategy]:
+        """Those with P as an unknown: the same test if it has lacked precision, and then the hard one."""
+        loop, test = self.loop, self.test
+        if self.options.engine == "frequency" or (self.is_part and test == "auto" and passive_port(loop) is None):
+            return
+        if isinstance(search.last, BranchAndBound) and cells_suffice(loop, search):
+            return
+        last = next((one for one in reversed(search.tried) if isinstance(one, LoopSearch)), None)
+        self.span = self._span(nominal)
+        if last is not None and not direct and self._unresolved(search, last, claim.basis) and claim.states <= SMALL:
+            direct = True
+            yield self._line_search(claim)
+        if test in ("auto", "hard"):
+            yield from self._hard(search, claim, (last or claim).basis, direct and nominal)
 
     def _refactored(self, claim: LoopClaim, direct: bool) -> Iterator[Strategy]:
         """The hard test for soft IQCs by thesis Theorem 3. It also takes PN multipliers that are not strictly so."""
@@ -274,24 +259,8 @@ class IQCTest(DivisibleQuestion):
         rows = loop_conditions(self.loop, self.time, self.growing)
         claim = None if certificate is None else tightest(certificate.claim)
         if isinstance(claim, CoverClaim):
-            return *rows, (
-                "multipliers",
-                f"scalings on {len(claim.cuts) + 1} cells of frequency and of the blocks' ranges",
-            )
+            return rows + cover_rows(claim)
         if not isinstance(claim, LoopClaim):
             return rows + storage_rows(claim)
         test = claim.test if claim.refactoring is None else "hard"
         return *rows, ("multipliers", f"{claim.basis} ({test} test)")
-
-
-def _unknowns(loop: Loop) -> int:
-    """About half the number of unknowns in the scalings of one frequency."""
-    return sum(block.nv**2 if block.facts.norm is None else block.facts.copies**2 for block in loop.blocks)
-
-
-def _affords_cells(loop: Loop) -> bool:
-    return _unknowns(loop) <= MANY_UNKNOWNS and len(loop.plant.A) <= MOST_STATES
-
-
-def _favours_cells(loop: Loop) -> bool:
-    return (_unknowns(loop) > FEW_UNKNOWNS or len(loop.ports) > 3) and len(loop.plant.A) <= MANY_STATES

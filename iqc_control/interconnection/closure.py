@@ -58,6 +58,12 @@ def closed(loop: Loop, systems: dict[int, Realization]) -> Realization:
     return _left_open(whole, G, loop.ports, systems)
 
 
+def closed_and_balanced(loop: Loop, systems: dict[int, Realization]) -> Realization:
+    """`closed`, balanced again if a member brings states in its channel's units, or time scales were separated."""
+    system = closed(loop, systems)
+    return balance(system)[0] if len(system.A) > len(loop.plant.A) or loop.response.mixing is not None else system
+
+
 def member_system(loop: Loop, G: Realization, systems: dict[int, Realization], **names: Any) -> ct.StateSpace:
     """`handed_back` as a system. States that the user has named stay as they are, since a name stands for its unit."""
     if not chosen_by_user(loop.state_labels):

@@ -5,19 +5,19 @@ import numbers
 from typing import Any
 
 import control as ct
-import numpy as np
 
 from ..blocks.base import Block, Member
 from ..blocks.members import Schedule
 from ..blocks.membership import slow_enough
 from ..lft.expressions import require_between
 from ..numerics.statespace import common_dt, matrix
+from ..numerics.validation import unwrapped
 
 
 def as_member(block: Block, value: Any, label: str, dt: float) -> Member:
     """A value in the form that blocks expect, if it fits the block's signals. It may lie outside the block's set."""
     what = f"the value of {label}"
-    value = value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
+    value = unwrapped(value)
     if block.is_hold:
         return block.read_member(value, what)
     if isinstance(value, Schedule) or value is None:

@@ -26,7 +26,7 @@ def number(value: object, what: str, least: float = -math.inf, infinite: bool = 
     if not (math.isfinite(real) or (infinite and real == math.inf)):
         raise ValueError(f"{what} must be {'a number or +inf' if infinite else 'finite'}, not {real}")
     if real < least:
-        raise ValueError(f"{what} must be at least {least:g}, not {_element(value)}")
+        raise ValueError(f"{what} must be at least {least:g}, not {unwrapped(value)}")
     return real
 
 
@@ -34,7 +34,7 @@ def positive(value: object, what: str, infinite: bool = False) -> float:
     """A real number above zero."""
     real = number(value, what, infinite=infinite)
     if real <= 0:
-        raise ValueError(f"{what} must be positive, not {_element(value)}")
+        raise ValueError(f"{what} must be positive, not {unwrapped(value)}")
     return real
 
 
@@ -43,13 +43,13 @@ def count(value: object, what: str, least: int = 1) -> int:
     real = _real(value, what, "a whole number")
     if not (real.is_integer() and real >= least):
         wanted = "a positive whole number" if least == 1 else f"a whole number of at least {least}"
-        raise ValueError(f"{what} must be {wanted}, not {_element(value)}")
-    return int(element) if isinstance(element := _element(value), int | np.integer) else int(real)
+        raise ValueError(f"{what} must be {wanted}, not {unwrapped(value)}")
+    return int(element) if isinstance(element := unwrapped(value), int | np.integer) else int(real)
 
 
 def flag(value: object, what: str) -> bool:
     """`True` or `False`. Nothing else is read as one of them, since the string "False" would be true."""
-    element = _element(value)
+    element = unwrapped(value)
     logical = isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.size == 1 and element in (0, 1)
     if not (logical or isinstance(element, bool | np.bool_)):
         raise TypeError(f"{what} must be True or False, not {value!r}")
@@ -58,7 +58,7 @@ def flag(value: object, what: str) -> bool:
 
 def one_of(value: object, what: str, choices: Collection[str]) -> str:
     """One of these strings."""
-    element = _element(value)
+    element = unwrapped(value)
     if not (isinstance(element, str) and element in choices):
         error = ValueError if isinstance(element, str) else TypeError
         raise error(f"{what} must be one of {', '.join(map(repr, choices))}, not {value!r}")
@@ -112,14 +112,15 @@ def at_rate(dt: float, rho: object = None, decay: object = None) -> Time:
     return Time(dt, radius, 0.0 if decay is None else number(decay, "decay", least=0))
 
 
-def _element(value: object) -> object:
+def unwrapped(value: object) -> Any:
+    """The entry of an array that has only one, and anything else as it is."""
     return value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
 
 
 def _real(value: object, what: str, expected: str) -> float:
     if type(value) is float:  # searches build thousands of blocks, and the test below is slow
         return value
-    element = _element(value)
+    element = unwrapped(value)
     if isinstance(element, bool) or not isinstance(element, numbers.Real):
         raise TypeError(f"{what} must be {expected}, not {value!r}")
     try:

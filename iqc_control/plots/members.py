@@ -10,6 +10,7 @@ from ..interconnection.closure import completed
 from ..interconnection.loop import Loop
 from ..numerics.statespace import Array
 from ..result import Result
+from ..worstcase.delays import deviation
 from ..worstcase.gramians import AllPass
 from ..worstcase.witness import Witness
 
@@ -83,9 +84,7 @@ def described(loop: Loop, members: Sequence[Member]) -> str:
 def responses(loop: Loop, members: Sequence[Member], points: Array, G: Array) -> Array:
     """From d to e, indexed by frequency first, given the response G of `loop.shifted`. Delays are exact."""
     nv, nw = loop.nv, loop.nw
-    delta = np.zeros((len(points), nw, nv), complex)
-    for port, member in zip(loop.ports, members, strict=True):
-        delta[:, port.w, port.v] = port.block.response(member, points, loop.time.dt) - port.block.centre
+    delta = deviation(loop, members, points)
     v = np.linalg.solve(np.eye(nv) - G[:, :nv, :nw] @ delta, G[:, :nv, nw:])
     return G[:, nv:, nw:] + G[:, nv:, :nw] @ (delta @ v)
 

@@ -13,6 +13,7 @@ from scipy.linalg.lapack import dgeqp3, dtrtri
 
 from ..numerics.statespace import Array
 from .backends import SolverFailure
+from .interior_point import real_rows
 from .solve import maximize_last
 
 ROUNDING = 1e-13
@@ -40,7 +41,7 @@ def orthonormal(stacks: Sequence[Array], resolution: float = ROUNDING) -> Array:
 
     Unknowns whose effect others can match to within `resolution` are dropped.
     """
-    rows = np.hstack([np.ascontiguousarray(stack).view(float).reshape(len(stack), -1) for stack in stacks])
+    rows = np.hstack([real_rows(stack) for stack in stacks])
     if not np.isfinite(rows).all():
         raise SolverFailure("the problem's data are not finite")
     norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
@@ -59,8 +60,7 @@ def orthonormal(stacks: Sequence[Array], resolution: float = ROUNDING) -> Array:
 
 def changed(stack: Array, change: Array) -> Array:
     """A stack in the new unknowns."""
-    flat = np.ascontiguousarray(stack).view(float).reshape(len(stack), -1)
-    return (change.T @ flat).view(stack.dtype).reshape(-1, *stack.shape[1:])
+    return (change.T @ real_rows(stack)).view(stack.dtype).reshape(-1, *stack.shape[1:])
 
 
 def centre(

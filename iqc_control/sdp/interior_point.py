@@ -22,16 +22,16 @@ MEHROTRA = 3  # the power of the predictor's progress that sets the corrector's 
 LEAST_TARGET = 0.3  # of the gap at which it stops: aiming lower would only leave the central path
 
 
-def _flat(M: Array, rows: int) -> Array:
-    """Entries as real numbers, so that a dot product is the real inner product of the matrices."""
-    return np.ascontiguousarray(M).view(float).reshape(rows, -1)
+def real_rows(stack: Array) -> Array:
+    """Each unknown's entries as real numbers, so that a dot product is the real inner product of the matrices."""
+    return np.ascontiguousarray(stack).view(float).reshape(len(stack), -1)
 
 
 class _Scalars:
     """A stack of 1x1 matrices, with its slack S and its dual Z."""
 
     def __init__(self, stack: Array, z: Array, dual: float):
-        self.terms = _flat(stack, len(stack))
+        self.terms = real_rows(stack)
         self.S = z @ self.terms
         self.Z = np.full(len(self.S), dual)
 
@@ -63,7 +63,7 @@ class _Matrices(_Scalars):
 
     def __init__(self, stack: Array, z: Array, dual: float):
         self.count, self.copies, self.n, _ = stack.shape
-        self.dtype, self.terms = stack.dtype, _flat(stack, len(stack))
+        self.dtype, self.terms = stack.dtype, real_rows(stack)
         self.wide = np.ascontiguousarray(stack.transpose(1, 2, 0, 3)).reshape(self.copies, self.n, -1)
         self.S = self._at(z)
         self.Z = np.zeros_like(self.S) + dual * np.eye(self.n)
@@ -78,7 +78,7 @@ class _Matrices(_Scalars):
         self.whiten_adjoint = self.whiten.swapaxes(1, 2).conj()
         self.inverse = self.whiten_adjoint[:copies] @ self.whiten[:copies]
         scaled = (self.whiten[:copies] @ self.wide).reshape(copies, -1, n) @ roots[copies:]
-        rows = _flat(scaled.reshape(copies, n, self.count, n).transpose(2, 0, 1, 3), self.count)
+        rows = real_rows(scaled.reshape(copies, n, self.count, n).transpose(2, 0, 1, 3))
         return rows @ rows.T
 
     def target(self, mu: float) -> Array:

@@ -21,6 +21,7 @@ QUICK_STATES = 20
 """With more states in all, a richer basis keeps the rate that was best for the last."""
 FLAT = 0.01
 """The gain in strength below which a further solve is not worth its time."""
+WORTH_A_VERTEX = FLAT / 10  # the gain that a parabola must promise for its vertex to be tried
 
 
 @dataclass
@@ -62,7 +63,7 @@ class RateSearch(Strategy):
             if better is None:
                 low, middle, high = (strength(here + k * STRIDE) for k in (-1, 0, 1))
                 bend = 2 * middle - low - high
-                if 0 < bend < math.inf and (high - low) ** 2 / 8 / bend > FLAT / 10:
+                if 0 < bend < math.inf and (high - low) ** 2 / 8 / bend > WORTH_A_VERTEX:
                     strength(here + STRIDE * float(np.clip((high - low) / 2 / bend, -1, 1)))
                 break
             here = better

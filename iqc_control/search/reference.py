@@ -20,13 +20,16 @@ APART = 1.4
 """Each pole is also offered this many times faster, which stands in for a repeated one."""
 ANGLE, SPARE = 0.02, 2e-4
 """The angle between the samples of a tube's edge, and the share of its terms' sizes by which it may pass them."""
+SETTLED_FIT, SPARE_SAMPLES = CLOSE / 10, 10  # the fit spans twice the time to this error, and so many samples more
+WIDE, TAIL = 1e3, np.geomspace(1.01, 4, 140)  # a tube of a higher level is followed for these multiples of the time
+WHOLE_STEP = 1e-3  # a time this little above a whole number of steps is that number
 
 
 def fitted(response: StepResponse, unit: float, poles: Array, dt: float) -> Exponentials:
     """Add the pole that most improves the least-squares fit of (y∞ - y) / unit, one after another."""
     left = (response.final - response.values).ravel() / unit
-    last = np.flatnonzero(abs(left) > CLOSE / 10).max(initial=0)
-    picks = np.unique(np.linspace(0, min(2 * last + 10, len(response.times) - 1), SAMPLES).astype(int))
+    last = np.flatnonzero(abs(left) > SETTLED_FIT).max(initial=0)
+    picks = np.unique(np.linspace(0, min(2 * last + SPARE_SAMPLES, len(response.times) - 1), SAMPLES).astype(int))
     times, target = response.times[picks], left[picks]
     poles = np.where(abs(poles) < DEAD, DEAD, poles) + 0j if dt else poles + 0j
     poles = poles[np.argsort(-rates_of(poles, dt).real)]
@@ -62,7 +65,7 @@ def _sampled(reference: Exponentials, level: float, time: Time, side: int) -> tu
     terms = edge(reference, level, time, side).terms
     rates, residues = rates_of(terms[:, 0] + 1j * terms[:, 1], time.dt), terms[:, 2] + 1j * terms[:, 3]
     times = instants(segments(rates, time.dt, ANGLE))
-    times = np.r_[times, times[-1] * np.geomspace(1.01, 4, 140)] if level > 1e3 else times
+    times = np.r_[times, times[-1] * TAIL] if level > WIDE else times
     waves = np.exp(np.outer(times, rates)) * residues
     return times, waves.real.sum(axis=1) + SPARE * abs(waves).sum(axis=1)
 
@@ -77,4 +80,4 @@ def settling_within(reference: Exponentials, level: float, time: Time) -> float:
     (times, above), (_, below) = (_sampled(reference, level, time, side) for side in (1, -1))
     last = np.flatnonzero(np.maximum(above, below) >= SETTLED).max(initial=-1)
     settled = float(times[min(last + 1, len(times) - 1)])
-    return time.dt * math.ceil(settled / time.dt - 1e-3) if time.discrete else settled
+    return time.dt * math.ceil(settled / time.dt - WHOLE_STEP) if time.discrete else settled

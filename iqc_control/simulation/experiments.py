@@ -46,7 +46,7 @@ class Closure:
     ):
         self.G, self.parts, self.labels = G, parts, labels
         self.xs = _slices([len(G.A), *(part.nstates for part in parts)])[1:]
-        self.vs, self.ws = _slices([part.ninputs for part in parts]), _slices([part.noutputs for part in parts])
+        self.vs = _slices([part.ninputs for part in parts])
         self.nv, self.nw = sum(part.ninputs for part in parts), sum(part.noutputs for part in parts)
         self.states = len(G.A) + sum(part.nstates for part in parts)
         self.direct = G.D[: self.nv, : self.nw]

@@ -8,14 +8,14 @@ import control as ct
 import numpy as np
 
 from ..blocks.base import Block, Member
-from ..interconnection.closure import closed, realized
+from ..interconnection.closure import closed, closed_and_balanced, realized
 from ..interconnection.loop import Loop
 from ..kernel.timebase import Time
 from ..numerics.budget import CALL, OPERATION, effort, spend
 from ..numerics.floats import JUST_BELOW, NEAR_INFINITY, NEAR_ZERO, ROUNDED_DOWN
 from ..numerics.lyapunov import lyapunov
 from ..numerics.stacks import eigenvalues
-from ..numerics.statespace import Array, Realization, balance
+from ..numerics.statespace import Array, Realization
 from ..quantities import CovarianceNorm
 from .amplitudes import at_both_amplitudes
 from .ascent import FEW_LEVELS, SearchSize, ascend, each
@@ -87,12 +87,9 @@ def _worst_of(loop: Loop, norm: CovarianceNorm, thorough: bool, enough: float) -
 
     def by_states(members: Sequence[Member]) -> float:
         try:
-            system = closed(loop, realized(loop, members))
+            system = closed_and_balanced(loop, realized(loop, members))
         except np.linalg.LinAlgError:
             return math.inf
-        # A member's states are in the units of its channel, and separated time scales are not balanced.
-        if len(system.A) > len(loop.plant.A) or loop.response.mixing is not None:
-            system = balance(system)[0]
         return linear_norm(system, norm)
 
     def by_frequency(members: Sequence[Member], tolerance: float) -> float:

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..blocks.base import Member
-from ..interconnection.closure import closed, realized
+from ..interconnection.closure import closed_and_balanced, realized
 from ..interconnection.loop import Loop
 from ..kernel.theorems.feedthrough import reached_by_d, reaching_e
 from ..numerics.budget import effort
 from ..numerics.floats import JUST_BELOW, ROUNDED_DOWN
 from ..numerics.stacks import eigenvalues
 from ..numerics.state_names import State
-from ..numerics.statespace import Array, Realization, balance
+from ..numerics.statespace import Array, Realization
 from ..numerics.transients import SETTLED, Segments, StepResponse, rates_of, segments
 from ..numerics.validation import positive
 from .amplitudes import at_both_amplitudes
@@ -48,8 +48,7 @@ def _system(loop: Loop, members: Sequence[Member], sections: int = 1) -> Realiza
     systems = realized(loop, members)
     if sections > 1:
         systems |= {k: in_sections(loop.blocks[k], delay, sections) for k, delay in lags(loop, members).items()}
-    system = closed(loop, systems)
-    return balance(system)[0] if len(system.A) > len(loop.plant.A) or loop.response.mixing is not None else system
+    return closed_and_balanced(loop, systems)
 
 
 def _grid(loop: Loop, system: Realization, angle: float) -> Segments | None:
