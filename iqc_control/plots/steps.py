@@ -135,6 +135,7 @@ def steps(
     lines += _bounds(ax, bounds, [response.final.item() for response in typical])
 
     ax.set_xlim(0, times[-1])
+    ax.autoscale(axis="y")  # so that a bound's line is not on the frame
     source, target = channel_names(loop)
     title = "\n".join(names * bool(loop.blocks)) if title is None else title
     describe(ax, time_label(loop.plant.dt), f"{target} after a unit step in {source}", title)
