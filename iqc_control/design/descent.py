@@ -59,7 +59,7 @@ class Descent:
 
     def __init__(self, sampled: list[Sampled], x: Array, watch: Callable[["Descent"], None] = lambda descent: None):
         self.sampled, self.gains, self.x, self.watch = sampled, sampled[0].gains, x, watch
-        self.tops, self.damping = [math.inf] * len(sampled), 1.0
+        self.tops, self.damping, self.power = [math.inf] * len(sampled), 1.0, 0.0
 
     @property
     def level(self) -> float:
@@ -85,7 +85,8 @@ class Descent:
 
     def run(self, powers: Iterable[float], seek: bool = True) -> "Descent":
         """Descend at each p until the progress is slight and, if it is to `seek` them, no worse member is found."""
-        for p in powers:
+        for p in (p for p in powers if p >= self.power):
+            self.power = p
             if not self.settle(p, 3 if math.isfinite(self.cost) else 12):
                 break
             for _ in range(ROUNDS):

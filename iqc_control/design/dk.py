@@ -19,8 +19,12 @@ from .targets import Target
 SECTIONS = 2
 """Each scaling is fitted with so many sections of second order."""
 
-ITERATIONS, SLIGHT = 15, 2e-3
+ITERATIONS, SLIGHT = 12, 4e-3
 """The iteration ends after so many steps, or after two that gain less than this share. It may drift upward."""
+
+
+OVERSHOOT = 1.8
+"""The scalings move this many times as far as is best for the last controller, because the next one follows them."""
 
 
 def iterated(target: Target, watch: Callable[[Descent], None]) -> Realization | None:
@@ -33,23 +37,24 @@ def iterated(target: Target, watch: Callable[[Descent], None]) -> Realization | 
         sampled = Sampled(target, float(np.median(gains[:, -ne:, -nd:].max(axis=(1, 2)))), sampled.members)
     fits = _first_scalings(bilinear(target.plant(sampled.members[0], sampled.level), 0), target)
     best, least, stalled = None, math.inf, 0
-    for _ in range(ITERATIONS):
+    for iteration in range(ITERATIONS):
         G = _scaled(bilinear(target.plant(sampled.members[0], sampled.level), 0), target, fits)
         if not len(G.A) or (K := central(G, ny, nu)) is None:
             break
         K = balanced_in_loop(G, K)
         descent = descent_from(target, bilinear(K, dt), sampled)
         sampled = descent.sampled[0]
-        descent.tops = [sampled.settle(descent.x, 100, 8)]
-        if not math.isfinite(descent.cost):
-            break
+        if not 0 < (top := sampled.regrid(descent.x, 100)) < math.inf:
+            return best or (K if top == 0 else None)
         watch(descent)
-        stalled = stalled + 1 if descent.cost > least - SLIGHT else 0
-        if descent.cost < least:
-            best, least = K, descent.cost
+        cost = math.log(sampled.level * top * max(top, 1))  # a level that is missed is further off than it seems
+        stalled = stalled + 1 if cost > least - SLIGHT else 0
+        if cost < least:
+            best, least = K, cost
         if stalled == 2 or not target.discs or not affords():
             break
-        fits = _fitted(sampled, fits)
+        fits = _fitted(sampled, fits, 1.0 if stalled or not iteration else OVERSHOOT)
+        sampled.level *= top
     return best
 
 
@@ -62,7 +67,7 @@ def _first_scalings(G: Realization, target: Target) -> list[Array]:
     return [np.array([each]) for each in z - z[-1]]
 
 
-def _fitted(sampled: Sampled, fits: list[Array]) -> list[Array]:
+def _fitted(sampled: Sampled, fits: list[Array], overshoot: float) -> list[Array]:
     """The scalings as filters. Each frequency counts by how much an error there would raise the highest value."""
     now, target = sampled.now, sampled.target
     nu = now.points[0].following(sampled.time.warp(now.responses[0].poles))[0]
@@ -74,7 +79,7 @@ def _fitted(sampled: Sampled, fits: list[Array]) -> list[Array]:
         if b in target.constant:
             found[b] = np.array([_constant(sampled, b)])
         else:
-            found[b] = _fit(nu[inner], z[inner], weights[inner], fits[b])
+            found[b] = _fit(nu[inner], z[inner], weights[inner], fits[b], overshoot)
     return found
 
 
@@ -86,7 +91,7 @@ def _constant(sampled: Sampled, b: int) -> float:
     return float(now.z[0, b] - now.z[0, -1])
 
 
-def _fit(nu: Array, z: Array, weights: Array, last: Array) -> Array:
+def _fit(nu: Array, z: Array, weights: Array, last: Array, overshoot: float) -> Array:
     """The logarithms of a gain, and of the frequency and damping of each pair of zeros and then of poles."""
     signs = np.repeat([1, -1], SECTIONS)
 
@@ -103,6 +108,8 @@ def _fit(nu: Array, z: Array, weights: Array, last: Array) -> Array:
         columns = np.stack([part / whole * signs for part in by], axis=2).reshape(len(nu), -1)
         return weights[:, None] * np.c_[np.ones(len(nu)), columns]
 
+    if len(last) > 1:
+        z = z - (overshoot - 1) * (errors(last) / weights).clip(-1, 1)
     order = np.argsort(nu)
     counted = np.cumsum(weights[order]) / weights.sum()
     ends = np.interp([0.002, 0.998], counted, np.log(nu[order]))

@@ -83,11 +83,11 @@ class SampledModel:
     def proposals(self, tuner: Tuner) -> Iterator[Values]:
         self._show = tuner.show
         for circles in (False, True)[: 1 + self.circles]:
-            descent, powers = self.starts(self, circles), list(POWERS[1:])
+            descent = self.starts(self, circles)
             descent.watch, self.leader = self.watch, self.leader or descent
             for _ in range(CORRECTIONS):
                 with allowance(FINE, descent.sampled[0].target, self.effort.factor):
-                    descent.run(powers if math.isfinite(descent.cost) else ())
+                    descent.run(POWERS[1:] if math.isfinite(descent.cost) else ())
                 yield (values := self.named(descent))
                 if (design := tuner.judge(values)) is None or not math.isfinite(descent.cost):
                     break
@@ -96,7 +96,7 @@ class SampledModel:
                 with allowance(ROUGH, descent.sampled[0].target, self.effort.factor):
                     if not descent.add(self._missed(descent, design), POWERS[2]):
                         break
-                powers = list(POWERS[2:])
+                descent.power = POWERS[2]
 
     def shortlisted(self, descents: Sequence[Descent]) -> Descent:
         """The best of some starts after a rough descent from each. The first wins a near tie."""
@@ -121,6 +121,12 @@ class SampledModel:
         if descent.cost < self._seen[0] or descent is self.leader:
             self._seen = descent.cost, self.named(descent)
         self._show(f"cost on the samples {math.exp(min(self._seen[0], 700)):.5g}")
+
+    def note(self, descent: Descent) -> None:
+        """Keep a controller of unknown merit, as long as there is no other."""
+        if self._seen[0] == math.inf:
+            self._seen = math.inf, self.named(descent)
+        self._show("D-K iteration")
 
     def promising(self) -> Values | None:
         return self._seen[1]

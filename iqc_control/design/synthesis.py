@@ -34,6 +34,10 @@ NEARLY = 0.1
 WORTHWHILE = 0.004
 """The share of the objective that two more states must gain."""
 
+FEW = 9
+"""An order of one digit counts as low for any plant. So does the plant's own, plus one for each dynamic channel. A
+higher one is taken only to match D-K iteration."""
+
 
 def synthesize(
     P: Any,
@@ -63,7 +67,7 @@ def synthesize(
     nmeas, ncon : int
         The numbers of entries of y and of u, as in `control.hinfsyn`.
     order : int, optional
-        The number of states of K; 0 is a static gain. By default states are added while two more gain 0.4%.
+        The number of states of K; 0 is a static gain. By default a low one is chosen.
     objective : {"gain", "robust_performance"}, optional
         The question of `Feedback` whose bound is minimized.
     starts, executor, effort, progress
@@ -148,7 +152,7 @@ class _Starts:
             return static
         with allowance(FINE, self.target, self.effort):
             rounded = {len(t.circles) and share: t for share in REAL_SHARES if (t := self.target.with_circles(share))}
-            full = [K for each in rounded.values() if (K := iterated(each, self.model.watch)) is not None]
+            full = [K for each in rounded.values() if (K := iterated(each, self.model.note)) is not None]
         if order is None:
             return self._of_low_order(full)
         found = self._reduced(full, order)[: self.model.effort.starts]
@@ -182,21 +186,25 @@ class _Starts:
         if not full:
             return self.model.shortlisted(list(self._static()))
         descent = highest = self._reduced(full, max(len(K.A) for K in full))[0]
-        for order in range(highest.gains.states):
+        for order in [*range(4), *range(4, highest.gains.states, 2)][: highest.gains.states]:
             if (found := self._reduced(full, order, highest)[0]).cost < highest.cost + NEARLY:
                 descent = found
                 break
+        loop = self.target.loop
+        most = max(FEW, len(loop.plant.A) + sum(block.nv for block in loop.blocks if block.ball))
         with allowance(3 * FINE, self.target, self.effort):
             descent = self._descended(descent)
             while affords():
-                order = descent.gains.states + 2
-                trials = [self._enlarged(descent, order), *self._reduced(full, order, descent)[:1]]
-                trials = trials[: 1 + (trials[1].cost < descent.cost + NEARLY / 4)]
-                larger = self._descended(trials[-1])
-                if larger.cost > descent.cost - WORTHWHILE and descent.cost < highest.cost + WORTHWHILE:
+                order, behind = descent.gains.states, descent.cost > highest.cost + WORTHWHILE
+                if order >= (highest.gains.states if behind else most):
+                    break
+                order = order + 2 if behind else min(order + 2, most)
+                reduced = self._reduced(full, order, descent)[0]
+                larger = self._descended(self._enlarged(reduced if reduced.cost < descent.cost else descent, order))
+                if larger.cost > descent.cost - WORTHWHILE and not behind:
                     break
                 descent = larger
-        return descent
+        return min(descent, highest, key=lambda each: each.cost + 2 * WORTHWHILE * (each is highest))
 
     def _descended(self, descent: Descent) -> Descent:
         descent.watch = self.model.watch
