@@ -26,6 +26,9 @@ POWERS = (20.0, 100.0, 500.0, 2500.0)
 ATTEMPTS, STEPS, ROUNDS = 8, 12, 12
 """The most attempts at a step, the most steps on one grid and level, and the most such rounds at one p."""
 
+LEAST_SHARE = 0.03
+"""Where the blocks alone make mu nearly 1, the gain is far more sensitive than mu. The factor is cut off at 1 / this."""
+
 SPEED_PRICE = 2e-3
 """The share of the objective that a controller must gain for each factor e by which a pole exceeds `Gains.fastest`."""
 
@@ -111,16 +114,21 @@ class Descent:
         added = [each.add(u) for each, found in zip(self.sampled, members, strict=True) for u in found]
         return any(added) and self.settle(p) and (self.x is not x or self.cost > before + 1 / p)
 
-    def _terms(self, evaluations: Sequence[Evaluation], x: Array, unit: float) -> Terms:
+    def _terms(self, evaluations: Sequence[Evaluation], x: Array, unit: Array) -> Terms:
         terms = [
-            (1.0, found.values / unit) if each.target.limit is None else (PENALTY, np.r_[found.values, 1.0])
+            (1.0, 1 + (found.values - self.tops[0]) / unit)
+            if each.target.limit is None
+            else (PENALTY, np.r_[found.values, 1.0])
             for each, found in zip(self.sampled, evaluations, strict=True)
         ]
         return [*terms, (SPEED_PRICE * 100, np.r_[self.gains.excess_speeds(x)[0], 0.0] / 100)]
 
     def _round(self, p: float) -> float:
         """Steps on the present grids and level. Returns the share by which they lowered the smoothed cost."""
-        unit = max(self.tops[0], 1e-100)
+        objective = self.sampled[0]
+        unit = np.full(len(objective.now.values), max(self.tops[0], 1e-100))
+        if not objective.target.growing and objective.target.discs and self.tops[0] < 1.05:
+            unit *= objective.shares(p).clip(LEAST_SHARE, 1)  # so that each value measures the gain, not mu
         terms = self._terms([each.now for each in self.sampled], self.x, unit)
         first, weights = _smoothed(terms, p), [price * _shares(values, min(p, 100)) for price, values in terms]
         for _ in range(STEPS):
@@ -140,14 +148,14 @@ class Descent:
         ends = np.cumsum([len(self.x), *(len(each.target.constant) for each in self.sampled)])
         return [np.r_[: len(self.x), a:b] for a, b in pairwise(ends)]
 
-    def _convex_model(self, weights: list[Array], unit: float, p: float) -> ConvexModel | None:
+    def _convex_model(self, weights: list[Array], unit: Array, p: float) -> ConvexModel | None:
         gains, n, count = self.gains, len(self.x), 1 + max(own.max() for own in self._variables)
         slopes = [np.zeros((len(shares), count)) for shares in weights]
         curvature, sizes, follow = np.zeros((count, count)), np.zeros(count), []
         for each, own, rows, shares in zip(self.sampled, self._variables, slopes, weights, strict=False):
-            points, scale = len(each.now.values), unit if each.target.limit is None else 1.0
+            points, scale = len(each.now.values), unit if each.target.limit is None else np.ones(1)
             found = each.linearized(shares[:points] / scale, p)
-            rows[:points, own], sizes[own] = found.slopes / scale, sizes[own] + found.sizes
+            rows[:points, own], sizes[own] = found.slopes / scale[:, None], sizes[own] + found.sizes
             curvature[np.ix_(own, own)] += found.curvature
             follow.append(found.follow)
         slopes[-1][:-1, :n] = gains.excess_speeds(self.x)[1] / 100
@@ -160,7 +168,7 @@ class Descent:
         room[:, :n] = (np.array([gains.lo, gains.hi]) - self.x) / np.where(units > 0, units, 1)[:n]
         return ConvexModel([rows * units for rows in slopes], axes * bends.clip(0) @ axes.T, room, units, follow)
 
-    def _step(self, model: ConvexModel, terms: Terms, unit: float, p: float) -> tuple[Trial, list[Array]] | None:
+    def _step(self, model: ConvexModel, terms: Terms, unit: Array, p: float) -> tuple[Trial, list[Array]] | None:
         """A better point and its weights. The damping rises until one is found, and falls if it is as promised."""
         value = _smoothed(terms, p)
         for _ in range(ATTEMPTS):
@@ -183,7 +191,7 @@ class Descent:
         self.damping = max(min(self.damping, 1.0) / 4, 1e-9)
         return None
 
-    def _trial(self, model: ConvexModel, step: Array, unit: float, p: float) -> Trial | None:
+    def _trial(self, model: ConvexModel, step: Array, unit: Array, p: float) -> Trial | None:
         step, n, evaluations = step * model.units, len(self.x), []
         x = (self.x + step[:n]).clip(self.gains.lo, self.gains.hi)
         for each, own, follow in zip(self.sampled, self._variables, model.follow, strict=True):

@@ -20,8 +20,8 @@ from .sampling import Sampled
 from .targets import Target
 from .tuner import Tuner
 
-ANALYSES = 40
-"""The most analyses in the search on the analysis itself, for each tunable."""
+ANALYSES, WORK = 40, 20.0
+"""The search on the analysis itself ends after so many analyses for each tunable, or so many nominal seconds."""
 
 HALO = 0.02
 """Real members have no singular value that shows how near to instability they are. So in a goal without d -> e each
@@ -52,7 +52,9 @@ def tune_loop(template: Template, goals: Sequence[Goal | str], effort: Effort, p
 
     exact = [k if is_exact else None for k, (_, is_exact) in found.items()]
     model = SampledModel(starts, named, exact, bool(targets[0].with_circles().circles), effort)
-    return tuner.run(model, math.ceil(ANALYSES * len(start) * effort.factor), progress=progress)
+    return tuner.run(
+        model, math.ceil(ANALYSES * len(start) * effort.factor), progress=progress, work=WORK * effort.factor
+    )
 
 
 def _target(template: Template, loop: Feedback, goal: Goal, constraint: bool) -> tuple[Target, bool] | None:

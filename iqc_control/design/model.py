@@ -165,7 +165,8 @@ def _witnessed(sampled: Sampled, result: Result) -> list[Array]:
     ports = getattr(getattr(witness, "loop", None), "ports", ())
     if witness is None or [(p.block.name, p.block.nv) for p in ports] != [(b.name, b.nv) for b in blocks]:
         return []
-    return [sampled.target.coordinates([witness.values[port.entries[0]] for port in ports], sampled.level)]
+    members = [witness.values[port.entries[0]] for port in ports]
+    return [sampled.target.coordinates(members, sampled.target.blocks(sampled.level))]
 
 
 def scattered(x: Array, lo: Array, hi: Array, count: int) -> list[Array]:

@@ -9,7 +9,7 @@ import numpy as np
 from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.freqresp import Response
 from ..numerics.statespace import Array, Realization
-from .scalings import LONGEST, Changes, Expansion, improved
+from .scalings import LONGEST, Changes, Expansion, improved, norms
 from .targets import Target
 
 PER_DECADE = 10
@@ -112,17 +112,17 @@ class Sampled:
             return top
         low, high, slope = -math.inf, math.inf, 1.0  # a bracket of log(level), and -d log(top) / d log(level)
         for _ in range(steps):
-            if abs(excess := math.log(max(top, 1e-100))) < 0.2 / p or (top == math.inf and not self.target.growing):
+            if top == math.inf and not self.target.growing:
                 break
             if self.target.proportional and top < math.inf:
                 self._move(self.level * max(top, 1e-3))
                 self.now.M, self.now.values = (part / max(top, 1e-3) for part in (self.now.M, self.now.values))
                 return top / max(top, 1e-3)
-            t = math.log(self.level)
+            t, excess = math.log(self.level), math.log(max(top, 1e-100))
             low, high = (t, high) if excess > 0 else (low, t)
             if top < math.inf and not self.target.growing:
-                slope = self._share()
-            if slope < 1e-4 and excess > 0:  # the blocks alone are too large, and no level helps
+                slope = self.shares(p)[self.now.values.argmax()]
+            if abs(excess) < slope / 2 / p or (slope < 1e-4 and excess > 0):  # or no level makes up for the blocks
                 break
             aim = t + min(max(excess / max(slope, 1e-4), -LONGEST), LONGEST if top < math.inf else 0.3)
             self._move(math.exp(aim if low < aim < high else (low + high) / 2))
@@ -138,18 +138,21 @@ class Sampled:
         self.level = level
         self.plants = [self.target.plant(u, level) for u in self.members]
 
-    def _share(self) -> float:
-        """How much of the highest singular value is due to e."""
-        at = [self.now.values.argmax()]
-        U = np.linalg.svd(self.target.structure.scaled(self.now.M[at], self.now.z[at])[0], full_matrices=False)[0]
-        return float((abs(U[len(U) - self.target.performance[0] :, 0]) ** 2).sum())
+    def shares(self, p: float) -> Array:
+        """For each point, the share of its value that is due to e: how fast the value falls as the level rises."""
+        M = self.target.structure.scaled(self.now.M, self.now.z)
+        M[:, M.shape[1] - self.target.performance[0] :] *= 1 + 1e-6
+        return (norms(M, self._power(p)) / self.now.values - 1) / 1e-6
+
+    def _power(self, p: float) -> float:
+        return min(2 * p, SMOOTHEST) if len(self.target.free) else 2 * p
 
     def at(self, x: Array, z: Array, p: float) -> Evaluation | None:
         """The evaluation at other gains on the present points, from these scalings. `None` if it is not stable."""
         if (found := self._closed(x)) is None:
             return None
         M, target = self._matrices(found[1], self.now.points), self.target
-        return Evaluation(*found, self.now.points, M, *improved(M, z, target.structure, target.free, _power(p), 2))
+        return Evaluation(*found, self.now.points, M, *improved(M, z, target.structure, target.free, self._power(p), 2))
 
     def accept(self, evaluation: Evaluation) -> None:
         """Make this the present evaluation, and let its points follow its poles from here on."""
@@ -180,7 +183,7 @@ class Sampled:
         rows, columns = target.structure.factors(now.z)
         left, right = left * rows[:, :, None], right * columns[:, None, :]
         changes = Changes(left, right, target.structure.scaled(along, now.z), speeds)
-        expansion = Expansion(target.structure.scaled(now.M, now.z), target.structure, _power(p), changes)
+        expansion = Expansion(target.structure.scaled(now.M, now.z), target.structure, self._power(p), changes)
         follow, entries = expansion.eliminated(target.free), len(self.gains.rows)
         own = entries + target.free
         slopes = expansion.slopes + (expansion.slopes[:, None, own] @ follow[:, :, :-1])[:, 0]
@@ -247,7 +250,7 @@ class Sampled:
         elif now.z.shape[1] > 1:
             now.z = target.structure.balancing(M)
             now.z[:, target.constant] = np.median(now.z[:, target.constant], axis=0)
-        now.z, now.values = improved(M, now.z, target.structure, target.free, _power(p), 6 if self._known else 15)
+        now.z, now.values = improved(M, now.z, target.structure, target.free, self._power(p), 6 if self._known else 15)
         self._remember(now)
         return now
 
@@ -284,10 +287,6 @@ class Sampled:
             speeds[moving] = slopes.imag - points.nu[moving, None] * slopes.real
         left = self._in_band(T[:, :p, m + gains.rows], nu)
         return Changes(left, T[:, p + gains.columns, :m], self._in_band(along, nu), speeds)
-
-
-def _power(p: float) -> float:
-    return min(2 * p, SMOOTHEST)
 
 
 def _logarithm(nu: Array) -> Array:

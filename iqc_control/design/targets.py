@@ -15,12 +15,15 @@ from ..interconnection.loop import Loop
 from ..kernel.interconnection import shift
 from ..numerics.limits import TooLarge
 from ..numerics.statespace import Array, Realization, balance
-from ..worstcase import unstable_member, worst_gain
+from ..worstcase import worst_gain, worst_margin
 from .gains import Gains
 from .scalings import Structure
 
 ALL_VERTICES = 3
 """With up to so many coordinates the first members include every vertex. With more, the searches add the worst."""
+
+NEAR_EDGE = 1.2
+"""A member counts as nearly unstable if the set, grown by this factor, holds an unstable one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,14 +128,20 @@ class Target:
             return []
         blocks = self.blocks(level)
         loop = Loop(self.gains.outer(self.gains.closed(self.loop.ordered, x)), blocks)
+        found = []
         with contextlib.suppress(TooLarge, np.linalg.LinAlgError):
-            found = [worst_gain(loop, (), thorough), unstable_member(loop, loop.time) if thorough else None]
-            return [self.coordinates(worst.members, level) for worst in found if worst is not None]
-        return []
+            if worst := worst_gain(loop, (), thorough):
+                found.append(self.coordinates(worst.members, blocks))
+            # A mode that d -> e hardly shows can be at the edge of instability, and no gain would tell.
+            growing = [k in self.sampled for k in range(len(blocks))]
+            if (edge := worst_margin(loop, growing, (), False, NEAR_EDGE)) and edge.value < NEAR_EDGE:
+                grown = [block.grown(max(edge.value, 1)) for block in blocks]
+                found.append(self.coordinates(edge.members, grown))
+        return found
 
-    def coordinates(self, members: Sequence[Member], level: float) -> Array:
+    def coordinates(self, members: Sequence[Member], blocks: Sequence[Block]) -> Array:
         """The point of the cube that is nearest to one member for each port. Of a varying one it is the middle."""
-        found, dt, blocks = [], self.loop.time.dt, self.blocks(level)
+        found, dt = [], self.loop.time.dt
         for k in self.sampled:
             n = blocks[k].freedom
             ends = [members[k], *(blocks[k].member(u, dt) for u in np.eye(n + 1, n, -1))]

@@ -12,6 +12,7 @@ from scipy.optimize import minimize
 from tqdm.auto import tqdm
 
 from ..lft.tunable import Tunable
+from ..numerics.budget import allowing
 from ..numerics.statespace import Array
 from ..numerics.validation import flag
 from .goals import STRONGEST, Design, Goal, ask, goals_for, shortfall, strength
@@ -94,16 +95,27 @@ class Tuner:
         self.show: Callable[[str], None] = lambda text: None
 
     def run(
-        self, model: Model | None = None, evaluations: int = 200, tol: float = 2e-3, progress: bool | None = None
+        self,
+        model: Model | None = None,
+        evaluations: int = 200,
+        tol: float = 2e-3,
+        progress: bool | None = None,
+        work: float = math.inf,
     ) -> Design:
-        """The best design, after at most about so many analyses. The search stops at a relative gain of `tol`."""
+        """The best design. The search on the analysis ends at a relative gain of `tol`, or after so many analyses, or
+        when they have done so many nominal seconds of `work`.
+        """
         interrupted = False
         try:
             with self._showing(progress):
                 for values in model.proposals(self) if model else ():
                     self.judge(values)
                 if self.tunables and not (model and self.best is not None and model.suffices(self.best)):
-                    self._simplex_search(len(self.judged) + evaluations, tol, 0.2 if self.best else 0.5)
+                    most = len(self.judged) + evaluations
+                    with allowing(math.inf) as budget:  # each analysis keeps its own allowance
+                        self._simplex_search(
+                            lambda: len(self.judged) >= most or budget.spent > work, tol, 0.2 if model else 0.5
+                        )
         except KeyboardInterrupt:
             interrupted = True
             if model and (promising := model.promising()) is not None:
@@ -126,7 +138,7 @@ class Tuner:
             self.show("nothing proven" if self.best.result.bound is None else f"proven {self.best.result.bound:.5g}")
         return self.judged[key]
 
-    def _simplex_search(self, most: int, tol: float, size: float) -> None:
+    def _simplex_search(self, spent: Callable[[], bool], tol: float, size: float) -> None:
         """The method of Nelder and Mead, which needs no derivative and suffers a bound that is rough at `tol`."""
         first = self.judge(self.start) if self.best is None else self.best
         assert first is not None
@@ -137,12 +149,16 @@ class Tuner:
             design = self.judge(dict(zip(self.start, x.clip(lo, hi).tolist(), strict=True)))
             return 2 * UNPROVEN * len(self.goals) if design is None else cost(design)
 
+        def stop(_: Array) -> None:
+            if spent():
+                raise StopIteration
+
         for _ in range(MOST_RETREATS):  # smaller gains and steps are more often stable
-            if at(retreat) < UNPROVEN / 2 or len(self.judged) >= most:
+            if at(retreat) < UNPROVEN / 2 or spent():
                 break
             retreat = retreat / 4
         reached = math.inf
-        while self.best is not None and cost(self.best) < reached - tol and len(self.judged) < most:
+        while self.best is not None and cost(self.best) < reached - tol and not spent():
             if self.best and self.best.result.bound is None:  # only a proof was asked for
                 break
             reached, n = cost(self.best), len(lo)  # a simplex can stall on a ridge, so start anew
@@ -150,8 +166,8 @@ class Tuner:
             values, simplex = _coordinates(point, lo, hi), np.eye(n + 1, n, -1) * size
             simplex[1:] *= np.where(values(np.full(n, size)) > hi, -1, 1)
             settings = {"initial_simplex": simplex, "xatol": size / 5, "fatol": tol, "adaptive": n > 2}
-            settings["maxfev"], size = most - len(self.judged), 0.1
-            minimize(lambda u, to=values: at(to(u)), np.zeros(n), method="Nelder-Mead", options=settings)
+            minimize(lambda u, to=values: at(to(u)), np.zeros(n), method="Nelder-Mead", callback=stop, options=settings)
+            size = 0.1
 
     @contextlib.contextmanager
     def _showing(self, progress: bool | None) -> Iterator[None]:
