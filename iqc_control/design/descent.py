@@ -16,7 +16,7 @@ from scipy.optimize import minimize
 
 from ..numerics.budget import CALL, OPERATION, affords, spend
 from ..numerics.statespace import Array
-from .sampling import Evaluation, Sampled
+from .sampling import LEAST_SHARE, Evaluation, Sampled
 from .scalings import LONGEST
 from .tuner import PENALTY
 
@@ -26,8 +26,8 @@ POWERS = (20.0, 100.0, 500.0, 2500.0)
 ATTEMPTS, STEPS, ROUNDS = 8, 12, 12
 """The most attempts at a step, the most steps on one grid and level, and the most such rounds at one p."""
 
-LEAST_SHARE = 0.03
-"""Where the blocks alone make mu nearly 1, the gain is far more sensitive than mu. The factor is cut off at 1 / this."""
+DANGER_PRICE = 0.05
+"""The share of the objective that a design must gain by taking a mode from `least_damping` to instability."""
 
 SPEED_PRICE = 2e-3
 """The share of the objective that a controller must gain for each factor e by which a pole exceeds `Gains.fastest`."""
@@ -63,11 +63,13 @@ class Descent:
     def __init__(self, sampled: list[Sampled], x: Array, watch: Callable[["Descent"], None] = lambda descent: None):
         self.sampled, self.gains, self.x, self.watch = sampled, sampled[0].gains, x, watch
         self.tops, self.damping, self.power = [math.inf] * len(sampled), 1.0, 0.0
+        self._reference = 1.0
 
     @property
     def level(self) -> float:
         """The estimate of the objective."""
-        return self.sampled[0].level * self.tops[0]
+        objective, top = self.sampled[0], self.tops[0]
+        return objective.level * top * min(max(top, 1), 2) ** (1 / objective.slope - 1)
 
     @property
     def cost(self) -> float:
@@ -100,7 +102,7 @@ class Descent:
                 if not self.settle(p):
                     return self
                 slight = max(gained, abs(before - self.cost) / 2) < max(0.2 / p, 5e-4)
-                if not (seek and self.widen(p)) and slight:
+                if gained < 0.2 and not (seek and self.widen(p)) and slight:
                     break
         return self
 
@@ -116,19 +118,25 @@ class Descent:
 
     def _terms(self, evaluations: Sequence[Evaluation], x: Array, unit: Array) -> Terms:
         terms = [
-            (1.0, 1 + (found.values - self.tops[0]) / unit)
+            (1.0, 1 + (found.values - self._reference) / unit)
             if each.target.limit is None
             else (PENALTY, np.r_[found.values, 1.0])
             for each, found in zip(self.sampled, evaluations, strict=True)
         ]
-        return [*terms, (SPEED_PRICE * 100, np.r_[self.gains.excess_speeds(x)[0], 0.0] / 100)]
+        danger = np.concatenate([*map(Sampled.danger, self.sampled, evaluations), [0.0]])
+        return [
+            *terms,
+            (1.0, DANGER_PRICE * danger),
+            (SPEED_PRICE * 100, np.r_[self.gains.excess_speeds(x)[0], 0.0] / 100),
+        ]
 
     def _round(self, p: float) -> float:
         """Steps on the present grids and level. Returns the share by which they lowered the smoothed cost."""
         objective = self.sampled[0]
-        unit = np.full(len(objective.now.values), max(self.tops[0], 1e-100))
-        if not objective.target.growing and objective.target.discs and self.tops[0] < 1.05:
-            unit *= objective.shares(p).clip(LEAST_SHARE, 1)  # so that each value measures the gain, not mu
+        self._reference = max(self.tops[0], 1e-100)
+        unit = np.full(len(objective.now.values), self._reference)
+        if not objective.target.growing and objective.target.discs and 0.95 < self.tops[0] < 1.05:
+            self._reference, unit = 1.0, objective.shares(p).clip(LEAST_SHARE, 1)  # each value now measures the gain
         terms = self._terms([each.now for each in self.sampled], self.x, unit)
         first, weights = _smoothed(terms, p), [price * _shares(values, min(p, 100)) for price, values in terms]
         for _ in range(STEPS):
@@ -151,13 +159,15 @@ class Descent:
     def _convex_model(self, weights: list[Array], unit: Array, p: float) -> ConvexModel | None:
         gains, n, count = self.gains, len(self.x), 1 + max(own.max() for own in self._variables)
         slopes = [np.zeros((len(shares), count)) for shares in weights]
-        curvature, sizes, follow = np.zeros((count, count)), np.zeros(count), []
+        curvature, sizes, follow, danger = np.zeros((count, count)), np.zeros(count), [], []
         for each, own, rows, shares in zip(self.sampled, self._variables, slopes, weights, strict=False):
             points, scale = len(each.now.values), unit if each.target.limit is None else np.ones(1)
             found = each.linearized(shares[:points] / scale, p)
             rows[:points, own], sizes[own] = found.slopes / scale[:, None], sizes[own] + found.sizes
             curvature[np.ix_(own, own)] += found.curvature
             follow.append(found.follow)
+            danger.append(found.danger)
+        slopes[-2][:-1, :n] = DANGER_PRICE * np.concatenate(danger)
         slopes[-1][:-1, :n] = gains.excess_speeds(self.x)[1] / 100
         if not (sizes.any() and np.isfinite(curvature).all()):
             return None

@@ -17,7 +17,7 @@ from ..sweeps import sweep
 from .descent import POWERS, Descent
 from .goals import Design, shortfall, strength
 from .sampling import Sampled
-from .targets import Target
+from .targets import ALL_VERTICES, Target
 from .tuner import Tuner, Values
 
 STARTS = 4
@@ -29,7 +29,7 @@ ROUGH, FINE = 1.5, 6.0
 AGREEMENT = 0.01
 """An analysis that is this near to the estimate confirms it."""
 
-CORRECTIONS = 3
+CORRECTIONS = 5
 """How often members that the analysis has found may lead to a further descent."""
 
 
@@ -56,7 +56,7 @@ def allowance(work: float, target: Target, effort: float) -> Any:
 def rough(descent: Descent, effort: float) -> Descent:
     """A short descent, which tells good starts from bad ones."""
     with allowance(ROUGH, descent.sampled[0].target, effort):
-        return descent.run(POWERS[:2], seek=False)
+        return descent.run(POWERS[:2], seek=descent.sampled[0].target.freedom > ALL_VERTICES)
 
 
 @dataclass
@@ -144,7 +144,7 @@ class SampledModel:
             if each.target.limit is not None:
                 agrees = missed or not shortfall(design.goals[k], result)
             else:
-                agrees = -strength(result, result.bound) <= math.log(max(each.level * top, 1e-100)) + AGREEMENT
+                agrees = -strength(result, result.bound) <= math.log(max(self.leader.level, 1e-100)) + AGREEMENT
                 agrees = agrees if result.certified else missed
             if not agrees:
                 return False

@@ -24,6 +24,12 @@ OFFSETS = np.array([0.0, -0.5, 0.5, -1.2, 1.2])
 BEYOND = 8.0
 """How far the grid reaches beyond the slowest and the fastest pole, before its ends 0 and infinity."""
 
+LEAST_SHARE = 0.03
+"""Where the blocks alone make mu nearly 1, the gain is far more sensitive than mu. The factor is cut off at 1 / this."""
+
+MOST_MEMBERS = 16
+"""Beyond this number a new member replaces the mildest."""
+
 SMOOTHEST = 400.0
 """The highest power in the norm of one matrix's singular values. Above it Newton's method on the scalings crawls."""
 
@@ -61,13 +67,14 @@ class Linearization(NamedTuple):
     """The values' gradients and the weighted sum of their Hessians, in the gains and then the constant scalings.
 
     `follow` gives the change of the other scalings for a change of those and a last entry 1. `sizes` are the squares
-    of how much each variable changes the closed loop.
+    of how much each variable changes the closed loop. `danger` has the gradients of `Sampled.danger`.
     """
 
     slopes: Array
     curvature: Array
     follow: Array
     sizes: Array
+    danger: Array
 
 
 class Sampled:
@@ -76,6 +83,7 @@ class Sampled:
     Attributes
     ----------
     now : the evaluation at the present gains.
+    slope : how fast the logarithm of the highest value falls with that of the level.
     """
 
     now: Evaluation
@@ -83,7 +91,7 @@ class Sampled:
     def __init__(self, target: Target, level: float | None = None, members: list[Array] | None = None):
         self.target, self.gains, self.time = target, target.gains, target.loop.time
         self.members = list(members or target.first_members())
-        self.level = target.limit or level or 1.0
+        self.level, self.slope = target.limit or level or 1.0, 1.0
         self.plants = [target.plant(u, self.level) for u in self.members]
         self._known: list[tuple[Array, Array]] = []  # the scalings by frequency, for the next grid
 
@@ -91,6 +99,11 @@ class Sampled:
         """Take a further member, unless it is there already."""
         if any(abs(u - other).max(initial=0) < 1e-3 for other in self.members):
             return False
+        if MOST_MEMBERS <= len(self.members) == len(self._known):
+            heights = [values.max() for values in self.now.by_member(self.now.values)]
+            if min(heights) < 0.9 * max(heights):
+                for each in (self.members, self.plants, self._known):
+                    del each[int(np.argmin(heights))]
         self.members.append(u)
         self.plants.append(self.target.plant(u, self.level))
         return True
@@ -111,7 +124,7 @@ class Sampled:
         if self.target.limit is not None:
             return top
         low, high, slope = -math.inf, math.inf, 1.0  # a bracket of log(level), and -d log(top) / d log(level)
-        for _ in range(steps):
+        for step in range(steps):
             if top == math.inf and not self.target.growing:
                 break
             if self.target.proportional and top < math.inf:
@@ -122,13 +135,14 @@ class Sampled:
             low, high = (t, high) if excess > 0 else (low, t)
             if top < math.inf and not self.target.growing:
                 slope = self.shares(p)[self.now.values.argmax()]
-            if abs(excess) < slope / 2 / p or (slope < 1e-4 and excess > 0):  # or no level makes up for the blocks
+            stuck, self.slope = slope < LEAST_SHARE and excess > 0, max(slope, LEAST_SHARE)
+            if abs(excess) < self.slope / 2 / p or (stuck and step):  # the blocks alone are too large for any level
                 break
-            aim = t + min(max(excess / max(slope, 1e-4), -LONGEST), LONGEST if top < math.inf else 0.3)
+            aim = t + min(max(excess / self.slope, -LONGEST), 0.2 if stuck or top == math.inf else LONGEST)
             self._move(math.exp(aim if low < aim < high else (low + high) / 2))
             top = self.regrid(x, p)
             if 0 < top < math.inf and excess < math.inf:
-                slope = max((excess - math.log(top)) / (math.log(self.level) - t), 0.02)
+                slope = max((excess - math.log(top)) / (math.log(self.level) - t), LEAST_SHARE)
         if top == math.inf and high < math.inf:
             self._move(math.exp(high))
             top = self.regrid(x, p)
@@ -175,10 +189,19 @@ class Sampled:
                 return True
         return False
 
+    def danger(self, evaluation: Evaluation) -> Array:
+        """For each point that follows a pole: 1 at the edge of instability, and 0 at the least damping that is free."""
+        found = []
+        for response, points in zip(evaluation.responses, evaluation.points, strict=True):
+            poles = self.time.warp(response.poles)
+            poles = poles[points.following(poles)[1]]
+            found.append(1 + poles.real / abs(poles) / self.target.least_damping)
+        return np.concatenate(found)
+
     def linearized(self, weights: Array, p: float) -> Linearization:
         """The derivatives at the present gains, with the scalings of each point kept at their best."""
         now, target, n = self.now, self.target, len(self.gains.lo)
-        parts = [self._changes(*member) for member in zip(now.closed, now.responses, now.points, strict=True)]
+        parts, danger = zip(*map(self._changes, now.closed, now.responses, now.points), strict=True)
         left, right, along, speeds = (np.concatenate(part) for part in zip(*parts, strict=True))
         rows, columns = target.structure.factors(now.z)
         left, right = left * rows[:, :, None], right * columns[:, None, :]
@@ -198,6 +221,7 @@ class Sampled:
             kept.T @ curvature @ kept,
             np.concatenate([follow[:, :, :-1] @ kept, follow[:, :, -1:]], axis=2),
             np.r_[sizes / now.values.max() ** 2, np.full(len(target.constant), 0.1)],
+            np.concatenate(danger) @ self.gains.sums / target.least_damping,
         )
 
     def _closed(self, x: Array) -> tuple[list[Realization], list[Response]] | None:
@@ -267,8 +291,11 @@ class Sampled:
         M[(nu < low) | (nu > high), M.shape[1] - self.target.performance[0] :] = 0
         return M
 
-    def _changes(self, closed: Realization, response: Response, points: Points) -> Changes:
-        """dM = (the response from u) dK (the response to y), and what the points that follow a pole add."""
+    def _changes(self, closed: Realization, response: Response, points: Points) -> tuple[Changes, Array]:
+        """dM = (the response from u) dK (the response to y), and what the points that follow a pole add.
+
+        Also the derivatives by which those poles lose damping.
+        """
         gains, (p, m), poles = self.gains, response.D.shape, self.time.warp(response.poles)
         nu, nearest = points.following(poles)
         at, moving = self.time.point(nu), np.flatnonzero(points.anchor)
@@ -278,6 +305,7 @@ class Sampled:
             80 * CALL + (3000 + 100 * len(poles)) * len(poles) ** 2 * OPERATION + 10 * T.size * len(poles) * OPERATION
         )
         along, speeds = np.zeros((len(nu), p, m), complex), np.zeros((len(nu), len(gains.rows)))
+        losses = np.zeros((len(moving), len(gains.rows)))
         if len(moving) and (modes := response.modes) is not None:
             step = 1e-5 * abs(poles[nearest].real)
             ahead, behind = (response(self.time.point(nu[moving] + sign * step)) for sign in (1, -1))
@@ -285,8 +313,9 @@ class Sampled:
             slopes = gains.pole_slopes(closed, modes[1])[nearest]
             slopes *= 2 / (modes[0][nearest, None] + 1) ** 2 if self.time.discrete else 1
             speeds[moving] = slopes.imag - points.nu[moving, None] * slopes.real
+            losses = -(slopes / poles[nearest, None]).imag * (poles.imag / abs(poles))[nearest, None]
         left = self._in_band(T[:, :p, m + gains.rows], nu)
-        return Changes(left, T[:, p + gains.columns, :m], self._in_band(along, nu), speeds)
+        return Changes(left, T[:, p + gains.columns, :m], self._in_band(along, nu), speeds), losses
 
 
 def _logarithm(nu: Array) -> Array:

@@ -22,6 +22,10 @@ from .scalings import Structure
 ALL_VERTICES = 3
 """With up to so many coordinates the first members include every vertex. With more, the searches add the worst."""
 
+LEAST_DAMPING = 0.005
+"""A design pays for less damping than this, or than a tenth of the plant's own. A mode that d -> e hardly shows would
+otherwise end at the very edge of instability."""
+
 NEAR_EDGE = 1.2
 """A member counts as nearly unstable if the set, grown by this factor, holds an unstable one."""
 
@@ -87,6 +91,12 @@ class Target:
         """The others, but for the last, which stays 1."""
         return np.setdiff1d(np.arange(self.structure.rows.shape[1] - 1), self.constant)
 
+    @cached_property
+    def least_damping(self) -> float:
+        poles = self.loop.time.warp(np.linalg.eigvals(self.plant(self.first_members()[0], 1.0).A))
+        dampings = -poles.real[poles.imag > 0] / abs(poles[poles.imag > 0])
+        return float(min([LEAST_DAMPING, *dampings[dampings > 1e-9] / 10]))
+
     @property
     def proportional(self) -> bool:
         """Whether the level only divides the singular value."""
@@ -135,7 +145,7 @@ class Target:
             # A mode that d -> e hardly shows can be at the edge of instability, and no gain would tell.
             growing = [k in self.sampled for k in range(len(blocks))]
             if (edge := worst_margin(loop, growing, (), False, NEAR_EDGE)) and edge.value < NEAR_EDGE:
-                grown = [block.grown(max(edge.value, 1)) for block in blocks]
+                grown = [block.grown(max(edge.value, 1e-3)) for block in blocks]  # this moves it to the boundary
                 found.append(self.coordinates(edge.members, grown))
         return found
 
