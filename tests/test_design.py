@@ -145,7 +145,7 @@ def test_an_interrupt_keeps_the_best_design(monkeypatch):
 
 
 def test_ready_made_parts_start_as_given():
-    z = ct.tf("z", dt=0.1)
+    z = ct.tf([1, 0], [1], 0.1)
     for dt, x in ((0, s), (0.1, (z - 1) / (0.1 * z))):
         pid = iqc.tunable_pid(2, 3, 0.5, 0.2, dt=dt, name="C").at(**{"C.kd": 0.7})
         assert pid(0.3 + 1j) == pytest.approx((2 + 3 / x + 0.7 * x / (0.2 * x + 1))(0.3 + 1j))

@@ -27,7 +27,7 @@ ATTEMPTS, STEPS, ROUNDS = 8, 12, 12
 """The most attempts at a step, the most steps on one grid and level, and the most such rounds at one p."""
 
 DANGER_PRICE = 0.05
-"""The share of the objective that a design must gain by taking a mode from `least_damping` to instability."""
+"""The share of the objective that a design must gain by taking a mode from `Target.least_decay` to instability."""
 
 SPEED_PRICE = 2e-3
 """The share of the objective that a controller must gain for each factor e by which a pole exceeds `Gains.fastest`."""
@@ -94,6 +94,7 @@ class Descent:
             self.power = p
             if not self.settle(p, 3 if math.isfinite(self.cost) else 12):
                 break
+            earlier = math.inf
             for _ in range(ROUNDS):
                 if not affords() or (self.sampled[0].target.limit is not None and self.cost == 0):
                     return self
@@ -102,6 +103,7 @@ class Descent:
                 if not self.settle(p):
                     return self
                 slight = max(gained, abs(before - self.cost) / 2) < max(0.2 / p, 5e-4)
+                slight, earlier = slight or abs(earlier - self.cost) < 2e-4, before  # or two grids take turns
                 if gained < 0.2 and not (seek and self.widen(p)) and slight:
                     break
         return self

@@ -91,7 +91,11 @@ def ask(goal: Goal, subject: object) -> Result:
     name, _, part = goal.question.partition(".")
     found = getattr(subject, name)(**goal.keywords)
     if not isinstance(result := getattr(found, part, None) if part else found, Result):
-        parts = [f"{name}.{key}" for key in dir(found) if isinstance(getattr(found, key, None), Result)]
+        parts = [
+            f"{name}.{key}"
+            for key in getattr(found, "__annotations__", ())
+            if isinstance(getattr(found, key, None), Result)
+        ]
         raise ValueError(f"{goal.question!r} gives no single Result" + (f"; name one of {parts}" if parts else ""))
     lower = QUANTITIES[result.question].lower
     if (goal.at_most if lower else goal.at_least) is not None:

@@ -11,6 +11,7 @@ from ..interconnection.loop import Loop
 from ..interconnection.signals import broken_at
 from ..loop import Feedback
 from ..numerics.statespace import Realization
+from ..search.options import TOLERANCE
 from ..tunable_loop import Template
 from .descent import Descent
 from .gains import Gains
@@ -20,7 +21,7 @@ from .sampling import Sampled
 from .targets import Target
 from .tuner import Tuner
 
-ANALYSES, WORK = 40, 20.0
+ANALYSES, WORK = 40, 12.0
 """The search on the analysis itself ends after so many analyses for each tunable, or so many nominal seconds."""
 
 HALO = 0.02
@@ -63,11 +64,13 @@ def _target(template: Template, loop: Feedback, goal: Goal, constraint: bool) ->
     loop = loop.between(asked.pop("inputs", None), asked.pop("outputs", None))
     if constraint and goal.limit == 0:
         return None
-    limit = (goal.at_most or 1 / (goal.at_least or 1)) if constraint else None
+    limit = (goal.at_most or 1 / (goal.at_least or 1)) * (1 - TOLERANCE) if constraint else None
     match goal.question:
         case "gain" if asked.keys() <= {"band"}:
-            band = loop.time.nu(np.array(asked.get("band", (0, math.inf)), float))
-            return replace(_opened(template, loop), limit=limit, band=(band[0], band[1])), True
+            band = loop.time.nu(np.minimum(asked["band"], 1e300)) if asked else (0.0, math.inf)
+            return replace(
+                _opened(template, loop), limit=limit, band=(band[0], math.inf if band[1] > 1e299 else band[1])
+            ), True
         case "robust_performance" if not asked:
             return replace(target := _opened(template, loop), limit=limit, growing=_growing(target, None)), True
         case "disk_margin" if asked.keys() <= {"at", "skew"}:

@@ -94,9 +94,10 @@ class SampledModel:
                 if self.suffices(design):
                     return
                 with allowance(ROUGH, descent.sampled[0].target, self.effort.factor):
-                    if not descent.add(self._missed(descent, design), POWERS[2]):
+                    if descent.add(self._missed(descent, design), POWERS[2]):
+                        descent.power = POWERS[2]
+                    elif not self._tightened(descent, design):
                         break
-                descent.power = POWERS[2]
 
     def shortlisted(self, descents: Sequence[Descent]) -> Descent:
         """The best of some starts after a rough descent from each. The first wins a near tie."""
@@ -149,6 +150,16 @@ class SampledModel:
             if not agrees:
                 return False
         return True
+
+    def _tightened(self, descent: Descent, design: Design) -> bool:
+        """Aim further inside each limit that the samples meet and the proof misses. False if there is none."""
+        changed = False
+        for k, each, top in zip(self.goals, descent.sampled, descent.tops, strict=True):
+            missed = 0.0 if not k else shortfall(design.goals[k], design.results[k])
+            if 0 < missed < 10 * AGREEMENT and top < 1 + AGREEMENT:
+                each.move(each.level * math.exp(-missed - AGREEMENT / 10))
+                changed = True
+        return changed
 
     def _missed(self, descent: Descent, design: Design) -> list[list[Array]]:
         """For each target the members that a thorough search finds, and the analyses' own worst cases."""

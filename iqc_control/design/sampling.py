@@ -128,7 +128,7 @@ class Sampled:
             if top == math.inf and not self.target.growing:
                 break
             if self.target.proportional and top < math.inf:
-                self._move(self.level * max(top, 1e-3))
+                self.move(self.level * max(top, 1e-3))
                 self.now.M, self.now.values = (part / max(top, 1e-3) for part in (self.now.M, self.now.values))
                 return top / max(top, 1e-3)
             t, excess = math.log(self.level), math.log(max(top, 1e-100))
@@ -139,16 +139,17 @@ class Sampled:
             if abs(excess) < self.slope / 2 / p or (stuck and step):  # the blocks alone are too large for any level
                 break
             aim = t + min(max(excess / self.slope, -LONGEST), 0.2 if stuck or top == math.inf else LONGEST)
-            self._move(math.exp(aim if low < aim < high else (low + high) / 2))
+            self.move(math.exp(aim if low < aim < high else (low + high) / 2))
             top = self.regrid(x, p)
             if 0 < top < math.inf and excess < math.inf:
                 slope = max((excess - math.log(top)) / (math.log(self.level) - t), LEAST_SHARE)
         if top == math.inf and high < math.inf:
-            self._move(math.exp(high))
+            self.move(math.exp(high))
             top = self.regrid(x, p)
         return top
 
-    def _move(self, level: float) -> None:
+    def move(self, level: float) -> None:
+        """Take another level. The next `regrid` shows its effect."""
         self.level = level
         self.plants = [self.target.plant(u, level) for u in self.members]
 
@@ -190,12 +191,12 @@ class Sampled:
         return False
 
     def danger(self, evaluation: Evaluation) -> Array:
-        """For each point that follows a pole: 1 at the edge of instability, and 0 at the least damping that is free."""
+        """For each point that follows a pole: 1 at the edge of instability, and 0 at the target's `least_decay`."""
         found = []
         for response, points in zip(evaluation.responses, evaluation.points, strict=True):
             poles = self.time.warp(response.poles)
             poles = poles[points.following(poles)[1]]
-            found.append(1 + poles.real / abs(poles) / self.target.least_damping)
+            found.append(1 + poles.real / self.target.least_decay(poles))
         return np.concatenate(found)
 
     def linearized(self, weights: Array, p: float) -> Linearization:
@@ -221,7 +222,7 @@ class Sampled:
             kept.T @ curvature @ kept,
             np.concatenate([follow[:, :, :-1] @ kept, follow[:, :, -1:]], axis=2),
             np.r_[sizes / now.values.max() ** 2, np.full(len(target.constant), 0.1)],
-            np.concatenate(danger) @ self.gains.sums / target.least_damping,
+            np.concatenate(danger) @ self.gains.sums,
         )
 
     def _closed(self, x: Array) -> tuple[list[Realization], list[Response]] | None:
@@ -244,9 +245,9 @@ class Sampled:
         spread = 10 ** (np.arange(math.floor(low), math.ceil(high) + 1) / PER_DECADE)
         fixed = np.unique(np.r_[0, spread, np.inf, self.target.band])
         sharp = poles[(poles.imag > 0) & (-poles.real < SHARP * abs(poles))]
-        return Points(
-            np.r_[fixed, np.tile(OFFSETS, len(sharp))], np.r_[np.zeros(len(fixed), complex), sharp.repeat(len(OFFSETS))]
-        )
+        slow = np.sort(poles[poles.imag == 0].real)[-2:]  # these may cross the origin
+        nu = np.r_[fixed, np.tile(OFFSETS, len(sharp)), np.ones(len(slow))]
+        return Points(nu, np.r_[np.zeros(len(fixed), complex), sharp.repeat(len(OFFSETS)), slow])
 
     def _profiles(self, now: Evaluation) -> tuple[list[Points], list[Array], list[Array]]:
         """For each member its points, their frequencies, and their values over the highest of all."""
@@ -294,7 +295,7 @@ class Sampled:
     def _changes(self, closed: Realization, response: Response, points: Points) -> tuple[Changes, Array]:
         """dM = (the response from u) dK (the response to y), and what the points that follow a pole add.
 
-        Also the derivatives by which those poles lose damping.
+        Also the derivatives of those poles' `danger`.
         """
         gains, (p, m), poles = self.gains, response.D.shape, self.time.warp(response.poles)
         nu, nearest = points.following(poles)
@@ -310,10 +311,10 @@ class Sampled:
             step = 1e-5 * abs(poles[nearest].real)
             ahead, behind = (response(self.time.point(nu[moving] + sign * step)) for sign in (1, -1))
             along[moving] = (ahead - behind) / (2 * step[:, None, None])
-            slopes = gains.pole_slopes(closed, modes[1])[nearest]
+            slopes = gains.pole_slopes(closed, modes[1])[nearest] + 0j
             slopes *= 2 / (modes[0][nearest, None] + 1) ** 2 if self.time.discrete else 1
             speeds[moving] = slopes.imag - points.nu[moving, None] * slopes.real
-            losses = -(slopes / poles[nearest, None]).imag * (poles.imag / abs(poles))[nearest, None]
+            losses = slopes.real / self.target.least_decay(poles[nearest, None])
         left = self._in_band(T[:, :p, m + gains.rows], nu)
         return Changes(left, T[:, p + gains.columns, :m], self._in_band(along, nu), speeds), losses
 
@@ -332,7 +333,7 @@ def _refined(points: Points, nu: Array, values: Array) -> Points:
     tops = np.r_[tops, np.exp((t[k - 1] + t[k]) / 2), np.exp((t[k] + t[k + 1]) / 2)]
     anchors = np.tile(points.anchor[order[k]], 3)
     tops = np.where(anchors == 0, tops, (tops - anchors.imag) / np.where(anchors == 0, 1, abs(anchors.real)))
-    kept = (points.anchor == 0) | (points.nu == 0) | (values > 0.3)
+    kept = (points.nu == 0) | (points.anchor.imag == 0) | (values > 0.3)
     nu, anchor = np.r_[points.nu[kept], tops], np.r_[points.anchor[kept], anchors]
     order = np.lexsort((nu, anchor != 0))
     return Points(nu[order], anchor[order])

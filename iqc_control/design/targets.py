@@ -22,9 +22,9 @@ from .scalings import Structure
 ALL_VERTICES = 3
 """With up to so many coordinates the first members include every vertex. With more, the searches add the worst."""
 
-LEAST_DAMPING = 0.005
-"""A design pays for less damping than this, or than a tenth of the plant's own. A mode that d -> e hardly shows would
-otherwise end at the very edge of instability."""
+LEAST_DAMPING, LEAST_DECAY = 0.005, 0.01
+"""A design pays for less damping than this or a tenth of the plant's own, and for a decay below this share of the
+plant's slowest. A mode that d -> e hardly shows would otherwise end at the very edge of instability."""
 
 NEAR_EDGE = 1.2
 """A member counts as nearly unstable if the set, grown by this factor, holds an unstable one."""
@@ -91,11 +91,17 @@ class Target:
         """The others, but for the last, which stays 1."""
         return np.setdiff1d(np.arange(self.structure.rows.shape[1] - 1), self.constant)
 
+    def least_decay(self, poles: Array) -> Array:
+        """For warped poles, the distances from the edge of instability that a design should keep."""
+        return self._floors[0] * abs(poles.imag) + self._floors[1]
+
     @cached_property
-    def least_damping(self) -> float:
+    def _floors(self) -> tuple[float, float]:
         poles = self.loop.time.warp(np.linalg.eigvals(self.plant(self.first_members()[0], 1.0).A))
-        dampings = -poles.real[poles.imag > 0] / abs(poles[poles.imag > 0])
-        return float(min([LEAST_DAMPING, *dampings[dampings > 1e-9] / 10]))
+        poles = poles[abs(poles) > 1e-10 * abs(poles).clip(max=1e12).max(initial=0)]
+        decays = np.where(abs(poles.real) > 1e-9 * abs(poles), abs(poles.real), abs(poles))
+        damping = (decays / abs(poles)).min(initial=1) / 10
+        return min(LEAST_DAMPING, damping), LEAST_DECAY * (decays.min() if len(poles) else 1e-6)
 
     @property
     def proportional(self) -> bool:
