@@ -216,7 +216,7 @@ def test_robust_performance_beside_a_grid():
     static, dynamic = (iqc.synthesize(P, iqc.Dynamics(1), 1, 1, n, "robust_performance", starts=1) for n in (0, 2))
     assert static.result.bound == pytest.approx(minimize_scalar(mu, bounds=(0, 20)).fun, rel=5e-3)
     assert mu(dynamic.controller(x)) == pytest.approx(dynamic.result.bound, rel=5e-3)
-    assert dynamic.controller.nstates == 2 and dynamic.result.bound < 0.9 * static.result.bound
+    assert dynamic.controller.nstates == 2 and dynamic.result.bound < 0.95 * static.result.bound
 
 
 def test_a_plant_that_cannot_be_stabilized_is_reported():

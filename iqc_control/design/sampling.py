@@ -325,7 +325,7 @@ def _logarithm(nu: Array) -> Array:
 
 def _refined(points: Points, nu: Array, values: Array) -> Points:
     """With more points about each high local maximum, one at its parabola's top, and fewer on low resonances."""
-    order = np.unique(nu, return_index=True)[1][1:-1]
+    order = np.unique(_logarithm(nu).round(9), return_index=True)[1][1:-1]
     t, y = np.log(nu[order]), values[order]
     k = 1 + np.flatnonzero((y[1:-1] > y[:-2]) & (y[1:-1] >= y[2:]) & (y[1:-1] > 0.9))
     rise, fall = (y[k] - y[k - 1]) / (t[k] - t[k - 1]), (y[k] - y[k + 1]) / (t[k + 1] - t[k])
