@@ -208,7 +208,7 @@ class Descent:
         x = (self.x + step[:n]).clip(self.gains.lo, self.gains.hi)
         for each, own, follow in zip(self.sampled, self._variables, model.follow, strict=True):
             z = each.now.z.copy()
-            z[:, each.target.free] += (follow @ np.r_[step[own], 1]).clip(-LONGEST, LONGEST)
+            z[:, each.target.free] += (follow @ step[own]).clip(-LONGEST, LONGEST)
             z[:, each.target.constant] += step[own[n:]].clip(-LONGEST, LONGEST)
             if (evaluation := each.at(x, z, p)) is None:
                 return None

@@ -30,7 +30,7 @@ LEAST_SHARE = 0.03
 MOST_MEMBERS = 16
 """Beyond this number a new member replaces the mildest."""
 
-SMOOTHEST = 400.0
+SMOOTHEST = 200.0
 """The highest power in the norm of one matrix's singular values. Above it Newton's method on the scalings crawls."""
 
 
@@ -66,7 +66,7 @@ class Evaluation:
 class Linearization(NamedTuple):
     """The values' gradients and the weighted sum of their Hessians, in the gains and then the constant scalings.
 
-    `follow` gives the change of the other scalings for a change of those and a last entry 1. `sizes` are the squares
+    `follow` gives the change of the other scalings for a change of those. `sizes` are the squares
     of how much each variable changes the closed loop. `danger` has the gradients of `Sampled.danger`.
     """
 
@@ -220,7 +220,7 @@ class Sampled:
         return Linearization(
             now.values[:, None] * slopes @ kept,
             kept.T @ curvature @ kept,
-            np.concatenate([follow[:, :, :-1] @ kept, follow[:, :, -1:]], axis=2),
+            follow[:, :, :-1] @ kept,
             np.r_[sizes / now.values.max() ** 2, np.full(len(target.constant), 0.1)],
             np.concatenate(danger) @ self.gains.sums,
         )

@@ -79,6 +79,7 @@ class Expansion:
         top = np.sqrt(squares[:, -1].clip(1e-24 * squares.max() + 1e-200))
         squares = (squares / top[:, None] ** 2).clip(1e-30)
         squares[:, -1] = 1  # also where M is 0
+        self._gaps = 1 - np.sqrt(squares[:, :-1].max(axis=1, initial=0)) + 4 / p
         shares = squares ** (p / 2)
         shares /= shares.sum(axis=1, keepdims=True)
         # One row for each singular value that counts: its point f, its right vector v, and y = M v.
@@ -131,6 +132,7 @@ class Expansion:
         own = self.mixed[:, free][:, :, self.mixed.shape[2] - self.mixed.shape[1] + free]
         pulls = self.slopes[:, self.mixed.shape[2] - self.mixed.shape[1] + free, None]
         damping = (DAMPING + abs(pulls).sum(axis=1, keepdims=True) / LONGEST) * np.eye(len(free))
+        damping += 2 * pulls * pulls.mT / self._gaps[:, None, None]  # halfway there, the next singular value takes over
         return -np.linalg.solve(own + damping, np.concatenate([self.mixed[:, free], pulls], axis=2))
 
 

@@ -32,7 +32,7 @@ NEARLY = 0.1
 """The search for an order begins at the lowest whose reduced controller is within this share of the best."""
 
 WORTHWHILE = 0.004
-"""The share of the objective that two more states must gain."""
+"""The share of the objective that a further mode must gain, or two in a controller with several inputs and outputs."""
 
 FEW = 9
 """An order of one digit counts as low for any plant. So does the plant's own, plus one for each dynamic channel. A
@@ -190,7 +190,7 @@ class _Starts:
             if (found := self._reduced(full, order, highest)[0]).cost < highest.cost + NEARLY:
                 descent = found
                 break
-        loop = self.target.loop
+        loop, step = self.target.loop, 2 * min(*self.target.gains.offset.shape, 2)
         most = max(FEW, len(loop.plant.A) + sum(block.nv for block in loop.blocks if block.ball))
         with allowance(3 * FINE, self.target, self.effort):
             descent = self._descended(descent)
@@ -198,7 +198,7 @@ class _Starts:
                 order, behind = descent.gains.states, descent.cost > highest.cost + WORTHWHILE
                 if order >= (highest.gains.states if behind else most):
                     break
-                order = order + 2 if behind else min(order + 2, most)
+                order = order + step if behind else min(order + step, most)
                 reduced = self._reduced(full, order, descent)[0]
                 larger = self._descended(self._enlarged(reduced if reduced.cost < descent.cost else descent, order))
                 if larger.cost > descent.cost - WORTHWHILE and not behind:
