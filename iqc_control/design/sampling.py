@@ -25,7 +25,7 @@ BEYOND = 8.0
 """How far the grid reaches beyond the slowest and the fastest pole, before its ends 0 and infinity."""
 
 LEAST_SHARE = 0.03
-"""Where the blocks alone make mu nearly 1, the gain is far more sensitive than mu. The factor is cut off at 1 / this."""
+"""Where the blocks alone make mu nearly 1, the gain is far more sensitive than mu. The factor ends at 1 / this."""
 
 MOST_MEMBERS = 16
 """Beyond this number a new member replaces the mildest."""
