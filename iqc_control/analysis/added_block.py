@@ -15,6 +15,7 @@ from ..blocks.parameter import Parameter
 from ..conditions import loop_conditions
 from ..interconnection.loop import Loop
 from ..interconnection.signals import own_signals
+from ..interconnection.units import PER_DECADE
 from ..kernel.boxes import grown, with_blocks
 from ..kernel.check import Certificate, certify
 from ..kernel.sets.base import OperatorSet
@@ -162,7 +163,7 @@ def typical_delay(broken: Loop) -> float:
         return 1.0
     speed = 1.0
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):  # the question reports an ill-posed loop
-        nu = frequency_grid(broken.response.poles, 3)[1:-1]
+        nu = frequency_grid(broken.response.poles, PER_DECADE)[1:-1]
         speed = np.nan_to_num(nu * abs(broken.response(1j * nu)[:, -1, -1]), posinf=0).max()
     return 2.0 ** -math.frexp(speed)[1]
 

@@ -12,6 +12,7 @@ from ..kernel.check import Certificate
 from ..kernel.lemmas.pointwise import whole
 from ..kernel.theorems.cover import CoverClaim
 from ..kernel.theorems.crossover import CrossoverClaim
+from ..numerics.freqresp import AT_NYQUIST
 from ..numerics.statespace import Array
 from ..numerics.validation import number
 from ..quantities import DELAY_MARGIN, GAIN, PHASE_MARGIN
@@ -165,5 +166,5 @@ class Crossover(ByCells):
 
 def require_below_nyquist(loop: Loop, omega: float, what: str) -> None:
     """Refuse a frequency that a discrete loop does not have."""
-    if omega * loop.time.dt > math.pi * (1 + 1e-12):
+    if omega * loop.time.dt > math.pi * (1 + AT_NYQUIST):
         raise ValueError(f"{what} has {omega:g}, which is above the Nyquist frequency {math.pi / loop.time.dt:g}")

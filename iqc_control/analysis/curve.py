@@ -16,7 +16,7 @@ from ..numerics.wording import rounded
 from ..quantities import GAIN_CURVE, MU_CURVE
 from ..result import Result
 from ..worstcase.witness import Witness
-from .curves import Witnesses, levels_at
+from .curve_questions import Witnesses, levels_at
 
 if TYPE_CHECKING:
     from ..numerics.drawing import AxesLike

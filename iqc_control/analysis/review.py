@@ -24,7 +24,7 @@ from ..worstcase.witness import Witness
 from .added_block import AddedBlock, performance, typical_delay
 from .by_cells import BandGain, Crossover, require_below_nyquist, without_response
 from .curve import Curve
-from .curves import GainCurve, Mu
+from .curve_questions import GainCurve, Mu
 from .dead_times import with_dead_times
 from .frequencies import chosen_frequencies
 from .gain import Gain
@@ -280,7 +280,7 @@ def asked_again(claim: Claim, loop: Loop, options: Options) -> Question[Any] | N
         growing = claim.growing if claim.question in PERFORMANCE else ()
         return AddedBlock(loop, options, QUANTITIES[claim.question], claim.setting, growing)
     if isinstance(claim, CrossoverClaim):
-        return Crossover(loop, options, claim.question == DELAY_MARGIN.name)
+        return Crossover(loop, options, QUANTITIES[claim.question] is DELAY_MARGIN)
     band = getattr(claim, "band", (0.0, np.inf))
     return None if band == (0.0, np.inf) else BandGain(loop, options, claim.time.omega(np.array(band)))
 

@@ -33,7 +33,7 @@ from ..search.answer import answer
 from ..search.options import Options
 from ..search.question import Question
 from .added_block import AddedBlock
-from .curves import GainCurve, Mu
+from .curve_questions import GainCurve, Mu
 from .dead_times import with_dead_times
 from .gain import Gain
 from .h2_peak import H2Norm, Norm, PeakGain
@@ -50,6 +50,7 @@ TIGHT = 0.05
 """Within this gap the worst member that was found stands for the whole set, nonlinear and varying members included."""
 SEARCHES = 2.0
 """The nominal seconds that the thorough searches for members share."""
+DIGITS = 9  # to which costs are ranked, so that rounding breaks no tie
 
 
 def _margin(claim: Any, loop: Loop, options: Options) -> LoopQuestion:
@@ -138,7 +139,7 @@ class Shrinking:
         for label, value in values.shrunk.items():
             gain = 0.0 if value == values.whole else quantity.strength(value) - quantity.strength(values.whole)
             costs[label] = max(math.expm1(gain) if quantity.lower else -math.expm1(-gain), 0.0)
-        return dict(sorted(costs.items(), key=lambda entry: -round(entry[1], 9)))
+        return dict(sorted(costs.items(), key=lambda entry: -round(entry[1], DIGITS)))
 
     @cached_property
     def _loops(self) -> dict[str, Loop]:

@@ -45,7 +45,7 @@ from ..search.strategy import Proposal, Strategy, Tightness
 from ..worstcase import Hint, Worst, transients, worst_rate
 from ..worstcase.transients import Driven, Transients, attained_step, step_measures, step_response, worst_peak
 from .dead_times import first_orders
-from .divisible import DivisibleQuestion
+from .divisible import MOST_BOXES, DivisibleQuestion
 from .h2_peak import MOST_CHANNELS, MOST_STATES
 from .loop_question import need_performance
 
@@ -62,6 +62,9 @@ LAST_RESORT = -1.0
 """The odds of a rate at which most multipliers that prove stability still hold."""
 ACCURACY = 5e-3
 """The least `tol` of one solve. The bounds are seldom nearer than that to what is attained."""
+BOXES_IF_LARGE = 4  # of a plant with more than STEP_STATES
+BASES = 4  # the most that are tried, the constant one included, where no boxes can be cut
+SPARE_STATES = CHEAP_STATES / 4  # that a basis may add to a plant of any size
 
 Subject = TypeVar("Subject")
 
@@ -143,7 +146,7 @@ class Transient(DivisibleQuestion):
         basis, explores = self.options.basis or Basis(), not self.is_part
         strategy = RateSearch(self._claim_at_share, self._restated, options, basis, self.odds, explores)
         if self.options.basis is None:
-            strategy.bases = islice(richer_bases(self.loop), 1, 2 if self.can_cut else 4)
+            strategy.bases = islice(richer_bases(self.loop), 1, 2 if self.can_cut else BASES)
         if self.can_cut:  # boxes gain more than a basis that makes each of them slow
             strategy.bases = (b for b in strategy.bases if self._is_cheap(b, search.proposed == -math.inf))
         yield strategy
@@ -152,7 +155,7 @@ class Transient(DivisibleQuestion):
         claim = self._claim_at_share(0.5, basis)
         delayed = any(block.facts.delay is not None for block in self.loop.blocks)  # no box narrows a delay
         most = DEAR_STATES if delayed else NEEDED_STATES if needed else CHEAP_STATES
-        return claim.states <= max(most, len(claim.loop.plant.A) + CHEAP_STATES / 4)
+        return claim.states <= max(most, len(claim.loop.plant.A) + SPARE_STATES)
 
     @cached_property
     def _slowest(self) -> float:
@@ -192,7 +195,7 @@ class Transient(DivisibleQuestion):
 
     @property
     def most_boxes(self) -> float:
-        return 64 if len(self.loop.plant.A) <= STEP_STATES else 4
+        return MOST_BOXES if len(self.loop.plant.A) <= STEP_STATES else BOXES_IF_LARGE
 
     def inherited_basis(self, search: Search) -> Basis | None:
         if search.obstacle or not isinstance(whole := search.last, RateSearch):

@@ -11,7 +11,7 @@ import numpy as np
 from ..blocks.norms import Dynamics
 from ..kernel.timebase import Time
 from ..lft.systems import UncertainSystem, names_of, uncertain
-from ..numerics.freqresp import frequency_grid
+from ..numerics.freqresp import AT_NYQUIST, frequency_grid
 from ..numerics.limits import within
 from ..numerics.statespace import Array, Realization, balance, common_dt, realize
 from ..numerics.validation import count, one_of
@@ -28,7 +28,6 @@ ROUNDS = 4
 SPARE = 1e-6
 """The weight is this much above the error, so that rounding in its coefficients does not uncover it."""
 PER_DECADE = 16  # of the first grid on which the errors of models are sampled
-AT_NYQUIST = 1e-12  # the share by which rounding may put a frequency above it
 MISSED, AROUND = 1.01, [0.99, 1, 1.01]  # an error this many times the weight adds these multiples of its frequency
 INFINITE = 1e9  # a warped frequency this many times the median stands for the Nyquist frequency
 

@@ -13,6 +13,7 @@ from .statespace import Array
 SAFE_GROWTH, TESTED_GROWTH, TESTED_ERROR = 1e7, 1e13, 3e-8
 LOOP_ORDER = 24  # up to which a loop over the rows of a triangle beats matrix products
 MARGIN = 50  # how far a grid reaches beyond the slowest and the fastest pole: the phase is then within about a degree
+AT_NYQUIST = 1e-12  # the share by which rounding may put a frequency above the Nyquist frequency
 FINE = 8  # points a decade from which a resonance gets several of its own
 ABOUT_RESONANCE = [-2.5, -1, -0.4, 0, 0.4, 1, 2.5]  # their distances from it, in its decay rates
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import expm
 
 from .budget import CALL, OPERATION, spend
+from .floats import NONZERO
 from .statespace import Array, Realization
 
 LIFETIME = 16.0
@@ -21,6 +22,7 @@ SETTLED = 0.02
 """The band about the final value that ends the settling time."""
 VANISHING = 1e-9
 """A final value this small beside the response is rounding error."""
+DIRECTIONS, POWER_STEPS = 3, 8  # of e, from which the worst input is sought, and the steps from each
 
 Segments = list[tuple[float, int]]
 """Stretches of evenly spaced samples: the spacing, and how many."""
@@ -116,11 +118,11 @@ class StepResponse(NamedTuple):
         With one output they follow the sign of the impulse response. With more, a power iteration finds the direction.
         """
         H, found = self.increments, []
-        for direction in np.linalg.svd(H.swapaxes(0, 1).reshape(H.shape[1], -1), full_matrices=False)[0].T[:3]:
+        for direction in np.linalg.svd(H.swapaxes(0, 1).reshape(H.shape[1], -1), full_matrices=False)[0].T[:DIRECTIONS]:
             direction = direction * np.sign(direction[abs(direction).argmax()])
-            for _ in range(1 if H.shape[1] == 1 else 8):
+            for _ in range(1 if H.shape[1] == 1 else POWER_STEPS):
                 d = direction @ H
-                d /= np.maximum(np.linalg.norm(d, axis=1, keepdims=True), 1e-300)
+                d /= np.maximum(np.linalg.norm(d, axis=1, keepdims=True), NONZERO)
                 direction = np.einsum("kij,kj->i", H, d)
             found.append(d)
         return max(found, key=self.peak)

@@ -21,14 +21,14 @@ from ..numerics.limits import within
 from ..numerics.statespace import Array
 from ..numerics.validation import count, matrix
 from ..numerics.wording import rounded
-from ..quantities import QUANTITIES
+from ..quantities import DECAY_RATE, H2, PEAK, QUANTITIES, RATE, REGION
 from ..result import Result
 from . import members
 
 AxesLike = Axes | Sequence[Axes] | Array | None
 System: TypeAlias = Feedback | UncertainSystem | ct.LTI
 
-RATES = ("rate", "decay rate")
+RATES = (RATE.name, DECAY_RATE.name)
 
 MOST_SAMPLES = 1000
 """More curves than this hide each other, and take minutes to simulate."""
@@ -39,7 +39,7 @@ MOST_STEPS, MOST_PERIODS = 2000, 60
 MOST_FREQUENCIES = 8000
 """Where the refinement of a curve stops. A long delay would otherwise ripple for ever."""
 
-_NAMES = {"h2": "H2 norm", "peak": "peak gain", "region": "radius"}
+_NAMES = {H2.name: "H2 norm", PEAK.name: "peak gain", REGION.name: "radius"}
 
 
 def as_loop(subject: object, picture: str, inputs: Signals = None, outputs: Signals = None) -> Feedback:

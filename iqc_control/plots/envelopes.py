@@ -11,12 +11,13 @@ from ..kernel.theorems.partition import tightest
 from ..kernel.timebase import Time
 from ..numerics.statespace import Array
 from ..numerics.validation import number
+from ..quantities import STABILITY
 from ..result import Result
 from ..search.answer import answer
 from ..search.basis_selection import BasisSelection
 from .common import RATES, proven
 
-QUESTIONS = (*RATES, "stability")
+QUESTIONS = (*RATES, STABILITY.name)
 
 
 @dataclass(frozen=True, eq=False)

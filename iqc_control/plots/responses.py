@@ -26,7 +26,7 @@ from ..numerics.drawing import (
     time_label,
 )
 from ..numerics.statespace import Array, Realization, balance
-from ..quantities import QUANTITIES, CovarianceNorm
+from ..quantities import GAIN, H2, LOCAL_GAIN, PEAK, QUANTITIES, CovarianceNorm
 from ..result import Result
 from ..worstcase.gramians import gramian
 from . import members
@@ -48,7 +48,7 @@ from .common import (
 
 Curve = Callable[[Sequence[Member]], Array]
 
-NORMS = ("gain", "local gain", "h2", "peak")
+NORMS = (GAIN.name, LOCAL_GAIN.name, H2.name, PEAK.name)
 
 INSTANTS = 300
 """How many times a curve over time has: enough to look smooth."""

@@ -23,7 +23,7 @@ _PROBE, _PROBE_SPREAD = 0.93, 0.3  # a point with unlike coordinates, at which m
 _AFFINE = 1e-12  # the relative error that rounding may leave there
 _MOST_HINTS, _FIT_LEVELS = 6, 21  # hints to which a member is fitted, and the values tried for each coordinate
 _MOST_LEVELS, _FEWEST_DELAYS = 65, 4  # along one axis of a grid of starts; the second along a delay's
-_AT_VERTICES = 0.75  # the share of random starts that are vertices, where the worst member mostly lies
+AT_VERTICES = 0.75  # the share of random starts that are vertices, where the worst member mostly lies
 _ROUNDING = 1e-9  # so that a whole root is not rounded down
 _NYQUIST = 1e12  # a warped pole this fast is at z = -1
 _FILLER = 1e3  # the poles that fill a row are this many times faster than the plant's fastest
@@ -219,7 +219,7 @@ class Family:
             return np.array([self.middle, *itertools.product(*([k / (n - 1) for k in range(n)] for n in counts))])
         hulls = [part for part in self.parts if part.hull]
         U = np.random.default_rng(0).uniform(size=(max([count, *(part.block.freedom + 3 for part in hulls)]), F))
-        vertices = int(len(U) * _AT_VERTICES)
+        vertices = int(len(U) * AT_VERTICES)
         U[:vertices] = U[:vertices].round()
         U[0], U[1], U[2] = self.middle, 0, 1
         for part in hulls:

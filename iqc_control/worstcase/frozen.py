@@ -19,7 +19,8 @@ from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.floats import NONZERO
 from ..numerics.stacks import finite, forward
 from ..numerics.statespace import Array
-from .mu_lower import interpolant
+from .family import AT_VERTICES
+from .mu_lower import INSIDE, interpolant
 
 FIRST_STEP, LAST_STEP, LONGEST_STEP = 0.3, 1e-4, 4.0  # as shares of a block's range
 LONGER, SHORTER = 2.0, 0.3  # the factors on a step that has gained, and on one that has not
@@ -29,8 +30,11 @@ CORRECTIONS = 5  # Newton steps at the end, which take the constraint to roundin
 NEARLY = 1e-3  # a constraint that is further off is not met by those
 WEAKEST = 0.03  # a coordinate with less than this share of the largest slope takes shorter steps
 SPAN = 0.5  # the change of log(frequency) that counts as one range
-DIFFERENCE = 1e-7
+DIFFERENCE = 1e-7  # the step of a difference quotient
 UNBOUNDED = 1e15  # a growth that shows where a range stops growing
+LEAST_PULL = 1e-30  # on a norm-bounded member, so that one at 0 still gets a direction
+LEAST_LOG, LOG_RANGE = -37.0, 46.0  # of the sizes among which `_root` seeks
+ZOOMS, ZOOM = 4, 7  # its nested grids, and the points of each
 
 
 class Points(NamedTuple):
@@ -129,7 +133,7 @@ class FrozenMembers:
             found[port.entries] = gain[: port.block.one.nw, : port.block.one.nv]
         for port in self.balls:
             one = p.balls[k, port.w, port.v][: port.block.one.nw, : port.block.one.nv]
-            found[port.entries] = interpolant(one * (growth * port.block.ball * (1 - 1e-13)), float(p.nu[k]), dt)
+            found[port.entries] = interpolant(one * (growth * port.block.ball * INSIDE), float(p.nu[k]), dt)
         return tuple(found.get(port.entries, port.block.one.centre) for port in self.loop.ports)
 
     # Where to start.
@@ -138,7 +142,8 @@ class FrozenMembers:
         """The same `count` members at each frequency, the frequency changing fastest. Most are vertices."""
         rng, loop = np.random.default_rng(0), self.loop
         x = rng.uniform(size=(count, self.count))
-        x[: 3 * count // 4] = x[: 3 * count // 4].round()
+        vertices = int(count * AT_VERTICES)
+        x[:vertices] = x[:vertices].round()
         if 2**self.count <= count:
             x[: 2**self.count] = np.arange(2**self.count)[:, None] >> np.arange(self.count) & 1
         w, v = (rng.normal(size=(count, size, 2)) @ [1, 1j] for size in (loop.nw, loop.nv))
@@ -221,7 +226,7 @@ class FrozenMembers:
         for port, G in self._products(p.left * p.growth[:, None], p.right):  # turn it to the gradient, then scale it
             old = p.balls[:, port.w, port.v][:, : G.shape[1], : G.shape[2]]
             effect, norm = (G * old).sum(axis=(1, 2)), np.linalg.norm(old, axis=(1, 2))
-            pull = (size + 1e-30) * (np.exp(1j * np.angle(effect)) if level else 1)
+            pull = (size + LEAST_PULL) * (np.exp(1j * np.angle(effect)) if level else 1)
             directions.append(_rank_one(old + pull[:, None, None] * _rank_one(G.conj())))
             along_balls = np.c_[along_balls, (G * directions[-1]).sum(axis=(1, 2))]
             z = np.c_[z, norm]
@@ -308,11 +313,11 @@ def _convex(weights: Array) -> Array:
 def _root(rising: Callable[[Array], Array], count: int) -> Array:
     """The zeros of rising functions, from 1e-16 to 1e4 in size: by nested grids of logarithms, and then a secant."""
     sign, rows = -np.sign(rising(np.zeros((count, 1)))), np.arange(count)[:, None]
-    low, width = np.full((count, 1), -37.0), 46.0
-    for _ in range(4):
-        logs = low + width * np.linspace(0, 1, 7)
+    low, width = np.full((count, 1), LEAST_LOG), LOG_RANGE
+    for _ in range(ZOOMS):
+        logs = low + width * np.linspace(0, 1, ZOOM)
         values = sign * rising(sign * np.exp(logs))
         k = (values[:, 1:-1] < 0).sum(axis=1, keepdims=True)
-        low, width = logs[rows, k], width / 6
+        low, width = logs[rows, k], width / (ZOOM - 1)
     share = np.nan_to_num(values[rows, k] / (values[rows, k] - values[rows, k + 1])).clip(0, 1)
     return sign * np.exp(low) * (1 + share * math.expm1(width))

@@ -25,7 +25,7 @@ _FIRST_STEPS = 3  # of the balancing of the blocks, and of the power method, tha
 _UNCOUPLED, _LEAST_SCALE, _MOST_SCALE = 1e-200, 1e-12, 1e12  # keep a block's scale finite if no path enters or leaves
 _DAMPED = 0.25  # the power of the imbalance in a step of the balancing, in which all blocks move at once
 _SHORTEST = 1e-140  # added to the lengths of vectors, so that their ratios and squares stay finite
-_INSIDE = 1 - 1e-13  # keeps a member within its ball in spite of rounding
+INSIDE = 1 - 1e-13  # keeps a member within its ball in spite of rounding
 _IS_REAL = 1e-11  # a relative imaginary part that is rounding
 _RANK_ONE = 1e-14  # a relative second singular value that is rounding
 
@@ -158,7 +158,7 @@ class PowerIteration:
     def members(self, delta: Array, nu: float, dt: float) -> list[Member]:
         """One member for each ball, equal at the frequency `nu` to its part of `delta`."""
         return [
-            interpolant(delta[at][: part.block.one.nw, : part.block.one.nv] * _INSIDE, nu, dt)
+            interpolant(delta[at][: part.block.one.nw, : part.block.one.nv] * INSIDE, nu, dt)
             for part, at in zip(self.parts, self._places, strict=True)
         ]
 
