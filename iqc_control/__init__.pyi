@@ -28,6 +28,7 @@ from .design.parts import tunable_gain as tunable_gain
 from .design.parts import tunable_pid as tunable_pid
 from .design.parts import tunable_ss as tunable_ss
 from .design.synthesis import synthesize as synthesize
+from .interconnection.time_varying import TimeVarying as TimeVarying
 from .io import load as load
 from .kernel.check import Certificate as Certificate
 from .kernel.sets.facts import DeviceForm as DeviceForm

@@ -1,6 +1,6 @@
 """The loop as users meet it."""
 
-from typing import Self
+from typing import Any, Self, cast
 
 from numpy.typing import ArrayLike
 
@@ -19,6 +19,7 @@ from .analysis.stability import Stability
 from .analysis.transients import BoundedInput, Overshoot, SettlingTime, StepInfo
 from .interconnection.hidden_modes import minimal_loop
 from .interconnection.signals import Signals, drawn_as
+from .interconnection.time_varying import TimeVarying
 from .multipliers.basis import Basis
 from .numerics.state_names import State
 from .numerics.validation import at_rate, positive
@@ -28,6 +29,7 @@ from .search.answer import answer
 from .search.options import TOLERANCE, Options, rate_tolerance
 from .simulation.members import Instances
 from .tunable_loop import TunableLoop
+from .varying_loop import TimeVaryingFeedback
 from .worstcase.witness import Witness
 
 DATA = ("G", "delta", "sign", "nv", "nw", "nd", "ne")
@@ -39,7 +41,7 @@ class Feedback(Review, TunableLoop):
 
     Parameters
     ----------
-    G : StateSpace, TransferFunction or an uncertain system
+    G : StateSpace, TransferFunction, TimeVarying or an uncertain system
         Continuous or discrete; it may be unstable. The blocks sit on its first inputs and outputs, and what remains is
         the performance channel d -> e. The parameters of an uncertain system follow the blocks of `delta`.
     delta : Block, Multiplier or a list of them
@@ -83,6 +85,12 @@ class Feedback(Review, TunableLoop):
     """
 
     tag = "problem.feedback/1"
+
+    def __new__(cls, G: Any = None, *args: Any, **options: Any) -> Self:
+        """A `TimeVarying` plant gets a loop of its own class, which has the questions that apply to it."""
+        if isinstance(G, TimeVarying):
+            return cast(Self, TimeVaryingFeedback(G, *args, **options))
+        return super().__new__(cls)
 
     def __dir__(self) -> list[str]:
         """Tab completion shows what users call, and not what the searches use."""

@@ -12,6 +12,7 @@ from .responses import bound
 from .sensitivity import Costs, costs
 from .slack import tightness
 from .steps import steps
+from .tubes import tube
 
 __all__ = [
     "Costs",
@@ -28,4 +29,5 @@ __all__ = [
     "steps",
     "sweep",
     "tightness",
+    "tube",
 ]

@@ -7,6 +7,7 @@ import control as ct
 
 from ..analysis.curve import Curve
 from ..analysis.transients import StepInfo
+from ..interconnection.time_varying import VaryingLoop
 from ..loop import Feedback
 from ..multipliers.multiplier import Multiplier
 from ..quantities import DISK_MARGIN, GAIN_CURVE, MU_CURVE, PEAK_AMPLITUDE, QUANTITIES, REGION
@@ -22,6 +23,7 @@ from .regions import region
 from .responses import NORMS, bound
 from .slack import tightness
 from .steps import STEP_QUESTIONS, steps, worst_input
+from .tubes import tube
 
 PICTURES: dict[str, Callable[..., ct.ControlPlot]] = {
     **{name: picture for names, picture in ((NORMS, bound), (RATES, decay), (STEP_QUESTIONS, steps)) for name in names},
@@ -75,6 +77,8 @@ def plot(thing: Result | Curve | Sweep | Multiplier | StepInfo | System, **optio
     if not isinstance(thing, Result):
         raise TypeError(f"plot() takes a Result, a Sweep, a Multiplier or a system, not {type(thing).__name__}")
     plain = not QUANTITIES[thing.question].signals  # other margins are not those of the nonlinearity
+    if isinstance(thing.loop, VaryingLoop):
+        return tube(thing, **options)
     picture = PICTURES.get(thing.question) or (
         criteria.nyquist if plain and criteria.applies(thing.loop) else tightness
     )

@@ -1,0 +1,64 @@
+"""For each kind of block, the share of seeded random loops whose bound is within 5% of the witness.
+
+Run as `python benchmarks/gaps.py [loops] [kind ...]`. "Before" is the best that one quadratic storage proves.
+"""
+
+import sys
+import time
+from unittest import mock
+
+import numpy as np
+from random_loops import BLOCKS, random_loop
+
+from iqc_control.analysis import switching
+
+CLOSE = 1.05
+
+
+def is_close(result, attained):
+    """Whether the bound is within 5% of the worst value that either search has attained."""
+    values = [value for value in attained if value]
+    if not (result.bound and values):
+        return False
+    return min(values) < CLOSE * result.bound if result.question == "margin" else result.bound < CLOSE * max(values)
+
+
+def cell(kind, dt, question, loops):
+    """The shares before and after, and the seconds of each."""
+    close, seconds = np.zeros(2), np.zeros(2)
+    for seed in range(loops):
+        rng = np.random.default_rng(seed)
+        loop, results = random_loop(rng, [kind], "plain", int(rng.integers(2, 5)), dt, 0.8).loop, []
+        for k, ports in enumerate([lambda loop: (), switching.switching_ports]):
+            if not k or switching.switching_ports(loop):
+                with mock.patch.object(switching, "switching_ports", ports):
+                    start = time.process_time()
+                    result = getattr(loop, question)()
+                    spent = time.process_time() - start
+            results.append(result)
+            seconds[k] += spent
+        close += [is_close(result, [other.attained for other in results]) for result in results]
+    return 100 * close / loops, seconds / loops
+
+
+def main(loops=20, *kinds):
+    print("| Block | margin, discrete | gain, discrete | margin, continuous | gain, continuous | seconds a question |")
+    print("|---" * 6 + "|")
+    for kind in kinds or BLOCKS:
+        texts, times = [], []
+        for dt, question in ((1, "margin"), (1, "gain"), (0, "margin"), (0, "gain")):
+            try:
+                (before, after), seconds = cell(kind, dt, question, int(loops))
+            except ValueError:  # the block cannot grow, or does not exist in this timebase
+                texts.append("")
+                continue
+            texts.append(f"{before:.0f}%" + f" to {after:.0f}%" * bool(after != before))
+            times.append(seconds)
+        before, after = np.mean(times, axis=0)
+        print(
+            f"| {kind} | {' | '.join(texts)} | {before:.2f}{f' to {after:.2f}' * bool(after != before)} |", flush=True
+        )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
