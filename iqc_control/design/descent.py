@@ -69,6 +69,8 @@ class Descent:
     def level(self) -> float:
         """The estimate of the objective."""
         objective, top = self.sampled[0], self.tops[0]
+        if top < 0.95 and objective.target.growing:  # nothing is known of members that grow further
+            return objective.level
         return objective.level * top * min(max(top, 1), 2) ** (1 / objective.slope - 1)
 
     @property

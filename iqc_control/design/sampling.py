@@ -124,7 +124,9 @@ class Sampled:
         if self.target.limit is not None:
             return top
         low, high, slope = -math.inf, math.inf, 1.0  # a bracket of log(level), and -d log(top) / d log(level)
-        for step in range(steps):
+        for step in range(3 * steps):
+            if step >= steps and (not self.target.growing or 0.95 < top < 1.05):
+                break  # members that grow can be unstable at one level and mild at the next, which takes more steps
             if top == math.inf and not self.target.growing:
                 break
             if self.target.proportional and top < math.inf:
@@ -139,7 +141,8 @@ class Sampled:
             if abs(excess) < self.slope / 2 / p or (stuck and step):  # the blocks alone are too large for any level
                 break
             aim = t + min(max(excess / self.slope, -LONGEST), 0.2 if stuck or top == math.inf else LONGEST)
-            self.move(math.exp(aim if low < aim < high else (low + high) / 2))
+            bisect = not low < aim < high or ((top == math.inf or step > steps) and high - low < math.inf)
+            self.move(math.exp((low + high) / 2 if bisect else aim))
             top = self.regrid(x, p)
             if 0 < top < math.inf and excess < math.inf:
                 slope = max((excess - math.log(top)) / (math.log(self.level) - t), LEAST_SHARE)
