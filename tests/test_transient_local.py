@@ -278,3 +278,11 @@ def test_bad_energies_and_sizes_are_refused():
             pi_loop(0).gain(energy=energy)
     with pytest.raises(ValueError, match=r"states for region\(\): 41, and the limit is 40"):
         iqc.Feedback(ct.ss(np.eye(41), np.ones((41, 1)), np.ones((1, 41)), 0), iqc.Saturation(1)).region()
+
+
+def test_a_delay_leaves_room_for_a_dynamic_multiplier():
+    """A cart under PD control saturates 0.36 m from rest. Constant multipliers prove little more than that."""
+    cart = ct.tf(1, [1, 1, 0], inputs="force", outputs="x")
+    sensor, drive = iqc.Delay(0.05, inputs="x", outputs="y"), iqc.Saturation(5, inputs="u", outputs="force")
+    loop = iqc.interconnect([cart, sensor, ct.tf([-5.35, -13.9], [0.05, 1], inputs="y", outputs="u"), drive])
+    assert loop.region().bound > 1.5 * loop.region(basis=iqc.Basis()).bound

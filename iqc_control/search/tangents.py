@@ -24,7 +24,7 @@ STEPS = 24  # of the tangents, for one basis
 LONGEST = 4.0  # step of a tangent's logarithm
 LEAP = 8.0  # the factor on the tangents while they are on their plateau
 WIDEST = 1e12  # how far the squared bound may move from its first value, where it can grow without end
-FILTER_STATES = 12  # of an automatic basis
+FILTER_STATES = 12  # that an automatic basis may add to those of the constant multipliers
 MOST_ORDER = 24  # past this many states in all, a solve takes seconds, and an automatic basis stays constant
 SPARE_ENERGY = 0.9  # the share of the bearable energy that may be used, so that the gain's search starts inside
 FEWEST_SOLVES = 6  # about how many one basis takes
@@ -98,7 +98,7 @@ class TangentSearch(Strategy):
             return None
         claim = with_basis(self.claim, basis)
         order, more = _order(claim), effort() ** EFFORT_ROOT
-        if order - len(claim.local.plant.A) > FILTER_STATES * more or order > MOST_ORDER * more:
+        if order - _order(with_basis(claim, Basis())) > FILTER_STATES * more or order > MOST_ORDER * more:
             cut_short()
             return None
         return replace(self, claim=claim)
