@@ -31,6 +31,7 @@ LEAST_SIZE = 1e-150  # keeps that scaling finite
 
 class Region(LocalQuestion):
     quantity = REGION
+    unlimited = "No simulation from outside the region diverged, so the true region may be far larger."
 
     def __init__(self, loop: Loop, options: Options, shape: Any):
         shape = vector(shape, loop.state_labels, "shape") if isinstance(shape, Mapping) else shape
@@ -60,11 +61,7 @@ class Region(LocalQuestion):
         return smallest_escape(self.loop, self.local, axes, claim.ellipsoid, claim.level) or (None, None)
 
     def proven(self, certificate: Certificate, attained: float | None) -> str:
-        if certificate.claim.bound == math.inf:
-            return "Every member is globally stable."
-        return (
-            "" if attained else "No simulation from outside the region diverged, so the true region may be far larger."
-        )
+        return "Every member is globally stable." if certificate.claim.bound == math.inf else ""
 
 
 def _checked_shape(shape: Any, n: int) -> Array:

@@ -67,7 +67,7 @@ def _why_no_more(search: Search, certificate: Certificate, attained: float | Non
     if not gap > math.log1p(question.options.tol):  # also where both are infinite
         return "A real member attains the bound to within tol."
     if attained is None:
-        between = "No member was found that limits the bound."
+        between = question.unlimited
     else:
         of = " of 1 - rho" if isinstance(question.quantity, Contraction) else ""
         size = f", which differ by {rounded(100 * math.expm1(gap), True, 2)}%{of}" if gap < math.log(2) else ""

@@ -32,12 +32,14 @@ class Question(ABC, Generic[Subject]):
     worst : the worst value that a real member has been found to reach so far. It is the proof's goal.
     refuted : whether a real member shows that no claim is true.
     span : the strengths to search. The driver ends them at `worst`.
+    unlimited : what a reason says when nothing is attained.
     """
 
     quantity: Quantity
     worst: float | None = None
     refuted = False
     span = Span()
+    unlimited = "No member was found that limits the bound."
 
     def __init__(self, subject: Subject, options: Options):
         self.subject, self.options = subject, options
