@@ -3,6 +3,8 @@
 import json
 import os
 import random
+import subprocess
+import sys
 import tracemalloc
 from dataclasses import fields
 
@@ -12,7 +14,10 @@ import pytest
 from test_saved_format_1 import KEPT
 
 import iqc_control as iqc
+from iqc_control.conditions import conditions
+from iqc_control.io.codec import Codec
 from iqc_control.kernel.lemmas.base import LEMMAS
+from iqc_control.quantities import QUANTITIES
 
 ROUNDS = int(os.environ.get("IQC_FUZZ", 12))
 ODD = [None, True, False, -1, 0, 2, 3000, 10**6, 10**30, -1e300, 1e300, 1e-300, 0.5, "", "hard", [], [[]], {}]
@@ -36,6 +41,41 @@ NAMES = [
     "iag",
     "sgd noisy",
 ]
+
+
+def servo(*blocks, dt=0):
+    """An uncertain lag under proportional control, with these blocks in its sensor."""
+    plant = iqc.tf([2], [1, iqc.Parameter(1, 2, name="a")])
+    plant = ct.c2d(plant, dt) if dt else plant
+    for block in blocks:
+        plant = block * plant
+    parts = [iqc.ss(plant, inputs="u", outputs="y"), ct.summing_junction(["r", "-y"], "u")]
+    return iqc.interconnect(parts, inputs="r", outputs="y")
+
+
+def oscillator(*blocks):
+    return iqc.Feedback(ct.ss([[0, 1], [-1, -1]], [[0, 0, 0], [1, 0.3, 1]], [[1, 0], [0, 1], [1, 0]], 0), blocks)
+
+
+SECTOR = iqc.Sector(0.5, 1, name="sensor")
+NEWER = {
+    "cover": lambda: servo(iqc.Delay(0.3, name="T")).gain(engine="cells", tol=0.05),
+    "cover of a polytope": lambda: servo(iqc.Polytope([[[1]], [[2]]], rate=0, name="P")).margin(engine="cells"),
+    "partition": lambda: oscillator(iqc.Parameter(-0.8, 0.8), iqc.Sector(-1, 1)).h2(tol=0.05),
+    "dead time": lambda: servo(iqc.Delay(0.3, min=0.2, name="T")).margin(tol=0.05, engine="frequency"),
+    "dead steps": lambda: servo(iqc.Delay(2, min=2, name="T"), dt=0.1).rate(tol=0.05, engine="frequency"),
+    "sample and hold": lambda: servo(iqc.SampleHold(0.2, name="S")).gain(tol=0.1, basis=iqc.Basis()),
+    "copies": lambda: servo(SECTOR, SECTOR).gain(tol=0.1, basis=iqc.Basis()),
+    "switching": lambda: iqc.Feedback(ct.tf(1, [1, 1, 2]), iqc.Parameter(0, 2, rate=np.inf), -1).margin(effort=0.1),
+    "peak to peak": lambda: servo().peak(amplitude=2, tol=0.05),
+    "step": lambda: servo().step_info(tol=0.05).settling_time,
+    "disk margin": lambda: servo(iqc.Delay(0.3, min=0.2, name="T")).disk_margin("u", tol=0.05),
+    "robust performance": lambda: servo(dt=0.1).robust_performance(tol=0.05),
+    "phase margin": lambda: servo(dt=0.1).stability_margins("u", tol=0.05).phase,
+    "band": lambda: servo().gain(band=(5, 10), tol=0.05),
+    "curve": lambda: servo().mu([0, 1], tol=0.05).result,
+}
+"""Proofs that only format 2 can hold."""
 
 
 def places(node):
@@ -111,6 +151,131 @@ def test_changed_files(name, version, tmp_path):
             assert result.verify(exact=True) and is_true(result)
         assert repr(result)
     assert proven < ROUNDS
+
+
+@pytest.mark.parametrize("name", NEWER)
+def test_changed_proofs_of_newer_theorems_never_beat_a_real_member(name, tmp_path):
+    path, rng, first = tmp_path / "proof.json", random.Random(name), NEWER[name]()
+    first.save(path)
+    text, strength, proven = path.read_text(), QUANTITIES[first.question].strength, 0
+    for _ in range(ROUNDS):
+        document = json.loads(text)
+        part = rng.choice([document, document["proof"], document["proof"]["theorem"]])
+        mutate(part, rng)
+        path.write_text(json.dumps(document))
+        result = opened(path)
+        assert repr(result)
+        proven += bool(result)
+        if result and document["problem"] == json.loads(text)["problem"] and asked(result) == asked(first):
+            assert strength(result.bound) <= strength(first.attained)
+    assert first.certified and proven < ROUNDS
+
+
+def asked(result):
+    """The question, and the conditions that its result prints."""
+    claim = result.certificate.claim
+    return result.question, conditions(claim), np.array(getattr(claim, "nu", ())).tolist()
+
+
+def many_cuts(axis, at, columns=3):
+    """Each cuts the newest cell."""
+    k = np.arange(15_000.0)
+    return np.column_stack([0 * k, k, axis + 0 * k, at(k)])[:, -columns:]
+
+
+def wide(block):
+    """A small file's loop with a large block."""
+    return iqc.Feedback(ct.ss(-1, np.ones((1, block.nw + 1)), np.ones((block.nv + 1, 1)), 0), block)
+
+
+HOSTILE = {
+    "cells of a large block": ("cover", wide(iqc.Parameter(0, 1, size=100)), {"cuts": many_cuts(-1, lambda k: k + 1)}),
+    "cells of a large channel": (
+        "band",
+        iqc.Feedback(ct.ss(-1, np.ones((1, 201)), np.ones((201, 1)), 0), iqc.Parameter(0, 1)),
+        {"cuts": many_cuts(-1, lambda k: 5 + (k + 1) / 1e4)},
+    ),
+    "cuts of many vertices": (
+        "cover",
+        wide(iqc.Polytope(np.arange(512.0).reshape(-1, 1, 1), rate=0)),
+        {"cuts": np.column_stack([np.arange(15_000) // 2, np.zeros(15_000), np.ones(15_000)])},
+    ),
+    "a curve of a large block": (
+        "curve",
+        wide(iqc.Parameter(0, 1, size=100)),
+        {"nu": np.arange(15_000.0), "levels": np.ones(15_000)},
+    ),
+    "long ladders": ("dead time", wide(iqc.Delay(1, min=0.5, size=15)), {"orders": (200,)}),
+    "a long register": (
+        "dead steps",
+        iqc.Feedback(ct.ss(0.5, 1, 1, 0, 0.1), iqc.Delay(3000, min=3000)),
+        {},
+    ),
+    "a long reference": ("step", None, {"reference": {"tag": "exponentials/1", "terms": -np.ones((5000, 4))}}),
+}
+
+
+@pytest.mark.parametrize("name", HOSTILE)
+def test_a_small_file_cannot_ask_for_large_cells_or_plants(name, tmp_path):
+    def encoded(value):
+        return {k: encoded(v) for k, v in value.items()} if isinstance(value, dict) else Codec().encode(value)
+
+    (proof, loop, changes), path = HOSTILE[name], tmp_path / "proof.json"
+    NEWER[proof]().save(path)
+    document = json.loads(path.read_text())
+    document["proof"]["theorem"] |= encoded(changes)
+    path.write_text(json.dumps(document | {"notes": {}} | ({} if loop is None else {"problem": encoded(loop)})))
+    assert not opened(path)
+
+
+BEYOND_LIMITS = """
+import resource, time
+resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31))
+import control as ct, numpy as np, iqc_control as iqc
+
+def lags(states, block, dt=0):
+    B, C = np.ones((states, block.nw + 1)), np.ones((block.nv + 1, states))
+    return iqc.Feedback(ct.ss(np.eye(states) * (0.5 if dt else -1), B * 1e-4, C, 0, dt), block)
+
+p, k = iqc.Parameter(-1, 1), iqc.Parameter(1, 2, name="k")
+for ask in [
+    lambda: lags(3001, p).analyze(),
+    lambda: lags(1, iqc.Parameter(-1, 1, size=101)).analyze(),
+    lambda: lags(61, p).gain(engine="direct"),
+    lambda: lags(1001, p).h2(),
+    lambda: lags(1001, p).peak(amplitude=1),
+    lambda: lags(1001, p).step_info(),
+    lambda: lags(41, iqc.Saturation(1)).region(),
+    lambda: lags(1, iqc.Delay(3001, min=3001), 1).gain(),
+    lambda: lags(1, iqc.Delay(10**9, min=10**9), 1).robust_performance(),
+    lambda: lags(1, iqc.Delay(10**9, min=10**9), 1).step_info(),
+    lambda: lags(1, iqc.Periodic(-1, 1, 501), 1).analyze(),
+    lambda: lags(1, p).sample(100_001),
+    lambda: lags(1, p).gain_curve(np.arange(1e6)),
+    lambda: lags(1, p).mu(np.arange(1e6)),
+    lambda: iqc.Polytope(np.arange(513.0).reshape(-1, 1, 1)),
+    lambda: iqc.Basis(-np.arange(1, 26)),
+    lambda: iqc.Basis(lags=129),
+    lambda: k**101,
+    lambda: ct.c2d(iqc.ss(-1e9 * k, 1, 1, 0), 1),
+]:
+    start = time.process_time()
+    try:
+        print("answered", repr(ask()).replace("\\n", " ")[-200:], end=" ")
+    except ValueError as error:
+        print("refused", error, end=" ")
+    print(time.process_time() - start, flush=True)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is that of Linux")
+def test_each_limit_refuses_within_2_gib():
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    run = subprocess.run(
+        [sys.executable, "-c", BEYOND_LIMITS], capture_output=True, text=True, env=environment, timeout=150
+    )
+    assert run.returncode == 0, run.stderr
+    assert all(line.startswith("refused") for line in run.stdout.splitlines()), run.stdout
 
 
 @pytest.mark.parametrize("version", [1, 2])

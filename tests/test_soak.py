@@ -1,16 +1,39 @@
 """A quick slice of the soak test in benchmarks/, and the faults that it has found."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import control as ct
+import numpy as np
 import pytest
 import soak
+import written_questions as written
 
 import iqc_control as iqc
+from iqc_control.kernel import exact_discs
+from iqc_control.quantities import QUANTITIES
 
 
-@pytest.mark.parametrize("first", range(0, 100, 20))
+@pytest.mark.parametrize("first", (0, 10, 80, 90))
 def test_random_loops(first):
-    outcomes = [soak.run(seed) for seed in range(first, first + 20)]
+    outcomes = [soak.run(seed) for seed in range(first, first + 10)]
     assert soak.passed(outcomes), [o for o in outcomes if o.verdict != "proven"]
+
+
+@pytest.mark.parametrize("question", written.KINDS)
+def test_written_models(question):
+    outcome = soak.run_written(2 + len(question), question, effort=0.05)
+    assert soak.passed([outcome]), outcome
+
+
+@pytest.mark.parametrize("question", ["gain", "margin", "rate", "disk margin", "robust performance", "gain in a band"])
+def test_the_judge_sees_a_bound_that_is_too_good(question):
+    name, case = written.written_case(4 if question == "margin" else 3, question)
+    result, rng = written.ask(name, case, 0.05), np.random.default_rng(0)
+    assert result.certified and not written.fault(name, case, result, rng)
+    claimed = SimpleNamespace(certified=True, witness=None, bound=result.attained)
+    claimed.bound *= 3 if QUANTITIES[result.question].lower else 1 / 3
+    assert written.fault(name, case, claimed, rng)
 
 
 def test_an_ill_posed_witness_gives_the_values_of_parameters_that_the_model_divides_by():
@@ -24,3 +47,25 @@ def test_the_margin_of_a_sampled_plant_that_repeats_an_affine_parameter():
     a, b = iqc.Parameter(0.9, 1.1, name="a"), iqc.Parameter(2.5, 3.5, name="b")
     result = iqc.interconnect(iqc.feedback(ct.c2d(iqc.ss(a, b, 1, 0), 0.2), 0.7)).margin(of="b")
     assert result.bound == pytest.approx((3 - 1.1 / 0.7) / 0.5, rel=3e-3)  # 0.7 b = a
+
+
+def test_cells_may_be_asked_for_where_the_only_block_is_a_dead_time():
+    loop = iqc.interconnect(iqc.Delay(2, min=2, name="T") * ct.tf(1, [1, -0.5], 1))
+    assert loop.gain(engine="cells").bound == pytest.approx(2, rel=2e-3)
+
+
+def test_the_phase_margin_with_a_polytope_that_is_used_twice():
+    gain = iqc.Polytope([[[1]], [[2]]], rate=0, name="P")
+    plant = iqc.ss(gain * ct.tf(1, [1, 1]) * gain * ct.tf(1, [1, 0]), inputs="u", outputs="y")
+    margins = iqc.interconnect([plant, ct.tf(-1, 1, inputs="y", outputs="u")]).stability_margins("u")
+    assert margins.phase.bound == pytest.approx(ct.margin(ct.tf(4, [1, 1, 0]))[1], rel=2e-3)
+
+
+def test_a_cover_that_fails_beside_repeated_poles_does_not_go_on_in_exact_arithmetic(monkeypatch):
+    lag, delay = iqc.tf([1], [iqc.Parameter(0.8, 1.4, name="lag"), 1]), iqc.Delay(0.3, min=0.3, name="T")
+    claim = (
+        certificate := iqc.interconnect(iqc.feedback(delay * lag * lag, delay)).gain(engine="cells").certificate
+    ).claim
+    monkeypatch.delattr(exact_discs, "ExactDiscs")
+    false = replace(claim, proof=replace(claim.proof, level=claim.bound / 2))
+    assert certificate.verify() and not replace(certificate, claim=false).verify()

@@ -12,6 +12,7 @@ from ..kernel.check import Claim
 from ..kernel.theorems.added_block import PERFORMANCE, AddedBlockClaim
 from ..kernel.theorems.crossover import CrossoverClaim
 from ..multipliers.basis import Basis
+from ..numerics.limits import within
 from ..numerics.statespace import Array
 from ..numerics.validation import matrix, number
 from ..quantities import DELAY_MARGIN, DISK_MARGIN, GAIN_DOWN, GAIN_UP, QUANTITIES, ROBUST_PERFORMANCE
@@ -31,6 +32,9 @@ from .gain import Gain
 from .margin import Margin
 from .margins import StabilityMargins
 from .stability import Stability
+
+FEW_FREQUENCIES, MOST_FREQUENCIES, CURVE_ENTRIES = 250, 10_000, 2_000_000
+"""A curve takes the first many for any loop. The last, over its squared inputs and outputs, keeps it within 2 GiB."""
 
 
 class Review(WithSignals):
@@ -296,5 +300,7 @@ def _frequencies(loop: Loop, omega: ArrayLike) -> Array:
     given = matrix(omega, "omega", "a list of frequencies")
     if not given.size or min(given.shape) > 1 or given.min() < 0:
         raise ValueError("omega must be a list of one or more frequencies, none of them negative")
+    fitting = CURVE_ENTRIES // sum(loop.plant.D.shape) ** 2
+    within("frequencies for this loop", given.size, min(max(fitting, FEW_FREQUENCIES), MOST_FREQUENCIES))
     require_below_nyquist(loop, given.max(), "omega")
     return given.ravel().copy()

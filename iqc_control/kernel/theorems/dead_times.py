@@ -81,16 +81,27 @@ def dead_time(block: OperatorSet) -> float:
     return block.min if isinstance(block, DelaySet) and is_ours(type(block)) else 0.0
 
 
-def expanded(loop: AnyLoop, orders: Sequence[int], decay: float = 0.0) -> Expanded:
-    """The loop with a ladder of the next order for each dead time, or its shift register. No entry is rounded."""
-    G, dt = loop.ordered, loop.time.dt
-    dead = [port for port in loop.ports if dead_time(port.block)]
-    sizes = [dead_time(port.block) for port in dead] if dt else list(orders)
+def added_states(loop: AnyLoop, orders: Sequence[int]) -> int:
+    """How many states the dead times need. Raises `ValueError` unless the orders fit them."""
+    dt, dead = loop.time.dt, [block for block in loop.blocks if dead_time(block)]
+    sizes = [dead_time(block) for block in dead] if dt else orders
     valid = len(sizes) == len(dead) and all(
         n >= 1 and n % (1 if dt else 2) == 0 and (dt or n <= MOST_ORDER) for n in sizes
     )
-    if not (valid and sum(n * port.block.nv for n, port in zip(sizes, dead, strict=True)) <= MOST_STATES):
+    if not valid or (states := sum(n * block.nv for n, block in zip(sizes, dead, strict=True))) > MOST_STATES:
         raise ValueError("each dead time needs whole steps or an even order, and all together few enough states")
+    return int(states)
+
+
+def _spread(block: OperatorSet, dt: float) -> float:
+    """What is left of a delay's range beyond its dead time."""
+    return rounded_gap(dead_time(block), block.facts.longest(dt))
+
+
+def expanded(loop: AnyLoop, orders: Sequence[int], decay: float = 0.0) -> Expanded:
+    """The loop with a ladder of the next order for each dead time, or its shift register. No entry is rounded."""
+    added_states(loop, orders)
+    G, dt, ladders = loop.ordered, loop.time.dt, iter(orders)
 
     # S maps (states, inputs) to (their motion, outputs). New rows and columns are appended, and sorted at the end.
     n = len(G.A)
@@ -103,14 +114,14 @@ def expanded(loop: AnyLoop, orders: Sequence[int], decay: float = 0.0) -> Expand
         if not (h := dead_time(block)):
             kept.append((block, k, v, w))
             continue
-        order, m = int(sizes.pop(0)), block.nv
+        order, m = int(h if dt else next(ladders)), block.nv
         motion, to_w, to_b = (
             np.kron(M, np.eye(m, dtype=int)) for M in (_register(order) if dt else _ladder(order, h, decay))
         )
         S = np.hstack([S, (S[:, w] if dt else exact(S[:, w])) @ to_w])
         x = np.arange(S.shape[1] - order * m, S.shape[1])
         a = S[v]
-        if spread := rounded_gap(h, block.facts.longest(dt)):  # what is left of the range comes first
+        if spread := _spread(block, dt):  # what is left of the range comes first
             S = np.hstack([S, np.zeros((len(S), m), S.dtype)])
             a = np.eye(m, S.shape[1], S.shape[1] - m)
             rest = DelaySet(spread, size=m, rate=block.rate, name=block.name)
@@ -206,10 +217,13 @@ class DeadTimeClaim(Claim):
     @property
     def growing(self) -> tuple[bool, ...]:
         """For a margin, which ports of `loop` grow."""
-        grown = [k for k, grows in zip(self.expanded.ports, getattr(self.proof, "growing", ()), strict=False) if grows]
+        kept = (k for k, block in enumerate(self.loop.blocks) if not dead_time(block) or _spread(block, self.time.dt))
+        grown = [k for k, grows in zip(kept, getattr(self.proof, "growing", ()), strict=False) if grows]
         return tuple(k in grown for k in range(len(self.loop.ports))) if self.question == "margin" else ()
 
     def state(self, program: Program) -> Inequality:
+        if (states := added_states(self.loop, self.orders)) > len(getattr(self.proof, "modes", ())):
+            program.make_room(states)  # a proof has a matrix of that order: a storage, or a cover's basis
         proof, (plant, blocks, ports) = self.proof, self.expanded
         question = "stability" if self.question == "decay rate" and not self.time.discrete else self.question
         same = is_ours(type(proof)) and (getattr(proof, "question", None), proof.time) == (question, self.time)
