@@ -293,3 +293,14 @@ def test_tuning_finds_the_best_single_step():
     step = iqc.Tunable(0.01, lo=0, name="step")
     design = method(lambda x: x - step / 2 * f.grad(x)).tune()
     assert design.values["step"] == pytest.approx(4 / 11, rel=5e-3) and design.result.bound < 0.82
+
+
+def test_the_worst_run_of_a_few_steps_is_one_on_a_function_of_the_class():
+    result = algorithms.heavy_ball(0.1, 1, 1, 0.4).after(8, "value")
+    assert 0.006245 <= result.attained <= 0.0062543 <= result.bound <= 0.00626  # PEPit gives 0.0062542
+    x, u, levels = (np.concatenate([rows, 0 * rows[:1]]) for rows in result.witness.values)  # x* is the last
+    assert np.allclose(x[1:9], x[:8] + 0.4 * (x[:8] - x[[0, *range(7)]]) - u[:8]) and x[0] @ x[0] == pytest.approx(1)
+    values, dx, du = levels + 0.05 * (x * x).sum(axis=1), x[:, None] - x, u[:, None] - u
+    least = (du * du + 0.1 * dx * dx - 0.2 * du * dx).sum(axis=2) / 1.8
+    assert (values[:, None] - values - (u * dx).sum(axis=2) >= least).all()
+    assert values[8] == pytest.approx(result.attained)

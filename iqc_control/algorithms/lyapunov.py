@@ -14,6 +14,8 @@ from ..numerics.wording import rounded
 from .questions import linear
 from .tracing import Traced
 
+TILTED = "The value f(y) of each term stands for f(y) - f(x*) - <f'(x*), y - x*>."
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Lyapunov:
@@ -79,8 +81,9 @@ def written_out(method: Traced, certificate: Certificate) -> Lyapunov:
     P = change.T @ P @ change
     scale = weights["unit"][0] if "unit" in weights else abs(P).max()
     points = {point(*key[:2]): (run.calls[key[:2]].point[:size] @ change).astype(float) for key in steps.keys}
+    note = f"\n{TILTED}" * bool(values and not star)
     coefficients = {name: float(weight / scale) for name, weight in values.items()}
-    return Lyapunov(tuple(names), (P / scale).astype(float), coefficients, points, _statement(method, claim))
+    return Lyapunov(tuple(names), (P / scale).astype(float), coefficients, points, _statement(method, claim) + note)
 
 
 def _statement(method: Traced, claim: MethodRateClaim | SublinearClaim | NoiseClaim) -> str:

@@ -164,6 +164,10 @@ class Smooth(Function, ConvexFunctions):
     def __repr__(self) -> str:
         return f"Smooth({self.m:g}, {self.L:g})" if math.inf > self.L else f"Convex({self.m:g})"
 
+    @property
+    def interpolates(self) -> bool:
+        return self.m < self.L
+
     def slopes(self, place: Array, unit: float) -> Array:
         return _between(self.m, self.L, place, unit)
 

@@ -15,18 +15,20 @@ from ..sdp.least_ratio import Least, least_ratio
 from ..sdp.problem import Problem
 from ..search.driver import Search
 from ..search.options import Options
-from ..search.question import Attained, Question
+from ..search.question import Attained, Question, Unanswerable
 from ..search.reduction import ROUNDED_UP
 from ..search.strategy import AIM, Proposal, Span, Strategy, Tightness, closeness
 from . import members
 from .rates import MARGINAL, SLOWEST, STEPS, BestRate, Method
 from .spirals import faster, slowest_spirals, spirals, up_to_lag
 from .tracing import Traced
+from .worst_runs import worst_run
 
 ERROR, SUBLINEAR, NOISE = Quantity("error"), Quantity("sublinear"), Quantity("noise")
 HISTORIES = (1, 2, 4)  # the past steps in the storage, in the order tried
 WORTHWHILE = 10  # tolerances that a longer history must gain on a rate
 MOST_SAMPLES = 12  # in the storage's window; the conditions grow as the square of their number
+OUT_OF_RANGE = 1e16  # a growth of the squared distance at which a failed proof is not tried again
 DIVERGENT = (1.02, 1.002)  # the rates at which a nonlinear run that grows is sought
 NOT_LINEAR = (
     "With nothing strongly convex there is no linear rate: the worst case shown stays where it starts, which is a "
@@ -108,8 +110,9 @@ class WrittenRate(BestRate):
 
     def _out_of_reach(self, rho: float, history: int) -> bool:
         """Whether a run shows that this history cannot prove the rate, which costs less than to try."""
-        self._reach = self._reach or (rho if self._is_convex and up_to_lag(self.traced, rho, HISTORIES[-1]) else -1)
-        return self._reach == rho or (self._is_convex and up_to_lag(self.traced, rho, history) is not None)
+        cheap = self._is_convex and len(self.traced.step.callees) == 1
+        self._reach = self._reach or (rho if cheap and up_to_lag(self.traced, rho, HISTORIES[-1]) else -1)
+        return self._reach == rho or (cheap and up_to_lag(self.traced, rho, history) is not None)
 
     def look_harder(self, proven: float | None, tight: Tightness | None) -> None:
         tol = closeness(self.options.tol)
@@ -180,7 +183,7 @@ class Bound(Question[Traced]):
         method = claims[0].loop
         assert isinstance(method, Traced)
         super().__init__(method, options)
-        self.quantity, self.claims, self.meaning = quantity, claims, meaning
+        self.quantity, self.claims, self.meaning, self._sought = quantity, claims, meaning, False
         self.endless = not isinstance(claims[0], HorizonClaim)
         self.witness: WorstCase | None
         self.rate, self.witness = members.slowest(method, of_iterate=True) if self.endless else (0.0, None)
@@ -194,6 +197,16 @@ class Bound(Question[Traced]):
             yield LeastLevel(claim, self.quantity, self.options)
             if self.endless and search.certificate is not None and search.proven < before + search.tol:
                 return
+            unproven = claim.steps if isinstance(claim, HorizonClaim) and search.certificate is None else 0
+            if unproven and members.furthest(self.subject, unproven, "distance")[0] > OUT_OF_RANGE:
+                raise Unanswerable("The worst case shown diverges too fast for a proof in double precision.")
+
+    def look_harder(self, proven: float | None, tight: Tightness | None) -> None:
+        last, interpolates = self.claims[-1], all(oracle.interpolates for oracle in self.subject.oracles)
+        if proven is not None and isinstance(last, HorizonClaim) and interpolates and not self._sought:
+            self._sought = True
+            if (found := worst_run(last, self.options)) is not None and found[0] > (self.worst or 0):
+                self.worst, self.witness = found
 
     def attained(self, certificate: Certificate | None, tight: Tightness | None) -> Attained:
         return self.worst, self.witness
@@ -205,6 +218,8 @@ class Bound(Question[Traced]):
         if self.refuted:
             fault = "diverges" if self.rate > 1 + 1e-7 else "does not pull the iterate back, so the noise adds up"
             return f"The worst case shown {fault}, and there is no bound."
+        if search.obstacle:
+            return stop
         explicit = [
             self.subject.oracles[o] for s in self.subject.steps for c, o in enumerate(s.callees) if s.is_explicit(c)
         ]

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from ..kernel.lemmas.interpolation import Samples
-from ..numerics.budget import CALL, OPERATION, spend
+from ..numerics.budget import CALL, OPERATION, effort, spend
 from ..numerics.statespace import Array
 from ..result import WorstCase
 from .tracing import Traced
@@ -24,7 +24,12 @@ ROUNDS = 25  # of adding spirals and lags
 FADED = 1e-9  # a sample that has shrunk by this much is as good as the solution
 MOST_LAGS = 30_000  # which reaches 1 - rho = 7e-4
 GAPS = (1e-3, 1e-2, 0.03, 0.1, 0.3, 1.0)  # from a proven rate, relative to 1 - rho, at which runs are sought
+SLOW = 0.9  # above this rate the first gap is left out: its many lags cost more than the proof
+SPREAD = 6  # of the lags that fail, so that the next run does not fail beside the last
+KEPT_LAGS = 40  # in the least squares, times the effort; with more, a run costs several times as much as the proof
+THRIFT = 1e-7  # the price of amplitude; the least that gives each condition a margin of 1 has most to spare
 SOON = 8  # lags that are always in the first test
+MOST_CALLS = 3  # in a step; the work grows as their fifth power
 GAINS = 1e-3  # a round of new spirals must lower the misfit by this share, or the search gives up
 
 
@@ -54,7 +59,11 @@ class Spirals(WorstCase):
 def spirals(method: Traced, rho: float) -> Spirals | None:
     """A run with this rate, if one is found. Its conditions are confirmed at every lag until its samples have faded."""
     longest = math.log(FADED) / -abs(math.log(rho)) if 0 < rho != 1 else math.inf
-    if longest > MOST_LAGS or not all(oracle.interpolates for oracle in method.oracles):
+    if (
+        longest * len(method.step.callees) ** 2 > MOST_LAGS
+        or len(method.step.callees) > MOST_CALLS
+        or not all(oracle.interpolates for oracle in method.oracles)
+    ):
         return None
     return up_to_lag(method, rho, math.ceil(longest))
 
@@ -69,18 +78,19 @@ def up_to_lag(method: Traced, rho: float, longest: int) -> Spirals | None:
 
 def _searched(method: Traced, rho: float, longest: int) -> Spirals | None:
     search, every = _Search(method, rho), np.arange(longest + 1)
-    lags, lowest = every[:3], min(abs(1 - rho), 0.1) / 4
+    lags, lowest = np.union1d(every[:3], every[8 : longest // 5 : max(longest // 40, 8)]), min(abs(1 - rho), 0.1) / 4
     grid = np.r_[0, np.geomspace(lowest, 0.5, ANGLES // 2), np.linspace(0.55, np.pi, ANGLES // 2)]
     calls = len(search.step.callees)
     angles, outputs = np.repeat(grid, calls), np.tile(np.diag(search.units + 0j), (len(grid), 1))
     before = math.inf
-    for _ in range(ROUNDS):
+    for _ in range(ROUNDS if calls == 1 else ROUNDS // 2):
         terms, levels = search.conditions(lags, angles, outputs)
         sizes = abs(matrix := np.hstack([terms, levels])).max(axis=0) + 1e-300
         rows = abs(matrix / sizes).max(axis=1, keepdims=True) + 1e-300
         matrix, ones = matrix / sizes / rows, np.ones(len(matrix))
         spend(300 * CALL + 100 * len(matrix) * matrix.size * OPERATION)
-        weights, misfit = nnls(np.hstack([matrix, -np.diag(ones)]), ones, maxiter=50 * len(ones))
+        system = np.block([[matrix, -np.diag(ones)], [np.full(len(sizes), THRIFT), 0 * ones]])
+        weights, misfit = nnls(system, np.r_[ones, 0], maxiter=50 * len(ones))
         slack = matrix @ (weights := weights[: len(sizes)])
         weights, values = np.split(weights / sizes, [len(angles)])
         if slack.min() > 0.5:
@@ -90,6 +100,8 @@ def _searched(method: Traced, rho: float, longest: int) -> Spirals | None:
             if not (broken.size or (longest > SOON and (broken := search.broken(every, found)).size)):
                 return found
             lags, before = np.union1d(lags, broken), math.inf
+            if len(lags) > KEPT_LAGS * effort():
+                return None
         elif misfit > (1 - GAINS) * before:
             return None
         else:
@@ -128,13 +140,14 @@ class _Search:
         return rows
 
     def broken(self, lags: Array, found: Spirals) -> Array:
-        """Lags at which a condition has no more than rounding to spare: the worst of each kind and octave."""
+        """Lags at which a condition has no more than rounding to spare: the worst of each octave, and a few more."""
         worst = []
         spend(len(lags) * len(found.angles) * len(self.units) ** 2 * 2000 * OPERATION)
         for lag, terms, levels in self._conditions(lags, found.angles, found.outputs):
             size = abs(terms).sum(axis=1) + abs(levels) @ found.levels
             slack = (terms.sum(axis=1) + levels @ found.levels) / size - np.where(lag < 0, 10 * FADED, 1e-13)
             failed = np.flatnonzero(~(slack > 0))
+            worst.append(abs(lag[failed[:: len(failed) // SPREAD + 1]]))
             failed = failed[slack[failed].argsort()]
             worst.append(abs(lag[failed[np.unique(np.frexp(lag[failed])[1], return_index=True)[1]]]))
         return np.concatenate(worst)
@@ -172,7 +185,7 @@ def faster(rho: float, share: float) -> float:
 
 def slowest_spirals(method: Traced, proven: float, known: float) -> Spirals | None:
     """The slowest run that is found between a proven rate and one that is known to be attained."""
-    for gap in GAPS:
+    for gap in GAPS[proven > SLOW :]:
         if faster(proven, gap) <= known:
             break
         if (found := spirals(method, faster(proven, gap))) is not None:

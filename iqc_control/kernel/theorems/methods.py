@@ -256,14 +256,19 @@ class HorizonClaim(MethodBoundClaim):
     reach: int
 
     def ratio(self, program: Program) -> Ratio:
-        run, probes, conditions = self.loop.remembered((self.measure, self.steps, self.reach), self._unrolled)
+        run, probes, conditions = self.unrolled
         cost, unit = program.storage(1), _unit(program)
         final = weighted(program, measured(run, self.measure, self.steps - 1, probes), unit)
         form = Form(placed(cost, (run.width,) * 2) - final.quadratic, -final.linear)
         used, iterate = require_positive(program, form, conditions, "conditions"), program.constant(run.states[-1][:1])
         return Ratio(Inequality(iterate[:, :1], iterate[:, 1:], used.quadratic), cost, unit)
 
-    def _unrolled(self) -> tuple[Run, tuple[int, ...], Conditions]:
+    @cached_property
+    def unrolled(self) -> tuple[Run, tuple[int, ...], Conditions]:
+        """The run, its last step's calls at the iterate, and the conditions between steps at most `reach` apart."""
+        return self.loop.remembered((self.measure, self.steps, self.reach), self._unroll)
+
+    def _unroll(self) -> tuple[Run, tuple[int, ...], Conditions]:
         method = self.loop
         if not 1 <= self.steps <= 1000 or len(method.steps) not in (1, self.steps):
             raise ValueError("the method does not have that many steps")
