@@ -22,6 +22,8 @@ MOST_SHOWN = 16  # entries of a shape's matrix that are printed
 
 def conditions(claim: Claim) -> Rows:
     """The lines that a proven result takes from its claim, and not from its unchecked notes."""
+    if (own := getattr(getattr(claim, "loop", None), "_conditions", None)) is not None:  # a written method's
+        return own(claim)
     amplitude, quantity = getattr(claim, "amplitude", 0), QUANTITIES.get(getattr(claim, "question", ""))
     rows = _of_theorem(claim) + (("amplitude", f"|d| is at most {amplitude} at all times"),) * bool(amplitude)
     return (*rows, ("unit", quantity.unit)) if quantity and quantity.unit else rows

@@ -218,6 +218,11 @@ def test_proofs_are_saved_and_tampering_fails(name, tmp_path):
     assert certify(claim, *numbers) and not certify(replace(claim, **stronger), *numbers)
 
 
+def test_what_a_bound_measures_comes_from_its_claim():
+    result = replace(method(halpern).after(3, "gradient"), details=(("measure", "at N = 300"),))
+    assert "N = 3," in str(result) and "N = 300" not in str(result)
+
+
 def test_the_kernel_refuses_a_method_that_does_not_rest():
     traced = method(lambda x: x - 0.1 * f.grad(x)).rate().loop
     step = replace(traced.step, following=traced.step.following * Fraction(99, 100))

@@ -16,8 +16,7 @@ from .finite_sum import sag
 from .inputs import store
 from .rates import STEPS, BestRate, Convergence, Example, Method, method_options
 
-SLOTS_BY_DEFAULT = 16  # above this n the default leaves out "component_sector", whose inequality grows with n
-POINTS_BY_DEFAULT = 12  # and above this "cocoercivity", which doubles the states
+SLOTS_BY_DEFAULT = 16  # above this n the default leaves out the multipliers whose inequality grows with n
 SLOTS_OF_A_WITNESS = 200  # the witness needs the roots of a polynomial of degree n, which cost n³
 
 
@@ -51,8 +50,8 @@ class Cyclic(CyclicGradients):
         multipliers : str or list of str, optional
             The IQCs to use, out of "sector" and "off_by_one" (on the mean g), "component_sector" (on each term),
             "staleness" (the stored gradients are less than n steps old) and "cocoercivity" (between each term's stored
-            and current gradients). "thesis" means the first three. The default leaves out "cocoercivity" above n = 12,
-            and "component_sector" above n = 16, after which the cost does not depend on n.
+            and current gradients). "thesis" means the first three. Above n = 16 the default leaves out
+            "component_sector" and "cocoercivity", and the cost then does not depend on n.
         tol, solver, effort, progress : optional
             As for every question of a `Feedback`. `tol` is relative to 1 - rho, and 1e-4 by default.
 
@@ -108,7 +107,7 @@ class Cyclic(CyclicGradients):
     def _method(self, multipliers: str | Iterable[str] | None) -> Method:
         most = {
             "component_sector": SLOTS_BY_DEFAULT if self.kind == "sag" else math.inf,
-            "cocoercivity": POINTS_BY_DEFAULT,
+            "cocoercivity": SLOTS_BY_DEFAULT,
         }
         known = (*MULTIPLIERS, "cocoercivity")
         default = [name for name in known if self.n <= most.get(name, math.inf)]

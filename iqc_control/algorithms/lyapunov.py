@@ -11,8 +11,8 @@ from ..kernel.rational import left_inverse
 from ..kernel.theorems.methods import MethodRateClaim, NoiseClaim, SublinearClaim
 from ..numerics.statespace import Array
 from ..numerics.wording import rounded
-from .questions import linear
 from .tracing import Traced
+from .wording import linear
 
 TILTED = "The value f(y) of each term stands for f(y) - f(x*) - <f'(x*), y - x*>."
 

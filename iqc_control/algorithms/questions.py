@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from ..kernel.check import Certificate, certify
 from ..kernel.theorems.methods import HorizonClaim, MethodBoundClaim, MethodRateClaim, NoiseClaim, SublinearClaim
 from ..multipliers.basis import Basis
@@ -22,6 +20,7 @@ from . import members
 from .rates import MARGINAL, SLOWEST, STEPS, BestRate, Method
 from .spirals import faster, slowest_spirals, spirals, up_to_lag
 from .tracing import Traced
+from .wording import stated
 from .worst_runs import worst_run
 
 ERROR, SUBLINEAR, NOISE = Quantity("error"), Quantity("sublinear"), Quantity("noise")
@@ -34,35 +33,10 @@ NOT_LINEAR = (
     "With nothing strongly convex there is no linear rate: the worst case shown stays where it starts, which is a "
     "solution too. That is no instability. Ask for sublinear() or after(N)."
 )
-WORDS = {
-    "distance": "|x_N - x*|^2",
-    "value": "f(x_N) - f*",
-    "gradient": "|the sum of the oracles' outputs at x_N|^2",
-    "residual": "|x_N - x_(N-1)|^2",
-}
 
 
 def histories(method: Traced) -> list[int]:
     return [steps for steps in HISTORIES if steps == 1 or (steps + 1) * len(method.step.callees) <= MOST_SAMPLES]
-
-
-def notes(method: Traced, from_start: bool) -> Rows:
-    """What a claim assumes of the start, and what was done to the coefficients."""
-    rows = [("coefficients", "moved by their rounding, so that the method rests at x*")] * method.adjusted
-    if from_start:
-        shifts = zip(method.states, method.shift[:, 0], strict=True)
-        return *rows, ("start", ", ".join(f"{name} = {linear([size], ['x0'])}" for name, size in shifts))
-    kept = (f"{linear(row, method.states)} = 0" for row in method.conserved)
-    return (
-        (*rows, ("start", f"any with {', '.join(kept)}, which no step changes")) if len(method.conserved) else (*rows,)
-    )
-
-
-def linear(coefficients: object, names: list[str] | tuple[str, ...], digits: int = 6) -> str:
-    """A linear combination as text."""
-    pairs = zip(np.asarray(coefficients, float).tolist(), names, strict=True)
-    terms = (f"{'-' if c < 0 else '+'} {f'{abs(c):.{digits}g} ' * (abs(c) != 1)}{name}" for c, name in pairs if c)
-    return " ".join(terms).removeprefix("+ ") or "0"
 
 
 def diverging(method: Traced) -> tuple[float, WorstCase] | None:
@@ -129,8 +103,7 @@ class WrittenRate(BestRate):
             self.method, self.worst = self.method._replace(worst=(rate, member)), rate
 
     def details(self, certificate: Certificate | None) -> Rows:
-        decays = "the states' errors decay as rho^k" if self.measure == "distance" else "f - f* decays as rho^(2k)"
-        return ("measure", decays), *notes(self.traced, False)
+        return stated(self.traced, MethodRateClaim(self.traced, self.measure, 1, STEPS))
 
     def unproven(self, search: Search, stop: str, witness: WorstCase | None) -> str:
         if self.traced.is_flat and abs((self.worst or 0) - 1) < 1e-7:
@@ -177,13 +150,12 @@ class Bound(Question[Traced]):
         quantity: Quantity,
         claims: list[MethodBoundClaim],
         find: Callable[[], members.Found],
-        meaning: str,
         options: Options,
     ):
         method = claims[0].loop
         assert isinstance(method, Traced)
         super().__init__(method, options)
-        self.quantity, self.claims, self.meaning, self._sought = quantity, claims, meaning, False
+        self.quantity, self.claims, self._sought = quantity, claims, False
         self.endless = not isinstance(claims[0], HorizonClaim)
         self.witness: WorstCase | None
         self.rate, self.witness = members.slowest(method, of_iterate=True) if self.endless else (0.0, None)
@@ -212,19 +184,19 @@ class Bound(Question[Traced]):
         return self.worst, self.witness
 
     def details(self, certificate: Certificate | None) -> Rows:
-        return ("measure", self.meaning), *notes(self.subject, self.quantity is not NOISE)
+        return stated(self.subject, self.claims[0])
 
     def unproven(self, search: Search, stop: str, witness: WorstCase | None) -> str:
         if self.refuted:
             fault = "diverges" if self.rate > 1 + 1e-7 else "does not pull the iterate back, so the noise adds up"
             return f"The worst case shown {fault}, and there is no bound."
-        if search.obstacle:
-            return stop
         explicit = [
             self.subject.oracles[o] for s in self.subject.steps for c, o in enumerate(s.callees) if s.is_explicit(c)
         ]
         if any(oracle.lipschitz == math.inf for oracle in explicit):
             return "The method takes a subgradient that has no bound. Call prox() or resolvent(), or give a finite L."
+        if search.obstacle:
+            return stop
         return stop + " That does not show divergence. Try a shorter step, or after(N)." * self.endless
 
 
@@ -233,19 +205,16 @@ def error_after(method: Traced, steps: int, measure: str, options: Options) -> B
     claims: list[MethodBoundClaim] = [
         HorizonClaim(method, 0.0, measure, steps, reach) for reach in dict.fromkeys((1, steps))
     ]
-    meaning = f"{WORDS[measure]} at N = {steps}, per |x0 - x*|^2"
-    return Bound(ERROR, claims, lambda: members.furthest(method, steps, measure), meaning, options)
+    return Bound(ERROR, claims, lambda: members.furthest(method, steps, measure), options)
 
 
 def summed_values(method: Traced, options: Options) -> Bound:
     """sublinear()"""
     claims: list[MethodBoundClaim] = [SublinearClaim(method, 0.0, history) for history in histories(method)]
-    meaning = "the sum of f(x_k) - f* over k >= 1, per |x0 - x*|^2"
-    return Bound(SUBLINEAR, claims, lambda: members.largest_sum(method), meaning, options)
+    return Bound(SUBLINEAR, claims, lambda: members.largest_sum(method), options)
 
 
 def steady_error(method: Traced, options: Options) -> Bound:
     """noise()"""
     claims: list[MethodBoundClaim] = [NoiseClaim(method, 0.0, history) for history in histories(method)]
-    meaning = "the steady root-mean-square of x - x*, per that of the noise on each gradient"
-    return Bound(NOISE, claims, lambda: members.noisiest(method), meaning, options)
+    return Bound(NOISE, claims, lambda: members.noisiest(method), options)

@@ -15,11 +15,13 @@ from ..kernel.recursions import Recursion, Step, at_rest
 from ..lft.tunable import Tunable
 from ..numerics.limits import within
 from ..numerics.statespace import Array
+from ..result import Rows
 from .oracles import Oracle
 from .vectors import Tape, Vector
+from .wording import stated
 
 if TYPE_CHECKING:
-    from ..kernel.check import Certificate
+    from ..kernel.check import Certificate, Claim
     from .lyapunov import Lyapunov
 
 ROUNDING = Fraction(1, 2**49)
@@ -58,6 +60,10 @@ class Traced(Recursion):
     def rounded(self) -> list[Step]:
         """The steps in floats."""
         return [Step(step.following.astype(float), step.points.astype(float), step.callees) for step in self.steps]
+
+    def _conditions(self, claim: "Claim") -> Rows:
+        """For `conditions`."""
+        return stated(self, claim)
 
     def _lyapunov(self, certificate: "Certificate") -> "Lyapunov":
         """For `Result.lyapunov`."""
