@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..design.goals import Design, Goal
-from ..design.tuner import Tuner
+from ..design.tuner import Tuner, rank
 from ..kernel.theorems.methods import MEASURES
 from ..lft.tunable import chosen
 from ..numerics.limits import within
@@ -260,8 +260,14 @@ class WrittenMethod:
             self._tunables |= self._source.traced(count(goal.keywords.get("N", 1), "N"), self._values)[1]
         if not self._tunables:
             raise ValueError("the method has nothing to tune: write its coefficients as iqc.Tunable(start, name=...)")
-        tuner = Tuner(lambda values: WrittenMethod(self._source, values), goals, list(self._tunables.values()))
-        return tuner.run(evaluations=count(evaluations, "evaluations"), progress=progress)
+
+        def tuner(goals: list[Goal]) -> Tuner:
+            return Tuner(lambda values: WrittenMethod(self._source, values), goals, list(self._tunables.values()))
+
+        rough = [Goal(g.question, g.at_most, g.at_least, **{"tol": TOLERANCE, **g.keywords}) for g in goals]
+        found = tuner(rough).run(evaluations=count(evaluations, "evaluations"), progress=progress)
+        final = None if found.interrupted else tuner(goals).judge(found.values)
+        return found if final is None else min(final, found, key=rank)
 
     def _fixed(self, call: str) -> Traced:
         if self._source.varies:
