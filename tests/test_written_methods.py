@@ -286,6 +286,7 @@ def changing():
         (lambda: f.grad(1.0), "inside a step"),
         (lambda: algorithms.gradient_descent(1, 10, delay=1).noise(), "equations"),
         (lambda: method(two_steps).after(2).lyapunov(), "no Lyapunov"),
+        (lambda: algorithms.gradient_descent(1, 10).gain().lyapunov(), "result of rate"),
         (lambda: method(two_steps).tune(), "nothing to tune"),
     ],
 )

@@ -97,6 +97,8 @@ class MethodLoop(Feedback):
 
     def _lyapunov(self, certificate: Certificate) -> Lyapunov:
         """A loop's proof has a storage of any sign in the filters' states, so the equations are asked for theirs."""
+        if getattr(certificate.claim, "question", None) not in ("rate", "stability"):
+            raise ValueError("lyapunov() is for a result of rate(), analyze(), sublinear() or noise()")
         return self._written.rate().lyapunov()
 
     def _explained(self, result: Result) -> Result:

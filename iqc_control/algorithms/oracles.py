@@ -79,7 +79,7 @@ class Function(Oracle):
         return self._output(x)
 
     def prox(self, x: Vector, step: float | Symbolic) -> Vector:
-        """The proximal map: the y that minimizes step f(y) + |y - x|² / 2.
+        """The proximal map: the y that minimizes step f(y) + ‖y - x‖² / 2.
 
         Parameters
         ----------
@@ -197,7 +197,7 @@ def Convex(m: float = 0) -> Smooth:
 
 @dataclass(frozen=True, eq=False)
 class PL(Function, PLFunctions):
-    """One function, perhaps not convex, with an L-Lipschitz gradient and |∇f(x)|² >= 2 mu (f(x) - min f).
+    """One function, perhaps not convex, with an L-Lipschitz gradient and ‖∇f(x)‖² >= 2 mu (f(x) - min f).
 
     Parameters
     ----------
@@ -288,7 +288,7 @@ class Monotone(Operator, MonotoneOperators):
 
 @dataclass(frozen=True, eq=False)
 class Cocoercive(Operator, CocoerciveOperators):
-    """One operator with <F(x) - F(y), x - y> >= beta |F(x) - F(y)|², which offers `F(x)` and `F.resolvent(x, step)`.
+    """One operator with <F(x) - F(y), x - y> >= beta ‖F(x) - F(y)‖², which offers `F(x)` and `F.resolvent(x, step)`.
 
     With beta = 1/2 it is x - T(x) for a nonexpansive map T.
 

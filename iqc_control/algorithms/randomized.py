@@ -226,7 +226,7 @@ def svrg(
 
 
 def sdca(n: int, m: float, L: float, step: float | None = None, component_m: float = 0) -> Randomized:
-    """Stochastic dual coordinate ascent, on the mean of n terms f_i plus m |x|² / 2.
+    """Stochastic dual coordinate ascent, on the mean of n terms f_i plus m ‖x‖² / 2.
 
     It keeps one dual vector y_i for each term, with x the mean of them over m.
 

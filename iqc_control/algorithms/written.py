@@ -77,9 +77,9 @@ class WrittenMethod:
     def sublinear(
         self, *, tol: float | None = None, solver: str | None = None, effort: float = 1.0, progress: bool = False
     ) -> Result:
-        """Prove the least C for which the sum of f(x_k) - f* over k >= 1 is at most C |x0 - x*|².
+        """Prove the least C for which the sum of f(x_k) - f* over k >= 1 is at most C ‖x0 - x*‖².
 
-        So the best of the first N iterates, and on a convex function their mean, is within C |x0 - x*|² / N.
+        So the best of the first N iterates, and on a convex function their mean, is within C ‖x0 - x*‖² / N.
 
         Parameters
         ----------
@@ -120,14 +120,14 @@ class WrittenMethod:
         effort: float = 1.0,
         progress: bool = False,
     ) -> Result:
-        """Prove the worst error after N steps, per |x0 - x*|². The coefficients may depend on k = 0, ..., N - 1.
+        """Prove the worst error after N steps, per ‖x0 - x*‖². The coefficients may depend on k = 0, ..., N - 1.
 
         Parameters
         ----------
         N : int
         measure : {"distance", "value", "gradient", "residual"}, optional
-            |x_N - x*|², or f(x_N) - f*, or the squared norm of the gradient or the operator at x_N, or
-            |x_N - x_(N-1)|². With several oracles, f and the gradient are those of their sum.
+            ‖x_N - x*‖², or f(x_N) - f*, or the squared norm of the gradient or the operator at x_N, or
+            ‖x_N - x_(N-1)‖². With several oracles, f and the gradient are those of their sum.
         tol, solver, effort, progress : optional
             As for every question of a `Feedback`.
 
@@ -138,7 +138,7 @@ class WrittenMethod:
         Raises
         ------
         ValueError
-            If the method has no such measure, or |x0 - x*| does not bound the errors of its other states.
+            If the method has no such measure, or ‖x0 - x*‖ does not bound the errors of its other states.
 
         References
         ----------
@@ -162,7 +162,7 @@ class WrittenMethod:
     ) -> Result:
         """Prove the steady root-mean-square error of the iterate under white gradient noise, on the whole class.
 
-        Each `grad(x)` or `F(x)` gets a noise w of its own, with mean zero given the past and E|w|² = 1. The error is
+        Each `grad(x)` or `F(x)` gets a noise w of its own, with mean zero given the past and E‖w‖² = 1. The error is
         averaged over time, and is proportional to the noise.
 
         Parameters
