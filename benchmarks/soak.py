@@ -25,6 +25,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
+import stepped_plants as stepped
 import written_questions as written
 from random_loops import BLOCKS, PLANTS, VARIANTS, norm, random_loop
 
@@ -33,7 +34,7 @@ from iqc_control.search.answer import REFUTED
 from iqc_control.search.driver import uncapped
 
 QUESTIONS = ("analyze", "hard", "margin", "gain", "rate", "h2", "peak", "region")
-ALL = tuple(dict.fromkeys([*QUESTIONS, *written.KINDS]))
+ALL = tuple(dict.fromkeys([*QUESTIONS, *written.KINDS, "step by step"]))
 SHARES = np.array([3, 2, 4, 4, 3, 1, 1, 1])
 DEVICES = ("Saturation", "Deadzone", "RateLimit")
 WITHOUT_RATE = ("Dynamics", "NormBounded", "Constraint", "RateLimit")
@@ -136,6 +137,8 @@ def run(seed, only=None, variants=False):
 
 
 def run_written(seed, only=None, effort=1.0):
+    if only == "step by step":
+        return run_stepped(seed, effort)
     question, case = written.written_case(seed, only)
     text = f"{case.model.text}, by {case.way} from {case.start} to {case.end}, {case.keywords}"
     return judged(
@@ -143,6 +146,12 @@ def run_written(seed, only=None, effort=1.0):
         partial(written.ask, question, case, effort),
         partial(written.fault, question, case),
     )
+
+
+def run_stepped(seed, effort):
+    case = stepped.stepped_case(seed)
+    outcome = Outcome(seed, "step by step", "", False, 0, f"{case[0]}, periodic={case[2]}, {case[3].block}")
+    return judged(outcome, partial(stepped.ask, *case, effort), partial(stepped.fault, *case))
 
 
 def judged(outcome, ask, find_fault):

@@ -44,7 +44,12 @@ def rate(case, G):
 
 
 def gain(case, G):
-    return ct.linfnorm(G)[0]
+    """`control.linfnorm` may stop at the feedthrough, so a grid backs it up."""
+    grid = frequencies(case, G)
+    k = abs(response(G, grid)).argmax()
+    return max(
+        ct.linfnorm(G)[0], abs(response(G, np.linspace(*grid[[max(k - 1, 0), min(k + 1, len(grid) - 1)]]))).max()
+    )
 
 
 def h2(case, G):
@@ -99,7 +104,7 @@ def band_gain(case, G):
 
 def disk_margin(case, G):
     """G is -T at the break point."""
-    return 1 / ct.linfnorm(G + (1 + case.keywords["skew"]) / 2)[0]
+    return 1 / gain(case, G + (1 + case.keywords["skew"]) / 2)
 
 
 def crossings(case, G, distance):
@@ -338,7 +343,7 @@ def _false_bound(name, case, result, rng, witness):
     if (slowest := varying_decay(case, drawn, factor)) < promised * (1 - ROUNDING):
         return f"a member that varies decays at {slowest}: {drawn}"
     approximate = not model.dt and any(x.kind == "delay" for x in model.unknowns.values())
-    for values in drawn + [witness] * bool(witness and factor == 1):
+    for values in drawn + [witness] * bool(witness and kind.growth(2) == 1):
         if not decay(G := case.closed(values)) > 0 and name != "gain curve":
             return f"the member {values} has the poles {G.poles()}"
         if kind.measure:

@@ -20,7 +20,7 @@ def test_random_loops(first):
     assert soak.passed(outcomes), [o for o in outcomes if o.verdict != "proven"]
 
 
-@pytest.mark.parametrize("question", written.KINDS)
+@pytest.mark.parametrize("question", [*written.KINDS, "step by step"])
 def test_written_models(question):
     outcome = soak.run_written(2 + len(question), question, effort=0.05)
     assert soak.passed([outcome]), outcome
