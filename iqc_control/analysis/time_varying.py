@@ -17,7 +17,7 @@ from ..kernel.theorems.graph import GraphClaim
 from ..kernel.theorems.stepwise import Stepwise
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
-from ..numerics.budget import affords, effort
+from ..numerics.budget import affords, cut_short, effort
 from ..quantities import GAIN, MARGIN, PEAK, RATE, STABILITY, at_speed
 from ..result import Rows, WorstCase
 from ..sdp.problem import Problem
@@ -47,6 +47,7 @@ from .margin import Named, growing_ports
 BASES = 4  # of the automatic ones, after the constant one
 SEGMENTS, MOST_UNKNOWNS = (4, 12, 48), 160  # the stretches with weights of their own, and the unknowns of them all
 NEAR = 0.005  # a gap below this is not worth richer multipliers
+GAP_PER_SECOND, DEAR_GAP = 0.007, 0.02  # a costly search needs a wider gap, up to the second number
 LONGEST_RUN = 4000  # steps over which the peak of a periodic member is sought
 PER_STEP = 3e-3  # nominal seconds of a search and its check, for each step of a small plant
 
@@ -92,7 +93,7 @@ class VaryingQuestion(Question[VaryingLoop]):
             stalls = 0
             for claim in richer(best):
                 before, gap = search.proven, self.limit - search.proven
-                if search.tried and (gap < NEAR or not affords(self._work(claim))):
+                if search.tried and (gap < NEAR or not self._is_worth(claim, gap)):
                     break
                 if search.certificate is not None:
                     self.span = Span(*(before + max(search.tol, min(gap, 1) / 50),) * 2, top)
@@ -102,6 +103,14 @@ class VaryingQuestion(Question[VaryingLoop]):
                 stalls += search.certificate is not None and search.proven < self.span.weakest
                 if stalls >= 1 + (self._work(claim) < 0.5):
                     break
+
+    def _is_worth(self, claim: GraphClaim, gap: float) -> bool:
+        """Whether a further search is cheap enough for the gap that it may close."""
+        work = self._work(claim)
+        if gap * effort() < min(work * GAP_PER_SECOND, DEAR_GAP):
+            cut_short()
+            return False
+        return affords(work)
 
     def _with_bases(self, claim: GraphClaim) -> Iterator[GraphClaim]:
         """The bases are those of the plant frozen halfway."""
