@@ -1,6 +1,7 @@
 """For each kind of block, the share of seeded random loops whose bound is within 5% of the witness.
 
-Run as `python benchmarks/gaps.py [loops] [kind ...]`. "Before" is the best that one quadratic storage proves.
+Run as `python benchmarks/gaps.py [loops] [kind ...]`. "Before" is the best that one quadratic storage proves. Loops
+without a witness, such as those with an infinite margin, are left out.
 """
 
 import sys
@@ -17,15 +18,14 @@ CLOSE = 1.05
 
 def is_close(result, attained):
     """Whether the bound is within 5% of the worst value that either search has attained."""
-    values = [value for value in attained if value]
-    if not (result.bound and values):
+    if not result.bound:
         return False
-    return min(values) < CLOSE * result.bound if result.question == "margin" else result.bound < CLOSE * max(values)
+    return min(attained) < CLOSE * result.bound if result.question == "margin" else result.bound < CLOSE * max(attained)
 
 
 def cell(kind, dt, question, loops):
     """The shares before and after, and the seconds of each."""
-    close, seconds = np.zeros(2), np.zeros(2)
+    close, seconds = [], np.zeros(2)
     for seed in range(loops):
         rng = np.random.default_rng(seed)
         loop, results = random_loop(rng, [kind], "plain", int(rng.integers(2, 5)), dt, 0.8).loop, []
@@ -37,8 +37,11 @@ def cell(kind, dt, question, loops):
                     spent = time.process_time() - start
             results.append(result)
             seconds[k] += spent
-        close += [is_close(result, [other.attained for other in results]) for result in results]
-    return 100 * close / loops, seconds / loops
+        if attained := [result.attained for result in results if result.attained]:
+            close.append([is_close(result, attained) for result in results])
+    if len(close) < loops / 4:
+        raise ValueError("too few loops have a witness")
+    return 100 * np.mean(close, axis=0), seconds / loops
 
 
 def main(loops=20, *kinds):
@@ -49,12 +52,12 @@ def main(loops=20, *kinds):
         for dt, question in ((1, "margin"), (1, "gain"), (0, "margin"), (0, "gain")):
             try:
                 (before, after), seconds = cell(kind, dt, question, int(loops))
-            except ValueError:  # the block cannot grow, or does not exist in this timebase
+            except ValueError:  # or the block cannot grow
                 texts.append("")
                 continue
             texts.append(f"{before:.0f}%" + f" to {after:.0f}%" * bool(after != before))
             times.append(seconds)
-        before, after = np.mean(times, axis=0)
+        before, after = np.mean(times or [(0, 0)], axis=0)
         print(
             f"| {kind} | {' | '.join(texts)} | {before:.2f}{f' to {after:.2f}' * bool(after != before)} |", flush=True
         )

@@ -23,6 +23,7 @@ from ..numerics.statespace import Array
 from ..result import WorstCase
 
 SHORTEST_CYCLE = 24  # steps of a schedule on a periodic plant
+LONGEST_DELAY = 100  # in stored values
 SWEEPS = 12  # of the choice of a vertex at each step
 DENSE = 64  # inputs over all steps up to which a dense matrix is faster than Lanczos' method
 ROUGHLY, CLOSELY = 1e-2, 2e-4  # residuals of that method; the value's error is much smaller
@@ -197,6 +198,8 @@ class Members:
 
     def closed(self, choice: Choice) -> Closed:
         (A, B, C, D), first, constant = self.plant, self.loop.first, self.of(choice._replace(vertices={}))
+        if any(block.longest(self.dt) * block.nv > LONGEST_DELAY for block in self.blocks):
+            raise np.linalg.LinAlgError("a delay has too many states to simulate")
         parts = [block.realize(member, self.dt) for block, member in zip(self.blocks, constant, strict=True)]
         if any(part is None for part in parts):
             raise np.linalg.LinAlgError("a block has no linear member")
