@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -26,7 +27,7 @@ from ..search.driver import Search
 from ..search.line_search import LineSearch
 from ..search.options import Options
 from ..search.question import Attained, Question
-from ..search.riccati_engine import Found, RiccatiEngine, StepwiseProblem
+from ..search.riccati_engine import NOISE, Found, RiccatiEngine, StepwiseProblem
 from ..search.strategy import AIM, Proposal, Span, Strategy, Tightness, closeness
 from ..worstcase.time_varying import (
     Choice,
@@ -48,6 +49,7 @@ BASES = 4  # of the automatic ones, after the constant one
 SEGMENTS, MOST_UNKNOWNS = (4, 12, 48), 160  # the stretches with weights of their own, and the unknowns of them all
 NEAR = 0.005  # a gap below this is not worth richer multipliers
 GAP_PER_SECOND, DEAR_GAP = 0.007, 0.02  # a costly search needs a wider gap, up to the second number
+NOISIER = 30  # the factor on the noise of a peak whose proof fails the check
 LONGEST_RUN = 4000  # steps over which the peak of a periodic member is sought
 PER_STEP = 3e-3  # nominal seconds of a search and its check, for each step of a small plant
 
@@ -274,7 +276,10 @@ class VaryingPeak(VaryingNorm):
 
 @dataclass
 class LeastByRiccati(Strategy):
-    """The least norm that a claim's multipliers prove. Earlier points of the path serve if the check fails."""
+    """The least norm that a claim's multipliers prove. Earlier points of the path serve if the check fails.
+
+    A peak is first sought again with more noise, since rounding is then mostly due to very large storages.
+    """
 
     claim: GraphClaim
     goal: float
@@ -288,12 +293,18 @@ class LeastByRiccati(Strategy):
         return 2 * self.work if self.claim.graph.segments == 1 else 0.0
 
     def propose(self, span: Span) -> Proposal | None:
+        return self._with_noise(NOISE)
+
+    def _with_noise(self, noise: float) -> Proposal | None:
         with np.errstate(all="ignore"):
-            path = StepwiseProblem(self.claim).least(self.goal, self.tol)
+            path = StepwiseProblem(self.claim, noise).least(self.goal, self.tol)
+        noisier = cache(lambda: self._with_noise(noise * NOISIER))
 
         def proposal(found: Found) -> Proposal:
             def weaker(step: float) -> Proposal | None:
-                enough = [other for other in path if other.level >= found.level * math.exp(step)]
+                if found.problem.peak and noise == NOISE and (other := noisier()):
+                    return other if step <= self.tol * 1.5 else other.weaker(step)
+                enough = [point for point in path if point.level >= found.level * math.exp(step)]
                 return proposal(enough[-1]) if enough else None
 
             return Proposal(-math.log(found.level), lambda: found.problem.certify(found), weaker)

@@ -67,10 +67,10 @@ class StepwiseProblem:
     Raises `LinAlgError` if the nominal loop is ill-posed or, where that matters, unstable.
     """
 
-    def __init__(self, claim: GraphClaim):
+    def __init__(self, claim: GraphClaim, noise: float = NOISE):
         assert isinstance(claim.graph, Stepwise)
         program, self.periodic, self.peak = Problem(), claim.loop.G.periodic, claim.question == "peak"
-        parts = claim.graph.parts(program, claim)
+        parts, self.noise = claim.graph.parts(program, claim), noise
         systems, self.soft, steps = parts.systems, parts.graph.soft, len(parts.systems)
         spend(steps * BUILDING)
         self.multipliers, n, rho = program.count, parts.graph.states, claim.time.rho
@@ -121,7 +121,7 @@ class StepwiseProblem:
     ) -> Recursion:
         """With the next state and what leaves it unchanged as variables, -P obeys a recursion like the backward one."""
         steps, n, size = self.motion.shape
-        noise = NOISE / math.sqrt(max(steps, 100))
+        noise = self.noise / math.sqrt(max(steps, 100))
         orthogonal, triangle = np.linalg.qr(
             np.concatenate([self.motion, np.tile(noise * np.eye(n), (steps, 1, 1))], axis=2).mT, "complete"
         )
