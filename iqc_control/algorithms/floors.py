@@ -27,6 +27,9 @@ from .rates import BestRate, Convergence, Method, MethodQuestion
 FARTHEST = 35  # the floor is sought at rates whose 1 - ρ is up to exp(35) times smaller than the best
 ACCURACY = 1e-8  # of each floor; the lowest is flat in the rate, so the rate gets half as many digits
 PLATEAU = 0.01  # with bounded gradients the floor's logarithm at first changes by less than this
+FINER = 10  # the best rate, and that of the lowest floor, are found to tol over this
+COARSER, COARSEST = 10, 0.1  # the tolerance of the lowest floor where it is only a start: in tol, and at most
+SPARE = 4  # a solution moves inside by tol over this, for the check
 
 
 class Floor(MethodQuestion):
@@ -38,7 +41,7 @@ class Floor(MethodQuestion):
         if self.time.weighted:
             first: MethodQuestion = Convergence(self.method, replace(self.options, tol=RATE_TOLERANCE), self.time)
         else:
-            first = BestRate(self.method, replace(self.options, tol=self.options.tol / 10))
+            first = BestRate(self.method, replace(self.options, tol=self.options.tol / FINER))
         rate = Derived(first, _with_its_floor, lambda proof: -math.log(_own_floor(proof)))
         yield rate
         if rate.result is not None and (proof := rate.result.certificate) is not None:
@@ -57,7 +60,7 @@ class RateOfFloor(BestRate):
     def __init__(self, method: Method, options: Options, floor: float | None):
         super().__init__(method, options)
         self.floor = floor
-        question = Floor(method, replace(options, tol=min(10 * options.tol, 0.1)))
+        question = Floor(method, replace(options, tol=min(COARSER * options.tol, COARSEST)))
         self.lowest = Derived(question, _as_rate, lambda proof: self.quantity.strength(proof.rho))
 
     def strategies(self, search: Search) -> Iterator[Strategy]:
@@ -102,7 +105,7 @@ class LowestFloor(Strategy):
             far = 1
             while height(far) < height(by) + PLATEAU and far < FARTHEST:
                 by, far = min(by, far, key=height), far + 1
-            bounds, settings = (max(by - 1, 0), by + 1), {"xatol": self.options.tol / 10}
+            bounds, settings = (max(by - 1, 0), by + 1), {"xatol": self.options.tol / FINER}
             by = min(float(scipy.optimize.minimize_scalar(height, bounds=bounds, options=settings).x), by, key=height)
         return solved(by)
 
@@ -124,7 +127,7 @@ class LowestFloor(Strategy):
             noise, unit = claim.state_rate(program)[1]
             known = program.joined(proof.values, [proof.P])
             least = least_ratio(program, noise, unit, ACCURACY, self.options.solver, known=known)
-        return None if least is None else proposal(least.relaxed(self.options.tol / 4))
+        return None if least is None else proposal(least.relaxed(self.options.tol / SPARE))
 
 
 def _own_floor(proof: Certificate) -> float:

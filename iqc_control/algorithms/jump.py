@@ -33,6 +33,8 @@ from .moments import worst_member
 from .rates import BestRate, Convergence, Method, method_options
 
 STATES_FOR_DYNAMICS = 16  # above this the automatic basis is constant
+FASTEST, BASIS_SPEED = 4, 3  # the fastest rate sought, in the modes' fastest speed; the basis pole, in their mean one
+AT_REST = 1e-12  # a speed below this share of the fastest is 0
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -265,7 +267,7 @@ class JumpSystem:
             worst, bases = worst_member(modes), list(self._bases())
         except np.linalg.LinAlgError:
             return method._replace(bases=(), advice="A mode is ill-posed with a member of the blocks.")
-        fastest = 1.0 if modes.time.discrete else 4 * max(self._speeds(), default=1.0)
+        fastest = 1.0 if modes.time.discrete else FASTEST * max(self._speeds(), default=1.0)
         return method._replace(worst=worst, bases=bases if basis is None else [basis], fastest=fastest)
 
     def _details(self, certificate: Certificate | None) -> Rows:
@@ -278,7 +280,7 @@ class JumpSystem:
         """How fast the modes move about the blocks' centres, per step or time unit."""
         poles = np.concatenate([loop.response.poles for loop in self.modes.loops])
         speeds = abs(poles - self.modes.time.discrete)
-        return speeds[speeds > 1e-12 * speeds.max()]
+        return speeds[speeds > AT_REST * speeds.max()]
 
     def _bases(self) -> Iterator[Basis]:
         """The constant basis, then one pole somewhat faster than the loop."""
@@ -286,7 +288,7 @@ class JumpSystem:
         yield Basis()
         order = len(loop.plant.A) + 2 * sum(block.nv for block in loop.blocks if block.uses)
         if len(loop.plant.A) < order <= STATES_FOR_DYNAMICS / math.sqrt(self.modes.storages) and len(speeds):
-            speed = 3 * math.exp(np.log(speeds).mean())
+            speed = BASIS_SPEED * math.exp(np.log(speeds).mean())
             yield Basis(poles=(max(1 - speed, 0.0) if loop.time.discrete else -speed,))
 
 

@@ -27,6 +27,8 @@ from .rates import Convergence, Method
 
 NEWTON_STEPS = 40  # of policy iteration, which converges quadratically except at the gain itself
 RANGE = 1e6  # the gain is sought up to this many times the H2 norm
+FINER = 20  # the attained gain is found to tol over this
+SETTLED, SETTLED_AT_0 = 1e-7, 1e-9  # the change of a policy that ends its iteration: by entry, and of the largest
 
 
 class JumpNorm(Question[Any]):
@@ -85,7 +87,7 @@ class JumpGain(JumpNorm):
         if not chain.exceeds(low):
             return 0.0
         high = low * RANGE**2
-        while high > low * (1 + self.options.tol / 20):
+        while high > low * (1 + self.options.tol / FINER):
             middle = math.sqrt(low * high)
             low, high = (middle, high) if chain.exceeds(middle) else (low, middle)
         return low
@@ -149,6 +151,6 @@ class LinearChain:
             if np.linalg.eigvalsh(R).min() <= 0:
                 return True
             K, before = np.linalg.solve(R, (B.mT @ P @ A if self.discrete else B.mT @ P) + D.mT @ C), K
-            if np.allclose(K, before, rtol=1e-7, atol=1e-9 * abs(K).max()):
+            if np.allclose(K, before, rtol=SETTLED, atol=SETTLED_AT_0 * abs(K).max()):
                 break
         return False

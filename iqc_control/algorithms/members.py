@@ -11,9 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..kernel.recursions import Step
+from ..numerics.floats import NONZERO
 from ..numerics.statespace import Array
 from .rates import Example
 from .tracing import Traced
+
+AT_AN_END, TO_THE_TOP = 0.4, 0.2  # the chances that a coordinate is put at an end or kept, and a slope at its largest
+UNSEEN = 1e-9  # a mode with a smaller part in the iterate does not move it
+DOUBLINGS = 50  # of the number of steps over which a covariance is summed
+CORNER_BITS, KNEES = 4, 41  # oracles whose extreme slopes are combined freely, and the knees tried for each corner
 
 Found = tuple[float, Example]
 GRID, SCATTER = 33, 400  # members in a round of the search, with one free number and with more
@@ -65,14 +71,14 @@ class Members:
         m, knee = self.method.oracles[oracle].modulus, self.knees[:, oracle]
         excess, z = self.slopes[:, oracle] - m, z / (1 + step * m)
         extra = excess * z / (1 + step / (1 + step * m) * excess)
-        return m * z + extra * np.minimum(1, knee / np.maximum(abs(extra), 1e-300)) / (1 + step * m)
+        return m * z + extra * np.minimum(1, knee / np.maximum(abs(extra), NONZERO)) / (1 + step * m)
 
     def value(self, y: Array) -> Array:
         """The objective."""
         total = np.zeros(len(y))
         for o, oracle in enumerate(self.method.oracles):
             excess = self.slopes[:, o].real - oracle.modulus
-            inner = np.minimum(abs(y), self.knees[:, o] / np.maximum(excess, 1e-300))
+            inner = np.minimum(abs(y), self.knees[:, o] / np.maximum(excess, NONZERO))
             total += oracle.modulus * abs(y) ** 2 / 2 + excess * inner * (abs(y) - inner / 2)
         return total
 
@@ -110,8 +116,8 @@ def _worst(method: Traced, value: Callable[[Members], Array], bent: bool, zooms:
     for zoom in range(zooms):
         moves = np.linspace(-1, 1, GRID)[:, None] if size == 1 else rng.uniform(-1, 1, (SCATTER, size))
         if size > 1:  # the worst is often at an end of some ranges, or along one of them
-            moves = np.where(rng.random(moves.shape) < 0.4, 0 if zoom else np.sign(moves), moves)
-            moves[:, : len(method.oracles)] += (rng.random((SCATTER, len(method.oracles))) < 0.2) * 2 / radius
+            moves = np.where(rng.random(moves.shape) < AT_AN_END, 0 if zoom else np.sign(moves), moves)
+            moves[:, : len(method.oracles)] += (rng.random((SCATTER, len(method.oracles))) < TO_THE_TOP) * 2 / radius
         places = np.clip(np.vstack([best, best + radius * moves]), 0, 1)
         with np.errstate(all="ignore"):
             values = np.nan_to_num(value(Members.at(method, places)), nan=-math.inf, posinf=math.inf)
@@ -126,7 +132,7 @@ def slowest(method: Traced, of_iterate: bool = False) -> Found:
 
     def rate(members: Members) -> Array:
         poles, modes = np.linalg.eig(members.closed(method.rounded[0])[0])
-        seen = abs(method.span[0].astype(float) @ modes) > 1e-9 if of_iterate else True
+        seen = abs(method.span[0].astype(float) @ modes) > UNSEEN if of_iterate else True
         return (abs(poles) * seen).max(axis=1)
 
     return _worst(method, rate, False)
@@ -138,7 +144,7 @@ def noisiest(method: Traced) -> Found:
     def error(members: Members) -> Array:
         A, B = members.closed(method.rounded[0])
         covariance, iterate = B @ B.conj().mT, method.span[0].astype(float)
-        for _ in range(50):  # each round doubles the number of steps
+        for _ in range(DOUBLINGS):  # each round doubles the number of steps
             covariance, A = covariance + A @ covariance @ A.conj().mT, A @ A
         return np.sqrt(abs(iterate @ covariance @ iterate))
 
@@ -162,8 +168,9 @@ def furthest(method: Traced, steps: int, measure: str) -> Found:
 def largest_sum(method: Traced) -> Found:
     """The member with the largest sum of values, over the first steps. Only the steepest ones are bent."""
     count = len(method.oracles)
-    corners = np.indices((2,) * min(count, 4)).reshape(min(count, 4), -1).T[:, np.arange(count) % 4]
-    places = np.array([[*corner, *[knee] * count] for corner in corners for knee in np.linspace(0, 1, 41)])
+    free = min(count, CORNER_BITS)
+    corners = np.indices((2,) * free).reshape(free, -1).T[:, np.arange(count) % CORNER_BITS]
+    places = np.array([[*corner, *[knee] * count] for corner in corners for knee in np.linspace(0, 1, KNEES)])
     with np.errstate(all="ignore"):
         members = Members.at(method, places)
         _, *iterates = members.iterates(HORIZON)

@@ -14,6 +14,7 @@ from .quadratics import moment_change, moment_rate
 from .rates import Example
 
 MOMENTS_OF_A_WITNESS = 700
+ALL_CORNERS, DRAWN = 3, 6  # coordinates up to which all corners are tried, and how many are drawn beyond
 
 
 def worst_member(modes: Modes) -> tuple[float | None, Example | None]:
@@ -59,8 +60,8 @@ def corners(loop: Loop) -> Iterator[list[Member]]:
     """The blocks' linear members at the corners of their cubes: all of them, or a fixed sample."""
     ends = np.cumsum([0, *(block.freedom for block in loop.blocks)])
     points: Any = itertools.product((0.0, 1.0), repeat=ends[-1])
-    if ends[-1] > 3:
-        points = [np.zeros(ends[-1]), np.ones(ends[-1]), *np.random.default_rng(0).integers(2, size=(6, ends[-1]))]
+    if ends[-1] > ALL_CORNERS:
+        points = [np.zeros(ends[-1]), np.ones(ends[-1]), *np.random.default_rng(0).integers(2, size=(DRAWN, ends[-1]))]
     for u in points:
         parts = np.split(np.array(u, float), ends[1:])
         yield [block.member(part, loop.time.dt) for block, part in zip(loop.blocks, parts, strict=False)]

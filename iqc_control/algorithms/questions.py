@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from ..kernel.check import Certificate, certify
 from ..kernel.theorems.methods import HorizonClaim, MethodBoundClaim, MethodRateClaim, NoiseClaim, SublinearClaim
 from ..multipliers.basis import Basis
+from ..numerics.floats import NONZERO
 from ..quantities import Quantity
 from ..result import Rows, WorstCase
 from ..sdp.least_ratio import Least, least_ratio
@@ -33,6 +34,10 @@ NOT_LINEAR = (
     "With nothing strongly convex there is no linear rate: the worst case shown stays where it starts, which is a "
     "solution too. That is no instability. Ask for sublinear() or after(N)."
 )
+AT_ONE = 1e-7  # how far rounding can move a double pole at 1
+FIRST_GAP = 0.3  # of strengths: how far below the attained rate a search starts
+SOLVE_SHARE, SPARE_SHARE = 4, 8
+"""A solve may lose tol over the first, and its move inside for the check over the second."""
 
 
 def histories(method: Traced) -> list[int]:
@@ -42,7 +47,7 @@ def histories(method: Traced) -> list[int]:
 def diverging(method: Traced) -> tuple[float, WorstCase] | None:
     """A member on which the method's errors grow, with their rate."""
     rate, member = members.slowest(method)
-    if rate > 1 + 1e-7:  # beyond the rounding of a double pole at 1
+    if rate > 1 + AT_ONE:  # beyond the rounding of a double pole at 1
         return rate, member
     return next(((rho, found) for rho in DIVERGENT if (found := spirals(method, rho)) is not None), None)
 
@@ -71,7 +76,7 @@ class WrittenRate(BestRate):
                     if search.proven == before:
                         return
             elif self.converges(strategy):
-                self.span = Span(top - SLOWEST, top - 0.3, top)
+                self.span = Span(top - SLOWEST, top - FIRST_GAP, top)
                 yield strategy
             elif history == 1 and self._is_convex and (found := diverging(self.traced)) is not None:
                 self._keep(*found)
@@ -106,7 +111,7 @@ class WrittenRate(BestRate):
         return stated(self.traced, MethodRateClaim(self.traced, self.measure, 1, STEPS))
 
     def unproven(self, search: Search, stop: str, witness: WorstCase | None) -> str:
-        if self.traced.is_flat and abs((self.worst or 0) - 1) < 1e-7:
+        if self.traced.is_flat and abs((self.worst or 0) - 1) < AT_ONE:
             if all(oracle.has_values and oracle.convex for oracle in self.traced.oracles):
                 return NOT_LINEAR
             return "With nothing strongly monotone there is no linear rate. Ask for after(N)."
@@ -131,15 +136,15 @@ class LeastLevel(Strategy):
             return None
 
         def proposal(least: Least) -> Proposal:
-            level = max(least.ratio, 1e-300) ** (1 / claim.power) * ROUNDED_UP
+            level = max(least.ratio, NONZERO) ** (1 / claim.power) * ROUNDED_UP
             return Proposal(
                 self.quantity.strength(level),
                 lambda: certify(replace(claim, level=level), *program.split(least.values)),
                 lambda step: proposal(least.relaxed(math.expm1(step))),
             )
 
-        least = least_ratio(program, cost, unit, tol / 4, self.options.solver)
-        return None if least is None else proposal(least.relaxed(tol / 8))
+        least = least_ratio(program, cost, unit, tol / SOLVE_SHARE, self.options.solver)
+        return None if least is None else proposal(least.relaxed(tol / SPARE_SHARE))
 
 
 class Bound(Question[Traced]):
@@ -159,7 +164,7 @@ class Bound(Question[Traced]):
         self.endless = not isinstance(claims[0], HorizonClaim)
         self.witness: WorstCase | None
         self.rate, self.witness = members.slowest(method, of_iterate=True) if self.endless else (0.0, None)
-        self.refuted = self.rate > (1 - MARGINAL if quantity is NOISE else 1 + 1e-7)
+        self.refuted = self.rate > (1 - MARGINAL if quantity is NOISE else 1 + AT_ONE)
         if not self.refuted:
             self.worst, self.witness = find()
 
@@ -188,7 +193,7 @@ class Bound(Question[Traced]):
 
     def unproven(self, search: Search, stop: str, witness: WorstCase | None) -> str:
         if self.refuted:
-            fault = "diverges" if self.rate > 1 + 1e-7 else "does not pull the iterate back, so the noise adds up"
+            fault = "diverges" if self.rate > 1 + AT_ONE else "does not pull the iterate back, so the noise adds up"
             return f"The worst case shown {fault}, and there is no bound."
         explicit = [
             self.subject.oracles[o] for s in self.subject.steps for c, o in enumerate(s.callees) if s.is_explicit(c)

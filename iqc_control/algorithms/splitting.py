@@ -16,6 +16,8 @@ from .equations import admm_method, douglas_rachford_method, proximal_method
 from .inputs import curvatures
 from .named import Equations, MethodLoop
 
+OUTWARDS = 1e-15  # the share by which a proximal map's slopes are rounded
+
 
 def proximal_gradient(m: float, L: float, step: float | None = None, momentum: float = 0) -> MethodLoop:
     """The proximal gradient method for g + h, as a loop.
@@ -156,6 +158,6 @@ def _geometric(m: float, L: float, what: str) -> float:
 def _two_maps(
     m: float, L: float, step: float, following: Array, outputs: list[Array], equations: Equations
 ) -> MethodLoop:
-    lo, hi = (1 - 1e-15) / (1 + step * L), min((1 + 1e-15) / (1 + step * m), 1.0)  # rounded outwards
+    lo, hi = (1 - OUTWARDS) / (1 + step * L), min((1 + OUTWARDS) / (1 + step * m), 1.0)  # rounded outwards
     blocks = [Gradient(lo, hi, name="smooth prox"), Gradient(0, 1, name="prox")]
     return MethodLoop.of(following[None], np.array(outputs), blocks, equations)

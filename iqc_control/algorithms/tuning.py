@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..design.goals import Goal
-from ..design.tuner import Tuner, rank
+from ..design.tuner import EVALUATIONS, TOLERANCE, Tuner, rank
 from ..lft.tunable import Tunable, chosen
 from ..loop import Feedback
 from ..multipliers.basis import Basis
@@ -15,6 +15,7 @@ from ..result import Result
 
 SEARCH_LAGS = 4
 """The Zames-Falb taps of the rates that guide the search. More seldom move the optimum, and each costs time."""
+QUICK_SHARE, COARSEST = 4, 1e-3  # each rate in the search is found to tol over the first, and at least to the second
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def tune(
     momentum: float | None = None,
     *,
     tol: float | None = None,
-    evaluations: int = 200,
+    evaluations: int = EVALUATIONS,
     **options: Any,
 ) -> Tuning:
     """Search for the step, and the momentum, with the best proven rate. The search is local.
@@ -75,7 +76,7 @@ def tune(
     """
     if not callable(method):
         raise TypeError(f"method must be a function of the step, not {type(method).__name__}")
-    tol, evaluations = tolerance(tol, 2e-3), count(evaluations, "evaluations")
+    tol, evaluations = tolerance(tol, TOLERANCE), count(evaluations, "evaluations")
     tunables = [Tunable(positive(step, "step"), lo=0, name="step")]
     if momentum is not None:
         if (momentum := number(momentum, "momentum")) >= 1:
@@ -86,7 +87,7 @@ def tune(
     def tuner(keywords: dict[str, Any]) -> Tuner:
         return Tuner(lambda values: method(**values), [Goal("rate", **keywords)], tunables)
 
-    quick = tuner({**fixed, **options, "tol": min(tol / 4, 1e-3)})
+    quick = tuner({**fixed, **options, "tol": min(tol / QUICK_SHARE, COARSEST)})
     first = quick.judge(quick.start)
     if first is not None and not isinstance(QUANTITIES[first.result.question], Contraction):
         raise ValueError("only a method in discrete time can be tuned")

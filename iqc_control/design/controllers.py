@@ -17,6 +17,7 @@ FASTEST = 30.0
 
 WORST_MODES = 1e6
 """The condition of the eigenvectors above which a controller keeps a full matrix A, and not a tridiagonal one."""
+STRIDE = 30  # a large change of an entry of A or B, in multiples of its mode's speed or drive
 
 
 def descent_from(plain: Target, K: Realization, like: Sampled | None = None) -> Descent:
@@ -45,7 +46,7 @@ def _strides(K: Realization) -> Array:
     n, strides = len(K.A), np.full(np.add(len(K.A), K.D.shape), np.inf)
     speeds, units = np.linalg.norm(K.A - bool(K.dt) * np.eye(n), axis=1), np.linalg.norm(K.B, axis=0)
     drives = np.linalg.norm(K.B / np.where(units > 0, units, 1), axis=1)
-    strides[:n] = 30 * np.hstack([np.sqrt(np.outer(speeds, speeds)), np.outer(drives, units)])
+    strides[:n] = STRIDE * np.hstack([np.sqrt(np.outer(speeds, speeds)), np.outer(drives, units)])
     return np.where(strides > 0, strides, np.inf)
 
 

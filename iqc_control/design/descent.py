@@ -15,6 +15,7 @@ from scipy.linalg import lapack
 from scipy.optimize import minimize
 
 from ..numerics.budget import CALL, OPERATION, affords, spend
+from ..numerics.floats import NEAR_ZERO, NONZERO
 from ..numerics.statespace import Array
 from .sampling import LEAST_SHARE, Evaluation, Sampled
 from .scalings import LONGEST
@@ -31,6 +32,32 @@ DANGER_PRICE = 0.05
 
 SPEED_PRICE = 2e-3
 """The share of the objective that a controller must gain for each factor e by which a pole exceeds `Gains.fastest`."""
+LOW, HIGH = 0.95, 1.05  # a highest value between these is near enough to 1 for the level to be right
+SETTLING, FIRST_SETTLING = 3, 12  # steps toward the level: as a rule, and while no cost is known
+SLIGHT_PER_POWER, SLIGHT, UNMOVED = 0.2, 5e-4, 2e-4  # gains of a round that are slight, and of two that are none
+LARGE_GAIN = 0.2  # a round that gains this share is followed by another before worse members are sought
+SPEED_UNIT = 100  # excess speeds are divided by this and priced by it, which softens their maximum
+FIRST_POWER = 100  # the largest p at which the first weights of a round are taken
+NO_SIZE = 1e-200  # keeps the unit of a gain without effect finite
+WORTH_A_STEP = 1e-3  # over p: the least decrease that a step must promise
+
+# The damping of the steps, by the ratio of a step's decrease to that promised.
+GOOD, FAIR = 0.7, 0.25  # ratios
+AFTER_GOOD, AFTER_POOR, AFTER_FAILURE = 0.25, 3, 6  # the factors on the damping
+LEAST_DAMPING, RESET = 1e-9, 4  # its floor; by how much it is lowered again if no attempt succeeds
+
+# Newton's method on the convex model.
+NEWTON_STEPS, NO_SHARE = 30, 1e-9  # the most steps, and the weight below which a value adds no curvature
+LONGER, SHORTER, SHORTEST = 8, 3, 1e-8  # the factors on a step's length, and the least length
+
+# The search for stabilizing gains.
+DEPTHS, DEEP_ENOUGH = (0.3, 0.03, 0.003), 10  # decay rates aimed at, as shares; it stops at one of them over this
+EVALUATIONS = 150  # for each depth
+SLOWEST_SHARE = 10  # the depths are shares of the fastest growth, or of the slowest pole over this
+DEFECTIVE, DEADBEAT = 1e-14, 1e-9  # keep the eigenvectors independent, and the logarithm of a pole at 0 finite
+FIXED, AT_ORIGIN = 1e-6, 1e-6  # relative sizes below which a pole's slope, and its speed, count as 0
+NO_EXCESS = 1e-12  # keeps the root of the squared excesses differentiable
+NO_PULL, LEAST_UNIT, MOST_UNIT = 1e-9, 1e-9, 1e9  # a relative slope that gives a gain no unit, and the units' range
 
 Terms = Sequence[tuple[float, Array]]
 """The function to minimize is the sum of these prices times the smoothed maxima of these values."""
@@ -69,7 +96,7 @@ class Descent:
     def level(self) -> float:
         """The estimate of the objective."""
         objective, top = self.sampled[0], self.tops[0]
-        if top < 0.95 and objective.target.growing:  # nothing is known of members that grow further
+        if top < LOW and objective.target.growing:  # nothing is known of members that grow further
             return objective.level
         return objective.level * top * min(max(top, 1), 2) ** (1 / objective.slope - 1)
 
@@ -77,10 +104,10 @@ class Descent:
     def cost(self) -> float:
         """As the tuner's, on the samples."""
         missed = [top for top, each in zip(self.tops, self.sampled, strict=True) if each.target.limit is not None]
-        own = math.log(max(self.level, 1e-100)) if self.sampled[0].target.limit is None else 0.0
+        own = math.log(max(self.level, NEAR_ZERO)) if self.sampled[0].target.limit is None else 0.0
         return own + PENALTY * sum(math.log(max(top, 1)) for top in missed)
 
-    def settle(self, p: float, steps: int = 3) -> bool:
+    def settle(self, p: float, steps: int = SETTLING) -> bool:
         """Choose the grids and the level anew, after stabilizing the members if need be. False if that fails."""
         for _ in range(2):
             self.tops = [each.settle(self.x, p, steps) for each in self.sampled]
@@ -94,7 +121,7 @@ class Descent:
         """Descend at each p until the progress is slight and, if it is to `seek` them, no worse member is found."""
         for p in (p for p in powers if p >= self.power):
             self.power = p
-            if not self.settle(p, 3 if math.isfinite(self.cost) else 12):
+            if not self.settle(p, SETTLING if math.isfinite(self.cost) else FIRST_SETTLING):
                 break
             earlier = math.inf
             for _ in range(ROUNDS):
@@ -104,9 +131,9 @@ class Descent:
                 gained = self._round(p)
                 if not self.settle(p):
                     return self
-                slight = max(gained, abs(before - self.cost) / 2) < max(0.2 / p, 5e-4)
-                slight, earlier = slight or abs(earlier - self.cost) < 2e-4, before  # or two grids take turns
-                if gained < 0.2 and not (seek and self.widen(p)) and slight:
+                slight = max(gained, abs(before - self.cost) / 2) < max(SLIGHT_PER_POWER / p, SLIGHT)
+                slight, earlier = slight or abs(earlier - self.cost) < UNMOVED, before  # or two grids take turns
+                if gained < LARGE_GAIN and not (seek and self.widen(p)) and slight:
                     break
         return self
 
@@ -131,18 +158,18 @@ class Descent:
         return [
             *terms,
             (1.0, DANGER_PRICE * danger),
-            (SPEED_PRICE * 100, np.r_[self.gains.excess_speeds(x)[0], 0.0] / 100),
+            (SPEED_PRICE * SPEED_UNIT, np.r_[self.gains.excess_speeds(x)[0], 0.0] / SPEED_UNIT),
         ]
 
     def _round(self, p: float) -> float:
         """Steps on the present grids and level. Returns the share by which they lowered the smoothed cost."""
         objective = self.sampled[0]
-        self._reference = max(self.tops[0], 1e-100)
+        self._reference = max(self.tops[0], NEAR_ZERO)
         unit = np.full(len(objective.now.values), self._reference)
-        if not objective.target.growing and objective.target.discs and 0.95 < self.tops[0] < 1.05:
+        if not objective.target.growing and objective.target.discs and LOW < self.tops[0] < HIGH:
             self._reference, unit = 1.0, objective.shares(p).clip(LEAST_SHARE, 1)  # each value now measures the gain
         terms = self._terms([each.now for each in self.sampled], self.x, unit)
-        first, weights = _smoothed(terms, p), [price * _shares(values, min(p, 100)) for price, values in terms]
+        first, weights = _smoothed(terms, p), [price * _shares(values, min(p, FIRST_POWER)) for price, values in terms]
         for _ in range(STEPS):
             model = self._convex_model(weights, unit, p)
             if model is None or (taken := self._step(model, terms, unit, p)) is None:
@@ -172,11 +199,11 @@ class Descent:
             follow.append(found.follow)
             danger.append(found.danger)
         slopes[-2][:-1, :n] = DANGER_PRICE * np.concatenate(danger)
-        slopes[-1][:-1, :n] = gains.excess_speeds(self.x)[1] / 100
+        slopes[-1][:-1, :n] = gains.excess_speeds(self.x)[1] / SPEED_UNIT
         if not (sizes.any() and np.isfinite(curvature).all()):
             return None
         sizes[:n] += 1 / gains.strides**2
-        units = np.where(sizes > 0, 1 / np.sqrt(sizes.clip(1e-200)), 0.0)
+        units = np.where(sizes > 0, 1 / np.sqrt(sizes.clip(NO_SIZE)), 0.0)
         bends, axes = np.linalg.eigh(curvature * units * units[:, None])
         room = np.full((2, count), [[-np.inf], [np.inf]])
         room[:, :n] = (np.array([gains.lo, gains.hi]) - self.x) / np.where(units > 0, units, 1)[:n]
@@ -188,7 +215,7 @@ class Descent:
         for _ in range(ATTEMPTS):
             curvature = model.curvature + self.damping * np.eye(len(model.units))
             step, promised, weights = _least(terms, model.slopes, curvature, model.room, p)
-            if (promised := value - promised) < 1e-3 / p:
+            if (promised := value - promised) < WORTH_A_STEP / p:
                 break
             trial = self._trial(model, step, unit, p)
             if trial and _smoothed(trial.terms, p) > value - promised / 2:
@@ -198,11 +225,11 @@ class Descent:
                 again = self._trial(model, _least(moved, model.slopes, curvature, model.room, p, step)[0], unit, p)
                 trial = min(trial, again or trial, key=lambda each: _smoothed(each.terms, p))
             ratio = (value - _smoothed(trial.terms, p)) / promised if trial else -1.0
-            factor = 0.25 if ratio > 0.7 else 1 if ratio > 0.25 else 3 if ratio > 0 else 6
-            self.damping = max(self.damping * factor, 1e-9)
+            factor = AFTER_GOOD if ratio > GOOD else 1 if ratio > FAIR else AFTER_POOR if ratio > 0 else AFTER_FAILURE
+            self.damping = max(self.damping * factor, LEAST_DAMPING)
             if trial and ratio > 0:
                 return trial, weights
-        self.damping = max(min(self.damping, 1.0) / 4, 1e-9)
+        self.damping = max(min(self.damping, 1.0) / RESET, LEAST_DAMPING)
         return None
 
     def _trial(self, model: ConvexModel, step: Array, unit: Array, p: float) -> Trial | None:
@@ -240,11 +267,11 @@ def _least(
 
     step = np.zeros(len(curvature)) if start is None else start
     value, length = model(step), 1.0
-    for _ in range(30):
+    for _ in range(NEWTON_STEPS):
         gradient, hessian = curvature @ step, curvature.copy()
         for (price, values), rows in zip(moved(step), slopes, strict=True):
             shares = _shares(values, p)
-            mean, kept = shares @ rows, shares > 1e-9
+            mean, kept = shares @ rows, shares > NO_SHARE
             spread = (rows[kept] - mean) * np.sqrt(price * p * shares[kept, None])
             gradient, hessian = gradient + price * mean, hessian + spread.T @ spread
         free = ~(((step <= room[0]) & (gradient > 0)) | ((step >= room[1]) & (gradient < 0)))
@@ -253,11 +280,11 @@ def _least(
             break
         direction = np.zeros(len(step))
         _, direction[free], failed = lapack.dposv(hessian[np.ix_(free, free)], -gradient[free])
-        if failed or -gradient @ direction < 1e-3 / p:
+        if failed or -gradient @ direction < WORTH_A_STEP / p:
             break
-        length = min(1.0, 8 * length)
-        while (found := model(trial := (step + length * direction).clip(*room))) >= value and length > 1e-8:
-            length /= 3
+        length = min(1.0, LONGER * length)
+        while (found := model(trial := (step + length * direction).clip(*room))) >= value and length > SHORTEST:
+            length /= SHORTER
         if found >= value:
             break
         step, value = trial, found
@@ -279,9 +306,9 @@ def stabilized(sampled: Sequence[Sampled], x: Array) -> Array:
             spend(60 * CALL + (3000 + 100 * len(G.A)) * len(G.A) ** 2 * OPERATION)
             closed = gains.closed(G, x)
             poles, vectors = np.linalg.eig(closed.A)
-            slopes = gains.pole_slopes(closed, vectors + 1e-14 * np.eye(len(poles))) @ gains.sums
+            slopes = gains.pole_slopes(closed, vectors + DEFECTIVE * np.eye(len(poles))) @ gains.sums
             if discrete:
-                poles = np.where(abs(poles) < 1e-9, 1e-9, poles + 0j)
+                poles = np.where(abs(poles) < DEADBEAT, DEADBEAT, poles + 0j)
                 poles, slopes = np.log(poles), slopes / poles[:, None]
             found.append((poles.real, slopes.real, abs(poles)))
         rates, slopes, speeds = map(np.concatenate, zip(*found, strict=True))
@@ -290,26 +317,26 @@ def stabilized(sampled: Sequence[Sampled], x: Array) -> Array:
     def excess(u: Array, units: Array, depth: float) -> tuple[float, Array]:
         nonlocal best
         rates, slopes, _ = growths(at := (u * units).clip(gains.lo, gains.hi))
-        movable = rates[(rates >= 0) | (abs(slopes * units).max(axis=1) > 1e-6 * abs(rates))]
+        movable = rates[(rates >= 0) | (abs(slopes * units).max(axis=1) > FIXED * abs(rates))]
         worst = movable.max(initial=-math.inf)
         best = min(best, (worst, at), key=lambda pair: pair[0])
-        if worst < -depth / 10 or not affords():
+        if worst < -depth / DEEP_ENOUGH or not affords():
             raise StopIteration
         beyond = (rates / depth + 1).clip(0)
-        total = float(beyond @ beyond) + 1e-12
+        total = float(beyond @ beyond) + NO_EXCESS
         return math.sqrt(total), beyond @ slopes * units / depth / math.sqrt(total)
 
-    for share in (0.3, 0.03, 0.003):
+    for share in DEPTHS:
         try:
             rates, slopes, speeds = growths(best[1])
-            slowest = speeds[speeds > 1e-6 * speeds.max()].min(initial=math.inf)
-            depth = share * max(rates.max(), slowest / 10 if slowest < math.inf else 1.0)
-            pull = abs(slopes[rates > -depth]).max(axis=0, initial=1e-300)
-            units = np.where(
-                x != 0, abs(x), np.where(pull > 1e-9 * pull.max(), depth / share / pull, 1.0).clip(1e-9, 1e9)
-            )
+            slowest = speeds[speeds > AT_ORIGIN * speeds.max()].min(initial=math.inf)
+            depth = share * max(rates.max(), slowest / SLOWEST_SHARE if slowest < math.inf else 1.0)
+            pull = abs(slopes[rates > -depth]).max(axis=0, initial=NONZERO)
+            by_pull = np.where(pull > NO_PULL * pull.max(), depth / share / pull, 1.0).clip(LEAST_UNIT, MOST_UNIT)
+            units = np.where(x != 0, abs(x), by_pull)
             bounds = np.transpose([gains.lo / units, gains.hi / units])
-            minimize(excess, best[1] / units, (units, depth), "L-BFGS-B", True, bounds=bounds, options={"maxfun": 150})
+            options = {"maxfun": EVALUATIONS}
+            minimize(excess, best[1] / units, (units, depth), "L-BFGS-B", True, bounds=bounds, options=options)
         except (StopIteration, np.linalg.LinAlgError):
             break
         if best[0] < 0:

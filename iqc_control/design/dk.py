@@ -8,7 +8,8 @@ from scipy.linalg import block_diag
 from scipy.optimize import least_squares
 
 from ..numerics.budget import affords, spend
-from ..numerics.statespace import Array, Realization
+from ..numerics.floats import NONZERO
+from ..numerics.statespace import Array, Realization, series
 from .controllers import descent_from
 from .descent import Descent
 from .hinfinity import balanced_in_loop, bilinear, central, sizes
@@ -25,6 +26,10 @@ ITERATIONS, SLIGHT = 12, 4e-3
 
 OVERSHOOT = 1.8
 """The scalings move this many times as far as is best for the last controller, because the next one follows them."""
+SCALING_POWER, WEIGHT_POWER = 100, 8.0  # the p of the norms for the scalings, and for the weights in their fit
+FAINT = 1e-8  # of the strongest path: added to each, so that the first scalings are finite
+LEAST_BEND, FOCUS, LEAST_WEIGHT = 1e-4, 4, 0.02  # in a fit: floors, and the power that favours the highest values
+CONSTANT_STEPS = np.sinh(np.linspace(-2, 2, 21)) / 2  # that are tried for a constant log scaling, finest about 0
 
 
 def iterated(target: Target, watch: Callable[[Descent], None]) -> Realization | None:
@@ -44,7 +49,7 @@ def iterated(target: Target, watch: Callable[[Descent], None]) -> Realization | 
         K = balanced_in_loop(G, K)
         descent = descent_from(target, bilinear(K, dt), sampled)
         sampled = descent.sampled[0]
-        if not 0 < (top := sampled.regrid(descent.x, 100)) < math.inf:
+        if not 0 < (top := sampled.regrid(descent.x, SCALING_POWER)) < math.inf:
             return best or (K if top == 0 else None)
         watch(descent)
         cost = math.log(sampled.level * top * max(top, 1))  # a level that is missed is further off than it seems
@@ -62,7 +67,8 @@ def _first_scalings(G: Realization, target: Target) -> list[Array]:
     """Constants at which u drives each block as much as the block drives y, compared with d -> e. No unit matters."""
     gains, (rows, columns) = sizes(G) ** 2, target.structure
     driven, seen = gains[:, : len(rows), len(columns) :].sum(axis=2), gains[:, len(rows) :, : len(columns)].sum(axis=1)
-    logs = [np.log(part + 1e-8 * part.max(axis=1, keepdims=True) + 1e-300) for part in (driven @ rows, seen @ columns)]
+    paths = driven @ rows, seen @ columns
+    logs = [np.log(part + FAINT * part.max(axis=1, keepdims=True) + NONZERO) for part in paths]
     z = np.median(logs[1] - logs[0], axis=0) / 4
     return [np.array([each]) for each in z - z[-1]]
 
@@ -71,10 +77,11 @@ def _fitted(sampled: Sampled, fits: list[Array], overshoot: float) -> list[Array
     """The scalings as filters. Each frequency counts by how much an error there would raise the highest value."""
     now, target = sampled.now, sampled.target
     nu = now.points[0].following(sampled.time.warp(now.responses[0].poles))[0]
-    bends = Expansion(target.structure.scaled(now.M, now.z), target.structure, 8.0).mixed
+    bends = Expansion(target.structure.scaled(now.M, now.z), target.structure, WEIGHT_POWER).mixed
     found, inner = list(fits), (nu > 0) & (nu < np.inf)
     for b in range(len(fits) - 1):
-        weights = np.sqrt(bends[:, b, b].clip(1e-4, 1)) * ((now.values / now.values.max()) ** 4 + 0.02)
+        heights = (now.values / now.values.max()) ** FOCUS + LEAST_WEIGHT
+        weights = np.sqrt(bends[:, b, b].clip(LEAST_BEND, 1)) * heights
         z = now.z[:, b] - now.z[:, -1]
         if b in target.constant:
             found[b] = np.array([_constant(sampled, b)])
@@ -86,7 +93,7 @@ def _fitted(sampled: Sampled, fits: list[Array], overshoot: float) -> list[Array
 def _constant(sampled: Sampled, b: int) -> float:
     """The constant log scaling of one block with the least highest value."""
     now, structure = sampled.now, sampled.target.structure
-    trials = [now.z + step * np.eye(now.z.shape[1])[b] for step in np.sinh(np.linspace(-2, 2, 21)) / 2]
+    trials = [now.z + step * np.eye(now.z.shape[1])[b] for step in CONSTANT_STEPS]
     now.z = min(trials, key=lambda z: np.linalg.norm(structure.scaled(now.M, z), 2, axis=(1, 2)).max())
     return float(now.z[0, b] - now.z[0, -1])
 
@@ -134,14 +141,8 @@ def _filter(fit: Array, inverse: bool) -> Realization:
     for (zero, zero_damping), (pole, damping) in zip(*(part[np.argsort(part[:, 0])] for part in pairs), strict=True):
         A, B = pole * np.array([[0, 1], [-1, -2 * damping]]), np.array([[0], [pole]])
         C = np.array([[(zero / pole) ** 2 - 1, 2 * (zero_damping * zero / pole - damping)]])
-        whole = _series(whole, Realization(A, B, C, np.eye(1), 0))
+        whole = series(whole, Realization(A, B, C, np.eye(1), 0))
     return whole
-
-
-def _series(first: Realization, second: Realization) -> Realization:
-    A = np.block([[first.A, np.zeros((len(first.A), len(second.A)))], [second.B @ first.C, second.A]])
-    B, C = np.vstack([first.B, second.B @ first.D]), np.hstack([second.D @ first.C, second.C])
-    return Realization(A, B, C, second.D @ first.D, 0)
 
 
 def _scaled(G: Realization, target: Target, fits: list[Array]) -> Realization:
@@ -152,4 +153,4 @@ def _scaled(G: Realization, target: Target, fits: list[Array]) -> Realization:
         filters += [_filter(np.zeros(1), False)] * (size - len(filters))
         A, B, C, D = (block_diag(*(getattr(each, name) for each in filters)) for name in "ABCD")
         sides.append(Realization(A, B, C, D, 0))
-    return _series(_series(sides[1], G), sides[0])
+    return series(series(sides[1], G), sides[0])

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..numerics.budget import CALL, OPERATION, spend
+from ..numerics.floats import NONZERO
 from ..numerics.statespace import Array
 
 NEGLIGIBLE = 1e-7
@@ -20,6 +21,12 @@ DAMPING = 1e-3
 
 LONGEST = 2.0
 """The longest step in log D."""
+SWEEPS = 6  # of Osborne's balancing
+OWN_FLOOR, WHOLE_FLOOR = 1e-3, 1e-12  # it ignores couplings below these shares of the diagonal and of all entries
+LEAST_TOP, NO_TOP, LEAST_SQUARE = 1e-24, 1e-200, 1e-30  # floors on squared singular values, so that quotients exist
+SAME = 1e-4  # over p: closer squared singular values are taken as equal in a difference quotient
+HIGH = 0.7  # the share of the highest value from which a point's scalings are improved
+WORTH_A_STEP, SHORTER = 0.1, 4  # over p, the least decrease that a step must promise; the cut of one that fails
 
 
 class Structure(NamedTuple):
@@ -39,9 +46,9 @@ class Structure(NamedTuple):
     def balancing(self, M: Array) -> Array:
         """The log scalings that nearly minimize the Frobenius norm (Osborne, "On pre-conditioning of matrices")."""
         sizes, z = self.rows.T @ abs(M) ** 2 @ self.columns, np.zeros((len(M), self.rows.shape[1]))
-        for b in list(range(z.shape[1])) * 6:
+        for b in list(range(z.shape[1])) * SWEEPS:
             now = sizes * np.exp(2 * (z[:, :, None] - z[:, None, :]))
-            floor = 1e-3 * np.einsum("fii->f", now) + 1e-12 * now.sum(axis=(1, 2)) + 1e-300
+            floor = OWN_FLOOR * np.einsum("fii->f", now) + WHOLE_FLOOR * now.sum(axis=(1, 2)) + NONZERO
             into, out = (part.sum(axis=1) - now[:, b, b] + floor for part in (now[:, :, b], now[:, b]))
             z[:, b] += np.log(np.maximum(into, floor) / np.maximum(out, floor)) / 4
         return z - z[:, -1:]
@@ -50,7 +57,7 @@ class Structure(NamedTuple):
 def norms(M: Array, p: float) -> Array:
     """The p-norm of the singular values of each matrix."""
     spend(8 * CALL + len(M) * (CALL / 4 + 100 * M.shape[2] ** 2 * sum(M.shape[1:]) * OPERATION))
-    squares = np.linalg.eigvalsh(M.conj().mT @ M).clip(1e-300)
+    squares = np.linalg.eigvalsh(M.conj().mT @ M).clip(NONZERO)
     return np.sqrt(squares[:, -1]) * ((squares / squares[:, -1:]) ** (p / 2)).sum(axis=1) ** (1 / p)
 
 
@@ -76,8 +83,8 @@ class Expansion:
 
     def __init__(self, M: Array, structure: Structure, p: float, changes: Changes | None = None):
         squares, V = np.linalg.eigh(M.conj().mT @ M)
-        top = np.sqrt(squares[:, -1].clip(1e-24 * squares.max() + 1e-200))
-        squares = (squares / top[:, None] ** 2).clip(1e-30)
+        top = np.sqrt(squares[:, -1].clip(LEAST_TOP * squares.max() + NO_TOP))
+        squares = (squares / top[:, None] ** 2).clip(LEAST_SQUARE)
         squares[:, -1] = 1  # also where M is 0
         self._gaps = 1 - np.sqrt(squares[:, :-1].max(axis=1, initial=0)) + 4 / p
         shares = squares ** (p / 2)
@@ -104,7 +111,7 @@ class Expansion:
         turned = V.conj().mT @ (M.conj().mT @ moved + pulled)  # column i of d(M'M), in the eigenvectors
         rates, rate = shares[f] / every, shares[f, i] / own
         gaps = own[:, None] - every
-        close = abs(gaps) < 1e-4 / p
+        close = abs(gaps) < SAME / p
         bends = np.where(close, (p / 2 - 1) * (rate / own)[:, None], (rate[:, None] - rates) / np.where(close, 1, gaps))
         bends = bends.clip(0) * np.where(shares[f] > NEGLIGIBLE, 0.5, 1.0)
         terms = np.concatenate([np.sqrt(bends)[:, :, None] * turned, np.sqrt(rate)[:, None, None] * moved], axis=1)
@@ -141,14 +148,14 @@ def improved(M: Array, z: Array, structure: Structure, free: Array, p: float, pa
     z, values = z.copy(), norms(structure.scaled(M, z), p)
     lengths, open_ = np.ones(len(M)), np.full(len(M), bool(len(free)))
     for _ in range(passes):
-        if not len(at := np.flatnonzero(open_ & (values > 0.7 * values.max()))):
+        if not len(at := np.flatnonzero(open_ & (values > HIGH * values.max()))):
             break
         expansion, trial = Expansion(structure.scaled(M[at], z[at]), structure, p), z[at]
         step = expansion.eliminated(free)[:, :, -1]
         trial[:, free] += (lengths[at, None] * step).clip(-LONGEST, LONGEST)
         found = norms(structure.scaled(M[at], trial), p)
         better = found < values[at]
-        open_[at] = -(step * expansion.slopes[:, free]).sum(axis=1) * lengths[at] > 0.1 / p
+        open_[at] = -(step * expansion.slopes[:, free]).sum(axis=1) * lengths[at] > WORTH_A_STEP / p
         z[at[better]], values[at[better]] = trial[better], found[better]
-        lengths[at] = np.where(better, np.minimum(2 * lengths[at], 1), lengths[at] / 4)
+        lengths[at] = np.where(better, np.minimum(2 * lengths[at], 1), lengths[at] / SHORTER)
     return z, values

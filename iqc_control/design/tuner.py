@@ -17,6 +17,12 @@ from ..numerics.statespace import Array
 from ..numerics.validation import flag
 from .goals import STRONGEST, Design, Goal, ask, goals_for, shortfall, strength
 
+EVALUATIONS, TOLERANCE = 200, 2e-3  # the defaults of a search
+FIRST_SIMPLEX_IF_MODELLED, NEXT_SIMPLEX = 0.2, 0.1  # sizes: after a model's descent, and at each restart
+SHRUNK = 5  # a simplex search ends at its first size over this
+RETREAT = 4  # by which factor the values fall while nothing is proven
+AT_LIMIT = 0.05  # a value within this share of its limit is searched on the scale of one far from it
+
 Values = dict[str, float]
 
 PENALTY = 20.0
@@ -97,8 +103,8 @@ class Tuner:
     def run(
         self,
         model: Model | None = None,
-        evaluations: int = 200,
-        tol: float = 2e-3,
+        evaluations: int = EVALUATIONS,
+        tol: float = TOLERANCE,
         progress: bool | None = None,
         work: float = math.inf,
     ) -> Design:
@@ -113,9 +119,8 @@ class Tuner:
                 if self.tunables and not (model and self.best is not None and model.suffices(self.best)):
                     most = len(self.judged) + evaluations
                     with allowing(math.inf) as budget:  # each analysis keeps its own allowance
-                        self._simplex_search(
-                            lambda: len(self.judged) >= most or budget.spent > work, tol, 0.2 if model else 0.5
-                        )
+                        size = FIRST_SIMPLEX_IF_MODELLED if model else 0.5
+                        self._simplex_search(lambda: len(self.judged) >= most or budget.spent > work, tol, size)
         except KeyboardInterrupt:
             interrupted = True
             if model and (promising := model.promising()) is not None:
@@ -156,7 +161,7 @@ class Tuner:
         for _ in range(MOST_RETREATS):  # smaller gains and steps are more often stable
             if at(retreat) < UNPROVEN / 2 or spent():
                 break
-            retreat = retreat / 4
+            retreat = retreat / RETREAT
         reached = math.inf
         while self.best is not None and cost(self.best) < reached - tol and not spent():
             if self.best and self.best.result.bound is None:  # only a proof was asked for
@@ -165,9 +170,9 @@ class Tuner:
             point = np.array(list(self.best.values.values()))
             values, simplex = _coordinates(point, lo, hi), np.eye(n + 1, n, -1) * size
             simplex[1:] *= np.where(values(np.full(n, size)) > hi, -1, 1)
-            settings = {"initial_simplex": simplex, "xatol": size / 5, "fatol": tol, "adaptive": n > 2}
+            settings = {"initial_simplex": simplex, "xatol": size / SHRUNK, "fatol": tol, "adaptive": n > 2}
             minimize(lambda u, to=values: at(to(u)), np.zeros(n), method="Nelder-Mead", callback=stop, options=settings)
-            size = 0.1
+            size = NEXT_SIMPLEX
 
     @contextlib.contextmanager
     def _showing(self, progress: bool | None) -> Iterator[None]:
@@ -191,7 +196,7 @@ def _coordinates(point: Array, lo: Array, hi: Array) -> Callable[[Array], Array]
     Elsewhere they are linear near the point and logarithmic far from it.
     """
     limit = np.where(point - lo <= hi - point, lo, hi)
-    near = (abs(point - limit) <= np.maximum(abs(point), 1)) & (abs(point - limit) > 0.05 * abs(point))
+    near = (abs(point - limit) <= np.maximum(abs(point), 1)) & (abs(point - limit) > AT_LIMIT * abs(point))
     distance, size = np.where(near, point - limit, 0), np.where(point == 0, np.minimum(1, hi - lo), abs(point))
 
     def values(u: Array) -> Array:
