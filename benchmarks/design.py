@@ -1,7 +1,7 @@
 """Synthesis on published problems, beside dkpy: python benchmarks/design.py FOLDER [NAME ...] [--dkpy PYTHON].
 
 FOLDER holds cases/design.json, and under models/ the plants that a case names. PYTHON is an interpreter that has dkpy;
-it may be this one, after `pip install -e ".[benchmark]"`. Our own analysis judges the controllers of both.
+it may be this one, after `pip install -e ".[benchmark]"`. Its figure is mu on its own grid, and no proof.
 """
 
 import argparse
@@ -14,7 +14,9 @@ from pathlib import Path
 
 import control as ct
 import numpy as np
+import slycot
 
+GRID = np.logspace(-3, 3, 61)
 PATIENCE = 600  # seconds for one run of dkpy
 
 
@@ -45,14 +47,12 @@ def by_dkpy(folder, case):
         dkpy.HinfSynSlicot(), dkpy.SsvLmiBisection(n_jobs=None), dkpy.DScaleFitSlicot(), n_iterations=3, fit_order=4
     )
     start = time.process_time()
-    K = iteration.synthesize(P, ny, nu, np.logspace(-3, 3, 61), structure)[0]
+    K = iteration.synthesize(P, ny, nu, GRID, structure)[0]
     print(json.dumps({"seconds": time.process_time() - start, "K": [M.tolist() for M in (K.A, K.B, K.C, K.D)]}))
 
 
 def beside(python, folder, case):
     """The cells of the table for dkpy, which takes only complex blocks and picks its own order."""
-    import iqc_control as iqc
-
     if not python or case["order"] is not None or {spec["kind"] for spec in case["blocks"]} != {"Dynamics"}:
         return ""
     command = [python, __file__, folder, case["id"], "--as-dkpy"]
@@ -62,8 +62,17 @@ def beside(python, folder, case):
         return f" {type(error).__name__} |"
     found = json.loads(run.stdout.splitlines()[-1])
     K = ct.ss(*found["K"])
-    loop = iqc.Feedback(plant(folder, case).lft(K, case["controls"], case["measurements"]), blocks(case))
-    return f" {getattr(loop, case['objective'])().bound or np.nan:.4f}, {K.nstates} states, {found['seconds']:.0f} s |"
+    return f" {mu_on_grid(plant(folder, case), K, case):.4f}, {K.nstates} states, {found['seconds']:.0f} s |"
+
+
+def mu_on_grid(P, K, case):
+    """SLICOT's upper bound. The blocks are square, and zeros make the performance channel so."""
+    sizes, nu, ny, values = [spec["shape"][0] for spec in case["blocks"]], K.noutputs, K.ninputs, []
+    for G, gain in zip(*(np.moveaxis(part(1j * GRID, squeeze=False), 2, 0) for part in (P, K)), strict=True):
+        M = G[:-ny, :-nu] + G[:-ny, -nu:] @ gain @ np.linalg.solve(np.eye(ny) - G[-ny:, -nu:] @ gain, G[-ny:, :-nu])
+        M = np.pad(M, [(0, max(M.shape) - size) for size in M.shape])
+        values.append(slycot.ab13md(M, np.array([*sizes, len(M) - sum(sizes)]), np.full(len(sizes) + 1, 2))[0])
+    return max(values)
 
 
 def main():

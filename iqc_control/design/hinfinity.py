@@ -9,7 +9,7 @@ import slycot
 from scipy.linalg import block_diag
 
 from ..kernel.interconnection import shift
-from ..numerics.budget import CALL, OPERATION, spend
+from ..numerics.budget import CALL, OPERATION, affords, spend
 from ..numerics.freqresp import Response, frequency_grid
 from ..numerics.lyapunov import lyapunov
 from ..numerics.statespace import Array, Realization, balance
@@ -57,7 +57,7 @@ def central(G: Realization, ny: int, nu: int, guess: float = 1.0) -> Realization
     G = balance(Realization(G.A, G.B / columns, G.C / rows, G.D / rows / columns, 0))[0]
     for plant in _regular(G, ny, nu):
         low, high, level, step, best = 0.0, math.inf, guess, 1.05, None
-        while high > low * (1 + BACK_OFF) and 1e-6 < level / guess < 1e9:
+        while high > low * (1 + BACK_OFF) and 1e-6 < level / guess < 1e9 and affords():
             if (K := _at_level(plant, ny, nu, level)) is None:
                 low = level
             else:

@@ -49,8 +49,8 @@ class Effort:
 
 
 def allowance(work: float, target: Target, effort: float) -> Any:
-    """So many nominal seconds, and for each the work of ten eigenvalue problems of the plant."""
-    return allowing(work * (1 + 600 * OPERATION * len(target.loop.plant.A) ** 3), effort)
+    """So many nominal seconds, and for each the work of a few eigenvalue problems of the plant."""
+    return allowing(work * (1 + 200 * OPERATION * len(target.loop.plant.A) ** 3), effort)
 
 
 def rough(descent: Descent, effort: float) -> Descent:
@@ -85,6 +85,7 @@ class SampledModel:
         for circles in (False, True)[: 1 + self.circles]:
             descent = self.starts(self, circles)
             descent.watch, self.leader = self.watch, self.leader or descent
+            unpolished = self.named(descent)
             for _ in range(CORRECTIONS):
                 with allowance(FINE, descent.sampled[0].target, self.effort.factor):
                     descent.run(POWERS[1:] if math.isfinite(descent.cost) else ())
@@ -98,6 +99,8 @@ class SampledModel:
                         descent.power = POWERS[2]
                     elif not self._tightened(descent, design):
                         break
+            if tuner.best is None or not tuner.best.result.certified:  # the optimum may be too extreme to prove
+                yield unpolished
 
     def shortlisted(self, descents: Sequence[Descent]) -> Descent:
         """The best of some starts after a rough descent from each. The first wins a near tie."""

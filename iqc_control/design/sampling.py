@@ -170,6 +170,8 @@ class Sampled:
         if (found := self._closed(x)) is None:
             return None
         M, target = self._matrices(found[1], self.now.points), self.target
+        if not abs(M).max() < 1e100:
+            return None
         return Evaluation(*found, self.now.points, M, *improved(M, z, target.structure, target.free, self._power(p), 2))
 
     def accept(self, evaluation: Evaluation) -> None:

@@ -28,6 +28,9 @@ from .tuner import Tuner, Values
 REAL_SHARES = (1.0, 0.3)
 """D-K iteration takes a real parameter as complex, which is pessimistic. It runs with these shares of the radius."""
 
+LARGE = 100
+"""With more states D-K iteration takes minutes. It is then left out if a static gain can stabilize the plant."""
+
 NEARLY = 0.1
 """The search for an order begins at the lowest whose reduced controller is within this share of the best."""
 
@@ -148,16 +151,20 @@ class _Starts:
         self.rng = np.random.default_rng(0)
 
     def best(self, order: int | None) -> Descent:
-        if order == 0 and math.isfinite((static := self.model.shortlisted(list(self._static()))).cost):
-            return static
+        if order == 0 or len(self.target.loop.plant.A) > LARGE:
+            static = self.model.shortlisted(list(self._static()))
+            if math.isfinite(static.cost):
+                if order is None:
+                    return self._grown(static, static, [])
+                return self._descended(self._enlarged(self._descended(static), order)) if order else static
         with allowance(FINE, self.target, self.effort):
-            rounded = {len(t.circles) and share: t for share in REAL_SHARES if (t := self.target.with_circles(share))}
+            rounded = {str(each.circles): each for each in map(self.target.with_circles, REAL_SHARES)}
             full = [K for each in rounded.values() if (K := iterated(each, self.model.note)) is not None]
         if order is None:
             return self._of_low_order(full)
         found = self._reduced(full, order)[: self.model.effort.starts]
         if not (found and math.isfinite(found[0].cost)):
-            found += [self._enlarged(each, order) for each in self._static()]
+            found += self._static()
         return self.model.shortlisted([self._enlarged(each, order) for each in found])
 
     def _static(self) -> Iterator[Descent]:
@@ -184,12 +191,17 @@ class _Starts:
 
     def _of_low_order(self, full: list[Realization]) -> Descent:
         if not full:
-            return self.model.shortlisted(list(self._static()))
+            static = self.model.shortlisted(list(self._static()))
+            return self._grown(static, static, [])
         descent = highest = self._reduced(full, max(len(K.A) for K in full))[0]
         for order in [*range(4), *range(4, highest.gains.states, 2)][: highest.gains.states]:
             if (found := self._reduced(full, order, highest)[0]).cost < highest.cost + NEARLY:
                 descent = found
                 break
+        return self._grown(descent, highest, full)
+
+    def _grown(self, descent: Descent, highest: Descent, full: list[Realization]) -> Descent:
+        """With further states while they are worthwhile, or while it is behind the controller of `highest` order."""
         loop, step = self.target.loop, 2 * min(*self.target.gains.offset.shape, 2)
         most = max(FEW, len(loop.plant.A) + sum(block.nv for block in loop.blocks if block.ball))
         with allowance(3 * FINE, self.target, self.effort):
@@ -199,9 +211,9 @@ class _Starts:
                 if order >= (highest.gains.states if behind else most):
                     break
                 order = order + step if behind else min(order + step, most)
-                reduced = self._reduced(full, order, descent)[0]
-                larger = self._descended(self._enlarged(reduced if reduced.cost < descent.cost else descent, order))
-                if larger.cost > descent.cost - WORTHWHILE and not behind:
+                start = min([descent, *self._reduced(full, order, descent)], key=lambda each: each.cost)
+                larger = self._descended(self._enlarged(start, order))
+                if larger.cost >= descent.cost - WORTHWHILE and not behind:
                     break
                 descent = larger
         return min(descent, highest, key=lambda each: each.cost + 2 * WORTHWHILE * (each is highest))

@@ -93,15 +93,17 @@ class Target:
 
     def least_decay(self, poles: Array) -> Array:
         """For warped poles, the distances from the edge of instability that a design should keep."""
-        return self._floors[0] * abs(poles.imag) + self._floors[1]
+        damping, decay, speed = self._floors
+        return damping * abs(poles.imag) + LEAST_DECAY * np.maximum(decay, speed - 2 * abs(poles.imag))
 
     @cached_property
-    def _floors(self) -> tuple[float, float]:
+    def _floors(self) -> tuple[float, float, float]:
+        """The least damping, and the plant's slowest decay and slowest pole."""
         poles = self.loop.time.warp(np.linalg.eigvals(self.plant(self.first_members()[0], 1.0).A))
         poles = poles[abs(poles) > 1e-10 * abs(poles).clip(max=1e12).max(initial=0)]
         decays = np.where(abs(poles.real) > 1e-9 * abs(poles), abs(poles.real), abs(poles))
         damping = (decays / abs(poles)).min(initial=1) / 10
-        return min(LEAST_DAMPING, damping), LEAST_DECAY * (decays.min() if len(poles) else 1e-6)
+        return min(LEAST_DAMPING, damping), *((decays.min(), abs(poles).min()) if len(poles) else (1e-6, 1e-6))
 
     @property
     def proportional(self) -> bool:
