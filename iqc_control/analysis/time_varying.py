@@ -52,6 +52,8 @@ GAP_PER_SECOND, DEAR_GAP = 0.007, 0.02  # a costly search needs a wider gap, up 
 NOISIER = 30  # the factor on the noise of a peak whose proof fails the check
 LONGEST_RUN = 4000  # steps over which the peak of a periodic member is sought
 PER_STEP = 3e-3  # nominal seconds of a search and its check, for each step of a small plant
+GAP_PARTS = 50  # richer multipliers must close one part in so many of the gap
+GROWTH, FINER = 4, 20  # of the set, until it holds an unstable member; its boundary is found to tol over the second
 
 
 class VaryingQuestion(Question[VaryingLoop]):
@@ -98,7 +100,7 @@ class VaryingQuestion(Question[VaryingLoop]):
                 if search.tried and (gap < NEAR or not self._is_worth(claim, gap)):
                     break
                 if search.certificate is not None:
-                    self.span = Span(*(before + max(search.tol, min(gap, 1) / 50),) * 2, top)
+                    self.span = Span(*(before + max(search.tol, min(gap, 1) / GAP_PARTS),) * 2, top)
                 yield self.strategy(claim)
                 if search.certificate is None or search.proven > before:
                     best = claim
@@ -209,11 +211,11 @@ class VaryingMargin(VaryingQuestion):
         """Grow the set until it holds an unstable member, shrink that one to its boundary, and search again there."""
         level, found = 1.0, None
         while level < math.exp(WIDE) and not (found := self._unstable(level)):
-            level *= 4
+            level *= GROWTH
         while found:
             low, (choice, run) = level / math.exp(2 * WIDE), found
-            while level > low * (1 + self.options.tol / 20):
-                middle = math.sqrt(low * level) if level < 4 * low else level / 2
+            while level > low * (1 + self.options.tol / FINER):
+                middle = math.sqrt(low * level) if level < GROWTH * low else level / 2
                 if (trial := self._members(middle).run(choice, growth)) and trial.value >= 1:
                     level, run = middle, trial
                 else:

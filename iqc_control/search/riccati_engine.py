@@ -18,6 +18,7 @@ from ..numerics.budget import CALL, spend
 from ..numerics.recursions import Forms, Recursion, steady
 from ..numerics.scaling import power_of_two
 from ..numerics.statespace import Array
+from ..quantities import PEAK, QUANTITIES
 from ..sdp.barrier import Centre, central_path
 from ..sdp.centring import centre
 from ..sdp.problem import Problem
@@ -26,6 +27,10 @@ from .reduction import ROUNDED_UP
 NOISE = 3e-3
 """For a peak, each state gets a further disturbance of this size over the root of the steps, or its P is infinite."""
 BUILDING = 60 * CALL  # the work of one step's extended system
+SHORT_HORIZON = 100  # steps; the noise on each falls with the root of their number from here on
+START_SLACKS = 10.0 ** np.arange(13)  # by which the slack is lowered, in turn, until the recursion has a solution
+HOPELESS = 3  # a slack this many gaps below 0 will not reach it
+NARROWEST = 1e-6  # the least share of the bound that a tube claims at any step
 
 
 class Found(NamedTuple):
@@ -69,7 +74,7 @@ class StepwiseProblem:
 
     def __init__(self, claim: GraphClaim, noise: float = NOISE):
         assert isinstance(claim.graph, Stepwise)
-        program, self.periodic, self.peak = Problem(), claim.loop.G.periodic, claim.question == "peak"
+        program, self.periodic, self.peak = Problem(), claim.loop.G.periodic, QUANTITIES[claim.question] is PEAK
         parts, self.noise = claim.graph.parts(program, claim), noise
         systems, self.soft, steps = parts.systems, parts.graph.soft, len(parts.systems)
         spend(steps * BUILDING)
@@ -121,7 +126,7 @@ class StepwiseProblem:
     ) -> Recursion:
         """With the next state and what leaves it unchanged as variables, -P obeys a recursion like the backward one."""
         steps, n, size = self.motion.shape
-        noise = self.noise / math.sqrt(max(steps, 100))
+        noise = self.noise / math.sqrt(max(steps, SHORT_HORIZON))
         orthogonal, triangle = np.linalg.qr(
             np.concatenate([self.motion, np.tile(noise * np.eye(n), (steps, 1, 1))], axis=2).mT, "complete"
         )
@@ -140,12 +145,12 @@ class StepwiseProblem:
         if inside <= 0:
             return None
         x = x / abs(x).max()
-        start = next((x - t * slack for t in 10.0 ** np.arange(13) if self.recursion.solve(x - t * slack)), None)
+        start = next((x - t * slack for t in START_SLACKS if self.recursion.solve(x - t * slack)), None)
         trace = np.sum([np.einsum("ikjj->i", stack) for stack in self.stacks], axis=0)
         for found in () if start is None else central_path(self.recursion, self.stacks, -slack, trace, start):
             if found.x[-1] > 0:
                 return Found(self, found)
-            if found.x[-1] + 3 * found.gap < 0:
+            if found.x[-1] + HOPELESS * found.gap < 0:
                 break
         return None
 
@@ -180,7 +185,7 @@ class StepwiseProblem:
         x, e = found.centre.x, self.recursion.closing.signals[:, : self.e.shape[1]]
         held = -self.recursion.closing_forms(found.centre.solution.X, x * np.r_[np.ones(len(x) - 3), 0, 1, 0.5])
         squares = np.linalg.eigvalsh(e @ np.linalg.solve(held, e.mT))[:, -1] * x[-2] * self.units[-2]
-        return np.clip(np.sqrt(abs(squares)) * ROUNDED_UP, 1e-6 * found.level, found.level)
+        return np.clip(np.sqrt(abs(squares)) * ROUNDED_UP, NARROWEST * found.level, found.level)
 
 
 def _terms(M: Matrix, count: int) -> Array:

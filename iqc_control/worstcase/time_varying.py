@@ -29,6 +29,15 @@ DENSE = 64  # inputs over all steps up to which a dense matrix is faster than La
 ROUGHLY, CLOSELY = 1e-2, 2e-4  # residuals of that method; the value's error is much smaller
 HOLDS = (1, 2, 3, 5, 8)  # steps for which the random schedules that start it hold a vertex
 STRIDES = (0.25, 0.1, 0.03)  # of the search among constant members
+RETURNS, RETURNS_AT_0 = 1e-6, 1e-9  # the error to which a periodic run must return: by entry, and of the largest
+SLOWEST_MODES = 3  # whose phases are tried for the largest gain
+FORGOTTEN = 1e-6  # with no larger Floquet multiplier, the gain hardly depends on the phase
+PHASES = 5  # that are tried at even steps
+PEAK_WIDTHS, LOCATED = 4, 200  # the reach of the search about the best one, and the parts of it that are resolved
+GAINED = 1e-5  # a sweep that gains a smaller share is the last
+STATIC = 0.999  # an all-pass with a larger pole is taken as its constant gain
+ALL_VERTICES, LEVELS, DRAWN = 3, (1, 5, 3, 2), 8
+"""Up to so many coordinates a block's members are a grid with these levels. With more, so many are drawn."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +158,7 @@ def gain(closed: Closed, closely: bool = True, turn: complex = 0) -> Run:
             d = eigsh(operator, 1, v0=d, tol=CLOSELY if closely else ROUGHLY)[1][:, 0]
     start = turn * solver.solve(B @ d)[-n:]
     outputs, end = closed.simulate(start, d := d.reshape(steps, -1))
-    e, returns = outputs[:, closed.nv :], np.allclose(turn * end, start, 1e-6, 1e-9 * abs(start).max())
+    e, returns = outputs[:, closed.nv :], np.allclose(turn * end, start, RETURNS, RETURNS_AT_0 * abs(start).max())
     on_end = solver.solve(Ch @ e.ravel(), "H")[-n:].conj()
     return Run(float(np.linalg.norm(e) / np.linalg.norm(d)) * returns, start, d, on_end, e.conj())
 
@@ -159,23 +168,23 @@ def periodic_gain(closed: Closed, closely: bool = True) -> Run:
     if (run := growth(closed)).value >= 1:
         return run._replace(value=math.inf)
     multipliers = np.linalg.eigvals(monodromy(closed.A))
-    slowest = multipliers[np.argsort(-abs(multipliers))[:3]]
+    slowest = multipliers[np.argsort(-abs(multipliers))[:SLOWEST_MODES]]
     runs: list[tuple[Run, float]] = []
 
     def at(phase: float) -> float:
         runs.append((gain(closed, closely, np.exp(-1j * phase)), phase))
         return -runs[-1][0].value
 
-    remembers = abs(slowest[0]) > 1e-6 or closed.channel[0][:, 0].size <= DENSE
+    remembers = abs(slowest[0]) > FORGOTTEN or closed.channel[0][:, 0].size <= DENSE
     for phase in {
-        *np.linspace(0, math.pi, 5 if closely and remembers else 2),
-        *abs(np.angle(slowest[: 3 * remembers])),
+        *np.linspace(0, math.pi, PHASES if closely and remembers else 2),
+        *abs(np.angle(slowest[: SLOWEST_MODES * remembers])),
     }:
         at(phase)
     if closely and remembers:
         phase = max(runs, key=lambda pair: pair[0].value)[1]
-        width = min(math.pi / 4, 4 * (1 - abs(slowest[0])))
-        minimize_scalar(at, bounds=(phase - width, phase + width), options={"xatol": width / 200})
+        width = min(math.pi / 4, PEAK_WIDTHS * (1 - abs(slowest[0])))
+        minimize_scalar(at, bounds=(phase - width, phase + width), options={"xatol": width / LOCATED})
     return max(runs, key=lambda pair: pair[0].value)[0]
 
 
@@ -264,7 +273,7 @@ class Members:
             for sweep in range(SWEEPS if run.value < enough else 0):
                 count = len(found)
                 tried(self._favoured(choice, run))
-                if len(found) == count or (sweep and found[-1][1].value <= run.value * (1 + 1e-5)):
+                if len(found) == count or (sweep and found[-1][1].value <= run.value * (1 + GAINED)):
                     break
                 choice, run = found[-1]
         choice, run = best()
@@ -308,16 +317,16 @@ def _member(block: Block, u: Array, dt: float) -> Member:
         return block.member(u, dt)
     gain = math.copysign(block.ball, u[0] - 0.5) * np.eye(block.nw, block.nv)
     pole = math.cos(2 * math.pi * (u[0] % 0.5))
-    if abs(pole) > 0.999:
+    if abs(pole) > STATIC:
         return gain
     return ct.ss(pole * np.eye(block.nv), (1 - pole**2) * np.eye(block.nv), gain, -pole * gain, dt)
 
 
 def _points(freedom: int) -> Iterator[Array]:
-    if freedom <= 3:
-        return map(np.array, itertools.product(np.linspace(0, 1, (1, 5, 3, 2)[freedom]), repeat=freedom))
+    if freedom <= ALL_VERTICES:
+        return map(np.array, itertools.product(np.linspace(0, 1, LEVELS[freedom]), repeat=freedom))
     return iter(
-        np.vstack([np.zeros(freedom), np.ones(freedom), np.random.default_rng(0).integers(2, size=(8, freedom))])
+        np.vstack([np.zeros(freedom), np.ones(freedom), np.random.default_rng(0).integers(2, size=(DRAWN, freedom))])
     )
 
 
