@@ -42,7 +42,7 @@ def by_dkpy(folder, case):
     P, ny, nu = plant(folder, case), case["measurements"], case["controls"]
     shapes = [spec["shape"] for spec in case["blocks"]]
     shapes.append([P.ninputs - nu - sum(w for w, _ in shapes), P.noutputs - ny - sum(v for _, v in shapes)])
-    structure = [dkpy.ComplexFullBlock(v, w) for w, v in shapes]
+    structure = [dkpy.ComplexFullBlock(w, v) for w, v in shapes]
     iteration = dkpy.DkIterFixedOrder(
         dkpy.HinfSynSlicot(), dkpy.SsvLmiBisection(n_jobs=None), dkpy.DScaleFitSlicot(), n_iterations=3, fit_order=4
     )

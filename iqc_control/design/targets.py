@@ -103,7 +103,8 @@ class Target:
         poles = poles[abs(poles) > 1e-10 * abs(poles).clip(max=1e12).max(initial=0)]
         decays = np.where(abs(poles.real) > 1e-9 * abs(poles), abs(poles.real), abs(poles))
         damping = (decays / abs(poles)).min(initial=1) / 10
-        return min(LEAST_DAMPING, damping), *((decays.min(), abs(poles).min()) if len(poles) else (1e-6, 1e-6))
+        decay, speed = (decays.min(), abs(poles).min()) if len(poles) else (1e-6, 1e-6)
+        return min(LEAST_DAMPING, damping), decay, speed
 
     @property
     def proportional(self) -> bool:
