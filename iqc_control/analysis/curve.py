@@ -96,7 +96,7 @@ class Curve:
         """The member at the peak of `attained`."""
         return self._witnesses.highest
 
-    def witness_at(self, index: int) -> Witness | None:
+    def witness_at(self, index: int | np.integer) -> Witness | None:
         """The member that reaches `attained[index]`. For μ it lies in the blocks grown by the reciprocal of that.
 
         Parameters
