@@ -69,3 +69,14 @@ def test_a_cover_that_fails_beside_repeated_poles_does_not_go_on_in_exact_arithm
     monkeypatch.delattr(exact_discs, "ExactDiscs")
     false = replace(claim, proof=replace(claim.proof, level=claim.bound / 2))
     assert certificate.verify() and not replace(certificate, claim=false).verify()
+
+
+def test_an_infinite_h2_norm_is_explained_beside_a_dead_time():
+    loop = iqc.Feedback(ct.ss([], [], [], [[0.2, 1], [1, 1]]), iqc.Delay(0.4, min=0.2, rate=0.3))
+    assert "feedthrough" in loop.h2().reason
+
+
+def test_the_margin_of_a_periodic_plant_that_no_delay_destabilizes():
+    steps = [ct.ss(a, 0.1, 1, 0, dt=1) for a in (0.5, 0.2)]
+    result = iqc.Feedback(iqc.TimeVarying(steps, periodic=True), iqc.Delay(4)).margin(effort=0.1)
+    assert result.bound > 10 and result.witness is None

@@ -141,7 +141,9 @@ class DeadTimes(Question[Loop]):
             nominal = expanded_loop(self.subject, first_orders(self.subject, self.real.time))[0]
             return reasons.unstable(nominal, self.real.time, witness)
         result = None if self.last is None else self.last.result
-        return stop if result is None or result.certified or result.witness is not None else result.reason
+        if result is None or result.certified:
+            return stop
+        return stop if result.witness is not None and str(result.witness) in result.reason else result.reason
 
 
 class DecayWithDeadTimes(DeadTimes):

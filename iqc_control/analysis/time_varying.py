@@ -49,6 +49,7 @@ BASES = 4  # of the automatic ones, after the constant one
 SEGMENTS, MOST_UNKNOWNS = (4, 12, 48), 160  # the stretches with weights of their own, and the unknowns of them all
 NEAR = 0.005  # a gap below this is not worth richer multipliers
 GAP_PER_SECOND, DEAR_GAP = 0.007, 0.02  # a costly search needs a wider gap, up to the second number
+GROWN_DELAYS = 100  # states up to which a margin's search for members grows delays; its time grows as their cube
 NOISIER = 30  # the factor on the noise of a peak whose proof fails the check
 LONGEST_RUN = 4000  # steps over which the peak of a periodic member is sought
 PER_STEP = 3e-3  # nominal seconds of a search and its check, for each step of a small plant
@@ -229,7 +230,10 @@ class VaryingMargin(VaryingQuestion):
 
     def _unstable(self, level: float) -> tuple[Choice, Run] | None:
         with contextlib.suppress(ValueError):  # a delay has grown too long to build
-            found = self._members(level).worst(growth)
+            members = self._members(level)
+            if level > 1 and sum(b.longest(members.dt) * b.nv for b in members.blocks if b.is_delay) > GROWN_DELAYS:
+                return None
+            found = members.worst(growth)
             return found if found and found[1].value >= 1 else None
         return None
 
