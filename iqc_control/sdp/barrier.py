@@ -66,7 +66,7 @@ def central_path(recursion: Recursion, stacks: Sequence[Array], cost: Array, uni
             step = _newton_step(tau * cost + gradient, hessian, unit)
             if (decrement := -(tau * cost + gradient) @ step) < max(CENTRED, order / LOOSE):
                 break
-            push, stiffness = -cost @ gradient, cost @ hessian @ cost
+            push, stiffness = -float(cost @ gradient), cost @ hessian @ cost
             bend = (step @ hessian @ step - (cost @ hessian @ step) ** 2 / stiffness) / (2 * max(push, tau / FACTOR))
             away = max(push / tau - 2, 0) * push / stiffness
             for _ in range(HALVINGS):
