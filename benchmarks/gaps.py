@@ -47,7 +47,7 @@ def cell(kind, dt, question, loops):
 def main(loops=20, *kinds):
     print("| Block | margin, discrete | gain, discrete | margin, continuous | gain, continuous | seconds a question |")
     print("|---" * 6 + "|")
-    for kind in kinds or BLOCKS:
+    for kind in kinds or (name for name in BLOCKS if name not in ("Constraint", "unbounded Sector")):
         texts, times = [], []
         for dt, question in ((1, "margin"), (1, "gain"), (0, "margin"), (0, "gain")):
             try:
