@@ -62,6 +62,7 @@ LAST_RESORT = -1.0
 """The odds of a rate at which most multipliers that prove stability still hold."""
 ACCURACY = 5e-3
 """The least `tol` of one solve. The bounds are seldom nearer than that to what is attained."""
+PER_DELAY = 5  # about the states of the IQCs of each further delayed signal
 BOXES_IF_LARGE = 4  # of a plant with more than STEP_STATES
 BASES = 4  # the most that are tried, the constant one included, where no boxes can be cut
 SPARE_STATES = CHEAP_STATES / 4  # that a basis may add to a plant of any size
@@ -169,9 +170,11 @@ class Transient(DivisibleQuestion):
     def _orders(self) -> tuple[int, ...] | None:
         """Those of the dead times' ladders, or `None` if there are none, or too many states. Delays then start at 0."""
         loop = self.loop
-        lengths = [dead_time(block) for block in loop.blocks if dead_time(block)]
-        orders = first_orders(loop, self.time) if lengths else ()
-        return orders if lengths and len(loop.plant.A) + sum(orders or lengths) <= self.most_states else None
+        if not (dead := [block for block in loop.blocks if dead_time(block)]):
+            return None
+        orders, channels = first_orders(loop, self.time), sum(block.nv for block in loop.blocks if block.is_delay)
+        added = sum(n * block.nv for n, block in zip(orders or map(dead_time, dead), dead, strict=True))
+        return orders if len(loop.plant.A) + added + PER_DELAY * (channels - 1) <= self.most_states else None
 
     def _typical(self) -> tuple[StepResponse, Array] | None:
         """The step response and the poles of the member in the middle of the set."""
