@@ -12,6 +12,7 @@ import written_questions as written
 import iqc_control as iqc
 from iqc_control.kernel import exact_discs
 from iqc_control.quantities import QUANTITIES
+from iqc_control.search.driver import uncapped
 
 
 @pytest.mark.parametrize("first", (0, 10, 80, 90))
@@ -80,3 +81,10 @@ def test_the_margin_of_a_periodic_plant_that_no_delay_destabilizes():
     steps = [ct.ss(a, 0.1, 1, 0, dt=1) for a in (0.5, 0.2)]
     result = iqc.Feedback(iqc.TimeVarying(steps, periodic=True), iqc.Delay(4)).margin(effort=0.1)
     assert result.bound > 10 and result.witness is None
+
+
+def test_a_schedule_whose_decay_underflows_refutes_no_rate():
+    assert soak.run(100416).verdict == "proven"  # a loop without states
+    with uncapped():
+        result = iqc.Feedback(ct.ss(-100, 1, 1, 0), iqc.Parameter(-1, 1, rate=1e-3)).rate()
+    assert result.certified and result.attained == pytest.approx(99, rel=1e-3)

@@ -218,7 +218,9 @@ def periodic_growth(loop: Loop, members: Sequence[Member]) -> float:
         abs(system.lifting.multipliers(system.lift(count).A, _FINE)[0])
         for count in ((1,) if system.exact else _GROWTH_STEPS)
     ]
-    logs = np.log(np.maximum(sizes, NONZERO))
+    if min(sizes) <= NONZERO:  # it has underflowed, so no slower decay is shown
+        return -math.inf
+    logs = np.log(sizes)
     rounding = _ROUNDING + _ROUNDING_PER_NORM * abs(system.lifting.G.A).max(initial=0) * system.period
     return float(logs[-1] - abs(logs[-1] - logs[0]) - rounding) / system.period
 
