@@ -145,7 +145,8 @@ def large(rng, options):
     plants = {f"random, {n} states": lambda n=n: parameter_plant(rng, n, 2) for n in (240, 500, 1000)}
     plants["lightly damped, 240 states"] = lambda: parameter_plant(rng, 240, 2, kind="lightly damped")
     plants["discrete, 300 states"] = lambda: parameter_plant(rng, 300, 2, dt=1)
-    plants |= {path.stem: lambda path=path: lqg_loop(path) for path in sorted(options.models.glob("*.npz"))}
+    paths = [path for path in sorted(options.models.glob("*.npz")) if "K" in np.load(path)]
+    plants |= {path.stem: lambda path=path: lqg_loop(path) for path in paths}
     header("loop", "states", "linfnorm", "gain()", "ratio", "gap", "margin()", "ratio", "gap")
     for name, make in plants.items():
         G = make()
