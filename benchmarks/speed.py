@@ -183,17 +183,20 @@ def rates(rng, options):
 
 
 def blocks(rng, options):
-    """Every question and block: median ms of the proofs for five 6-state loops, continuous / discrete."""
+    """Every question and block: median ms of the proofs for three 6-state loops, continuous / discrete."""
 
     def milliseconds(loops, question):
         answers = (timed(getattr(iqc.Feedback(loop.G, loop.delta), question)) for loop in loops)
-        times = [seconds for seconds, result in answers if result]
+        try:
+            times = [seconds for seconds, result in answers if result]
+        except ValueError:  # margin() of a block that cannot grow
+            times = []
         return f"{1000 * median(times):.0f}" if times else "-"
 
     questions = ("analyze", "margin", "gain", "rate", "h2", "peak")
     header("block", *questions)
     for name in BLOCKS:
-        loops = [[random_loop(rng, [name], "plain", 6, dt, 0.8).loop for _ in range(5)] for dt in (0, 0.1)]
+        loops = [[random_loop(rng, [name], "plain", 6, dt, 0.8).loop for _ in range(3)] for dt in (0, 0.1)]
         row(name, *(" / ".join(milliseconds(part, question) for part in loops) for question in questions))
 
 
