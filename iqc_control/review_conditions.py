@@ -52,7 +52,7 @@ def _own(claim: AddedBlockClaim | CoverClaim | CurveClaim) -> Rows:
     if isinstance(claim, CurveClaim):
         omega = claim.time.omega(claim.nu)
         span = f"from {omega.min(initial=math.inf):.4g} to {omega.max(initial=0):.4g} rad/{unit}"
-        return (("frequencies", f"{len(omega)}, {span}; the bound is the highest on these, and not between them"),)
+        return (("frequencies", f"{len(omega)}, {span}; the proof is about these, and not those between them"),)
     if isinstance(claim, CoverClaim) and claim.performance and claim.band != (0.0, math.inf):
         return (("band", "{:.7g} to {:.7g}".format(*claim.time.omega(np.array(claim.band))) + f" rad/{unit}"),)
     bound, setting = claim.bound or 0.0, getattr(claim, "setting", 0.0)

@@ -122,3 +122,13 @@ def test_a_curve_saves_draws_and_resists_tampering(question, tmp_path):
 def test_bad_frequencies(omega):
     with pytest.raises(ValueError, match="omega"):
         iqc.Feedback(ct.ss(0.5, 1, 1, 0, True), iqc.Parameter(0, 0.1)).mu(omega)
+
+
+def test_a_frequency_without_a_proof_leaves_the_whole_curve_without_a_bound(tmp_path):
+    """1 / (s² + k) has a pole at each frequency from 1 to 2, and at 0.5 its gain is at most 1 / 0.75."""
+    k, c = iqc.Parameter(1, 4, name="k"), iqc.Parameter(-0.1, 0.3, name="c")
+    iqc.interconnect(iqc.tf([1], [1, c, k])).gain_curve([0.5, 1.5, 3]).result.save(tmp_path / "curve.json")
+    curve = iqc.Curve(iqc.load(tmp_path / "curve.json"))
+    assert curve.bound == pytest.approx([1 / 0.75, np.inf, 1 / 5], rel=2e-3)
+    assert curve.result.bound == np.inf and not curve.certified
+    assert "at most inf" in str(curve.result)

@@ -143,7 +143,7 @@ class CurveQuestion(Question[Loop]):
         self._bound = levels_at(certificate, self.nu)
         self.refuted = bool((attained > self._bound * (1 + ROUNDING)).any())
         self._gaps = self._bound / np.where(attained > 0, attained, np.nan) - 1
-        highest = float(attained[self._bound < math.inf].max(initial=0))
+        highest = float(attained.max(initial=0))
         return highest or None, Witnesses(self.omega, attained, tuple(members))
 
     def details(self, certificate: Certificate | None) -> Rows:

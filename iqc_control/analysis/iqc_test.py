@@ -233,6 +233,8 @@ class IQCTest(DivisibleQuestion):
         """Whether the frequency engine may have lacked the precision that the direct one gains with this basis."""
         if search.certificate is None:
             return self.span.weakest <= min(self.span.strongest, self.limit)
+        if not last.found:  # the certificate is another strategy's
+            return False
         strength, solution = ([found for found in last.found if found[1].claim.basis == basis] or last.found)[-1]
         doubtful = solution.slack < BLURRED or search.proven < strength - last.tol / 2
         return doubtful and search.proven < self.span.strongest - last.tol

@@ -187,7 +187,9 @@ class CurveSearch(Strategy):
             best = [self._proofs[k][-1] for k in kept]
             cuts = np.array([(i, *cut) for i, one in enumerate(best) for cut in one.cuts], float).reshape(-1, 4)
             levels = np.array([math.exp(one.level) for one in best])
-            claim = replace(self.blank, nu=self.blank.nu[kept], levels=levels, cuts=cuts)
+            claim = replace(
+                self.blank, nu=self.blank.nu[kept], levels=levels, cuts=cuts, partial=len(kept) < len(self._proofs)
+            )
             values = np.concatenate([one.found[j].values[-1] for one in best for j in range(len(one.cells))])
             if (certificate := certify(claim, values, [np.zeros((0, 0))])) is not None or not claim.unproven:
                 return certificate

@@ -66,6 +66,7 @@ class CurveClaim(Claim):
     ----------
     cuts : rows (frequency, cell, axis, where). Without the first column they are as `leaves` takes them.
     exponents, modes : as in `CoverClaim`.
+    partial : whether further frequencies were asked for, at which nothing is proven.
     """
 
     tag = "curve/1"
@@ -78,11 +79,12 @@ class CurveClaim(Claim):
     cuts: Array
     exponents: Array
     modes: Array
+    partial: bool = False
 
     @property
     def bound(self) -> float:
-        """The highest level."""
-        return float(self.levels.max(initial=0))
+        """The highest level on the frequencies that were asked for."""
+        return math.inf if self.partial else float(self.levels.max(initial=0))
 
     @cached_property
     def cells(self) -> list[tuple[int, Forms]]:
