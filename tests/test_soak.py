@@ -88,3 +88,8 @@ def test_a_schedule_whose_decay_underflows_refutes_no_rate():
     with uncapped():
         result = iqc.Feedback(ct.ss(-100, 1, 1, 0), iqc.Parameter(-1, 1, rate=1e-3)).rate()
     assert result.certified and result.attained == pytest.approx(99, rel=1e-3)
+
+
+def test_a_margin_that_only_cells_prove_is_answered():
+    """A sampled converter with a delay, for which the rational multipliers find nothing."""
+    assert soak.run_written(50138, None, 0.1).verdict == "proven"
