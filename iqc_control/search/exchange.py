@@ -16,7 +16,7 @@ from ..numerics.budget import affords
 from ..numerics.riccati import Crossing
 from ..numerics.statespace import Array
 from .frequencies import Frequencies
-from .kyp import Samples, whitening
+from .kyp import SampledSpectrum, whitening
 from .recovery import conditioned
 from .strategy import Retracted
 
@@ -33,7 +33,7 @@ class Solution(NamedTuple):
 
     claim: LoopClaim
     values: Array
-    dense: Samples
+    dense: SampledSpectrum
     dips: Array
     missed: Array = np.zeros(0)
     slack: float = 1.0
@@ -101,7 +101,7 @@ class Exchange(ABC):
         """Solve on the active frequencies, and test the solution on the dense grid."""
 
     @abstractmethod
-    def _slack(self, solution: Solution, samples: Samples) -> Array:
+    def _slack(self, solution: Solution, samples: SampledSpectrum) -> Array:
         """At each frequency, a matrix that is positive definite where the inequality holds."""
 
     @abstractmethod

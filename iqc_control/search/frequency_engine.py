@@ -19,7 +19,7 @@ from ..sdp.problem import Problem
 from .exchange import Exchange, Solution
 from .frequencies import dips
 from .hard_factors import refactoring
-from .kyp import Samples, Spectrum
+from .kyp import SampledSpectrum, Spectrum
 from .recovery import extended_at, nominal_beside, storage_with_margin
 from .strategy import Tightness
 
@@ -53,7 +53,7 @@ class _Scale(NamedTuple):
 
 class _Step(NamedTuple):
     claim: LoopClaim
-    samples: Samples
+    samples: SampledSpectrum
     frames: Array
     slack: float
     values: Array
@@ -71,7 +71,7 @@ class FrequencyEngine(Exchange):
         self._spectrum: Spectrum
         self._last: _Step
         self._basis: Basis | None = None
-        self._sampled: Samples | None = None
+        self._sampled: SampledSpectrum | None = None
         self._solved: tuple[LoopClaim, Array] | None = None
         self._typical = self._scale = _Scale(np.zeros(0), np.zeros((0, 0)))
 
@@ -97,7 +97,7 @@ class FrequencyEngine(Exchange):
         missed = nu[np.argsort(low)][: 0 if holds else np.count_nonzero(low < NEAR * slack)]
         return Solution(claim, values, dense, nu, missed, slack)
 
-    def _slack(self, solution: Solution, samples: Samples) -> Array:
+    def _slack(self, solution: Solution, samples: SampledSpectrum) -> Array:
         return samples.slack(samples.multipliers(solution.values), solution.values, solution.claim.level)
 
     def _with_storage(self, solution: Solution, claim: LoopClaim, margin: float) -> Certificate | None:
@@ -192,7 +192,7 @@ class FrequencyEngine(Exchange):
             self._typical = self._scale = _Scale(self._dense.nu, magnitudes)
 
     @property
-    def _dense(self) -> Samples:
+    def _dense(self) -> SampledSpectrum:
         """The claim on the dense grid, which a solve that fails never needs."""
         if self._sampled is None or self._sampled.nu is not self.frequencies.grid:
             self._sampled = self._spectrum.at(self.frequencies.grid)
@@ -206,14 +206,14 @@ class FrequencyEngine(Exchange):
             nu, (magnitudes + FLOOR * typical) ** (1 - PRIOR) * np.maximum(typical, CATCH_UP * magnitudes) ** PRIOR
         )
 
-    def _problem(self, level: float, nu: Array) -> tuple[Samples, Array, list[Array]]:
+    def _problem(self, level: float, nu: Array) -> tuple[SampledSpectrum, Array, list[Array]]:
         """Some frequencies' samples and frames, and the stacks for the solver."""
         samples = self._spectrum.at(nu)
         frames = samples.frames(self._scale.near(samples.nu), level)
         stack = samples.stack(frames, level)
         return samples, frames, [stack, *_balanced(samples.spectrum.cones, abs(stack).max(axis=(1, 2, 3)))]
 
-    def _lowest(self, samples: Samples, values: Array, level: float) -> Array:
+    def _lowest(self, samples: SampledSpectrum, values: Array, level: float) -> Array:
         frames, multipliers = samples.frames(self._scale.near(samples.nu), level), samples.multipliers(values)
         return np.linalg.eigvalsh(adjoint(frames) @ samples.slack(multipliers, values, level) @ frames)[:, 0]
 

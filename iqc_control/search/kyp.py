@@ -109,7 +109,7 @@ class Spectrum:
         G = self.claim.loop.response(self.claim.time.point(nu))
         return G[:, : len(self.outputs), : len(self.inputs)] * (self.inputs / self.outputs[:, None])
 
-    def at(self, nu: Array) -> "Samples":
+    def at(self, nu: Array) -> "SampledSpectrum":
         loop, points = self.claim.loop, self.claim.time.point(nu)
         spend(CALL * 60 * (1 + len(self.blocks)) + OPERATION * len(nu) * self._operations)
         G, m = self.plant(nu), len(self.inputs)
@@ -127,7 +127,7 @@ class Spectrum:
             unknown += extra
         error = np.zeros((len(nu), G.shape[1] - loop.nv, self.size), complex)
         error[:, :, :m] = G[:, loop.nv :]
-        return Samples(self, nu, [block(points) for block in self.blocks], routes, error)
+        return SampledSpectrum(self, nu, [block(points) for block in self.blocks], routes, error)
 
     def _derivative(self, response: Array, rows: slice, points: Array) -> Array:
         G, finite = self.claim.loop.shifted[0], np.isfinite(points)[:, None, None]
@@ -147,7 +147,7 @@ def _span(s: Signals) -> slice:
     return slice(min((span.start for span in spans), default=0), max((span.stop for span in spans), default=0))
 
 
-class Samples:
+class SampledSpectrum:
     """A spectrum at some frequencies. Arrays are indexed by frequency first.
 
     `routes` gives each block's inputs from the extended system's, and `error` gives e.
@@ -157,9 +157,9 @@ class Samples:
         self.spectrum, self.nu, self.sides, self.routes, self.error = spectrum, nu, sides, routes, error
         self._last: tuple[Array | None, list[Array]] = None, []
 
-    def __getitem__(self, chosen: Array) -> "Samples":
+    def __getitem__(self, chosen: Array) -> "SampledSpectrum":
         sides, routes = ([part[chosen] for part in parts] for parts in (self.sides, self.routes))
-        return Samples(self.spectrum, self.nu[chosen], sides, routes, self.error[chosen])
+        return SampledSpectrum(self.spectrum, self.nu[chosen], sides, routes, self.error[chosen])
 
     def _halves(self, values: Array | None) -> list[Array]:
         spectrum = self.spectrum

@@ -18,7 +18,7 @@ from ..multipliers.popov import adjoint
 from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.riccati import Crossing, correction, least_storage
 from ..numerics.statespace import Array
-from .kyp import Samples, Spectrum
+from .kyp import SampledSpectrum, Spectrum
 
 RICCATI_CALLS, RICCATI_OPERATIONS = 1000, 100  # with the check that follows; the second is per cube of the order
 UNREACHED = 1e-9  # the response that a state is given, as a share of the largest, if no input reaches it
@@ -32,7 +32,7 @@ RETRIES = 3  # tests of P in double precision, with a correction after each that
 Stated = TypeVar("Stated", bound=LoopClaim)
 
 
-def conditioned(claim: Stated, samples: Samples, frames: Array) -> Iterator[tuple[Stated, float]]:
+def conditioned(claim: Stated, samples: SampledSpectrum, frames: Array) -> Iterator[tuple[Stated, float]]:
     """The claim in ever better coordinates, each with a margin that fits in the slack that `frames` whiten."""
     states = samples.states() @ frames
     n = states.shape[1]

@@ -27,7 +27,7 @@ from ..sdp.problem import Problem
 from ..worstcase.gramians import gramian
 from .exchange import Exchange, Solution
 from .frequencies import dips
-from .kyp import Samples, Spectrum
+from .kyp import SampledSpectrum, Spectrum
 from .recovery import storage_with_margin
 
 ORDER = 16  # of the truncation: a solve with P as an unknown then takes a few tenths of a second
@@ -109,14 +109,14 @@ class ReductionEngine(Exchange):
         sizes = dense.frames(dense.magnitudes(dense.multipliers(values), values[-1]), self.level)
         sizes = np.linalg.norm(np.linalg.inv(sizes), axis=1)[:, self.inputs]
 
-        def lowest(samples: Samples) -> Array:
+        def lowest(samples: SampledSpectrum) -> Array:
             near = sizes[np.searchsorted(dense.nu, samples.nu).clip(max=len(dense.nu) - 1)]
             return np.linalg.eigvalsh(self._slack(solution, samples) / near[:, None] / near[:, :, None])[:, 0]
 
         nu, low = dips(dense.nu, lowest(dense), lambda nu: lowest(self.spectrum.at(nu)), DOUBTFUL)
         return nu[np.argsort(low)][: np.count_nonzero(low <= 0)]
 
-    def _slack(self, solution: Solution, samples: Samples) -> Array:
+    def _slack(self, solution: Solution, samples: SampledSpectrum) -> Array:
         slack = samples.slack(samples.multipliers(solution.values), solution.values, self.level)
         return slack[:, self.inputs][..., self.inputs]
 
