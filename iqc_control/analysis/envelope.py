@@ -8,7 +8,7 @@ from dataclasses import replace
 from ..interconnection.loop import Loop
 from ..interconnection.units import balanced_scaling
 from ..kernel.extended import NoIQC
-from ..kernel.theorems.envelope import Overshoot
+from ..kernel.theorems.envelope import EnvelopeClaim
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
 from ..quantities import ENVELOPE
@@ -43,14 +43,14 @@ class EnvelopeQuestion(Question[Loop]):
             time = replace(self.time, rho=self.time.rho ** (1 - share), decay=self.time.decay * (1 - share))
             scaling = balanced_scaling(loop, loop.blocks, time, None)
             with contextlib.suppress(NoIQC):
-                claim = _affordable(Overshoot(loop, self.quantity.name, time, self.basis, scaling, test=test))
+                claim = _affordable(EnvelopeClaim(loop, self.quantity.name, time, self.basis, scaling, test=test))
                 claim.closing(program := Problem(), claim.stored(program))  # a block may have no IQC of this form
                 yield NormSearch({test: claim}, self.options)
             if search.certificate is not None:
                 return
 
 
-def _affordable(claim: Overshoot) -> Overshoot:
+def _affordable(claim: EnvelopeClaim) -> EnvelopeClaim:
     """The claim with as much of its basis as a solver handles quickly."""
     while claim.states > QUICK_STATES and (claim.basis.lags or claim.basis.poles):
         basis = claim.basis

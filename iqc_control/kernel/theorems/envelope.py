@@ -15,7 +15,7 @@ from .stability import LoopClaim
 
 
 @dataclass(frozen=True, eq=False)
-class Overshoot(NormClaim):
+class EnvelopeClaim(NormClaim):
     """Weighted by the rate, the norm of the plant's state never exceeds `level` times its first value.
 
     At any time the weighted storage, plus the claims' sum so far, is below its first value. `end` bounds that sum from
