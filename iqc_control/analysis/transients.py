@@ -23,7 +23,7 @@ from ..kernel.theorems.dead_times import DeadTimeClaim, dead_time
 from ..kernel.theorems.feedthrough import bounded_by_states, reaching_e, with_memory
 from ..kernel.theorems.h2_peak import NormClaim
 from ..kernel.theorems.partition import Partition, about, tightest
-from ..kernel.theorems.transients import PeakNearReference, PeakToPeak, Release, Step, beside, settles
+from ..kernel.theorems.transients import PeakNearReference, PeakToPeak, Release, StepClaim, beside, settles
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
 from ..numerics.limits import within
@@ -356,7 +356,9 @@ class StepQuestion(Transient):
 
     def conclusion(self, claim: NormClaim) -> Claim:
         value, reference = self.value_at(claim.level, claim.time), self._reference[0]
-        return Step(self.loop, claim.question, claim.time, value, reference, claim.level, claim.basis, claim.scaling)
+        return StepClaim(
+            self.loop, claim.question, claim.time, value, reference, claim.level, claim.basis, claim.scaling
+        )
 
 
 class Overshoot(StepQuestion):
@@ -382,7 +384,7 @@ class SettlingTime(StepQuestion):
 
 
 @shown_multipliers.register
-def _of_difference(claim: Step | PeakNearReference, program: Replay) -> tuple[Any, ...]:
+def _of_difference(claim: StepClaim | PeakNearReference, program: Replay) -> tuple[Any, ...]:
     return claim.loop.per_entry(shown_multipliers(claim.difference, program))
 
 

@@ -16,9 +16,9 @@ from .dead_times import DeadTimeClaim
 from .passivity import PassiveClaim
 from .regional import Everywhere, LocalClaim, require_shape_inside
 from .stability import LoopClaim
-from .transients import PeakNearReference, PeakToPeak, Step
+from .transients import PeakNearReference, PeakToPeak, StepClaim
 
-IN_TIME = (PeakToPeak, PeakNearReference, Step)
+IN_TIME = (PeakToPeak, PeakNearReference, StepClaim)
 THEOREMS = (LoopClaim, PassiveClaim, Routed, LocalClaim, Everywhere, *IN_TIME)
 """Those whose statements have no conditions beyond the ones that a `Partition` compares."""
 

@@ -153,7 +153,7 @@ class Release(_AtRate):
     state at rest is linear in d, w and the IQCs' unknown signals, and so is e0. There a delay passes its input on,
     and a gain obeys its pointwise IQCs, under which the start is less than cost e0². That also shows that e0 is not 0.
 
-    `Step` is the claim that is saved. The raised states must not reach v.
+    `StepClaim` is the claim that is saved. The raised states must not reach v.
     """
 
     start: Array = field(default_factory=lambda: np.zeros((0, 1)))
@@ -202,7 +202,7 @@ class Release(_AtRate):
 
 
 @dataclass(frozen=True, eq=False)
-class Step(Claim):
+class StepClaim(Claim):
     """Every member is well-posed and stable, and its response y to a step settles at some y∞ that is not 0. The
     "overshoot" 100 (y / y∞ - 1) is below `value` at all times, or the "settling time" is at most `value`.
 
