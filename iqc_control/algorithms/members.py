@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..kernel.recursions import Step
+from ..kernel.recursions import Iteration
 from ..numerics.floats import NONZERO
 from ..numerics.statespace import Array
 from .rates import Example
@@ -95,7 +95,7 @@ class Members:
             states = known @ step.following.T
             yield states[:, 0]
 
-    def closed(self, step: Step) -> tuple[Array, Array]:
+    def closed(self, step: Iteration) -> tuple[Array, Array]:
         """For linear members, the matrices from the state and from the explicit calls' noise to the next state."""
         n, slopes = len(step.following), self.slopes[:, list(step.callees), None]
         calls = np.eye(len(step.callees))

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..kernel.lemmas.interpolation import OracleClass
 from ..kernel.rational import solution, times
-from ..kernel.recursions import Recursion, Step, at_rest
+from ..kernel.recursions import Iteration, Recursion, at_rest
 from ..lft.tunable import Tunable
 from ..numerics.limits import within
 from ..numerics.statespace import Array
@@ -57,9 +57,9 @@ class Traced(Recursion):
         return f"method of ({', '.join(self.states)}), with {classes}"
 
     @cached_property
-    def rounded(self) -> list[Step]:
+    def rounded(self) -> list[Iteration]:
         """The steps in floats."""
-        return [Step(step.following.astype(float), step.points.astype(float), step.callees) for step in self.steps]
+        return [Iteration(step.following.astype(float), step.points.astype(float), step.callees) for step in self.steps]
 
     def _conditions(self, claim: "Claim") -> Rows:
         """For `conditions`."""
@@ -110,7 +110,7 @@ class Source:
 
     def _step(
         self, k: int, values: Mapping[str, float], oracles: list[OracleClass], tunables: dict[str, Tunable]
-    ) -> Step:
+    ) -> Iteration:
         n = len(self.states)
         tape = Tape(n, values, tunables=tunables)
         found = self.step(*(Vector(tape, {i: Fraction(1)}) for i in range(n)), **({"k": k} if self.varies else {}))
@@ -123,7 +123,7 @@ class Source:
         oracles += [oracle for oracle in dict.fromkeys(oracle for oracle, _ in tape.calls) if oracle not in oracles]
         vectors, columns = [*following, *(point for _, point in tape.calls)], range(n + len(tape.calls))
         rows = np.array([[vector.terms.get(j, 0) for j in columns] for vector in vectors], object)
-        return Step(rows[:n], rows[n:], tuple(oracles.index(oracle) for oracle, _ in tape.calls))
+        return Iteration(rows[:n], rows[n:], tuple(oracles.index(oracle) for oracle, _ in tape.calls))
 
     def _names(self, oracles: Sequence[OracleClass]) -> tuple[str, ...]:
         """The variables by which the step knows its oracles."""
@@ -135,11 +135,11 @@ class Source:
         return tuple(known.get(id(oracle), f"{'Ff'[oracle.has_values]}{i + 1}") for i, oracle in enumerate(oracles))
 
 
-def _rows(step: Step) -> Array:
+def _rows(step: Iteration) -> Array:
     return np.vstack([step.following, step.points])
 
 
-def _rest(steps: Sequence[Step], oracles: int) -> Array:
+def _rest(steps: Sequence[Iteration], oracles: int) -> Array:
     """The states at a solution, up to the rounding of the coefficients."""
     n = len(steps[0].following)
     left, right = [], []
@@ -161,7 +161,7 @@ def _rest(steps: Sequence[Step], oracles: int) -> Array:
     return np.frompyfunc(lambda x: round(x) if abs(x - round(x)) <= ROUNDING * abs(round(x)) else x, 1, 1)(rest)
 
 
-def _resting(step: Step, rest: Array) -> Step:
+def _resting(step: Iteration, rest: Array) -> Iteration:
     """The step itself or, if it misses that rest by rounding, one whose coefficients are moved by no more."""
     rows, (given, wanted) = _rows(step), at_rest(step, rest)
     missed = wanted - times(rows, given)

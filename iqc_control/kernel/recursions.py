@@ -22,7 +22,7 @@ MOST_COLUMNS = 260  # of an unrolled run; the solver's data grow as the cube of 
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class Iteration:
     """One iteration. Rows are over the states, then the calls' outputs.
 
     Call c asks the oracle `callees[c]` at `points[c]`. A proximal step is a call whose point holds its own output.
@@ -46,7 +46,7 @@ class Recursion:
     """
 
     oracles: tuple[OracleClass, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[Iteration, ...]
     rest: Array
 
     def __post_init__(self) -> None:
@@ -81,7 +81,7 @@ class Recursion:
         return not any(oracle.modulus for oracle in self.oracles)
 
     @property
-    def step(self) -> Step:
+    def step(self) -> Iteration:
         if len(self.steps) > 1:
             raise ValueError("the method's coefficients vary")
         return self.steps[0]
@@ -129,7 +129,7 @@ class Recursion:
                 sizes[oracle] = max(sizes[oracle], float(abs(column).max()))
         return [Fraction(2) ** -math.frexp(size)[1] for size in sizes]
 
-    def probed(self, step: Step) -> tuple[Step, tuple[int, ...]]:
+    def probed(self, step: Iteration) -> tuple[Iteration, tuple[int, ...]]:
         """The step with a call of each oracle at the next iterate, and the numbers of those calls."""
         if self.rest[0, 0] != 1 or self.rest[0, 1:].any():
             raise ValueError("the first state does not rest at x*, so the objective is not measured there")
@@ -144,7 +144,7 @@ class Recursion:
             np.hstack([M, np.zeros((len(M), len(extra)), object)])
             for M in (step.following, np.vstack([step.points, *[iterate] * len(extra)]))
         )
-        return Step(following, points, (*step.callees, *extra)), tuple(found)
+        return Iteration(following, points, (*step.callees, *extra)), tuple(found)
 
     def remembered(self, key: Any, make: Callable[[], Any]) -> Any:
         """`make()`, computed once for each key, since a search states one claim at many values."""
@@ -152,7 +152,7 @@ class Recursion:
         return known[key] if key in known else known.setdefault(key, make())
 
 
-def at_rest(step: Step, rest: Array) -> tuple[Array, Array]:
+def at_rest(step: Iteration, rest: Array) -> tuple[Array, Array]:
     """At a solution: the states and the calls' outputs, and what the next states and the calls' points must be."""
     outputs = np.eye(rest.shape[1], dtype=object)
     outputs[0] -= 1
@@ -184,7 +184,7 @@ class Run:
     columns : the keys of `inputs` that are new, in the order of their columns.
     """
 
-    def __init__(self, method: Recursion, start: Array, steps: Sequence[Step], noisy: bool = False):
+    def __init__(self, method: Recursion, start: Array, steps: Sequence[Iteration], noisy: bool = False):
         self.method, self.order = method, start.shape[1]
         width = self.order + sum(len(step.callees) for step in steps) * (1 + noisy)
         if width > 2 * MOST_COLUMNS:
