@@ -104,7 +104,7 @@ class Exponentials:
         return {}
 
     @contextmanager
-    def _enclosed(self, discrete: bool) -> Iterator[tuple[Callable[[float], "Sample"], Callable[[Any], Any]]]:
+    def _enclosed(self, discrete: bool) -> Iterator[tuple[Callable[[float], "TimeSample"], Callable[[Any], Any]]]:
         """In ball arithmetic: the sum at a time, and any number. Raises `ValueError` unless every term decays."""
         from flint import acb, arb
 
@@ -118,16 +118,16 @@ class Exponentials:
             bends = [abs(rate * rate) for rate in rates]
             areas = [1 / (1 - rate.real.exp() if discrete else -rate.real) for rate in rates]
 
-            def at(t: float) -> Sample:
+            def at(t: float) -> TimeSample:
                 terms = [residue * (rate * t).exp() for rate, residue in zip(rates, residues, strict=True)]
                 sizes = list(map(abs, terms))
                 bend, rest = (sum(map(operator.mul, sizes, factors), arb(0)) for factors in (bends, areas))
-                return Sample(t, sum(terms, acb(0)).real, sum(sizes, arb(0)), bend, rest)
+                return TimeSample(t, sum(terms, acb(0)).real, sum(sizes, arb(0)), bend, rest)
 
             yield at, lambda number: exact.of(np.array(Fraction(number), object)).entries.item()
 
 
-class Sample(NamedTuple):
+class TimeSample(NamedTuple):
     """A time, the sum then, and from then on bounds on its size, its second derivative and its area."""
 
     t: float
