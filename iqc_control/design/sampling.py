@@ -34,7 +34,7 @@ SMOOTHEST = 200.0
 """The highest power in the norm of one matrix's singular values. Above it Newton's method on the scalings crawls."""
 
 
-class Points(NamedTuple):
+class MemberFrequencies(NamedTuple):
     """The frequencies of one member: `nu`, or where there is an `anchor`, so many half-widths from that warped pole."""
 
     nu: Array
@@ -54,7 +54,7 @@ class Evaluation:
 
     closed: list[Realization]
     responses: list[Response]
-    points: list[Points]
+    points: list[MemberFrequencies]
     M: Array
     z: Array
     values: Array
@@ -180,7 +180,7 @@ class Sampled:
         for response, own in zip(evaluation.responses, evaluation.points, strict=True):
             poles, anchor = self.time.warp(response.poles), own.anchor.copy()
             anchor[np.flatnonzero(anchor)] = poles[own.following(poles)[1]]
-            points.append(Points(own.nu, anchor))
+            points.append(MemberFrequencies(own.nu, anchor))
         evaluation.points = points
         self._remember(evaluation)
 
@@ -244,7 +244,7 @@ class Sampled:
                 return None
         return closed, responses
 
-    def _grid(self, poles: Array) -> Points:
+    def _grid(self, poles: Array) -> MemberFrequencies:
         sizes = abs(poles).clip(1e-12, 1e12) if len(poles) else np.ones(1)
         low, high = np.log10([sizes.min() / BEYOND, sizes.max() * BEYOND]) * PER_DECADE
         spread = 10 ** (np.arange(math.floor(low), math.ceil(high) + 1) / PER_DECADE)
@@ -252,9 +252,9 @@ class Sampled:
         sharp = poles[(poles.imag > 0) & (-poles.real < SHARP * abs(poles))]
         slow = np.sort(poles[poles.imag == 0].real)[-2:]  # these may cross the origin
         nu = np.r_[fixed, np.tile(OFFSETS, len(sharp)), np.ones(len(slow))]
-        return Points(nu, np.r_[np.zeros(len(fixed), complex), sharp.repeat(len(OFFSETS)), slow])
+        return MemberFrequencies(nu, np.r_[np.zeros(len(fixed), complex), sharp.repeat(len(OFFSETS)), slow])
 
-    def _profiles(self, now: Evaluation) -> tuple[list[Points], list[Array], list[Array]]:
+    def _profiles(self, now: Evaluation) -> tuple[list[MemberFrequencies], list[Array], list[Array]]:
         """For each member its points, their frequencies, and their values over the highest of all."""
         pairs = zip(now.points, now.responses, strict=True)
         nu = [points.following(self.time.warp(response.poles))[0] for points, response in pairs]
@@ -266,7 +266,7 @@ class Sampled:
         ]
 
     def _scaled(
-        self, closed: list[Realization], responses: list[Response], points: list[Points], p: float
+        self, closed: list[Realization], responses: list[Response], points: list[MemberFrequencies], p: float
     ) -> Evaluation:
         M, target = self._matrices(responses, points), self.target
         now = Evaluation(
@@ -284,7 +284,7 @@ class Sampled:
         self._remember(now)
         return now
 
-    def _matrices(self, responses: list[Response], points: list[Points]) -> Array:
+    def _matrices(self, responses: list[Response], points: list[MemberFrequencies]) -> Array:
         parts = []
         for response, own in zip(responses, points, strict=True):
             nu = own.following(self.time.warp(response.poles))[0]
@@ -297,7 +297,7 @@ class Sampled:
         M[(nu < low) | (nu > high), M.shape[1] - self.target.performance[0] :] = 0
         return M
 
-    def _changes(self, closed: Realization, response: Response, points: Points) -> tuple[Changes, Array]:
+    def _changes(self, closed: Realization, response: Response, points: MemberFrequencies) -> tuple[Changes, Array]:
         """dM = (the response from u) dK (the response to y), and what the points that follow a pole add.
 
         Also the derivatives of those poles' `danger`.
@@ -328,7 +328,7 @@ def _logarithm(nu: Array) -> Array:
     return np.log(nu.clip(1e-30, 1e30))
 
 
-def _refined(points: Points, nu: Array, values: Array) -> Points:
+def _refined(points: MemberFrequencies, nu: Array, values: Array) -> MemberFrequencies:
     """With more points about each high local maximum, one at its parabola's top, and fewer on low resonances."""
     order = np.unique(_logarithm(nu).round(9), return_index=True)[1][1:-1]
     t, y = np.log(nu[order]), values[order]
@@ -341,4 +341,4 @@ def _refined(points: Points, nu: Array, values: Array) -> Points:
     kept = (points.nu == 0) | (points.anchor.imag == 0) | (values > 0.3)
     nu, anchor = np.r_[points.nu[kept], tops], np.r_[points.anchor[kept], anchors]
     order = np.lexsort((nu, anchor != 0))
-    return Points(nu[order], anchor[order])
+    return MemberFrequencies(nu[order], anchor[order])
