@@ -11,7 +11,7 @@ from ..interconnection.loop import Loop
 from ..numerics.statespace import Array
 from ..result import Result
 from ..worstcase.delays import deviation
-from ..worstcase.gramians import AllPass
+from ..worstcase.gramians import AllPassMembers
 from ..worstcase.witness import Witness
 
 
@@ -38,7 +38,7 @@ def sampled(loop: Loop, count: int, rng: np.random.Generator) -> list[list[Membe
 
     def draw(block: Block) -> Member:
         if block.ball:
-            return AllPass(block.one, band).draw(rng, dt)
+            return AllPassMembers(block.one, band).draw(rng, dt)
         return small_signal(block, dt) if block.is_device else block.member(shares(rng, block.freedom), dt)
 
     return [[draw(block) for block in loop.blocks] for _ in range(count)]

@@ -78,7 +78,7 @@ def with_all_passes(loop: Loop) -> list[Block]:
     """The loop's blocks, with each norm ball replaced by its all-pass members about the loop's time scales."""
     sizes = _pole_sizes(loop)
     band = (sizes.min() / BEYOND_POLES, sizes.max() * BEYOND_POLES) if len(sizes) else NO_POLES
-    return [b.with_each(lambda one: AllPass(one, band)) if b.ball else b for b in loop.blocks]
+    return [b.with_each(lambda one: AllPassMembers(one, band)) if b.ball else b for b in loop.blocks]
 
 
 def _worst_of(loop: Loop, norm: CovarianceNorm, thorough: bool, enough: float) -> Worst:
@@ -139,7 +139,7 @@ def _unbounded(loop: Loop, members: Sequence[Member]) -> bool:
 
 
 @dataclass(frozen=True, repr=False)
-class AllPass(Block):
+class AllPassMembers(Block):
     """The members of a norm ball that are a first-order all-pass, with its corner in `band`, times an isometry."""
 
     block: Block
