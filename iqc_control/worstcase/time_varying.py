@@ -71,7 +71,7 @@ class Run(NamedTuple):
     on_e: Array
 
 
-class Closed(NamedTuple):
+class ClosedLoop(NamedTuple):
     """The loop closed with some members. Its inputs are d and what is added to w, and its outputs v and e."""
 
     A: Array
@@ -105,10 +105,10 @@ def _simulated(A: Array, B: Array, C: Array, D: Array, x: Array, u: Array) -> tu
     return np.einsum("kij,kj->ki", C, np.array(states[:-1])) + np.einsum("kij,kj->ki", D, u), states[-1]
 
 
-Measure = Callable[[Closed, bool], Run]
+Measure = Callable[[ClosedLoop, bool], Run]
 
 
-def growth(closed: Closed, closely: bool = True) -> Run:
+def growth(closed: ClosedLoop, closely: bool = True) -> Run:
     """The largest Floquet multiplier, as a factor per step."""
     steps, scale = len(closed.A), 1.0
     while steps > 200 and not 1e-200 < (size := abs(monodromy(closed.A / scale)).max()) < 1e200 and 1e-9 < scale < 1e9:
@@ -122,7 +122,7 @@ def growth(closed: Closed, closely: bool = True) -> Run:
     return Run(float(value), vectors[:, k], d, left * np.conj(values[k] * (left @ vectors[:, k])), e)
 
 
-def peak(closed: Closed, closely: bool = True) -> Run:
+def peak(closed: ClosedLoop, closely: bool = True) -> Run:
     """The largest |e| from unit energy: where the covariance under white noise is largest."""
     (B, C, D), rest = closed.channel, np.zeros(closed.A.shape[1])
     covariance = steady(closed.A, B @ B.mT, False)
@@ -134,7 +134,7 @@ def peak(closed: Closed, closely: bool = True) -> Run:
     return Run(float(np.linalg.norm(closed.simulate(rest, d)[0][k, closed.nv :])), rest, d, rest, on_e)
 
 
-def gain(closed: Closed, closely: bool = True, turn: complex = 0) -> Run:
+def gain(closed: ClosedLoop, closely: bool = True, turn: complex = 0) -> Run:
     """The gain over a horizon or, with a `turn`, for signals that return times 1 / turn after each period."""
     (steps, n, _), size = closed.A.shape, closed.channel[0][:, 0].size
     A, B, C, D = (
@@ -163,7 +163,7 @@ def gain(closed: Closed, closely: bool = True, turn: complex = 0) -> Run:
     return Run(float(np.linalg.norm(e) / np.linalg.norm(d)) * returns, start, d, on_end, e.conj())
 
 
-def periodic_gain(closed: Closed, closely: bool = True) -> Run:
+def periodic_gain(closed: ClosedLoop, closely: bool = True) -> Run:
     """The largest gain over the phase by which a signal advances in one period. It is infinite unless stable."""
     if (run := growth(closed)).value >= 1:
         return run._replace(value=math.inf)
@@ -205,7 +205,7 @@ class Members:
             members[k] = Schedule(np.arange(len(picks)), np.array(self.corners[k])[picks], len(picks))
         return members
 
-    def closed(self, choice: Choice) -> Closed:
+    def closed(self, choice: Choice) -> ClosedLoop:
         (A, B, C, D), first, constant = self.plant, self.loop.first, self.of(choice._replace(vertices={}))
         if any(block.longest(self.dt) * block.nv > LONGEST_DELAY for block in self.blocks):
             raise np.linalg.LinAlgError("a delay has too many states to simulate")
@@ -224,7 +224,7 @@ class Members:
             gains[:, first.ports[k].w, first.ports[k].v] = self._gains(k)[picks]
         C = np.linalg.solve(np.eye(D.shape[1]) - D @ gains, C)
         A = A + A[..., n:] @ gains @ C
-        return Closed(A[..., :n], A[..., n:], C[..., :n], C[..., n:], nv, nw)
+        return ClosedLoop(A[..., :n], A[..., n:], C[..., :n], C[..., n:], nv, nw)
 
     def _gains(self, k: int) -> Array:
         return np.array([getattr(self.blocks[k].realize(member, self.dt), "D", None) for member in self.corners[k]])
