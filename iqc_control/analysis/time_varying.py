@@ -31,8 +31,8 @@ from ..search.riccati_engine import NOISE, Found, RiccatiEngine, StepwiseProblem
 from ..search.strategy import AIM, Proposal, Span, Strategy, Tightness, closeness
 from ..worstcase.time_varying import (
     Choice,
+    LinearMembers,
     Measure,
-    Members,
     Run,
     VaryingWitness,
     cycles,
@@ -70,7 +70,7 @@ class VaryingQuestion(Question[VaryingLoop]):
 
     def look(self) -> None:
         """Search for the worst member. By default that is one which refutes stability."""
-        members = Members(self.loop, self.loop.blocks, cycles(self.loop))
+        members = LinearMembers(self.loop, self.loop.blocks, cycles(self.loop))
         if self.loop.G.periodic and (found := members.worst(growth, self.time.rho)) and found[1].value >= self.time.rho:
             self.refuted, self.witness = True, members.witness(*found)
 
@@ -184,7 +184,7 @@ class VaryingRate(VaryingQuestion):
     quantity = RATE
 
     def look(self) -> None:
-        members = Members(self.loop, self.loop.blocks, cycles(self.loop))
+        members = LinearMembers(self.loop, self.loop.blocks, cycles(self.loop))
         if found := members.worst(growth, 1.0):
             self.worst, self.witness = found[1].value, members.witness(*found)
             self.refuted = self.worst >= 1
@@ -204,9 +204,11 @@ class VaryingMargin(VaryingQuestion):
         super().__init__(loop, options)
         self.growing = growing_ports(loop.first, of)
 
-    def _members(self, level: float) -> Members:
+    def _members(self, level: float) -> LinearMembers:
         pairs = zip(self.loop.blocks, self.growing, strict=True)
-        return Members(self.loop, [block.grown(level) if grows else block for block, grows in pairs], cycles(self.loop))
+        return LinearMembers(
+            self.loop, [block.grown(level) if grows else block for block, grows in pairs], cycles(self.loop)
+        )
 
     def look(self) -> None:
         """Grow the set until it holds an unstable member, shrink that one to its boundary, and search again there."""
@@ -251,7 +253,7 @@ class VaryingNorm(VaryingQuestion):
         super().look()
         if not self.refuted:
             measure, count = self.measured()
-            members = Members(self.loop, self.loop.blocks, count)
+            members = LinearMembers(self.loop, self.loop.blocks, count)
             if found := members.worst(measure):
                 self.refuted, self.witness = (
                     found[1].value == math.inf and self.loop.G.periodic,
@@ -275,7 +277,7 @@ class VaryingPeak(VaryingNorm):
 
     def measured(self) -> tuple[Measure, int]:
         """A periodic member runs until it has forgotten its start."""
-        found = Members(self.loop, self.loop.blocks).worst(growth) if self.loop.G.periodic else None
+        found = LinearMembers(self.loop, self.loop.blocks).worst(growth) if self.loop.G.periodic else None
         steps = min(6 / max(1 - found[1].value, 1e-9), LONGEST_RUN) if found else 0
         return peak, 1 + math.ceil(steps / len(self.loop.loops))
 

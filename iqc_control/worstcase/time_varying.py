@@ -188,7 +188,7 @@ def periodic_gain(closed: ClosedLoop, closely: bool = True) -> Run:
     return max(runs, key=lambda pair: pair[0].value)[0]
 
 
-class Members:
+class LinearMembers:
     """The linear members of some blocks, in a loop whose steps are run `cycles` times."""
 
     def __init__(self, loop: VaryingLoop, blocks: Sequence[Block], cycles: int = 1):
