@@ -61,7 +61,7 @@ class Choice(NamedTuple):
     vertices: dict[int, Array]
 
 
-class Run(NamedTuple):
+class WorstRun(NamedTuple):
     """A value, the start and the input that show it, and the weights on the last state and on e that measure it."""
 
     value: float
@@ -105,10 +105,10 @@ def _simulated(A: Array, B: Array, C: Array, D: Array, x: Array, u: Array) -> tu
     return np.einsum("kij,kj->ki", C, np.array(states[:-1])) + np.einsum("kij,kj->ki", D, u), states[-1]
 
 
-Measure = Callable[[ClosedLoop, bool], Run]
+Measure = Callable[[ClosedLoop, bool], WorstRun]
 
 
-def growth(closed: ClosedLoop, closely: bool = True) -> Run:
+def growth(closed: ClosedLoop, closely: bool = True) -> WorstRun:
     """The largest Floquet multiplier, as a factor per step."""
     steps, scale = len(closed.A), 1.0
     while steps > 200 and not 1e-200 < (size := abs(monodromy(closed.A / scale)).max()) < 1e200 and 1e-9 < scale < 1e9:
@@ -119,10 +119,10 @@ def growth(closed: ClosedLoop, closely: bool = True) -> Run:
     d, e = (np.zeros((steps, size)) for size in closed.channel[2].shape[:0:-1])
     end = _simulated(closed.A / scale, closed.B[..., :0], closed.C, closed.D[..., :0], vectors[:, k], none)[1]
     value = scale * min(abs(values[k]), 2 * np.linalg.norm(end)) ** (1 / steps)
-    return Run(float(value), vectors[:, k], d, left * np.conj(values[k] * (left @ vectors[:, k])), e)
+    return WorstRun(float(value), vectors[:, k], d, left * np.conj(values[k] * (left @ vectors[:, k])), e)
 
 
-def peak(closed: ClosedLoop, closely: bool = True) -> Run:
+def peak(closed: ClosedLoop, closely: bool = True) -> WorstRun:
     """The largest |e| from unit energy: where the covariance under white noise is largest."""
     (B, C, D), rest = closed.channel, np.zeros(closed.A.shape[1])
     covariance = steady(closed.A, B @ B.mT, False)
@@ -131,10 +131,10 @@ def peak(closed: ClosedLoop, closely: bool = True) -> Run:
     on_e[k] = vectors[k, :, -1]
     d = closed.adjoint(rest, on_e)[0][:, closed.nw :]
     d = d / (np.linalg.norm(d) or 1)
-    return Run(float(np.linalg.norm(closed.simulate(rest, d)[0][k, closed.nv :])), rest, d, rest, on_e)
+    return WorstRun(float(np.linalg.norm(closed.simulate(rest, d)[0][k, closed.nv :])), rest, d, rest, on_e)
 
 
-def gain(closed: ClosedLoop, closely: bool = True, turn: complex = 0) -> Run:
+def gain(closed: ClosedLoop, closely: bool = True, turn: complex = 0) -> WorstRun:
     """The gain over a horizon or, with a `turn`, for signals that return times 1 / turn after each period."""
     (steps, n, _), size = closed.A.shape, closed.channel[0][:, 0].size
     A, B, C, D = (
@@ -160,16 +160,16 @@ def gain(closed: ClosedLoop, closely: bool = True, turn: complex = 0) -> Run:
     outputs, end = closed.simulate(start, d := d.reshape(steps, -1))
     e, returns = outputs[:, closed.nv :], np.allclose(turn * end, start, RETURNS, RETURNS_AT_0 * abs(start).max())
     on_end = solver.solve(Ch @ e.ravel(), "H")[-n:].conj()
-    return Run(float(np.linalg.norm(e) / np.linalg.norm(d)) * returns, start, d, on_end, e.conj())
+    return WorstRun(float(np.linalg.norm(e) / np.linalg.norm(d)) * returns, start, d, on_end, e.conj())
 
 
-def periodic_gain(closed: ClosedLoop, closely: bool = True) -> Run:
+def periodic_gain(closed: ClosedLoop, closely: bool = True) -> WorstRun:
     """The largest gain over the phase by which a signal advances in one period. It is infinite unless stable."""
     if (run := growth(closed)).value >= 1:
         return run._replace(value=math.inf)
     multipliers = np.linalg.eigvals(monodromy(closed.A))
     slowest = multipliers[np.argsort(-abs(multipliers))[:SLOWEST_MODES]]
-    runs: list[tuple[Run, float]] = []
+    runs: list[tuple[WorstRun, float]] = []
 
     def at(phase: float) -> float:
         runs.append((gain(closed, closely, np.exp(-1j * phase)), phase))
@@ -229,19 +229,19 @@ class LinearMembers:
     def _gains(self, k: int) -> Array:
         return np.array([getattr(self.blocks[k].realize(member, self.dt), "D", None) for member in self.corners[k]])
 
-    def run(self, choice: Choice, measure: Measure, closely: bool = False) -> Run | None:
+    def run(self, choice: Choice, measure: Measure, closely: bool = False) -> WorstRun | None:
         with contextlib.suppress(np.linalg.LinAlgError, RuntimeError), np.errstate(all="ignore"):
             run = measure(self.closed(choice), closely)
             return run if run.value >= 0 else None
         return None
 
-    def worst(self, measure: Measure, enough: float = math.inf) -> tuple[Choice, Run] | None:
+    def worst(self, measure: Measure, enough: float = math.inf) -> tuple[Choice, WorstRun] | None:
         """Constant members first. Then each step of a block that switches takes the vertex that the adjoint favours."""
-        found: list[tuple[Choice, Run]] = []
+        found: list[tuple[Choice, WorstRun]] = []
         if any(member is None for member in self.of(Choice(np.zeros(self.ends[-1]), {}))):
             return None
 
-        def best() -> tuple[Choice, Run]:
+        def best() -> tuple[Choice, WorstRun]:
             return max(found, key=lambda pair: pair[1].value)
 
         def tried(choice: Choice) -> bool:
@@ -280,7 +280,7 @@ class LinearMembers:
         closer = self.run(choice, measure, True)
         return choice, closer if closer and closer.value > run.value else run
 
-    def _favoured(self, choice: Choice, run: Run) -> Choice:
+    def _favoured(self, choice: Choice, run: WorstRun) -> Choice:
         closed, ports = self.closed(choice), self.loop.first.ports
         with np.errstate(all="ignore"):
             outputs, weights = closed.simulate(run.start, run.d)[0], closed.adjoint(run.on_end, run.on_e)[0]
@@ -290,7 +290,7 @@ class LinearMembers:
             }
         return Choice(choice.u, {k: merit.argmax(axis=1) for k, merit in merits.items()})
 
-    def witness(self, choice: Choice, run: Run) -> VaryingWitness:
+    def witness(self, choice: Choice, run: WorstRun) -> VaryingWitness:
         members, first = self.of(choice), self.loop.first
         shown = (f"{first.label(k)}{_described(member)}" for k, member in enumerate(members))
         d = None if self.loop.G.periodic or not run.d.any() else run.d.real / np.linalg.norm(run.d)
