@@ -48,7 +48,7 @@ def _summed(A: Array, Q: Array) -> Array:
     raise np.linalg.LinAlgError("the nominal loop is not stable")
 
 
-class Forms(NamedTuple):
+class StepForms(NamedTuple):
     """At step k, the quadratic form signals[k]' (Σ x[i] terms[segments[k], i]) signals[k] in the unknowns x."""
 
     signals: Array
@@ -84,10 +84,10 @@ class Recursion:
     """
 
     motion: Array
-    forms: Forms
+    forms: StepForms
     start: Array
     periodic: bool
-    closing: Forms | None = None
+    closing: StepForms | None = None
 
     @property
     def pivots(self) -> int:
@@ -181,7 +181,7 @@ def _frame(M: Array) -> Array:
     return np.linalg.inv(np.linalg.cholesky(-M)).mT
 
 
-def _terms(forms: Forms, run: Array, frames: Array, unknowns: Array) -> Array:
+def _terms(forms: StepForms, run: Array, frames: Array, unknowns: Array) -> Array:
     """Some unknowns' terms at some steps of one segment, in new variables."""
     signals, terms = (forms.signals[run] @ frames[run])[:, None], forms.terms[forms.segments[run[0]], unknowns]
     used, F = terms.any(axis=(1, 2)), np.zeros((len(run), len(unknowns), *frames.shape[2:] * 2))

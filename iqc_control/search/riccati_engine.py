@@ -15,7 +15,7 @@ from ..kernel.lmi import Linear, Matrix
 from ..kernel.theorems.graph import GraphClaim
 from ..kernel.theorems.stepwise import Parts, Stepwise
 from ..numerics.budget import CALL, spend
-from ..numerics.recursions import Forms, Recursion, steady
+from ..numerics.recursions import Recursion, StepForms, steady
 from ..numerics.scaling import power_of_two
 from ..numerics.statespace import Array
 from ..quantities import PEAK, QUANTITIES
@@ -109,7 +109,7 @@ class StepwiseProblem:
             start = self.recursion.start
         else:
             forms = _forms([*supply, (self.e, on_e)], segments)
-            backward = Forms(forms.signals[::-1], forms.terms, segments[::-1])
+            backward = StepForms(forms.signals[::-1], forms.terms, segments[::-1])
             self.recursion = Recursion(
                 self.motion[::-1], backward, slack[:, None, None] * np.eye(n) - end, self.periodic
             )
@@ -122,7 +122,7 @@ class StepwiseProblem:
         self.stacks = [_balanced(np.concatenate([M, 0 * M[:1]]), self.units) for M in program.stacks()]
 
     def _forward(
-        self, supply: list[tuple[Array, Array]], closing: Forms, columns: Array, on_noise: Array, segments: Array
+        self, supply: list[tuple[Array, Array]], closing: StepForms, columns: Array, on_noise: Array, segments: Array
     ) -> Recursion:
         """With the next state and what leaves it unchanged as variables, -P obeys a recursion like the backward one."""
         steps, n, size = self.motion.shape
@@ -192,7 +192,7 @@ def _terms(M: Matrix, count: int) -> Array:
     return M.dense(count) if isinstance(M, Linear) else np.zeros((count, *M.shape))
 
 
-def _forms(parts: list[tuple[Array, Array]], segments: Array) -> Forms:
+def _forms(parts: list[tuple[Array, Array]], segments: Array) -> StepForms:
     """The sum of forms, each some signals with a matrix of terms, or with one number for each unknown."""
     signals = np.concatenate([rows for rows, _ in parts], axis=1)
     count = len(next(weights for _, weights in parts if weights.ndim == 1))
@@ -200,10 +200,10 @@ def _forms(parts: list[tuple[Array, Array]], segments: Array) -> Forms:
     for rows, weights in parts:
         own = slice(at, at := at + rows.shape[1])
         terms[..., own, own] = weights[:, None, None] * np.eye(rows.shape[1]) if weights.ndim == 1 else weights
-    return Forms(signals, terms, segments)
+    return StepForms(signals, terms, segments)
 
 
-def _units(forms: Forms, end: Array, level: float) -> Array:
+def _units(forms: StepForms, end: Array, level: float) -> Array:
     """Units in which each unknown has an effect of about 1. The weight on e gets its unit from the expected norm."""
     rows = abs(forms.signals).max(axis=(0, 2))
     effects = np.maximum((abs(forms.terms) * rows * rows[:, None]).max(axis=(0, 2, 3)), abs(end).max(axis=(1, 2)))
