@@ -70,7 +70,7 @@ class Solution(NamedTuple):
 
 
 @dataclass
-class Recursion:
+class RiccatiRecursion:
     """X[k + 1] is the largest value, over the inputs, of X[k] after `motion[k]` plus the form of step k.
 
     The maxima exist if each Hessian in the inputs is negative definite. These are the pivots of one large form in all

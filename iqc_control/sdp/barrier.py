@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..numerics.budget import affords
-from ..numerics.recursions import Recursion, Solution
+from ..numerics.recursions import RiccatiRecursion, Solution
 from ..numerics.statespace import Array
 
 FACTOR, STAGES = 8.0, 16  # the growth of the cost's weight from one centre to the next, and how often it may grow
@@ -29,7 +29,9 @@ class Centre(NamedTuple):
     gap: float
 
 
-def central_path(recursion: Recursion, stacks: Sequence[Array], cost: Array, unit: Array, x: Array) -> Iterator[Centre]:
+def central_path(
+    recursion: RiccatiRecursion, stacks: Sequence[Array], cost: Array, unit: Array, x: Array
+) -> Iterator[Centre]:
     """Strict solutions of ever lower `cost @ x`, from the strict solution x. They keep `unit @ x` as it is.
 
     The cost is plus or minus one unknown, and raising it leads away from the boundary. Over many steps the barrier is

@@ -15,7 +15,7 @@ from ..kernel.lmi import Linear, Matrix
 from ..kernel.theorems.graph import GraphClaim
 from ..kernel.theorems.stepwise import Parts, Stepwise
 from ..numerics.budget import CALL, spend
-from ..numerics.recursions import Recursion, StepForms, steady
+from ..numerics.recursions import RiccatiRecursion, StepForms, steady
 from ..numerics.scaling import power_of_two
 from ..numerics.statespace import Array
 from ..quantities import PEAK, QUANTITIES
@@ -110,7 +110,7 @@ class StepwiseProblem:
         else:
             forms = _forms([*supply, (self.e, on_e)], segments)
             backward = StepForms(forms.signals[::-1], forms.terms, segments[::-1])
-            self.recursion = Recursion(
+            self.recursion = RiccatiRecursion(
                 self.motion[::-1], backward, slack[:, None, None] * np.eye(n) - end, self.periodic
             )
         if self.periodic:
@@ -123,7 +123,7 @@ class StepwiseProblem:
 
     def _forward(
         self, supply: list[tuple[Array, Array]], closing: StepForms, columns: Array, on_noise: Array, segments: Array
-    ) -> Recursion:
+    ) -> RiccatiRecursion:
         """With the next state and what leaves it unchanged as variables, -P obeys a recursion like the backward one."""
         steps, n, size = self.motion.shape
         noise = self.noise / math.sqrt(max(steps, SHORT_HORIZON))
@@ -134,7 +134,7 @@ class StepwiseProblem:
         moved = [(signals @ change[:, :size], terms) for signals, terms in supply]
         forms = _forms([*moved, (change[:, size:], on_noise)], segments)
         start = on_noise[:, None, None] * np.eye(n) / noise**2
-        return Recursion(
+        return RiccatiRecursion(
             change[:, :n], forms, start, self.periodic, closing._replace(signals=closing.signals[..., columns])
         )
 
