@@ -59,7 +59,7 @@ class StepForms(NamedTuple):
         return self.signals.mT @ (np.einsum("i,gijk->gjk", x, self.terms)[self.segments] @ self.signals)
 
 
-class Solution(NamedTuple):
+class RiccatiSolution(NamedTuple):
     """The storages X, the barrier's value, and the changes of variables that make each form diag(X, -I), or -I."""
 
     X: Array
@@ -95,7 +95,7 @@ class RiccatiRecursion:
         steps, n, size = self.motion.shape
         return steps * (size - n + (0 if self.closing is None else self.closing.signals.shape[2])) + n * self.periodic
 
-    def solve(self, x: Array) -> Solution | None:
+    def solve(self, x: Array) -> RiccatiSolution | None:
         """`None` if these unknowns are not strictly feasible."""
         (steps, n, size), Q, X = self.motion.shape, self.forms.at(x), np.tensordot(x, self.start, 1)
         spend(steps * (3 * CALL + 10 * size**3 * OPERATION))
@@ -118,7 +118,11 @@ class RiccatiRecursion:
         except np.linalg.LinAlgError:
             return None
         value = sum(2 * np.log(np.einsum("...jj->...j", M)).sum() for M in (roots, ends, last) if M is not None)
-        return Solution(storages, value, frames, ends, last) if np.isfinite(X).all() and math.isfinite(value) else None
+        return (
+            RiccatiSolution(storages, value, frames, ends, last)
+            if np.isfinite(X).all() and math.isfinite(value)
+            else None
+        )
 
     def closing_forms(self, X: Array, x: Array) -> Array:
         assert self.closing is not None
@@ -126,7 +130,7 @@ class RiccatiRecursion:
         H[:, :n, :n] += X[:-1]
         return H
 
-    def derivatives(self, solution: Solution) -> tuple[Array, Array]:
+    def derivatives(self, solution: RiccatiSolution) -> tuple[Array, Array]:
         """The barrier's gradient and Hessian.
 
         In the frames, let an unknown change a step's form by U in the inputs and by W between inputs and states. That

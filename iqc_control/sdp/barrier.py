@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..numerics.budget import affords
-from ..numerics.recursions import RiccatiRecursion, Solution
+from ..numerics.recursions import RiccatiRecursion, RiccatiSolution
 from ..numerics.statespace import Array
 
 FACTOR, STAGES = 8.0, 16  # the growth of the cost's weight from one centre to the next, and how often it may grow
@@ -25,7 +25,7 @@ class Centre(NamedTuple):
     """A strict solution, and an estimate of how far its cost is above the least."""
 
     x: Array
-    solution: Solution
+    solution: RiccatiSolution
     gap: float
 
 
@@ -41,13 +41,13 @@ def central_path(
     radius, weight = RADIUS * np.linalg.norm(x), max(recursion.pivots / SHARE, 1.0)
     order = recursion.pivots + weight * sum(stack.shape[1] * stack.shape[2] for stack in stacks)
 
-    def barrier(x: Array) -> tuple[float, Solution | None]:
+    def barrier(x: Array) -> tuple[float, RiccatiSolution | None]:
         room, small = 1 - x @ x / radius**2, [np.linalg.eigvalsh(np.tensordot(x, stack, 1)) for stack in stacks]
         if room <= 0 or any(values.min() <= 0 for values in small) or (found := recursion.solve(x)) is None:
             return math.inf, None
         return found.value - math.log(room) - weight * sum(np.log(values).sum() for values in small), found
 
-    def derivatives(x: Array, solution: Solution) -> tuple[Array, Array]:
+    def derivatives(x: Array, solution: RiccatiSolution) -> tuple[Array, Array]:
         gradient, hessian = recursion.derivatives(solution)
         pull = 2 / (radius**2 - x @ x)
         gradient, hessian = gradient + pull * x, hessian + pull * np.eye(len(x)) + pull**2 * np.outer(x, x)
