@@ -27,7 +27,7 @@ from ..search.driver import Search
 from ..search.line_search import LineSearch
 from ..search.options import Options
 from ..search.question import Attained, Question
-from ..search.riccati_engine import NOISE, Found, RiccatiEngine, StepwiseProblem
+from ..search.riccati_engine import NOISE, RiccatiEngine, StepwiseProblem, StepwiseSolution
 from ..search.strategy import AIM, Proposal, Span, Strategy, Tightness, closeness
 from ..worstcase.time_varying import (
     Choice,
@@ -308,7 +308,7 @@ class LeastByRiccati(Strategy):
             path = StepwiseProblem(self.claim, noise).least(self.goal, self.tol)
         noisier = cache(lambda: self._with_noise(noise * NOISIER))
 
-        def proposal(found: Found) -> Proposal:
+        def proposal(found: StepwiseSolution) -> Proposal:
             def weaker(step: float) -> Proposal | None:
                 if found.problem.peak and noise == NOISE and (other := noisier()):
                     return other if step <= self.tol * 1.5 else other.weaker(step)

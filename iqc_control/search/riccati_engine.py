@@ -33,7 +33,7 @@ HOPELESS = 3  # a slack this many gaps below 0 will not reach it
 NARROWEST = 1e-6  # the least share of the bound that a tube claims at any step
 
 
-class Found(NamedTuple):
+class StepwiseSolution(NamedTuple):
     """A solution that has not been checked."""
 
     problem: "StepwiseProblem"
@@ -48,14 +48,14 @@ class Found(NamedTuple):
 class RiccatiEngine:
     """Serves a `LineSearch` on claims without a norm."""
 
-    def propose(self, claim: GraphClaim) -> Found | None:
+    def propose(self, claim: GraphClaim) -> StepwiseSolution | None:
         with np.errstate(all="ignore"):
             try:
                 return StepwiseProblem(claim).feasible()
             except np.linalg.LinAlgError:
                 return None
 
-    def certify(self, proposal: Found) -> Certificate | None:
+    def certify(self, proposal: StepwiseSolution) -> Certificate | None:
         return proposal.problem.certify(proposal)
 
     def room(self, stronger: GraphClaim, step: float) -> tuple[float | None, bool]:
@@ -138,7 +138,7 @@ class StepwiseProblem:
             change[:, :n], forms, start, self.periodic, closing._replace(signals=closing.signals[..., columns])
         )
 
-    def feasible(self) -> Found | None:
+    def feasible(self) -> StepwiseSolution | None:
         """A strict solution, by raising the slack from far below 0."""
         slack = np.eye(len(self.units))[-1]
         inside, x, _ = centre(self.stacks, None)
@@ -149,24 +149,24 @@ class StepwiseProblem:
         trace = np.sum([np.einsum("ikjj->i", stack) for stack in self.stacks], axis=0)
         for found in () if start is None else central_path(self.recursion, self.stacks, -slack, trace, start):
             if found.x[-1] > 0:
-                return Found(self, found)
+                return StepwiseSolution(self, found)
             if found.x[-1] + HOPELESS * found.gap < 0:
                 break
         return None
 
-    def least(self, goal: float, tol: float) -> list[Found]:
+    def least(self, goal: float, tol: float) -> list[StepwiseSolution]:
         """Solutions for ever smaller norms, until one is within `tol` of the goal or of the least."""
         if (first := self.feasible()) is None:
             return []
         found, (on_e, on_d, slack) = [first], np.eye(len(self.units))[-3:]
         stacks = [*self.stacks, slack[:, None, None, None]]
         for each in central_path(self.recursion, stacks, on_d, on_e, first.centre.x):
-            found.append(Found(self, each))
+            found.append(StepwiseSolution(self, each))
             if found[-1].level < goal * math.exp(tol) or each.gap < tol * each.x[-2]:
                 break
         return found
 
-    def certify(self, found: Found) -> Certificate | None:
+    def certify(self, found: StepwiseSolution) -> Certificate | None:
         claim, (x, solution, _), (steps, n, _) = self.claim, found.centre, self.motion.shape
         storages = list(-solution.X if self.peak else solution.X[::-1])
         if self.periodic:  # the recursion has started from the first of its ends
@@ -179,7 +179,7 @@ class StepwiseProblem:
         values = x * self.units
         return certify(claim, np.r_[values[: self.multipliers], values[-3:-1][: 2 * claim.performance]], storages)
 
-    def _tube(self, found: Found) -> Array:
+    def _tube(self, found: StepwiseSolution) -> Array:
         """The bound on |e| that each step's storage gives, with half the slack kept."""
         assert self.recursion.closing is not None
         x, e = found.centre.x, self.recursion.closing.signals[:, : self.e.shape[1]]
