@@ -23,7 +23,7 @@ class Composable:
 
 
 @dataclass(frozen=True)
-class Operator:
+class NamedBlock:
     """A named block among the atoms of an uncertain system. Its channels are w = Δ(v), so their origin is Δ = 0."""
 
     block: Any
@@ -32,7 +32,7 @@ class Operator:
     lo, hi, middle = -0.47, 0.83, 0.0
 
     @classmethod
-    def of(cls, block: Any) -> "Operator":
+    def of(cls, block: Any) -> "NamedBlock":
         require_name(block)
         return cls(replace(block, inputs=None, outputs=None, **({"size": 1} if _times_identity(block) else {})))
 
@@ -91,9 +91,9 @@ class Operator:
         return system
 
 
-def operators(atoms: Mapping[str, Atom]) -> dict[str, Operator]:
+def operators(atoms: Mapping[str, Atom]) -> dict[str, NamedBlock]:
     """The atoms that are not numbers, in the order of their names."""
-    return {name: atom for name, atom in sorted(atoms.items()) if isinstance(atom, Operator)}
+    return {name: atom for name, atom in sorted(atoms.items()) if isinstance(atom, NamedBlock)}
 
 
 def in_direct_loops(lft: LFT, atoms: Mapping[str, Atom]) -> set[str]:

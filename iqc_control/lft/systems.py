@@ -18,7 +18,7 @@ from .diagrams import closed_around, connected, series, weighted
 from .expressions import Atom, Expression, Symbolic, constant, expression, merged, origin, point
 from .improper import derivatives, inverse, of_polynomials, of_ratio, require_proper, rolled_off
 from .matrices import LFT
-from .operators import Composable, Operator, exposed, operators
+from .operators import Composable, NamedBlock, exposed, operators
 from .ordering import factored
 from .products import Written, product
 from .ratios import Ratio, trimmed, worth_expanding
@@ -498,7 +498,7 @@ def uncertain(value: Any, what: str = "an operand") -> UncertainSystem:
         states = value.state_labels if isinstance(value, ct.StateSpace) else None
         return UncertainSystem(_lft_of(G), {}, G.dt, ratio, states=states, **names_of(value))
     if is_operator(value):
-        atom = Operator.of(value)
+        atom = NamedBlock.of(value)
         lft = atom.alone(value.nv // atom.block.nv)
         return UncertainSystem(lft, {atom.name: atom}, value.timebase)
     if isinstance(value := plain(value), np.ndarray) and value.dtype != object and value.size > 1:

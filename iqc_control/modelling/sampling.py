@@ -15,7 +15,7 @@ from ..lft.expressions import Atom, origin
 from ..lft.guard import evaluated, trial_points
 from ..lft.hold import Box, Exponential
 from ..lft.matrices import LFT
-from ..lft.operators import Operator, operators
+from ..lft.operators import NamedBlock, operators
 from ..lft.systems import UncertainSystem
 from ..numerics.guard import PointValues, near_poles, require_same
 from ..numerics.modes import paths
@@ -126,7 +126,7 @@ def _held(lft: LFT, atoms: dict[str, Any], Ts: float, tol: float) -> tuple[LFT, 
         exponential, remainder = _exponential(X, n, moving, tol)
         parts.append(exponential.between(np.diag(units)[:n], np.diag(1 / units)))
         if remainder is not None:
-            atom = Operator.of(remainder)
+            atom = NamedBlock.of(remainder)
             atoms[atom.name] = atom
             left, right = np.array(remainder.error.left), np.array(remainder.error.right)
             parts.append(atom.alone(1).between((units[:, None] * left)[:n], right / units))
