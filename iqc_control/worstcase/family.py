@@ -29,7 +29,7 @@ _NYQUIST = 1e12  # a warped pole this fast is at z = -1
 _FILLER = 1e3  # the poles that fill a row are this many times faster than the plant's fastest
 
 
-class Part:
+class BlockCoordinates:
     """One block, its channels, and its coordinates in the cube."""
 
     def __init__(self, block: Block, v: slice, w: slice, first: int, dt: float):
@@ -144,10 +144,10 @@ class Family:
     def __init__(self, loop: Loop, blocks: Sequence[Block] | None = None, sweeps: dict[bytes, Array] | None = None):
         """Families of one loop may share `sweeps`, the plant's responses on grids."""
         self.loop, self.time, self._sweeps = loop, loop.time, {} if sweeps is None else sweeps
-        self.parts: list[Part] = []
+        self.parts: list[BlockCoordinates] = []
         self.freedom = 0
         for port, block in zip(loop.ports, loop.blocks if blocks is None else blocks, strict=True):
-            self.parts.append(Part(block, port.v, port.w, self.freedom, loop.time.dt))
+            self.parts.append(BlockCoordinates(block, port.v, port.w, self.freedom, loop.time.dt))
             self.freedom += block.freedom
         self.norm_bounded = [part for part in self.parts if part.block.ball]
         self.others = [part for part in self.parts if part.terms is None]
@@ -303,7 +303,7 @@ class Family:
         inputs = solved(looped[..., :nw], looped[..., columns])
         return plant[..., rows[:, None], columns] + plant[..., rows, :nw] @ inputs
 
-    def direct(self, U: Array, parts: Sequence[Part]) -> Array:
+    def direct(self, U: Array, parts: Sequence[BlockCoordinates]) -> Array:
         """The direct gains of some parts, less their centres, indexed (member, w, v)."""
         delta = np.zeros((len(U), self.loop.nw, self.loop.nv))
         for part in parts:

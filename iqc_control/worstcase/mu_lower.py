@@ -17,7 +17,7 @@ from ..numerics.budget import CALL, spend
 from ..numerics.floats import NONZERO
 from ..numerics.stacks import backward, finite, forward, norms, solved
 from ..numerics.statespace import Array
-from .family import Part
+from .family import BlockCoordinates
 
 _TURNS = (np.arange(8) * np.pi / 4, *(np.array([-1, 1]) * np.pi / 2**k for k in range(3, 7)))  # to within 1.4 degrees
 _EVALUATE_EVERY, _NORMALIZE_EVERY = 3, 4  # steps; the gain scales d, and the vectors must not overflow
@@ -37,7 +37,7 @@ class PowerIteration:
     it is the largest gain d -> e.
     """
 
-    def __init__(self, parts: Sequence[Part], e: range = range(0), d: range = range(0)):
+    def __init__(self, parts: Sequence[BlockCoordinates], e: range = range(0), d: range = range(0)):
         self.parts = parts
         rows = [range(part.v.start, part.v.stop) for part in parts]
         columns = [range(part.w.start, part.w.stop) for part in parts]

@@ -15,7 +15,7 @@ from ..numerics.budget import CALL, affords, spend
 from ..numerics.floats import NONZERO
 from ..numerics.statespace import Array
 from .ascent import FEW_LEVELS, SearchSize
-from .family import Family, Part
+from .family import BlockCoordinates, Family
 from .findings import Worst
 from .floquet import Lifting, lifted_gains, periodic_growth
 from .instability import SMALL, Criterion
@@ -41,7 +41,7 @@ class Plan(NamedTuple):
     period: float
 
 
-def _varies(part: Part) -> bool:
+def _varies(part: BlockCoordinates) -> bool:
     if not (part.block.freedom and part.block.pace):
         return False
     if part.block.is_delay:
