@@ -39,7 +39,7 @@ from .guard import trial_points
 from .matrices import LFT, Channel, Slot
 from .operators import operators
 from .ordering import factored
-from .ratios import Ratio, column, fixed
+from .ratios import PolynomialRatio, column, fixed
 
 _MOST_SETS = 300  # of derivatives that are tried as states: all sets of eight, or all pairs of 24
 _DAMPING = 0.1  # the least of a test point's distance from the poles
@@ -84,7 +84,7 @@ def _degree(quotients: Mapping[tuple[int, int], fmpq_poly], i: int, j: int) -> i
     return quotients[i, j].degree() if (i, j) in quotients else 0
 
 
-def of_ratio(ratio: Ratio, atoms: Mapping[str, Atom], discrete: bool, what: str) -> LFT:
+def of_ratio(ratio: PolynomialRatio, atoms: Mapping[str, Atom], discrete: bool, what: str) -> LFT:
     """An improper transfer function whose parameters are constant in time."""
     if not atoms:
         return of_polynomials({(0, 0): (fixed({}, *ratio.nums), fixed({}, *ratio.dens))}, (1, 1), discrete, what)

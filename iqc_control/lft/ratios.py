@@ -28,7 +28,7 @@ MOST_COEFFICIENTS = 100
 _EXPANDED_STATES, _EXPANDED_CHANNELS, _LEAST_GAP = 6, 16, 1e-6
 
 
-class Ratio(NamedTuple):
+class PolynomialRatio(NamedTuple):
     """A transfer function with one input and one output, as a product of polynomials over another.
 
     It may be improper, and nothing cancels.
@@ -46,7 +46,7 @@ class Ratio(NamedTuple):
         """The relative degree."""
         return self.order - sum(len(num) - 1 for num in self.nums) if all(self.nums) else self.order + 1
 
-    def in_order(self, other: "Ratio", operation: str) -> bool:
+    def in_order(self, other: "PolynomialRatio", operation: str) -> bool:
         """Whether "times", "plus" or "feedback" gives the block diagram's equations also if parameters vary in time.
 
         Each ratio is then the operator num den⁻¹, and the pairs are the compositions that the operation multiplies out.
@@ -59,26 +59,26 @@ class Ratio(NamedTuple):
         }[operation]
         return not any(_dynamic(last) and varies(first) for last, first in pairs)
 
-    def times(self, other: "Ratio") -> "Ratio":
-        return Ratio(self.nums + other.nums, self.dens + other.dens)
+    def times(self, other: "PolynomialRatio") -> "PolynomialRatio":
+        return PolynomialRatio(self.nums + other.nums, self.dens + other.dens)
 
-    def plus(self, other: "Ratio") -> "Ratio":
+    def plus(self, other: "PolynomialRatio") -> "PolynomialRatio":
         num = _sum(_product(*self.nums, *other.dens), _product(*other.nums, *self.dens))
-        return Ratio((num,), self.dens + other.dens)
+        return PolynomialRatio((num,), self.dens + other.dens)
 
-    def inverse(self) -> "Ratio":
+    def inverse(self) -> "PolynomialRatio":
         if not all(self.nums):
             raise ZeroDivisionError("division by a transfer function that is zero")
         if varies(self.nums) and _dynamic(self.nums + self.dens):  # m x' = u is not x' = u, y = x / m
-            return Ratio(self.dens, self.nums)
+            return PolynomialRatio(self.dens, self.nums)
         gains = tuple((num[0] ** -1,) for num in self.nums if len(num) == 1)
-        return Ratio(self.dens + gains, tuple(num for num in self.nums if len(num) > 1))
+        return PolynomialRatio(self.dens + gains, tuple(num for num in self.nums if len(num) > 1))
 
-    def feedback(self, other: "Ratio", sign: float) -> "Ratio":
+    def feedback(self, other: "PolynomialRatio", sign: float) -> "PolynomialRatio":
         den = _sum(_product(*self.dens, *other.dens), _product((constant(-sign),), *self.nums, *other.nums))
         if not den:
             raise ValueError("the feedback loop is ill-posed: 1 - sign * G * H is zero")
-        return Ratio(self.nums + other.dens, (den,))
+        return PolynomialRatio(self.nums + other.dens, (den,))
 
     def divided(self) -> tuple[Polynomial, Polynomial, Polynomial]:
         """The quotient, the remainder and the denominator."""
@@ -173,7 +173,7 @@ def column(nums: Sequence[Polynomial], den: Polynomial, discrete: bool) -> LFT:
     If all coefficients are constant in time, the states may be scaled by powers of a parameter: a natural frequency
     then appears once per state. Poles that crowd at z = 1, as fast sampling makes them, are realized in z - 1.
     """
-    Ratio((), (den,)).check()
+    PolynomialRatio((), (den,)).check()
     rows = [den, *nums]
     atoms = merged(coefficient.atoms for row in rows for coefficient in row)
     if discrete and len(den) > 2:

@@ -21,7 +21,7 @@ from .matrices import LFT
 from .operators import Composable, NamedBlock, exposed, operators
 from .ordering import factored
 from .products import Written, product
-from .ratios import Ratio, trimmed, worth_expanding
+from .ratios import PolynomialRatio, trimmed, worth_expanding
 
 _RATIO_ORDER = 30
 """Up to this order a transfer function keeps its polynomials, which only products with improper ones need."""
@@ -86,7 +86,12 @@ class UncertainSystem(ct.NonlinearIOSystem):
     __array_ufunc__ = None
 
     def __init__(
-        self, lft: LFT | None, atoms: Mapping[str, Atom], dt: float | None, ratio: Ratio | None = None, **names: Any
+        self,
+        lft: LFT | None,
+        atoms: Mapping[str, Atom],
+        dt: float | None,
+        ratio: PolynomialRatio | None = None,
+        **names: Any,
     ):
         self.atoms, self.ratio, self.written = dict(atoms), ratio, Written()
         if lft is not None:
@@ -486,7 +491,7 @@ def uncertain(value: Any, what: str = "an operand") -> UncertainSystem:
         if isinstance(value, ct.TransferFunction) and value.issiso():
             num, den = (matrix(p[0, 0], what)[0, ::-1] for p in (value.num_array, value.den_array))
             if max(len(num), len(den)) <= _RATIO_ORDER:
-                ratio = Ratio((trimmed([*map(constant, num)]),), (trimmed([*map(constant, den)]),))
+                ratio = PolynomialRatio((trimmed([*map(constant, num)]),), (trimmed([*map(constant, den)]),))
         if ratio and ratio.excess < 0:
             return UncertainSystem(None, {}, value.dt, ratio, **names_of(value))
         written = written_entries(value, what) if isinstance(value, ct.TransferFunction) and not ratio else {}
@@ -507,7 +512,7 @@ def uncertain(value: Any, what: str = "an operand") -> UncertainSystem:
     if entries.ndim == 2 and any(map(is_operator, entries[not_floats(entries)])):
         return _of_entries(entries, what)
     lft, atoms = static(entries, what)
-    scalar = Ratio((trimmed([expression(entries.item())]),)) if entries.size == 1 else None
+    scalar = PolynomialRatio((trimmed([expression(entries.item())]),)) if entries.size == 1 else None
     return UncertainSystem(lft, atoms, None, scalar)
 
 
@@ -531,7 +536,12 @@ def is_operator(value: object) -> bool:
 
 
 def wired(
-    lft: LFT, atoms: Mapping[str, Atom], dt: float | None, states: list[str], ratio: Ratio | None = None, **names: Any
+    lft: LFT,
+    atoms: Mapping[str, Atom],
+    dt: float | None,
+    states: list[str],
+    ratio: PolynomialRatio | None = None,
+    **names: Any,
 ) -> UncertainSystem:
     """The system of a block diagram, without the derivatives that it rolls off."""
     lft = rolled_off(lft, atoms, bool(dt))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..lft.expressions import expression, merged
 from ..lft.matrices import LFT
-from ..lft.ratios import Polynomial, Ratio, trimmed
+from ..lft.ratios import Polynomial, PolynomialRatio, trimmed
 from ..lft.systems import Operand, UncertainSystem, is_operator, is_uncertain, names_of, not_floats, uncertain
 from ..lft.transfer_matrices import realized_matrix
 from ..numerics.limits import within
@@ -171,7 +171,9 @@ def tf(*args: Operand | None, **keywords: Any) -> UncertainSystem | ct.TransferF
     if dynamic and frame.dt is None:
         raise ValueError("the timebase is unspecified (dt=None): give dt=0 for continuous time, or a sample time")
     if nums.size == 1:
-        return UncertainSystem(None, atoms, frame.dt, Ratio((nums.item(),), (dens.item(),)), **names_of(frame))
+        return UncertainSystem(
+            None, atoms, frame.dt, PolynomialRatio((nums.item(),), (dens.item(),)), **names_of(frame)
+        )
     for i, j in np.ndindex(nums.shape):
         if len(nums[i, j]) > len(dens[i, j]):
             raise ValueError(f"the entry from {frame.input_labels[j]} to {frame.output_labels[i]} is improper")
