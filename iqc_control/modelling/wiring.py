@@ -24,7 +24,7 @@ class Outline(NamedTuple):
     dt: float | None
 
 
-class Signal(NamedTuple):
+class DiagramSignal(NamedTuple):
     """One signal of a diagram: the column of `entries` that adds to it, and the row of `exits` that reads it."""
 
     label: str
@@ -101,27 +101,27 @@ class Wiring:
             raise ValueError(f"the signals {at} share a wire, so they cannot be break points together")
         return replace(broken, links=self.links - through) if cut else broken
 
-    def _with(self, d: list[Signal], e: list[Signal]) -> "Wiring":
+    def _with(self, d: list[DiagramSignal], e: list[DiagramSignal]) -> "Wiring":
         entries = np.reshape([signal.entry for signal in d], (len(d), len(self.links))).T
         exits = np.reshape([signal.exit for signal in e], (len(e), sum(self.links.shape)))
         inputs, outputs = (distinct([signal.label for signal in side]) for side in (d, e))
         return replace(self, entries=entries, exits=exits, inputs=inputs, outputs=outputs)
 
-    def _named(self, name: str, *places: str) -> list[Signal]:
+    def _named(self, name: str, *places: str) -> list[DiagramSignal]:
         """The signals of a name, from the first of these places that has it."""
         none = np.zeros(0)
         for place in places:
             if place == "own inputs":
-                found = [Signal(self.inputs[k], self.entries[:, k], none) for k in matching(name, self.inputs)]
+                found = [DiagramSignal(self.inputs[k], self.entries[:, k], none) for k in matching(name, self.inputs)]
             elif place == "own outputs":
-                found = [Signal(self.outputs[k], none, self.exits[k]) for k in matching(name, self.outputs)]
+                found = [DiagramSignal(self.outputs[k], none, self.exits[k]) for k in matching(name, self.outputs)]
             else:
                 found = self._of_parts(name, place)
             if found:
                 return found
         raise unknown_signal(name, [*self.signals("outputs"), *self.signals("inputs")])
 
-    def _of_parts(self, name: str, side: str) -> list[Signal]:
+    def _of_parts(self, name: str, side: str) -> list[DiagramSignal]:
         """Equal labels are one signal if they are wired alike. A part's name before a label picks that part's."""
         labels, (m, p) = self.signals(side), self.links.shape
         full = [f"{self.parts[owner].name}.{label}" for owner, label in zip(self.owners(side), labels, strict=True)]
@@ -135,7 +135,7 @@ class Wiring:
                 entry, exit_ = wires[0], np.eye(p + m)[at].sum(axis=0)
             else:
                 entry, exit_ = np.eye(m)[at].sum(axis=0), np.eye(p + m)[p + at[0]]
-            found.append(Signal(label.replace(".", "_"), entry, exit_))
+            found.append(DiagramSignal(label.replace(".", "_"), entry, exit_))
         return found
 
     def _used(self, side: str) -> Array:
