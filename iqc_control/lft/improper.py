@@ -36,7 +36,7 @@ from .diagrams import closed_around, inverted, weighted
 from .elimination import SingularLoop
 from .expressions import Atom, constant, origin
 from .guard import trial_points
-from .matrices import LFT, Channel, Slot
+from .matrices import LFT, Channel, FixedChannel
 from .operators import operators
 from .ordering import factored
 from .ratios import PolynomialRatio, column, fixed
@@ -46,7 +46,7 @@ _DAMPING = 0.1  # the least of a test point's distance from the poles
 
 
 @dataclass(frozen=True)
-class Derivative(Slot):
+class Derivative(FixedChannel):
     """The channel w = s v. Its name says which part of the model it comes from."""
 
 
@@ -137,7 +137,7 @@ def _without_a_derivative(lft: LFT, atoms: Mapping[str, Atom]) -> LFT | None:
 def _differentiated(lft: LFT, j: int, atoms: Mapping[str, Atom]) -> LFT | None:
     """With w = C x' in place of derivative j, if its v is C x."""
     fixed_in_time = {name for name, atom in atoms.items() if not atom.rate}
-    commuting: set[Channel] = {*fixed_in_time, *map(Slot, fixed_in_time)}
+    commuting: set[Channel] = {*fixed_in_time, *map(FixedChannel, fixed_in_time)}
     inner = [i for i, channel in enumerate(lft.channels) if channel in commuting]
     sources = np.delete(np.arange(lft.M.shape[1]), inner)
     row = LFT(lft.M[np.ix_([*inner, j], [*inner, *sources])], tuple(lft.channels[i] for i in inner))
@@ -206,7 +206,7 @@ def _response(lft: LFT, atoms: Mapping[str, Atom], at: Array) -> PointValues:
     """The response at values of s or z, with a number in the place of each parameter and block."""
     point, k, found = trial_points(atoms)[-1], len(lft.channels), []
     numbers: dict[Channel, float] = {
-        key: x - origin(atoms[name]) for name, x in point.items() for key in (name, Slot(name))
+        key: x - origin(atoms[name]) for name, x in point.items() for key in (name, FixedChannel(name))
     }
     for s in at:
         gains = [s if isinstance(c, Derivative) else 1 / s if c is None else numbers[c] for c in lft.channels]

@@ -13,13 +13,13 @@ from .elimination import loop_inverse, product, row_basis
 
 
 @dataclass(frozen=True)
-class Slot:
+class FixedChannel:
     """A channel of a block that is nonlinear or not scalar. Like a state, it is never merged, removed or reordered."""
 
     name: str
 
 
-Channel = str | Slot | None
+Channel = str | FixedChannel | None
 
 MOST_USES = 1000
 """The reduction is an elimination on a matrix with a row for each use of a parameter."""
@@ -67,7 +67,9 @@ class LFT:
 
     def states_last(self) -> "LFT":
         """The same map with the parameters' channels first, so that the rest of M is [[A, B], [C, D]] at the origin."""
-        order = np.argsort([2 if name is None else isinstance(name, Slot) for name in self.channels], kind="stable")
+        order = np.argsort(
+            [2 if name is None else isinstance(name, FixedChannel) for name in self.channels], kind="stable"
+        )
         if (np.diff(order) == 1).all():
             return self
         rows, columns = (np.r_[order, len(order) : size] for size in self.M.shape)

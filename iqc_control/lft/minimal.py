@@ -19,7 +19,7 @@ from ..numerics.modes import paths, too_slow
 from ..numerics.scaling import state_scale
 from ..numerics.sections import rational, rounded
 from ..numerics.statespace import Array
-from .matrices import LFT, Channel, Slot
+from .matrices import LFT, Channel, FixedChannel
 
 PRIME = 33554393
 """Ranks are first found modulo this. It is below 2^25, so that sums of 3000 products fit in 64 bits."""
@@ -77,7 +77,7 @@ def minimal(lft: LFT, guarded: bool = True) -> Minimal:
 def _paths(M: Array, channels: Sequence[Channel]) -> Array:
     """Whether a path leads to each channel from each other. A block that is no number may mix all its channels."""
     links = M[: len(channels), : len(channels)] != 0
-    for slot in {channel for channel in channels if isinstance(channel, Slot)}:
+    for slot in {channel for channel in channels if isinstance(channel, FixedChannel)}:
         own = np.array([channel == slot for channel in channels])
         links |= np.outer(own, own)
     return paths(links)
@@ -91,8 +91,8 @@ def _reached(M: Array, channels: Sequence[Channel]) -> Array:
 def _reached_exactly(M: Array, channels: Sequence[Channel]) -> tuple[Array, Array | None]:
     """The channels to keep, and the rationals V that give all channels from them on the reachable subspace."""
     k = len(channels)
-    slots = [i for i, channel in enumerate(channels) if isinstance(channel, Slot)]
-    kinds = [channel for channel in dict.fromkeys(channels) if not isinstance(channel, Slot)]
+    slots = [i for i, channel in enumerate(channels) if isinstance(channel, FixedChannel)]
+    kinds = [channel for channel in dict.fromkeys(channels) if not isinstance(channel, FixedChannel)]
     groups = [np.array([channel == kind for channel in channels]) for kind in kinds] + [
         np.arange(k) == i for i in slots
     ]

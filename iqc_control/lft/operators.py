@@ -15,7 +15,7 @@ from scipy.sparse.csgraph import connected_components
 from ..numerics.statespace import Array, Realization, common_dt
 from ..numerics.validation import matrix
 from .expressions import Atom, require_name
-from .matrices import LFT, Channel, Slot
+from .matrices import LFT, Channel, FixedChannel
 
 
 class Composable:
@@ -55,7 +55,7 @@ class NamedBlock:
 
     @property
     def channel(self) -> Channel:
-        return self.name if self.block.facts.linear and self.width == 1 else Slot(self.name)
+        return self.name if self.block.facts.linear and self.width == 1 else FixedChannel(self.name)
 
     def alone(self, copies: int) -> LFT:
         """So many uses side by side."""
@@ -103,7 +103,7 @@ def in_direct_loops(lft: LFT, atoms: Mapping[str, Atom]) -> set[str]:
         return set()
     direct = np.flatnonzero([channel is not None for channel in lft.channels])
     reads = lft.M[np.ix_(direct, direct)] != 0
-    slots = [isinstance(lft.channels[i], Slot) for i in direct]
+    slots = [isinstance(lft.channels[i], FixedChannel) for i in direct]
     reads |= np.outer(slots, slots) & ~np.eye(len(direct), dtype=bool)  # a matrix block joins its channels
     labels = connected_components(reads, connection="strong")[1]
     looped = (np.bincount(labels)[labels] > 1) | reads.diagonal()
