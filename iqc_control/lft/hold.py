@@ -60,7 +60,7 @@ _INTEGRAL = (
 )  # of orthonormal Legendre series
 
 
-class Steps(NamedTuple):
+class Panel(NamedTuple):
     """One panel: the next z is a z + b w, and v = c z + d w. Signals are indexed (channel, Legendre coefficient)."""
 
     a: Array
@@ -70,7 +70,7 @@ class Steps(NamedTuple):
     panels: int
 
     @classmethod
-    def of(cls, M: Array, channels: int, panels: int) -> "Steps":
+    def of(cls, M: Array, channels: int, panels: int) -> "Panel":
         """For the matrix [[J, H], [G, F]]."""
         k, n, eye = channels, len(M) - channels, np.eye(DEGREE)
         J, H, G, F = M[:k, :k], M[:k, k:], M[k:, :k] / panels, M[k:, k:] / panels
@@ -127,12 +127,12 @@ class Exponential:
                 f"the plant is too stiff to sample with its parameters: |A| times the sample time is {largest:.3g}. "
                 "Replace the states that settle within a small part of a sample by their steady state"
             )
-        self.steps, self.middle = Steps.of(X.M, self.k, self.panels), cache(self._middle)
+        self.steps, self.middle = Panel.of(X.M, self.k, self.panels), cache(self._middle)
 
     @cached_property
     def _sampled(self) -> tuple[Array, Array, Array]:
         """The signals v and their duals at the sample points, and how far each entry of the exponential moves."""
-        members = [Steps.of(_centred(self.X.M, gains), self.k, self.panels) for gains in self.gains]
+        members = [Panel.of(_centred(self.X.M, gains), self.k, self.panels) for gains in self.gains]
         eye = np.eye(len(self.steps.a))
         (primal, ends), (dual, _) = (
             zip(*(m.run(eye, dual=side) for m in members), strict=True) for side in (False, True)
@@ -170,7 +170,7 @@ class Exponential:
         w = _series(abs(M[:k, :k]), rho, abs(M[:k, k:]))
         if w is None or _norm(abs(M[k:, k:]) + abs(M[k:, :k]) @ (rho[:, None] * w)) > THETA * self.panels:
             return None
-        D = Steps.of(M, k, self.panels).gains()
+        D = Panel.of(M, k, self.panels).gains()
         v = _series(D, rho, np.eye(k) + D * c)
         return None if v is None else (c + rho)[:, None] * v
 
