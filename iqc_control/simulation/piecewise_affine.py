@@ -80,7 +80,7 @@ class PiecewiseAffine:
         return self.G.C[self.count :] @ x + self.G.D[self.count :] @ np.vstack([q, d])
 
 
-class Steps:
+class Transitions:
     """The transitions of a motion over `step` times 2**level, for each set of active devices, made when first needed.
 
     A step is exact while that set stays the same. For each set, levels up to `most` resolve its growth, and those up to

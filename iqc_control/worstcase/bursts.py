@@ -9,7 +9,7 @@ from ..interconnection.loop import Loop
 from ..numerics.budget import CALL, OPERATION, affords, spend
 from ..numerics.floats import ROUNDED_DOWN
 from ..numerics.statespace import Array
-from ..simulation.piecewise_affine import PiecewiseAffine, Steps
+from ..simulation.piecewise_affine import PiecewiseAffine, Transitions
 from .excursions import Excursion, excursion_of, motions_of
 from .findings import allowance
 
@@ -64,7 +64,7 @@ def _bursts(
     wave *= np.sqrt(energy * ROUNDED_DOWN / (step / (dt or 1)) / (wave**2).sum(axis=0))
     d = wave[:, None] * (np.arange(motion.G.D.shape[1] - motion.count)[:, None] == entry)
     x, total = np.zeros((motion.order, len(omega))), np.zeros(len(omega))
-    transitions = Steps(motion, step, 1)
+    transitions = Transitions(motion, step, 1)
     spend(len(d) * (12 * CALL + len(omega) * (CALL / 50 + 15 * motion.order**2 * OPERATION)))
     for now in d:
         q = motion.excess(x, now)

@@ -9,7 +9,7 @@ from ..blocks.base import Member
 from ..interconnection.loop import Loop
 from ..numerics.budget import CALL, OPERATION, affords, spend
 from ..numerics.statespace import Array
-from ..simulation.piecewise_affine import PiecewiseAffine, Steps
+from ..simulation.piecewise_affine import PiecewiseAffine, Transitions
 from .excursions import Excursion, excursion_of, motions_of
 from .findings import allowance
 
@@ -133,7 +133,7 @@ def _first_escape(
     x /= motion.scale[:, None]
     (resolution, laps), dt = accuracy, motion.dt
     step = resolution / motion.fastest
-    steps = Steps(motion, max(step // dt, 1) * dt if dt else step, DOUBLINGS)
+    steps = Transitions(motion, max(step // dt, 1) * dt if dt else step, DOUBLINGS)
     start, alive, best = abs(x).max(axis=0), np.arange(len(sizes)), len(sizes)
     d = np.zeros((motion.G.D.shape[1] - motion.count, len(sizes)))
     signs, (levels, quiet) = np.sign(motion.excess(x, d)), np.zeros((2, len(sizes)), int)
