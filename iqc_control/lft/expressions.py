@@ -31,7 +31,7 @@ Box = Mapping[str, tuple[float, float]]
 
 
 class Atom(Protocol):
-    """What the arithmetic needs to know of a parameter, or of another block as an `Operator`."""
+    """What the arithmetic needs to know of a parameter, or of another block as a `NamedBlock`."""
 
     @property
     def name(self) -> Any: ...
