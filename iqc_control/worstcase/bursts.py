@@ -10,7 +10,7 @@ from ..numerics.budget import CALL, OPERATION, affords, spend
 from ..numerics.floats import ROUNDED_DOWN
 from ..numerics.statespace import Array
 from ..simulation.piecewise_affine import PiecewiseAffine, Transitions
-from .excursions import Excursion, excursion_of, motions_of
+from .excursions import LocalWitness, excursion_of, motions_of
 from .findings import allowance
 
 FREQUENCIES, LENGTHS, MOST_ENTRIES = 9, 7, 4  # how many of each are tried; the entries are those of d
@@ -23,7 +23,7 @@ LONGEST_HOLD = 100  # samples of a discrete loop in one step; the witness stores
 
 
 @np.errstate(all="ignore")
-def worst_burst(loop: Loop, local: Loop, energy: float) -> tuple[float, Excursion] | None:
+def worst_burst(loop: Loop, local: Loop, energy: float) -> tuple[float, LocalWitness] | None:
     """The largest gain found for a burst of a sinusoid that has this energy."""
     found: list[tuple[float, tuple[Member, ...], PiecewiseAffine, Array, Array, Array]] = []
     with allowance(local, True):

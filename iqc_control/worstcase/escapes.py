@@ -10,7 +10,7 @@ from ..interconnection.loop import Loop
 from ..numerics.budget import CALL, OPERATION, affords, spend
 from ..numerics.statespace import Array
 from ..simulation.piecewise_affine import PiecewiseAffine, Transitions
-from .excursions import Excursion, excursion_of, motions_of
+from .excursions import LocalWitness, excursion_of, motions_of
 from .findings import allowance
 
 HORIZON = 20  # of an experiment, in time constants of the slowest mode
@@ -40,7 +40,7 @@ SWITCHES = 4  # of the devices, that count as an oscillation in a part of the ex
 @np.errstate(all="ignore")
 def smallest_escape(
     loop: Loop, local: Loop, axes: Array, ellipsoid: Array, radius: float
-) -> tuple[float, Excursion] | None:
+) -> tuple[float, LocalWitness] | None:
     """The least r found for which `r * axes @ y`, with |y| = 1, does not return. None below `radius` is tried."""
     with allowance(local, True):
         found = _escapes(motions_of(local), axes, ellipsoid, radius)

@@ -24,7 +24,7 @@ SHOWN_STATES = 12  # entries of an initial state that are printed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Excursion(Witness):
+class LocalWitness(Witness):
     """A member with its devices as they are, and the experiment that shows it at its worst.
 
     Attributes
@@ -64,11 +64,11 @@ class Excursion(Witness):
         return ", ".join([*others, f"from the state [{state}]"])
 
 
-def excursion_of(loop: Loop, local: Loop, members: tuple[Member, ...], **experiment: Any) -> Excursion:
+def excursion_of(loop: Loop, local: Loop, members: tuple[Member, ...], **experiment: Any) -> LocalWitness:
     """The witness of an experiment on some members of the local loop, with the devices put back."""
     devices = {k: part.device for k, part in clips(local)}
     plain = [devices.get(k, member) for k, member in enumerate(members)]
-    return Excursion(loop, per_entry(loop, plain), **experiment)
+    return LocalWitness(loop, per_entry(loop, plain), **experiment)
 
 
 def motions_of(local: Loop) -> list[tuple[tuple[Member, ...], PiecewiseAffine]]:
