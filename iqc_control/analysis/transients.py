@@ -43,7 +43,7 @@ from ..search.reduction import ROUNDED_UP
 from ..search.reference import fitted, impulse_response, overshoot_within, settling_within
 from ..search.strategy import Proposal, Strategy, Tightness
 from ..worstcase import Hint, Worst, transients, worst_rate
-from ..worstcase.transients import Driven, Transients, attained_step, step_measures, step_response, worst_peak
+from ..worstcase.transients import Transients, WitnessWithInput, attained_step, step_measures, step_response, worst_peak
 from .dead_times import first_orders
 from .divisible import MOST_BOXES, DivisibleQuestion
 from .h2_peak import MOST_CHANNELS, MOST_STATES
@@ -225,7 +225,7 @@ class Transient(DivisibleQuestion):
         if value is None or self.found is None:
             return value, witness
         members = completed(self.loop, self.found.members)
-        return value, Driven(self.loop, self.loop.per_entry(members), amplitude=self.amplitude)
+        return value, WitnessWithInput(self.loop, self.loop.per_entry(members), amplitude=self.amplitude)
 
     def details(self, certificate: Certificate | None) -> Rows:
         rows = super().details(certificate)
@@ -407,8 +407,8 @@ class StepInfo(Generic[Subject]):
     (0, 1.96)
     """
 
-    overshoot: Result[Subject, Driven]
-    settling_time: Result[Subject, Driven]
+    overshoot: Result[Subject, WitnessWithInput]
+    settling_time: Result[Subject, WitnessWithInput]
 
     def __repr__(self) -> str:
         return f"{self.overshoot}\n\n{self.settling_time}"

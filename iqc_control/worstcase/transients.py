@@ -178,7 +178,7 @@ def worst_peak(loop: Loop, amplitude: float, thorough: bool) -> Worst | None:
             # An input that is made for one approximation of a delay gains nothing from the ripples of another.
             value = amplitude * responses[-1].peak(responses[0].worst_input())
             if devices:
-                outputs = Driven(loop, loop.per_entry(members), amplitude=amplitude).simulate().y
+                outputs = WitnessWithInput(loop, loop.per_entry(members), amplitude=amplitude).simulate().y
                 value = float(np.linalg.norm(outputs, axis=0).max()) * (1 - SIMULATION_ERROR)
             found.append(Worst(value * ROUNDED_DOWN, members, None))
             break
@@ -186,7 +186,7 @@ def worst_peak(loop: Loop, amplitude: float, thorough: bool) -> Worst | None:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Driven(Witness):
+class WitnessWithInput(Witness):
     """A witness with its input: a unit step or, given an `amplitude`, the worst d that stays within it.
 
     `simulate()` without arguments shows the response to that input.
