@@ -14,7 +14,7 @@ from .blocks.parameter import Parameter
 from .lft.expressions import Atom, merged
 from .lft.systems import UncertainSystem, uncertain
 from .lft.tunable import NearStart, Tunable, chosen, substituted, tunables
-from .simulation.members import Instances
+from .simulation.members import SimulatedLoop
 
 if TYPE_CHECKING:
     from .design.goals import Design, Goal
@@ -95,7 +95,7 @@ def _of_one_part(kind: type, delta: Any, sign: int, parts: list[Any]) -> Any:
     return kind(*parts, delta, sign)
 
 
-class TunableLoop(Instances):
+class TunableLoop(SimulatedLoop):
     """A loop that `tune()` can change. Every other method sees its tunables at their starts."""
 
     _template: Template | None = None
@@ -161,7 +161,7 @@ class TunableLoop(Instances):
         fixed = {name: named.pop(name) for name in self.tunables if name in named}
         return self.tuned(fixed).at(*values, **named) if fixed else super().at(*values, **named)
 
-    at.__doc__ = Instances.at.__doc__
+    at.__doc__ = SimulatedLoop.at.__doc__
 
     def tune(
         self,

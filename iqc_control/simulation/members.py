@@ -35,7 +35,7 @@ _DIFFERENCE = 1e-9  # the step with which a member is linearized
 _INTERPOLATION_ERROR = 1e-15  # as a share of a map's largest value
 
 
-class Instances(Loop):
+class SimulatedLoop(Loop):
     """A loop that gives back its members, as systems d -> e with the user's signal names.
 
     A loop without d has inputs that are added to w instead, and one without e puts out v. A continuous delay becomes a

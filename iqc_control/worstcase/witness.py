@@ -18,7 +18,7 @@ from ..numerics.statespace import Realization, realize
 from ..numerics.validation import number
 from ..numerics.wording import at_frequency
 from ..result import WorstCase
-from ..simulation.members import Instances
+from ..simulation.members import SimulatedLoop
 from .delays import SECTION_LAG, highest_ripple, in_sections, lags
 from .findings import Worst
 
@@ -184,7 +184,7 @@ class Witness(WorstCase):
         [0.  0.5 0.5]
         """
         loop = self.loop
-        instances = loop if isinstance(loop, Instances) else Instances(loop.G, loop.delta, loop.sign)
+        instances = loop if isinstance(loop, SimulatedLoop) else SimulatedLoop(loop.G, loop.delta, loop.sign)
         return instances.simulate(self.values, timepts, inputs, initial_state)
 
     def __str__(self) -> str:
