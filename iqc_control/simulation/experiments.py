@@ -35,7 +35,7 @@ _AMPLITUDES = np.geomspace(4, 1 / 4, 24)  # of the random starts that seek a las
 _DIED = 1e-2  # the share of `reach` below which a motion has died
 
 
-class Closure:
+class NonlinearLoop:
     """The equations of G with a python-control system between each of its first outputs v and first inputs w.
 
     `grains` bounds, for each of those systems, the rounding error that its output has however small its input is.

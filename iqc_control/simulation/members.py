@@ -22,7 +22,7 @@ from ..numerics.limits import within
 from ..numerics.state_names import State, extended, vector
 from ..numerics.statespace import Array, Realization, realize
 from ..numerics.validation import matrix
-from .experiments import Closure, Experiment, lasting_experiment, output_size, worst_experiment
+from .experiments import Experiment, NonlinearLoop, lasting_experiment, output_size, worst_experiment
 
 _MOST_SAMPLED = 100_000  # members that one call draws
 _EVEN = 1e-6  # the relative spread of time steps that still count as equal
@@ -316,7 +316,7 @@ class SimulatedLoop(Loop):
     def _nonlinear(self, members: Sequence[Member]) -> ct.NonlinearIOSystem:
         G, remaining = self._linear_part(members)
         parts = [self.blocks[k].system(members[k], self.time.dt) for k in remaining]
-        closure = Closure(G, parts, [self.label(k) for k in remaining], [_grain(members[k]) for k in remaining])
+        closure = NonlinearLoop(G, parts, [self.label(k) for k in remaining], [_grain(members[k]) for k in remaining])
         if G.dt is True and any(isinstance(member, Schedule) for member in members):
             update, output, states = closure.counting_update, closure.counting_output, closure.states + 1
         else:
