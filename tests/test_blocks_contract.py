@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import iqc_control as iqc
-from iqc_control.blocks.contract import Bench, check_block
+from iqc_control.blocks.contract import IQCSimulation, check_block
 from iqc_control.blocks.delay import DeadTimeRest
 from iqc_control.blocks.deviation import Deviation
 from iqc_control.blocks.devices import Clip
@@ -140,7 +140,7 @@ def check(block, name, **changes):
     settings = {"members": 3, **SETTINGS[name], **changes}
     if isinstance(block, iqc.Delay) and block.max > 5:
         settings["horizon"] *= 2
-    respond = next((f for kind, f in RESPONSES.items() if isinstance(block, kind)), Bench.output)
+    respond = next((f for kind, f in RESPONSES.items() if isinstance(block, kind)), IQCSimulation.output)
     check_block(block, respond=respond, **settings)
 
 

@@ -24,7 +24,7 @@ ROUNDS = 3  # of the search for the worst multiplier and the worst input, in tur
 LARGEST_WEIGHT = 10  # bounds each unknown, as a multiple of the multiplier's trace
 
 
-class Bench:
+class IQCSimulation:
     """A block's claims and a time grid. Signals are arrays indexed (time, entry, run)."""
 
     def __init__(self, block: Block, time: Time, basis: Basis, finite: bool, smooth: bool, horizon: float):
@@ -89,7 +89,7 @@ def check_block(
     horizon: float = 60,
     members: int = 8,
     seed: int = 0,
-    respond: Callable[[Bench, Member, Array], Array] = Bench.output,
+    respond: Callable[[IQCSimulation, Member, Array], Array] = IQCSimulation.output,
 ) -> None:
     """Raise `AssertionError` if the centre or a drawn member is seen to break an IQC that the block claims.
 
@@ -141,7 +141,7 @@ def check_block(
     time, members = at_rate(dt, None if rho == 1 else rho, decay or None), count(members, "members", least=0)
     horizon = number(horizon, "horizon", least=4) if dt else positive(horizon, "horizon")
     block.check_timebase(dt)
-    trial = Bench(block, time, basis or Basis(), flag(finite, "finite"), flag(smooth, "smooth"), horizon)
+    trial = IQCSimulation(block, time, basis or Basis(), flag(finite, "finite"), flag(smooth, "smooth"), horizon)
     s, n, rng = trial.s, trial.program.count, np.random.default_rng(count(seed, "seed", least=0))
     forms = (s.form(terms) for terms in (s.terms, s.jump_terms, s.instant_terms))
     claims, jump, instant = (F.dense(n) if isinstance(F, Linear) else np.zeros((n, *F.shape)) for F in forms)
