@@ -14,7 +14,7 @@ from ..numerics.floats import JUST_BELOW
 from ..numerics.limits import within
 from ..numerics.statespace import Array, Realization
 from .base import Block, Member, set_count, set_flag, set_number
-from .members import Schedule, wander
+from .members import Schedule, random_parameter
 
 PADE_ORDER = 16
 """Its phase is right to 1e-10 up to a lag of 12 radians."""
@@ -115,7 +115,7 @@ class Delay(DelaySet, Block):
             period = spread + (1 if dt else 1e-9 * spread)
             drawn = Schedule(np.array([0, spread]), np.array([self.min, longest]), period, True)
         else:
-            drawn = wander(rng, self.min, longest, self.rate, dt, span=longest or 1)
+            drawn = random_parameter(rng, self.min, longest, self.rate, dt, span=longest or 1)
         if not dt:
             return drawn
         if not isinstance(drawn, Schedule):

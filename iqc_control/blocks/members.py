@@ -171,7 +171,7 @@ def switching(
     return Schedule(times[:-1], points, float(times[-1]), ramp)
 
 
-def wander(rng: np.random.Generator, lo: float, hi: float, rate: float, dt: float, span: float = 1.0) -> Any:
+def random_parameter(rng: np.random.Generator, lo: float, hi: float, rate: float, dt: float, span: float = 1.0) -> Any:
     """A random number in [lo, hi], or a schedule of them that changes by at most `rate`."""
     values = [min(lo + (hi - lo) * share, hi) for share in shares(rng, int(rng.integers(2, 6))).tolist()]
     return switching(rng, values, dt, rate, span) if rate and rng.random() < 0.8 else values[0]

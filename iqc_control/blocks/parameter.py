@@ -10,7 +10,7 @@ from ..kernel.sets.linear import NO_LIMITS, ParameterSet
 from ..lft.arithmetic import Arithmetic
 from ..numerics.validation import number
 from .base import Interval, Member, set_number
-from .members import wander
+from .members import random_parameter
 
 
 @dataclass(frozen=True, repr=False, init=False)
@@ -98,7 +98,7 @@ class Parameter(ParameterSet, Interval, Arithmetic):
         return () if self.rate == math.inf else ("poles",)
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
-        return wander(rng, self.lo, self.hi, self.rate, dt)
+        return random_parameter(rng, self.lo, self.hi, self.rate, dt)
 
     @property
     def pace(self) -> float:
