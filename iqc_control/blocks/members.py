@@ -157,7 +157,7 @@ def rotation(rng: np.random.Generator, shape: tuple[int, int]) -> Array:
     return left @ right
 
 
-def switching(
+def random_schedule(
     rng: np.random.Generator, values: Sequence[Any], dt: float, rate: float = math.inf, span: float = 1.0
 ) -> Schedule:
     """A schedule through some values. It ramps at `rate` if that is finite, and else changes about once per `span`."""
@@ -174,4 +174,4 @@ def switching(
 def random_parameter(rng: np.random.Generator, lo: float, hi: float, rate: float, dt: float, span: float = 1.0) -> Any:
     """A random number in [lo, hi], or a schedule of them that changes by at most `rate`."""
     values = [min(lo + (hi - lo) * share, hi) for share in shares(rng, int(rng.integers(2, 6))).tolist()]
-    return switching(rng, values, dt, rate, span) if rate and rng.random() < 0.8 else values[0]
+    return random_schedule(rng, values, dt, rate, span) if rate and rng.random() < 0.8 else values[0]

@@ -9,7 +9,7 @@ from ..kernel.sets.facts import Range
 from ..kernel.sets.nonlinear import GradientSet, SectorSet, SlopeSet
 from ..numerics.statespace import Array
 from .base import Block, Interval, Member, set_count, set_flag, set_number
-from .members import PiecewiseLinear, Rotated, rotation, shares, switching
+from .members import PiecewiseLinear, Rotated, random_schedule, rotation, shares
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,7 +61,7 @@ class Sector(SectorSet, Interval):
             x = np.r_[-np.sort(rng.exponential(size=3))[::-1], 0, np.sort(rng.exponential(size=3))]
             return PiecewiseLinear(x, x * (self.lo + width * shares(rng, 7)), self.lo + width * shares(rng, 1).item())
         gains = [self.lo * np.eye(n) + width / 2 * (np.eye(n) + rotation(rng, (n, n))) for _ in range(4)]
-        return switching(rng, gains, dt) if self.varying else gains[0]
+        return random_schedule(rng, gains, dt) if self.varying else gains[0]
 
     @property
     def freedom(self) -> int:

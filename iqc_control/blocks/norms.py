@@ -10,7 +10,7 @@ import numpy as np
 from ..kernel.sets.linear import DynamicsSet, NormSet
 from ..numerics.validation import count
 from .base import POINT_RADIUS, Block, Member, set_number
-from .members import rotation, switching
+from .members import random_schedule, rotation
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,7 +64,7 @@ class NormBounded(NormSet, Block):
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
         gain, *others = (rotation(rng, self.shape) * self.bound * min(1 - 1e-15, u) for u in rng.uniform(0, 3, 4))
         if "poles" not in self.uses and rng.random() < 0.5:
-            return switching(rng, others, dt)
+            return random_schedule(rng, others, dt)
         pole = rng.uniform(-0.95, 0.95) if dt else -math.exp(rng.normal(0, 2))
         drive, direct = (1 - pole**2, -pole) if dt else (-2 * pole, -1.0)  # a first-order all-pass
         return ct.ss(pole * np.eye(self.nv), drive * np.eye(self.nv), gain, direct * gain, dt)

@@ -11,7 +11,7 @@ from ..numerics.limits import within
 from ..numerics.statespace import Array
 from ..numerics.validation import plain
 from .base import POINT_RADIUS, Block, Member, set_number
-from .members import switching
+from .members import random_schedule
 
 MOST_VERTICES = 512
 
@@ -81,7 +81,7 @@ class Polytope(PolytopeSet, Block):
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
         weights = rng.dirichlet(np.full(self.freedom, rng.choice([1e-3, 1e-3, 1])), 4)
         values = [self.member(u, dt) for u in weights]
-        return switching(rng, values, dt, self.rate) if self.rate else values[0]
+        return random_schedule(rng, values, dt, self.rate) if self.rate else values[0]
 
     @property
     def freedom(self) -> int:
