@@ -65,14 +65,14 @@ def closed_and_balanced(loop: Loop, systems: dict[int, Realization]) -> Realizat
 
 
 def member_system(loop: Loop, G: Realization, systems: dict[int, Realization], **names: Any) -> ct.StateSpace:
-    """`handed_back` as a system. States that the user has named stay as they are, since a name stands for its unit."""
+    """`well_conditioned` as a system. States that the user has named stay as they are, since a name stands for its unit."""
     if not chosen_by_user(loop.state_labels):
-        return handed_back(G, loop.ports, systems).system(**names)
+        return well_conditioned(G, loop.ports, systems).system(**names)
     member = _left_open(Realization(*shift(*interconnection(G, loop.ports, systems)), G.dt), G, loop.ports, systems)
     return member.system(states=extended(loop.state_labels, len(member.A)), **names)
 
 
-def handed_back(G: Realization, ports: Sequence[Port], systems: dict[int, Realization]) -> Realization:
+def well_conditioned(G: Realization, ports: Sequence[Port], systems: dict[int, Realization]) -> Realization:
     """G closed around the systems of all its ports, in states in which python-control's routines are accurate.
 
     These are balanced and, if the loop is stiff, have separate time scales. Raises `LinAlgError` if it is ill-posed.
