@@ -18,7 +18,7 @@ from .analysis.sensitivity import Shrinking
 from .analysis.stability import Stability
 from .analysis.transients import BoundedInput, Overshoot, SettlingTime, StepInfo
 from .interconnection.hidden_modes import minimal_loop
-from .interconnection.signals import Signals, drawn_as
+from .interconnection.signals import Signals, with_diagram
 from .interconnection.time_varying import TimeVarying
 from .multipliers.basis import Basis
 from .numerics.state_names import State
@@ -130,7 +130,7 @@ class Feedback(Review, TunableLoop):
         >>> iqc.interconnect(rotor).minreal().G.state_labels
         ['speed']
         """
-        smaller = drawn_as(type(self)(*minimal_loop(self), self.sign), self.diagram and self.diagram.minreal())
+        smaller = with_diagram(type(self)(*minimal_loop(self), self.sign), self.diagram and self.diagram.minreal())
         return self._passed_on(smaller, type(self).minreal)
 
     def analyze(

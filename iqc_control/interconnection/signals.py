@@ -66,7 +66,7 @@ class WithSignals(Loop):
 Drawn = TypeVar("Drawn", bound=WithSignals)
 
 
-def drawn_as(loop: Drawn, diagram: Any) -> Drawn:
+def with_diagram(loop: Drawn, diagram: Any) -> Drawn:
     """A new loop, which keeps the diagram that it was built from."""
     object.__setattr__(loop, "diagram", diagram)
     return loop

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from ..blocks.base import Block
-from ..interconnection.signals import drawn_as
+from ..interconnection.signals import with_diagram
 from ..interconnection.unfolding import channel_names, opened
 from ..lft.diagrams import connected
 from ..lft.elimination import SingularLoop, loop_inverse, product
@@ -68,7 +68,7 @@ class Diagram:
         if self.states is not None:
             G.update_names(states=self.states)
         loop = Feedback(G, blocks)
-        return drawn_as(loop.minreal() if self.minimal else loop, self)
+        return with_diagram(loop.minreal() if self.minimal else loop, self)
 
 
 def _require_well_posed(items: list[UncertainSystem | Block], wiring: Wiring) -> None:
