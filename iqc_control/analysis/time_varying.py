@@ -30,9 +30,9 @@ from ..search.question import Attained, Question
 from ..search.riccati_engine import NOISE, RiccatiEngine, StepwiseProblem, StepwiseSolution
 from ..search.strategy import AIM, Proposal, Span, Strategy, Tightness, closeness
 from ..worstcase.time_varying import (
-    Choice,
     LinearMembers,
     Measure,
+    MemberChoice,
     VaryingWitness,
     WorstRun,
     cycles,
@@ -230,7 +230,7 @@ class VaryingMargin(VaryingQuestion):
             level /= 1 + self.options.tol
             found = self._unstable(level) if affords() else None
 
-    def _unstable(self, level: float) -> tuple[Choice, WorstRun] | None:
+    def _unstable(self, level: float) -> tuple[MemberChoice, WorstRun] | None:
         with contextlib.suppress(ValueError):  # a delay has grown too long to build
             members = self._members(level)
             if level > 1 and sum(b.longest(members.dt) * b.nv for b in members.blocks if b.is_delay) > GROWN_DELAYS:

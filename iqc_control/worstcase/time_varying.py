@@ -54,7 +54,7 @@ class VaryingWitness(WorstCase):
         return self.description
 
 
-class Choice(NamedTuple):
+class MemberChoice(NamedTuple):
     """A point of the blocks' unit cubes, and for some ports the vertex that each step takes in its place."""
 
     u: Array
@@ -197,7 +197,7 @@ class LinearMembers:
         self.ends = np.cumsum([0, *(block.freedom or bool(block.ball) for block in blocks)])
         self.corners = {k: _corners(block, self.dt) for k, block in enumerate(blocks) if switches(block)}
 
-    def of(self, choice: Choice) -> list[Member]:
+    def of(self, choice: MemberChoice) -> list[Member]:
         """One member for each port."""
         parts = np.split(choice.u, self.ends[1:])
         members = [_member(block, u, self.dt) for block, u in zip(self.blocks, parts, strict=False)]
@@ -205,7 +205,7 @@ class LinearMembers:
             members[k] = Schedule(np.arange(len(picks)), np.array(self.corners[k])[picks], len(picks))
         return members
 
-    def closed(self, choice: Choice) -> ClosedLoop:
+    def closed(self, choice: MemberChoice) -> ClosedLoop:
         (A, B, C, D), first, constant = self.plant, self.loop.first, self.of(choice._replace(vertices={}))
         if any(block.longest(self.dt) * block.nv > LONGEST_DELAY for block in self.blocks):
             raise np.linalg.LinAlgError("a delay has too many states to simulate")
@@ -229,22 +229,22 @@ class LinearMembers:
     def _gains(self, k: int) -> Array:
         return np.array([getattr(self.blocks[k].realize(member, self.dt), "D", None) for member in self.corners[k]])
 
-    def run(self, choice: Choice, measure: Measure, closely: bool = False) -> WorstRun | None:
+    def run(self, choice: MemberChoice, measure: Measure, closely: bool = False) -> WorstRun | None:
         with contextlib.suppress(np.linalg.LinAlgError, RuntimeError), np.errstate(all="ignore"):
             run = measure(self.closed(choice), closely)
             return run if run.value >= 0 else None
         return None
 
-    def worst(self, measure: Measure, enough: float = math.inf) -> tuple[Choice, WorstRun] | None:
+    def worst(self, measure: Measure, enough: float = math.inf) -> tuple[MemberChoice, WorstRun] | None:
         """Constant members first. Then each step of a block that switches takes the vertex that the adjoint favours."""
-        found: list[tuple[Choice, WorstRun]] = []
-        if any(member is None for member in self.of(Choice(np.zeros(self.ends[-1]), {}))):
+        found: list[tuple[MemberChoice, WorstRun]] = []
+        if any(member is None for member in self.of(MemberChoice(np.zeros(self.ends[-1]), {}))):
             return None
 
-        def best() -> tuple[Choice, WorstRun]:
+        def best() -> tuple[MemberChoice, WorstRun]:
             return max(found, key=lambda pair: pair[1].value)
 
-        def tried(choice: Choice) -> bool:
+        def tried(choice: MemberChoice) -> bool:
             """Whether the choice is the worst so far."""
             if (found and best()[1].value >= enough) or (run := self.run(choice, measure)) is None:
                 return False
@@ -252,19 +252,19 @@ class LinearMembers:
             return best()[1] is run
 
         for u in _points(self.ends[-1]):
-            tried(Choice(u, {}))
+            tried(MemberChoice(u, {}))
         if not found:
             return None
         for stride, i in itertools.product(STRIDES, range(self.ends[-1])):
             u = best()[0].u
             for moved in (np.clip(u + side * stride * np.eye(len(u))[i], 0, 1) for side in (1, -1)):
-                if not any(np.array_equal(moved, choice.u) for choice, _ in found) and tried(Choice(moved, {})):
+                if not any(np.array_equal(moved, choice.u) for choice, _ in found) and tried(MemberChoice(moved, {})):
                     break
         constant, u, rng = len(found), best()[0].u, np.random.default_rng(0)
         steps = np.arange(len(self.plant[0]))
         for hold in HOLDS if self.corners else ():
             tried(
-                Choice(
+                MemberChoice(
                     u, {k: rng.integers(len(own), size=len(steps))[steps // hold] for k, own in self.corners.items()}
                 )
             )
@@ -280,7 +280,7 @@ class LinearMembers:
         closer = self.run(choice, measure, True)
         return choice, closer if closer and closer.value > run.value else run
 
-    def _favoured(self, choice: Choice, run: WorstRun) -> Choice:
+    def _favoured(self, choice: MemberChoice, run: WorstRun) -> MemberChoice:
         closed, ports = self.closed(choice), self.loop.first.ports
         with np.errstate(all="ignore"):
             outputs, weights = closed.simulate(run.start, run.d)[0], closed.adjoint(run.on_end, run.on_e)[0]
@@ -288,9 +288,9 @@ class LinearMembers:
                 k: np.einsum("ki,cij,kj->kc", weights[:, ports[k].w], self._gains(k), outputs[:, ports[k].v]).real
                 for k in self.corners
             }
-        return Choice(choice.u, {k: merit.argmax(axis=1) for k, merit in merits.items()})
+        return MemberChoice(choice.u, {k: merit.argmax(axis=1) for k, merit in merits.items()})
 
-    def witness(self, choice: Choice, run: WorstRun) -> VaryingWitness:
+    def witness(self, choice: MemberChoice, run: WorstRun) -> VaryingWitness:
         members, first = self.of(choice), self.loop.first
         shown = (f"{first.label(k)}{_described(member)}" for k, member in enumerate(members))
         d = None if self.loop.G.periodic or not run.d.any() else run.d.real / np.linalg.norm(run.d)
