@@ -34,7 +34,7 @@ _MOST_ROUNDS = 6  # of a climb
 _ALL_PAIRS = 3  # coordinates up to which all pairs of vertices are ranked; with more, pairs are drawn
 
 
-class Plan(NamedTuple):
+class SchedulePlan(NamedTuple):
     """The ports that vary, and their period or number of intervals. 0 stands for a search over all periods."""
 
     ports: tuple[int, ...]
@@ -49,7 +49,7 @@ def _varies(part: BlockCoordinates) -> bool:
     return not part.order if part.terms is None else bool(part.terms[1:].any())
 
 
-def plans(family: Family, nu: float) -> list[Plan]:
+def plans(family: Family, nu: float) -> list[SchedulePlan]:
     """The plans worth trying. There is none if nothing varies, or if the loop is large."""
     own = {k: p.block.member_period for k, p in enumerate(family.parts) if _varies(p)}
     discrete = family.time.discrete
@@ -70,8 +70,10 @@ def plans(family: Family, nu: float) -> list[Plan]:
 
     direct = family.loop.ordered.D
     holds = tuple(k for k, part in enumerate(family.parts) if part.block.is_hold and not direct[part.v].any())
-    sampling = [Plan(holds, count) for count in _INTERVALS if holds] + [Plan((k,), 1) for k in holds if len(holds) > 1]
-    return sampling + [Plan(tuple(k for k in own if fits(k, period)), period) for period in sorted(tried)]
+    sampling = [SchedulePlan(holds, count) for count in _INTERVALS if holds] + [
+        SchedulePlan((k,), 1) for k in holds if len(holds) > 1
+    ]
+    return sampling + [SchedulePlan(tuple(k for k in own if fits(k, period)), period) for period in sorted(tried)]
 
 
 class Switching(Criterion):
@@ -79,7 +81,9 @@ class Switching(Criterion):
 
     precision = 1e-5
 
-    def __init__(self, family: Family, members: Sequence[Member], nu: float, plan: Plan, time: Time, performance: bool):
+    def __init__(
+        self, family: Family, members: Sequence[Member], nu: float, plan: SchedulePlan, time: Time, performance: bool
+    ):
         self.family, self.members, self.nu, self.performance = family, members, nu, performance
         self.ports, self.period = plan
         self.parts = [family.parts[k] for k in self.ports]

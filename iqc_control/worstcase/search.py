@@ -29,7 +29,7 @@ from .margin import ALL_LEVELS, MarginSearch
 from .peaks import GainObjective
 from .poles import slowest
 from .polish import can_polish, highest_gain, least_factor
-from .schedules import Plan, Switching, plans
+from .schedules import SchedulePlan, Switching, plans
 from .search_sizes import FEWEST_SAMPLES, affordable
 from .waveforms import switching
 
@@ -140,7 +140,7 @@ def worst_margin(
             for port in _maps(loop):
                 search.lower(partial(LimitCycles, port=port), True)
 
-            def varied(grown: Family, plan: Plan) -> Switching:
+            def varied(grown: Family, plan: SchedulePlan) -> Switching:
                 return switching(grown, grown.members(u), nu, plan, time)
 
             top = search.worst.value if search.worst else 2 * (bound or 1)
@@ -317,10 +317,10 @@ def _pumping_frequency(family: Family, hints: Sequence[Hint], nu: float | None) 
     return float(np.exp(np.log(sizes).mean())) if len(sizes) else 1.0
 
 
-def _promising(make: Callable[[Plan], Switching], tried: list[Plan]) -> list[Plan]:
+def _promising(make: Callable[[SchedulePlan], Switching], tried: list[SchedulePlan]) -> list[SchedulePlan]:
     """The two plans whose samples reach highest. The shorter period wins a tie."""
 
-    def objective(plan: Plan) -> float:
+    def objective(plan: SchedulePlan) -> float:
         if not affords():
             return -math.inf
         criterion = make(plan)

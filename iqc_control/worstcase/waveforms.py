@@ -15,7 +15,7 @@ from .ascent import SearchSize
 from .family import Family
 from .findings import Hint
 from .sampling import SamplingPatterns
-from .schedules import Plan, Switching
+from .schedules import SchedulePlan, Switching
 
 _STEPS = 32  # of one period, during a search in continuous time
 _CYCLES = (0.05, 40.0)  # the range of a period in continuous time, in radians of the critical frequency
@@ -150,7 +150,7 @@ class Trapezoids(Switching):
 
 
 def switching(
-    family: Family, members: Sequence[Member], nu: float, plan: Plan, time: Time, performance: bool = False
+    family: Family, members: Sequence[Member], nu: float, plan: SchedulePlan, time: Time, performance: bool = False
 ) -> Switching:
     if any(family.parts[k].block.is_hold for k in plan.ports):
         return SamplingPatterns(family, members, nu, plan, time, performance)
