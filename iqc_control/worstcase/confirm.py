@@ -19,7 +19,7 @@ from ..numerics.statespace import Array
 from .findings import Worst
 from .floquet import periodic_gain, periodic_growth
 from .limit_cycles import sustains
-from .poles import Slowest, gain_at, slowest
+from .poles import SlowestPole, gain_at, slowest
 
 
 @np.errstate(all="ignore")
@@ -45,7 +45,7 @@ def confirmed_margin(loop: Loop, worst: Worst) -> float | None:
 
 
 @np.errstate(all="ignore")
-def _pole(loop: Loop, worst: Worst, against: Time | None, factor: float) -> Slowest | None:
+def _pole(loop: Loop, worst: Worst, against: Time | None, factor: float) -> SlowestPole | None:
     try:
         pole = slowest_of(loop, worst, against, factor)
     except np.linalg.LinAlgError:
@@ -53,14 +53,14 @@ def _pole(loop: Loop, worst: Worst, against: Time | None, factor: float) -> Slow
     return None if pole is None or math.isnan(pole.size) else pole
 
 
-def slowest_of(loop: Loop, worst: Worst, against: Time | None, factor: float = 1.0) -> Slowest | None:
+def slowest_of(loop: Loop, worst: Worst, against: Time | None, factor: float = 1.0) -> SlowestPole | None:
     """`poles.slowest` for any members. An orbit's map must lie in its block, grown by the factor."""
     worst = worst._replace(members=completed(loop, worst.members))
     if worst.orbit is not None:
-        return Slowest(1.0, 0.0, worst.nu) if sustains(loop, worst.members, worst.orbit, factor) else None
+        return SlowestPole(1.0, 0.0, worst.nu) if sustains(loop, worst.members, worst.orbit, factor) else None
     if _varies(worst.members):
         growth = periodic_growth(loop, worst.members)
-        return Slowest(float(np.exp(growth)) if loop.time.discrete else growth, 0.0, worst.nu)
+        return SlowestPole(float(np.exp(growth)) if loop.time.discrete else growth, 0.0, worst.nu)
     return slowest(loop, worst.members, against)
 
 

@@ -25,7 +25,7 @@ NEAR_ORIGIN = 1e-4  # over the longest delay: a smaller root has the error of on
 UNMOVED = 1e-11  # a pole this near to one of the nominal's is not moved by the delays, and has no error from them
 
 
-class Slowest(NamedTuple):
+class SlowestPole(NamedTuple):
     """The spectral radius or, in continuous time, the spectral abscissa, give or take `error`."""
 
     size: float
@@ -54,7 +54,7 @@ def frequency(poles: Array, time: Time) -> Array:
     return Time(1.0).nu(abs(np.angle(poles))) if time.discrete else abs(np.imag(poles))
 
 
-def slowest(loop: Loop, members: Sequence[Member], against: Time | None = None) -> Slowest | None:
+def slowest(loop: Loop, members: Sequence[Member], against: Time | None = None) -> SlowestPole | None:
     """The size is infinite if the loop is ill-posed. `None` if no pole of a loop with delays was found.
 
     The error is small or, with a rate to compare `against`, small enough to tell the pole's side, where possible.
@@ -70,21 +70,21 @@ def slowest(loop: Loop, members: Sequence[Member], against: Time | None = None) 
         direct[loop.ports[k].w, loop.ports[k].v] = system.D
     looped = direct @ loop.ordered.D[: loop.nv, : loop.nw]
     if looped.any() and abs(np.linalg.eigvals(looped) - 1).min() < SINGULAR:
-        return Slowest(math.inf, 0.0, None)
+        return SlowestPole(math.inf, 0.0, None)
     whole = interconnection(loop.ordered, loop.ports, systems)
     if not len(whole.A):
-        return Slowest(0.0 if time.discrete else -math.inf, 0.0, None)
+        return SlowestPole(0.0 if time.discrete else -math.inf, 0.0, None)
     share = 1.0 if against is not None else SHARP if len(whole.A) <= EXACT_STATES else SHARP_IF_LARGE
     poles = bounded_poles(whole, Boundary.of(against or time), share)
     return _slowest_of(_with_exact_delays(loop, members, poles) if delays and not time.discrete else poles, time)
 
 
-def _slowest_of(poles: Poles, time: Time) -> Slowest | None:
+def _slowest_of(poles: Poles, time: Time) -> SlowestPole | None:
     if not len(poles.values):
         return None
     sizes = abs(poles.values) if time.discrete else poles.values.real
     k = (sizes - poles.errors).argmax()
-    return Slowest(float(sizes[k]), float(poles.errors[k]), float(frequency(poles.values[k], time)))
+    return SlowestPole(float(sizes[k]), float(poles.errors[k]), float(frequency(poles.values[k], time)))
 
 
 def _with_exact_delays(loop: Loop, members: Sequence[Member], approximate: Poles) -> Poles:
