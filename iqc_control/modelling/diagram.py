@@ -17,7 +17,7 @@ from ..lft.systems import UncertainSystem, uncertain
 from ..loop import Feedback
 from ..numerics.state_names import extended, joined
 from ..numerics.statespace import Array
-from .wiring import Outline, Wiring
+from .wiring import PartSignals, Wiring
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +93,7 @@ def _feedthrough(lft: LFT) -> Array:
     return lft.M[len(lft.channels) :, len(lft.channels) :]
 
 
-def _inside(item: UncertainSystem | Block, outline: Outline) -> UncertainSystem | Block:
+def _inside(item: UncertainSystem | Block, outline: PartSignals) -> UncertainSystem | Block:
     """A linear time-invariant block as an uncertain system."""
     if isinstance(item, UncertainSystem) or not item.facts.lti:
         return item

@@ -18,7 +18,7 @@ from ..numerics.statespace import common_dt
 from ..numerics.validation import flag, number
 from ..tunable_loop import taking_tunables
 from .diagram import Diagram
-from .wiring import Outline, wire
+from .wiring import PartSignals, wire
 
 Names = str | Sequence[str] | None
 Part: TypeAlias = Block | UncertainSystem | ct.InputOutputSystem
@@ -152,10 +152,10 @@ def _converted(part: Any, index: int) -> UncertainSystem | Block:
     )
 
 
-def _outline(item: UncertainSystem | Block, original: Any, index: int) -> Outline:
+def _outline(item: UncertainSystem | Block, original: Any, index: int) -> PartSignals:
     if isinstance(item, UncertainSystem):
         title = names_of(original)["name"] or f"part {index + 1}"
-        return Outline(original.name, title, item.input_labels, item.output_labels, item.dt)
+        return PartSignals(original.name, title, item.input_labels, item.output_labels, item.dt)
     title = item.name or f"part {index + 1} ({type(item).__name__})"
 
     def labels(given: Any, size: int, default: str) -> list[str]:
@@ -167,4 +167,4 @@ def _outline(item: UncertainSystem | Block, original: Any, index: int) -> Outlin
         return names
 
     dt = item.timebase
-    return Outline(item.name, title, labels(item.inputs, item.nv, "u"), labels(item.outputs, item.nw, "y"), dt)
+    return PartSignals(item.name, title, labels(item.inputs, item.nv, "u"), labels(item.outputs, item.nw, "y"), dt)

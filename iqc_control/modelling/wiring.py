@@ -14,7 +14,7 @@ from ..numerics.statespace import Array, common_dt
 from ..numerics.wording import suggestion
 
 
-class Outline(NamedTuple):
+class PartSignals(NamedTuple):
     """A part from the outside. `title` is how messages call it."""
 
     name: str | None
@@ -36,7 +36,7 @@ class DiagramSignal(NamedTuple):
 class Wiring:
     """u = links y + entries r, and e = exits [y; u], for the parts' stacked inputs u and outputs y."""
 
-    parts: Sequence[Outline]
+    parts: Sequence[PartSignals]
     links: Array
     entries: Array
     exits: Array
@@ -176,7 +176,7 @@ class Wiring:
         return [i for i, names in enumerate(spellings) if not used[i] and names.isdisjoint(ignored)]
 
 
-def wire(parts: Sequence[Outline], **keywords: Any) -> Wiring:
+def wire(parts: Sequence[PartSignals], **keywords: Any) -> Wiring:
     """What `control.interconnect` makes of these parts and keywords."""
     signals = {signal.partition("[")[0] for part in parts for signal in (*part.inputs, *part.outputs)}
     by_name = keywords["connections"] is None and keywords["inplist"] is None and keywords["outlist"] is None
