@@ -30,7 +30,7 @@ _DEEPEST = 8  # how many additions deep a denominator is searched for the loop g
 
 
 @dataclass(frozen=True, eq=False)
-class Written:
+class WrittenForm:
     """How a system was written: as a product, as a sum, or as the inverse of a system. At most one is given."""
 
     factors: Factors = ()
@@ -44,11 +44,11 @@ class Written:
         deepest = max(getattr(part, "written", self).depth for part in parts)
         object.__setattr__(self, "depth", deepest + (self.inverse_of is not None))
 
-    def __deepcopy__(self, memo: Any) -> "Written":
+    def __deepcopy__(self, memo: Any) -> "WrittenForm":
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Written, ()
+        return WrittenForm, ()
 
 
 def product(a: "UncertainSystem", b: "UncertainSystem") -> "UncertainSystem":
@@ -58,7 +58,7 @@ def product(a: "UncertainSystem", b: "UncertainSystem") -> "UncertainSystem":
     result = _multiplied(shorter) if len(shorter) < len(factors) else _regrouped(factors, a._after(b))
     # With a parameter that varies in time, the equations of an improper step depend on its brackets.
     if all(f.proper for f in factors) or not any(atom.rate for atom in result.atoms.values()):
-        result.written = Written(factors=factors)
+        result.written = WrittenForm(factors=factors)
     return result
 
 

@@ -20,7 +20,7 @@ from .improper import derivatives, inverse, of_polynomials, of_ratio, require_pr
 from .matrices import LFT
 from .operators import Composable, NamedBlock, exposed, operators
 from .ordering import factored
-from .products import Written, product
+from .products import WrittenForm, product
 from .ratios import PolynomialRatio, trimmed, worth_expanding
 
 _RATIO_ORDER = 30
@@ -93,7 +93,7 @@ class UncertainSystem(ct.NonlinearIOSystem):
         ratio: PolynomialRatio | None = None,
         **names: Any,
     ):
-        self.atoms, self.ratio, self.written = dict(atoms), ratio, Written()
+        self.atoms, self.ratio, self.written = dict(atoms), ratio, WrittenForm()
         if lft is not None:
             self.diagram = lft
         elif ratio:
@@ -420,7 +420,7 @@ class UncertainSystem(ct.NonlinearIOSystem):
             if ratio:
                 ratio.check()
             result = wired(inverse(self.diagram, self.atoms), self.atoms, self.dt, self.state_labels, ratio)
-        result.written = Written(inverse_of=self)
+        result.written = WrittenForm(inverse_of=self)
         return result
 
     def _after(self, other: "UncertainSystem") -> "UncertainSystem":
@@ -458,7 +458,7 @@ class UncertainSystem(ct.NonlinearIOSystem):
             return weighted(parts, left, right, atoms)
 
         result = _combined(self, other, total, "plus")
-        result.written = Written(terms=(self, other) if self.shape == other.shape else ())
+        result.written = WrittenForm(terms=(self, other) if self.shape == other.shape else ())
         return result
 
     __mul__, __rmul__ = _binary(product), _binary(product, True)

@@ -8,14 +8,14 @@ from typing import Any
 
 import control as ct
 
-from ..lft.products import Written
+from ..lft.products import WrittenForm
 from ..lft.ratios import fixed
 from ..lft.systems import UncertainSystem, is_uncertain, names_of, uncertain
 from ..numerics.sections import rounded
 from ..numerics.validation import plain
 
 
-def _method(name: str, written: Callable[..., Written] = lambda *_, **__: Written()) -> Callable[..., Any]:
+def _method(name: str, written: Callable[..., WrittenForm] = lambda *_, **__: WrittenForm()) -> Callable[..., Any]:
     """python-control's method, unless the other operand is uncertain. `written` says how the result was written."""
 
     def method(self: "KnownTransferFunction", *args: Any, **keywords: Any) -> Any:
@@ -38,8 +38,8 @@ def _method(name: str, written: Callable[..., Written] = lambda *_, **__: Writte
     return method
 
 
-def _factors(*operands: Any) -> Written:
-    return Written(factors=[f for x in operands for f in getattr(x, "written", Written()).factors or [x]])
+def _factors(*operands: Any) -> WrittenForm:
+    return WrittenForm(factors=[f for x in operands for f in getattr(x, "written", WrittenForm()).factors or [x]])
 
 
 class KnownTransferFunction(ct.TransferFunction):
@@ -47,7 +47,7 @@ class KnownTransferFunction(ct.TransferFunction):
     the closed loop.
     """
 
-    written = Written()
+    written = WrittenForm()
 
     @classmethod
     def of(cls, system: ct.TransferFunction) -> "KnownTransferFunction":
@@ -55,7 +55,7 @@ class KnownTransferFunction(ct.TransferFunction):
         num, den = ([[p * 1.0 for p in row] for row in part] for part in (system.num_array, system.den_array))
         return cls(num, den, system.dt, **names_of(system))
 
-    __add__ = _method("__add__", lambda a, b: Written(terms=(a, b)))
+    __add__ = _method("__add__", lambda a, b: WrittenForm(terms=(a, b)))
     __mul__, __rmul__ = _method("__mul__", _factors), _method("__rmul__", _factors)
     __neg__ = _method("__neg__", lambda a: _factors(-1, a))
     __sub__, __rtruediv__, __pow__, feedback = map(_method, ["__sub__", "__rtruediv__", "__pow__", "feedback"])
