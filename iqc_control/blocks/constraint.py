@@ -15,7 +15,7 @@ from ..kernel.lemmas.declared import Declared
 from ..kernel.sets.declared import DeclaredSet
 from ..kernel.timebase import Time
 from ..multipliers.multiplier import Multiplier
-from ..multipliers.popov import Popov
+from ..multipliers.popov import PopovFunction
 from ..multipliers.positivity import is_positive
 from ..numerics.floats import NONZERO
 from ..numerics.freqresp import frequency_grid
@@ -230,7 +230,7 @@ class Sizes(NamedTuple):
 @lru_cache(maxsize=REMEMBERED)
 def _sizes(Pi: Multiplier, errors: bool = False) -> Sizes:
     """With `errors`, those of the bounds on the entries' rounding errors."""
-    popov = Popov(Pi.psi, Pi.M)
+    popov = PopovFunction(Pi.psi, Pi.M)
     size = abs(popov.with_errors(frequency_grid(popov.time.warp(popov.poles), PER_DECADE))[errors]).max(axis=0)
     v, w, d = slice(Pi.nv), slice(Pi.nv, Pi.nv + Pi.nw), slice(Pi.nv + Pi.nw, None)
     return Sizes(*(float(size[part].max(initial=0)) for part in ((v, v), (v, w), (w, w), (d, d), (d, w))))

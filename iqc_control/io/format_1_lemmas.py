@@ -22,7 +22,7 @@ from ..kernel.sets.base import is_ours
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
 from ..multipliers.multiplier import Multiplier
-from ..multipliers.popov import Popov
+from ..multipliers.popov import PopovFunction
 
 TERMINAL_LAGS, MOST_TAPS, PIECES, JUMP_WEIGHT = 4, 12, 6, 1000
 _GAINS = ("set.parameter/1", "set.deviation/1", "set.periodic/1", "set.polytope/1")
@@ -194,7 +194,7 @@ def _declared(block: Any, time: Time) -> Lemma:
 
 def _sizes(Pi: Multiplier) -> tuple[float, float, float]:
     """The largest entries of the multiplier's blocks vv, vw and ww, at four frequencies a decade and the resonances."""
-    popov = Popov(Pi.psi, Pi.M)
+    popov = PopovFunction(Pi.psi, Pi.M)
     poles = popov.time.warp(popov.poles)
     sizes = [size for size in abs(poles) if 0 < size < 1e100] or [1.0]
     low, high = min(sizes), max(sizes)

@@ -11,7 +11,7 @@ from ..kernel.timebase import Time
 from ..numerics.statespace import Array, Realization
 from ..numerics.validation import matrix
 from .j_spectral import feedthrough, solve
-from .popov import Popov
+from .popov import PopovFunction
 from .positivity import is_positive
 
 
@@ -134,7 +134,7 @@ class Game:
 
 def game(psi: Realization, M: Array, nv: int) -> Game:
     """Solve the game. Π must have a J-spectral factorization."""
-    popov = Popov(psi, M)
+    popov = PopovFunction(psi, M)
     found = solve(popov, nv)
     v, w = slice(nv), slice(nv, None)
     convex, concave = is_positive(psi, M, v), is_positive(psi, -M, w)

@@ -6,7 +6,7 @@ from scipy.linalg import block_diag
 
 from ..numerics.realization import state_space
 from ..numerics.statespace import Array, Realization, polynomials, realization, realize
-from .popov import RESIDUAL, ROUNDING, FactorizationError, Popov
+from .popov import RESIDUAL, ROUNDING, FactorizationError, PopovFunction
 from .positivity import block, is_positive
 
 
@@ -39,7 +39,7 @@ def parted(psi: Realization, nv: int) -> tuple[Realization, Array]:
 def as_transfer_function(psi: Realization, nv: int) -> ct.TransferFunction:
     """Ψ as a function of (v, w) alone."""
     P, N = parted(psi, nv)
-    popov = Popov(P, np.eye(len(N)))
+    popov = PopovFunction(P, np.eye(len(N)))
     nums, dens = np.empty((2, *N.shape), object)
     for i, j in np.ndindex(N.shape):
         entry = block(popov.psi, np.diag(np.arange(len(N)) == i), slice(j, j + 1))[0]

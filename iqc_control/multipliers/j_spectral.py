@@ -9,7 +9,7 @@ from ..kernel.timebase import Time
 from ..numerics.lyapunov import lyapunov
 from ..numerics.scaling import channel_scale
 from ..numerics.statespace import Array, Realization, realization, realize, stacked
-from .popov import RESIDUAL, ROUNDING, FactorizationError, Popov, check_residual, symmetric_part
+from .popov import RESIDUAL, ROUNDING, FactorizationError, PopovFunction, check_residual, symmetric_part
 
 NEWTON_STEPS, EXACT = 4, 1e-16  # that refine a Riccati solution, and the relative residual that needs none
 
@@ -53,10 +53,10 @@ def game_value(A: Array, B: Array, Q: Array, nv: int, discrete: bool) -> Array:
     >>> game_value(np.zeros((1, 1)), np.array([[1.0, 0.0]]), np.diag([3.0, 1.0, -1.0]), 1, True)
     array([[3.]])
     """
-    return solve(Popov.of_weight(A, B, Q, discrete), nv).X
+    return solve(PopovFunction.of_weight(A, B, Q, discrete), nv).X
 
 
-def solve(popov: Popov, nv: int) -> Riccati:
+def solve(popov: PopovFunction, nv: int) -> Riccati:
     """The checked solution, in the states and units of the filter that `popov` was given."""
     A, B, Q, states, channels, speed = popov.normalized()
     try:
@@ -80,12 +80,12 @@ def solve(popov: Popov, nv: int) -> Riccati:
 
 def j_spectral(psi: Realization, M: Array, nv: int) -> tuple[Realization, Array]:
     """The factor (3.26), on the states of `psi`, and J. It is checked against Ψ~ M Ψ over frequency."""
-    popov = Popov(psi, M)
+    popov = PopovFunction(psi, M)
     found = solve(popov, nv)
     D = feedthrough(popov, found)
     factor = realization(psi.A, psi.B, D @ found.K, D, psi.dt, "the J-spectral factor")
     J = signature(nv, len(D))
-    check_residual("the J-spectral factor", Popov(factor, J)(popov.grid), popov.samples)
+    check_residual("the J-spectral factor", PopovFunction(factor, J)(popov.grid), popov.samples)
     return factor, J
 
 
@@ -94,7 +94,7 @@ def signature(nv: int, size: int) -> Array:
     return np.diag(np.where(np.arange(size) < nv, 1.0, -1.0))
 
 
-def feedthrough(popov: Popov, found: Riccati) -> Array:
+def feedthrough(popov: PopovFunction, found: Riccati) -> Array:
     """Of all D with D'JD = H, the one that makes the factor smallest over frequency, so that least cancels in Π."""
     channels = channel_scale(popov.peaks)
     root = row_mixing(popov, found.K * popov.scale, channels)
@@ -102,10 +102,10 @@ def feedthrough(popov: Popov, found: Riccati) -> Array:
     return D * np.sign(D[np.arange(len(D)), abs(D).argmax(axis=1)])[:, None] / channels
 
 
-def row_mixing(popov: Popov, K: Array, channels: Array) -> Array:
+def row_mixing(popov: PopovFunction, K: Array, channels: Array) -> Array:
     """The R for which R⁻ᵀ (I + K (zI - A)⁻¹ B), in balanced units, has orthonormal rows over frequency."""
     psi = popov.psi
-    monic = Popov(Realization(psi.A, psi.B, K, np.eye(len(channels)), psi.dt), np.eye(len(channels)))
+    monic = PopovFunction(Realization(psi.A, psi.B, K, np.eye(len(channels)), psi.dt), np.eye(len(channels)))
     columns = np.vstack((monic.filter(popov.time.point(popov.grid)) * channels / channels[:, None]).mT)
     return np.linalg.qr(np.vstack([columns.real, columns.imag]) / np.sqrt(len(popov.grid))).R
 
@@ -169,7 +169,7 @@ def _slicot(A: Array, B: Array, Q: Array, discrete: bool) -> Array:
     return symmetric_part(X)
 
 
-def _check_inertia(popov: Popov, nv: int, nu: Array) -> None:
+def _check_inertia(popov: PopovFunction, nv: int, nu: Array) -> None:
     """Raise unless Π has nv positive eigenvalues and the others negative, beyond rounding, at these frequencies."""
     values, _, sizes = popov.with_errors(nu)
     scales = np.array([channel_scale(size) for size in abs(values) + ROUNDING * sizes])

@@ -20,7 +20,7 @@ from .game import Game, game
 from .nearby import is_nearly_pn, nearby_j_spectral
 from .pencil import Descriptor, refuse_boundary_poles
 from .plot import default_frequencies, labelled_response, plot_multiplier
-from .popov import FactorizationError, Popov, symmetric_part
+from .popov import FactorizationError, PopovFunction, symmetric_part
 from .positivity import is_positive
 
 if TYPE_CHECKING:
@@ -311,7 +311,7 @@ class Multiplier:
             raise ValueError("Pi is evaluated at one complex number or a flat list of them, none of them NaN")
         if self.derivative and np.isinf(points).any():
             raise ValueError("Pi has Popov terms, so it is unbounded at infinity")
-        popov, m = Popov(self.psi, self.M), self.nv + self.nw
+        popov, m = PopovFunction(self.psi, self.M), self.nv + self.nw
         mirrored = -points
         if self.dt:
             mirrored = np.where(np.isinf(points), 0, np.inf).astype(complex)
@@ -431,7 +431,7 @@ class Multiplier:
         if (rho is None) == (decay is None):
             raise ValueError("scaled() needs either rho, with 0 < rho <= 1, or a finite decay >= 0")
         time, psi, m = Time(self.dt or 0, rho or 1.0, decay or 0.0), self.psi, self.nv + self.nw
-        if not time.holds(Popov(psi, self.M).poles).all():
+        if not time.holds(PopovFunction(psi, self.M).poles).all():
             raise ValueError("the filter has a pole that is not faster than this rate, so the scaled one is unstable")
         inputs = np.eye(psi.D.shape[1])
         inputs[m:, : self.nv] = -time.decay * np.eye(len(inputs) - m, self.nv)

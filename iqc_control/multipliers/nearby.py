@@ -15,7 +15,7 @@ from ..kernel.arb import high_precision
 from ..numerics.scaling import channel_scale
 from ..numerics.statespace import Array, Realization, realization
 from .j_spectral import j_spectral, perturbed, row_mixing, signature, signed_root
-from .popov import RESIDUAL, FactorizationError, Popov, relative_error
+from .popov import RESIDUAL, FactorizationError, PopovFunction, relative_error
 from .positivity import is_positive
 
 NEARBY = 1e-6
@@ -38,7 +38,7 @@ NEAR_ENOUGH = 2.5  # an error within this many times the move ends the search
 
 def is_nearly_pn(psi: Realization, M: Array, nv: int) -> bool:
     """Whether Π is PN but for 1e-10 of its peak, which is the noise that a realization of high order carries."""
-    psi, M = perturbed(psi, M, NOISE * signature(nv, psi.D.shape[1]) @ _sizes(Popov(psi, M).peaks))
+    psi, M = perturbed(psi, M, NOISE * signature(nv, psi.D.shape[1]) @ _sizes(PopovFunction(psi, M).peaks))
     return is_positive(psi, M, slice(nv)) and is_positive(psi, -M, slice(nv, None))
 
 
@@ -48,7 +48,7 @@ def nearby_j_spectral(psi: Realization, M: Array, nv: int) -> tuple[Realization,
     The first moves respect each channel's own size. The last ones are equal in all channels, which is better
     conditioned, and their distance is measured in the given units only.
     """
-    popov, J = Popov(psi, M), signature(nv, psi.D.shape[1])
+    popov, J = PopovFunction(psi, M), signature(nv, psi.D.shape[1])
     if not popov.peaks.any():
         raise FactorizationError("no factor is near a multiplier that is zero")
 
@@ -58,7 +58,7 @@ def nearby_j_spectral(psi: Realization, M: Array, nv: int) -> tuple[Realization,
             moved = perturbed(psi, M, move / np.sqrt(len(J)) * J @ sizes)
             with contextlib.suppress(FactorizationError, np.linalg.LinAlgError, ZeroDivisionError):
                 factor = _precise_factor(*moved, nv) if in_bits else j_spectral(*moved, nv)[0]
-                error = relative_error(Popov(factor, J)(popov.grid), popov.samples, balanced)
+                error = relative_error(PopovFunction(factor, J)(popov.grid), popov.samples, balanced)
                 yield error, factor
                 if error <= NEAR_ENOUGH * move:  # a larger move would be further away
                     return
@@ -78,7 +78,7 @@ def _sizes(peaks: Array) -> Array:
 
 def _precise_factor(psi: Realization, M: Array, nv: int) -> Realization:
     """The factor of a strictly PN multiplier, computed in high precision and rounded at the end."""
-    popov = Popov(psi, M)
+    popov = PopovFunction(psi, M)
     channels, balanced = channel_scale(popov.peaks), popov.psi
     n, m = balanced.B.shape
     with high_precision():

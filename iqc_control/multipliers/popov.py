@@ -35,7 +35,7 @@ class FactorizationError(ValueError):
     """A factorization does not exist, or could not be computed to a relative residual of 1e-8."""
 
 
-class Popov:
+class PopovFunction:
     """Π = Ψ~ M Ψ on the unit circle or the imaginary axis, as a function of the frequency variable of `Time`."""
 
     def __init__(self, psi: Realization, M: Array):
@@ -44,7 +44,7 @@ class Popov:
         self.time = Time(psi.dt or 0)
 
     @classmethod
-    def of_weight(cls, A: Array, B: Array, Q: Array, discrete: bool) -> "Popov":
+    def of_weight(cls, A: Array, B: Array, Q: Array, discrete: bool) -> "PopovFunction":
         """The function that a joint weight on (state, input) defines."""
         n, eye = len(A), np.eye(len(Q))
         return cls(Realization(A, B, eye[:, :n], eye[:, n:], int(discrete)), Q)

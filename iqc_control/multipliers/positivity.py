@@ -4,7 +4,7 @@ import numpy as np
 
 from ..kernel.arrays import closure
 from ..numerics.statespace import Array, Realization
-from .popov import ROUNDING, Popov
+from .popov import ROUNDING, PopovFunction
 
 NEARLY_SINGULAR = 1e-6
 """Below this share of its terms, a dip may hide a sign change: rounding moves a double zero by about 1e-8."""
@@ -26,7 +26,7 @@ def is_positive(psi: Realization, M: Array, inputs: slice, strict: bool = False)
     any two decide. Where it comes close to singular, rounding may have moved those frequencies, and each dip is then
     followed to its bottom.
     """
-    popov = Popov(*block(psi, M, inputs))
+    popov = PopovFunction(*block(psi, M, inputs))
     nu = popov.deciding_grid()
     holds, lowest = _test(popov, nu, strict)
     if not holds or len(nu) == 1 or lowest.min() > NEARLY_SINGULAR:
@@ -61,7 +61,7 @@ def block(psi: Realization, M: Array, inputs: slice) -> tuple[Realization, Array
     return Realization(psi.A[states][:, states], B[states], psi.C[live][:, states], D[live], psi.dt), M[live][:, live]
 
 
-def _test(popov: Popov, nu: Array, strict: bool) -> tuple[bool, Array]:
+def _test(popov: PopovFunction, nu: Array, strict: bool) -> tuple[bool, Array]:
     """Whether the block passes at all these frequencies, and at each its least eigenvalue beside its terms' size."""
     values, errors, sizes = popov.with_errors(nu)
     m = values.shape[1]

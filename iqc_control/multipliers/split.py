@@ -12,7 +12,7 @@ from .popov import (
     RESIDUAL,
     ROUNDING,
     FactorizationError,
-    Popov,
+    PopovFunction,
     adjoint,
     check_residual,
     relative_error,
@@ -42,19 +42,19 @@ def as_factors(stable: Realization, R: Array) -> tuple[Realization, Array]:
 
 def split_factors(psi: Realization, M: Array) -> Split:
     """The split on the states of the stable filter `psi`."""
-    popov = Popov(psi, M)
+    popov = PopovFunction(psi, M)
     A, B, Q, n = popov.psi.A, popov.psi.B, popov.weight, len(psi.A)
     form = Q + stored(A, B, cost_to_go(A, Q[:n, :n], popov.time), popov.time)
     R = form[n:, n:]
     stable = realization(psi.A, psi.B, form[n:, :n] / popov.scale, np.zeros_like(R), psi.dt)
     if n and popov.peaks.max() > ROUNDING * popov.with_errors(popov.grid[:1])[2].max():  # zero has no relative error
-        check_residual("the split", Popov(*as_factors(stable, R))(popov.grid), popov.samples)
+        check_residual("the split", PopovFunction(*as_factors(stable, R))(popov.grid), popov.samples)
     return stable, R
 
 
 def split_unstable_factors(psi: Realization, M: Array) -> Split:
     """The split for a filter with unstable poles, through a realization of Ψ~ M Ψ in (state, costate, input)."""
-    popov = Popov(psi, M)
+    popov = PopovFunction(psi, M)
     A, B, Q, _, channels, speed = popov.normalized()
     n, m = B.shape
     step, costate = np.hstack([A, np.zeros((n, n)), B]), np.hstack([Q[:n, :n], A.T, Q[:n, n:]])
@@ -68,7 +68,7 @@ def split_unstable_factors(psi: Realization, M: Array) -> Split:
         np.zeros((m, m)),
     )
     stable, R = split_descriptor(system, popov.time)
-    check_residual("the split", Popov(*as_factors(stable, R))(popov.grid), popov.samples)
+    check_residual("the split", PopovFunction(*as_factors(stable, R))(popov.grid), popov.samples)
     return stable, R
 
 
@@ -115,7 +115,7 @@ def _separated(system: Descriptor, poles: Array, time: Time) -> Split:
 
 def _with_zeros(stable: Realization, zero: Array, peaks: Array, nu: Array) -> Realization:
     """A realization in which these entries vanish by structure, so that rounding cannot make them look indefinite."""
-    popov = Popov(stable, np.eye(len(zero)))
+    popov = PopovFunction(stable, np.eye(len(zero)))
     sizes = abs(popov.filter(popov.time.point(nu))).max(axis=0)
     if not sizes[zero].any():
         return stable
@@ -133,7 +133,7 @@ def _with_zeros(stable: Realization, zero: Array, peaks: Array, nu: Array) -> Re
 def completed(stable: Realization, values: Array, nu: Array) -> Split:
     """Add the constant to a stable part, and check that the values of Π are Hermitian and that the two agree."""
     time = Time(stable.dt or 0)
-    part = Popov(stable, np.eye(len(stable.D))).filter(time.point(nu))
+    part = PopovFunction(stable, np.eye(len(stable.D))).filter(time.point(nu))
     check_hermitian(values, "Pi is not Hermitian on the " + ("unit circle" if time.discrete else "imaginary axis"))
     terms = abs(values) + abs(part) + abs(part).mT
     # Each entry is read where the least cancels, and exactly at infinity in continuous time.
