@@ -15,7 +15,7 @@ NEWTON_STEPS, EXACT = 4, 1e-16  # that refine a Riccati solution, and the relati
 
 
 @dataclass(frozen=True, eq=False)
-class Riccati:
+class StabilizingSolution:
     """The stabilizing solution X, its gain K, and H = R + B'XB (discrete) or R (continuous)."""
 
     X: Array
@@ -56,7 +56,7 @@ def game_value(A: Array, B: Array, Q: Array, nv: int, discrete: bool) -> Array:
     return solve(PopovFunction.of_weight(A, B, Q, discrete), nv).X
 
 
-def solve(popov: PopovFunction, nv: int) -> Riccati:
+def solve(popov: PopovFunction, nv: int) -> StabilizingSolution:
     """The checked solution, in the states and units of the filter that `popov` was given."""
     A, B, Q, states, channels, speed = popov.normalized()
     try:
@@ -70,7 +70,7 @@ def solve(popov: PopovFunction, nv: int) -> Riccati:
         _check_inertia(popov, nv, nu)
         if (np.linalg.eigvalsh(H) > 0).sum() == nv:
             X, K = X / states / states[:, None] / speed, channels[:, None] * K / states
-            return Riccati(X, K, H / channels / channels[:, None])
+            return StabilizingSolution(X, K, H / channels / channels[:, None])
     _check_inertia(popov, nv, popov.deciding_grid())
     raise FactorizationError(
         "Pi has no J-spectral factorization, or is within rounding of one that has none: its eigenvalues have the "
@@ -94,7 +94,7 @@ def signature(nv: int, size: int) -> Array:
     return np.diag(np.where(np.arange(size) < nv, 1.0, -1.0))
 
 
-def feedthrough(popov: PopovFunction, found: Riccati) -> Array:
+def feedthrough(popov: PopovFunction, found: StabilizingSolution) -> Array:
     """Of all D with D'JD = H, the one that makes the factor smallest over frequency, so that least cancels in Π."""
     channels = channel_scale(popov.peaks)
     root = row_mixing(popov, found.K * popov.scale, channels)
