@@ -269,7 +269,7 @@ def _one_blas_thread() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class _Parcel:
+class _Pickled:
     """Contents that reach another process by cloudpickle, which takes lambdas and python-control's systems."""
 
     contents: Any
@@ -280,14 +280,14 @@ class _Parcel:
         return _unpacked, (cloudpickle.dumps(self.contents),)
 
 
-def _unpacked(data: bytes) -> _Parcel:
-    return _Parcel(pickle.loads(data))
+def _unpacked(data: bytes) -> _Pickled:
+    return _Pickled(pickle.loads(data))
 
 
-def _run(task: _Parcel, token: str) -> _Parcel:
+def _run(task: _Pickled, token: str) -> _Pickled:
     """The token makes each call differ from all others, because Dask runs equal calls only once."""
     with _one_blas_thread():
-        return _Parcel(task.contents())
+        return _Pickled(task.contents())
 
 
 Tasks = Iterable[tuple[Index, Callable[[], Any]]]
@@ -313,7 +313,7 @@ def _in_parallel(tasks: Tasks, finished: dict[Index, Any], executor: Executor) -
         try:
             for index, task in tasks:
                 try:
-                    futures[executor.submit(_run, _Parcel(task), uuid.uuid4().hex)] = index
+                    futures[executor.submit(_run, _Pickled(task), uuid.uuid4().hex)] = index
                 except Exception as error:
                     finished[index] = Failure.of(error)
                     yield
