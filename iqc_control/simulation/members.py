@@ -316,7 +316,9 @@ class SimulatedLoop(Loop):
     def _nonlinear(self, members: Sequence[Member]) -> ct.NonlinearIOSystem:
         G, remaining = self._linear_part(members)
         parts = [self.blocks[k].system(members[k], self.time.dt) for k in remaining]
-        closure = NonlinearLoop(G, parts, [self.label(k) for k in remaining], [_grain(members[k]) for k in remaining])
+        closure = NonlinearLoop(
+            G, parts, [self.label(k) for k in remaining], [_interpolation_error(members[k]) for k in remaining]
+        )
         if G.dt is True and any(isinstance(member, Schedule) for member in members):
             update, output, states = closure.counting_update, closure.counting_output, closure.states + 1
         else:
@@ -401,10 +403,10 @@ def _same_member(a: Member, b: Member) -> bool:
     return equal(a, b)
 
 
-def _grain(member: Member) -> float:
+def _interpolation_error(member: Member) -> float:
     """The rounding error near the origin of a map that is interpolated between its corners."""
     if isinstance(member, Rotated):
-        return sum(map(_grain, member.maps))
+        return sum(map(_interpolation_error, member.maps))
     return _INTERPOLATION_ERROR * float(abs(member.y).max()) if isinstance(member, PiecewiseLinear) else 0.0
 
 
