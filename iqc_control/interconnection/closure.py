@@ -65,7 +65,7 @@ def closed_and_balanced(loop: Loop, systems: dict[int, Realization]) -> Realizat
 
 
 def member_system(loop: Loop, G: Realization, systems: dict[int, Realization], **names: Any) -> ct.StateSpace:
-    """`well_conditioned` as a system. States that the user has named stay as they are, since a name stands for its unit."""
+    """`well_conditioned` as a system. States that the user has named stay, since a name stands for its unit."""
     if not chosen_by_user(loop.state_labels):
         return well_conditioned(G, loop.ports, systems).system(**names)
     member = _left_open(Realization(*shift(*interconnection(G, loop.ports, systems)), G.dt), G, loop.ports, systems)
