@@ -23,24 +23,28 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import networks
 import numpy as np
 import scipy.linalg
+import simulated
 import stepped_plants as stepped
 import written_questions as written
 from random_loops import BLOCKS, PLANTS, VARIANTS, norm, random_loop
+from written_models import moves
 
 import iqc_control as iqc
 from iqc_control.search.answer import REFUTED
 from iqc_control.search.driver import uncapped
 
 QUESTIONS = ("analyze", "hard", "margin", "gain", "rate", "h2", "peak", "region")
-ALL = tuple(dict.fromkeys([*QUESTIONS, *written.KINDS, "step by step"]))
+ALL = tuple(dict.fromkeys([*QUESTIONS, *written.KINDS, *written.DESIGNS, "step by step"]))
 SHARES = np.array([3, 2, 4, 4, 3, 1, 1, 1])
 DEVICES = ("Saturation", "Deadzone", "RateLimit")
 WITHOUT_RATE = ("Dynamics", "NormBounded", "Constraint", "RateLimit")
 REFUSALS = ("needs a block that can grow", "the hold cannot be bounded", "too many block channels")
 """The stated limits that a written model may meet."""
 FEW_WEIGHTS = 300  # the exact check of a cover with more takes seconds
+STEPPED = 16  # one written seed in this many is a plant that is given step by step
 EVERY = 7  # one seed in this many has one of the VARIANTS
 
 
@@ -51,6 +55,8 @@ class Outcome(NamedTuple):
     easy: bool
     seconds: float
     note: str
+    judging: float = 0.0
+    """The seconds that went into judging the answer."""
 
 
 def case(seed, only=None, variants=False):
@@ -73,47 +79,116 @@ def case(seed, only=None, variants=False):
     return question, drawn, f"{kind}, {states} states, dt={dt:g}, size {size:g}, {names}"
 
 
+def network(loop, members):
+    """The loop with one member for each entry of its `delta`."""
+    dt, parts = loop.G.dt, []
+    for block, member in zip(loop.delta, members, strict=True):
+        if isinstance(block, iqc.Delay):
+            parts.append(networks.delay(member, dt, block.size))
+        elif isinstance(block, iqc.SampleHold):
+            parts.append(networks.hold(member, block.size))
+        else:
+            device = (
+                type(block).__name__ in DEVICES and moves(member) and not getattr(member, "x", np.zeros(0)).size > 3
+            )
+            parts.append(networks.device(block, dt) if device else networks.gain(member, block.nv))
+    return networks.Network.around(networks.gain(loop.G), parts, dt)
+
+
+def linear_value(question, closed):
+    """The value of a constant member, and its slowest pole's decay as a share of the fastest pole's speed."""
+    A, B, C, D = closed.frozen()
+    A, scale = scipy.linalg.matrix_balance(A, permute=False) if len(A) else (A, A)
+    B, C, poles = B / scale.diagonal()[:, None], C[closed.nu :] @ scale, np.linalg.eigvals(A)
+    slowest = abs(poles).max(initial=0) if closed.dt else -poles.real.max(initial=-math.inf)
+    stable = 1 - slowest if closed.dt else slowest / abs(poles).max(initial=1e-300)
+    return measure(question, A, B, C, D[closed.nu :], closed.dt, slowest) if stable > 0 else None, stable
+
+
+def omega_of(result):
+    """A frequency that matters, per time unit or step."""
+    found = getattr(result.witness, "frequency", None)
+    return found * (result.loop.G.dt or 1) if found and found < math.inf else 1.0
+
+
+def false_witness(result):
+    """What is false about the witness, if anything."""
+    loop, question, attained, members = result.loop, result.question, result.attained, result.witness.values
+    factor = attained * (1 + 1e-6) if question == "margin" and attained else 1
+    if any(member is None for member in members) or factor > 1e3:
+        return None
+    for block, member in zip(loop.delta, members, strict=True):
+        if type(block).__name__ not in DEVICES and not block.grown(factor).contains(member, loop.G.dt):
+            return f"the witness's {member} is outside {block}"
+    lags = [x for block, x in zip(loop.delta, members, strict=True) if isinstance(block, iqc.Delay) and not moves(x)]
+    if any(lag * (1 if loop.G.dt else 25 * omega_of(result)) > 200 for lag in lags):
+        return None
+    if (closed := network(loop, members)).schedules or closed.nonlinear:
+        return simulated.false_witness(closed, question, result, omega_of(result), attained)
+    if closed.ill_posed():
+        return None
+    value, stable = linear_value(question, closed)
+    error = 1e-3 if lags and not loop.G.dt else 1e-6
+    if (question == "margin" and attained is not None) or "is unstable or" in result.reason:
+        return stable > error and f"the witness is stable by {stable}"
+    short = value is not None and attained and not within(question, attained, value, 10 * error)
+    return short and f"the witness reaches {value}, not {attained}"
+
+
 def refutation(result, rng):
     """What is false about a certified result, if anything."""
-    loop, question, bound = result.loop, result.question, result.bound
+    loop, question, bound, dt = result.loop, result.question, result.bound, result.loop.G.dt
     if result.attained is not None and not within(question, result.attained, bound):
         return f"attained {result.attained} is past the bound {bound}"
-    if question == "region":
-        return None
-    blocks = [block.grown(min(bound, 20)) for block in loop.blocks] if question == "margin" else loop.blocks
-    dt = loop.time.dt
+    blocks = [block.grown(min(bound, 20)) for block in loop.delta] if question == "margin" else loop.delta
+    approximate = not dt and any(isinstance(block, iqc.Delay) for block in blocks)
+    if approximate and "rate" in question:  # an approximant's poles are not the delay's
+        question = "stability"
+    simulations = 2
     for k in range(12):
-        corner = [block.member(np.clip(rng.uniform(-1, 2, block.freedom), 0, 1), dt) for block in blocks]
-        closed = loop.closed([block.draw(rng, dt) for block in blocks] if k % 2 else corner)
-        if closed is None:
+        drawn = {
+            block.name or i: block.draw(rng, dt) if k % 2 or question == "region" else corner(block, rng, dt)
+            for i, block in enumerate(blocks)
+        }
+        members = [drawn[block.name or i] for i, block in enumerate(blocks)]
+        if any(member is None for member in members) or (not simulations and any(map(moves, members))):
             continue
-        A, scale = scipy.linalg.matrix_balance(closed.A, permute=False) if len(closed.A) else (closed.A, closed.A)
-        B, C, poles = closed.B / scale.diagonal()[:, None], closed.C @ scale, np.linalg.eigvals(A)
-        slowest = abs(poles).max(initial=0) if dt else -poles.real.max(initial=-math.inf)
-        if not (slowest < 1 if dt else slowest > 0):
-            return f"a member has the poles {poles}"
-        approximate = not dt and any(
-            isinstance(block, iqc.Delay) for block in blocks
-        )  # Padé's poles are not the delay's
-        value = measure(question, A, B, C, closed.D, dt, slowest)
-        if value is not None and not (approximate and "rate" in question) and not within(question, value, bound):
-            return f"a member reaches {value}, past the bound {bound}"
+        if question == "region":
+            simulations, start = simulations - 1, rng.normal(size=loop.G.nstates)
+            start = start if k or result.witness is None else result.witness.initial_state
+            start = start / (math.sqrt(start @ result.ellipsoid @ start) or 1e-3)
+            found = simulated.false_region(network(loop, members), start, 1.0)
+        elif any(map(moves, members)):
+            simulations -= 1
+            found = simulated.false_bound(network(loop, members), question, bound, omega_of(result), rng)
+        else:
+            value, stable = linear_value(question, network(loop, members))
+            false = stable <= 0 or (value is not None and not within(question, value, bound))
+            found = false and f"the decay is {stable} and the value {value}, for the bound {bound}"
+        if found:
+            return f"{found} with {members}"
     return None
+
+
+def corner(block, rng, dt):
+    return block.member(np.clip(rng.uniform(-1, 2, block.freedom), 0, 1), dt)
 
 
 def measure(question, A, B, C, D, dt, slowest):
     if question == "gain":
         return norm(A, B, C, D, dt)
     if question in ("h2", "peak"):
+        if not dt and abs(D).max() > 1e-9 * norm(A, B, C, D, dt):
+            return math.inf
         solve = scipy.linalg.solve_discrete_lyapunov if dt else scipy.linalg.solve_continuous_lyapunov
         covariance = D @ D.T + (C @ solve(A, B @ B.T * (1 if dt else -1)) @ C.T if len(A) else 0)
         return math.sqrt(abs(covariance.trace() if question == "h2" else np.linalg.eigvalsh(covariance)[-1]))
     return slowest if "rate" in question else None
 
 
-def within(question, value, bound):
+def within(question, value, bound, error=1e-6):
     lower = question in ("margin", "decay rate", "region")
-    return value >= bound * (1 - 1e-6) if lower else value <= bound * (1 + 1e-6)
+    return value >= bound * (1 - error) if lower else value <= bound * (1 + error)
 
 
 def lost(result):
@@ -132,19 +207,23 @@ def run(seed, only=None, variants=False):
     return judged(
         Outcome(seed, question, "", small_gain <= 0.5, 0, text),
         lambda: loop.analyze("hard") if question == "hard" else getattr(loop, question)(),
-        lambda result, rng: result.certified and refutation(result, rng),
+        lambda result, rng: (result.witness and false_witness(result)) or (result and refutation(result, rng)),
     )
 
 
 def run_written(seed, only=None, effort=1.0):
-    if only == "step by step":
+    if only == "step by step" or (not only and seed % STEPPED == 0):
         return run_stepped(seed, effort)
-    question, case = written.written_case(seed, only)
-    text = f"{case.model.text}, by {case.way} from {case.start} to {case.end}, {case.keywords}"
+    question, design = written.question_of(seed, only)
+    try:
+        case = written.written_case(seed, question, design)
+    except Exception:  # it fits covers
+        return Outcome(seed, design or question, "CRASH", False, 0, traceback.format_exc(-3))
+    text = f"{question}, {case.model.text}, by {case.way} from {case.start} to {case.end}, {case.keywords}"
     return judged(
-        Outcome(seed, question, "", False, 0, text),
+        Outcome(seed, design or question, "", False, 0, text),
         partial(written.ask, question, case, effort),
-        partial(written.fault, question, case),
+        partial(written.fault, question),
     )
 
 
@@ -159,10 +238,11 @@ def judged(outcome, ask, find_fault):
     start = time.process_time()
     try:
         with warnings.catch_warnings(action="error"), uncapped():
-            result = ask()
+            answer = ask()
+            repr(result := getattr(answer, "result", answer))
         seconds = time.process_time() - start
         with warnings.catch_warnings(action="ignore"):
-            fault = find_fault(result, np.random.default_rng(outcome.seed)) or (result.certified and lost(result))
+            fault = find_fault(answer, np.random.default_rng(outcome.seed)) or (result.certified and lost(result))
         verdict = "FALSE" if fault or result.reason == REFUTED else "proven" if result.certified else "unproven"
         note = fault or result.reason
     except Exception as error:
@@ -170,7 +250,13 @@ def judged(outcome, ask, find_fault):
         verdict, note = ("refused", error) if refused else ("CRASH", traceback.format_exc(-3))
         seconds = time.process_time() - start
     easy = outcome.easy and not (outcome.question in ("h2", "peak") and "feedthrough" in str(note))
-    return outcome._replace(verdict=verdict, easy=easy, seconds=seconds, note=f"{outcome.note}: {note}")
+    return outcome._replace(
+        verdict=verdict,
+        easy=easy,
+        seconds=seconds,
+        note=f"{outcome.note}: {note}",
+        judging=time.process_time() - start - seconds,
+    )
 
 
 def passed(outcomes):

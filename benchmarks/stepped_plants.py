@@ -1,8 +1,12 @@
-"""Seeded plants that are given step by step, and their members' responses by plain recursion."""
+"""Seeded plants that are given step by step, judged by plain recursion."""
+
+import math
 
 import control as ct
+import networks
 import numpy as np
-from written_models import ELEMENTS, elements
+import simulated
+from written_models import ELEMENTS, WITHOUT_RATE, elements, moves
 
 import iqc_control as iqc
 
@@ -16,7 +20,7 @@ def stepped_case(seed):
     rng = np.random.default_rng([seed, 3])
     question, n = str(rng.choice(QUESTIONS)), int(rng.integers(1, 4))
     periodic = question in ("margin", "rate") or bool(rng.random() < 0.5)
-    kinds = [kind for kind in ELEMENTS if question != "rate" or kind not in ("Dynamics", "NormBounded")]
+    kinds = [kind for kind in ELEMENTS if kind != "cover" and (question != "rate" or kind not in WITHOUT_RATE)]
     unknown, direct = elements(rng, "x", 1, 0.5)[rng.choice(kinds)](), rng.random((2, 2)) < 0.3
     steps = [
         ct.ss(
@@ -34,30 +38,46 @@ def ask(question, steps, periodic, unknown, effort):
 
 
 def fault(question, steps, periodic, unknown, result, rng):
-    """What a drawn member shows to be false in a result, if anything."""
-    growth = min(result.bound, 30) * (1 - 1e-6) if question == "margin" and result else 1.0
-    for _ in range(8 * result.certified):
-        values = [unknown.draw(rng, growth, 1, 0.5) for _ in range(len(steps) if unknown.varies else 1)]
-        members = [ct.ss([], [], [], 1, 1) * unknown.system(value, 1) for value in values]
-        closed = [G[[1, 0], [1, 0]].lft(members[k % len(members)], 1, 1) for k, G in enumerate(steps)]
-        state = np.eye(closed[0].nstates)
-        for G in closed:
-            state = G.A @ state
-        value = abs(np.linalg.eigvals(state)).max() ** (1 / len(steps))
-        if periodic and value >= 1:
-            return f"the member {values} grows by {value} in each step"
-        if question in ("gain", "peak"):
-            T = responses(closed * (STEPS // len(steps) if periodic else 1))
-            value = np.linalg.norm(T, 2) if question == "gain" else np.linalg.norm(T, axis=1).max()
-        if question in ("gain", "peak", "rate") and value > result.bound * (1 + 1e-6):
-            return f"the member {values} reaches {value}, past the bound {result.bound}"
+    """What the witness or a drawn member shows to be false in a result, if anything."""
+    matrices = [networks.packed(G.A, G.B, G.C, G.D) for G in steps]
+    cycle = iqc.Schedule(range(len(steps)), matrices, len(steps))
+    plant = networks.Part(lambda t, v, z: cycle(t), steps[0].nstates, 2, 2, cycle)
+
+    def closed(member):
+        part = unknown.part(member, 1) if moves(member) else networks.gain(unknown.system(member, 1))
+        return networks.Network.around(plant, [part], 1)
+
+    def reached(network):
+        """The growth in a step, and the value that the question is about."""
+        times = network.one_period(1) if periodic else np.arange(len(steps) + 1.0)
+        growth = simulated.multiplier(network, times) ** (1 / times[-1]) * periodic
+        if question == "gain" and periodic:
+            return growth, simulated.lifted_gain(*network.lifted(times)) if growth < 1 else math.inf
+        T = network.lifted(np.arange(STEPS + 1.0) if periodic else times)[3]
+        return growth, {"gain": np.linalg.norm(T, 2), "peak": np.linalg.norm(T, axis=1).max()}.get(question, growth)
+
+    if result.witness is not None:
+        (member,), factor = result.witness.values, result.attained if question == "margin" and result.attained else 1
+        member = member if callable(member) else float(np.ravel(member)[0])
+        if not unknown.holds(member, factor, 1):
+            return f"the witness {member} is outside its set"
+        if not (network := closed(member)).ill_posed():
+            growth, value = reached(network)
+            if (question == "margin" or "unstable" in result.reason.partition(".")[0]) and growth < 1 - 1e-6:
+                return f"the witness {member} is stable, with the rate {growth}"
+            unsettled = question == "peak" and periodic and growth**STEPS > 1e-2
+            if question != "margin" and result.attained and value < result.attained * (1 - 1e-3) and not unsettled:
+                return f"the witness {member} reaches {value}, not {result.attained}"
+    factor = min(result.bound, 30) * (1 - 1e-6) if question == "margin" and result else 1.0
+    for k in range(6 * result.certified):
+        member = (k % 2 and unknown.draw_moving(rng, factor, 1, 0.5)) or unknown.draw(rng, factor, 1, 0.5)
+        if (network := closed(member)).nonlinear:
+            if periodic and (
+                found := simulated.false_bound(network, result.question, result.bound, 3 * rng.random(), rng)
+            ):
+                return f"{found} with {member}"
+            continue
+        growth, value = reached(network)
+        if growth >= 1 or (question in ("gain", "peak", "rate") and value > result.bound * (1 + 1e-6)):
+            return f"the member {member} has the rate {growth} and reaches {value}; the bound is {result.bound}"
     return None
-
-
-def responses(steps):
-    """The matrix from d to e at all steps."""
-    inputs, x, rows = np.eye(len(steps))[:, None], np.zeros((steps[0].nstates, len(steps))), []
-    for G, d in zip(steps, inputs, strict=True):
-        rows.append(G.C @ x + G.D @ d)
-        x = G.A @ x + G.B @ d
-    return np.vstack(rows)

@@ -10,13 +10,13 @@ from functools import reduce
 from typing import NamedTuple
 
 import control as ct
+import networks
 import numpy as np
 
 import iqc_control as iqc
 
 NODES = ("e", "u", "a", "y", "m")
 """The signals around the loop: before the controller, the actuator, the plant and the sensor, and the measurement."""
-PADE = 8
 
 
 def ratio(lib, numerator, denominator):
@@ -90,11 +90,22 @@ class Unknown(NamedTuple):
     hi: float
     origin: float
     kind: str = "gain"
-    """Or "delay", "dynamics" (the number is its norm), or "hold" (its interval)."""
+    """Or "delay", "hold" (its interval), "device" (its gain in a limit), or "dynamics" or "cover" (its norm)."""
     limits: tuple[float, float] = (-math.inf, math.inf)
-    varies: bool = False
+    rate: float = 0.0
+    """How fast it may change, per time unit or step."""
+    period: float = 0.0
+    bends: bool = False
+    """Whether it holds static maps with slopes in its range."""
+    covered: tuple = ()
+    """The `iqc.cover`, and its family."""
+
+    @property
+    def varies(self):
+        return self.rate > 0
 
     def ends(self, growth, dt):
+        growth = 1.0 if self.kind == "device" else growth
         lo, hi = np.clip([self.origin + growth * (end - self.origin) for end in (self.lo, self.hi)], *self.limits)
         return (lo, math.floor(hi + 1e-9)) if dt and self.kind == "delay" else (lo, hi)
 
@@ -102,29 +113,84 @@ class Unknown(NamedTuple):
         """A constant member, mostly at an end of the range."""
         lo, hi = self.ends(growth, dt)
         value = lo + (hi - lo) * float(np.clip(rng.uniform(-1.5, 2.5), 0, 1))
+        if self.kind == "device":
+            return self.device(dt) if rng.random() < 0.7 else 0.0
+        if self.kind == "cover":
+            return growth, int(rng.integers(len(self.covered[1])))
         if self.kind == "dynamics":
             corner = w * 10 ** rng.uniform(-1.5, 1.5)
             turn = ct.ss(-corner, 1, 2 * corner, -1) * float(hi * rng.choice([-1, 1]))
             return ct.c2d(turn, dt, "tustin") if dt else turn
         return round(value) if dt and self.kind == "delay" else value
 
+    def device(self, dt):
+        """The device with its largest gain."""
+        if not isinstance(self.block, iqc.RateLimit):
+            return 1.0
+        lag = ct.ss(-self.block.bandwidth, self.block.bandwidth, 1, 0)
+        return ct.c2d(lag, dt) if dt else lag
+
+    def draw_moving(self, rng, growth, dt, w):
+        """A member that is nonlinear or varies in time, if there is one."""
+        lo, hi = self.ends(growth, dt)
+        if self.kind == "device":
+            return self.block
+        if self.kind == "hold":
+            return iqc.Schedule([0], [hi], hi)
+        if self.bends and not (self.varies and rng.random() < 0.6):
+            inner, outer = rng.permutation([lo, hi])
+            return iqc.PiecewiseLinear([-1, 1], [-inner, inner], outer)
+        if not self.varies or lo == hi:
+            return None
+        move, rest = (hi - lo) / self.rate, self.period / 2 or rng.choice([1, 2, 3, 5, 8]) * (1 if dt else 0.3 / w)
+        if not move:
+            return iqc.Schedule([0, math.ceil(rest) if dt else rest], [lo, hi], 2 * rest)
+        move = math.ceil(move) if dt else move
+        return iqc.Schedule([0, rest, rest + move, 2 * rest + move], [lo, lo, hi, hi], 2 * (rest + move), ramp=True)
+
     def holds(self, value, growth, dt):
         lo, hi = self.ends(growth * (1 + 1e-6), dt)
-        size = ct.linfnorm(value)[0] if isinstance(value, ct.StateSpace) else value
-        return lo - 1e-9 * abs(lo) <= (abs(size) if self.kind == "dynamics" else size) <= hi + 1e-9 * abs(hi)
+        if self.kind == "device":
+            return moves(value) or any(np.allclose(_response(value), _response(x)) for x in (0.0, self.device(dt)))
+        if isinstance(value, iqc.PiecewiseLinear):
+            size = np.r_[np.diff(value.y) / np.diff(value.x), value.slope]
+        elif isinstance(value, iqc.Schedule):
+            size = value.values.ravel()
+            spans = np.diff(np.r_[value.times, value.period]) if value.ramp else bool(dt)
+            slow = self.rate == math.inf or (abs(np.roll(size, -1) - size) <= self.rate * spans * (1 + 1e-6)).all()
+            if not slow or (self.period and abs(math.remainder(self.period / value.period, 1)) > 1e-9):
+                return False
+        else:
+            size = ct.linfnorm(value)[0] if isinstance(value, ct.StateSpace) else value
+        size = abs(size) if self.kind in ("dynamics", "cover") else size
+        return np.all((lo - 1e-9 * abs(lo) <= size) & (size <= hi + 1e-9 * abs(hi)))
 
     def system(self, value, dt):
         """A constant member as python-control has it. A delay in continuous time is a Padé approximant."""
-        if self.kind == "hold":
-            return 1.0
-        if self.kind != "delay":
-            return value
-        if dt and (steps := round(value)):
-            return ct.ss(np.eye(steps, k=-1), np.eye(steps, 1), np.eye(1, steps, steps - 1), 0, dt)
-        if dt or not value:
-            return 1.0
-        unit = ct.ss(ct.tf(*ct.pade(8.0, PADE)))
-        return ct.ss(unit.A * 8 / value, unit.B * 8 / value, unit.C, unit.D)
+        if self.kind == "cover":
+            fit, family = self.covered
+            if isinstance(value, tuple):
+                return (1 - value[0]) * fit.nominal + value[0] * family[value[1]]
+            error = ct.ss(fit.weight) * value
+            return fit.nominal + error if fit.kind == "additive" else fit.nominal * (1 + error)
+        return 1.0 if self.kind == "hold" else networks.constant_delay(value, dt) if self.kind == "delay" else value
+
+    def part(self, value, dt):
+        """A member that is nonlinear or varies, for a simulation."""
+        if self.kind == "device":
+            return networks.device(self.block, dt)
+        if self.kind == "delay":
+            return networks.delay(value, dt)
+        return networks.hold(value) if self.kind == "hold" else networks.gain(value)
+
+
+def moves(member):
+    """Whether it is nonlinear or varies in time."""
+    return isinstance(member, iqc.Block) or (callable(member) and not isinstance(member, ct.StateSpace))
+
+
+def _response(member):
+    return member(2j) if callable(member) else member
 
 
 def parameter(rng, name, value, spread):
@@ -139,11 +205,23 @@ def elements(rng, name, dt, w):
     lag, x = (int(rng.choice([1, 2, 4])) if dt else 10 ** rng.uniform(-1.5, 0.3) / w), rng.choice([0.05, 0.2, 0.5])
     lo, hi, never = 1 - x, 1 + x, math.inf
 
-    def gain(block, origin=1.0, varies=False):
-        return Unknown(block, lo, hi, origin, varies=varies)
+    slow, period = 0.1 * x * w * (dt or 1), int(rng.integers(2, 5)) / (1 if dt else w)
+
+    def gain(block, origin=1.0, **members):
+        return Unknown(block, lo, hi, origin, **members)
 
     def delay(least, most, rate=0):
-        return Unknown(iqc.Delay(most, min=least, rate=rate, name=name), least, most, least, "delay")
+        return Unknown(iqc.Delay(most, min=least, rate=rate, name=name), least, most, least, "delay", rate=rate)
+
+    def device(block):
+        return Unknown(block, 0, 1, 0, "device")
+
+    def cover():
+        """Of lags with other gains and speeds."""
+        lags = [ct.ss(-5 * w * speed, 5 * w * speed, k, 0) for k, speed in [(1, 1), *rng.uniform(lo, hi, (3, 2))]]
+        nominal, *family = (ct.c2d(G, dt) if dt else G for G in lags)
+        fit = iqc.cover(family, nominal, rng.integers(4), kind=rng.choice(["input", "output", "additive"]), name=name)
+        return Unknown(fit.system, 0, 1, 0, "cover", covered=(fit, family))
 
     return {
         "Dynamics": lambda: Unknown(iqc.Dynamics(x, name=name), 0, x, 0, "dynamics"),
@@ -152,20 +230,28 @@ def elements(rng, name, dt, w):
         "dead time": lambda: delay(lag, lag),
         "Parameter": lambda: gain(iqc.Parameter(lo, hi, name=name)),
         "Polytope": lambda: gain(iqc.Polytope([[[lo]], [[1.0]], [[hi]]], rate=0, name=name)),
-        "fast Parameter": lambda: gain(iqc.Parameter(lo, hi, rate=never, name=name), varies=True),
+        "cover": cover,
+        "fast Parameter": lambda: gain(iqc.Parameter(lo, hi, rate=never, name=name), rate=never),
+        "slow Parameter": lambda: gain(iqc.Parameter(lo, hi, rate=slow, name=name), rate=slow),
+        "Periodic": lambda: gain(iqc.Periodic(lo, hi, period, name=name), rate=never, period=period),
         "slow Delay range": lambda: delay(lag, 2 * lag, 1 if dt else 0.2),
-        "Sector": lambda: gain(iqc.Sector(lo, hi, varying=True, name=name), lo, varies=True),
-        "SlopeRestricted": lambda: gain(iqc.SlopeRestricted(lo, hi, name=name), lo),
+        "Sector": lambda: gain(iqc.Sector(lo, hi, varying=True, name=name), lo, rate=never, bends=True),
+        "SlopeRestricted": lambda: gain(iqc.SlopeRestricted(lo, hi, name=name), lo, bends=True),
+        "Gradient": lambda: gain(iqc.Gradient(lo, hi, name=name), lo, bends=True),
         "NormBounded": lambda: Unknown(iqc.NormBounded(x, name=name), 0, x, 0, "dynamics"),
         "SampleHold": lambda: (
-            delay(0, lag, never) if dt else Unknown(iqc.SampleHold(lag, name=name), 0, lag, 0, "hold")
+            delay(0, lag, never) if dt else Unknown(iqc.SampleHold(lag, name=name), 0, lag, 0, "hold", rate=never)
         ),
+        "Saturation": lambda: device(iqc.Saturation(2 * x, name=name)),
+        "Deadzone": lambda: device(iqc.Deadzone(x, name=name)),
+        "RateLimit": lambda: device(iqc.RateLimit(w, 2 * w / x, name=name)),
     }
 
 
 ELEMENTS = tuple(elements(np.random.default_rng(0), "", 0, 1))
-CONSTANT = ELEMENTS[:6]
-"""Those that are linear and time-invariant."""
+CONSTANT, DEVICES = ELEMENTS[:7], ELEMENTS[-3:]
+"""Those that are linear and time-invariant, and those that a region is about."""
+WITHOUT_RATE = ("Dynamics", "cover", "NormBounded", "RateLimit")
 
 
 class Model(NamedTuple):
@@ -188,20 +274,34 @@ class Model(NamedTuple):
     @property
     def constant(self):
         """Whether all blocks are linear and time-invariant."""
-        return all(unknown.block.facts.lti for unknown in self.unknowns.values())
+        return all(x.kind == "cover" or x.block.facts.lti for x in self.unknowns.values())
 
-    def stages(self, lib, values):
-        """The systems from each of `NODES` to the next."""
+    def factors(self, lib, values):
+        """Those in series from each of `NODES` to the next."""
         one = ct.ss([], [], [], 1, self.dt)
         plant = self.equations(lib, [values[x] if isinstance(x, str) else x for x in self.numbers])
 
         def chain(names):
             errors = [name for name in names if self.unknowns[name].kind == "dynamics"]
-            factors = [1 + self.weight * values[name] if name in errors else values[name] for name in names]
-            return reduce(lambda before, factor: factor * before, factors, one)
+            return [1 + self.weight * values[name] if name in errors else values[name] for name in names] or [one]
 
         plant = ct.c2d(plant, self.dt, self.method) if self.dt else plant
-        return [self.controller, chain(self.actuator), plant, chain(self.sensor), -one]
+        return [[self.controller], chain(self.actuator), [plant], chain(self.sensor), [-one]]
+
+    def stages(self, lib, values):
+        return [self.series(factors) for factors in self.factors(lib, values)]
+
+    def network(self, values, start, end):
+        """One member for a simulation. The plant's states come first."""
+        unknowns, dt = self.unknowns, self.dt
+        members = {k: (unknowns[k].part if moves(x) else unknowns[k].system)(x, dt) for k, x in values.items()}
+        stages = self.factors(ct, members)
+        stages, nodes = stages[2:] + stages[:2], NODES[2:] + NODES[:2]
+        parts = [x if isinstance(x, networks.Part) else networks.gain(x) for stage in stages for x in stage]
+        first, n = dict(zip(nodes, np.cumsum([0, *map(len, stages)]), strict=False)), len(parts)
+        wiring = np.eye(n + 1)[(np.r_[:n, first[end]] - 1) % n]
+        wiring[first["e" if start == "r" else start], n], wiring[n, n] = 1, (start, end) == ("r", "e")
+        return networks.Network(parts, wiring, dt)
 
     def joined(self, lib, stages, start, end):
         """From a signal that is added at `start`, or from the reference "r", to the signal `end` before that sum."""
@@ -221,24 +321,40 @@ class Model(NamedTuple):
     def member(self, values, start, end):
         return self.joined(ct, self.systems(values), start, end)
 
+    def uncertain_stages(self):
+        return self.stages(iqc, {name: unknown.block for name, unknown in self.unknowns.items()})
+
+    def parts(self):
+        """The diagram. The plant's states are named x0, x1 and so on if its equations are in state space."""
+        stages = self.uncertain_stages()
+        parts = [iqc.ss(stage, inputs=a, outputs=b) for stage, a, b in zip(stages, NODES, NODES[1:], strict=False)]
+        if self.has_states:
+            parts[2] = iqc.ss(parts[2], states=[f"x{k}" for k in range(parts[2].nstates)])
+        return [*parts, ct.summing_junction(["r", "-m"], "e")]
+
+    @property
+    def has_states(self):
+        return self.equations in (masses, motor, reactor) and not (self.dt and self.method == "tustin")
+
     def loop(self, way, start, end):
         """The toolbox's loop, and the keywords with which a question is about these two signals."""
-        stages = self.stages(iqc, {name: unknown.block for name, unknown in self.unknowns.items()})
         if way == "feedback":
-            return iqc.interconnect(self.joined(iqc, stages, start, end)), {}
+            return iqc.interconnect(self.joined(iqc, self.uncertain_stages(), start, end)), {}
         if way == "quotient":
-            L = self.series(stages[:-1])
+            L = self.series(self.uncertain_stages()[:-1])
             return iqc.interconnect(L / (1 + L)), {}
-        parts = [iqc.ss(stage, inputs=a, outputs=b) for stage, a, b in zip(stages, NODES, NODES[1:], strict=False)]
-        parts.append(ct.summing_junction(["r", "-m"], "e"))
+        parts = self.parts()
         if way == "minreal":  # an integrator of the output that nothing reads
             parts.append(ct.ss(float(self.dt > 0), 1, 1, 0, self.dt, inputs="y", outputs="angle"))
             return iqc.interconnect(parts, inputs=start, outputs=end, check_unused=False).minreal(), {}
         return iqc.interconnect(parts, inputs="r", outputs="y"), {"inputs": start, "outputs": end}
 
 
-def written_model(rng, kinds=ELEMENTS, most=12):
-    """A model with up to `most` uncertain numbers in its plant, and up to two elements of these kinds."""
+def written_model(rng, kinds=ELEMENTS, most=12, device=False):
+    """A model with up to `most` uncertain numbers in its plant, and up to two elements of these kinds.
+
+    With `device`, the first element is one of `DEVICES`.
+    """
     w = 10 ** rng.uniform(-2, 3)
     equations, numbers = (choices := plants(rng, w))[rng.choice([0, *range(len(choices))])]
     numbers = [float(x * rng.uniform(0.8, 1.25)) for x in numbers]
@@ -256,6 +372,7 @@ def written_model(rng, kinds=ELEMENTS, most=12):
     for k in sorted(rng.permutation(len(numbers))[:count]):
         unknowns[f"p{k}"], numbers[k] = parameter(rng, f"p{k}", numbers[k], spread), f"p{k}"
     names = [str(x) for x in rng.choice(kinds, max(rng.choice([0, 1, 1, 1, 2, 2]), int(not count)))]
+    names[:device] = [str(rng.choice(DEVICES))] if device else []
     names, actuator, sensor = sorted(names, key=lambda kind: kind == "SampleHold"), [], []
     for k, kind in enumerate(names):
         unknown = unknowns[f"x{k}"] = elements(rng, f"x{k}", dt, w)[kind]()

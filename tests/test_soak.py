@@ -4,8 +4,10 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import control as ct
+import networks
 import numpy as np
 import pytest
+import simulated
 import soak
 import written_questions as written
 
@@ -29,12 +31,42 @@ def test_written_models(question):
 
 @pytest.mark.parametrize("question", ["gain", "margin", "rate", "disk margin", "robust performance", "gain in a band"])
 def test_the_judge_sees_a_bound_that_is_too_good(question):
-    name, case = written.written_case(4 if question == "margin" else 3, question)
-    result, rng = written.ask(name, case, 0.05), np.random.default_rng(0)
-    assert result.certified and not written.fault(name, case, result, rng)
-    claimed = SimpleNamespace(certified=True, witness=None, bound=result.attained)
+    answer, rng = written.ask(question, written.written_case(3, question), 0.05), np.random.default_rng(0)
+    result = answer.result
+    assert result.certified and not written.fault(question, answer, rng)
+    claimed = SimpleNamespace(certified=True, witness=None, bound=result.attained, question=result.question)
     claimed.bound *= 3 if QUANTITIES[result.question].lower else 1 / 3
-    assert written.fault(name, case, claimed, rng)
+    assert written.fault(question, answer._replace(result=claimed), rng)
+
+
+def closed(G, member):
+    return networks.Network.around(networks.gain(ct.ss(G)), [member], G.dt)
+
+
+def test_the_simulator_meets_known_limits():
+    """A sampled integrator has the pole 1 - h, and x+ = 1.2 x + sat(-0.7 x) returns from up to 5."""
+    for interval in (1.9, 2.1):
+        hold = closed(ct.tf(-1, [1, 0]), networks.hold(iqc.Schedule([0], [interval], interval)))
+        assert simulated.multiplier(hold, hold.one_period(2)) == pytest.approx(interval - 1, rel=1e-4)
+    saturated = closed(ct.ss(1.2, 1, -0.7, 0, dt=1), networks.device(iqc.Saturation(1), 1))
+    assert [bool(simulated.false_region(saturated, [x], 1)) for x in (4.99, 5.01)] == [False, True]
+
+
+@pytest.mark.parametrize("block", [iqc.Sector(0, 1), iqc.SlopeRestricted(0, 1)], ids=repr)
+def test_the_simulator_sees_a_witness_that_does_less_than_is_said(block):
+    """One witness switches, and the other is a map with an orbit."""
+    G = ct.tf([-2, -0.92], [1, -0.5, 0], 1)
+    result = iqc.Feedback(G, block).margin()
+    assert soak.moves(result.witness.values[0]) and not soak.false_witness(result)
+    assert soak.false_witness(replace(result, loop=iqc.Feedback(0.9 * G, block)))
+
+
+@pytest.mark.parametrize("dt", [0, 0.5])
+def test_the_simulator_sees_a_gain_that_a_saturation_passes(dt):
+    G = ct.ss(-1, [[-4, 1]], [[1], [1]], 0)
+    network = closed(ct.c2d(G, dt / 5) if dt else G, networks.device(iqc.Saturation(1e-3), dt))
+    found = [simulated.false_bound(network, "gain", x, 0.1, np.random.default_rng(0)) for x in (0.3, 1)]
+    assert found[0] and not found[1]  # the gain is 0.2 for small signals, and 1 for large ones
 
 
 def test_an_ill_posed_witness_gives_the_values_of_parameters_that_the_model_divides_by():
@@ -92,4 +124,17 @@ def test_a_schedule_whose_decay_underflows_refutes_no_rate():
 
 def test_a_margin_that_only_cells_prove_is_answered():
     """A sampled converter with a delay, for which the rational multipliers find nothing."""
-    assert soak.run_written(50138, None, 0.1).verdict == "proven"
+    L, C = iqc.Parameter(0.293, 0.388, name="L"), iqc.Parameter(758, 881, name="C")
+    R, off = iqc.Parameter(0.0587, 0.0682, name="R"), iqc.Parameter(0.463, 0.538, name="off")
+    plant = ct.c2d(iqc.ss(iqc.tf([-L / (R * off**2), 1], [L * C, L / R, off**2])), 18.6)
+    delay, controller = iqc.Delay(1, name="T"), ct.ss(0.0526, 0.979, 0.0697, -0.140, 18.6, inputs="y", outputs="u")
+    loop = iqc.interconnect([iqc.ss(delay * plant * delay, inputs="u", outputs="y"), controller])
+    assert loop.stability_margins("u", effort=0.1).phase.certified
+
+
+@pytest.mark.parametrize("device", [iqc.Saturation(1, name="limit"), iqc.RateLimit(1, 1e3, name="limit")], ids=repr)
+def test_local_questions_about_a_device_that_is_used_twice(device):
+    result = iqc.interconnect(iqc.feedback(device * ct.tf(1, [1, 1]) * device)).gain(energy=1e-8, effort=0.1)
+    assert result.attained == pytest.approx(0.5, rel=1e-2) and result.bound >= 0.5
+    result = iqc.interconnect(iqc.feedback(device * ct.tf(1, [1, -2]) * device)).region()
+    assert "Even for small signals" in result.reason and list(result.witness.named) == ["limit"]

@@ -120,11 +120,11 @@ class LocalQuestion(DivisibleQuestion):
 
     def for_small_signals(self, worst: Worst) -> Witness:
         """A member of `local` as one of the loop."""
+        found = per_entry(self.loop, worst.members)
         members = tuple(
-            block.linear(self.time.dt, small=True) if block.is_device else member
-            for block, member in zip(self.loop.blocks, worst.members, strict=True)
+            port.block.linear(self.time.dt, small=True) if port.block.is_device else found[port.entries[0]]
+            for port in self.loop.ports
         )
-        members = tuple(per_entry(self.loop, members)[port.entries[0]] for port in self.loop.ports)
         return Witness.of(self.loop, worst._replace(members=members), self.time)
 
     def details(self, certificate: Certificate | None) -> Rows:
