@@ -13,13 +13,14 @@ import numpy as np
 from flint import fmpq
 
 from ..kernel.timebase import Time
+from ..numerics.exact import as_entries, as_exact, as_floats
 from ..numerics.modes import paths
 from ..numerics.statespace import Array
 from .diagrams import weighted
 from .expressions import Atom
 from .guard import evaluated, trial_points
 from .matrices import LFT
-from .minimal import MOST_EXACT, NEARLY, as_entries, as_exact, as_floats, require_same_response
+from .minimal import MOST_EXACT, NEARLY, require_same_response
 
 
 class Cancelled(NamedTuple):

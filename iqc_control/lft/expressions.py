@@ -15,8 +15,8 @@ from flint import fmpq
 from scipy.optimize import minimize
 
 from ..numerics.advice import block_for
+from ..numerics.exact import nearest, rational, rounded
 from ..numerics.limits import within
-from ..numerics.sections import nearest, rational, rounded
 from ..numerics.statespace import Array
 from ..numerics.validation import number
 

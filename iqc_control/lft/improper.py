@@ -19,6 +19,7 @@ import numpy as np
 from flint import fmpq_poly
 from scipy.linalg import matrix_balance
 
+from ..numerics.exact import nearest, rational, rounded
 from ..numerics.guard import (
     CANCELLED,
     RESPONSE_ERROR,
@@ -29,7 +30,6 @@ from ..numerics.guard import (
     response,
 )
 from ..numerics.realization import exact_state_space
-from ..numerics.sections import nearest, rational, rounded
 from ..numerics.shared_poles import ExactEntries
 from ..numerics.statespace import Array
 from .diagrams import closed_around, inverted, weighted

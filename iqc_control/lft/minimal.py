@@ -10,14 +10,14 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from flint import fmpq, fmpq_mat
+from flint import fmpq_mat
 
 from ..kernel.timebase import Time
+from ..numerics.exact import as_entries, as_exact, as_floats
 from ..numerics.floats import NONZERO
 from ..numerics.guard import RESPONSE_ERROR, near_poles, require_same, response
 from ..numerics.modes import paths, too_slow
 from ..numerics.scaling import state_scale
-from ..numerics.sections import rational, rounded
 from ..numerics.statespace import Array
 from .matrices import LFT, Channel, FixedChannel
 
@@ -140,18 +140,6 @@ def _independent(step: Array, starts: Array, groups: Sequence[Array]) -> list[tu
 def _modular(M: Array) -> Array:
     residues = [int(x.p) * pow(int(x.q), PRIME - 2, PRIME) % PRIME if x else 0 for x in as_exact(M).entries()]
     return np.array(residues, np.int64).reshape(M.shape)
-
-
-def as_exact(M: Array) -> fmpq_mat:
-    return fmpq_mat(*M.shape, [x if isinstance(x, fmpq) else rational(x) for x in M.ravel().tolist()])
-
-
-def as_entries(M: fmpq_mat) -> Array:
-    return np.array(M.entries(), object).reshape(M.nrows(), M.ncols())
-
-
-def as_floats(M: Array) -> Array:
-    return rounded(as_exact(M).entries()).reshape(M.shape) if M.dtype == object else M
 
 
 def require_same_response(written: LFT, built: LFT) -> None:

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from flint import fmpq
 
+from ..numerics.exact import rounded
 from ..numerics.guard import ModelMismatch, PointValues
 from ..numerics.limits import within
-from ..numerics.sections import rounded
 from ..numerics.statespace import Array
 from .elimination import row_basis
 from .expressions import Atom, Expression, Factor, Monomial, origin

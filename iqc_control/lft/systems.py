@@ -9,8 +9,8 @@ from typing import Any, NoReturn, Union
 import control as ct
 import numpy as np
 
+from ..numerics.exact import exact
 from ..numerics.limits import within
-from ..numerics.sections import exact
 from ..numerics.state_names import chosen_by_user, extended, joined
 from ..numerics.statespace import Array, Realization, common_dt, realize, written_entries
 from ..numerics.validation import matrix, number, plain

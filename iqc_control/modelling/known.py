@@ -11,7 +11,7 @@ import control as ct
 from ..lft.products import WrittenForm
 from ..lft.ratios import fixed
 from ..lft.systems import UncertainSystem, is_uncertain, names_of, uncertain
-from ..numerics.sections import rounded
+from ..numerics.exact import rounded
 from ..numerics.validation import plain
 
 

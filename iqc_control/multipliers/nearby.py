@@ -12,6 +12,7 @@ import numpy as np
 from flint import arb_mat
 
 from ..kernel.arb import high_precision
+from ..numerics.exact import as_balls
 from ..numerics.scaling import channel_scale
 from ..numerics.statespace import Array, Realization, realization
 from .j_spectral import j_spectral, perturbed, row_mixing, signature, signed_root
@@ -82,9 +83,9 @@ def _precise_factor(psi: Realization, M: Array, nv: int) -> Realization:
     channels, balanced = channel_scale(popov.peaks), popov.psi
     n, m = balanced.B.shape
     with high_precision():
-        step, output = _precise(np.hstack([balanced.A, balanced.B])), _precise(np.hstack([balanced.C, balanced.D]))
-        state, inputs = _precise(np.eye(n, n + m)), _precise(np.eye(m, n + m, n))
-        form = output.transpose() * _precise(M) * output
+        step, output = as_balls(np.hstack([balanced.A, balanced.B])), as_balls(np.hstack([balanced.C, balanced.D]))
+        state, inputs = as_balls(np.eye(n, n + m)), as_balls(np.eye(m, n + m, n))
+        form = output.transpose() * as_balls(M) * output
         X = _riccati(step, state, inputs, form, bool(psi.dt))
         if psi.dt:
             form += step.transpose() * X * step - state.transpose() * X * state
@@ -93,7 +94,7 @@ def _precise_factor(psi: Realization, M: Array, nv: int) -> Realization:
         H = inputs * form * inputs.transpose()
         monic = _solve(H, inputs * form)  # [K I]
         closed = _rounded((step - step * inputs.transpose() * monic) * state.transpose())
-        root = _precise(row_mixing(popov, _rounded(monic)[:, :n], channels) * channels)
+        root = as_balls(row_mixing(popov, _rounded(monic)[:, :n], channels) * channels)
         rows, weight = _rounded(_solve(root.transpose(), monic)), _rounded(root * H * root.transpose())
     if not popov.time.holds(np.linalg.eigvals(closed)).all() or (np.linalg.eigvalsh(weight) > 0).sum() != nv:
         raise FactorizationError("the factor is not stably invertible")
@@ -112,7 +113,7 @@ def _riccati(step: arb_mat, state: arb_mat, inputs: arb_mat, Q: arb_mat, discret
     if discrete:  # with y = (x⁺ + x) / 2 and y' = x⁺ - x, the change of x'Xx is the derivative of y'Xy
         change = _solve(state.transpose() * (step + state) / 2 + inputs.transpose() * inputs, _eye(step.ncols()))
         step, Q = (step - state) * change, change.transpose() * Q * change
-    top, bottom = _precise(np.eye(n, 2 * n)), _precise(np.eye(n, 2 * n, n))
+    top, bottom = as_balls(np.eye(n, 2 * n)), as_balls(np.eye(n, 2 * n, n))
     gradient = Q * state.transpose() * top + step.transpose() * bottom
     u = -_solve(inputs * Q * inputs.transpose(), inputs * gradient)
     motion = step * (state.transpose() * top + inputs.transpose() * u)
@@ -127,12 +128,8 @@ def _riccati(step: arb_mat, state: arb_mat, inputs: arb_mat, Q: arb_mat, discret
     return -_solve(left.transpose() * left, left.transpose() * right)
 
 
-def _precise(M: Array) -> arb_mat:
-    return arb_mat(*M.shape, M.ravel().tolist())
-
-
 def _eye(n: int) -> arb_mat:
-    return _precise(np.eye(n))
+    return as_balls(np.eye(n))
 
 
 def _rounded(M: arb_mat) -> Array:

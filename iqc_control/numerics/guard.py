@@ -18,8 +18,10 @@ import flint
 import numpy as np
 
 from ..kernel.arb import high_precision
+from ..kernel.arrays import Array
 from ..kernel.interval import EPS
-from .scaling import Floats
+from .exact import ModelMismatch as ModelMismatch
+from .exact import as_balls
 
 PRECISION = 256
 """Bits of the precise evaluations: a polynomial with 16 roots within 1e-4 of a point cancels 212 of them there."""
@@ -48,15 +50,11 @@ _NEAREST = 1e-7  # the least relative distance of a test point from a pole
 _DIRECTION, _ANYWHERE = 0.61 + 0.79j, 0.37 + 1.13j  # from a pole to its test point, and one more point; both generic
 
 
-class ModelMismatch(ValueError):
-    """Double precision cannot hold the model that was written."""
-
-
 class PointValues(NamedTuple):
     """A matrix at each test point, and for each entry the sum of the magnitudes of the terms that formed it."""
 
-    value: Floats
-    terms: Floats
+    value: Array
+    terms: Array
 
 
 def require_same(
@@ -78,7 +76,7 @@ def require_same(
         raise ModelMismatch(f"{cause(*map(int, at))} (written {written.value[at]:.9g}, built {built.value[at]:.9g})")
 
 
-def closed(M: Floats, gains: Floats, precise: bool = False) -> PointValues:
+def closed(M: Array, gains: Array, precise: bool = False) -> PointValues:
     """M22 + M21 Δ (I - M11 Δ)⁻¹ M12 for the diagonal Δ in each row of `gains`. `M` is one matrix, or one for each row.
 
     With `precise`, the entries whose terms cancel are computed again in `PRECISION` bits.
@@ -98,13 +96,13 @@ def closed(M: Floats, gains: Floats, precise: bool = False) -> PointValues:
             rows, columns = cancelled[i].any(axis=1), cancelled[i].any(axis=0)
             part = np.ix_(rows, columns)
             with high_precision(PRECISION):
-                solved = _balls(np.eye(k)) - _balls(M[i, :k, :k]) * (delta := _balls(np.diag(gains[i])))
-                solved = solved.solve(_balls(into[i][:, columns]), nonstop=True)
-                value[i][part] = _floats(_balls(direct[i][part]) + _balls(M[i, k:, :k][rows]) * delta * solved)
+                solved = as_balls(np.eye(k)) - as_balls(M[i, :k, :k]) * (delta := as_balls(np.diag(gains[i])))
+                solved = solved.solve(as_balls(into[i][:, columns]), nonstop=True)
+                value[i][part] = _floats(as_balls(direct[i][part]) + as_balls(M[i, k:, :k][rows]) * delta * solved)
     return PointValues(value, terms)
 
 
-def _inverse_of_loop(L: Floats) -> tuple[Floats, Floats]:
+def _inverse_of_loop(L: Array) -> tuple[Array, Array]:
     """(I - L)⁻¹ for a stack of matrices, and the scale of its rounding errors. It is NaN where I - L is singular.
 
     The series (I + L)(I + L²)(I + L⁴)... keeps exact zeros and does not depend on units. Where it diverges, the inverse
@@ -122,21 +120,17 @@ def _inverse_of_loop(L: Floats) -> tuple[Floats, Floats]:
     inverse, bound = total
     for i in np.flatnonzero(~settled):
         with high_precision(PRECISION):
-            inverse[i] = _floats((_balls(eye) - _balls(L[i])).solve(_balls(eye), nonstop=True))
+            inverse[i] = _floats((as_balls(eye) - as_balls(L[i])).solve(as_balls(eye), nonstop=True))
         bound[i] = abs(inverse[i]) + abs(inverse[i]) @ abs(L[i]) @ abs(inverse[i])
     return inverse, bound
 
 
-def _balls(M: Floats) -> flint.arb_mat:
-    return flint.arb_mat(*M.shape, M.ravel().tolist())
-
-
-def _floats(M: flint.arb_mat) -> Floats:
+def _floats(M: flint.arb_mat) -> Array:
     entries = [float(x) if x != 0 else 0.0 if x.is_finite() else np.nan for x in M.entries()]
     return np.reshape(entries, (M.nrows(), M.ncols()))
 
 
-def near_poles(poles: Floats, discrete: bool, damping: float = 0.0) -> Floats:
+def near_poles(poles: Array, discrete: bool, damping: float = 0.0) -> Array:
     """Points outside the stability region, each about as far from a pole as that pole is from the boundary.
 
     A pole with less than this `damping` is taken to have it.
@@ -153,7 +147,7 @@ def near_poles(poles: Floats, discrete: bool, damping: float = 0.0) -> Floats:
     return np.exp(chosen) if discrete else chosen
 
 
-def response(system: Floats, states: int, points: Floats, noise: Floats | None = None) -> PointValues:
+def response(system: Array, states: int, points: Array, noise: Array | None = None) -> PointValues:
     """The response of the balanced `system` = [[A, B], [C, D]] at values of s or z.
 
     `noise` holds for each entry of `system` the magnitude of terms that cancelled in it.
@@ -173,7 +167,7 @@ def response(system: Floats, states: int, points: Floats, noise: Floats | None =
 
 
 def polynomial_response(
-    entries: Mapping[tuple[int, int], tuple[flint.fmpq_poly, flint.fmpq_poly]], shape: tuple[int, ...], points: Floats
+    entries: Mapping[tuple[int, int], tuple[flint.fmpq_poly, flint.fmpq_poly]], shape: tuple[int, ...], points: Array
 ) -> PointValues:
     """The response of a transfer matrix, given by the numerator and the denominator of each nonzero entry."""
     value = np.zeros((len(points), *shape), complex)

@@ -4,8 +4,9 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import shortest_path
 
+from ..kernel.arrays import Array
 from ..kernel.timebase import Time
-from .poles import Array, enclosed
+from .poles import enclosed
 
 NEAR = 1e-6
 """A repeated pole has no useful error bound. Rounding moves it by less than this share of the matrix."""

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
+from ..kernel.arrays import Array
 from ..kernel.interval import EPS
 from .budget import CALL, OPERATION, spend
 
-Array = np.ndarray
 IN_PAIRS = 60  # the order above which real products outweigh the cost of taking complex matrices apart
 GRADED = 1e8  # the ratio of eigenvalues from which the QR algorithm leaves the smallest under half its digits
 

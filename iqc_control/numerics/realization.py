@@ -7,13 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from flint import fmpq, fmpq_poly
 
+from ..kernel.arrays import Array
+from .exact import exact, rational, rounded
 from .guard import RESPONSE_ERROR, near_poles, polynomial_response, require_same, response
 from .limits import within
-from .scaling import Floats, state_scale
-from .sections import Section, exact, output_row, rational, rounded, split, whole
+from .scaling import state_scale
+from .sections import Section, output_row, split, whole
 from .shared_poles import ExactEntries, ExactPoles, without_copies
 
-Entries = dict[tuple[int, int], tuple[Floats, Floats]]
+Entries = dict[tuple[int, int], tuple[Array, Array]]
 """The numerator and the denominator of each nonzero entry, highest power first."""
 
 MOST_SHARED_STATES = 400
@@ -36,7 +38,7 @@ class _Form(NamedTuple):
 
 def state_space(
     entries: Entries, shape: tuple[int, int], discrete: bool, what: str = "a transfer matrix"
-) -> tuple[Floats, Floats, Floats, Floats]:
+) -> tuple[Array, Array, Array, Array]:
     """Balanced A, B, C, D of a proper transfer matrix, after the guard has compared their response with the entries."""
     return exact_state_space(
         {key: (exact(num), exact(den)) for key, (num, den) in entries.items()}, shape, discrete, what
@@ -45,7 +47,7 @@ def state_space(
 
 def exact_state_space(
     entries: ExactEntries, shape: tuple[int, int], discrete: bool, what: str = "a transfer matrix"
-) -> tuple[Floats, Floats, Floats, Floats]:
+) -> tuple[Array, Array, Array, Array]:
     """`state_space` for rational coefficients."""
     written = {key: (num / den[den.degree()], den / den[den.degree()]) for key, (num, den) in entries.items()}
     D = np.zeros(shape)
@@ -75,7 +77,7 @@ def exact_state_space(
 
 def _system_matrix(
     forms: list[_Form], written: ExactEntries, shape: tuple[int, int], discrete: bool, what: str
-) -> tuple[Floats, int, Floats]:
+) -> tuple[Array, int, Array]:
     """[[A, B], [C, 0]], the number of states, and the poles."""
     if len(forms) == 1:
         chain, found = split(forms[0].den, discrete)
@@ -145,10 +147,10 @@ def _lines(den: fmpq_poly, numerators: dict[tuple[int, int], fmpq_poly], transpo
     return forms
 
 
-Converter = Callable[[Iterable[fmpq]], Floats]
+Converter = Callable[[Iterable[fmpq]], Array]
 
 
-def _chain_matrix(chain: list[Section], convert: Converter) -> Floats:
+def _chain_matrix(chain: list[Section], convert: Converter) -> Array:
     """The matrix A of sections in series. The last state of each drives the first state of the next."""
     zero, one = convert([fmpq(0), fmpq(1)])
     n, start = sum(section.polynomial.degree() for section in chain), 0
@@ -160,7 +162,7 @@ def _chain_matrix(chain: list[Section], convert: Converter) -> Floats:
     return A
 
 
-def _assembled(forms: list[_Form], chains: list[list[Section]], shape: tuple[int, int], convert: Converter) -> Floats:
+def _assembled(forms: list[_Form], chains: list[list[Section]], shape: tuple[int, int], convert: Converter) -> Array:
     """[[A, B], [C, 0]] for the forms side by side. A is block lower triangular, with one block for each section."""
     n, start = sum(form.den.degree() for form in forms), 0
     S = np.full((n + shape[0], n + shape[1]), convert([fmpq(0)])[0])

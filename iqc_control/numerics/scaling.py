@@ -1,14 +1,13 @@
 """Powers of two that take the units out of states and channels."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg.lapack import dgebal, dposv, zgesv
 
+from ..kernel.arrays import Array
 from .floats import NEAR_ZERO
 from .poles import enclosed
 
+# Scaling by powers of two is exact, so these constants affect the conditioning of a problem and never its data.
 _CHANNEL_SWEEPS = 8  # that even out the gains of the inputs and the outputs
 _CHAIN_FREQUENCIES = (0.079, 0.79, 7.9)  # at which a long chain's resolvent is probed
 _BLURRED, _MUCH_WORSE = 1e-8, 1e4  # a scaling harms the poles if their error passes the first, and grows by the second
@@ -21,10 +20,6 @@ _DEFINITE = 1e-14  # the share added to a Laplacian's diagonal
 _ROW_SWEEPS, _LEAST_UNIT = 50, 256  # the most that even out a weight's rows; no unit falls below the given over this
 _FILL = 1e-60  # of the largest square, added to all of a pencil's, so that the sweeps on it converge
 _PENCIL_SWEEPS, _PENCIL_SETTLED = 200, 0.05  # the most of those, and the relative change that ends them
-
-Floats = NDArray[Any]
-
-# Scaling by powers of two is exact, so these constants affect the conditioning of a problem and never its data.
 _NOISE_RATE = 1e-12  # a rate this far below the fastest is rounding noise, and does not count towards the typical one
 _PROBE = 0.61 + 0.79j  # where the response is sampled: at the typical rate, and away from stable poles
 _IMBALANCE = 32  # B and C are rescaled only if they are this much larger than the response needs
@@ -36,12 +31,12 @@ LONG_CHAIN = 24  # states; in a shorter one, sensitive poles are rather those of
 DRIFT = 2.0**16  # a ratio of units below which poles keep enough digits in any case
 
 
-def power_of_two(sizes: Floats) -> Floats:
+def power_of_two(sizes: Array) -> Array:
     """The nearest powers of two, and 1 for a size of 0."""
     return np.exp2(np.rint(np.log2(np.where(sizes > 0, sizes, 1.0))))
 
 
-def state_scale(A: Floats, B: Floats, C: Floats, discrete: bool, unitless_channels: bool = False) -> Floats:
+def state_scale(A: Array, B: Array, C: Array, discrete: bool, unitless_channels: bool = False) -> Array:
     """Powers of two `t` that balance A / t[:, None] * t, B / t[:, None] and C * t.
 
     Balancing A alone leaves the parts of a reducible A in whatever units they came. So first fit, in logarithms, one
@@ -80,7 +75,7 @@ def state_scale(A: Floats, B: Floats, C: Floats, discrete: bool, unitless_channe
     return t * power_of_two(np.sqrt(abs(B / t[:, None]).max()) / np.sqrt(abs(C * t).max()))
 
 
-def _blurs_poles(A: Floats, step: Floats) -> bool:
+def _blurs_poles(A: Array, step: Array) -> bool:
     """Whether a change of units leaves the poles to rounding, as a mild one does that adds up along a long chain."""
     if step.max() <= DRIFT * step.min():
         return False
@@ -92,7 +87,7 @@ def _blurs_poles(A: Floats, step: Floats) -> bool:
     return bool(after > _BLURRED and after > _MUCH_WORSE * enclosed(A).errors.max())
 
 
-def _fit(links: Floats, pinned: Floats) -> Floats:
+def _fit(links: Array, pinned: Array) -> Array:
     """The x that brings the nonzero entries of links * 2^(x - x[:, None]) near 1, and where that leaves a choice, the
     pinned x near 0. Entries far below the rest, such as rounding noise, fade from the fit. Strong couplings
     that go both ways count most: their product has no unit, so they cannot be noise, or the tail of a sampled chain.
@@ -114,7 +109,7 @@ def _fit(links: Floats, pinned: Floats) -> Floats:
     return x
 
 
-def _least_norms(A: Floats, b: Floats, c: Floats) -> Floats:
+def _least_norms(A: Array, b: Array, c: Array) -> Array:
     """Logarithms of the state units that minimize log |b| + log |c| + |A off its diagonal|² / 2, a convex function.
 
     Each entry of A is measured against the rates of its two states.
@@ -125,7 +120,7 @@ def _least_norms(A: Floats, b: Floats, c: Floats) -> Floats:
     rates = np.where(rates > _NO_RATE * np.minimum(rows + columns, 1), rates, 1)
     squares = couplings**2 / rates / rates[:, None]
 
-    def cost(x: Floats) -> float:
+    def cost(x: Array) -> float:
         t = np.exp(2 * np.clip(x, -100, 100))
         return float((1 / t) @ squares @ t + np.log(b**2 @ (1 / t)) + np.log(c**2 @ t))
 
@@ -144,14 +139,14 @@ def _least_norms(A: Floats, b: Floats, c: Floats) -> Floats:
     return x
 
 
-def _diffuse(weights: Floats, leak: Floats, force: Floats) -> Floats:
+def _diffuse(weights: Array, leak: Array, force: Array) -> Array:
     """Solve with the Laplacian of the graph that has these weights, plus a diagonal."""
     laplacian = -weights - weights.T
     np.fill_diagonal(laplacian, leak - laplacian.sum(axis=1) * (1 + _DEFINITE))  # definite despite rounding
     return dposv(laplacian, force)[1]
 
 
-def channel_scale(sizes: Floats) -> Floats:
+def channel_scale(sizes: Array) -> Array:
     """Powers of two `d` that bring the largest entry in each nonzero row of d[:, None] * sizes * d near 1.
 
     Where entries off the diagonal dominate, many `d` do that. The diagonal chooses among them, which makes the choice
@@ -173,7 +168,7 @@ def channel_scale(sizes: Floats) -> Floats:
     return d
 
 
-def pencil_scale(sizes: Floats, n: int) -> tuple[Floats, Floats]:
+def pencil_scale(sizes: Array, n: int) -> tuple[Array, Array]:
     """Powers of two for the equations and the states of a pencil, given the sizes of [[pencil, B], [C, 0]].
 
     A fit in logarithms takes the units out, and then the pencil's rows and columns are brought to equal norms.

@@ -1,7 +1,6 @@
 """A denominator with exact coefficients as a chain of sections, each of which double precision holds well."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import flint
@@ -9,39 +8,13 @@ import numpy as np
 from flint import fmpq, fmpq_poly
 
 from ..kernel.arb import high_precision
-from .guard import PRECISION, ModelMismatch
-from .scaling import Floats
+from ..kernel.arrays import Array
+from .exact import ModelMismatch, rational, rounded
+from .guard import PRECISION
 
 CROWDED = 1e5
 """A polynomial is crowded if its terms are this much larger than its value somewhere on the stability boundary. A
 companion form loses that factor in accuracy, and a Lyapunov inequality about its square."""
-
-
-def rational(x: float) -> fmpq:
-    return fmpq(*float(x).as_integer_ratio())
-
-
-def rounded(numbers: Iterable[fmpq]) -> Floats:
-    """The nearest floats."""
-    return np.array([_held(x) if x else 0.0 for x in numbers])
-
-
-def nearest(x: fmpq) -> float:
-    try:
-        return int(x.p) / int(x.q)
-    except OverflowError:
-        return math.inf if x > 0 else -math.inf
-
-
-def _held(x: fmpq) -> float:
-    if not 0 < abs(value := nearest(x)) < math.inf:
-        raise ModelMismatch("a coefficient of the model is infinite or zero in double precision: change its units")
-    return value
-
-
-def exact(coefficients: Floats) -> fmpq_poly:
-    """The polynomial with these coefficients, highest power first."""
-    return fmpq_poly([rational(x) for x in coefficients[::-1].tolist()])
 
 
 def shifted(polynomial: fmpq_poly, centre: float) -> fmpq_poly:
@@ -72,7 +45,7 @@ def is_stable(root: flint.acb, discrete: bool) -> bool:
         return bool(abs(root) < 1 if discrete else root.real < 0)
 
 
-def crowding(polynomial: fmpq_poly, discrete: bool, centre: float = 0.0) -> tuple[float, Floats]:
+def crowding(polynomial: fmpq_poly, discrete: bool, centre: float = 0.0) -> tuple[float, Array]:
     """The loss of accuracy that `CROWDED` limits, for the polynomial in z - centre, and estimates of its roots."""
     coefficients = rounded(shifted(polynomial, centre).coeffs()[::-1])
     core = coefficients[: np.flatnonzero(coefficients)[-1] + 1]  # roots at the centre are exact
@@ -84,7 +57,7 @@ def crowding(polynomial: fmpq_poly, discrete: bool, centre: float = 0.0) -> tupl
     return float(loss), np.append(found, np.full(len(coefficients) - len(core), centre))
 
 
-def split(polynomial: fmpq_poly, discrete: bool) -> tuple[list[Section], Floats]:
+def split(polynomial: fmpq_poly, discrete: bool) -> tuple[list[Section], Array]:
     """Sections whose product is the polynomial to rounding, and its roots.
 
     That is the polynomial itself unless it is crowded. Otherwise each real root and each complex pair is a section,

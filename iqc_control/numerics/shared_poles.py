@@ -15,8 +15,9 @@ from flint import fmpq_mat, fmpq_poly
 from scipy.sparse.csgraph import connected_components
 
 from ..kernel.arb import high_precision
+from ..kernel.arrays import Array
+from .exact import as_entries, as_exact
 from .guard import PRECISION
-from .scaling import Floats
 from .sections import roots
 
 _OVER_ROUNDING, _OVER_SPREAD = 10, 100  # by which factors a rank's tolerance outweighs rounding and the poles' spread
@@ -37,7 +38,7 @@ class PoleFactor:
     """A monic factor of a denominator that is irreducible over the rationals. `critical`: not clearly stable."""
 
     polynomial: fmpq_poly
-    roots: Floats
+    roots: Array
     critical: bool
 
 
@@ -48,7 +49,7 @@ class ExactPoles:
         self.entries, self.shape, self.discrete = entries, shape, discrete
         self._known: dict[str, PoleFactor] = {}
         self._factors: dict[str, list[PoleFactor]] = {}
-        self._groups: dict[PoleFactor, Floats] = {}
+        self._groups: dict[PoleFactor, Array] = {}
         self._by_entry = {key: self.factors(den) for key, (_, den) in entries.items() if den.degree() > 0}
 
     def factors(self, den: fmpq_poly) -> list[PoleFactor]:
@@ -64,7 +65,7 @@ class ExactPoles:
             self._known[key] = PoleFactor(polynomial, found, bool(not_clearly_stable(found, self.discrete).any()))
         return self._known[key]
 
-    def groups(self, factor: PoleFactor) -> Floats:
+    def groups(self, factor: PoleFactor) -> Array:
         """A number for each row. Rows have the same one if entries with this factor link them through columns."""
         if factor not in self._groups:
             self._groups[factor] = _linked(self._orders(factor))
@@ -74,7 +75,7 @@ class ExactPoles:
         """For each group of rows, how often the user wrote the factor: its highest power in one denominator."""
         return _highest(self._orders(factor), self.groups(factor))
 
-    def _orders(self, factor: PoleFactor) -> Floats:
+    def _orders(self, factor: PoleFactor) -> Array:
         orders = np.zeros(self.shape, int)
         for key, factors in self._by_entry.items():
             orders[key] = factors.count(factor)
@@ -109,7 +110,7 @@ class ExactPoles:
                     "iqc.interconnect, so that this pole is written once"
                 )
 
-    def _centres(self, poles: Floats) -> Iterator[complex]:
+    def _centres(self, poles: Array) -> Iterator[complex]:
         """The critical poles of one entry, with a multiple pole that rounding has split taken at its mean."""
         for pole in poles[not_clearly_stable(poles, self.discrete) & (poles.imag >= 0)]:
             nearest = poles[np.argsort(abs(poles - pole))]
@@ -118,7 +119,7 @@ class ExactPoles:
             ]
             yield next((mean for order, mean in means if _cluster(poles, mean)[0] == order), complex(pole))
 
-    def _hankel(self, poles: Mapping[tuple[int, int], Floats], orders: Floats, centre: complex) -> Floats:
+    def _hankel(self, poles: Mapping[tuple[int, int], Array], orders: Array, centre: complex) -> Array:
         """The block Hankel matrix of the Laurent coefficients at `centre`, with the nearby poles moved there.
 
         Its rank is the number of states that this pole needs (Kailath, Linear Systems, 1980).
@@ -136,22 +137,22 @@ class ExactPoles:
         return np.block([[laurent[a + b] for b in range(top)] for a in range(top)])
 
 
-def not_clearly_stable(poles: Floats, discrete: bool) -> Floats:
+def not_clearly_stable(poles: Array, discrete: bool) -> Array:
     """For each pole, whether it is unstable, on the boundary, or so near it that it may have been rounded off it."""
     if discrete:
         return abs(poles) > 1 - _MARGIN
     return poles.real >= -np.maximum(_MARGIN * abs(poles), _ROUNDING * abs(poles).max(initial=0))
 
 
-def _linked(orders: Floats) -> Floats:
+def _linked(orders: Array) -> Array:
     return connected_components(orders @ orders.T)[1]
 
 
-def _highest(orders: Floats, groups: Floats) -> dict[int, int]:
+def _highest(orders: Array, groups: Array) -> dict[int, int]:
     return {group: int(orders[groups == group].max()) for group in set(groups.tolist())}
 
 
-def _cluster(poles: Floats, centre: complex) -> tuple[int, float, float]:
+def _cluster(poles: Array, centre: complex) -> tuple[int, float, float]:
     """How many of a denominator's poles are at `centre` but for rounding, their distance, and that of the next."""
     offsets = (poles - centre)[np.argsort(abs(poles - centre))]
     size = max(abs(poles).max(), abs(centre)) or 1.0
@@ -165,7 +166,7 @@ def _cluster(poles: Floats, centre: complex) -> tuple[int, float, float]:
     return 0, 0.0, size
 
 
-def _rank(M: Floats, tolerance: float) -> int:
+def _rank(M: Array, tolerance: float) -> int:
     """By elimination, in which an entry is zero if its terms cancel to the tolerance. Units do not matter to it."""
     rank = 0
     while M.any():
@@ -175,7 +176,7 @@ def _rank(M: Floats, tolerance: float) -> int:
     return rank
 
 
-def without_copies(S: Floats, labels: list[Label], factors: Sequence[PoleFactor]) -> tuple[Floats, list[Label]]:
+def without_copies(S: Array, labels: list[Label], factors: Sequence[PoleFactor]) -> tuple[Array, list[Label]]:
     """The rational [[A, B], [C, 0]] without its hidden modes at these factors, and the labels of the states left.
 
     A must be block lower triangular, with each of the factors in diagonal blocks of its own. Whole blocks go, and the
@@ -186,7 +187,7 @@ def without_copies(S: Floats, labels: list[Label], factors: Sequence[PoleFactor]
             n = len(labels)
             pivots, modes = _unobservable(S[:n, :n], S[n:, :n], factor.polynomial)
             if pivots:  # each hidden mode absorbs its first state
-                S[:n] = np.array((_matrix(S[:n]) - modes * _matrix(S[pivots])).tolist(), object)
+                S[:n] = as_entries(as_exact(S[:n]) - modes * as_exact(S[pivots]))
                 S = np.delete(np.delete(S, pivots, axis=0), pivots, axis=1)
                 labels = [label for k, label in enumerate(labels) if k not in pivots]
             n = len(labels)  # the dual system, with its states reversed, is block lower triangular too
@@ -194,16 +195,16 @@ def without_copies(S: Floats, labels: list[Label], factors: Sequence[PoleFactor]
     return S, labels
 
 
-def _unobservable(A: Floats, C: Floats, factor: fmpq_poly) -> tuple[list[int], fmpq_mat]:
+def _unobservable(A: Array, C: Array, factor: fmpq_poly) -> tuple[list[int], fmpq_mat]:
     """The pivots and the columns of the echelon basis of the unobservable modes at the roots of the factor."""
-    n, a = len(A), _matrix(A)
-    eye, value = _matrix(np.eye(n, dtype=int)), fmpq_mat(n, n)
+    n, a = len(A), as_exact(A)
+    eye, value = as_exact(np.eye(n, dtype=int)), fmpq_mat(n, n)
     for coefficient in factor.coeffs()[::-1]:
         value = value * a + eye * coefficient
     basis = _kernel(value)
     while (larger := _kernel(value := value * value)).ncols() > basis.ncols():
         basis = larger
-    rows, moved, c = [], basis, _matrix(C)
+    rows, moved, c = [], basis, as_exact(C)
     for _ in range(basis.ncols()):
         rows += (c * moved).tolist()
         moved = a * moved
@@ -217,7 +218,3 @@ def _kernel(M: fmpq_mat) -> fmpq_mat:
     """Columns that span the null space."""
     vectors, count = M.numer_denom()[0].nullspace()
     return fmpq_mat(count, M.ncols(), vectors.transpose().entries()[: count * M.ncols()]).rref()[0].transpose()
-
-
-def _matrix(M: Floats) -> fmpq_mat:
-    return fmpq_mat(*M.shape, M.ravel().tolist())

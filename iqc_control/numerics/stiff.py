@@ -4,8 +4,9 @@ The slow dynamics are then small differences of huge entries. A change of states
 separates the time scales, and leaves a block diagonal matrix that can be rounded without harm.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+import flint
 import numpy as np
 import scipy.linalg
 import slycot
@@ -13,7 +14,9 @@ from scipy.linalg.lapack import dgebal, dtrsyl
 
 from ..kernel.arb import high_precision
 from ..kernel.interval import EPS
+from ..kernel.timebase import Time
 from .budget import CALL, OPERATION, spend
+from .exact import as_exact, rational
 from .freqresp import Response
 from .poles import Poles, components, enclosed, midway
 from .scaling import power_of_two
@@ -23,12 +26,6 @@ SEPARATED = 1e3 * EPS  # entries between two groups of poles that are left out, 
 RESOLVED = 10 * EPS  # a pole nearer to the boundary than this share of the largest entry may lie on it
 ON_BOUNDARY = 4 * EPS  # the relative distance from it at which a pole whose mirror image is a pole lies on it
 ROOT_ERROR = 2.0**-150  # relative, of a root in high precision
-
-if TYPE_CHECKING:
-    import flint
-
-    from ..kernel.timebase import Time
-
 MOST_STATES = 300  # that are worked on in high precision, which takes a few seconds there
 EXACT_STATES = 40  # up to which a characteristic polynomial in rational arithmetic takes under a tenth of a second
 STIFF = 1e5  # the ratio of the largest entry to the slowest pole below which a change of states gains too little
@@ -207,7 +204,7 @@ class Boundary(NamedTuple):
     at: float
 
     @classmethod
-    def of(cls, time: "Time") -> "Boundary":
+    def of(cls, time: Time) -> "Boundary":
         return cls(time.discrete, time.rho if time.discrete else -time.decay)
 
     def beyond(self, poles: Array) -> Array:
@@ -230,20 +227,15 @@ def _exact_poles(system: StaticFeedback, boundary: Boundary) -> Poles:
     A root on the boundary is its own mirror image in it, so it is a root of the polynomial's greatest common divisor
     with its mirror image. Any other root of that divisor comes with a partner on the other side.
     """
-    import flint
-
-    def exact(M: Array) -> flint.fmpq_mat:
-        return flint.fmpq_mat(*M.shape, [flint.fmpq(*entry.as_integer_ratio()) for entry in M.ravel().tolist()])
-
     n = len(system.A)
     spend(n**2 * CALL * (5 + n**2 / 200))
-    A, B, C, D, N = map(exact, system)
+    A, B, C, D, N = map(as_exact, system)
     if system.N.any():
         try:
-            A += B * N * (exact(np.eye(len(system.D))) - D * N).solve(C)
+            A += B * N * (as_exact(np.eye(len(system.D))) - D * N).solve(C)
         except ZeroDivisionError:
             raise np.linalg.LinAlgError("the loop is ill-posed") from None
-    polynomial, at = A.charpoly(), flint.fmpq(*float(boundary.at).as_integer_ratio())
+    polynomial, at = A.charpoly(), rational(boundary.at)
     if boundary.discrete:
         mirrored = flint.fmpq_poly([c * at ** (2 * k) for k, c in enumerate(polynomial.coeffs())][::-1])
     else:
@@ -261,7 +253,7 @@ def _exact_poles(system: StaticFeedback, boundary: Boundary) -> Poles:
     return Poles(values, errors)
 
 
-def _roots(polynomial: "flint.fmpq_poly") -> Array:
+def _roots(polynomial: flint.fmpq_poly) -> Array:
     with high_precision():
         return np.array([complex(root) for root, count in polynomial.complex_roots() for _ in range(count)], complex)
 
