@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import control as ct
 import numpy as np
 
 from ..numerics.statespace import Array
@@ -175,3 +176,10 @@ def random_parameter(rng: np.random.Generator, lo: float, hi: float, rate: float
     """A random number in [lo, hi], or a schedule of them that changes by at most `rate`."""
     values = [min(lo + (hi - lo) * share, hi) for share in shares(rng, int(rng.integers(2, 6))).tolist()]
     return random_schedule(rng, values, dt, rate, span) if rate and rng.random() < 0.8 else values[0]
+
+
+def all_pass(gain: Array, pole: float, dt: float) -> ct.StateSpace:
+    """A matrix times the all-pass of first order with this real pole, in balanced states."""
+    drive, direct = (1 - pole**2, -pole) if dt else (-2 * pole, -1.0)
+    eye = np.eye(gain.shape[1])
+    return ct.ss(pole * eye, drive**0.5 * eye, drive**0.5 * gain, direct * gain, dt)

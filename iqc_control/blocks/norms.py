@@ -4,13 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
-import control as ct
 import numpy as np
 
 from ..kernel.sets.linear import DynamicsSet, NormSet
 from ..numerics.validation import count
 from .base import POINT_RADIUS, Block, Member, set_number
-from .members import random_schedule, rotation
+from .members import all_pass, random_schedule, rotation
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,8 +65,7 @@ class NormBounded(NormSet, Block):
         if "poles" not in self.uses and rng.random() < 0.5:
             return random_schedule(rng, others, dt)
         pole = rng.uniform(-0.95, 0.95) if dt else -math.exp(rng.normal(0, 2))
-        drive, direct = (1 - pole**2, -pole) if dt else (-2 * pole, -1.0)  # a first-order all-pass
-        return ct.ss(pole * np.eye(self.nv), drive * np.eye(self.nv), gain, direct * gain, dt)
+        return all_pass(gain, pole, dt)
 
 
 @dataclass(frozen=True, repr=False)

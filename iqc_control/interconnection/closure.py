@@ -1,8 +1,10 @@
 """A loop closed around linear time-invariant members."""
 
+from __future__ import annotations
+
 from collections.abc import Container, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import control as ct
 import numpy as np
@@ -13,7 +15,9 @@ from ..kernel.lmi import block_diag
 from ..numerics.state_names import chosen_by_user, extended
 from ..numerics.statespace import Realization, balance
 from ..numerics.stiff import MOST_STATES, StaticFeedback, resolved
-from .loop import Loop
+
+if TYPE_CHECKING:
+    from .loop import Loop
 
 
 def completed(loop: Loop, members: Sequence[Member]) -> tuple[Member, ...]:
@@ -47,15 +51,18 @@ def interconnection(G: Realization, ports: Sequence[Port], systems: dict[int, Re
     return StaticFeedback(A, B, C, D, N)
 
 
+def closed_around(G: Realization, ports: Sequence[Port], systems: dict[int, Realization]) -> Realization:
+    """G closed around the systems of some ports. Its own states come first. Raises `LinAlgError` if ill-posed."""
+    return _left_open(Realization(*shift(*interconnection(G, ports, systems)), G.dt), G, ports, systems)
+
+
 def closed(loop: Loop, systems: dict[int, Realization]) -> Realization:
     """The loop closed around the systems of some ports, and around the centres of the others, in the nominal's states.
 
     Its inputs are w - centre v of those others, then d; its outputs their v, then e. Raises `LinAlgError` if ill-posed.
     """
-    G = loop.response.system
     deviations = {k: replace(system, D=system.D - loop.blocks[k].centre) for k, system in systems.items()}
-    whole = Realization(*shift(*interconnection(G, loop.ports, deviations)), G.dt)
-    return _left_open(whole, G, loop.ports, systems)
+    return closed_around(loop.response.system, loop.ports, deviations)
 
 
 def closed_and_balanced(loop: Loop, systems: dict[int, Realization]) -> Realization:
@@ -68,7 +75,7 @@ def member_system(loop: Loop, G: Realization, systems: dict[int, Realization], *
     """`well_conditioned` as a system. States that the user has named stay, since a name stands for its unit."""
     if not chosen_by_user(loop.state_labels):
         return well_conditioned(G, loop.ports, systems).system(**names)
-    member = _left_open(Realization(*shift(*interconnection(G, loop.ports, systems)), G.dt), G, loop.ports, systems)
+    member = closed_around(G, loop.ports, systems)
     return member.system(states=extended(loop.state_labels, len(member.A)), **names)
 
 

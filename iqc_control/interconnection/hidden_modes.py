@@ -38,30 +38,35 @@ class Mode(NamedTuple):
 
 def fixed_modes(loop: Loop, time: Time) -> list[Mode]:
     """Those that are not faster than the rate of `time`. Raises `LinAlgError` if the nominal loop is ill-posed."""
-    labels, found = np.array(loop.state_labels), minimal(_as_lft(loop.plant), guarded=False)
+    labels, found = np.array(loop.state_labels), minimal(LFT.of(loop.plant), guarded=False)
     modes = [
         Mode(pole, tuple(labels[part.states[at]].tolist()), "unread" if part.unread else "undriven")
         for part in found.removed
         for at in components(part.A)
         for pole in too_slow(part.A[np.ix_(at, at)], time)
     ]
-    rest, labels = Loop(_as_realization(found.lft, loop.plant.dt), loop.delta, loop.sign), labels[found.states]
+    rest, labels = (
+        Loop(Realization.of_matrix(found.lft.M, len(found.states), loop.plant.dt), loop.delta, loop.sign),
+        labels[found.states],
+    )
     for state, unread, exact in _cancelled(rest, time):
         kind: Kind = "rounded" if not exact else "unread" if unread else "undriven"
         # minreal() takes out only what is not stable, since that costs repetitions.
         kind = kind if not loop.time.holds(pole := rest.plant.A[state, state]) else "outside"
         modes.append(Mode(complex(pole), (str(labels[state]),), kind))
     named = {state for mode in modes for state in mode.states}
-    nearly = nearly_hidden(_as_lft(rest.shifted[0]), time).items()
+    nearly = nearly_hidden(LFT.of(rest.shifted[0]), time).items()
     modes += [Mode(pole, (str(labels[state]),), "rounded") for state, pole in nearly if labels[state] not in named]
     return list(dict.fromkeys(modes or _outside(rest, labels, time)))
 
 
 def minimal_loop(loop: Loop) -> tuple[ct.StateSpace | UncertainSystem, Sequence[Block]]:
     """The G and the blocks of `Feedback.minreal`."""
-    found, G = minimal(_as_lft(loop.plant)), loop.G
+    found, G = minimal(LFT.of(loop.plant)), loop.G
     names = {"inputs": G.input_labels, "outputs": G.output_labels, "states": [G.state_labels[i] for i in found.states]}
-    rest = Loop(_as_realization(found.lft, loop.plant.dt).system(**names), loop.delta, loop.sign)
+    rest = Loop(
+        Realization.of_matrix(found.lft.M, len(found.states), loop.plant.dt).system(**names), loop.delta, loop.sign
+    )
     if not any(mode.exact for mode in _cancelled(rest, loop.time)):
         _warn_of_rounding(rest)
         return rest.G, rest.delta
@@ -106,13 +111,15 @@ def _cancelled(loop: Loop, time: Time) -> list[Cancelled]:
     )
     names = [str(port.block.name) for port in ports for _ in range(port.block.nv)]
     return (
-        list(cancelled(LFT(_as_lft(G).M[np.ix_(rows, columns)], (*[None] * n, *names)), names, time)) if ports else []
+        list(cancelled(LFT(G.system_matrix[np.ix_(rows, columns)], (*[None] * n, *names)), names, time))
+        if ports
+        else []
     )
 
 
 def _warn_of_rounding(loop: Loop) -> None:
     near = {mode.state: loop.plant.A[mode.state, mode.state] for mode in _cancelled(loop, loop.time)}
-    for state, pole in (near or nearly_hidden(_as_lft(loop.plant), loop.time)).items():
+    for state, pole in (near or nearly_hidden(LFT.of(loop.plant), loop.time)).items():
         warnings.warn(
             f"minreal() keeps the mode at {pole_at(pole, loop.time.discrete)} of the state {loop.state_labels[state]}: "
             "it is hidden only as far as rounding can tell. If it is meant to cancel, write the model without it",
@@ -134,12 +141,3 @@ def _outside(loop: Loop, labels: Array, time: Time) -> Iterator[Mode]:
             yield from (
                 Mode(pole, tuple(labels[at].tolist()), "outside") for pole in too_slow(G.A[np.ix_(at, at)], time)
             )
-
-
-def _as_lft(G: Realization) -> LFT:
-    return LFT(np.block([[G.A, G.B], [G.C, G.D]]), (None,) * len(G.A))
-
-
-def _as_realization(lft: LFT, dt: float | None) -> Realization:
-    M, n = lft.M, len(lft.channels)
-    return Realization(M[:n, :n], M[:n, n:], M[n:, :n], M[n:, n:], dt)

@@ -13,7 +13,6 @@ from ..blocks.constraint import Constraint
 from ..blocks.devices import Clip
 from ..blocks.repeated import Repeated
 from ..kernel.interconnection import Interconnection, shift
-from ..kernel.lmi import block_diag
 from ..kernel.sets.base import OperatorSet
 from ..multipliers.multiplier import Multiplier
 from ..numerics.advice import block_for
@@ -21,6 +20,7 @@ from ..numerics.limits import within
 from ..numerics.state_names import numbered
 from ..numerics.statespace import Array, Realization, balance, common_dt, realize
 from ..numerics.stiff import NominalResponse
+from .closure import closed_around
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -125,17 +125,12 @@ class Loop(Interconnection[Realization, Block]):
 
         The plant's states come first. Raises `LinAlgError` if the loop is ill-posed.
         """
-        G, dt = self.ordered, self.time.dt
-        parts = [None if m is None else block.realize(m, dt) for block, m in zip(self.blocks, members, strict=True)]
-        if any(part is None for part in parts):
-            return None
-        A, B, C, D = (block_diag([getattr(part, name) for part in (G, *parts)]) for name in "ABCD")
-        outputs, inputs = G.D.shape
-        wiring = np.zeros(D.shape[::-1])
-        wiring[: self.nw, outputs:], wiring[inputs:, : self.nv] = np.eye(self.nw), np.eye(self.nv)
-        A, B, C, D = shift(A, B, C, D, wiring)
-        d, e = slice(self.nw, inputs), slice(self.nv, outputs)
-        return Realization(A, B[:, d], C[e], D[e, d], G.dt)
+        systems = {}
+        for k, (block, member) in enumerate(zip(self.blocks, members, strict=True)):
+            if member is None or (system := block.realize(member, self.time.dt)) is None:
+                return None
+            systems[k] = system
+        return closed_around(self.ordered, self.ports, systems)
 
 
 def _common_timebase(plant: Realization, blocks: Sequence[Block]) -> float:

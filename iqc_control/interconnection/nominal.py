@@ -1,11 +1,11 @@
 """The stability of a loop with its blocks at their centres, where every path to a member starts."""
 
 import numpy as np
-from scipy.linalg.lapack import dgebal
 
 from ..kernel.timebase import Time
-from ..numerics.lyapunov import lyapunov
+from ..numerics.lyapunov import cost_to_go
 from ..numerics.poles import Poles, enclosed
+from ..numerics.scaling import balancing_scale
 from ..numerics.statespace import Array
 from ..numerics.stiff import Boundary, bounded_poles
 from .loop import Loop
@@ -33,8 +33,5 @@ def _verdict(poles: Poles, boundary: Boundary) -> bool | None:
 def nominal_storage(A: Array, time: Time) -> Array:
     """A storage matrix that shows A to be faster than the rate."""
     eye = np.eye(len(A))
-    if not len(A):
-        return eye
-    scale = dgebal(np.asarray_chkfinite(A - time.discrete * time.rho * eye), scale=1, permute=0)[3]
-    F, _, weight = time.continuous(A * scale / scale[:, None], A[:, :0], eye)
-    return lyapunov(F, weight) / scale / scale[:, None]
+    scale = balancing_scale(A - time.discrete * time.rho * eye)
+    return cost_to_go(A * scale / scale[:, None], eye, time) / scale / scale[:, None]

@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from ..numerics.state_names import matching
 from ..numerics.statespace import Realization
 from ..numerics.wording import suggestion
 from .loop import Loop
@@ -91,12 +92,6 @@ def own_signals(loop: Loop) -> tuple[list[str], list[str]]:
     return list(inputs[loop.nw :]), list(outputs[loop.nv :])
 
 
-def matching(name: str, labels: Sequence[str]) -> list[int]:
-    """Where a name stands among some labels, or else where its entries do."""
-    exact = [i for i, label in enumerate(labels) if label == name]
-    return exact or [i for i, label in enumerate(labels) if label.partition("[")[0] == name]
-
-
 def unknown_signal(name: str, known: Iterable[str], advice: str = "") -> ValueError:
     """The error for a name that is not among a loop's signals."""
     names = list(dict.fromkeys(known))
@@ -160,7 +155,7 @@ class Channels:
         """With these of the inputs (d, to w, to v) and of the outputs (e, w, v), and some of (w, v) cut."""
         loop, G, (w, v), (d, e) = self.loop, self.loop.plant, self._inner, own_signals(self.loop)
         n, nv, nw = len(G.A), loop.nv, loop.nw
-        M = np.block([[G.A, G.B], [G.C, G.D]])
+        M = G.system_matrix
         M = np.hstack([M, M[:, n : n + nw]])
         M[:, [n + k for k in cut if k < nw]] = 0
         M = np.vstack([M, np.eye(nw, M.shape[1], n), M[n : n + nv]])
@@ -168,7 +163,7 @@ class Channels:
         M = np.hstack([M, np.eye(len(M), nv, -n)])
         M = M[np.ix_(np.r_[: n + nv, n + nv + np.array(rows, int)], np.r_[: n + nw, n + nw + np.array(columns, int)])]
         inputs, outputs = distinct([[*d, *w, *v][k] for k in columns]), distinct([[*e, *w, *v][k] for k in rows])
-        system = Realization(M[:n, :n], M[:n, n:], M[n:, :n], M[n:, n:], G.dt).system(
+        system = Realization.of_matrix(M, n, G.dt).system(
             states=loop.state_labels, inputs=_apart(w, inputs) + inputs, outputs=_apart(v, outputs) + outputs
         )
         return type(loop)(system, loop.delta, loop.sign)

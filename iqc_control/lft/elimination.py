@@ -3,9 +3,9 @@
 from functools import lru_cache
 
 import numpy as np
-import scipy.linalg
 
 from ..numerics.modes import paths
+from ..numerics.scaling import balancing_scale
 from ..numerics.statespace import Array
 from .expressions import ROUNDING
 
@@ -47,7 +47,7 @@ def loop_inverse(L: Array) -> Array:
 
 
 def _cycle_inverse(gain: Array, signals: Array) -> Array:
-    scale = scipy.linalg.matrix_balance(gain, permute=False, separate=True)[1][0]
+    scale = balancing_scale(gain)
     eye, balanced = np.eye(len(gain)), gain / scale[:, None] * scale
     try:
         inverse = np.linalg.inv(eye - balanced)

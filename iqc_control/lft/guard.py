@@ -18,7 +18,7 @@ from ..numerics.guard import (
     require_same,
     response,
 )
-from ..numerics.scaling import state_scale
+from ..numerics.scaling import system_scale
 from ..numerics.sections import crowding
 from .expressions import Atom, origin
 from .matrices import LFT
@@ -69,10 +69,8 @@ def require_response(
     """Refuse a realization whose response, near the written poles, is not that of the written polynomials."""
     points, n = trial_points(atoms), len(lft.where(None))
     built = evaluated(lft, atoms, points)
-    S = built.value[-1]
-    units = state_scale(S[:n, :n], S[:n, n:], S[n:, :n], discrete)
-    scale = np.outer(1 / np.r_[units, np.ones(lft.shape[0])], np.r_[units, np.ones(lft.shape[1])])
-    for point, S, terms in zip(points, built.value * scale, built.terms * scale, strict=True):
+    rows, columns = system_scale(built.value[-1], n, discrete)
+    for point, S, terms in zip(points, built.value / rows * columns, built.terms / rows * columns, strict=True):
         entries = written(point)
         dens = {str(den): den for _, den in entries.values()}.values()
         poles = [crowding(den / den.leading_coefficient(), discrete, float(discrete))[1] for den in dens]

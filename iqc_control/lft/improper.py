@@ -17,8 +17,8 @@ from itertools import chain, combinations, islice
 
 import numpy as np
 from flint import fmpq_poly
-from scipy.linalg import matrix_balance
 
+from ..kernel.arrays import closure
 from ..numerics.exact import nearest, rational, rounded
 from ..numerics.guard import (
     CANCELLED,
@@ -30,6 +30,7 @@ from ..numerics.guard import (
     response,
 )
 from ..numerics.realization import exact_state_space
+from ..numerics.scaling import balancing_scale
 from ..numerics.shared_poles import ExactEntries
 from ..numerics.statespace import Array
 from .diagrams import closed_around, inverted, weighted
@@ -170,10 +171,7 @@ def _reaching_the_output(row: LFT, atoms: Mapping[str, Atom]) -> LFT:
     for atom in operators(atoms).values():
         for use in row.where(atom.channel).reshape(-1, atom.width):
             reads[np.ix_(use, use)] = True
-    needed = row.M[k, :k] != 0
-    for _ in range(k):
-        needed = needed | reads[needed].any(axis=0)
-    kept = np.flatnonzero(needed)
+    kept = np.flatnonzero(closure(reads.T, row.M[k, :k] != 0))
     return LFT(row.M[np.ix_(np.r_[kept, k], np.r_[kept, k : row.M.shape[1]])], tuple(row.channels[i] for i in kept))
 
 
@@ -196,7 +194,7 @@ def _closed_as_states(lft: LFT, count: int) -> LFT:
 
 
 def _test_points(lft: LFT, discrete: bool) -> Array:
-    """PointValues of s or z near the slowest, a middle and the fastest pole, and one of size 1."""
+    """Values of s or z near the slowest, a middle and the fastest pole, and one of size 1."""
     states = lft.where(None)
     points = near_poles(np.linalg.eigvals(lft.M[np.ix_(states, states)]), discrete, _DAMPING)
     return points[np.unique([0, len(points) // 2, len(points) - 2, len(points) - 1])]
@@ -212,7 +210,7 @@ def _response(lft: LFT, atoms: Mapping[str, Atom], at: Array) -> PointValues:
         gains = [s if isinstance(c, Derivative) else 1 / s if c is None else numbers[c] for c in lft.channels]
         M = lft.M * np.r_[gains, np.ones(lft.shape[1])]
         scale = np.ones(max(M.shape))
-        scale[:k] = matrix_balance(M[:k, :k], permute=False, separate=True)[1][0] if k else 1
+        scale[:k] = balancing_scale(M[:k, :k])
         M = M / scale[: len(M), None] * scale[: M.shape[1]]
         found.append(response(M, k, np.ones(1)))
     return PointValues(*map(np.concatenate, zip(*found, strict=True)))

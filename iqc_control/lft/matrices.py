@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from ..numerics.limits import within
-from ..numerics.statespace import Array
+from ..numerics.statespace import Array, Realization
 from .elimination import loop_inverse, product, row_basis
 
 
@@ -39,6 +39,11 @@ class LFT:
     def __post_init__(self) -> None:
         if not np.isfinite(self.M).all():
             raise ValueError("the uncertain model overflows double precision")
+
+    @classmethod
+    def of(cls, G: Realization) -> "LFT":
+        """A known system, whose channels are its states."""
+        return cls(G.system_matrix, (None,) * len(G.A))
 
     @property
     def shape(self) -> tuple[int, int]:

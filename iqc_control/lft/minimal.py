@@ -17,7 +17,7 @@ from ..numerics.exact import as_entries, as_exact, as_floats
 from ..numerics.floats import NONZERO
 from ..numerics.guard import RESPONSE_ERROR, near_poles, require_same, response
 from ..numerics.modes import paths, too_slow
-from ..numerics.scaling import state_scale
+from ..numerics.scaling import state_scale, system_scale
 from ..numerics.statespace import Array
 from .matrices import LFT, Channel, FixedChannel
 
@@ -146,9 +146,8 @@ def require_same_response(written: LFT, built: LFT) -> None:
     """Refuse a result that differs by more than its one rounding. Every channel counts as a state."""
 
     def balanced(lft: LFT) -> tuple[Array, int]:
-        M, k = lft.M, len(lft.channels)
-        units = state_scale(M[:k, :k], M[:k, k:], M[k:, :k], False)
-        return M / np.r_[units, np.ones(lft.shape[0])][:, None] * np.r_[units, np.ones(lft.shape[1])], k
+        rows, columns = system_scale(lft.M, len(lft.channels), False)
+        return lft.M / rows * columns, len(lft.channels)
 
     (M, k), smaller = balanced(written), balanced(built)
     points = near_poles(np.abs(np.linalg.eigvals(M[:k, :k])).max() * np.array([-1.0, -0.1]), False)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..numerics.exact import exact
 from ..numerics.limits import within
-from ..numerics.state_names import chosen_by_user, extended, joined
+from ..numerics.state_names import chosen_by_user, extended, joined, matching
 from ..numerics.statespace import Array, Realization, common_dt, realize, written_entries
 from ..numerics.validation import matrix, number, plain
 from .diagrams import closed_around, connected, series, weighted
@@ -245,12 +245,11 @@ class UncertainSystem(ct.NonlinearIOSystem):
         states, dt = self.state_labels, self.dt
         if blocks:
             uses = [(b.name, members[b.name]) for b in blocks for _ in range(b.nv // members[b.name].D.shape[1])]
-            lft = closed_around(lft, [_lft_of(member) for _, member in uses], {})
+            lft = closed_around(lft, [LFT.of(member) for _, member in uses], {})
             owners = [name for name, member in uses for _ in member.A]
             states = [*states, *(f"{name}_x[{i - owners.index(name)}]" for i, name in enumerate(owners))]
             dt = common_dt(dt, *(member.dt for _, member in uses if len(member.A)))
-        M, n = lft.M, len(states)
-        return Realization(M[:n, :n], M[:n, n:], M[n:, :n], M[n:, n:], dt).system(states=states, **names_of(self))
+        return Realization.of_matrix(lft.M, len(states), dt).system(states=states, **names_of(self))
 
     def minreal(self) -> "UncertainSystem":
         """The system without the modes that are hidden for every member, as `Feedback.minreal` finds them.
@@ -501,7 +500,7 @@ def uncertain(value: Any, what: str = "an operand") -> UncertainSystem:
             return UncertainSystem(lft, {}, value.dt, **names_of(value))
         G = realize(value, what)
         states = value.state_labels if isinstance(value, ct.StateSpace) else None
-        return UncertainSystem(_lft_of(G), {}, G.dt, ratio, states=states, **names_of(value))
+        return UncertainSystem(LFT.of(G), {}, G.dt, ratio, states=states, **names_of(value))
     if is_operator(value):
         atom = NamedBlock.of(value)
         lft = atom.alone(value.nv // atom.block.nv)
@@ -546,10 +545,6 @@ def wired(
     """The system of a block diagram, without the derivatives that it rolls off."""
     lft = rolled_off(lft, atoms, bool(dt))
     return UncertainSystem(lft, atoms, dt, ratio, states=extended(states, lft.channels.count(None)), **names)
-
-
-def _lft_of(G: Realization) -> LFT:
-    return LFT(np.block([[G.A, G.B], [G.C, G.D]]), (None,) * len(G.A))
 
 
 def _of_entries(entries: Array, what: str) -> UncertainSystem:
@@ -632,8 +627,7 @@ def _picked(key: Selection, labels: list[str]) -> list[int]:
     if isinstance(key, list | tuple | np.ndarray):
         return [index for item in key for index in _picked(item, labels)]
     if isinstance(key, str):
-        found = [i for i, label in enumerate(labels) if label == key]
-        if not (found := found or [i for i, label in enumerate(labels) if label.partition("[")[0] == key]):
+        if not (found := matching(key, labels)):
             raise ValueError(f"there is no signal named {key!r}; the signals are {labels}")
         return found
     if isinstance(key, bool | np.bool_) or not isinstance(key, int | np.integer):

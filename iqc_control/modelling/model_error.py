@@ -10,6 +10,7 @@ import scipy.linalg
 from ..kernel.timebase import Time
 from ..numerics.freqresp import MARGIN, Response, frequency_grid
 from ..numerics.modes import too_slow
+from ..numerics.stacks import resolvent
 from ..numerics.statespace import Array, Realization, balance, realize
 from ..numerics.wording import pole_at
 
@@ -40,7 +41,7 @@ def response(G: Realization, points: Array) -> Array:
     """The response at finite points, indexed (point, output, input)."""
     if len(G.A) > _DENSE:
         return Response(G.A, G.B, G.C, G.D)(points)
-    return G.C @ np.linalg.solve(points[:, None, None] * np.eye(len(G.A)) - G.A, G.B[None]) + G.D
+    return G.C @ resolvent(G.A, G.B, points) + G.D
 
 
 def error(member: Array, nominal: Array, kind: str) -> Array:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import control as ct
 import numpy as np
 
-from ..interconnection.signals import distinct, matching, unknown_signal
+from ..interconnection.signals import distinct, unknown_signal
+from ..numerics.state_names import matching
 from ..numerics.statespace import Array, common_dt
 from ..numerics.wording import suggestion
 

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from ..kernel.timebase import Time
-from ..numerics.lyapunov import lyapunov
+from ..numerics.lyapunov import cost_to_go
 from ..numerics.scaling import channel_scale
 from ..numerics.statespace import Array, Realization, realization, realize, stacked
 from .popov import RESIDUAL, ROUNDING, FactorizationError, PopovFunction, check_residual, symmetric_part
@@ -127,14 +127,6 @@ def stored(A: Array, B: Array, X: Array, time: Time) -> Array:
     if time.discrete:
         return symmetric_part(step.T @ X @ step - state.T @ X @ state)
     return 2 * symmetric_part(step.T @ X @ state)
-
-
-def cost_to_go(A: Array, Q: Array, time: Time) -> Array:
-    """The Y for which x'Yx is the sum or integral of x'Qx along the free motion from x."""
-    if not Q.any():
-        return np.zeros_like(Q)
-    a, _, q = time.continuous(A, np.zeros((len(A), 0)), Q)
-    return lyapunov(a, q)
 
 
 def _refined(A: Array, B: Array, Q: Array, time: Time) -> tuple[Array, Array, Array, float]:

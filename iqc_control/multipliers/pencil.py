@@ -9,8 +9,9 @@ from scipy.linalg.lapack import dtgsyl
 
 from ..kernel.timebase import Time
 from ..numerics.scaling import pencil_scale
+from ..numerics.stacks import resolvent
 from ..numerics.statespace import Array, Realization, balance
-from .popov import ROUNDING, FactorizationError, resolvent
+from .popov import ROUNDING, FactorizationError
 
 LIGHT_DAMPING = 1e-2
 """Poles with less damping are tested for lying on the boundary: rounding moves an eightfold pole that far."""

@@ -9,6 +9,7 @@ from ..kernel.timebase import Time
 from ..numerics.freqresp import Response, frequency_grid
 from ..numerics.limits import within
 from ..numerics.scaling import channel_scale, power_of_two, state_scale
+from ..numerics.stacks import resolvent
 from ..numerics.statespace import Array, Realization, balance
 
 RESIDUAL = 1e-8
@@ -26,8 +27,6 @@ ELIMINATION_STATES = 48
 SPAN = 1e20
 """An eigenvalue of a pencil this far from the filter's poles is taken as 0 or infinity, which every grid holds."""
 
-BATCH_ENTRIES = 200_000
-"""How many matrix entries are solved with at once: enough to hide the cost of a call, in a few megabytes."""
 PER_DECADE = 8  # of the grid on which a Popov function is tested
 
 
@@ -143,17 +142,6 @@ def resolving_grid(time: Time, poles: Array, order: int = 0) -> Array:
     warped = time.warp(poles.astype(complex))
     angles = np.linspace(0, np.pi / 2, 2 * max(order, len(poles)) + 2)[1:-1] if time.discrete else np.zeros(0)
     return frequency_grid(warped, PER_DECADE, np.tan(angles))
-
-
-def resolvent(A: Array, B: Array, points: Array, E: Array | None = None) -> Array:
-    """(zE - A)⁻¹ B, indexed (point, state, input), by elimination: zeros of the structure stay exact. 0 at infinity."""
-    E = np.eye(len(A)) if E is None else E
-    x = np.zeros((len(points), *B.shape), complex)
-    finite, batch = np.flatnonzero(~np.isinf(points)), 1 + BATCH_ENTRIES // (A.size + 1)
-    for start in range(0, len(finite) if len(A) else 0, batch):
-        chosen = finite[start : start + batch]
-        x[chosen] = np.linalg.solve(points[chosen, None, None] * E - A, B[None])
-    return x
 
 
 def adjoint(values: Array) -> Array:

@@ -4,8 +4,9 @@ import numpy as np
 
 from ..kernel.timebase import Time
 from ..numerics.limits import within
+from ..numerics.lyapunov import cost_to_go
 from ..numerics.statespace import Array, Realization, balance, realization
-from .j_spectral import cost_to_go, stored
+from .j_spectral import stored
 from .pencil import Descriptor, refuse_boundary_poles
 from .popov import (
     MAX_STATES,

@@ -7,6 +7,7 @@ states, and 1.7 times as fast at 700. Unlike SciPy's, it keeps the slow modes of
 import numpy as np
 from scipy.linalg.lapack import dtrsyl
 
+from ..kernel.timebase import Time
 from .poles import schur
 from .statespace import Array
 
@@ -18,6 +19,14 @@ def lyapunov(A: Array, Q: Array) -> Array:
     T, U = schur(A)
     X = U @ _sylvester(T, T, -U.T @ Q @ U) @ U.T
     return (X + X.T) / 2
+
+
+def cost_to_go(A: Array, Q: Array, time: Time) -> Array:
+    """The X for which x'Xx is the sum or integral of x'Qx along the free motion from x, weighted by the rate."""
+    if not Q.any():
+        return np.zeros_like(Q)
+    F, _, weight = time.continuous(A, A[:, :0], Q)
+    return lyapunov(F, weight)
 
 
 def _sylvester(S: Array, T: Array, C: Array) -> Array:

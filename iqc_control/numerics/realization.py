@@ -11,7 +11,7 @@ from ..kernel.arrays import Array
 from .exact import exact, rational, rounded
 from .guard import RESPONSE_ERROR, near_poles, polynomial_response, require_same, response
 from .limits import within
-from .scaling import state_scale
+from .scaling import system_scale
 from .sections import Section, output_row, split, whole
 from .shared_poles import ExactEntries, ExactPoles, without_copies
 
@@ -58,9 +58,8 @@ def exact_state_space(
     if not forms:
         return np.zeros((0, 0)), np.zeros((0, shape[1])), np.zeros((shape[0], 0)), D
     S, n, poles = _system_matrix(forms, written, shape, discrete, what)
-    scale = state_scale(S[:n, :n], S[:n, n:], S[n:, :n], discrete)
-    S[:n] /= scale[:, None]
-    S[:, :n] *= scale
+    rows, columns = system_scale(S, n, discrete)
+    S = S / rows * columns
     S[n:, n:] = D
     points = near_poles(poles, discrete)
     require_same(

@@ -36,6 +36,18 @@ def power_of_two(sizes: Array) -> Array:
     return np.exp2(np.rint(np.log2(np.where(sizes > 0, sizes, 1.0))))
 
 
+def balancing_scale(A: Array) -> Array:
+    """Powers of two `t` for which each row of A / t[:, None] * t is about as large as its column, by LAPACK."""
+    return dgebal(np.asarray_chkfinite(A), scale=1, permute=0)[3] if len(A) else np.ones(0)
+
+
+def system_scale(S: Array, n: int, discrete: bool) -> tuple[Array, Array]:
+    """The powers of two for which S / rows * columns has the n states of S = [[A, B], [C, D]] in `state_scale`."""
+    t = state_scale(S[:n, :n], S[:n, n:], S[n:, :n], discrete)
+    rows, columns = (np.r_[t, np.ones(size - n)] for size in S.shape)
+    return rows[:, None], columns
+
+
 def state_scale(A: Array, B: Array, C: Array, discrete: bool, unitless_channels: bool = False) -> Array:
     """Powers of two `t` that balance A / t[:, None] * t, B / t[:, None] and C * t.
 

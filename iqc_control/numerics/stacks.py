@@ -8,6 +8,7 @@ from .statespace import Array
 NO_GAP, OFF_SINGULAR = 1e-16, 1e-13 * np.pi  # stands in for a zero 1 - L; moves a matrix I - L off its singularity
 DEGREE, SPARE_SQUARINGS = 8, 3  # of the exponential's Taylor polynomial, which is taken at a norm below 1/8
 DECAYED = 0.1  # an exponential whose entries are all below this is squared as it is
+BATCH_ENTRIES = 200_000  # that are solved with at once: enough to hide the cost of a call, in a few megabytes
 
 
 def solved(L: Array, R: Array) -> Array:
@@ -20,6 +21,24 @@ def solved(L: Array, R: Array) -> Array:
         return np.linalg.solve(eye - L, R)
     except np.linalg.LinAlgError:
         return np.linalg.solve(eye * (1 + OFF_SINGULAR) - L, R)
+
+
+def resolvent(A: Array, B: Array, points: Array, E: Array | None = None) -> Array:
+    """(zE - A)⁻¹ B, indexed (point, state, input), by elimination: zeros of the structure stay exact. 0 at infinity."""
+    E = np.eye(len(A)) if E is None else E
+    x = np.zeros((len(points), *B.shape), complex)
+    finite, batch = np.flatnonzero(~np.isinf(points)), 1 + BATCH_ENTRIES // (A.size + 1)
+    for start in range(0, len(finite) if len(A) else 0, batch):
+        chosen = finite[start : start + batch]
+        x[chosen] = np.linalg.solve(points[chosen, None, None] * E - A, B[None])
+    return x
+
+
+def closed_response(M: Array, delta: Array) -> Array:
+    """The response from d to e, for stacks of responses M from (w, d) to (v, e) and of gains w = delta v."""
+    nw, nv = delta.shape[-2:]
+    looped = delta @ M[..., :nv, :]
+    return M[..., nv:, nw:] + M[..., nv:, :nw] @ solved(looped[..., :nw], looped[..., nw:])
 
 
 def feedback(delta: Array, D: Array, R: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The names of states: how they are joined, and how users refer to them."""
+"""The names of states and signals: how they are joined, and how users refer to them."""
 
 import re
 from collections import Counter
@@ -52,6 +52,12 @@ def extended(labels: Sequence[str], count: int) -> list[str]:
     """These names, and numbers for the further states up to `count`."""
     spare = (f"x[{i}]" for i in range(len(labels), count + len(labels)) if f"x[{i}]" not in labels)
     return [*labels, *(next(spare) for _ in range(count - len(labels)))]
+
+
+def matching(name: str, labels: Sequence[str]) -> list[int]:
+    """Where a name stands among some labels, or else where its entries do."""
+    exact = [i for i, label in enumerate(labels) if label == name]
+    return exact or [i for i, label in enumerate(labels) if label.partition("[")[0] == name]
 
 
 def position(name: object, labels: Sequence[str], what: str) -> int:

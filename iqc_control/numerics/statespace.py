@@ -30,6 +30,15 @@ class Realization(Matrices):
         """The checked object for the fields of a saved file."""
         return realization(**fields)
 
+    @classmethod
+    def of_matrix(cls, S: Array, states: int, dt: float | None) -> "Realization":
+        """From the system matrix S = [[A, B], [C, D]]. Nothing is checked or copied."""
+        return cls(S[:states, :states], S[:states, states:], S[states:, :states], S[states:, states:], dt)
+
+    @property
+    def system_matrix(self) -> Array:
+        return np.block([[self.A, self.B], [self.C, self.D]])
+
     def system(self, **names: Any) -> ct.StateSpace:
         """The same matrices as a python-control system, with every state kept."""
         return ct.StateSpace(self.A, self.B, self.C, self.D, self.dt, remove_useless_states=False, **names)

@@ -19,7 +19,7 @@ from .budget import CALL, OPERATION, spend
 from .exact import as_exact, rational
 from .freqresp import Response
 from .poles import Poles, components, enclosed, midway
-from .scaling import power_of_two
+from .scaling import balancing_scale, power_of_two
 from .statespace import Array, Realization
 
 SEPARATED = 1e3 * EPS  # entries between two groups of poles that are left out, as a share of the faster one's rate
@@ -123,7 +123,7 @@ def _decoupling(A: Array, blocks: Array) -> Array:
 
 def _block_basis(A: Array, resolvent: Array) -> tuple[Array, Array]:
     """A basis in which A is nearly block diagonal, and the number of each state's block."""
-    scale = dgebal(A, scale=1, permute=0)[3]
+    scale = balancing_scale(A)
     T, U = scipy.linalg.schur(resolvent / scale[:, None] * scale)
     _, X, lengths, _ = slycot.mb03rd(len(A), T, U, jobx="U", sort="N", pmax=COUPLING)
     return scale[:, None] * X, np.repeat(np.arange(len(lengths)), lengths)

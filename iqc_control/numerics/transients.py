@@ -28,9 +28,9 @@ Segments = list[tuple[float, int]]
 """Stretches of evenly spaced samples: the spacing, and how many."""
 
 
-def rates_of(poles: Array, dt: float) -> Array:
-    """Poles in s, also for poles in z."""
-    return np.log(np.where(abs(poles) < DEAD, DEAD, poles) + 0j) / dt if dt else poles + 0j
+def rates_of(poles: Array, dt: float, least: float = DEAD) -> Array:
+    """Poles in s, also for poles in z. One of those that is smaller than `least` counts as that."""
+    return np.log(np.where(abs(poles) < least, least, poles) + 0j) / dt if dt else poles + 0j
 
 
 def segments(rates: Array, dt: float, angle: float) -> Segments:

@@ -13,6 +13,7 @@ from ..kernel.timebase import Time
 from ..numerics.floats import NONZERO
 from ..numerics.freqresp import Response
 from ..numerics.statespace import Array, Realization, balance
+from ..numerics.transients import rates_of
 
 _MOST_SAMPLES = 20_000  # of a time axis that the user did not choose
 _LASTING = 300  # steps after which a motion counts as sustained
@@ -136,7 +137,7 @@ def worst_experiment(system: Realization, forced: bool) -> Experiment:
     """The sinusoid of a stable system's peak gain if `forced`, and otherwise its slowest or fastest-growing mode."""
     (G, scale), time = balance(system), Time(float(system.dt or 0))
     poles, modes = np.linalg.eig(G.A)
-    rates = np.log(np.where(poles == 0, _DEADBEAT, poles) + 0j) / time.dt if time.discrete else poles + 0j
+    rates = rates_of(poles, time.dt, _DEADBEAT)
     state, amplitudes = np.zeros(len(poles)), np.zeros(G.D.shape[1], complex)
     dominant = rates[rates.real.argmax()] if len(poles) else -1 + 0j
     growth = max(abs(dominant.real), _LEAST_DAMPING * abs(dominant)) or abs(rates).max() or 1.0

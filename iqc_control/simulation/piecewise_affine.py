@@ -10,6 +10,7 @@ from ..interconnection.closure import completed
 from ..interconnection.loop import Loop
 from ..kernel.theorems.deadzones import clips
 from ..numerics.statespace import Array, Realization, balance
+from ..numerics.transients import rates_of
 
 GROWS = 1e-4  # a large-signal mode counts as growing from this share of the slowest small-signal rate
 DEADBEAT = 0.05  # a faster pole in discrete time counts as this one
@@ -46,8 +47,7 @@ class PiecewiseAffine:
 
     def rates(self, A: Array) -> Array:
         """The poles of A, as those of a continuous system."""
-        poles = np.linalg.eigvals(A) + 0j
-        return np.log(np.where(abs(poles) < DEADBEAT, DEADBEAT, poles)) / self.dt if self.dt else poles
+        return rates_of(np.linalg.eigvals(A), self.dt, DEADBEAT)
 
     def affine(self, active: Array) -> Array:
         """The motion on (states, signs of the deadzones, d) while those that are marked are active."""

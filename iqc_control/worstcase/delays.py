@@ -11,7 +11,7 @@ from ..interconnection.loop import Loop
 from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.floats import NEAR_INFINITY, NEAR_ZERO
 from ..numerics.freqresp import frequency_grid
-from ..numerics.stacks import finite, norms, solved
+from ..numerics.stacks import closed_response, finite, norms
 from ..numerics.statespace import Array, Realization, series
 
 PADE_LAG = 12.0  # radians of lag up to which a block's own Padé approximation is exact to ten digits
@@ -98,16 +98,14 @@ def covariance(loop: Loop, members: Sequence[Member], tolerance: float) -> tuple
 
     It is the integral of T T* / π over frequency, by adaptive Gauss-Legendre quadrature in log `nu`.
     """
-    time, nv, nw = loop.time, loop.nv, loop.nw
+    time = loop.time
 
     def integrals(left: Array, right: Array) -> Array:
         half = (right - left)[:, None] / 2
         nu = np.exp(left[:, None] + half * (1 + NODES))
         weights = half * WEIGHTS * (2 * nu / (1 + nu**2) if time.discrete else nu) / math.pi
         points = time.point(nu.ravel())
-        G = loop.response(points)
-        looped = deviation(loop, members, points) @ G[:, :nv]
-        T = G[:, nv:, nw:] + G[:, nv:, :nw] @ solved(looped[..., :nw], looped[..., nw:])
+        T = closed_response(loop.response(points), deviation(loop, members, points))
         T = T.reshape(*nu.shape, *T.shape[1:]) * np.sqrt(weights)[..., None, None]
         T = finite(T).swapaxes(1, 2).reshape(len(nu), loop.ne, -1)
         return (T @ T.conj().mT).real

@@ -78,7 +78,7 @@ class Lifting:
         keys = np.concatenate([gains.reshape(lengths.size, -1), lengths.reshape(-1, 1).astype(np.float64)], axis=1)
         fresh = np.append(True, (abs(np.diff(keys, axis=0)) > _SAME_STEP * abs(keys[1:])).any(axis=1))
         gain, h = keys[fresh, :-1].reshape(-1, self.nw, self.nv), keys[fresh, -1, None, None]
-        S = np.block([[G.A, G.B], [G.C, G.D]])
+        S = G.system_matrix
         S = S + S[:, n : n + self.nw] @ feedback(gain, G.D[: self.nv, : self.nw], gain @ S[n : n + self.nv])
         spend(20 * CALL + len(S) * (CALL / 4 + 20 * (n + m + p) ** 3 * OPERATION))
         if not self.time.discrete:

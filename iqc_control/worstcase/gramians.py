@@ -4,16 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import control as ct
 import numpy as np
 
 from ..blocks.base import Block, Member
+from ..blocks.members import all_pass
 from ..interconnection.closure import closed, closed_and_balanced, realized
 from ..interconnection.loop import Loop
 from ..kernel.timebase import Time
 from ..numerics.budget import CALL, OPERATION, effort, spend
 from ..numerics.floats import JUST_BELOW, NEAR_INFINITY, NEAR_ZERO, ROUNDED_DOWN
-from ..numerics.lyapunov import lyapunov
+from ..numerics.lyapunov import cost_to_go
 from ..numerics.stacks import eigenvalues
 from ..numerics.statespace import Array, Realization
 from ..quantities import CovarianceNorm
@@ -37,8 +37,7 @@ OFF_CENTRE = 0.499  # so that the middle of the cube is not the zero matrix
 
 def gramian(A: Array, B: Array, time: Time) -> Array:
     """The controllability Gramian of a stable system."""
-    F, _, weight = time.continuous(A.T, A[:, :0], B @ B.T)
-    return lyapunov(F, weight)
+    return cost_to_go(A.T, B @ B.T, time)
 
 
 def linear_norm(system: Realization, norm: CovarianceNorm) -> float:
@@ -159,12 +158,11 @@ class AllPassMembers(Block):
 
     def member(self, u: Array, dt: float) -> Member:
         left, _, right = np.linalg.svd(np.resize(u[1:] - OFF_CENTRE, (self.nw, self.nv)), full_matrices=False)
-        gain, eye = left @ right * (self.block.ball * JUST_BELOW), np.eye(self.nv)
+        gain = left @ right * (self.block.ball * JUST_BELOW)
         if u[0] in (0, 1):
             return gain if u[0] else -gain
         pole = float(Time(dt).unwarp(np.array(-self.band[0] * (self.band[1] / self.band[0]) ** u[0])))
-        drive, direct = (1 - pole**2, -pole) if dt else (-2 * pole, -1.0)
-        return ct.ss(pole * eye, drive**0.5 * eye, drive**0.5 * gain, direct * gain, dt)
+        return all_pass(gain, pole, dt)
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
         return self.member(rng.uniform(size=self.freedom), dt)

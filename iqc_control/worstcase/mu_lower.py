@@ -15,7 +15,7 @@ import numpy as np
 from ..blocks.base import Block, Member
 from ..numerics.budget import CALL, spend
 from ..numerics.floats import NONZERO
-from ..numerics.stacks import backward, finite, forward, norms, solved
+from ..numerics.stacks import backward, closed_response, finite, forward, norms
 from ..numerics.statespace import Array
 from .family import BlockCoordinates
 
@@ -149,11 +149,9 @@ class PowerIteration:
         return delta
 
     def _reached(self, M: Array, delta: Array) -> Array:
-        looped = delta @ M[..., : self.nv, :]
-        if not self.performance:
-            return abs(np.linalg.eigvals(looped)).max(axis=-1)
-        inputs = solved(looped[..., : self.nw], looped[..., self.nw :])
-        return norms(M[..., self.nv :, self.nw :] + M[..., self.nv :, : self.nw] @ inputs)
+        if self.performance:
+            return norms(closed_response(M, delta))
+        return abs(np.linalg.eigvals(delta @ M[..., : self.nv, :])).max(axis=-1)
 
     def members(self, delta: Array, nu: float, dt: float) -> list[Member]:
         """One member for each ball, equal at the frequency `nu` to its part of `delta`."""

@@ -14,7 +14,7 @@ from scipy.optimize import minimize_scalar
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh, splu
 
 from ..blocks.base import Block, Member
-from ..blocks.members import Schedule
+from ..blocks.members import Schedule, all_pass
 from ..interconnection.time_varying import VaryingLoop
 from ..kernel.lmi import block_diag
 from ..numerics.budget import CALL, spend
@@ -317,9 +317,7 @@ def _member(block: Block, u: Array, dt: float) -> Member:
         return block.member(u, dt)
     gain = math.copysign(block.ball, u[0] - 0.5) * np.eye(block.nw, block.nv)
     pole = math.cos(2 * math.pi * (u[0] % 0.5))
-    if abs(pole) > STATIC:
-        return gain
-    return ct.ss(pole * np.eye(block.nv), (1 - pole**2) * np.eye(block.nv), gain, -pole * gain, dt)
+    return gain if abs(pole) > STATIC else all_pass(gain, pole, dt)
 
 
 def _points(freedom: int) -> Iterator[Array]:
