@@ -22,6 +22,7 @@ import numpy as np
 
 from .numerics.limits import within
 from .numerics.statespace import Array
+from .numerics.validation import executor_or_none
 from .result import Result
 
 MOST_POINTS = 1_000_000  # each keeps its outcome in memory
@@ -192,11 +193,7 @@ def sweep(function: Callable[..., Any], executor: Executor | None = None, **grid
 
     if not grid:
         raise ValueError("sweep needs at least one keyword with its values, such as gain=[1, 2, 3]")
-    if executor is not None and not isinstance(executor, Executor):
-        raise TypeError(
-            f"executor must be a concurrent.futures executor, not {type(executor).__name__}; "
-            "a Dask client gives one with client.get_executor(pure=False)"
-        )
+    executor_or_none(executor)
     if not callable(function):
         raise TypeError(f"the first argument must be a function of {list(grid)}, not {type(function).__name__}")
     if inspect.isfunction(function):

@@ -21,7 +21,7 @@ from ..multipliers.basis import Basis
 from ..numerics.freqresp import Response
 from ..numerics.limits import within
 from ..numerics.statespace import Array, Realization, realize
-from ..numerics.validation import count, flag, number
+from ..numerics.validation import count, flag, number, positive
 from .choices import from_facts
 from .members import Schedule, shares
 from .membership import agrees_with_facts
@@ -333,6 +333,11 @@ def set_number(block: Block, field: str, least: float = -math.inf, infinite: boo
     """Store a field as a float, after checking it."""
     value = number(getattr(block, field), f"{field} of {type(block).__name__}", least, infinite)
     object.__setattr__(block, field, value)
+
+
+def set_positive(block: Block, field: str) -> None:
+    """Store a field as a float above zero, after checking it."""
+    object.__setattr__(block, field, positive(getattr(block, field), f"{field} of {type(block).__name__}"))
 
 
 def set_count(block: Block, field: str) -> None:

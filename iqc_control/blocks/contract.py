@@ -12,7 +12,7 @@ from ..kernel.signals import Signals
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
 from ..numerics.statespace import Array
-from ..numerics.validation import at_rate, count, flag, number, positive
+from ..numerics.validation import at_rate, count, flag, number, positive, sample_time
 from ..sdp.backends import minimize
 from .base import Block, Member
 from .members import Schedule
@@ -137,7 +137,7 @@ def check_block(
             raise TypeError(f"{what} must be a {kind.__name__}, not {value!r}")
     if not callable(respond):
         raise TypeError(f"respond must be a function of (trial, member, v), not {respond!r}")
-    dt, rho, decay = 1.0 if dt is True else number(dt, "dt", least=0), number(rho, "rho"), number(decay, "decay")
+    dt, rho, decay = float(sample_time(dt)), number(rho, "rho"), number(decay, "decay")
     time, members = at_rate(dt, None if rho == 1 else rho, decay or None), count(members, "members", least=0)
     horizon = number(horizon, "horizon", least=4) if dt else positive(horizon, "horizon")
     block.check_timebase(dt)

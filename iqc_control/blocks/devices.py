@@ -10,7 +10,7 @@ from ..kernel.lemmas.base import Lemma, Setting
 from ..kernel.sets.facts import DeviceForm
 from ..kernel.sets.nonlinear import DeadzoneSet, RateLimitSet, SaturationSet, StaticPart
 from ..numerics.statespace import Array
-from .base import Block, Member, set_number
+from .base import Block, Member, set_positive
 from .choices import for_static_part
 from .members import PiecewiseLinear
 
@@ -25,9 +25,7 @@ class Device(Block):
 
     def __post_init__(self) -> None:
         for field in (f.name for f in fields(self) if not f.kw_only):
-            set_number(self, field, least=0)
-            if not getattr(self, field):
-                raise ValueError(f"{field} of {type(self).__name__} must be positive")
+            set_positive(self, field)
         super().__post_init__()
 
     @property

@@ -9,7 +9,7 @@ import control as ct
 import numpy as np
 
 from ..numerics.statespace import Array
-from ..numerics.validation import flag, matrix, number, positive
+from ..numerics.validation import flag, flat_list, matrix, number, positive
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +105,7 @@ class PiecewiseLinear:
     slope: float
 
     def __post_init__(self) -> None:
-        x, y = _rising(self.x, "x of a PiecewiseLinear"), _vector(self.y, "y of a PiecewiseLinear")
+        x, y = _rising(self.x, "x of a PiecewiseLinear"), flat_list(self.y, "y of a PiecewiseLinear")
         if len(x) != len(y):
             raise ValueError(f"x and y of a PiecewiseLinear must have one length, not {len(x)} and {len(y)}")
         vars(self).update(x=x, y=y, slope=number(self.slope, "slope of a PiecewiseLinear"))
@@ -133,15 +133,8 @@ class Rotated:
         return f"{len(self.maps)} piecewise linear maps along orthogonal directions"
 
 
-def _vector(value: object, what: str) -> Array:
-    M = matrix(value, what, "a list of numbers")
-    if 1 not in M.shape or not M.size:
-        raise ValueError(f"{what} must be a list of one or more numbers, not of the shape {M.shape}")
-    return M.ravel()
-
-
 def _rising(value: object, what: str) -> Array:
-    vector = _vector(value, what)
+    vector = flat_list(value, what)
     if (vector[1:] < vector[:-1]).any():
         raise ValueError(f"{what} must be in rising order")
     return vector

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..kernel.sets.linear import NO_LIMITS, ParameterSet
 from ..lft.arithmetic import Arithmetic
-from ..numerics.validation import number
+from ..numerics.validation import lower_end, number
 from .base import Interval, Member, set_number
 from .members import random_parameter
 
@@ -109,8 +109,8 @@ def _pair(value: object, what: str, infinite: bool = False) -> tuple[float, floa
     entries = np.array(value, object).ravel().tolist()
     if len(entries) != 2:
         raise ValueError(f"{what} must be two numbers, the lower one first, not {value!r}")
-    low, high = (-math.inf if infinite and x == -math.inf else number(x, what, infinite=infinite) for x in entries)
-    return low, high
+    low, high = entries
+    return (lower_end if infinite else number)(low, what), number(high, what, infinite=infinite)
 
 
 def _about(nominal: float, percent: object, plus_minus: object) -> tuple[float, float]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..kernel.sets.linear import PeriodicSet
 from ..numerics.limits import within
-from .base import Interval, Member, set_number
+from .base import Interval, Member, set_number, set_positive
 from .members import Schedule
 
 MOST_STORED = 500
@@ -52,9 +52,7 @@ class Periodic(PeriodicSet, Interval):
     def __post_init__(self) -> None:
         super().__post_init__()
         set_number(self, "hi")
-        set_number(self, "period", least=0)
-        if not self.period:
-            raise ValueError("period of Periodic must be positive")
+        set_positive(self, "period")
 
     @property
     def member_period(self) -> float:

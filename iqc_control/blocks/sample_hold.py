@@ -10,7 +10,7 @@ from ..kernel.sets.facts import Range
 from ..kernel.sets.linear import SampleHoldSet
 from ..numerics.statespace import Array, Realization
 from ..numerics.validation import matrix
-from .base import Block, Member, set_count, set_number
+from .base import Block, Member, set_count, set_positive
 from .members import Schedule, shares
 from .membership import SLACK
 
@@ -74,9 +74,7 @@ class SampleHold(SampleHoldSet, Block):
     uses = ()
 
     def __post_init__(self) -> None:
-        set_number(self, "max", least=0)
-        if not self.max:
-            raise ValueError("max of SampleHold must be positive")
+        set_positive(self, "max")
         set_count(self, "size")
         super().__post_init__()
 

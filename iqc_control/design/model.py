@@ -11,7 +11,7 @@ import numpy as np
 
 from ..numerics.budget import OPERATION, allowing
 from ..numerics.statespace import Array
-from ..numerics.validation import count, positive
+from ..numerics.validation import count, executor_or_none, positive
 from ..result import Result
 from ..sweeps import sweep
 from .descent import POWERS, Descent
@@ -43,8 +43,7 @@ class Effort:
 
     @classmethod
     def of(cls, starts: int | None, executor: Executor | None, effort: float) -> "Effort":
-        if not isinstance(executor, Executor | None):
-            raise TypeError(f"executor must be a concurrent.futures executor, not {type(executor).__name__}")
+        executor_or_none(executor)
         return cls(STARTS if starts is None else count(starts, "starts"), executor, positive(effort, "effort"))
 
 

@@ -20,6 +20,7 @@ from ..numerics.limits import within
 from ..numerics.state_names import numbered
 from ..numerics.statespace import Array, Realization, balance, common_dt, realize
 from ..numerics.stiff import NominalResponse
+from ..numerics.validation import unwrapped
 from .closure import closed_around
 
 
@@ -40,7 +41,7 @@ class Loop(Interconnection[Realization, Block]):
             if not isinstance(entry, Block):
                 given_as = f"{type(entry).__name__}{block_for(entry)}"
                 raise TypeError(f"delta must be a block, a Multiplier or a list of them, not {given_as}")
-        sign = sign.item() if isinstance(sign, np.ndarray) and sign.size == 1 else sign
+        sign = unwrapped(sign)
         if not (np.isscalar(sign) and not isinstance(sign, bool | np.bool_) and sign in (1, -1)):
             raise ValueError(f"sign must be +1 or -1, not {sign!r}")
         within("states", len(plant.A))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 
-from ..numerics.validation import number
+from ..numerics.validation import lower_end, number
 from .arithmetic import Arithmetic
 from .expressions import Atom, Expression, origin, require_between, variable
 from .systems import UncertainSystem, names_of
@@ -48,11 +48,8 @@ class Tunable(Arithmetic):
     name: str = ""
 
     def __post_init__(self) -> None:
-        for field in ("start", "lo", "hi"):
-            given = getattr(self, field)
-            unlimited = field == "lo" and isinstance(given, float) and given == -math.inf
-            value = -math.inf if unlimited else number(given, f"{field} of Tunable", infinite=field == "hi")
-            object.__setattr__(self, field, value)
+        start, lo = number(self.start, "start of Tunable"), lower_end(self.lo, "lo of Tunable")
+        vars(self).update(start=start, lo=lo, hi=number(self.hi, "hi of Tunable", infinite=True))
         if not (self.name and isinstance(self.name, str)):
             raise TypeError(f"a Tunable needs a name, under which its value is reported: add name=... to {self!r}")
         if not self.lo < self.hi:

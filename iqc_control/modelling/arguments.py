@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics.validation import number, plain
+from ..numerics.validation import plain, sample_time
 
 
 def matrices(args: tuple[Any, ...]) -> tuple[Any, ...]:
     """A, B, C, D and dt. A row in place of the column B, or a column in place of the row C, has only one meaning."""
-    found = [*map(entries, args[:4]), *map(sample_time, args[4:])]
+    found = [*map(entries, args[:4]), *map(timebase, args[4:])]
     if len(found) >= 4:
         states = len(found[0]) if isinstance(found[0], list | tuple) or getattr(found[0], "ndim", None) else 1
         for i, shape in ((1, (1, states)), (2, (states, 1))):
@@ -37,14 +37,13 @@ def coefficients(value: Any) -> Any:
     return value[0] if isinstance(value, np.ndarray) and value.ndim == 2 and len(value) == 1 else value
 
 
-def sample_time(dt: Any) -> Any:
-    if not isinstance(dt, np.ndarray | np.generic):
-        return dt
-    return bool(dt) if dt.dtype == bool and dt.size == 1 else number(dt, "dt", least=0)
+def timebase(dt: Any) -> Any:
+    """python-control judges a plain `dt` itself."""
+    return sample_time(dt) if isinstance(dt, np.ndarray | np.generic) else dt
 
 
 def options(keywords: dict[str, Any]) -> dict[str, Any]:
-    return {key: sample_time(value) if key == "dt" else _text(value) for key, value in keywords.items()}
+    return {key: timebase(value) if key == "dt" else _text(value) for key, value in keywords.items()}
 
 
 def _text(value: Any) -> Any:

@@ -15,7 +15,7 @@ from ..multipliers.multiplier import Multiplier
 from ..numerics.advice import block_for
 from ..numerics.limits import within
 from ..numerics.statespace import common_dt
-from ..numerics.validation import flag, number
+from ..numerics.validation import flag, sample_time
 from ..tunable_loop import taking_tunables
 from .diagram import Diagram
 from .wiring import PartSignals, wire
@@ -90,8 +90,7 @@ def interconnect(
     True
     """
     add_unused, check_unused = flag(add_unused, "add_unused"), flag(check_unused, "check_unused")
-    if not (dt is None or isinstance(dt, bool)):
-        dt = number(dt, "dt", least=0)
+    dt = None if dt is None else sample_time(dt)
     if not isinstance(name, str | None):
         raise TypeError(f"name must be a string, not {name!r}")
     ignored = _names(ignore_inputs, "ignore_inputs"), _names(ignore_outputs, "ignore_outputs")

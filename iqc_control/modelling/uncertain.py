@@ -149,7 +149,7 @@ def tf(*args: Operand | None, **keywords: Any) -> UncertainSystem | ct.TransferF
     {'w': 2}
     """
     if len(args) > 1 and not isinstance(args[0], str):
-        args = (*map(arguments.coefficients, args[:2]), *map(arguments.sample_time, args[2:]))
+        args = (*map(arguments.coefficients, args[:2]), *map(arguments.timebase, args[2:]))
     keywords = arguments.options(keywords)
     if len(args) == 1 and is_uncertain(args[0]):
         return ss(*args, **keywords)

@@ -12,7 +12,7 @@ from scipy.linalg import block_diag
 
 from ..kernel.timebase import Time
 from ..numerics.statespace import Array, Realization, balance, common_dt, realization, realize, stacked
-from ..numerics.validation import count, flag, matrix, number, positive
+from ..numerics.validation import count, flag, matrix, number, positive, sample_time
 from . import improper, split
 from . import j_spectral as riccati
 from .fractions import transfer_factors
@@ -223,7 +223,7 @@ class Multiplier:
         >>> Multiplier.from_descriptor(np.eye(2), A, B, C, np.diag([0, -1]), nv=1, dt=0)(1j).real.round(9).tolist()
         [[1.0, 0.0], [0.0, -1.0]]
         """
-        dt = dt if isinstance(dt, bool) else number(dt, "dt", least=0)
+        dt = sample_time(dt)
         if np.isscalar(D) and D == 0:
             D = np.zeros((len(matrix(C, "matrix C of Pi")), matrix(B, "matrix B of Pi").shape[1]))
         system, E = realization(A, B, C, D, dt, "Pi"), matrix(E, "matrix E of Pi")

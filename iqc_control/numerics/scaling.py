@@ -1,7 +1,7 @@
 """Powers of two that take the units out of states and channels."""
 
 import numpy as np
-from scipy.linalg.lapack import dgebal, dposv, zgesv
+from scipy.linalg.lapack import dgebal, dposv, zgebal, zgesv
 
 from ..kernel.arrays import Array
 from .floats import NEAR_ZERO
@@ -38,7 +38,8 @@ def power_of_two(sizes: Array) -> Array:
 
 def balancing_scale(A: Array) -> Array:
     """Powers of two `t` for which each row of A / t[:, None] * t is about as large as its column, by LAPACK."""
-    return dgebal(np.asarray_chkfinite(A), scale=1, permute=0)[3] if len(A) else np.ones(0)
+    gebal = zgebal if np.iscomplexobj(A) else dgebal
+    return gebal(np.asarray_chkfinite(A), scale=1, permute=0)[3] if len(A) else np.ones(0)
 
 
 def system_scale(S: Array, n: int, discrete: bool) -> tuple[Array, Array]:

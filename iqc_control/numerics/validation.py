@@ -8,6 +8,7 @@ that element, since `scipy.io.loadmat` gives numbers and strings in this form. I
 import math
 import numbers
 from collections.abc import Collection
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,11 @@ def positive(value: object, what: str, infinite: bool = False) -> float:
     if real <= 0:
         raise ValueError(f"{what} must be positive, not {unwrapped(value)}")
     return real
+
+
+def lower_end(value: object, what: str) -> float:
+    """A real number, or -inf."""
+    return -math.inf if _real(value, what, "a real number") == -math.inf else number(value, what)
 
 
 def count(value: object, what: str, least: int = 1) -> int:
@@ -88,6 +94,14 @@ def matrix(value: object, what: str, expected: str = "a matrix of numbers", stac
     return M
 
 
+def flat_list(value: object, what: str) -> Array:
+    """One or more real, finite numbers, from a list, a row or a column."""
+    M = matrix(value, what, "a list of numbers")
+    if 1 not in M.shape or not M.size:
+        raise ValueError(f"{what} must be a list of one or more numbers, not of the shape {M.shape}")
+    return M.ravel()
+
+
 def plain(value: Any) -> Any:
     """A sparse matrix as an array, and an array of integers, in which arithmetic wraps around, as one of floats."""
     value = value.toarray() if issparse(value) else value
@@ -100,6 +114,21 @@ def tolerance(tol: object, default: float) -> float:
     if not 0 < real < 1:
         raise ValueError(f"tol is relative and must be a number between 0 and 1, not {real:g}")
     return max(real, FINEST_TOLERANCE)
+
+
+def sample_time(dt: object) -> float:
+    """python-control's `dt`: 0 for continuous time, a sample time, or `True` for an unspecified one."""
+    element = unwrapped(dt)
+    return bool(element) if isinstance(element, bool | np.bool_) else number(dt, "dt", least=0)
+
+
+def executor_or_none(executor: object) -> Executor | None:
+    if not isinstance(executor, Executor | None):
+        raise TypeError(
+            f"executor must be a concurrent.futures executor, not {type(executor).__name__}; "
+            "a Dask client gives one with client.get_executor(pure=False)"
+        )
+    return executor
 
 
 def at_rate(dt: float, rho: object = None, decay: object = None) -> Time:
