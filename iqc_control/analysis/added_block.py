@@ -1,7 +1,7 @@
 """Questions that are the margin of the loop with one more block: disk, gain and delay margins, robust performance."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any
@@ -65,9 +65,9 @@ class AddedBlock(Question[Loop]):
         margin = with_dead_times(self.closed, self._margin)
         self.derived = Derived(margin, self._restate, lambda proof: quantity.strength(self._value(proof.claim.bound)))
 
-    def as_margin(self) -> tuple[Margin, Callable[[float], float]]:
-        """The margin of the closed loop, and this question's value at each of its levels."""
-        return self._margin(self.closed), self._value
+    def worst_without_proof(self, work: float) -> float | None:
+        level = self._margin(self.closed).worst_without_proof(work)
+        return None if level is None else self._value(level)
 
     def strategies(self, search: Search) -> Iterator[Strategy]:
         yield self.derived

@@ -25,10 +25,7 @@ from ..search.driver import Search
 from ..search.question import Attained, Question, Unanswerable
 from ..search.strategy import AIM, Strategy, Tightness
 from . import reasons
-from .iqc_test import IQCTest
 from .loop_question import LoopQuestion
-from .rate import Rate
-from .stability import Stability
 
 WEAK = 0.25
 """Where the loop gain around a dead time is below this, or a path through it below this share of its peak, its phase
@@ -50,11 +47,7 @@ def with_dead_times(loop: Loop, ask: Callable[[Loop], LoopQuestion]) -> Question
     question = ask(loop)
     if not any(map(dead_time, loop.blocks)):
         return question
-    return (
-        DecayWithDeadTimes(question, ask)
-        if isinstance(question, Rate) and not loop.time.discrete
-        else DeadTimes(question, ask)
-    )
+    return (DeadTimes if question.test_of_decay() is None else DecayWithDeadTimes)(question, ask)
 
 
 class DeadTimes(Question[Loop]):
@@ -103,7 +96,7 @@ class DeadTimes(Question[Loop]):
             raise Unanswerable("The rate is far too fast for a dead time this long.")
         expanded, ports = expanded_loop(loop, orders, decay)
         question = ask(expanded)
-        if isinstance(question, IQCTest) and isinstance(self.real, IQCTest) and self.real.growing:
+        if self.real.growing:
             question.growing = tuple(k >= 0 and self.real.growing[k] for k in ports)
 
         def restate(proof: Certificate) -> Certificate | None:
@@ -124,6 +117,9 @@ class DeadTimes(Question[Loop]):
     def look_harder(self, proven: float | None, tight: Tightness | None) -> None:
         if proven is None or (self.limit - proven > self.options.tol and not isinstance(self.quantity, Verdict)):
             self.real.look_harder(proven, None)
+
+    def worst_without_proof(self, work: float) -> float | None:
+        return self.real.worst_without_proof(work)
 
     def attained(self, certificate: Certificate | None, tight: Tightness | None) -> Attained:
         return self.real.attained(certificate, None)
@@ -150,8 +146,8 @@ class DecayWithDeadTimes(DeadTimes):
     """An expanded loop serves one decay rate. So stability is asked at rates that close in on the best from above."""
 
     def strategies(self, search: Search) -> Iterator[Strategy]:
-        loop, real = self.subject, self.real
-        assert isinstance(real, Rate)
+        loop, real, test = self.subject, self.real, self.real.test_of_decay()
+        assert test is not None
         real.look()
         nominal = expanded_loop(loop, first_orders(loop, real.time))[0].response.poles
         top = min(-nominal.real.max(), INSIDE * MOST_GROWTH / max(map(dead_time, loop.blocks)))
@@ -164,13 +160,7 @@ class DecayWithDeadTimes(DeadTimes):
                 return
             strength = max(ceiling - step, (ceiling + search.proven) / 2)
             time = replace(real.time, decay=self.quantity.value(strength))
-            ask = partial(
-                Stability,
-                options=self.options,
-                method="soft-positive" if real.test == "positive" else real.test,
-                time=time,
-            )
-            yield self._derived(first_orders(loop, time), ask, time.decay)
+            yield self._derived(first_orders(loop, time), partial(test, time=time), time.decay)
             if search.proven < strength - ROUNDING:
                 before = self.limit
                 real.seek_worst(None, None)

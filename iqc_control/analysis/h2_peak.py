@@ -208,7 +208,7 @@ class H2Norm(Norm):
 
 
 class PeakGain(Norm):
-    quantity, title = PEAK, "peak gain"
+    quantity, title, looks_back = PEAK, "peak gain", True
 
     def route_names(self) -> list[str]:
         return ["transposed", "through h2"] if time_invariant(self.loop) else ["direct"]

@@ -1,7 +1,7 @@
 """What all questions about a loop share: the search for real members, and the reasons."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from ..interconnection.loop import Loop
 from ..interconnection.nominal import nominal_stability
 from ..kernel.check import Certificate
 from ..kernel.timebase import Time
+from ..numerics.budget import allowing
 from ..numerics.limits import TooLarge
 from ..numerics.wording import at_frequency
 from ..result import Rows, WorstCase
@@ -36,9 +37,13 @@ class LoopQuestion(Question[Loop]):
     found : the worst member so far.
     unstable : a member that refutes every claim.
     if_unstable : what to advise beside such a member.
+    growing : for a margin, which ports grow.
+    looks_back : whether the value depends on what has happened, so that a storage does best with past vertices.
     """
 
     if_unstable = reasons.SHRINK
+    growing: tuple[bool, ...] = ()
+    looks_back = False
 
     def __init__(self, loop: Loop, options: Options, time: Time | None = None):
         options.check(loop.time)
@@ -56,6 +61,10 @@ class LoopQuestion(Question[Loop]):
         """What a member attains, recomputed by other means than the search used."""
         return worst.value
 
+    def test_of_decay(self) -> "Callable[..., LoopQuestion] | None":
+        """If the bound is a decay rate in continuous time: the question that tests a loop at the rate of a `time=`."""
+        return None
+
     def nominal(self) -> bool | None:
         """Whether the nominal loop is stable, if that is known. Raises `Unanswerable` if it is ill-posed."""
         try:
@@ -72,6 +81,13 @@ class LoopQuestion(Question[Loop]):
             self.seek_unstable(tight)
         else:
             self.seek_worst(proven, tight)
+
+    def worst_without_proof(self, work: float) -> float | None:
+        self.look()
+        if self.worst is not None:
+            with allowing(work):
+                self.seek_worst(None, None)
+        return self.worst
 
     def look_near(self, tight: Tightness) -> None:
         """Climb to worse members from those at which a proof resists."""

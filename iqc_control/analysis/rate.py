@@ -2,7 +2,9 @@
 
 import contextlib
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from scipy.optimize import bisect
 
@@ -15,6 +17,7 @@ from ..search.options import Options
 from ..search.strategy import Span
 from ..worstcase import Hint, Worst, confirmed_rate, worst_rate
 from .iqc_test import IQCTest, Stated
+from .stability import Stability
 
 UNWITNESSED = 0.01  # the least ρ that is sought where no member says how fast the loop can be
 LOCATED, INSIDE = 100, 50
@@ -24,10 +27,13 @@ LOCATED, INSIDE = 100, 50
 class Rate(IQCTest):
     def __init__(self, loop: Loop, options: Options, method: str = "auto"):
         super().__init__(loop, options, method)
-        self.quantity = rate_in(loop.time)
+        self.quantity, self.method = rate_in(loop.time), method
 
     def at(self, claim: Stated, value: float) -> Stated:
         return replace(claim, time=at_speed(self.time, value))
+
+    def test_of_decay(self) -> Callable[..., Stability] | None:
+        return None if self.time.discrete else partial(Stability, options=self.options, method=self.method)
 
     def nominal_value(self) -> float:
         poles = self.loop.response.poles

@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 from ..interconnection.loop import Loop
-from ..numerics.budget import allowing
 from ..numerics.validation import number
 from ..quantities import (
     DECAY_RATE,
@@ -32,12 +31,10 @@ from ..result import Result
 from ..search.answer import answer
 from ..search.options import Options
 from ..search.question import Question
-from .added_block import AddedBlock
 from .curve_questions import GainCurve, Mu
 from .dead_times import with_dead_times
 from .gain import Gain
-from .h2_peak import H2Norm, Norm, PeakGain
-from .iqc_test import IQCTest
+from .h2_peak import H2Norm, PeakGain
 from .local_gain import LocalGain
 from .loop_question import LoopQuestion
 from .margin import Margin
@@ -53,18 +50,28 @@ SEARCHES = 2.0
 DIGITS = 9  # to which costs are ranked, so that rounding breaks no tie
 
 
-def _margin(claim: Any, loop: Loop, options: Options) -> LoopQuestion:
-    question = Margin(loop, options)
-    question.growing = claim.growing
-    return question
+Posing = Callable[[Any, Loop, Options], Question[Loop]]
 
 
-POSED: dict[Quantity, Callable[[Any, Loop, Options], Question[Any]]] = {
-    GAIN: lambda claim, loop, options: Gain(loop, options),
-    H2: lambda claim, loop, options: H2Norm(loop, options),
-    PEAK: lambda claim, loop, options: PeakGain(loop, options),
-    RATE: lambda claim, loop, options: Rate(loop, options),
-    DECAY_RATE: lambda claim, loop, options: Rate(loop, options),
+def _with_dead_times(kind: Callable[[Loop, Options], LoopQuestion]) -> Posing:
+    return lambda claim, loop, options: with_dead_times(loop, lambda asked: kind(asked, options))
+
+
+def _margin(claim: Any, loop: Loop, options: Options) -> Question[Loop]:
+    def ask(asked: Loop) -> Margin:
+        question = Margin(asked, options)
+        question.growing = claim.growing if asked is loop else question.growing  # an expanded loop has other ports
+        return question
+
+    return with_dead_times(loop, ask)
+
+
+POSED: dict[Quantity, Posing] = {
+    GAIN: _with_dead_times(Gain),
+    H2: _with_dead_times(H2Norm),
+    PEAK: _with_dead_times(PeakGain),
+    RATE: _with_dead_times(Rate),
+    DECAY_RATE: _with_dead_times(Rate),
     MARGIN: _margin,
     REGION: lambda claim, loop, options: Region(loop, options, getattr(claim, "shape", None)),
     LOCAL_GAIN: lambda claim, loop, options: LocalGain(loop, options, getattr(claim, "energy", math.inf)),
@@ -122,10 +129,7 @@ class Shrinking:
         """What holds for a set holds for its parts, so no bound is worse than one that is known."""
 
         def bound(loop: Loop, known: float) -> float:
-            question: Any = self._posed(loop)
-            if isinstance(question, IQCTest | Norm):
-                question = with_dead_times(loop, lambda asked: self._posed(asked, asked is loop))
-            found = answer(question).bound
+            found = answer(self._posed(loop)).bound
             return known if found is None else max(known, found, key=self.quantity.strength)
 
         if self.result.bound is None:
@@ -150,24 +154,12 @@ class Shrinking:
             found[label] = loop._from_fields(loop.plant, delta, loop.sign, loop.labels, loop.state_names)
         return found
 
-    def _posed(self, loop: Loop, same_ports: bool = True) -> Any:
+    def _posed(self, loop: Loop) -> Question[Loop]:
         claim = None if self.result.certificate is None else self.result.certificate.claim
-        if self.quantity is MARGIN and not same_ports:  # the question about the user's loop says which ports grow
-            return Margin(loop, Options())
         return (claim and asked_again(claim, loop, Options())) or POSED[self.quantity](claim, loop, Options())
 
     def _attained(self, loop: Loop) -> float | None:
-        question = self._posed(loop)
-        value: Callable[[float], float] = float
-        if isinstance(question, AddedBlock):
-            question, value = question.as_margin()
-        if not isinstance(question, LoopQuestion):
-            return None
-        question.look()
-        if question.worst is not None:
-            with allowing(SEARCHES / (1 + len(loop.ports))):
-                question.seek_worst(None, None)
-        return None if question.worst is None else value(question.worst)
+        return self._posed(loop).worst_without_proof(SEARCHES / (1 + len(loop.ports)))
 
 
 def shrinking(loop: Loop) -> dict[str, int]:

@@ -16,7 +16,6 @@ from ..kernel.theorems.stability import LoopClaim
 from ..kernel.theorems.switching import Monomials, Sequences, can_switch, monomial_count, vertex_count
 from ..multipliers.basis import Basis
 from ..numerics.budget import affords, cut_short, effort
-from ..quantities import PEAK, Quantity
 from ..result import Rows
 from ..sdp.problem import Problem
 from ..sdp.solve import solve_work
@@ -60,7 +59,7 @@ def richer_storages(question: LoopQuestion, search: Search, first: Callable[[], 
         return
     near, gained, claim_at = min(NEAR, NEAR_TOLERANCES * search.tol), False, cache(first)
     question.look_harder(None if search.certificate is None else search.proven, search.tightness)
-    for graph in _graphs(loop, ports, question.quantity):
+    for graph in _graphs(question, ports):
         before, top = search.proven, min(question.limit, question.span.strongest)
         gap = top - before if search.certificate else math.inf
         if top == -math.inf or gap <= near:
@@ -94,13 +93,13 @@ def _jumps(block: Block, dt: float) -> bool:
     return free and not block.states_own_iqcs and vertex_count(block, dt) > 1
 
 
-def _graphs(loop: Loop, ports: tuple[int, ...], quantity: Quantity) -> Sequence[Sequences | Monomials]:
-    """A peak depends on what has happened, so its storage does best with the past vertices."""
+def _graphs(question: LoopQuestion, ports: tuple[int, ...]) -> Sequence[Sequences | Monomials]:
+    loop, quantity = question.loop, question.quantity
     alone = len(ports) == len(loop.ports)
     if not loop.time.discrete:
         return [Monomials(degree) for degree in DEGREES if alone and len(loop.plant.A) > 1 and not quantity.signals]
     two = math.prod(vertex_count(loop.blocks[k], loop.time.dt) for k in ports) == 2
-    return [Sequences(ports, length, alone and quantity is PEAK) for length in (LENGTHS if two else SHORT_LENGTHS)]
+    return [Sequences(ports, length, alone and question.looks_back) for length in (LENGTHS if two else SHORT_LENGTHS)]
 
 
 @dataclass

@@ -63,6 +63,10 @@ class Question(ABC, Generic[Subject]):
     def look_harder(self, proven: float | None, tight: Tightness | None) -> None:
         """Search thoroughly for worse members, given the best strength proven so far. It may be called repeatedly."""
 
+    def worst_without_proof(self, work: float) -> float | None:
+        """The worst value that the search for members finds by itself, if its thorough part may do this much work."""
+        return None
+
     def attained(self, certificate: Certificate | None, tight: Tightness | None) -> Attained:
         """The worst value found, confirmed by independent means, and the member to show."""
         return None, None
