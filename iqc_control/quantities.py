@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -28,6 +29,10 @@ class Quantity:
     unit: str = ""
     given_rate: bool = False
 
+    is_number: ClassVar[bool] = True
+    gaps_of: ClassVar[str] = ""
+    """What a relative gap is a share of, where that is not the value itself."""
+
     def __post_init__(self) -> None:
         QUANTITIES[self.name] = self
 
@@ -43,6 +48,8 @@ class Quantity:
 @dataclass(frozen=True)
 class Contraction(Quantity):
     """A factor ρ by which something shrinks in each step. Gaps are relative to 1 - ρ."""
+
+    gaps_of = " of 1 - rho"
 
     def strength(self, value: float) -> float:
         return math.log(1 - value) if value < 1 else -math.inf
@@ -81,8 +88,19 @@ class CovarianceNorm(Quantity):
 class Verdict(Quantity):
     """A statement without a number."""
 
+    is_number = False
+
     def strength(self, value: float) -> float:
         return 0.0
+
+
+@dataclass(frozen=True)
+class OverFrequency(Quantity):
+    """A number at each of some frequencies. Its picture has a `title`, an `axis` and a line at a `critical` value."""
+
+    title: str = ""
+    axis: str = "Magnitude"
+    critical: float | None = None
 
 
 FASTEST = 1e-6
@@ -104,7 +122,8 @@ PHASE_MARGIN = Quantity("phase margin", lower=True, signals=BREAK_POINT)
 DELAY_MARGIN = Quantity("delay margin", lower=True, signals=BREAK_POINT)
 ROBUST_PERFORMANCE = Quantity("robust performance", signals=CHANNEL)
 PERFORMANCE_MARGIN = Quantity("performance margin", lower=True, signals=CHANNEL)
-GAIN_CURVE, MU_CURVE = Quantity("gain curve", signals=CHANNEL), Quantity("mu curve")
+GAIN_CURVE = OverFrequency("gain curve", signals=CHANNEL, title=f"Worst gain {CHANNEL}")
+MU_CURVE = OverFrequency("mu curve", title="Structured singular value", axis="\N{GREEK SMALL LETTER MU}", critical=1.0)
 ENVELOPE, FLOOR = Quantity("envelope", given_rate=True), Quantity("floor")
 
 

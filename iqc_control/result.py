@@ -12,7 +12,7 @@ from .conditions import conditions
 from .kernel.check import Certificate
 from .numerics.statespace import Array
 from .numerics.wording import rounded
-from .quantities import QUANTITIES, Quantity, Verdict
+from .quantities import QUANTITIES, Quantity
 from .review_conditions import review_conditions
 
 
@@ -77,7 +77,7 @@ class Result(Generic[Subject, Member]):
     @property
     def bound(self) -> float | None:
         """The proven value, on the safe side. `None` if nothing is proven, or the question has no number."""
-        if self.certificate is None or self.rejected or isinstance(self._quantity, Verdict):
+        if self.certificate is None or self.rejected or not self._quantity.is_number:
             return None
         return self.certificate.claim.bound
 

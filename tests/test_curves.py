@@ -132,3 +132,24 @@ def test_a_frequency_without_a_proof_leaves_the_whole_curve_without_a_bound(tmp_
     assert curve.bound == pytest.approx([1 / 0.75, np.inf, 1 / 5], rel=2e-3)
     assert curve.result.bound == np.inf and not curve.certified
     assert "at most inf" in str(curve.result)
+
+
+@pytest.mark.parametrize("dt", [1e-5, 0.1])
+def test_a_zero_at_the_nyquist_frequency_gets_a_bound(dt):
+    """Tustin's rule puts one there, so the true gain is 0 and the computed one is rounding."""
+    lag = ct.c2d(1 / (10 * dt * s + 1) / (3 * dt * s + 1), dt, "tustin")
+    curve = iqc.interconnect(iqc.feedback(iqc.Parameter(1, 3, name="k") * ct.ss(lag), 1)).gain_curve()
+    assert curve.omega[-1] == pytest.approx(np.pi / dt) and curve.certified and curve.bound[-1] < 1e-8
+    assert "gap" not in curve.result.reason and curve.verify(exact=True)
+
+
+def test_a_frequency_that_fails_the_check_is_mended_alone(monkeypatch):
+    from iqc_control.search import curve_search
+
+    def spoiling(claim, values, storages, first=[True]):  # noqa: B006
+        return certify(claim, np.r_[-values[:1], values[1:]] if first and first.pop() else values, storages)
+
+    loop, omega = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(3, 8, name="a")])), np.array([1.0, 4.0, 9.0])
+    monkeypatch.setattr(curve_search, "certify", spoiling)
+    excess = loop.gain_curve(omega).bound * abs(1j * omega + 3) - 1
+    assert 2e-3 < excess[0] < 2e-2 and np.all((excess[1:] > 0) & (excess[1:] < 1e-3))

@@ -69,6 +69,10 @@ class ByCells(LoopQuestion):
         """A typical gain from d to e."""
         return 1.0
 
+    def first_guess(self) -> float | None:
+        """The value to try first while no member limits the bound, unless that is the strength `most`."""
+        return None
+
     def strategies(self, search: Search) -> Iterator[Strategy]:
         if self.nominal() is False:
             return
@@ -77,8 +81,8 @@ class ByCells(LoopQuestion):
             return
         loop, tol, top = self.loop, closeness(self.options.tol), min(self.limit, self.most)
         self.span = Span(top - WIDE, top - AIM * tol, top)
-        if top == math.inf or (self.worst is None and self.quantity == DELAY_MARGIN):
-            first = self.quantity.strength(self.channel_gain() if self.quantity == GAIN else loop.time.dt)
+        if (self.worst is None or top == math.inf) and (guess := self.first_guess()) is not None:
+            first = self.quantity.strength(guess)
             self.span = Span(first - WIDE, first, min(first + WIDE, top))
         engine, exponents, modes = coordinates(loop, self.channel_gain())
         none = np.zeros((0, 3))
@@ -93,7 +97,7 @@ class ByCells(LoopQuestion):
         """Cells that resist may also hold an unstable member, which no single frequency shows."""
         before = self.limit
         super().look_near(tight)
-        if self.limit < before - 1 or (self.quantity == GAIN and not self.band[0] <= tight.nu[0] <= self.band[1]):
+        if self.limit < before - 1 or not self.band[0] <= tight.nu[0] <= self.band[1]:
             self.seek_unstable(tight)
 
 
@@ -118,6 +122,9 @@ class BandGain(ByCells):
     def channel_gain(self) -> float:
         return self.worst or typical_gain(self.loop)
 
+    def first_guess(self) -> float:
+        return self.channel_gain()
+
     def worst_member(self, loop: Loop, hints: list[Hint], thorough: bool, bound: float | None) -> Worst | None:
         return worst_in_band(loop, self.band, hints, thorough)
 
@@ -139,6 +146,9 @@ class Crossover(ByCells):
         if cause := without_response(self.loop, "A phase margin"):
             raise Unanswerable(f"{cause} disk_margin() bounds the dynamics that it tolerates.")
         yield from super().strategies(search)
+
+    def first_guess(self) -> float | None:
+        return self.loop.time.dt if self.as_delay else None
 
     def look(self) -> None:
         super().look()

@@ -13,7 +13,7 @@ from ..kernel.theorems.curve import CurveClaim
 from ..numerics.drawing import GUIDE, PROVEN, WORST, FrequencyAxes, finished, legend, panels
 from ..numerics.statespace import Array
 from ..numerics.wording import rounded
-from ..quantities import GAIN_CURVE, MU_CURVE
+from ..quantities import QUANTITIES, OverFrequency
 from ..result import Result
 from ..worstcase.witness import Witness
 from .curve_questions import Witnesses, levels_at
@@ -58,8 +58,7 @@ class Curve:
     result: Result[Loop, Any]
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.result, Result) and self.result.question in (GAIN_CURVE.name, MU_CURVE.name)):
-            raise ValueError("a Curve needs the result of gain_curve() or mu()")
+        _over_frequency(self.result)
 
     @property
     def _witnesses(self) -> Witnesses:
@@ -206,12 +205,11 @@ class Curve:
             "label": f"attained{end}",
         }
         lines += axes.plot(x, units.y(attained), **WORST | marks | style)
-        if self.result.question == MU_CURVE.name:
-            axes.axhline(float(units.y(1.0)), **GUIDE)
-            units.describe(axes, "\N{GREEK SMALL LETTER MU}", title or "Structured singular value")
-        else:
-            d, e = map(", ".join, own_signals(self.loop))
-            units.describe(axes, "Magnitude", title or f"Worst gain from {d} to {e}")
+        quantity = _over_frequency(self.result)
+        if quantity.critical is not None:
+            axes.axhline(float(units.y(quantity.critical)), **GUIDE)
+        d, e = map(", ".join, own_signals(self.loop))
+        units.describe(axes, quantity.axis, title or quantity.title.format(d=d, e=e))
         return finished([axes], [lines], legend(axes))
 
     def __bool__(self) -> bool:
@@ -222,3 +220,9 @@ class Curve:
 
     def _repr_html_(self) -> str:
         return replace(self.result, witness=self.witness)._repr_html_()
+
+
+def _over_frequency(result: object) -> OverFrequency:
+    if isinstance(result, Result) and isinstance(quantity := QUANTITIES.get(result.question), OverFrequency):
+        return quantity
+    raise ValueError("a Curve needs the result of gain_curve() or mu()")

@@ -19,7 +19,7 @@ from ..numerics.wording import rounded
 from ..quantities import GAIN_CURVE, MU_CURVE
 from ..result import Rows, WorstCase
 from ..search.answer import ROUNDING
-from ..search.curve_search import CurveSearch
+from ..search.curve_search import NOISE_FLOOR, CurveSearch
 from ..search.driver import Search
 from ..search.options import Options
 from ..search.question import Attained, Question, Unanswerable
@@ -142,8 +142,8 @@ class CurveQuestion(Question[Loop]):
                 attained[k], members[k] = value, Witness(loop, loop.per_entry(worst.members), self.omega[k])
         self._bound = levels_at(certificate, self.nu)
         self.refuted = bool((attained > self._bound * (1 + ROUNDING)).any())
-        self._gaps = self._bound / np.where(attained > 0, attained, np.nan) - 1
         highest = float(attained.max(initial=0))
+        self._gaps = self._bound / np.where(attained > highest / math.exp(NOISE_FLOOR), attained, np.nan) - 1
         return highest or None, Witnesses(self.omega, attained, tuple(members))
 
     def details(self, certificate: Certificate | None) -> Rows:

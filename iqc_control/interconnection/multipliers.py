@@ -1,12 +1,12 @@
 """The multipliers of a proof, as objects that users can evaluate, plot, factor and reuse."""
 
 import contextlib
+import math
 from typing import Any
 
 import numpy as np
 import scipy.linalg
 
-from ..kernel.cells import FREQUENCY
 from ..kernel.check import shown_multipliers
 from ..kernel.extended import Scaling
 from ..kernel.interconnection import AnyLoop
@@ -66,21 +66,19 @@ def _of_global_proof(claim: Everywhere, program: Replay) -> tuple[Any, ...]:
 @shown_multipliers.register
 def _of_cover(claim: CoverClaim, program: Replay) -> tuple[PiecewiseMultiplier, ...]:
     """At each frequency, the scalings of the cell that holds the nominal loop."""
-    cells, nominal = list(claim.scalings(claim.unknowns(program))), {0}
-    halves = [claim.whole]
-    for last, (index, axis, at) in enumerate(claim.cuts.tolist(), 1):
-        k, axis = int(index), int(axis)
-        halves[k], upper = halves[k].cut(axis, at)
-        halves.append(upper)
-        if k in nominal and axis == FREQUENCY:
-            nominal.add(last)
-        elif k in nominal and not halves[k].parts[axis].holds_centre:
-            nominal ^= {k, last}
+    starting = {
+        form.cell.band.low: (form, values)
+        for form, values, _ in claim.scalings(claim.unknowns(program))
+        if all(part.holds_centre for part in form.cell.parts)
+    }
+    nominal = [starting[0.0]]
+    while (edge := nominal[-1][0].cell.band.high) < math.inf:
+        nominal.append(starting[edge])
     found = []
     for port, block in enumerate(claim.blocks):
         pieces, centred = [], np.eye(block.nv + block.nw)
         centred[block.nv :, : block.nv] = -block.centre
-        for form, values, _ in (cells[k] for k in nominal):
+        for form, values in nominal:
             own = [k for k, slot in enumerate(form.layout.slots) if slot.port == port]
             signals = slice(form.layout.slots[own[0]].first, form.layout.slots[own[-1]].signals.stop)
             rows = np.hstack([form.scalings[k].rows for k in own]) @ centred

@@ -21,7 +21,7 @@ RADIUS = 1e4  # by how much the unknowns may outgrow their start; some have no o
 SHARE = 50  # the small inequalities count once for so many pivots, or else the path would hug their boundary
 
 
-class Centre(NamedTuple):
+class PathPoint(NamedTuple):
     """A strict solution, and an estimate of how far its cost is above the least."""
 
     x: Array
@@ -31,7 +31,7 @@ class Centre(NamedTuple):
 
 def central_path(
     recursion: RiccatiRecursion, stacks: Sequence[Array], cost: Array, unit: Array, x: Array
-) -> Iterator[Centre]:
+) -> Iterator[PathPoint]:
     """Strict solutions of ever lower `cost @ x`, from the strict solution x. They keep `unit @ x` as it is.
 
     The cost is plus or minus one unknown, and raising it leads away from the boundary. Over many steps the barrier is
@@ -86,7 +86,7 @@ def central_path(
             gradient, hessian = derivatives(x, solution)
             if stuck := not affords():
                 break
-        yield Centre(x, solution, min(order / tau, abs(before - float(cost @ x)) / 3))
+        yield PathPoint(x, solution, min(order / tau, abs(before - float(cost @ x)) / 3))
         if stuck:
             return
         tau, before = tau * FACTOR, float(cost @ x)

@@ -1,18 +1,29 @@
-"""The first front end: a strict solution of homogeneous inequalities."""
+"""The first front end: a strict solution of homogeneous inequalities, in each of the forms that `solve` lists."""
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from ..kernel.cells import Layout
 from ..kernel.interval import EPS
+from ..numerics.recursions import RiccatiRecursion
 from ..numerics.statespace import Array
+from .barrier import PathPoint, central_path
 from .centring import ROUGHLY, centre, changed, whitener
+from .low_rank import Centres, Inequalities, Stop, centre_all, matrices_at
 
 RESOLVED = 1e-8  # the solvers' accuracy: a smaller eigenvalue has no known sign
 BARELY, CLEARLY = 1e-6, 1e-3  # slacks whose sign is believed in good coordinates, and in any
 LINEAR_SLACK = 0.1  # a larger slack only says that the frames fit, and nothing of how far the edge is
 FIRST_ROUNDS, LATER_ROUNDS = 5, 2  # of recentring: each resolves a thinner cone, and a last solution's frames save most
 SWEEPS = 6  # of Ruiz's equilibration; each halves the decades between the rows
+LIFT, LEAST_LIFT = 4.0, 1e-6  # a warm start is raised by the first times its shortfall, and by the second in any case
+KEPT, THIN = 0.03, 1e-2  # it gives up below the first share of its old slack, or the second slack if that is less
+FEASIBLE = 20.0  # the duality gap, in slacks, at which it ends: any solution will do
+START_SLACKS = 10.0 ** np.arange(13)  # by which the slack is lowered, in turn, until a recursion has a solution
+HOPELESS = 3  # a slack this many gaps below 0 will not reach it
 
 
 class Feasibility:
@@ -60,6 +71,66 @@ class Feasibility:
 
     def _start(self, stacks: Sequence[Array]) -> list[Array]:
         return self.frames if _fits(self.frames, stacks) else [_equilibrated(stack) for stack in stacks]
+
+
+class WarmStart(NamedTuple):
+    """For each program of a batch, the solution of a similar one, and the slack that it had there."""
+
+    values: Array
+    slack: Array
+
+
+def feasible_batch(
+    layout: Layout,
+    groups: Sequence[Inequalities],
+    start: Array | WarmStart,
+    sizes: Array,
+    least: float,
+    doubt: float = math.inf,
+) -> Centres:
+    """Solve a batch of programs of low rank. A slack below `least` counts as none, and is found to the share `doubt`.
+
+    A warm start is solved in the coordinates in which it is nearly the identity, as `Feasibility` does. The solutions
+    are a wide cone there, so a few steps find one or show that none is near. Its `most` is positive if one was found.
+    """
+    if not isinstance(start, WarmStart):
+        return centre_all(layout, groups, start, sizes, Stop(least, doubt))
+
+    def spectra(values: Array) -> tuple[list[Array], Array, Array]:
+        """Each group's matrices, their mean eigenvalue, and the slack."""
+        blocks = matrices_at(layout, groups, values)
+        mean = sum(np.einsum("bkii->b", M).real for M in blocks) / sum(M.shape[1] * M.shape[2] for M in blocks)
+        lowest = [np.linalg.eigvalsh(M).min(axis=(1, 2)) / group.share for M, group in zip(blocks, groups, strict=True)]
+        return blocks, abs(np.asarray(mean)), np.min(lowest, axis=0)
+
+    blocks, mean, lowest = spectra(start.values)
+    lift = LIFT * np.maximum(-lowest, 0) + LEAST_LIFT * mean
+    frames = [
+        np.linalg.inv(np.linalg.cholesky(M + group.share * lift[:, None, None, None] * np.eye(M.shape[-1]))).conj().mT
+        for M, group in zip(blocks, groups, strict=True)
+    ]
+    framed = [group._replace(signals=group.signals @ W, share=1.0) for group, W in zip(groups, frames, strict=True)]
+    enough = np.clip(KEPT * start.slack * mean / lift, least, THIN)
+    found = centre_all(layout, framed, start.values, sizes * mean[:, None, None], Stop(enough, gap=FEASIBLE))
+    _, mean, lowest = spectra(found.values)
+    duals = [W @ Z @ W.conj().mT for W, Z in zip(frames, found.duals, strict=True)]
+    return Centres(lowest / mean, found.most - enough, found.values / mean[:, None, None], duals)
+
+
+def feasible_recursion(recursion: RiccatiRecursion, stacks: Sequence[Array]) -> PathPoint | None:
+    """A strict solution of a recursion and some stacks, by raising the slack, its last unknown, from far below 0."""
+    inside, x, _ = centre(stacks, None)
+    if inside <= 0:
+        return None
+    x, slack = x / abs(x).max(), np.eye(len(x))[-1]
+    start = next((x - t * slack for t in START_SLACKS if recursion.solve(x - t * slack)), None)
+    trace = np.sum([np.einsum("ikjj->i", stack) for stack in stacks], axis=0)
+    for found in () if start is None else central_path(recursion, stacks, -slack, trace, start):
+        if found.x[-1] > 0:
+            return found
+        if found.x[-1] + HOPELESS * found.gap < 0:
+            break
+    return None
 
 
 def _fits(frames: Sequence[Array], stacks: Sequence[Array]) -> bool:

@@ -5,6 +5,7 @@ then needs only entries of Z S⁻¹ Z* and of the like product with the dual. Th
 with one more axis for the programs, each of which leaves the batch once the sign of its slack t is clear.
 """
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache, reduce
 from operator import add
@@ -26,6 +27,7 @@ CACHE = 4e4  # complex entries of the temporary arrays of the Newton matrix
 INSIDE = 0.1  # by how much more the first slack is lowered, so that an infeasible start is strictly inside
 LEAST_PROGRESS, MEHROTRA = 0.1, 2.5  # the predictor's progress, taken as at least this, to this power sets the target
 TO_BOUNDARY = 0.93  # the share of the way to the cones' boundary that a step may go
+CENTRED = 2.0  # the duality gap, in slacks, at which a program usually ends
 
 
 class Inequalities(NamedTuple):
@@ -47,16 +49,22 @@ class Centres(NamedTuple):
     duals: list[Array]
 
 
-def centre_all(
-    layout: Layout, groups: Sequence[Inequalities], start: Array, sizes: Array, least: float, doubt: float
-) -> Centres:
+class Stop(NamedTuple):
+    """A program ends when its duality gap is `gap` times its slack, or when the slack is below `least` and known to the
+    share `doubt`."""
+
+    least: Array | float
+    doubt: float = math.inf
+    gap: float = CENTRED
+
+
+def centre_all(layout: Layout, groups: Sequence[Inequalities], start: Array, sizes: Array, stop: Stop) -> Centres:
     """Maximize each program's slack, at the total trace that it has at `start`, which must be positive.
 
     `sizes` holds a typical size for each unknown, on the scale of `start`.
-    A program ends when its slack is a third of the best, or is below `least` and known to the share `doubt`.
     """
     count, shape, pattern = len(start), start.shape[1:], _pattern(layout)
-    cones = [_Cones(pattern, group) for group in groups]
+    cones, least = [_Cones(pattern, group) for group in groups], np.broadcast_to(stop.least, count)
     order = sum(cone.order for cone in cones)
     trace = reduce(add, (cone.adjoint(cone.eye) for cone in cones))[:, :-1] / order
     y = start.reshape(count, -1)
@@ -75,7 +83,8 @@ def centre_all(
     active, stuck, unit = np.arange(count), lowest > least, np.column_stack([trace, np.zeros(count)])
     for step in range(STEPS + 1):
         gap, slack = reduce(add, (cone.gap() for cone in cones)), z[:, -1]
-        done = stuck | (gap < 2 * slack) | ((slack + gap < least) & (gap < doubt * (least - slack))) | (step == STEPS)
+        hopeless = (slack + gap < least) & (gap < stop.doubt * (least - slack))
+        done = stuck | (gap < stop.gap * slack) | hopeless | (step == STEPS)
         if done.any():
             at = active[done]
             found.slack[at], found.most[at] = slack[done], (slack + gap)[done]
@@ -83,7 +92,7 @@ def centre_all(
             for duals, cone in zip(found.duals, cones, strict=True):
                 duals[at] = cone.Z[done]
                 cone.keep(~done)
-            active, z, unit, gap = active[~done], z[~done], unit[~done], gap[~done]
+            active, z, unit, gap, least = (x[~done] for x in (active, z, unit, gap, least))
             if not len(active):
                 break
         try:
@@ -91,6 +100,12 @@ def centre_all(
         except np.linalg.LinAlgError:  # rounding has reached the boundary of some program
             stuck = gap <= gap.min()
     return found
+
+
+def matrices_at(layout: Layout, groups: Sequence[Inequalities], values: Array) -> list[Array]:
+    """The left side of each group's inequalities."""
+    z = np.column_stack([values.reshape(len(values), -1), np.zeros(len(values))])
+    return [_Cones(_pattern(layout), group).at(z) for group in groups]
 
 
 def _step(

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from ..kernel.check import Certificate
 from ..numerics.budget import Budget, allowing
 from ..numerics.wording import rounded
-from ..quantities import Contraction, Verdict
 from ..result import Interrupted, Result
 from .driver import WORK, Search
 from .question import Question
@@ -62,14 +61,14 @@ def _why_nothing(search: Search) -> str:
 
 def _why_no_more(search: Search, certificate: Certificate, attained: float | None, gap: float) -> str:
     question = search.question
-    if isinstance(question.quantity, Verdict):
+    if not question.quantity.is_number:
         return "Every member is stable" + (" at this rate." if certificate.claim.time.weighted else ".")
     if not gap > math.log1p(question.options.tol):  # also where both are infinite
         return "A real member attains the bound to within tol."
     if attained is None:
         between = question.unlimited
     else:
-        of = " of 1 - rho" if isinstance(question.quantity, Contraction) else ""
+        of = question.quantity.gaps_of
         size = f", which differ by {rounded(100 * math.expm1(gap), True, 2)}%{of}" if gap < math.log(2) else ""
         between = f"The true value lies between the bound and what is attained{size}."
     if search.proven >= min(question.span.strongest, question.limit) - search.tol:

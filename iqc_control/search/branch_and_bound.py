@@ -7,31 +7,30 @@ worse members. The claim is weakened only for those, for a gap that no cut can c
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
 
-from ..kernel.cells import FREQUENCY, Cell, Forms
+from ..kernel.cells import FREQUENCY
 from ..kernel.check import Certificate, certify
 from ..kernel.lemmas.pointwise import Band, Delays
 from ..kernel.theorems.cover import CoverClaim
 from ..numerics.budget import affords, allowing, effort, spend
 from ..numerics.floats import NEAR_INFINITY, NEAR_ZERO
 from ..numerics.freqresp import frequency_grid
-from ..numerics.statespace import Array
-from .cell_engine import LEAST_SLACK, CellEngine, Found, frequencies
-from .cuts import Mismatch, band_cut, best_cut, explained, is_exact_at_a_point, mismatches
+from .cell_engine import LEAST_SLACK, CellEngine, frequencies
+from .covers import CellCover, Leaf, Path, Resistance, cell_at, diagnosed, solved
+from .cuts import Mismatch, band_cut, explained, is_exact_at_a_point
 from .strategy import AIM, Proposal, Span, Strategy, Tightness
 
 FIRST_BANDS = 8  # most covers need more, so starting with fewer only adds failures
-NODES, MOST_NODES = 4, 6  # frequencies on which a cell's scalings are centred: at first, and before it is cut
+FIRST_NODES = np.linspace(0, 1, 4)  # the quantiles of its points on which a cell's scalings are centred at first
+MOST_NODES = 6  # before it is cut
 SHARES = (3.0, 1.5, 1.0, 1.0, 0.7, 0.7, 0.7, 0.4)  # nominal seconds for the claims at ever wider gaps
 USUAL_SIGNALS, USUAL_UNKNOWNS, LARGEST = 50, 400, 4.0  # cells beyond this size get more time, up to this factor
 FAR_OFF = 0.05  # as a difference of strengths
 WIDER = 4.0  # the factor from one gap to the next
-REPAIRS = 3  # how often the check may show frequencies that the grid missed
 THIN, PROBED = 4, 3  # after so many rounds of band cuts alone, so many cells are probed for a member close to the claim
 CLEARLY = 8  # a frequency alone must hold by this factor, or the narrowest band around it might still fail
 MOST_OPEN = 300  # times the effort: a cover with more open cells is growing without end
@@ -47,26 +46,13 @@ RETREATS = 4.0 ** np.arange(10)  # tolerances by which the claims that one membe
 RESOLVED, ZOOM = 4, 7  # its best claim is located to tol over the first, with this many points a round
 MOST_TIGHT = 6  # cells that give the search for members its starts
 
-Path = tuple[tuple[int, float, int], ...]
-"""The cuts that lead to a cell: each its axis, its place, and the side."""
 
-
-class Leaf(NamedTuple):
-    """A cell, the points of its band on which to centre its scalings, and those scalings once they hold."""
-
-    path: Path
-    form: Forms
-    nodes: Array
-    found: Found | None = None
-
-
-class Cover:
-    """The cells of one claim so far."""
+class BandCover(CellCover):
+    """The cells of one claim over all frequencies."""
 
     def __init__(self, claim: CoverClaim, engine: CellEngine):
+        super().__init__(claim.whole, claim.forms, lambda form: np.quantile(engine.points(form), FIRST_NODES))
         self.claim, self.engine = claim, engine
-        self.cuts: list[tuple[int, int, float]] = []
-        self.leaves = [self._leaf((), claim.whole)]
         grid = frequency_grid(claim.time.warp(claim.loop.response.poles), PER_DECADE)[1:-1]
         edges = [
             *np.quantile(grid, np.arange(1, FIRST_BANDS) / FIRST_BANDS),
@@ -76,37 +62,24 @@ class Cover:
         for nu in sorted({float(nu) for nu in edges if 0 < nu < math.inf}):
             self.cut(len(self.leaves) - 1, FREQUENCY, nu)
 
-    @property
-    def open(self) -> list[int]:
-        return [k for k, leaf in enumerate(self.leaves) if leaf.found is None]
-
-    def cut(self, k: int, axis: int, at: float, nodes: Array | None = None) -> None:
-        path, form = self.leaves[k][:2]
-        cell = form.cell._replace(parts=form.cell.parts[: len(self.claim.whole.parts)])
-        lower, upper = (
-            self._leaf((*path, (axis, at, side)), half, nodes) for side, half in enumerate(cell.cut(axis, at))
+    def moved_to(self, claim: CoverClaim, chosen: Sequence[int] | None = None) -> "BandCover":
+        """The same cuts for another claim, with the scalings that hold for it too. `chosen` keeps only some cells."""
+        moved = copy.copy(self)
+        moved.claim, moved.whole, moved.forms, moved.cuts, moved.leaves = (
+            claim,
+            claim.whole,
+            claim.forms,
+            [*self.cuts],
+            [],
         )
-        self.leaves[k] = lower
-        self.leaves.append(upper)
-        self.cuts.append((k, axis, at))
-
-    def move_to(self, claim: CoverClaim) -> None:
-        """Keep the cuts for another claim, and the scalings that hold for it too."""
-        self.claim = claim
-        for k, leaf in enumerate(self.leaves):
-            form = form_at(claim, leaf.path)
+        for leaf in self.leaves if chosen is None else [self.leaves[k] for k in chosen]:
+            form = moved.form_at(leaf.path)
             holds = leaf.found is not None and not len(self.engine.weakest(form, leaf.found))
-            self.leaves[k] = leaf._replace(form=form, found=leaf.found if holds else None)
-
-    def open_part(self, claim: CoverClaim) -> "Cover":
-        """A few open cells alone, for another claim."""
-        part, leaves = copy.copy(self), (self.leaves[k] for k in self.open[-PROBED:])
-        part.claim, part.cuts = claim, []
-        part.leaves = [leaf._replace(form=form_at(claim, leaf.path)) for leaf in leaves]
-        return part
+            moved.leaves.append(leaf._replace(form=form, found=leaf.found if holds else None, near=leaf.found))
+        return moved
 
     def certify(self) -> Certificate | None:
-        """Run the check. If it fails, the cells at fault are cut at the frequencies that it found."""
+        """Run the check. If it fails, the cells at fault are opened, and cut at the frequencies that it found."""
         found = [leaf.found for leaf in self.leaves if leaf.found is not None]
         values, units = (
             np.concatenate([getattr(each, name).ravel() for each in found]) for name in ("values", "units")
@@ -124,29 +97,6 @@ class Cover:
                     self.cut(k, FREQUENCY, nu)
         return certificate
 
-    def _leaf(self, path: Path, cell: Cell, nodes: Array | None = None) -> Leaf:
-        form = self.claim.forms(cell)
-        return Leaf(
-            path, form, np.quantile(self.engine.points(form), np.linspace(0, 1, NODES)) if nodes is None else nodes
-        )
-
-
-def form_at(claim: CoverClaim, path: Path) -> Forms:
-    """The scalings of the cell that some cuts lead to."""
-    cell = claim.whole
-    for axis, at, side in path:
-        cell = cell.cut(axis, at)[side]
-    return claim.forms(cell)
-
-
-class Resistance(NamedTuple):
-    """A frequency at which a cell has no scalings, with the dual solution there."""
-
-    leaf: Leaf
-    t: float
-    found: Found
-    mismatches: dict[int, Mismatch]
-
 
 @dataclass
 class BranchAndBound(Strategy):
@@ -163,7 +113,7 @@ class BranchAndBound(Strategy):
     claim_at: Callable[[float], CoverClaim]
     look: Callable[[Tightness], float]
     tol: float
-    _kept: Cover | None = field(default=None, init=False)
+    _kept: BandCover | None = field(default=None, init=False)
     _setbacks: int = field(default=0, init=False)
 
     is_capped = True
@@ -188,47 +138,47 @@ class BranchAndBound(Strategy):
         layout = claim.forms(claim.whole).layout
         return min(max((layout.size / USUAL_SIGNALS) ** 3, (layout.count / USUAL_UNKNOWNS) ** 3, 1.0), LARGEST)
 
-    def _at_most(self, aim: float) -> Proposal | None:
-        """Cover at this strength. Each time that takes too long, go on further from it."""
-        gap, size, self._kept = 0.0, self._size(aim), None
+    def _at_most(self, aim: float, start: BandCover | None = None) -> Proposal | None:
+        """Cover at this strength, or finish a cover that has it. Each time that takes too long, aim further off."""
+        gap, size, self._kept = 0.0, self._size(aim), start
         for work in SHARES if self._weakest < self._top else [math.inf]:
             with allowing(size * work):
-                aim, proposal = self._cover(aim, gap)
+                aim, proposal = self._cover(aim, gap, start is not None and not gap)
             if proposal is not None or aim - gap <= self._weakest or not affords():
                 return proposal
             gap = WIDER * (gap or self.tol / 2)
         return None
 
-    def _moved(self, strength: float, keep: bool) -> Cover:
+    def _proposal(self, cover: BandCover, strength: float) -> Proposal:
+        return Proposal(
+            strength,
+            cover.certify,
+            lambda step: self._at_most(strength - step) if affords() else None,
+            lambda: self._at_most(strength, cover) if cover.open else None,
+        )
+
+    def _moved(self, strength: float, keep: bool) -> BandCover:
         """The cover so far, for another claim. Cuts that were made for a claim that is far off only cost time."""
-        if self._kept is not None and keep:
-            self._kept.move_to(self.claim_at(strength))
-        else:
-            self._kept = Cover(self.claim_at(strength), self.engine)
+        claim = self.claim_at(strength)
+        self._kept = self._kept.moved_to(claim) if self._kept is not None and keep else BandCover(claim, self.engine)
         return self._kept
 
-    def _cover(self, aim: float, gap: float) -> tuple[float, Proposal | None]:
-        """The strength to aim at, as far as it is then known, and a checked proof of one that is weaker by the gap."""
-        strength, repairs, quiet = max(aim - gap, self._weakest), 0, 0
-        nearly_done = self._kept is not None and 0 < len(self._kept.open) <= min(
-            len(self._kept.leaves) / 2, FIRST_BANDS
-        )
-        cover = self._moved(strength, nearly_done)
-        while repairs <= REPAIRS and len(cover.leaves) < MOST_CELLS:
+    def _cover(self, aim: float, gap: float, resume: bool) -> tuple[float, Proposal | None]:
+        """The strength to aim at, as far as it is then known, and a cover for one that is weaker by the gap."""
+        strength, quiet, kept = max(aim - gap, self._weakest), 0, self._kept
+        nearly_done = kept is not None and 0 < len(kept.open) <= min(len(kept.leaves) / 2, FIRST_BANDS)
+        cover = kept if kept is not None and resume else self._moved(strength, nearly_done)
+        while len(cover.leaves) < MOST_CELLS:
             if not cover.open:
-                if (certificate := cover.certify()) is not None:
-                    return aim, Proposal(strength, lambda: certificate)
-                self.failure, repairs = (
-                    "its solution did not pass the check",
-                    repairs + 1 if cover.open else REPAIRS + 1,
-                )
-                continue
+                return aim, self._proposal(cover, strength)
             if not affords(0.0 if len(cover.open) < MOST_OPEN * effort() else math.inf):
                 return aim, None
             resisting = self._refine(cover)
             quiet = 0 if resisting else quiet + 1
             if quiet == THIN and cover.open and self._weakest < self._top:
-                resisting = self._refine(cover.open_part(self.claim_at(strength + PROBE * self.tol)))
+                resisting = self._refine(
+                    cover.moved_to(self.claim_at(strength + PROBE * self.tol), cover.open[-PROBED:])
+                )
             reach = self._reach(resisting, strength, quiet > 0) if resisting else math.inf
             if reach < self._weakest:
                 return -math.inf, None
@@ -237,42 +187,32 @@ class BranchAndBound(Strategy):
                 cover = self._moved(strength, before - strength < FAR_OFF)
         return aim, None
 
-    def _refine(self, cover: Cover) -> list[Resistance]:
+    def _refine(self, cover: BandCover) -> list[Resistance]:
         """Solve the open cells, and cut those that fail. Returns where single frequencies fail, the worst first."""
         engine, leaves, chosen, failed = self.engine, cover.leaves, cover.open, {}
-        for k, found in zip(
-            chosen, engine.solve([leaves[k].form for k in chosen], [leaves[k].nodes for k in chosen]), strict=True
-        ):
+        for k, found in zip(chosen, solved(engine, [leaves[k] for k in chosen]), strict=True):
             missed = engine.weakest(leaves[k].form, found)[:2] if found.holds else None
             if missed is None:
                 failed[k] = found.t[:1]
             elif not len(missed):
                 leaves[k] = leaves[k]._replace(found=found)
             elif len(nodes := np.union1d(leaves[k].nodes, missed)) <= MOST_NODES and len(nodes) > len(leaves[k].nodes):
-                leaves[k] = leaves[k]._replace(nodes=nodes)
+                leaves[k] = leaves[k]._replace(nodes=nodes, near=found)
             elif not self._cut_band(cover, k):
                 failed[k] = missed[:1]
-        pinned = {k: _pinned(cover.claim, leaves[k], t[0]) for k, t in failed.items()}
-
-        def solve(diagnose: bool) -> Iterator[tuple[int, Found]]:
-            forms, nodes = [leaf.form for leaf in pinned.values()], [leaf.nodes for leaf in pinned.values()]
-            return zip(list(pinned), engine.solve(forms, nodes, diagnose), strict=True)
-
-        for k, found in solve(diagnose=False):
+        pinned = {k: _pinned(cover, leaves[k], t[0]) for k, t in failed.items()}
+        for k, found in zip(list(pinned), solved(engine, list(pinned.values())), strict=True):
             if found.slack > CLEARLY * LEAST_SLACK and self._cut_band(cover, k):
                 del pinned[k]
-        resisting = []
-        for k, found in solve(diagnose=True):
-            leaf, t = pinned[k], pinned[k].nodes[0]
-            each = mismatches(leaf.form, found, engine.signals_at(leaf.form, t))
-            resisting.append(Resistance(leaf, t, found, each))
-            if (port := best_cut(each, [axis for axis, _, _ in leaf.path])) is not None:
-                cover.cut(k, port, each[port].at, np.union1d(leaves[k].nodes, failed[k]))
+        resisting = diagnosed(engine, list(pinned.values()))
+        for k, resistance in zip(pinned, resisting, strict=True):
+            if (cut := resistance.cut) is not None:
+                cover.cut(k, *cut, np.union1d(leaves[k].nodes, failed[k]))
             else:
                 self._cut_band(cover, k)
         return sorted(resisting, key=lambda each: each.found.most)
 
-    def _cut_band(self, cover: Cover, k: int) -> bool:
+    def _cut_band(self, cover: CellCover, k: int) -> bool:
         form = cover.leaves[k].form
         if (nu := band_cut(form.cell.band, self.engine.points(form))) is not None:
             cover.cut(k, FREQUENCY, nu)
@@ -301,7 +241,7 @@ class BranchAndBound(Strategy):
 
     def _hold(self, points: Sequence[tuple[CoverClaim, Path, float]]) -> list[bool]:
         """Whether scalings exist at single points of some cells."""
-        forms = [form_at(claim, path) for claim, path, _ in points]
+        forms = [claim.forms(cell_at(claim.whole, path)) for claim, path, _ in points]
         return [found.holds for found in self.engine.solve(forms, [np.array([t]) for *_, t in points])]
 
     def _best_at(self, member: tuple[Path, float], failed: float) -> float:
@@ -350,12 +290,12 @@ def _member(resistance: Resistance) -> tuple[Path, float] | None:
     return path + narrowing, t
 
 
-def _pinned(claim: CoverClaim, leaf: Leaf, t: float) -> Leaf:
+def _pinned(cover: CellCover, leaf: Leaf, t: float) -> Leaf:
     """A cell at one point of its band. The arc of a delay is wider than it need be unless the band is that point."""
     if any(isinstance(part, Delays) for part in leaf.form.cell.parts):
         narrowing, t = _narrowing(leaf.form.cell.band, t)
-        leaf = Leaf(leaf.path + narrowing, form_at(claim, leaf.path + narrowing), leaf.nodes)
-    return leaf._replace(nodes=np.array([t]))
+        leaf = Leaf(leaf.path + narrowing, cover.form_at(leaf.path + narrowing), leaf.nodes)
+    return leaf._replace(nodes=np.array([t]), near=None)
 
 
 def _narrowing(band: Band, t: float) -> tuple[Path, float]:

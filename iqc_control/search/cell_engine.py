@@ -13,10 +13,12 @@ from ..kernel.timebase import Time
 from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.freqresp import frequency_grid
 from ..numerics.statespace import Array
-from ..sdp.low_rank import Inequalities, centre_all
+from ..sdp.feasible import WarmStart, feasible_batch
+from ..sdp.low_rank import Inequalities
 from .frequencies import local_minima
 
 LEAST_SLACK = 1e-7  # relative to the terms that cancel; the check of a thinner cell would need very many pieces
+WELL_INSIDE = 1e-5  # scalings with less slack are no guide to those of another cell
 KEPT = 0.1  # the share of the slack that must remain at all other frequencies of the band
 WEIGHTS_SHARE = 1e-2  # of the slack, for the weights' own inequalities: they need only stay clear of rounding
 EVEN = np.linspace(0, 1, 21)  # tested in each band, beside the grid that resolves the nominal's poles
@@ -28,10 +30,10 @@ BATCH = 3e6  # entries of the Newton matrices that are held at once
 PER_DECADE = 12  # of the grid that resolves the nominal's poles
 REGULAR = 1e-12  # added to a diagonal in the balancing, so that its solve is not singular
 WEAK_COUPLING, DAMPED = 10, 0.4  # it ignores couplings below a block's own over the first; the power in a sweep
-LAYOUTS = 32  # whose structures are remembered
+LAYOUTS = 32  # whose discs are remembered
 
 
-class Found(NamedTuple):
+class CellSolution(NamedTuple):
     """The scalings of one cell. Arrays have one row for each end of its band.
 
     Attributes
@@ -79,17 +81,45 @@ class CellEngine:
         nu = grid[np.searchsorted(grid, band.low, "right") : np.searchsorted(grid, band.high)]
         return np.union1d(EVEN, band.share(nu))
 
-    def solve(self, forms: Sequence[Forms], nodes: Sequence[Array], diagnose: bool = False) -> list[Found]:
+    def solve(
+        self, forms: Sequence[Forms], nodes: Sequence[Array], near: Sequence[CellSolution | None] = ()
+    ) -> list[CellSolution]:
         """Centre each cell's scalings on its nodes. With a single node for all, the scalings are constant.
 
-        Where there are none, the best slack is near 0, with all the weight on blocks that do not matter. To `diagnose`
-        that, each weight keeps a floor, and the dual solution is then about the blocks that do.
+        A cell starts from the scalings `near` it, if it has some. If that leads to scalings that are too close to
+        failing, it starts afresh.
         """
-        found: dict[int, Found] = {}
-        for layout, chosen in _batches(forms):
+        found = self._in_batches(forms, nodes, near or [None] * len(forms), False)
+        if thin := [
+            k
+            for k, one in enumerate(near)
+            if one and one.slack > WELL_INSIDE and not found[k].holds and found[k].most > 0
+        ]:
+            for k, one in zip(thin, self.solve([forms[k] for k in thin], [nodes[k] for k in thin]), strict=True):
+                found[k] = one
+        return found
+
+    def diagnose(self, forms: Sequence[Forms], nodes: Sequence[Array]) -> list[CellSolution]:
+        """Solve cells that have no scalings, for their dual solutions.
+
+        Their best slack is near 0, with all the weight on blocks that do not matter. So here each weight keeps a floor,
+        and the dual solution is then about the blocks that do.
+        """
+        return self._in_batches(forms, nodes, [None] * len(forms), True)
+
+    def _in_batches(
+        self, forms: Sequence[Forms], nodes: Sequence[Array], near: Sequence[CellSolution | None], diagnose: bool
+    ) -> list[CellSolution]:
+        found: dict[int, CellSolution] = {}
+        starts = [
+            one if one and one.layout is form.layout and one.slack > WELL_INSIDE else None
+            for form, one in zip(forms, near, strict=True)
+        ]
+        for chosen in _batches(forms, [start is None for start in starts]):
             count = max(len(nodes[k]) for k in chosen)
             t = np.array([np.resize(nodes[k], count) for k in chosen])
-            found.update(zip(chosen, self._solve(layout, [forms[k] for k in chosen], t, diagnose), strict=True))
+            start = None if starts[chosen[0]] is None else [one for k in chosen if (one := starts[k])]
+            found.update(zip(chosen, self._solve([forms[k] for k in chosen], t, start, diagnose), strict=True))
         return [found[k] for k in range(len(forms))]
 
     def slack(self, form: Forms, weights: Array, units: Array, t: Array) -> Array:
@@ -100,7 +130,7 @@ class CellEngine:
         basis = np.linalg.qr(Z * units)[0] / units
         return np.linalg.eigvalsh(basis.conj().mT @ np.tensordot(mix, -weights, 1) @ basis)[:, 0]
 
-    def weakest(self, form: Forms, found: Found) -> Array:
+    def weakest(self, form: Forms, found: CellSolution) -> Array:
         """The values of t at which scalings keep too little of their slack, the worst first."""
         if found.layout is not form.layout:
             return EVEN[:1]
@@ -121,8 +151,11 @@ class CellEngine:
         dips = dips[low[dips] < enough]
         return t[dips[np.argsort(low[dips])]]
 
-    def _solve(self, layout: Layout, forms: list[Forms], t: Array, diagnose: bool) -> Iterator[Found]:
-        Z, parts, count = self._signals(forms, t), structure(layout), len(forms)
+    def _solve(
+        self, forms: list[Forms], t: Array, near: list[CellSolution] | None, diagnose: bool
+    ) -> Iterator[CellSolution]:
+        layout = forms[0].layout
+        Z, parts, count = self._signals(forms, t), block_discs(layout), len(forms)
         mix = _mix(t) if t.shape[1] > 1 else np.ones((count, 1, 1))
         ends = np.array([t.argmin(axis=1), t.argmax(axis=1)][: mix.shape[-1]]).T
         units = self._balanced(forms, parts, np.take_along_axis(Z, ends[..., None, None], axis=1))
@@ -133,14 +166,17 @@ class CellEngine:
         sizes = np.ones_like(start)
         sizes[..., layout.index] = (units[..., layout.rows] * units[..., layout.columns])[..., None, :]
         admissible = [group._replace(floor=FLOOR * diagnose) for group in _admissible(forms, units, t.shape[1])]
-        slack, most, values, duals = centre_all(
-            layout, [main, *admissible], start, sizes, LEAST_SLACK, DOUBT if diagnose else math.inf
+        warm = near and WarmStart(
+            np.array([one.values[: mix.shape[-1]] for one in near]), np.array([one.slack for one in near])
+        )
+        slack, most, values, duals = feasible_batch(
+            layout, [main, *admissible], warm or start, sizes, LEAST_SLACK, DOUBT if diagnose else math.inf
         )
         order = np.argsort(-np.einsum("bkii->bk", duals[0]).real, axis=1)
         frames, worst = (M[np.arange(count), order[:, 0]] for M in (frames, duals[0]))
         for k, inputs in enumerate(frames @ worst @ frames.conj().mT):
             both = [0, -1]
-            yield Found(
+            yield CellSolution(
                 layout, float(slack[k]), float(most[k]), values[k, both], units[k, both], t[k, order[k]], inputs
             )
 
@@ -158,7 +194,7 @@ class CellEngine:
     def signals_at(self, form: Forms, t: float) -> Array:
         return self._signals([form], np.array([[t]]))[0, 0]
 
-    def _balanced(self, forms: Sequence[Forms], parts: "Structure", Z: Array) -> Array:
+    def _balanced(self, forms: Sequence[Forms], parts: "BlockDiscs", Z: Array) -> Array:
         """The signals' units, in which no coupling between the blocks' discs dwarfs its opposite (Osborne, 1960)."""
         size = self.channels[: parts.into.shape[0]] @ parts.into_groups / parts.into_groups.sum(axis=0)
         into, out = parts.into @ Z, parts.out @ Z
@@ -180,7 +216,7 @@ class CellEngine:
         return units
 
 
-class Structure(NamedTuple):
+class BlockDiscs(NamedTuple):
     """A layout as the search sees it. Each block lies in a disc |into| <= |out|, of signals that are given here.
 
     Channels that can have units of their own are a `group` each. `start` holds the unknowns of the plain small-gain
@@ -198,7 +234,7 @@ class Structure(NamedTuple):
 
 
 @lru_cache(maxsize=LAYOUTS)
-def structure(layout: Layout) -> Structure:
+def block_discs(layout: Layout) -> BlockDiscs:
     eye, plain = np.eye(layout.size), np.zeros((layout.size, layout.size))
     into, out, group, seconds = [], [], np.zeros(layout.size, int), []
     into_groups: list[int] = []
@@ -222,7 +258,7 @@ def structure(layout: Layout) -> Structure:
     start[layout.index[0]] = plain[layout.rows, layout.columns] * layout.sign[0]
     owner[layout.index[0]] = layout.rows
     groups = np.eye(max(into_groups) + 1)
-    return Structure(
+    return BlockDiscs(
         np.vstack(into), np.vstack(out), groups[into_groups], groups[out_groups], group, start, owner, seconds
     )
 
@@ -254,10 +290,11 @@ def _admissible(forms: Sequence[Forms], units: Array, nodes: int) -> Iterator[In
             yield Inequalities(place[..., slot.nv :], mix, -1.0, WEIGHTS_SHARE)
 
 
-def _batches(forms: Sequence[Forms]) -> Iterator[tuple[Layout, list[int]]]:
-    groups: dict[Layout, list[int]] = {}
+def _batches(forms: Sequence[Forms], cold: Sequence[bool]) -> Iterator[list[int]]:
+    """Cells that can be solved together: of one layout, and all with or all without a start."""
+    groups: dict[tuple[Layout, bool], list[int]] = {}
     for k, form in enumerate(forms):
-        groups.setdefault(form.layout, []).append(k)
-    for layout, members in groups.items():
+        groups.setdefault((form.layout, cold[k]), []).append(k)
+    for (layout, _), members in groups.items():
         size = max(int(BATCH / (2 * layout.count + 4 * layout.size) ** 2), 1)
-        yield from ((layout, members[k : k + size]) for k in range(0, len(members), size))
+        yield from (members[k : k + size] for k in range(0, len(members), size))

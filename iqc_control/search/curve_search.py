@@ -1,54 +1,41 @@
 """The strategy for a curve: a level at each frequency, with all frequencies in lockstep.
 
 Each frequency aims at its worst member. Where one set of scalings cannot prove that, it finds their best level by
-bisection. Then, while the budget lasts and the highest levels first, it cuts the blocks' sets to close the gap.
+bisection. Then, while the budget lasts, it lowers a ceiling over the curve by cutting the blocks' sets. A few
+frequencies always go first, and the others start from their levels, their cuts and their scalings.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..kernel.cells import Cell, Forms
-from ..kernel.check import Certificate, certify
+from ..kernel.check import certify
 from ..kernel.theorems.curve import CurveClaim, sizes
-from ..numerics.budget import CALL, affords, allowing, spend
+from ..numerics.budget import CALL, affords, allowing, effort, spend
 from ..numerics.statespace import Array
-from .cell_engine import CellEngine, Found
-from .cuts import best_cut, mismatches
+from .cell_engine import CellEngine
+from .covers import CellCover, Leaf, diagnosed, solved
 from .strategy import AIM, Proposal, Span, Strategy
 
-SPARSE = 4  # of so many frequencies one is done first, and gives the others their first guess
+SPACINGS = (16, 4, 2, 1)  # of the frequencies that are done in turn
+FEW = 6  # fewer frequencies than this are not worth a turn of their own
+REACH = 8  # the most places by which a frequency may lie from the one that it starts from
+HEADROOM = 0.25  # the share of a bisection's final width by which a first guess lies above its neighbours' line
 STRIDES = 3.0  # the growth of the steps that seek a bracket
 FARTHEST = math.log(1e16)  # from the first guess
 DEPTH = math.log(1e4)  # below the curve's peak, where a level without a member is left as it is
+NOISE_FLOOR = math.log(1e10)  # below the peak, where a level is lost in the rounding of the response, as at a zero
 SHARE, COARSEST = 0.1, 0.01  # a bisection ends within this share of the gap to the member, and within 1%
-AT_THE_PEAK, ELSEWHERE = 1.0, 0.5  # nominal seconds for the cuts that bring the peak down, and for all others
-SHARES = (0.0, 0.5)  # of the gap, that are left by one attempt after another
-CELLS = (16, 128, 1024)  # the most at one frequency, in each round of cuts
-BATCH = 256  # frequencies times their most cells, in lockstep
-CHECKS = 4
 FIRST_STRIDE = 3  # in multiples of COARSEST, while no neighbour gives a guess
-FALL_BACK = 30  # by how many times more each failed check raises a level
-
-
-@dataclass
-class Cells:
-    """The cells of one frequency at one level, with the ports that were cut to make each, and their scalings."""
-
-    level: float
-    cells: list[Cell]
-    ports: list[tuple[int, ...]] = field(default_factory=lambda: [()])
-    found: dict[int, Found] = field(default_factory=dict)
-    cuts: list[tuple[int, int, float]] = field(default_factory=list)
-
-    def cut(self, k: int, port: int, at: float) -> None:
-        self.cells[k], upper = self.cells[k].cut(port, at)
-        self.ports[k] += (port,)
-        self.cells.append(upper)
-        self.ports.append(self.ports[k])
-        self.cuts.append((k, port, at))
+AT_THE_PEAK, ELSEWHERE = 1.0, 0.5  # nominal seconds for the cuts that bring the peak down, and for all others
+OVERRUN = 2  # a step of the ceiling that has begun may take this many times what was left
+FIRST_DROP, LONGER_DROP = 0.15, 1.5  # of the ceiling, and its growth once that is below the peak
+MORE_CELLS, FEW_CELLS = 3, 13  # one attempt may multiply a frequency's cells by the first, and add the second
+FALL_BACK = np.array([(0.01, -math.inf), (0.3, -2 * DEPTH), (1.0, -DEPTH)])
+"""One failed check after another raises a level by the first, and at least to the second from the peak."""
 
 
 @dataclass
@@ -75,19 +62,30 @@ class CurveSearch(Strategy):
 
     @np.errstate(all="ignore")
     def propose(self, span: Span) -> Proposal | None:
-        self._proofs: list[list[Cells]] = [[] for _ in self.attained]
+        self._covers: dict[int, CellCover] = {}
         self._resisting: dict[int, tuple[Array, float]] = {}
         self._proven, self._sizes = np.full(len(self.attained), math.inf), sizes(self.blank.loop)
-        order = np.argsort(self.blank.nu)
-        for chosen in (order[:: SPARSE**2], order[::SPARSE], order):
-            self._bisect(chosen[self._proven[chosen] == math.inf])
+        self._place = np.argsort(np.argsort(self.blank.nu))
+        self._rejections = np.zeros(len(self.attained), int)
+        for chosen in self._in_turn(np.arange(len(self.attained))):
+            self._bisect(chosen)
         self._look()
+        self._failed = np.full(len(self.attained), -math.inf)  # the level at which the last cuts were given up
         for to_peak, work in ((True, AT_THE_PEAK), (False, ELSEWHERE)):
-            with allowing(work):
-                for most in CELLS:
-                    self._cut(to_peak, most)
-        known = self._proven[self._proven < math.inf]
-        return Proposal(-known.max(), self._certify) if len(known) else None
+            self._lower(to_peak, work)
+        return self._proposal()
+
+    def _in_turn(self, chosen: Array) -> Iterator[Array]:
+        """Some frequencies in a few groups, each of which lies between those before it."""
+        order, left = chosen[np.argsort(self._place[chosen])], np.ones(len(chosen), bool)
+        for spacing in (spacing for spacing in SPACINGS if spacing == 1 or len(order) >= FEW * spacing):
+            now = left & ((np.arange(len(order)) % spacing == 0) | (np.arange(len(order)) == len(order) - 1))
+            left &= ~now
+            if now.any():
+                yield order[now]
+
+    def _nearest(self, chosen: Array, among: Array) -> Array:
+        return among[abs(self._place[chosen, None] - self._place[among]).argmin(axis=1)]
 
     @property
     def _open(self) -> Array:
@@ -96,82 +94,129 @@ class CurveSearch(Strategy):
 
     @property
     def _floor(self) -> Array:
-        return np.where(self.attained > -math.inf, -math.inf, self._peak - DEPTH).clip(self.least)
+        return (self._peak - np.where(self.attained > -math.inf, NOISE_FLOOR, DEPTH)).clip(self.least)
+
+    @property
+    def _member(self) -> Array:
+        """The levels that would meet the members, or minus infinity where there is none."""
+        return np.where(self.attained > -math.inf, np.maximum(self.attained + AIM * self.tol, self._floor), -math.inf)
 
     @property
     def _peak(self) -> float:
         return float(np.r_[-FARTHEST, self.attained, self._proven[self._proven < math.inf]].max())
 
+    def _width(self, levels: Array) -> Array:
+        """How closely the best level without cuts is sought."""
+        width = np.clip(SHARE * (levels - self.attained), self.tol, max(COARSEST, self.tol))
+        return np.where(self.attained > -math.inf, width, np.maximum(width, (self._peak - levels) * COARSEST))
+
+    def _guess(self, done: Array) -> tuple[Array, Array]:
+        """The levels that some frequencies suggest for all, and whether the curve is too straight there for a lower."""
+        at, member = self._place[done], self._member
+        level, gap = (np.interp(self._place, at, x[done]) for x in (self._proven, self._proven - member))
+        bends = abs(np.diff(np.diff(self._proven[done]) / np.diff(at)))
+        sags = np.maximum(np.r_[math.inf, bends], np.r_[bends, math.inf])[: len(at) - 1] * np.diff(at) / 8
+        sag, width = np.r_[math.inf, sags, math.inf][np.searchsorted(at, self._place)], self._width(level)
+        straight = (gap >= self.tol) & (sag < width / 2) & (level > member)
+        return np.where(gap < self.tol, member, np.maximum(level + straight * width * HEADROOM, member)), straight
+
     def _bisect(self, chosen: Array) -> None:
         """The best levels without cuts, from a bracket that widens about what the frequencies done so far suggest."""
-        place, member = np.argsort(np.argsort(self.blank.nu)), self.attained + AIM * self.tol
-        first, stride = member.copy(), np.full(len(member), FIRST_STRIDE * COARSEST)
-        done = np.flatnonzero(self._proven < math.inf)
-        if len(done := done[np.argsort(place[done])]):
-            level, gap = (np.interp(place, place[done], x[done]) for x in (self._proven, self._proven - member))
-            first, stride = np.where(gap < self.tol, member, np.maximum(level, member)), stride / FIRST_STRIDE * AIM
+        member, done = self._member, np.flatnonzero(self._proven < math.inf)
+        first, stride, failed = member.copy(), np.full(len(member), FIRST_STRIDE * COARSEST), self.attained.copy()
+        if len(done := done[np.argsort(self._place[done])]):
+            (first, straight), stride = self._guess(done), stride / FIRST_STRIDE * AIM
+            near = self._nearest(chosen, done)
+            tried = np.isfinite(first[chosen]) & (abs(self._place[chosen] - self._place[near]) <= REACH)
+            won = chosen[tried][self._attempt(chosen[tried], first[chosen[tried]], near[tried], cut=False)]
+            failed[won] = np.where(straight, self._proven, failed)[won]
         first = np.where(first > -math.inf, first, self._floor if self._peak > -FARTHEST else 0.0).clip(self.least)
-        aims, failed = first, self.attained.copy()
+        aims = first
         while True:
-            width = np.clip(SHARE * (self._proven - self.attained), self.tol, max(COARSEST, self.tol))
-            width = np.where(
-                self.attained > -math.inf, width, np.maximum(width, (self._peak - self._proven) * COARSEST)
-            )
-            undecided = (self._proven - failed > width) & (abs(aims - first) < FARTHEST)
+            lower = np.where(failed > self.attained, (failed + self._proven) / 2, np.maximum(aims - stride, member))
+            aims = np.where(self._proven < math.inf, lower, aims + stride * (failed > self.attained))
+            stride = stride * np.where(aims == first, 1, STRIDES)
+            undecided = (self._proven - failed > self._width(self._proven)) & (abs(aims - first) < FARTHEST)
             if not len(chosen := np.intersect1d(self._open, chosen[undecided[chosen]])):
                 return
-            lost = chosen[~self._attempt(chosen, aims[chosen], 1)]
+            lost = chosen[~self._attempt(chosen, aims[chosen], chosen, cut=False)]
             failed[lost] = aims[lost]
-            lower = np.where(failed > self.attained, (failed + self._proven) / 2, np.maximum(aims - stride, member))
-            aims, stride = np.where(self._proven == math.inf, aims + stride, lower), stride * STRIDES
 
-    def _cut(self, to_peak: bool, most: int) -> None:
-        """Aim at the members or, `to_peak`, only at the worst of all. Where that fails, aim short of it."""
-        order = self._open[np.argsort(-self._proven[self._open], kind="stable")]
-        for chosen in np.split(order, np.arange(0, len(order), max(BATCH // most, 1))[1:]):
-            for share in SHARES:
-                top = np.minimum(self._proven, np.maximum(self.attained, self._peak) + DEPTH)
-                low = np.maximum(self.attained, self.attained.max() if to_peak else -math.inf)
-                low = np.where(low > -math.inf, low, top - 1)
-                if not (len(chosen := chosen[top[chosen] > low[chosen] + self.tol]) and affords()):
-                    break
-                aims = low + np.maximum(share * (top - low), AIM * self.tol)
-                chosen = chosen[~self._attempt(chosen, aims[chosen], most)]
-                if not share:
-                    self._look()
+    def _lower(self, to_peak: bool, work: float) -> None:
+        """Lower a ceiling in steps, to the worst member of all or else to that of each frequency."""
+        drop, spent, each = FIRST_DROP, 0.0, 0.0
+        while True:
+            hopeful = (self._proven < math.inf) & (self._proven - self._failed > 2 * self._width(self._proven))
+            if not len(chosen := self._open[hopeful[self._open]]):
+                return
+            ceiling = max(self._proven[chosen].max() - drop, self.attained.max() if to_peak else -math.inf)
+            aims = np.maximum(np.maximum(self.attained, ceiling) + AIM * self.tol, self._floor)
+            aims = np.where(self._failed > self.attained, np.maximum(aims, (self._failed + self._proven) / 2), aims)
+            if not len(chosen := chosen[(aims < self._proven - self.tol / 10)[chosen]]):
+                return
+            cells = sum(len(self._covers[k].leaves) + 1 for k in chosen.tolist())
+            with allowing(work - spent / effort()):
+                if not affords(each * cells):
+                    return
+            with allowing(OVERRUN * (work - spent / effort())) as budget:
+                done = chosen[:0]
+                for some in self._in_turn(chosen):
+                    near = self._nearest(some, done) if len(done) else some
+                    near = np.where(abs(self._place[near] - self._place[some]) <= REACH, near, some)
+                    hopeful = (near == some) | (self._failed[near] == -math.inf)
+                    self._failed[some] = aims[some]
+                    won = self._attempt(some[hopeful], aims[some[hopeful]], near[hopeful], cut=True)
+                    self._failed[some[hopeful][won]], done = -math.inf, np.r_[done, some]
+                self._look()
+            spent, each, drop = spent + budget.spent, budget.spent / cells, drop * (1 if to_peak else LONGER_DROP)
 
-    def _attempt(self, chosen: Array, levels: Array, most: int) -> Array:
-        """Whether each frequency has scalings at its level on at most so many cells. Keeps those that it finds."""
-        levels = np.maximum(levels, self.least)
-        covers = {k: Cells(x, [self.cell_at(k, math.exp(x))]) for k, x in zip(chosen.tolist(), levels, strict=True)}
-        while pending := [(k, j) for k, one in covers.items() for j in range(len(one.cells)) if j not in one.found]:
-            forms, failing = [Forms(covers[k].cells[j], self._sizes) for k, j in pending], {}
-            spend(len(forms) * len(self._sizes) * 10 * CALL)
-            for (k, j), form, found in zip(pending, forms, self._solve(forms, False), strict=True):
+    def _attempt(self, chosen: Array, aims: Array, like: Array, cut: bool) -> Array:
+        """Whether each frequency has scalings at its aim, from the cells of one `like` it. Keeps what it finds."""
+        levels = dict(zip(chosen.tolist(), np.maximum(aims, self.least).tolist(), strict=True))
+        covers = {k: self._cover(k, levels[k], j) for k, j in zip(levels, like.tolist(), strict=True)}
+        most = {k: (MORE_CELLS * len(cover.leaves) + FEW_CELLS) * cut for k, cover in covers.items()}
+        while pending := _open_leaves(covers):
+            spend(len(pending) * len(self._sizes) * 10 * CALL)
+            for ((k, j), leaf), found in zip(pending.items(), solved(self.engine, [*pending.values()]), strict=True):
                 if found.holds:
-                    covers[k].found[j] = found
-                else:
-                    failing[k, j] = form
-                    self._resisting[k] = found.inputs, covers[k].level
-            counts = np.bincount([k for k, _ in failing], minlength=len(self.attained))
-            lost = {k for k, _ in failing if len(covers[k].cells) + counts[k] > most}
-            lost = lost if len(lost) == np.count_nonzero(counts) or affords() else {k for k, _ in failing}
-            failing = {(k, j): form for (k, j), form in failing.items() if k not in lost}
-            for ((k, j), form), found in zip(failing.items(), self._solve(list(failing.values()), True), strict=True):
-                each = mismatches(form, found, self.engine.signals_at(form, 1.0))
-                spend(len(self._sizes) * 25 * CALL)
-                if (port := best_cut(each, covers[k].ports[j])) is None:
-                    lost.add(k)
-                else:
-                    covers[k].cut(j, port, each[port].at)
-            covers = {k: one for k, one in covers.items() if k not in lost}
-        for k, one in covers.items():
-            self._proofs[k].append(one)
-            self._proven[k] = one.level
+                    covers[k].leaves[j] = leaf._replace(found=found)
+                if not found.holds or k not in self._resisting:
+                    self._resisting[k] = found.inputs, levels[k]
+            covers = {
+                k: cover
+                for k, cover in covers.items()
+                if not cover.open or (len(cover.leaves) + len(cover.open) <= most[k] and affords())
+            }
+            for k in self._cut(covers):
+                self._failed[k] = math.inf
+                del covers[k]
+        for k, cover in covers.items():
+            self._covers[k], self._proven[k] = cover, levels[k]
         return np.isin(chosen, list(covers))
 
-    def _solve(self, forms: list[Forms], diagnose: bool) -> list[Found]:
-        return self.engine.solve(forms, [np.ones(1)] * len(forms), diagnose)
+    def _cut(self, covers: dict[int, CellCover]) -> set[int]:
+        """Cut the cells without scalings. Returns the frequencies at which no cut can help."""
+        failing, hopeless = _open_leaves(covers), set()
+        spend(len(failing) * len(self._sizes) * 25 * CALL)
+        for (k, j), resistance in zip(failing, diagnosed(self.engine, [*failing.values()]), strict=True):
+            if resistance.found.holds:  # its start had misled the solver
+                covers[k].leaves[j] = resistance.leaf._replace(found=resistance.found)
+            elif (where := resistance.cut) is not None:
+                covers[k].cut(j, *where)
+            else:
+                hopeless.add(k)
+        return hopeless
+
+    def _cover(self, k: int, level: float, like: int) -> CellCover:
+        """The open cells of a frequency, with the cuts of one `like` it, whose scalings they start from."""
+        cover = CellCover(
+            self.cell_at(k, math.exp(level)), lambda cell: Forms(cell, self._sizes), lambda form: np.ones(1)
+        )
+        if (model := self._covers.get(like)) is not None:
+            for cut in model.cuts:
+                cover.cut(*cut)
+            cover.leaves = [new._replace(near=old.found) for new, old in zip(cover.leaves, model.leaves, strict=True)]
+        return cover
 
     def _look(self) -> None:
         if len(chosen := np.intersect1d(list(self._resisting), self._open).astype(int)):
@@ -179,22 +224,32 @@ class CurveSearch(Strategy):
             self.look(chosen, np.linalg.eigh(np.nan_to_num(covariances))[1][..., -1], levels)
         self._resisting = {}
 
-    def _certify(self) -> Certificate | None:
-        """Run the check. A frequency at which rounding defeats it falls back on a higher level, or is left out."""
-        for tries in range(CHECKS):
-            if not (kept := [k for k, proofs in enumerate(self._proofs) if proofs]):
-                break
-            best = [self._proofs[k][-1] for k in kept]
-            cuts = np.array([(i, *cut) for i, one in enumerate(best) for cut in one.cuts], float).reshape(-1, 4)
-            levels = np.array([math.exp(one.level) for one in best])
-            claim = replace(
-                self.blank, nu=self.blank.nu[kept], levels=levels, cuts=cuts, partial=len(kept) < len(self._proofs)
-            )
-            values = np.concatenate([one.found[j].values[-1] for one in best for j in range(len(one.cells))])
-            if (certificate := certify(claim, values, [np.zeros((0, 0))])) is not None or not claim.unproven:
-                return certificate
-            for k in (kept[i] for i in claim.unproven):
-                level, self._proofs[k] = self._proofs[k][-1].level, []
-                if tries < CHECKS - 2:
-                    self._attempt(np.array([k]), np.array([level + COARSEST * FALL_BACK**tries]), CELLS[1])
-        return None
+    def _proposal(self) -> Proposal | None:
+        """The levels so far. A frequency at which the check fails falls back on a higher level, or is left out."""
+        if not (kept := sorted(self._covers)):
+            return None
+        covers, nu = [self._covers[k] for k in kept], self.blank.nu
+        cuts = np.array([(i, *cut) for i, cover in enumerate(covers) for cut in cover.cuts], float).reshape(-1, 4)
+        levels = np.array([math.exp(x) for x in self._proven[kept]])
+        claim = replace(self.blank, nu=nu[kept], levels=levels, cuts=cuts, partial=len(kept) < len(nu))
+        values = np.concatenate([leaf.found.values[-1] for cover in covers for leaf in cover.leaves if leaf.found])
+
+        @np.errstate(all="ignore")
+        def mended() -> Proposal | None:
+            rejected = np.array(kept)[claim.unproven]
+            again = rejected[self._rejections[rejected] < len(FALL_BACK)]
+            steps, depths = FALL_BACK[self._rejections[again]].T
+            higher = np.maximum(self._proven[again] + steps, self._peak + depths)
+            self._rejections[rejected] += 1
+            for k in rejected.tolist():
+                del self._covers[k]
+            self._attempt(again, higher, again, cut=True)
+            return self._proposal() if len(rejected) else None
+
+        strength = -float(self._proven[kept].max())
+        return Proposal(strength, lambda: certify(claim, values, [np.zeros((0, 0))]), mended=mended)
+
+
+def _open_leaves(covers: dict[int, CellCover]) -> dict[tuple[int, int], Leaf]:
+    """By frequency and place."""
+    return {(k, j): cover.leaves[j] for k, cover in covers.items() for j in cover.open}

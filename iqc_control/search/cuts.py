@@ -10,7 +10,7 @@ from ..kernel.cells import Cell, Forms
 from ..kernel.lemmas.pointwise import Band, Delays, Hull, NormBall, Part, Segment
 from ..numerics.floats import NONZERO
 from ..numerics.statespace import Array
-from .cell_engine import Found, frequencies
+from .cell_engine import CellSolution, frequencies
 
 POWER = 0.02  # a smaller range helps a little even where one member explains the signals, since it rescales them
 AGAIN = 0.8  # the factor on a block's claim for each earlier cut, so that a wrong guess is not repeated without end
@@ -32,7 +32,7 @@ class Mismatch(NamedTuple):
     power: float = 0.0
 
 
-def mismatches(form: Forms, found: Found, signals: Array) -> dict[int, Mismatch]:
+def mismatches(form: Forms, found: CellSolution, signals: Array) -> dict[int, Mismatch]:
     """For each part that can be cut, given the scalings that failed at one frequency and the signals' responses there.
 
     The dual solution is a covariance of signals that the scalings cannot rule out. If one member explained them, no

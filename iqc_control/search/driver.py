@@ -13,7 +13,6 @@ from ..kernel.extended import NoIQC
 from ..numerics.budget import Budget, affords, allowing
 from ..numerics.limits import TooLarge
 from ..numerics.wording import rounded
-from ..quantities import Verdict
 from .question import Question, Unanswerable
 from .strategy import AIM, BREAKDOWNS, Proposal, Retracted, Span, Strategy, Tightness, closeness
 
@@ -23,8 +22,8 @@ PATIENCE = 5
 """How many ever richer multipliers may all prove nothing."""
 RESTARTS = 4
 """How often a strategy may start again after it has retracted a proposal."""
-CHECKS = 16
-"""How many proposals of one strategy may fail the check."""
+CHECKS, MENDED = 16, 4
+"""How many proposals of one strategy may fail the check, and how many of the first are mended where it failed."""
 BACKOFF, LONGEST_BACKOFF = 8, 2.5
 """Each step back from a failed check is this many times the last, up to this difference of strengths."""
 WIDE_GAP, LONGEST_STEP = 100, 3e-3
@@ -158,7 +157,7 @@ class Search:
         return strategy
 
     def _back_off(self) -> Certificate | None:
-        """Check the best proposal. If rounding defeats it, go on to weaker claims and to poorer multipliers."""
+        """Check the best proposal. If that fails, mend it, and then go on to weaker claims and poorer multipliers."""
         candidates = [(proposal.strength, 0.0, proposal) for proposal in self._unchecked]
         certificate, weakest = None, self.question.span.weakest
         for tries in range(CHECKS):
@@ -171,6 +170,9 @@ class Search:
                 proposal = original.weaker(original.strength - strength) if step else original
                 if proposal is not None and (certificate := proposal.certify()):
                     break
+                if proposal is not None and tries < MENDED and (mended := proposal.mended()) is not None:
+                    candidates.append((mended.strength, 0.0, mended))
+                    continue
             self.failure = "its solution did not pass the check"
             step = min(BACKOFF * step, LONGEST_BACKOFF) or self.tol
             if strength > weakest:
@@ -211,7 +213,7 @@ class Search:
     @property
     def _settled(self) -> bool:
         """Whether no other strategy could prove more."""
-        verdict = isinstance(self.question.quantity, Verdict)
+        verdict = not self.question.quantity.is_number
         return self.certificate is not None and (verdict or self.proven >= self.question.limit - self.tol)
 
     def _meets(self, strength: float) -> bool:
@@ -232,7 +234,7 @@ class Search:
     def __str__(self) -> str:
         """The bound and the attained value so far."""
         quantity, worst = self.question.quantity, self.question.worst
-        if isinstance(quantity, Verdict):
+        if not quantity.is_number:
             return "proposed" if self.proposed > -math.inf else "not proven yet"
         bound = (
             "none" if self.proposed == -math.inf else rounded(quantity.value(self.proposed), not quantity.lower, DIGITS)

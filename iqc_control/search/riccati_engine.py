@@ -19,8 +19,8 @@ from ..numerics.recursions import RiccatiRecursion, StepForms, steady
 from ..numerics.scaling import power_of_two
 from ..numerics.statespace import Array
 from ..quantities import PEAK, QUANTITIES
-from ..sdp.barrier import Centre, central_path
-from ..sdp.centring import centre
+from ..sdp.barrier import PathPoint, central_path
+from ..sdp.feasible import feasible_recursion
 from ..sdp.problem import Problem
 from .reduction import ROUNDED_UP
 
@@ -28,8 +28,6 @@ NOISE = 3e-3
 """For a peak, each state gets a further disturbance of this size over the root of the steps, or its P is infinite."""
 BUILDING = 60 * CALL  # the work of one step's extended system
 SHORT_HORIZON = 100  # steps; the noise on each falls with the root of their number from here on
-START_SLACKS = 10.0 ** np.arange(13)  # by which the slack is lowered, in turn, until the recursion has a solution
-HOPELESS = 3  # a slack this many gaps below 0 will not reach it
 NARROWEST = 1e-6  # the least share of the bound that a tube claims at any step
 
 
@@ -37,7 +35,7 @@ class StepwiseSolution(NamedTuple):
     """A solution that has not been checked."""
 
     problem: "StepwiseProblem"
-    centre: Centre
+    centre: PathPoint
 
     @property
     def level(self) -> float:
@@ -139,20 +137,8 @@ class StepwiseProblem:
         )
 
     def feasible(self) -> StepwiseSolution | None:
-        """A strict solution, by raising the slack from far below 0."""
-        slack = np.eye(len(self.units))[-1]
-        inside, x, _ = centre(self.stacks, None)
-        if inside <= 0:
-            return None
-        x = x / abs(x).max()
-        start = next((x - t * slack for t in START_SLACKS if self.recursion.solve(x - t * slack)), None)
-        trace = np.sum([np.einsum("ikjj->i", stack) for stack in self.stacks], axis=0)
-        for found in () if start is None else central_path(self.recursion, self.stacks, -slack, trace, start):
-            if found.x[-1] > 0:
-                return StepwiseSolution(self, found)
-            if found.x[-1] + HOPELESS * found.gap < 0:
-                break
-        return None
+        found = feasible_recursion(self.recursion, self.stacks)
+        return None if found is None else StepwiseSolution(self, found)
 
     def least(self, goal: float, tol: float) -> list[StepwiseSolution]:
         """Solutions for ever smaller norms, until one is within `tol` of the goal or of the least."""

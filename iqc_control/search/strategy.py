@@ -35,11 +35,13 @@ class Proposal(NamedTuple):
     strength : of the claim that it seems to prove.
     certify : completes it and runs the check. Raises `Retracted` if the search must start again.
     weaker : gives a solution with more slack, for a claim that is weaker by this much, if there is one.
+    mended : after a failed check, gives a solution that heeds where it failed, if the check has shown that.
     """
 
     strength: float
     certify: Callable[[], Certificate | None]
     weaker: Callable[[float], "Proposal | None"] = lambda step: None
+    mended: Callable[[], "Proposal | None"] = lambda: None
 
     def then(self, restate: Callable[[Certificate], Certificate | None]) -> "Proposal":
         """The same proposal, with its certificate turned into one of another claim."""
@@ -47,6 +49,7 @@ class Proposal(NamedTuple):
             self.strength,
             lambda: None if (proof := self.certify()) is None else restate(proof),
             lambda step: None if (weaker := self.weaker(step)) is None else weaker.then(restate),
+            lambda: None if (mended := self.mended()) is None else mended.then(restate),
         )
 
 

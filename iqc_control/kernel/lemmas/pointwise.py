@@ -280,8 +280,8 @@ class Hull(Part):
 
 def _pair(kind: Kind, rows: object, size: int) -> Scalings:
     """The signals (a, b) from their coefficients of v and u, the same for each entry."""
-    ends = np.broadcast_to(np.array(rows, complex), (2, 2, 2))
-    spread = ends[:, :, None, :, None] * np.eye(size)[:, None, :]
+    spread = np.zeros((2, 2, size, 2, size), complex)
+    np.einsum("eikjk->keij", spread)[:] = rows
     return Scalings(kind, spread.reshape(2, 2 * size, 2 * size))
 
 
