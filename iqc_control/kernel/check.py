@@ -177,7 +177,7 @@ def _check(
     if not all(np.isfinite(array).all() for array in (values, *storages)):
         return None
     small = all(len(P) < 200 for P in storages)
-    for kind in () if exact else (Ball, FineBall) if small else (FineBall, FinerBall):
+    for kind in () if exact else (Ball, FineBall) if small else (Ball, FineBall, FinerBall):
         try:
             with np.errstate(all="ignore"):
                 program = Replay(values, storages, kind, choices)

@@ -59,21 +59,29 @@ def _transformed(A: Array, values: Array, X: Array) -> tuple[Array, Array, Array
     if len(A) <= IN_PAIRS or not len(first):
         inverse, residual = np.linalg.inv(X), A @ X - X * values
         return inverse, residual, inverse @ residual
+    basis = _split(X, first)
+    inverse, residual = np.linalg.inv(basis), _joined(A @ basis, first) - X * values
+    product = _joined(inverse @ _split(residual, first), first)
+    return _joined(inverse.T, first, -1j, 0.5).T, residual, _joined(product.T, first, -1j, 0.5).T
 
-    def split(M: Array) -> Array:
-        parts = M.real.copy()
-        parts[:, first + 1] = M[:, first].imag
-        return parts
 
-    def joined(parts: Array, imaginary: complex = 1j, share: float = 1.0) -> Array:
-        M, a, b = parts.astype(complex), share * parts[:, first], share * imaginary * parts[:, first + 1]
-        M[:, first], M[:, first + 1] = a + b, a - b
-        return M
+def inverse_of_eigenvectors(values: Array, X: Array) -> Array:
+    """X⁻¹ in real arithmetic, for the eigenvectors of a real matrix with each conjugate pair side by side."""
+    first = np.flatnonzero(values.imag > 0)
+    return _joined(np.linalg.inv(_split(X, first)).T, first, -1j, 0.5).T
 
-    basis = split(X)
-    inverse, residual = np.linalg.inv(basis), joined(A @ basis) - X * values
-    product = joined(inverse @ split(residual))
-    return joined(inverse.T, -1j, 0.5).T, residual, joined(product.T, -1j, 0.5).T
+
+def _split(M: Array, first: Array) -> Array:
+    """Real and imaginary parts in place of each pair of conjugate columns, given the first column of each."""
+    parts = M.real.copy()
+    parts[:, first + 1] = M[:, first].imag
+    return parts
+
+
+def _joined(parts: Array, first: Array, imaginary: complex = 1j, share: float = 1.0) -> Array:
+    M, a, b = parts.astype(complex), share * parts[:, first], share * imaginary * parts[:, first + 1]
+    M[:, first], M[:, first + 1] = a + b, a - b
+    return M
 
 
 def components(pattern: Array) -> list[Array]:

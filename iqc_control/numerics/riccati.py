@@ -19,15 +19,20 @@ class Crossing(ArithmeticError):
         self.nu = nu
 
 
-def _eliminated(A: Array, B: Array, Q: Array) -> tuple[Array, Array, Array]:
-    """The data (F, G, H) of the Riccati equation F'P + PF + P G P + H = 0, with the inputs at their worst."""
-    n = len(A)
+def whitened_inputs(B: Array, Q: Array) -> tuple[Array, Array]:
+    """B' and the supply's cross term, for inputs on which the supply is minus the identity."""
+    n = len(B)
     try:
         root = np.linalg.cholesky(-Q[n:, n:])
     except np.linalg.LinAlgError:
         raise Crossing(np.array([np.inf])) from None
     solved = np.linalg.solve(root, np.hstack([B.T, Q[n:, :n]]))
-    drive, cross = solved[:, :n], solved[:, n:]
+    return solved[:, :n], solved[:, n:]
+
+
+def _eliminated(A: Array, B: Array, Q: Array) -> tuple[Array, Array, Array]:
+    """The data (F, G, H) of the Riccati equation F'P + PF + P G P + H = 0, with the inputs at their worst."""
+    n, (drive, cross) = len(A), whitened_inputs(B, Q)
     return A + drive.T @ cross, drive.T @ drive, Q[:n, :n] + cross.T @ cross
 
 

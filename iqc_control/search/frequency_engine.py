@@ -20,7 +20,7 @@ from .exchange import Exchange, Solution
 from .frequencies import dips
 from .hard_factors import refactoring
 from .kyp import SampledSpectrum, Spectrum
-from .recovery import extended_at, nominal_beside, storage_with_margin
+from .recovery import extended_at, modal_form, nominal_beside, storage_with_margin
 from .strategy import Tightness
 
 SMALLEST_SLACK = 2e-9  # relative to the terms that cancel; below it the solver cannot tell it from zero
@@ -103,15 +103,15 @@ class FrequencyEngine(Exchange):
     def _with_storage(self, solution: Solution, claim: LoopClaim, margin: float) -> Certificate | None:
         choices = tuple(solution.dense.spectrum.program.choices)
         system, Q = extended_at(claim, solution.values, solution.dense.spectrum)
-        P = storage_with_margin(claim.time, system.motion, Q, margin)
+        A = system.motion[:, : system.n]
+        modal = modal_form(claim, A)
+        P = storage_with_margin(claim.time, system.motion, Q, margin, modal)
         if P is None:
             return None
         if claim.test == "hard":
             X = refactoring(system)
             claim, P = replace(claim, refactoring=X), P - X
-        return certify(
-            claim, solution.values, [P, nominal_beside(claim.time, system.motion[:, : system.n], P)], choices
-        )
+        return certify(claim, solution.values, [P, nominal_beside(claim.time, A, P, modal)], choices)
 
     def hopeless(self, claim: LoopClaim, nu: Array) -> bool:
         """Whether one of these frequencies alone rules the claim out."""

@@ -1,5 +1,6 @@
 """The storage P for multipliers that hold in the frequency domain, and coordinates in which it passes the check."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TypeVar
@@ -16,6 +17,7 @@ from ..kernel.theorems.stability import LoopClaim
 from ..kernel.timebase import Time
 from ..multipliers.popov import adjoint
 from ..numerics.budget import CALL, OPERATION, spend
+from ..numerics.modal_riccati import ModalForm, cascade_modes
 from ..numerics.riccati import Crossing, correction, least_storage
 from ..numerics.statespace import Array
 from .kyp import SampledSpectrum, Spectrum
@@ -27,6 +29,7 @@ SHARE = 0.3  # of the slack that the margin uses; the rest is for frequencies be
 SMALLEST_USE = 1e-3  # of the slack by the states, so that the margin stays finite
 RETREAT = 50  # by how much a margin shrinks if the Riccati equation has no solution with it
 VISIBLE = 1e-13  # the share of its diagonal by which a matrix must be definite to pass a test in double precision
+MANY_STATES = 80  # from which an iteration in modal coordinates is faster than the Schur form of the Hamiltonian
 RETRIES = 3  # tests of P in double precision, with a correction after each that fails
 
 Stated = TypeVar("Stated", bound=LoopClaim)
@@ -62,11 +65,30 @@ def conditioned(claim: Stated, samples: SampledSpectrum, frames: Array) -> Itera
         yield mixed, SHARE / np.linalg.eigvalsh(adjoint(used) @ used).max(initial=SMALLEST_USE)
 
 
-def storage_with_margin(time: Time, motion: Array, Q: Array, margin: float | Array) -> Array | None:
+def modal_form(claim: LoopClaim, A: Array) -> ModalForm | None:
+    """That of a large extended system's A in continuous time, if the eigenvectors of the nominal give a good one."""
+    modes, n = claim.loop.response.modes, len(claim.loop.plant.A)
+    if n < MANY_STATES or modes is None or claim.scaling.mixing is not None:
+        return None
+    units = np.ldexp(claim.loop.shifted[1], -claim.scaling.exponents[:n])
+    with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+        poles, vectors = cascade_modes(A, modes[0], modes[1] * units[:, None])
+        return ModalForm(claim.time.warp(poles), vectors)
+    return None
+
+
+def storage_with_margin(
+    time: Time, motion: Array, Q: Array, margin: float | Array, modal: ModalForm | None = None
+) -> Array | None:
     """The least P for the supply Q plus a diagonal margin, or `None` if rounding uses up that margin."""
     n = len(motion)
     spend(RICCATI_CALLS * CALL + RICCATI_OPERATIONS * n**3 * OPERATION)
     A, B, padded = motion[:, :n], motion[:, n:], Q + margin * np.eye(len(Q))
+    if modal is not None and B.size:
+        with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            P = modal.riccati(*time.continuous(A, B, padded)[1:])
+            if P is not None and _clearly_negative(dissipation(time, P, [(1, motion, P)], Q)):
+                return P
     try:
         P = least_storage(*time.continuous(A, B, padded))
     except Crossing:  # the margin may be too large between the frequencies looked at
@@ -83,10 +105,16 @@ def storage_with_margin(time: Time, motion: Array, Q: Array, margin: float | Arr
     return None
 
 
-def nominal_beside(time: Time, A: Array, P: Array) -> Array:
+def nominal_beside(time: Time, A: Array, P: Array, modal: ModalForm | None = None) -> Array:
     """A storage that shows the nominal's A to be faster than the rate. Mostly the proof's own P is one."""
-    if len(P) and _clearly_negative(-P) and _clearly_negative(dissipation(time, P, [(1, A, P)])):
+
+    def serves(X: Array) -> bool:
+        return _clearly_negative(-X) and _clearly_negative(dissipation(time, X, [(1, A, X)]))
+
+    if len(P) and serves(P):
         return P
+    if modal is not None and serves(X := modal.lyapunov(time.continuous(A, A[:, :0], np.eye(len(A)))[2])):
+        return X
     return nominal_storage(A, time)
 
 
