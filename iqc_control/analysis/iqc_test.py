@@ -113,7 +113,7 @@ class IQCTest(DivisibleQuestion):
     @property
     def can_cut(self) -> bool:
         """Linear time-invariant blocks alone get a cover by cells instead."""
-        return super().can_cut and not all(block.facts.lti for block in self.loop.blocks)
+        return not all(block.facts.lti for block in self.loop.blocks) and super().can_cut
 
     def refinements(self, search: Search) -> Iterator[Strategy]:
         """Boxes with a cheap basis go before a dear basis on the whole range, which follows if they gain little."""

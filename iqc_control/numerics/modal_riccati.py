@@ -42,7 +42,7 @@ class ModalForm:
         """A solution P of the equation of `least_storage`, or `None` if the iteration does not settle.
 
         With the inputs whitened, K = P B + S, and P is the entrywise solution for Q + K K*. Row i of K is therefore
-        `start[i] + K[i] M[i]`, where M[i] is a small matrix that sums over all rows of K. Each step solves that for K[i].
+        `start[i] + K[i] M[i]`, where M[i] is a small matrix that sums over all rows of K. A step solves for K[i].
         """
         (n, m), kept, cauchy = B.shape, self._kept, self._cauchy
         drive, cross = whitened_inputs(B, Q)

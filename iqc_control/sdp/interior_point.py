@@ -180,7 +180,7 @@ def maximize_last(
                 break
             _, a, b = lengths(ascent, [None] * len(cones), 1.0)
             predicted = sum([cone.gap(a, b) for cone in cones])
-            least = LEAST_TARGET * accuracy * abs(value) * (gap < abs(value))
+            least = LEAST_TARGET * min(accuracy, 1) * abs(value) * (gap < abs(value) and wanted >= accuracy)
             mu = max(gap * abs(predicted / gap) ** MEHROTRA, least) / order
             targets = [cone.target(mu) for cone in cones]
             right = ascent.copy()

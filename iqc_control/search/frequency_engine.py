@@ -34,7 +34,8 @@ REACH = 50.0  # by how much the multipliers may grow while a gain is lowered; mo
 THIN = 1e-4  # a slack so small that the scale is more likely at fault than the claim, and is fitted anew
 UNRELIABLE = 1e-7  # a slack below which its difference quotient is noise
 LEAST_FACTOR = 0.05  # to which an estimate from one slope may shrink a claim
-CENTRED = 0.15  # the accuracy of a slack; only its sign and its rough size are used
+CENTRED = 0.15  # the accuracy of a slack from which the room for stronger claims is estimated
+FEASIBLE = 30.0  # that of any other. An early iterate is far from the constraints, and so holds between the frequencies
 ACTIVE = 30  # frequencies that may stay active beyond those that the unknowns need
 TIGHT = 0.01  # the share of the largest dual weight from which a frequency counts as tight
 PROBES = 12  # frequencies from which the first scale is taken
@@ -63,8 +64,10 @@ class _Step(NamedTuple):
 class FrequencyEngine(Exchange):
     """Solves a sequence of related claims. The frequencies and the scale of the last solution carry over.
 
-    Its cost grows as the cube of the states.
+    Its cost grows as the cube of the states. While `at_goal`, nobody asks for the `room` after a success.
     """
+
+    at_goal = False
 
     def __init__(self, claim: LoopClaim, critical: float | None, solver: str | None):
         super().__init__(claim, critical, solver)
@@ -80,7 +83,7 @@ class FrequencyEngine(Exchange):
         if not self._spectrum.size:  # without inputs there is nothing to find
             return Solution(claim, np.zeros(0), self._dense, self.frequencies.grid, np.zeros(0), 1.0)
         samples, frames, stacks = self._problem(claim.level, self.frequencies.active)
-        slack, values, duals = self._centre(stacks)
+        slack, values, duals = self._centre(stacks, FEASIBLE if self.at_goal or claim.performance else CENTRED)
         self._last = _Step(claim, samples, frames, slack, values, duals[0])
         if not slack > SMALLEST_SLACK:
             return None
@@ -116,11 +119,12 @@ class FrequencyEngine(Exchange):
     def hopeless(self, claim: LoopClaim, nu: Array) -> bool:
         """Whether one of these frequencies alone rules the claim out."""
         self._prepare(claim)
-        return any(not self._centre(self._problem(claim.level, one)[2]).slack > SMALLEST_SLACK for one in nu[:, None])
+        slacks = (self._centre(self._problem(claim.level, one)[2], FEASIBLE).slack for one in nu[:, None])
+        return not all(slack > SMALLEST_SLACK for slack in slacks)
 
-    def _centre(self, stacks: list[Array]) -> Centre:
+    def _centre(self, stacks: list[Array], accuracy: float) -> Centre:
         shares = [1.0] + [CONE_WEIGHT * CONE_SHARE] * (len(stacks) - 1)
-        return centre(stacks, self.solver, shares, CENTRED, RESOLUTION)
+        return centre(stacks, self.solver, shares, accuracy, RESOLUTION)
 
     def room(self, stronger: LoopClaim, step: float) -> tuple[float | None, bool]:
         """The strength left after the last solve and whether that is exact, given the claim that is `step` stronger."""

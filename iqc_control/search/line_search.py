@@ -107,6 +107,11 @@ class LoopSearch(LineSearch):
     dearest: float = DEAREST
     deferred: Basis | None = None
 
+    def _attempt(self, x: float, span: Span) -> Attempt[Any]:
+        if isinstance(self.engine, FrequencyEngine):
+            self.engine.at_goal = x >= span.strongest - self.tol
+        return super()._attempt(x, span)
+
     def richer(self, strength: float, stalled: bool, promise: float) -> "LoopSearch | None":
         basis = self._next_basis(strength, stalled)
         dearest = self.dearest if self.basis.poles else DEAREST  # no number of boxes is as good as a first pole

@@ -202,6 +202,10 @@ class Family:
         """Roughly the microseconds that the blocks take to give one member each."""
         return sum(60 + 2 * part.block.freedom for part in self.others)
 
+    def is_box(self, count: int) -> bool:
+        """Whether the members are gains in a box, whose vertices are all among so many `starts`."""
+        return not self.others and 0 < self.freedom and 2**self.freedom <= count
+
     def starts(self, count: int, hints: Sequence[Hint] = ()) -> Array:
         """About `count` points: the middle, the vertices, and a grid or random points. Hints add theirs."""
         F = self.freedom

@@ -24,6 +24,7 @@ _NEAREST, _FARTHEST = 1e-6, 1e6  # a member's own resonances are kept within the
 _FREQUENCIES_PER_VERTEX = 8  # looked at for each steepest vertex that is wanted, since neighbours give the same
 _RESONANCES, _BESIDE = 6, np.array([-0.5, 1e-3, 0.5])  # of each member, and points about each, in its decay rates
 _MOST_PROMISE = 4  # a parabola may promise to lower 1 / value² by this factor
+_INWARD = 0.01  # the step from a vertex that tells whether a value falls, as a share of the way to the middle
 _PEAKS = 3  # that a quick search refines if it does not know the member's poles
 _ABOUT_VERTEX = np.array([-0.15, 0, 0.15])  # new points about a parabola's vertex, in its mean distance from the old
 
@@ -68,6 +69,14 @@ class GainObjective:
             own = self._resonances(U)
             nu, values = _ordered(np.hstack([nu, own]), np.hstack([values, self.at(U, own)]))
         return self._refined(U, nu, values)
+
+    def falls_inward(self, u: Array, nu: float) -> bool:
+        """Whether u is a vertex from which the value at its peak `nu` falls along every edge: a local maximum."""
+        if ((u > 0) & (u < 1)).any():
+            return False
+        U = u + np.eye(len(u) + 1, len(u), -1) * (0.5 - u) * _INWARD
+        values = self.at(U, np.array([[nu]]))[:, 0]
+        return bool((values[1:] <= values[0]).all())
 
     def steepest_vertices(self, count: int) -> Array:
         """The vertices that, to first order, raise the gain most at one frequency or another."""

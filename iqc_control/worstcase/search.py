@@ -86,7 +86,10 @@ def worst_gain(
             gains, nu = peaks(U)
             return -1 / gains, nu
 
-        maximum = ascend(objective, starts, size, -1 / max(enough, NONZERO))
+        maximum = None if thorough or hints or not family.is_box(size.samples) else best(objective, starts)
+        if maximum is None or not peaks.falls_inward(maximum.u, maximum.nu):
+            starts = starts if maximum is None else maximum.u[None]
+            maximum = ascend(objective, starts, size, -1 / max(enough, NONZERO))
         nu = maximum.nu
         if family.long_delays:  # the search saw only some of the ripples
             peaks = GainObjective(family, True, True, hints, _ALL_TURNS // loop.plant.D.size)
