@@ -27,7 +27,7 @@ from .quantities import PERFORMANCE_MARGIN
 from .result import Result
 from .search.answer import answer
 from .search.options import TOLERANCE, Options, rate_tolerance
-from .simulation.members import SimulatedLoop
+from .simulation.members import LoopWithMembers
 from .tunable_loop import TunableLoop
 from .varying_loop import TimeVaryingFeedback
 from .worstcase.witness import Witness
@@ -94,7 +94,7 @@ class Feedback(Review, TunableLoop):
 
     def __dir__(self) -> list[str]:
         """Tab completion shows what users call, and not what the searches use."""
-        classes = type(self).__mro__[: type(self).__mro__.index(SimulatedLoop) + 1]
+        classes = type(self).__mro__[: type(self).__mro__.index(LoopWithMembers) + 1]
         return sorted({*DATA, *(name for cls in classes for name in vars(cls) if not name.startswith("_"))} - {"tag"})
 
     def between(self, inputs: Signals = None, outputs: Signals = None) -> Self:

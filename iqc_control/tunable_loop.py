@@ -14,7 +14,7 @@ from .blocks.parameter import Parameter
 from .lft.expressions import Atom, merged
 from .lft.systems import UncertainSystem, uncertain
 from .lft.tunable import NearStart, Tunable, chosen, substituted, tunables
-from .simulation.members import SimulatedLoop
+from .simulation.responses import SimulatedLoop
 
 if TYPE_CHECKING:
     from .design.goals import Design, Goal

@@ -18,7 +18,7 @@ from ..numerics.statespace import Realization, realize
 from ..numerics.validation import number
 from ..numerics.wording import at_frequency
 from ..result import WorstCase
-from ..simulation.members import SimulatedLoop
+from ..simulation.responses import SimulatedLoop
 from .delays import SECTION_LAG, highest_ripple, in_sections, lags
 from .findings import Worst
 
