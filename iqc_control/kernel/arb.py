@@ -11,12 +11,16 @@ from flint import arb, arb_mat, ctx
 
 from .arrays import Array
 from .interval import UP, Operand, whitener
+from .rounding import NOT_ZERO
+
+BITS = 192  # any precision is sound; this one resolves matrices whose condition is beyond 1e40
+CONGRUENCES = 4  # each is found in double precision, and so gains up to 15 digits of condition
 
 _LOCK = threading.RLock()  # python-flint keeps its working precision in one place for all threads
 
 
 @contextmanager
-def high_precision(bits: int = 192) -> Iterator[type["Exact"]]:
+def high_precision(bits: int = BITS) -> Iterator[type["Exact"]]:
     """Set python-flint's working precision inside a `with` statement, which one thread enters at a time."""
     with _LOCK, ctx.workprec(bits):
         yield Exact
@@ -89,7 +93,7 @@ class Exact(Operand):
 
     def magnitude(self) -> Array:
         """An upper bound on the absolute value of each entry, zero only where the entry is."""
-        bound = np.frompyfunc(lambda x: 0.0 if x.is_zero() else max(float(x.abs_upper()) * UP, 1e-300), 1, 1)
+        bound = np.frompyfunc(lambda x: 0.0 if x.is_zero() else max(float(x.abs_upper()) * UP, NOT_ZERO), 1, 1)
         return bound(self.entries).astype(float)
 
     def nonnegative(self) -> bool:
@@ -99,7 +103,7 @@ class Exact(Operand):
     def positive_definite(self) -> bool:
         """Whether the symmetric part provably is: some congruence is diagonally dominant (Gershgorin)."""
         M, n = self + self.T, self.shape[0]
-        for _ in range(4 if n else 0):
+        for _ in range(CONGRUENCES if n else 0):
             if (guess := whitener(M.mid)) is None:
                 return False
             change = Exact.of(guess)._flint()

@@ -8,6 +8,8 @@ import numpy as np
 
 Array = np.ndarray[Any, Any]
 
+SUMS_TO_ONE = 1e-9  # by how much rounded probabilities may miss that; a claim is about them divided by their sum
+
 
 @dataclass(frozen=True, eq=False)
 class Matrices:
@@ -37,6 +39,6 @@ def distribution(weights: Any, what: str) -> Array:
     if not (np.isfinite(np.asarray(weights, float)).all() and min(weights) >= 0):
         raise ValueError(f"{what} must be finite and not negative")
     weights = exact(weights)
-    if abs(weights.sum() - 1) > 1e-9:
+    if abs(weights.sum() - 1) > SUMS_TO_ONE:
         raise ValueError(f"{what} must sum to one, not to {float(weights.sum()):.12g}")
     return weights / weights.sum()

@@ -22,8 +22,11 @@ def cut(blocks: Sequence[Any], cuts: Cuts) -> list[tuple[Any, ...]]:
 
 def grown(blocks: Sequence[Any], growing: Sequence[bool], level: float) -> tuple[Any, ...]:
     """The sets with those that are marked grown by a factor. Without marks, none grows."""
-    marks = growing or [False] * len(blocks)
-    return tuple(block.grown(level) if grows else block for block, grows in zip(blocks, marks, strict=True))
+    pairs = list(zip(blocks, growing or [False] * len(blocks), strict=True))
+    names = {block.name for block, grows in pairs if grows}
+    if any(not grows and names.intersection(block.follows) for block, grows in pairs):
+        raise ValueError("a remainder must grow with its parameters")
+    return tuple(block.grown(level) if grows else block for block, grows in pairs)
 
 
 def halved(blocks: Sequence[Any], port: int) -> list[tuple[Any, ...]]:

@@ -27,10 +27,12 @@ from .cells import Forms
 from .discs import Discs, above, frobenius
 from .interval import UP
 from .modal import Modal
+from .rounding import NOT_ZERO
 
-DEGREE, FRAME_DEGREE = 6, 2  # of U and X, and of T
+DEGREE, FRAME_DEGREE = 6, 2  # of U and X, and of T; any are sound
 OVERSAMPLING = 1.5  # nodes for each degree of the form; the lemma then doubles the norm
 BELOW_ONE = 0.99  # leaves room for the rounding of the few operations on the bounds themselves
+ANGLE_ERROR = 1e-9  # of a rounded node: its sine exceeds 1 / 30, so the true error is below 1e-13
 HALVINGS = 50  # of a piece; up to this many, its ends are exact
 PIECES_PER_CELL, PIECES_PER_STATE = 300, 100  # far more than a cover needs unless rounding defeats it
 CHUNK = 1e5  # entries of one stack of matrices, so that the arrays stay in the cache
@@ -176,7 +178,7 @@ def _nodes(degree: int, kind: type[Discs]) -> tuple[Array, Discs, float]:
     while len(values) <= DEGREE:
         values.append(values[-1] * (2 * nodes) - values[-2])
     table = sum((value[:, None] * unit for value, unit in zip(values[1:], units[1:], strict=True)), kind.of(units[0]))
-    return nodes, table, 1 / math.cos(degree * (math.pi / 2 / count + 1e-9))  # the nodes' angles are rounded
+    return nodes, table, 1 / math.cos(degree * (math.pi / 2 / count + ANGLE_ERROR))
 
 
 @cache
@@ -190,8 +192,8 @@ def _times_tau() -> Array:
 def _least_modulus(middle: Discs, slope: Discs) -> Array:
     """A lower bound on |middle + τ slope| for τ in [-1, 1]: its least part along the direction of its nearest point."""
     a, b = middle.mid, slope.mid
-    nearest = a + b * np.clip(-(a * b.conj()).real / (abs(b) ** 2 + 1e-300), -1, 1)
-    direction = nearest.conj() / (abs(nearest) * UP + 1e-300)
+    nearest = a + b * np.clip(-(a * b.conj()).real / (abs(b) ** 2 + NOT_ZERO), -1, 1)
+    direction = nearest.conj() / (abs(nearest) * UP + NOT_ZERO)
     return np.minimum(*(((middle + slope * end) * direction).least_real_part() for end in (-1.0, 1.0)))
 
 
@@ -200,7 +202,7 @@ def _positive_definite(M: Discs) -> Array:
     if not M.shape[-1]:
         return np.ones(M.shape[:-2], bool)
     near = M.mid
-    scale = 1 / np.sqrt(abs(near.diagonal(0, -2, -1))[..., None] + 1e-300)
+    scale = 1 / np.sqrt(abs(near.diagonal(0, -2, -1))[..., None] + NOT_ZERO)
     T = scale * _inverse_root(scale * near * scale.mT)[0]
     return frobenius((T.conj().mT @ (M @ T) - np.eye(M.shape[-1])).magnitude()) < BELOW_ONE
 
@@ -208,7 +210,7 @@ def _positive_definite(M: Discs) -> Array:
 def _inverse_root(M: Array) -> tuple[Array, Array]:
     """About the inverse square root of each Hermitian matrix, and its lowest eigenvalue."""
     values, vectors = np.linalg.eigh(np.nan_to_num(M, nan=0, posinf=0, neginf=0))
-    return vectors / np.sqrt(abs(values[..., None, :]) + 1e-300) @ vectors.conj().mT, values[..., 0]
+    return vectors / np.sqrt(abs(values[..., None, :]) + NOT_ZERO) @ vectors.conj().mT, values[..., 0]
 
 
 def _inverse(M: Array) -> Array:

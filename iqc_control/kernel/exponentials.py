@@ -13,6 +13,7 @@ import numpy as np
 
 from .arrays import Array
 from .lmi import block_diag
+from .rounding import NOT_ZERO
 
 MOST_INTERVALS = 20_000
 """After so many the test gives up. A response with a damping ratio of 0.001 needs a few thousand."""
@@ -20,6 +21,9 @@ AREA_ERROR = 1e-3
 """The share of the terms' areas by which a bound on the area may be too large, on its intervals and at its end."""
 MOST_TERMS = 100
 """Far more than a reference needs. The time of the test and the size of the generator grow with them."""
+LONGEST_STRIDE = 2**30
+"""In steps. With `MOST_INTERVALS`, it keeps each time a whole number that a float holds exactly."""
+BITS = 64  # any precision is sound
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +64,9 @@ class Exponentials:
         """
         with self._enclosed(discrete) as (at, exact):
             top = exact(height)
-            span = 1.0 if discrete else 1 / abs(self.terms[:, 0]).max(initial=1e-300)
+            span = 1.0 if discrete else 1 / abs(self.terms[:, 0]).max(initial=NOT_ZERO)
             while not (last := at(start + span)).size < top:
-                if (span := 2 * span) > 1e300:
+                if (span := 2 * span) > 1 / NOT_ZERO:
                     return False
             intervals = [(at(start), last)]
             for _ in range(MOST_INTERVALS):
@@ -91,7 +95,7 @@ class Exponentials:
                     if not a.rest > AREA_ERROR * total:
                         break
                     h = math.sqrt(12 * AREA_ERROR * float(a.size / a.bend))
-                    b = at(a.t + (float(min(max(int(h), 1), 2**30)) if discrete else h))
+                    b = at(a.t + (float(min(max(int(h), 1), LONGEST_STRIDE)) if discrete else h))
                     h = exact(b.t) - a.t
                     weights = (h + 1, h - 1) if discrete else (h, h)
                     total += (weights[0] * abs(a.value) + weights[1] * abs(b.value)) / 2
@@ -110,7 +114,7 @@ class Exponentials:
 
         from .arb import high_precision
 
-        with high_precision(64) as exact:
+        with high_precision(BITS) as exact:
             rates = [acb(a, b).log() if discrete else acb(a, b) for a, b in self.terms[:, :2].tolist()]
             residues = [acb(a, b) for a, b in self.terms[:, 2:].tolist()]
             if not all(rate.real < 0 for rate in rates):

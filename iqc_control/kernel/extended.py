@@ -15,6 +15,7 @@ from .interconnection import AnyLoop, assume_declared_facts, shift
 from .lemmas.base import Lemma, Start
 from .lemmas.sector import InputEnergy
 from .lmi import Matrix, Program, block_diag, hstack, placed, scaled, solve, vstack
+from .rounding import powers_of_two
 from .sets.base import OperatorSet
 from .signals import Signals
 from .timebase import Time
@@ -146,10 +147,8 @@ class Extended:
             state, unknown = state + states, unknown + unknowns
         filtered = [s.motion() @ rows for s, rows in zip(statements, sources, strict=True) if s.state_columns]
 
-        if scaling.exponents.dtype.kind != "i" or abs(scaling.exponents.astype(float)).max(initial=0) > 1022:
-            raise ValueError("the exponents of a scaling must be integers within the range of double precision")
         self._factors = np.ones(size)
-        self._factors[: len(scaling.exponents)] = np.ldexp(1.0, scaling.exponents)
+        self._factors[: len(scaling.exponents)] = powers_of_two(scaling.exponents)
         self.motion = self.scaled_states(self.on_scaled(vstack([plant, *filtered])), program)
         self.sources = [self.on_scaled(rows) for rows in sources]
         self.e = self.on_scaled(seen[loop.nv :, :])

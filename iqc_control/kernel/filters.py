@@ -15,6 +15,8 @@ from .timebase import Time
 if TYPE_CHECKING:
     from .signals import Signal, Signals
 
+REMEMBERED = 256  # filters, which a search asks for again at each claim
+
 
 @dataclass(frozen=True, eq=False)
 class Filter:
@@ -71,7 +73,7 @@ def _stable(A: Matrix, time: Time) -> bool:
     return True
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=REMEMBERED)
 def orthogonal(poles: tuple[complex, ...], time: Time) -> Filter:
     """The filter with these poles whose states are orthogonal basis functions of about unit gain.
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from .arrays import Array, Matrices
-from .lmi import Matrix, Program, hstack, solve
+from .lmi import IN_FLOATS, Matrix, Program, hstack, solve
 from .sets.base import OperatorSet, require_alike
 from .sets.nonlinear import StaticPart
 from .sets.repeated import RepeatedSet
@@ -133,10 +133,12 @@ else:
 
 
 def assume_declared_facts(program: Program, loop: AnyLoop) -> None:
-    """List the facts that users' blocks declare among the proof's assumptions."""
+    """List among the proof's assumptions the facts that users declare, and those that floating point has found."""
     for block in (entry.one.author for entry in loop.delta):
         if block.declared_by_user:
             program.assume(f"the facts that {type(block).__name__} declares hold for all its members")
+        if block.found_in_floats:
+            program.assume(f"{block.found_in_floats}, {IN_FLOATS}")
 
 
 def shift(A: Matrix, B: Matrix, C: Matrix, D: Matrix, N: Array) -> tuple[Matrix, Matrix, Matrix, Matrix]:

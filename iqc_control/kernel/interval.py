@@ -246,7 +246,7 @@ class Ball(Operand):
         rad = rad + rad.T + EPS * abs(M)
         if rad.max() > HUGE:
             return side > 0
-        weights = np.sqrt(rad.sum(axis=0)) + 1e-100  # any positive weights bound the norm (Collatz and Wielandt)
+        weights = np.sqrt(rad.sum(axis=0)) + TINY  # any positive weights bound the norm (Collatz and Wielandt)
         shift = (n + 3) * EPS * abs(M).trace() + (rad @ weights / weights).max() * (1 + (n + 3) * EPS) + TINY
         factor, failed = dpotrf(M + side * shift * np.eye(n), lower=1, clean=0)
         return not failed and math.isfinite(factor.trace())  # LAPACK may run on through an overflow

@@ -41,6 +41,8 @@ class Weight(NamedTuple):
 MOST_COEFFICIENTS = 3.2e7
 """Of a matrix that is linear in unknowns, and of a whole program. With the solver's copies, that many fit in 2 GiB."""
 
+IN_FLOATS = "as a test in floating point found"
+"""How an assumption ends that is the toolbox's own, and not a user's declaration."""
 
 _HOMOGENEOUS = "inequalities are homogeneous: multiply a constant term by a positive unknown"
 

@@ -12,6 +12,8 @@ COUPLED = 1e-8
 """Entries off the diagonal that exceed this share of a pole's distance from the boundary are kept as they are."""
 SWEEPS = 12
 """Of Jacobi's iteration, beyond one for each coupled state."""
+SLACK = 1.02
+"""Each guess at a bound is this much above what the last one needs. None of these three numbers affects soundness."""
 
 
 class Modal:
@@ -58,13 +60,13 @@ class Modal:
         nonsingular, and |x| <= y (Ostrowski's theorem on H-matrices). Where no such y is found, the bound is infinite.
         """
         gaps, den = np.where(gaps > 0, gaps, np.nan)[..., None], den[:, None, None]
-        bound = right / gaps * 1.02
+        bound = right / gaps * SLACK
         for _ in range(SWEEPS + len(self.coupled)):
             needed = (right + den * above(self._couplings, bound)) / gaps * UP**2
             holds = (needed < bound).all(axis=(1, 2))
             if (holds | ~np.isfinite(needed).all(axis=(1, 2))).all():
                 break
-            bound = np.where(holds[:, None, None], bound, needed * 1.02)
+            bound = np.where(holds[:, None, None], bound, needed * SLACK)
         return np.where(holds[:, None, None], bound, np.inf)
 
     def den(self, points: Discs | Array) -> Discs | Array:

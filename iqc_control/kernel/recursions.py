@@ -19,6 +19,7 @@ from .lemmas.interpolation import Conditions, OracleClass, Samples
 from .rational import left_inverse, null_space, solution, times
 
 MOST_COLUMNS = 260  # of an unrolled run; the solver's data grow as the cube of this
+MOST_ENTRIES = 4 * MOST_COLUMNS**2  # of one oracle's conditions, which are fractions
 
 
 @dataclass(frozen=True, eq=False)
@@ -248,7 +249,7 @@ class Run:
             pairs: list[tuple[Sample | None, Sample | None]] = [(sample, None) for sample in own]
             pairs += [(i, j) for a, i in enumerate(own) for j in own[:a] if i.key[0] - j.key[0] <= reach]
             pairs += [(j, i) for i, j in pairs] * oracle.has_values
-            if len(pairs) * self.width > 4 * MOST_COLUMNS**2:
+            if len(pairs) * self.width > MOST_ENTRIES:
                 raise TooLarge(f"too many interpolation conditions: {len(pairs)}")
             found += oracle.between(self.stacked([i for i, _ in pairs]), self.stacked([j for _, j in pairs]), Fraction)
             found += oracle.alone(self.stacked(own), Fraction)

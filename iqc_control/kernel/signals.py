@@ -84,6 +84,7 @@ class Signals:
     Attributes
     ----------
     time : the timebase and the rate.
+    nominal : the gain about which the loop is shifted.
     basis : the dynamics that the multiplier may have. Only heuristics and users' blocks read it.
     smooth : whether nothing feeds through to v in continuous time, so that `dv` exists.
     finite : whether the question needs the IQC at finite times, so that `at_any_time` terms are of use.
@@ -109,7 +110,7 @@ class Signals:
         self.soft, self.connected, self.release = False, True, 1.0
         self.lemmas: tuple[Lemma, ...] = ()
         self.shared: dict[str, Signal] = {}  # signals that one lemma defines for the next
-        self.nw, self.nv = nominal.shape
+        self.nominal, (self.nw, self.nv) = nominal, nominal.shape
         self.width = 0
         self.v = self._source(self.nv)
         self.w = Signal(program.constant(np.hstack([nominal, np.eye(self.nw)])))
@@ -128,8 +129,10 @@ class Signals:
         lemmas = self.program.choose(lambda: operators.proposed(setting), operators, setting)
         self.apply(lemmas, operators)
         self.lemmas = lemmas
-        if not (is_ours(type(operators.one)) or operators.states_own_iqcs):
-            self.connected = self.connected and operators.facts.allow_centre(operators.centre)
+        if not operators.states_own_iqcs:  # the lemmas' paths must start where the loop is shown to be stable
+            facts = operators.facts
+            same = facts.vertices is None or np.array_equal(operators.centre, self.nominal)
+            self.connected = self.connected and same and facts.allow_centre(self.nominal)
 
     def apply(self, lemmas: Sequence[Lemma], operators: OperatorSet) -> None:
         """State these lemmas for a set of operators."""

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from .arrays import Array
+from .interval import TINY
+from .rounding import FEW_ROUNDINGS
 
 
 @dataclass(frozen=True)
@@ -53,13 +55,13 @@ class Time:
         if not self.discrete:
             return np.asarray(omega)
         angle = np.asarray(omega) * self.dt
-        return np.where(angle >= math.pi * (1 - 1e-15), np.inf, np.tan(angle / 2))
+        return np.where(angle >= math.pi * (1 - FEW_ROUNDINGS), np.inf, np.tan(angle / 2))
 
     def warp(self, poles: Array) -> Array:
         if not self.discrete:
             return poles + self.decay
         gap = poles + self.rho
-        return (poles - self.rho) / np.where(gap == 0, -1e-150, gap)
+        return (poles - self.rho) / np.where(gap == 0, -TINY, gap)
 
     def unwarp(self, poles: Array) -> Array:
         return self.rho * (1 + poles) / (1 - poles) if self.discrete else poles - self.decay

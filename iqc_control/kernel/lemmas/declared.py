@@ -11,13 +11,14 @@ import scipy.linalg
 
 from ..dissipation import dissipation
 from ..interval import Ball
+from ..lmi import IN_FLOATS
 from ..sets.base import OperatorSet
 from ..sets.declared import DeclaredIQC, DeclaredSet
 from ..signals import Signals, stack
 from ..timebase import Time
 from .base import Lemma
 
-IN_FLOATS = "as a test in floating point found"
+REMEMBERED = 256  # multipliers, whose tests a search asks for again at each claim
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +103,7 @@ class Declared(Lemma):
                 s.program.require(storage, strict=False)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=REMEMBERED)
 def is_static_pn(iqc: DeclaredIQC) -> bool:
     """Whether the multiplier is constant and PN, in exact arithmetic."""
     if len(iqc.psi.A) or iqc.derivative:
@@ -110,7 +111,7 @@ def is_static_pn(iqc: DeclaredIQC) -> bool:
     return _is_positive(iqc, range(iqc.nv), +1, strict=False) and _is_positive(iqc, _w(iqc), -1, strict=False)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=REMEMBERED)
 def bounds_gain(iqc: DeclaredIQC) -> bool:
     """Whether the filter has no states and Π₂₂ ≺ 0, in exact arithmetic."""
     return not len(iqc.psi.A) and _is_positive(iqc, _w(iqc), -1, strict=True)
@@ -132,7 +133,7 @@ def _is_positive(iqc: DeclaredIQC, inputs: Sequence[int], sign: int, strict: boo
     return True
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=REMEMBERED)
 def _is_stable(iqc: DeclaredIQC, time: Time) -> bool:
     """Whether a Lyapunov matrix proves that the filter is faster than the rate. It is found in floats and checked."""
     if not len(iqc.psi.A):

@@ -5,7 +5,8 @@ the gain exp(decay τ) or rho^(-τ). So everything is stated for the plain delay
 rate, with filters read on the boundary of the rate. Below, y' is the derivative or the increment of a weighted signal.
 
 The lemmas for a varying delay hold for u = v and are concave in u - v and the unknown signals, so scaling those down is
-a path.
+a path. With a rate, the path first takes w to u. In discrete time, where some lemmas are about w, the delay can instead
+drop to 0 after any step. That loop is stable as the nominal is, and the lemmas bound it whenever the drop comes.
 """
 
 import math
@@ -16,6 +17,7 @@ import numpy as np
 
 from ..filters import Filter
 from ..lmi import block, hstack, repeated, solve, vstack
+from ..rounding import LIBRARY_ERROR, MOST_EXPONENT
 from ..sets.base import OperatorSet
 from ..signals import Signal, Signals, stack
 from ..timebase import Time
@@ -23,6 +25,14 @@ from .base import Lemma
 from .delay_disc import arc_disc, change
 from .dg_scaling import between
 from .full_block import in_hull
+
+WEIGHT_GAIN, WEIGHT_POLE = 4, 1.7
+"""Of the weight W of `SmallLag`. Its inequalities hold with 1% to spare."""
+FASTEST = 1e9
+"""A decay rate over that weight's corner. Up to here the spare covers the rounding of their sum."""
+MOST_JUMP_WEIGHT = 10**6
+"""Of `SlowDelay`. Up to here K + 2 in place of K + 1 covers the rounding of 1 + 1 / K."""
+MOST_PIECES, MOST_TAPS = 100, 200  # so that a small file cannot ask for large arrays
 
 
 class DelayLemma(Lemma):
@@ -107,9 +117,11 @@ class SmallLag(ConstantDelay):
 
     def in_disc(self, s: Signals, operators: OperatorSet) -> tuple[Signal, Signal, Signal, Signal]:
         corner, decay = self.given(operators.facts.all_pass, "an all-pass"), operators.facts.decay
-        self.needs(not s.time.discrete and s.time.decay == decay < 1e9 * corner, "continuous time, at the set's rate")
-        B = np.full((1, 1), 1.7 * corner)
-        radius = 4 * change(s, -B - decay, B, s.filter(-B - decay, B, s.v), s.v) / B.item()
+        self.needs(
+            not s.time.discrete and s.time.decay == decay < FASTEST * corner, "continuous time, at the set's rate"
+        )
+        B = np.full((1, 1), WEIGHT_POLE * corner)
+        radius = WEIGHT_GAIN * change(s, -B - decay, B, s.filter(-B - decay, B, s.v), s.v) / B.item()
         v, e, radius = (self.filter.lifted(s, signal) for signal in (s.v, s.w - s.v, radius))
         return v, e, radius + e, radius - e
 
@@ -184,8 +196,9 @@ class SlowDelay(DelayLemma):
     def state(self, s: Signals, operators: OperatorSet) -> None:
         longest, rate, pieces = self.longest(s, operators), operators.facts.rate, self.pieces
         self.needs(0 < rate < 1 and not s.time.discrete, "a delay with a rate below 1, in continuous time")
-        self.needs(pieces in range(1, 2 if s.finite else 101), "1 to 100 pieces, and 1 on a finite horizon")
-        self.needs(self.jump_weight in range(1, 10**6), "a whole jump weight below a million")
+        most = 1 if s.finite else MOST_PIECES
+        self.needs(pieces in range(1, most + 1), f"1 to {MOST_PIECES} pieces, and 1 on a finite horizon")
+        self.needs(self.jump_weight in range(1, MOST_JUMP_WEIGHT), f"a whole jump weight below {MOST_JUMP_WEIGHT}")
         u = _plain_output(s, longest)
         (A, B), y, k, program = self.filter.checked(s.time), self.filter.lifted(s, s.v), s.nv, s.program
         n, signals, speeds = len(y), [y, u - s.v], [_speed(s)] if s.smooth else []
@@ -206,7 +219,7 @@ class SlowDelay(DelayLemma):
             R = program.positive(n - first, name="R")
             jensen = sum(step[first:].T @ R @ step[first:] for step in steps[1:]) * pieces
             s.claim(longest * stack(speeds), R * (1 if s.finite else 1 + 1 / self.jump_weight))
-            if s.smooth:  # K + 2 in place of K + 1 covers the rounding of 1 + 1 / K
+            if s.smooth:
                 s.on_jump(R[:k, :k] * longest * (3 if s.finite else (self.jump_weight + 2) * pieces))
         weights = [
             program.positive(n, name="M") if s.finite else program.unknown("symmetric", n, name="M")
@@ -231,7 +244,7 @@ class TappedDelay(DelayLemma):
 
     def state(self, s: Signals, operators: OperatorSet) -> None:
         longest = int(self.longest(s, operators))
-        self.needs(s.time.discrete and longest * s.nv <= 200, "discrete time, and at most 200 stored values")
+        self.needs(s.time.discrete and longest * s.nv <= MOST_TAPS, f"discrete time, and at most {MOST_TAPS} taps")
         increments = s.dv
         if longest > 1:
             increments = stack([s.dv, s.filter(np.eye(longest - 1, k=-1), np.eye(longest - 1, 1), s.dv)])
@@ -253,18 +266,18 @@ class HeldDelay(DelayLemma):
         self.needs(s.time.discrete, "discrete time")
         times = longest + 1 if rate >= 1 else min(longest + 1, math.ceil(1 / (1 - Fraction(rate))))
         shrink = 2 * math.log(s.time.rho)
-        if -shrink * longest < 200:  # beyond this the bound says nothing, and 1e-12 might not cover its rounding
+        if -shrink * longest < 2 * MOST_EXPONENT:  # beyond this the bound says nothing
             gain = math.exp(-shrink * longest) * math.expm1(shrink * times) / math.expm1(shrink) if shrink else times
             weight = s.program.positive(s.nv, name="X")
-            s.claim(s.v, weight * (gain * (1 + 1e-12)))
+            s.claim(s.v, weight * (gain * (1 + LIBRARY_ERROR)))
             s.claim(s.w, -weight)
 
 
 def largest_excess(time: Time, longest: float) -> float:
     """By what share a delay can enlarge a signal that is weighted by the rate."""
-    if (exponent := longest * (time.decay - math.log(time.rho))) > 100:
+    if (exponent := longest * (time.decay - math.log(time.rho))) > MOST_EXPONENT:
         raise ValueError("the rate is far too fast for a delay this long")
-    return math.expm1(exponent) * (1 + 1e-12)
+    return math.expm1(exponent) * (1 + LIBRARY_ERROR)
 
 
 def _plain_output(s: Signals, longest: float, lift: Filter | None = None) -> Signal:

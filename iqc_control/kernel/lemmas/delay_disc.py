@@ -21,6 +21,9 @@ from ..timebase import Time
 
 MOST_STEPS = 1e9
 """Up to here the table's spare reach covers the rounding of poles so close to 1."""
+FITTED_REACH, EXACT_REACH = 1.0008, 1 + 1e-8
+"""Of the table's discs, and of those for one or two steps, whose excess over 1 covers only rounding."""
+REMEMBERED = 64  # discs, which a search asks for again at each claim
 
 
 class Disc(NamedTuple):
@@ -49,13 +52,13 @@ coefficients in y / 6. It overstates an arc of up to half a turn by 0.01%, and u
 `reach - 1` is spare, which is more than the rounding of a realization uses."""
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=REMEMBERED)
 def disc_of(steps: float) -> Disc:
     """The disc for delays of up to so many steps, which are infinitely many in continuous time."""
     if steps <= 2:  # exact: a moving average, once or twice
-        return Disc((-2 * steps,) * int(steps), (1,), 1 + 1e-8)
+        return Disc((-2 * steps,) * int(steps), (1,), EXACT_REACH)
     x = np.array(_FIT) @ (3 / steps) ** np.arange(0, 8, 2)
-    return Disc(tuple(6j * x[1:6:2] - np.exp(x[:6:2])), (1, *x[6:] / 6 ** np.arange(1, 6)), 1.0008)
+    return Disc(tuple(6j * x[1:6:2] - np.exp(x[:6:2])), (1, *x[6:] / 6 ** np.arange(1, 6)), FITTED_REACH)
 
 
 def arc_disc(s: Signals, longest: float) -> tuple[Signal, float]:
@@ -77,11 +80,11 @@ def change(s: Signals, A: Array, B: Array, states: Signal, drive: Signal) -> Sig
     return motion / s.time.rho - states if s.time.discrete else motion + s.time.decay * states
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=REMEMBERED)
 def _coefficients(disc: Disc, copies: int) -> Array:
     """(λ(y) - 1) / y in the orthogonal basis of λ's poles."""
     A, B = orthogonal(disc.poles, Time(0)).checked(Time(0))
-    y = 1j * np.arange(1.0, 9)
+    y = 1j * np.arange(1.0, 9)  # more points than coefficients, across the poles' frequencies; the fit is exact
     states = np.linalg.solve(y[:, None, None] * np.eye(len(A)) - A, B[None])[..., 0]
     denominator = np.poly(A)
     target = (np.polyval(disc.numerator[::-1], y) * denominator[-1] / np.polyval(denominator, y) - 1) / y

@@ -20,6 +20,9 @@ from ..arrays import Array
 Number = Callable[[Any], Any]
 """`Fraction` for a proof, and `float` for a search."""
 
+WIDENED = Fraction(1, 2**30)
+"""If m = L, the conditions are those of the class whose L is larger by this share, which holds it."""
+
 
 class Samples(NamedTuple):
     """Points y, outputs u and values f(y) - modulus |y|² / 2, as stacks of rows. No such value is negative."""
@@ -101,7 +104,7 @@ class ConvexFunctions(OracleClass):
         slope = j.output - m * j.point
         if math.inf == self.L:
             return [_product(i.value - j.value, slope, -move)]
-        width = number(self.L) - m or m * number(Fraction(1, 2**30))  # a wider class holds that with m = L
+        width = number(self.L) - m or m * number(WIDENED)
         change = i.output - j.output - m * move
         return [Conditions(i.value - j.value, (slope, change), (-move, change * (-1 / (2 * width))))]
 

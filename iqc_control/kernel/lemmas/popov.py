@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from ..rounding import FEW_ROUNDINGS
 from ..sets.base import OperatorSet
 from ..signals import Signals
 from .base import Lemma
@@ -45,6 +46,6 @@ class PopovTerms(Lemma):
             weight = s.program.nonnegative(n, n, "diagonal", name=name) * self.time_scale
             s.claim(side, weight, s.dv)
             if bounded:
-                s.on_jump(weight * (0.5 * (1 + 1e-15) * (hi - lo)))
+                s.on_jump(weight * (0.5 * (1 + FEW_ROUNDINGS) * (hi - lo)))
                 if s.time.decay > 0:
                     s.claim(s.v, weight * s.time.decay, hi * s.v - lo * s.v)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..lmi import block
+from ..rounding import FEW_ROUNDINGS
 from ..sets.base import OperatorSet
 from ..signals import Signals
 from .base import Lemma
@@ -39,7 +40,7 @@ class LimitedSpeed(Lemma):
         s.claim(s.w - s.filter(np.array([[pole]]), np.array([[gain]]), drive), -program.nonnegative(name="lag"))
         moved = pole * s.w + gain * drive
         speed, w = ((moved - s.w) / gain, moved) if s.time.discrete else (moved / gain, s.w)
-        s.claim(speed, program.nonnegative(name="sector"), (1 + 1e-15) * (s.v - s.w) - speed)
+        s.claim(speed, program.nonnegative(name="sector"), (1 + FEW_ROUNDINGS) * (s.v - s.w) - speed)
         c, b, d = program.nonnegative(name="c"), program.unknown("full", 1, name="b"), program.nonnegative(name="d")
         program.require(block([[c + b * 2 - d * 2, b], [b, c]]), strict=False)
         s.claim(s.v, c)

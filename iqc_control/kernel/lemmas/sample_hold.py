@@ -6,9 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..lmi import Matrix
+from ..rounding import LIBRARY_ERROR
 from ..sets.base import OperatorSet
 from ..signals import Signals
 from .base import Lemma
+
+LEAST_ANGLE, LARGEST_ANGLE, LEAD_RANGE = 1e-3, 3.14, 1e6
+"""Within these, cot θ and c² / δ are moderate numbers, whose rounding the allowances cover."""
+JUMP_ERROR = 1e-9  # the share by which the cost of a jump is rounded up, which also covers the allowances in c and k
+MOST_ANGLES = 100  # so that a small file cannot ask for large arrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +49,11 @@ class HeldError(Lemma):
 
     def state(self, s: Signals, operators: OperatorSet) -> None:
         longest, decay = self.given(operators.facts.hold, "a sample and hold"), s.time.decay
-        self.needs(not s.time.discrete and 1e-6 < self.lead < 1e6, "continuous time, and a positive lead")
-        self.needs(0 < len(self.angles) < 100 and all(1e-3 < x < 3.14 for x in self.angles), "angles between 0 and pi")
+        self.needs(
+            not s.time.discrete and 1 / LEAD_RANGE < self.lead < LEAD_RANGE, "continuous time, and a positive lead"
+        )
+        inside = all(LEAST_ANGLE < angle < LARGEST_ANGLE for angle in self.angles)
+        self.needs(inside and 0 < len(self.angles) < MOST_ANGLES, "angles between 0 and pi")
         if not s.smooth:
             raise ValueError(
                 "its input has a direct feedthrough, and sampling such a signal has no finite gain, "
@@ -55,11 +64,11 @@ class HeldError(Lemma):
         zero: Matrix = np.zeros((s.nv, s.nv))
         on_speed = on_error = on_both = on_jump = zero
         for angle in self.angles:  # c and k are in units of h, and rounded to the safe side
-            c = (1 + self.lead) / angle * (1 + 1e-12)
-            k = c / math.tan(angle) - 1e-12 * c / math.sin(angle)
+            c = (1 + self.lead) / angle * (1 + LIBRARY_ERROR)
+            k = c / math.tan(angle) - LIBRARY_ERROR * c / math.sin(angle)
             X = s.program.positive(s.nv, name="X") * (1 / math.hypot(1, c * c, k))
             on_speed, on_error, on_both = X * c * c + on_speed, X + on_error, X * (-2 * k) + on_both
-            on_jump = X * ((c * c / self.lead - k) * (1 + 1e-9) + 1e-9 * abs(k)) + on_jump
+            on_jump = X * ((c * c / self.lead - k) * (1 + JUMP_ERROR) + JUMP_ERROR * abs(k)) + on_jump
         s.claim(speed, on_speed)
         s.claim(speed, on_both, error)
         s.claim(error, -on_error)

@@ -18,6 +18,11 @@ from ..timebase import Time
 from .base import Lemma
 from .sector import sides
 
+LONGEST_CHAIN, POWER_UP = 500, 1 + 1e-13
+"""The factor covers the rounding of a power up to that exponent, of a number that was itself rounded once."""
+UNDERFLOW = 1e-100  # is added to a power that may have underflowed
+REMEMBERED = 16  # sets of kernels, which a search asks for again at each claim
+
 Kernels = tuple[tuple[float, int], ...]
 """Chains of equal first-order lags, each as (pole, length). The impulse response of each tap is a kernel."""
 
@@ -164,22 +169,19 @@ def _terminal(
     s.program.require_entries(hstack(rows + columns))
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=REMEMBERED)
 def _chains(kernels: Kernels, time: Time) -> tuple[list[tuple[Array, Array]], Array]:
-    """(A, B) of each chain of kernels, and for each kernel upper bounds on its sum, plain and at the squared rate.
-
-    Up to a length of 500, the factor 1 + 1e-13 covers the rounding of a power.
-    """
+    """(A, B) of each chain of kernels, and for each kernel upper bounds on its sum, plain and at the squared rate."""
     chains, gains = [], []
     edges = (1, Fraction(time.rho) ** 2) if time.discrete else (0, -2 * Fraction(time.decay))
     for pole, length in kernels:
-        if not (usable_kernel(pole, time) and length in range(1, 501)):
+        if not (usable_kernel(pole, time) and length in range(1, LONGEST_CHAIN + 1)):
             raise ValueError("a Zames-Falb kernel must not be negative, and must be faster than the square of the rate")
         gaps = [edge - Fraction(pole) for edge in edges]
         drive = float(gaps[1])
         plain, scaled = (float(Fraction(drive) / gap) for gap in gaps)
         chains.append((pole * np.eye(length) + drive * np.eye(length, k=-1), drive * np.eye(length, 1)))
-        gains += [(plain**k * (1 + 1e-13) + 1e-100, scaled**k * (1 + 1e-13)) for k in range(1, length + 1)]
+        gains += [(plain**k * POWER_UP + UNDERFLOW, scaled**k * POWER_UP) for k in range(1, length + 1)]
     return chains, np.array(gains)
 
 

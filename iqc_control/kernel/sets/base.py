@@ -10,6 +10,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..lemmas.base import Lemma, Setting
+from ..rounding import FEW_ROUNDINGS
 from .facts import Facts
 
 if TYPE_CHECKING:
@@ -34,6 +35,9 @@ class OperatorSet:
 
     declared_by_user: ClassVar[bool] = False
     """Whether a class outside the toolbox gives some of `TRUSTED`."""
+
+    found_in_floats: ClassVar[str] = ""
+    """What a proof must assume of a set that the toolbox has computed in floating point, to stand for a model."""
 
     withheld: ClassVar[tuple[str, ...]] = ()
     """Those of `TRUSTED` that this very class has not inherited."""
@@ -71,6 +75,11 @@ class OperatorSet:
     def grown(self, factor: float) -> Self:
         """A set that holds this one, grown by a factor about its centre. The set itself if it does not grow."""
         return self
+
+    @property
+    def follows(self) -> tuple[str, ...]:
+        """The names of the parameters whose values fix this block's member. It grows when one of them does."""
+        return ()
 
     def transposed(self) -> "OperatorSet | None":
         """A set that holds the transpose of each member, if all are linear and time-invariant."""
@@ -173,7 +182,7 @@ def stretch(value: float, centre: float, factor: float) -> float:
     if value == centre or factor == 1 or math.isinf(value):
         return value
     moved = centre + factor * (value - centre)
-    return moved + math.copysign(1e-15 * (abs(centre) + abs(moved)), value - centre)
+    return moved + math.copysign(FEW_ROUNDINGS * (abs(centre) + abs(moved)), value - centre)
 
 
 def is_ours(cls: type) -> bool:

@@ -11,9 +11,23 @@ from ..arrays import Array
 
 Range = tuple[float, float]
 
+WHOLE_STEPS = 1e-12
+"""A delay within this share of a whole number of steps is that number, as 0.3 / 0.1 is 3. It only adds members."""
+
 
 def _is_real(value: object) -> bool:
     return isinstance(value, (float, int, np.floating, np.integer, Fraction)) and not isinstance(value, bool)
+
+
+def _double(value: object) -> object:
+    """NumPy's short numbers as Python's, since the lemmas' allowances for rounding are those of double precision."""
+    if isinstance(value, tuple | list):
+        return tuple(map(_double, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
+_NUMBERS = ("sector", "slopes", "interval", "growth", "delay", "all_pass", "decay", "hold", "rate", "period", "norm")
+_PLAIN = (float, type(None))
 
 
 @dataclass(frozen=True)
@@ -140,6 +154,7 @@ class Facts:
     def __post_init__(self) -> None:
         self._check()
         known = vars(self)
+        known.update({name: _double(known[name]) for name in _NUMBERS if type(known[name]) not in _PLAIN})
         if self.device and not self.device.bandwidth:
             known.update(slopes=(0.0, 1.0), odd=True, coupling="separate")
         if self.slopes or self.device:
@@ -199,13 +214,16 @@ class Facts:
     def longest(self, dt: float) -> float:
         """The longest delay in a timebase. A number of steps that rounding has put just below a whole one is that."""
         assert self.delay is not None
-        return math.floor(self.delay * (1 + 1e-12)) if dt else self.delay
+        return math.floor(self.delay * (1 + WHOLE_STEPS)) if dt else self.delay
 
     def allow_centre(self, centre: Array) -> bool:
-        """Whether the lemmas' paths, which scale a member's distance from this gain, may start there."""
+        """Whether the lemmas' paths, which scale a member's distance from this gain, may start there.
+
+        A hull of `vertices` is not tested here. Its lemmas hold for the hull with the centre added.
+        """
         gain = float(centre[0, 0])
         ranges = [self.sector, self.slopes, self.interval]
         ranges += [(1, 1)] * any(x is not None for x in (self.delay, self.hold, self.all_pass))
         ranges += [(0, 0)] * (self.norm is not None or self.rate_limit)
-        scalar = np.array_equal(centre, gain * np.eye(*centre.shape))
+        scalar = centre.size == 1 or np.array_equal(centre, gain * np.eye(*centre.shape))
         return all(scalar and lo <= gain <= hi for lo, hi in filter(None, ranges))

@@ -11,9 +11,10 @@ import numpy as np
 
 from ..arrays import Array
 from .base import UNLABELLED, OperatorSet, RangeSet, stretch
-from .facts import Facts
+from .facts import WHOLE_STEPS, Facts
 
 NO_LIMITS = (-math.inf, math.inf)
+SHORTEST_HOLD = 1e-100  # a hold shrinks no further, since its interval must be positive; a longer one has more members
 
 
 @dataclass(frozen=True, repr=False)
@@ -190,7 +191,7 @@ class DelaySet(OperatorSet):
         return Facts(delay=self.max, rate=self.rate, tied=True)
 
     def grown(self, factor: float) -> Self:
-        whole = self.rounds_down or math.isclose(self.max, round(self.max), rel_tol=1e-12)
+        whole = self.rounds_down or math.isclose(self.max, round(self.max), rel_tol=WHOLE_STEPS)
         longest = stretch(self.max, self.min, factor)
         return replace(self, max=longest, rounds_down=whole) if self.max > self.min else self
 
@@ -240,7 +241,7 @@ class SampleHoldSet(OperatorSet):
         return Facts(hold=self.max, tied=True)
 
     def grown(self, factor: float) -> Self:
-        return replace(self, max=max(stretch(self.max, 0.0, factor), 1e-100))
+        return replace(self, max=max(stretch(self.max, 0.0, factor), SHORTEST_HOLD))
 
 
 @dataclass(frozen=True, repr=False)

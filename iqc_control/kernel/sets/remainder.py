@@ -22,6 +22,8 @@ class RemainderSet(OperatorSet):
     _: KW_ONLY
     growth: float = 1.0
 
+    found_in_floats = "each Remainder holds the error of its zero-order hold"
+
     @property
     def nw(self) -> int:
         return self.shape[0]

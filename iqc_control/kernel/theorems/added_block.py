@@ -10,6 +10,7 @@ import numpy as np
 from ..check import Claim, Inequality
 from ..interconnection import AnyLoop, Interconnection
 from ..lmi import Program
+from ..rounding import FEW_ROUNDINGS
 from ..sets.base import OperatorSet
 from ..sets.linear import DelaySet, DynamicsSet, NormSet, ParameterSet
 from ..timebase import Time
@@ -60,8 +61,8 @@ def value_at(loop: AnyLoop, question: str, setting: float, level: float) -> floa
     """What it proves for a question that the closed loop has this margin."""
     facts = closed(loop, question, setting).added[0].grown(level).facts
     if question == "disk margin":  # the error e of the feedthrough turns δ into δ / (1 + e δ)
-        error = 1e-15 * (1 + abs(setting) + float(abs(loop.plant.D[loop.nv :, loop.nw :]).max()))
-        return level / (1 + error * level) * (1 - 1e-15)
+        error = FEW_ROUNDINGS * (1 + abs(setting) + float(abs(loop.plant.D[loop.nv :, loop.nw :]).max()))
+        return level / (1 + error * level) * (1 - FEW_ROUNDINGS)
     if facts.interval is not None:
         return facts.interval[1] if question == "gain up" else max(facts.interval[0], 0.0)
     if facts.delay is not None:

@@ -19,6 +19,7 @@ from ..interval import Ball
 from ..lemmas.pointwise import Band, NormBall, whole
 from ..lmi import Program, scaled
 from ..modal import Modal
+from ..rounding import LIBRARY_ERROR, powers_of_two
 from ..timebase import Time
 from .stability import LoopStatement
 
@@ -26,6 +27,7 @@ MOST_CELLS = 20_000
 AT_ONCE = 500_000  # entries of the cells' weights in one group
 SURE = 1e-11
 """If the modal form is in doubt by more than this share of a pole's distance from the boundary, more digits help."""
+FAR_WEAKER = 1e-30  # the gain that is claimed outside the band; any factor is sound
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,9 +81,10 @@ class CoverClaim(LoopStatement):
 
     def forms(self, cell: Cell) -> Forms:
         """The scalings of a cell, with the performance channel's if the gain is claimed anywhere on it."""
-        near = cell.band.low <= self.band[1] * (1 + 1e-12) and cell.band.high >= self.band[0] * (1 - 1e-12)
+        low, high = self.band  # they were rounded on their way from radians per time unit to nu
+        near = cell.band.low <= high * (1 + LIBRARY_ERROR) and cell.band.high >= low * (1 - LIBRARY_ERROR)
         if not (near or cell.parts):  # a form needs some signal, and so a far weaker gain is claimed there
-            return Forms(cell._replace(parts=(replace(self._gain, bound=self._gain.bound * 1e-30),)), self.sizes)
+            return Forms(cell._replace(parts=(replace(self._gain, bound=self._gain.bound * FAR_WEAKER),)), self.sizes)
         return Forms(cell._replace(parts=(*cell.parts, self._gain)) if self.performance and near else cell, self.sizes)
 
     @cached_property
@@ -103,6 +106,8 @@ class CoverClaim(LoopStatement):
 
     def state(self, program: Program) -> Inequality:
         self.check_statement()
+        if not 0 <= self.band[0] <= self.band[1]:
+            raise ValueError("a band must hold some frequency")
         assume_declared_facts(program, self.loop)
         values, modal = self.unknowns(program), modal_form(program, self.loop, self.exponents, self.modes, self.time)
         if not (stable := modal.stable()) or (failed := self._failures(modal, values)):
@@ -142,11 +147,12 @@ class CoverClaim(LoopStatement):
 def modal_form(program: Program, loop: AnyLoop, exponents: Array, modes: Array, time: Time) -> Modal:
     """The loop with its blocks at their centres, in the arithmetic of a `Replay`."""
     G, n = loop.ordered, len(loop.plant.A)
-    if (exponents.dtype.kind, exponents.shape, modes.shape) != ("i", (n,), (n, n)):
+    if (exponents.shape, modes.shape) != ((n,), (n, n)):
         raise ValueError("the coordinates do not fit the plant")
     A, B, C, D = (program.constant(M) for M in (G.A, G.B, G.C, G.D))
     A, B, C, D = shift(A, B, C, D, loop.centre)
-    up, down = np.ldexp(1.0, exponents), np.ldexp(1.0, -exponents)[:, None]
+    up = powers_of_two(exponents)
+    down = 1 / up[:, None]
     kind: Any = Discs
     if not isinstance(A, Ball):
         from ..exact_discs import ExactDiscs

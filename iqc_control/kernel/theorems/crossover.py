@@ -7,7 +7,10 @@ from functools import cached_property
 
 from ..cells import Cell
 from ..lemmas.pointwise import Delays, Scalings, Segment, _pair
+from ..rounding import FEW_ROUNDINGS, LIBRARY_ERROR
 from .cover import CoverClaim
+
+WIDEST_PHASE = 179.999  # in degrees: with its allowance, the arc must stay short of a whole turn
 
 
 @dataclass(frozen=True)
@@ -16,7 +19,7 @@ class Lags(Segment):
 
     @cached_property
     def _scalings(self) -> tuple[Scalings, ...]:
-        a, b = cmath.exp(0.5j * (self.lo - 1e-12)), cmath.exp(0.5j * (self.hi + 1e-12))
+        a, b = cmath.exp(0.5j * (self.lo - LIBRARY_ERROR)), cmath.exp(0.5j * (self.hi + LIBRARY_ERROR))
         return (_pair("real", [[a - a.conjugate(), a], [b.conjugate() - b, -b]], self.size),)
 
 
@@ -40,9 +43,9 @@ class CrossoverClaim(CoverClaim):
         if self.question == "phase margin":
             angle = math.radians(self.level)
             return Cell(band, (*parts, Lags(-angle, angle, 1)))
-        return Cell(band, (*parts, Delays(0.0, self.level / (self.time.dt or 1) * (1 + 1e-15), 1)))
+        return Cell(band, (*parts, Delays(0.0, self.level / (self.time.dt or 1) * (1 + FEW_ROUNDINGS), 1)))
 
     def check_statement(self) -> None:
-        most = {"phase margin": 179.999, "delay margin": math.inf}.get(self.question, 0.0)
+        most = {"phase margin": WIDEST_PHASE, "delay margin": math.inf}.get(self.question, 0.0)
         if not (0 < self.level < most and self.time == self.loop.time and self.loop.nd == self.loop.ne == 1):
             raise ValueError("the claim's fields contradict each other")

@@ -18,6 +18,7 @@ from ..interconnection import AnyLoop, assume_declared_facts
 from ..interval import UP
 from ..lemmas.pointwise import Band, Delays, NormBall, Part, whole
 from ..lmi import Program
+from ..rounding import NOT_ZERO
 from ..timebase import Time
 from .cover import modal_form, refute
 from .dead_times import dead_time
@@ -153,7 +154,7 @@ class _LastPoints(Group):
         near = on_v @ (C.mid @ X + D.mid) + on_u
         for _ in range(2):  # inputs on which the form is about minus the identity; the second pass mends the first
             form = -(near @ U).conj().mT @ W.mid @ (near @ U)
-            scale = 1 / np.sqrt(abs(form.diagonal(0, -2, -1))[..., None] + 1e-300)
+            scale = 1 / np.sqrt(abs(form.diagonal(0, -2, -1))[..., None] + NOT_ZERO)
             U = U @ (scale * _inverse_root(scale * form * scale.mT)[0])
         X = X @ U
         Z = on_v @ (C @ X + D @ U) + kind.of(on_u) @ U

@@ -12,11 +12,13 @@ from ..dissipation import dissipation
 from ..errors import TooLarge
 from ..lemmas.gradients import gain_bound, monotone, monotone_weights
 from ..lmi import Matrix, Program
+from ..rounding import LIBRARY_ERROR
 from ..timebase import Time
 from .rates import RateClaim, UpdateMatrices, among, momentum_matrices, valid
 
 MULTIPLIERS = ("sector", "off_by_one", "component_sector", "staleness")
 MOST_SLOTS = 59  # each is a state, and a storage matrix of order 60 is the most that the solvers take
+LONGEST_MEMORY = 50  # of the logarithm of rho^-n; beyond it the bound on staleness says nothing, and is left out
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ class CyclicClaim(RateClaim):
         for now, then, move in zip(w[len(w) - kept :, None], stored[:, None], behind[:, None], strict=False):
             for v, u in ((move, now - then), (x - move, then)):
                 Q = Q + monotone(program, time, monotone_weights(program, True, False), u - lo * v, hi * v - u)
-        if "staleness" in names and not saga and self._memory < 50:  # beyond that the bound says nothing
+        if "staleness" in names and not saga and self._memory < LONGEST_MEMORY:
             speed = (C @ moved - x) / (-Fraction(loop.step) * unit)  # without momentum this is the direction
             Q = Q + gain_bound(program, self._staleness(), speed, direction - mean)
         program.require(-dissipation(time, P, [(1, motion, P)], Q))
@@ -123,4 +125,4 @@ class CyclicClaim(RateClaim):
         """
         loop, n = self.loop, self.loop.n
         ages = (n - 1) / 2 + math.expm1(self._memory) * (n - 1 / n) / 6
-        return loop.step * max(-loop.component_m, loop.component_L) * ages * (1 + 1e-12)
+        return loop.step * max(-loop.component_m, loop.component_L) * ages * (1 + LIBRARY_ERROR)

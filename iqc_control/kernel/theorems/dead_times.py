@@ -39,6 +39,7 @@ from ..arrays import Array, Matrices, exact
 from ..check import Claim, Inequality
 from ..interconnection import AnyLoop, Interconnection
 from ..lmi import Program
+from ..rounding import FEW_ROUNDINGS
 from ..sets.base import OperatorSet, is_ours
 from ..sets.linear import DeadTimeRestSet, DelaySet, ParameterSet, rounded_gap
 from ..timebase import Time
@@ -49,6 +50,9 @@ MOST_STATES = 3000
 
 MOST_GROWTH = 30
 """Of a rate times a dead time."""
+
+GAIN_RANGE = 1e-7
+"""The share by which the parameter reaches to each side of exp(α h). It is far above that number's rounding."""
 
 QUESTIONS = (
     "stability",
@@ -132,7 +136,7 @@ def expanded(loop: AnyLoop, orders: Sequence[int], decay: float = 0.0) -> Expand
             S, gain = np.block([[S, np.zeros((len(S), m), int)], [a, np.zeros((m, m), int)]]), math.exp(decay * h)
             a, growth = (
                 np.eye(m, S.shape[1], S.shape[1] - m),
-                ParameterSet(gain * (1 - 1e-7), gain * (1 + 1e-7), size=m),
+                ParameterSet(gain * (1 - GAIN_RANGE), gain * (1 + GAIN_RANGE), size=m),
             )
             remainders.append((growth, -1, np.arange(len(S) - m, len(S)), np.arange(S.shape[1] - m, S.shape[1])))
         signals = np.vstack([np.zeros((len(x), S.shape[1])), a, np.zeros((m, S.shape[1]))])
@@ -142,7 +146,7 @@ def expanded(loop: AnyLoop, orders: Sequence[int], decay: float = 0.0) -> Expand
         state_columns += x.tolist()
         S = np.vstack([S, rows])
         if not dt:
-            remainder = DeadTimeRestSet(2 * order / h * (1 - 1e-15), decay=decay, size=m)
+            remainder = DeadTimeRestSet(2 * order / h * (1 - FEW_ROUNDINGS), decay=decay, size=m)
             remainders.append((remainder, -1, np.arange(len(S) - m, len(S)), w))
     parts = kept + remainders
     outputs = np.r_[(*(part[2] for part in parts), n + np.arange(loop.nv, len(G.D)))]

@@ -180,7 +180,8 @@ class GraphClaim(LoopStatement):
 
     def _peaks(self, program: Program, graph: Steps, steps: list[Step], P: list[Matrix], a: Matrix, b: Matrix) -> None:
         tube = self.tube
-        if tube is not None and not (tube.shape == (len(steps),) and (tube > 0).all() and (tube <= self.level).all()):
+        fits = tube is None or (tube.dtype == float and tube.shape == (len(steps),))
+        if not fits or (tube is not None and not ((tube > 0) & (tube <= self.level)).all()):
             raise ValueError("a tube needs a positive bound for each step, and none above the level")
         for k, step in enumerate(steps):
             held, columns = held_at(graph, step, P[step.source], b)

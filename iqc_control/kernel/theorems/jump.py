@@ -99,9 +99,9 @@ class MarkovModes:
 class MarkovChain(Graph):
     """The modes of a jump system as nodes, for claims in mean square from any first mode.
 
-    The blocks' IQCs hold on each sample path, so also in the mean. A block's output and d may depend on the present
-    mode, but the next mode does not depend on them. The constant IQCs of memoryless blocks hold at each time, so each
-    step has weights of its own for them.
+    The blocks' IQCs hold on each sample path, so also in the mean. A block sees the modes only through v, while d may
+    depend on them up to the present one. The next mode depends on neither. The constant IQCs of memoryless blocks hold
+    at each time, so each step has weights of its own for them.
 
     For stability and rates in discrete time the nodes are the distinct laws of the next mode, so that independent
     switching needs only one storage. A step then lists its inputs once for each distinct [C D] among the modes.

@@ -28,7 +28,7 @@ from ..timebase import Time
 from .rates import RateClaim, valid
 
 MEASURES = ("distance", "value", "gradient", "residual")
-MOST_HISTORY = 16
+MOST_HISTORY, MOST_STEPS = 16, 1000  # so that a small file cannot ask for large arrays
 
 
 class Form(NamedTuple):
@@ -270,7 +270,7 @@ class HorizonClaim(MethodBoundClaim):
 
     def _unroll(self) -> tuple[Run, tuple[int, ...], Conditions]:
         method = self.loop
-        if not 1 <= self.steps <= 1000 or len(method.steps) not in (1, self.steps):
+        if not 1 <= self.steps <= MOST_STEPS or len(method.steps) not in (1, self.steps):
             raise ValueError("the method does not have that many steps")
         *steps, last = method.steps * (self.steps // len(method.steps))
         last, probes = method.probed(last) if self.measure in ("value", "gradient") else (last, ())

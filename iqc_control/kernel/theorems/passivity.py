@@ -19,6 +19,8 @@ from ..lmi import Matrix, Program, solve
 from ..signals import Signals
 from .stability import LoopClaim
 
+ROUNDED_ZERO = 1e-14  # only in the data for a solver, and never in the check
+
 
 def passive_port(loop: AnyLoop) -> int | None:
     """The first scalar block of unbounded gain whose signals have no feedthrough, in continuous time."""
@@ -62,6 +64,6 @@ class PassiveClaim(LoopClaim):
         share = solve(C @ B, C)
         across = np.eye(n) - B @ share
         if isinstance(across, np.ndarray):  # a solver would use what rounding leaves of a zero
-            np.fill_diagonal(across, across.diagonal() * (abs(across.diagonal()) > 1e-14))
+            np.fill_diagonal(across, across.diagonal() * (abs(across.diagonal()) > ROUNDED_ZERO))
         P = across.T @ free @ across - Q[:n, u] @ share
         return (P + P.T) * 0.5

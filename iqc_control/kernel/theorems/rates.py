@@ -1,6 +1,7 @@
 """What the theorems on rates of convergence share."""
 
 import math
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,7 +46,7 @@ def momentum_matrices(step: float, momentum: float, lookahead: float) -> UpdateM
     """
     if momentum == lookahead == 0:
         return UpdateMatrices(np.eye(1), np.array([[-step]]), np.eye(1), np.eye(1))
-    unit = 2.0 ** min(max(math.frexp(1 - momentum)[1], math.frexp(step)[1] - 1024), 0)
+    unit = 2.0 ** min(max(math.frexp(1 - momentum)[1], math.frexp(step)[1] - sys.float_info.max_exp), 0)
     A = np.array([[1, momentum * unit], [0, momentum]])
     return UpdateMatrices(A, np.array([[-step], [-step / unit]]), np.array([[1, lookahead * unit]]), np.eye(1, 2))
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..arrays import Array
+from ..boxes import grown
 from ..check import Claim, Inequality
 from ..dissipation import dissipation
 from ..extended import Extended, Scaling, stated
@@ -49,8 +50,9 @@ class LoopStatement(Claim):
     def blocks(self) -> tuple[Any, ...]:
         if self.question != "margin":
             return self.loop.blocks
-        pairs = zip(self.loop.blocks, self.growing, strict=True)
-        return tuple(block.grown(self.level) if grows else block for block, grows in pairs)
+        if len(self.growing) != len(self.loop.blocks):
+            raise ValueError("a margin says of each port whether it grows")
+        return grown(self.loop.blocks, self.growing, self.level)
 
     def check_statement(self) -> None:
         """Raise `ValueError` unless the question, the rate and the level fit each other and the loop."""

@@ -29,6 +29,8 @@ from .h2_peak import Flow, Peak, part
 SETTLED = Fraction(2, 100)
 """The band about the final value that ends the settling time, as in `control.step_info`."""
 
+LATEST_STEP = 2**50  # of a settling time, so that a float holds each step near it exactly
+
 _NEVER_NEGATIVE = (StaticScalings, DynamicScalings, FullBlock)
 """The lemmas whose claims are not negative at any instant, and whose terminal costs are not positive."""
 
@@ -251,7 +253,7 @@ class StepClaim(Claim):
         start = self.value
         if time.discrete:  # the value is a whole number of steps times dt, as rounding gives it
             start = float(round(self.value / time.dt))
-            if start * time.dt > self.value or start > 2**50:
+            if start * time.dt > self.value or start > LATEST_STEP:
                 return False
         settled = (side.stays_below(SETTLED, start, time.discrete) for side in (above, below))
         return self.question == "settling time" and all(settled)
