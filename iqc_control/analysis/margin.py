@@ -106,4 +106,6 @@ def _chosen(loop: Loop, of: Named) -> set[int]:
 
 def _grows(block: Block) -> bool:
     twice = block.grown(2.0)
+    if not twice.facts.allow_centre(block.centre) and block.facts.allow_centre(block.centre):
+        raise ValueError(f"grown() of {type(block).__name__} must grow the set about its centre, which it leaves out")
     return twice is not block and repr(twice) != repr(block.grown(0.5))

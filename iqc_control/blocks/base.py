@@ -155,11 +155,6 @@ class Block(OperatorSet, BlockArithmetic, ABC):
 
     # What members do.
 
-    @property
-    def follows(self) -> tuple[str, ...]:
-        """The names of the parameters whose values fix this block's member. It grows when one of them does."""
-        return ()
-
     def _given(self, values: Mapping[str | None, Member]) -> Member:
         """The member that `follows` from the other blocks' members, by name."""
         raise NotImplementedError
