@@ -30,6 +30,9 @@ class Record(NamedTuple):
     weights: tuple[Weight, ...]
 
 
+MANY_STATES = 200  # from here on python-flint takes so long that one more precision is tried before it
+SHOWN_ERROR = 1e-6  # of the arrays that a certificate shows; no proof reads them
+
 CLAIMS: dict[str, type["Claim"]] = {}
 """Every theorem, by its tag."""
 
@@ -176,7 +179,7 @@ def _check(
 ) -> tuple[Inequality, Record] | None:
     if not all(np.isfinite(array).all() for array in (values, *storages)):
         return None
-    small = all(len(P) < 200 for P in storages)
+    small = all(len(P) < MANY_STATES for P in storages)
     for kind in () if exact else (Ball, FineBall) if small else (Ball, FineBall, FinerBall):
         try:
             with np.errstate(all="ignore"):
@@ -208,4 +211,4 @@ def _stated(claim: Claim, program: Program) -> tuple[Inequality, Record]:
 def _agrees(shown: Array, rebuilt: Matrix) -> bool:
     """Whether an array that the certificate shows is, up to rounding, the one that was checked."""
     mid = rebuilt.mid
-    return shown.shape == mid.shape and bool((abs(shown - mid) <= 1e-6 * abs(mid).max(initial=0)).all())
+    return shown.shape == mid.shape and bool((abs(shown - mid) <= SHOWN_ERROR * abs(mid).max(initial=0)).all())

@@ -40,6 +40,10 @@ class Discs:
         """The result of an operation that only moves or repeats entries."""
         return type(self)(move(self.mid), None if self.rad is None else move(self.rad))
 
+    def widened(self, radius: float) -> Self:
+        """With so much more radius in each entry."""
+        return self + type(self)(np.zeros(self.shape), np.full(self.shape, radius))
+
     def conj(self) -> Self:
         return type(self)(self.mid.conj(), self.rad)
 
@@ -70,7 +74,7 @@ class Discs:
         return self._product(self.of(other), np.matmul, self.shape[-1])
 
     def _product(self, other: Self, product: Callable[[Array, Array], Array], terms: int) -> Self:
-        error = 2 * (terms + 3) * EPS
+        error = 2 * (terms + 3) * EPS  # above the √2 (terms + 2) unit roundoffs of a complex dot product
         spread = error * other._size if other.rad is None else error * other._size + other.rad
         rad = product(self._size, spread)
         if self.rad is not None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from flint import acb, acb_mat
+from flint import acb, acb_mat, arb
 
 from .arrays import Array
 from .discs import Discs
@@ -35,6 +35,9 @@ class ExactDiscs(Discs):
 
     def rearranged(self, move: Callable[[Array], Array]) -> Self:
         return type(self)(move(self.entries))
+
+    def widened(self, radius: float) -> Self:
+        return type(self)(self.entries + acb(arb(0, radius), arb(0, radius)))
 
     def conj(self) -> Self:
         return type(self)(_each(acb.conjugate, self.entries))

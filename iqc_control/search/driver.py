@@ -10,6 +10,7 @@ from typing import Any
 
 from ..kernel.check import Certificate
 from ..kernel.extended import NoIQC
+from ..kernel.lmi import IN_FLOATS
 from ..numerics.budget import Budget, affords, allowing
 from ..numerics.limits import TooLarge
 from ..numerics.wording import rounded
@@ -192,7 +193,9 @@ class Search:
         So try one claim beyond it. If that is proven too, it becomes the certificate, which the result withholds.
         """
         question = self.question
-        if self.certificate is None or self._winner is None or (_capped.get() and not self.certificate.assumptions):
+        if self.certificate is None or self._winner is None:
+            return
+        if _capped.get() and all(text.endswith(IN_FLOATS) for text in self.certificate.assumptions):
             return
         with allowing(WORK), contextlib.suppress(NoIQC, TooLarge, Retracted, *BREAKDOWNS):
             question.look_harder(self.proven, self.tightness)

@@ -21,6 +21,8 @@ import numpy as np
 
 from ..arrays import Array
 from ..discs import Discs
+from ..interval import EPS, UP
+from ..rounding import LIBRARY_ERROR, MOST_EXPONENT
 from ..sets.base import OperatorSet
 from ..timebase import Time
 
@@ -30,6 +32,10 @@ LONGEST_TURN = 2.0
 """The radians by which an arc may turn across a band. Beyond this, the error of its affine ends outgrows it."""
 MOST_HALVINGS = 50
 """Of a hull. Up to this many, the weights of its vertices are exact in floating point."""
+WIDEST_ARC, ROOT_TWO = 6.2, 1.415  # 2π rounded down, and √2 rounded up
+ACOS_ERROR = 1e-6  # covers that of an arc cosine near 1, which is the square root of its argument's
+LEAST_RADIUS = 1e-9  # keeps the signals of a hull of one point apart; any radius is sound
+NEAR_MEAN = 1e-9  # the share of a hull's size within which its centre counts as its mean; any share is sound
 
 
 class Band(NamedTuple):
@@ -107,7 +113,7 @@ def whole(operators: OperatorSet, time: Time) -> Part | None:
     if facts.norm is not None and (facts.memoryless or not time.weighted):
         return NormBall(facts.norm, operators.nv, operators.nw, facts.copies)
     if facts.vertices is not None:
-        return Hull(facts.vertices, centre, facts.growth, np.eye(len(facts.vertices)))
+        return _hull_with_centre(facts.vertices, centre, facts.growth)
     return None
 
 
@@ -183,13 +189,13 @@ class Delays(Part):
         lengths = (
             (math.floor(self.shortest), math.ceil(self.longest)) if time.discrete else (self.shortest, self.longest)
         )
-        if speed * lengths[1] > 100:
+        if speed * lengths[1] > MOST_EXPONENT:
             raise ValueError("the rate is far too fast for a delay this long")
         least, most = (math.exp(speed * length) for length in lengths)
-        reach = most * (1 + 1e-12) if speed else 1.0
+        reach = most * (1 + LIBRARY_ERROR) if speed else 1.0
         disc = _pair("disc", [[reach - 1, -1], [reach + 1, 1]], self.size)
         middle = (least + most) / 2
-        widening = math.acos(max(1 - (most - least) ** 2 / (8 * least * middle), -1)) + 1e-6 if speed else 0.0
+        widening = math.acos(max(1 - (most - least) ** 2 / (8 * least * middle), -1)) + ACOS_ERROR if speed else 0.0
         if (ends := self._ends(band, widening)) is None:
             return (disc,)
         a, b = np.exp(0.5j * ends)
@@ -206,9 +212,9 @@ class Delays(Part):
         if turns[1] > LONGEST_TURN:
             return None
         bent = 2 * _bend(abs(omega[1] - omega[0]) / 4) * self.longest * band.time.discrete
-        spare = 2 * _bend(turns / 4) + bent + 1e-12 * (1 + lags.max())
+        spare = 2 * _bend(turns / 4) + bent + LIBRARY_ERROR * (1 + lags.max())
         ends = lags + (np.array([-1, 1]) * (spare + widening))[:, None]
-        return ends if (ends[1] - ends[0]).max() + spare.sum() < 6.2 else None
+        return ends if (ends[1] - ends[0]).max() + spare.sum() < WIDEST_ARC else None
 
     def cut(self, at: float) -> tuple[Part, Part]:
         """At this share of the range."""
@@ -218,7 +224,7 @@ class Delays(Part):
 
 @dataclass(frozen=True)
 class AllPass(Part):
-    """Up to `corner` its lag is at most π / 2, so that |u| <= 1.415 |v|. At all frequencies |w| <= |v|.
+    """Up to `corner` its lag is at most π / 2, so that |u| <= √2 |v|. At all frequencies |w| <= |v|.
 
     The path is S(λ s) with λ from 0 to 1. As a delay's does, it jumps only at infinite frequency.
     """
@@ -227,7 +233,7 @@ class AllPass(Part):
     size: int
 
     def scalings(self, band: Band) -> tuple[Scalings, ...]:
-        rows = [[1.415, -1], [1.415, 1]] if band.high <= self.corner else [[0, -1], [2, 1]]
+        rows = [[ROOT_TWO, -1], [ROOT_TWO, 1]] if band.high <= self.corner else [[0, -1], [2, 1]]
         return (_pair("disc", rows, self.size),)
 
 
@@ -235,7 +241,8 @@ class AllPass(Part):
 class Hull(Part):
     """u = Δ v for Δ in the hull of convex combinations of `growth` (`vertices` - `centre`), the rows of `shares`.
 
-    The signals are (radius v, u - middle v), for any numbers `radius` and `middle`.
+    Each entry of Δ may be off by `spare` more. The signals are (radius v, u - middle v), for any numbers `radius` and
+    `middle`.
     """
 
     vertices: Array
@@ -243,10 +250,11 @@ class Hull(Part):
     growth: float
     shares: Array
     halvings: int = 0
+    spare: float = 0.0
 
     def corners(self, kind: type[Discs] = Discs) -> Discs:
         offsets = (kind.of(self.vertices) - self.centre).reshape(len(self.vertices), -1) * self.growth
-        return (self.shares @ offsets).reshape(*self.vertices.shape)
+        return (self.shares @ offsets).reshape(*self.vertices.shape).widened(self.spare)
 
     def graphs(self, kind: type[Discs] = Discs) -> Discs:
         """For each vertex, the matrix that gives the signals from v."""
@@ -260,7 +268,9 @@ class Hull(Part):
     def _scalings(self) -> tuple[Scalings, ...]:
         corners, (nw, nv) = self.corners().mid, self.centre.shape
         middle = corners.mean(axis=0)
-        radius = np.linalg.norm(corners - middle, 2, axis=(1, 2)).max() + 1e-9 * abs(corners).max() or 1e-9
+        radius = (
+            np.linalg.norm(corners - middle, 2, axis=(1, 2)).max() + LEAST_RADIUS * abs(corners).max() or LEAST_RADIUS
+        )
         rows = np.block([[radius * np.eye(nv), np.zeros((nv, nw))], [-middle, np.eye(nw)]]) + 0j
         return (Scalings("hull", np.array([rows, rows]), hull=self),)
 
@@ -276,6 +286,19 @@ class Hull(Part):
         shares[[0, 1], edge] = self.shares[list(edge)].mean(axis=0)
         first, second = (replace(self, shares=part, halvings=self.halvings + 1) for part in shares)
         return first, second
+
+
+def _hull_with_centre(vertices: Array, centre: Array, growth: float) -> Hull:
+    """A hull that holds u = 0, where the path starts.
+
+    A centre that is the vertices' mean but for rounding is within the spare of it. Any other becomes a vertex.
+    """
+    offsets = vertices - centre
+    size = abs(offsets).max()
+    off_mean = abs(offsets.mean(axis=0)).max() + (len(offsets) + 2) * EPS * size
+    if not off_mean <= NEAR_MEAN * size:
+        vertices, off_mean = np.concatenate([vertices, centre[None]]), 0.0
+    return Hull(vertices, centre, growth, np.eye(len(vertices)), spare=off_mean * growth * UP)
 
 
 def _pair(kind: Kind, rows: object, size: int) -> Scalings:
