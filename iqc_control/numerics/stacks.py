@@ -7,6 +7,7 @@ from .statespace import Array
 
 NO_GAP, OFF_SINGULAR = 1e-16, 1e-13 * np.pi  # stands in for a zero 1 - L; moves a matrix I - L off its singularity
 DEGREE, SPARE_SQUARINGS = 8, 3  # of the exponential's Taylor polynomial, which is taken at a norm below 1/8
+SMALL, PER_ROW = 8, 12  # up to this order, a pass over one row of all matrices costs as LAPACK does on so many of them
 DECAYED = 0.1  # an exponential whose entries are all below this is squared as it is
 BATCH_ENTRIES = 200_000  # that are solved with at once: enough to hide the cost of a call, in a few megabytes
 
@@ -66,6 +67,54 @@ def norms(T: Array) -> Array:
         return np.sqrt(np.linalg.eigvalsh(gram)[..., -1])
     a, b = gram[..., 0, 0].real / 2, gram[..., 1, 1].real / 2
     return np.sqrt(a + b + np.hypot(a - b, abs(gram[..., 0, 1])))
+
+
+def whitening(M: Array) -> Array:
+    """W with W* M W = I. Raises `LinAlgError` unless the matrices are positive definite."""
+    if not _many_small(M):
+        return np.linalg.inv(np.linalg.cholesky(M)).conj().mT
+    inverse = _inverse_root(M)
+    if not np.isfinite(inverse[-1, -1]).all():
+        raise np.linalg.LinAlgError("a matrix is not positive definite")
+    return np.conjugate(inverse.T, order="C")
+
+
+def lowest(M: Array, enough: float) -> Array:
+    """The least eigenvalues of Hermitian matrices. Above `enough` it may give 1 / trace(M⁻¹), which is less."""
+    if M.shape[-1] == 1:
+        return M[:, 0, 0].real
+    if M.shape[-1] == 2:
+        a, b = M[:, 0, 0].real / 2, M[:, 1, 1].real / 2
+        return a + b - np.hypot(a - b, abs(M[:, 0, 1]))
+    if not _many_small(M):
+        return np.linalg.eigvalsh(M)[:, 0]
+    inverse = _inverse_root(M).reshape(-1, len(M))
+    low = 1 / np.vecdot(inverse, inverse, axis=0).real
+    if not (clear := low > enough).all():
+        low[~clear] = np.linalg.eigvalsh(M[~clear])[:, 0]
+    return low
+
+
+def _many_small(M: Array) -> bool:
+    """Whether a loop over the rows of all matrices is faster than one call of LAPACK for each matrix."""
+    return 0 < M.shape[-1] <= SMALL and len(M) >= PER_ROW * (M.shape[-1] - 1)
+
+
+@np.errstate(all="ignore")
+def _inverse_root(M: Array) -> Array:
+    """The inverses of the Cholesky factors, by elimination on [M I], indexed (row, column, matrix).
+
+    The last entry is not finite where a matrix is not positive definite.
+    """
+    count, n, _ = M.shape
+    both = np.zeros((n, 2 * n, count), M.dtype)
+    both[:, :n], both.reshape(-1, count)[n :: 2 * n + 1] = M.transpose(1, 2, 0), 1
+    for j in range(n):
+        row = both[j, j : n + j + 1]
+        row *= row[0].real ** -0.5
+        if j < n - 1:
+            both[j + 1 :, j + 1 : n + j + 1] -= row[1 : n - j, None].conj() * row[1:]
+    return both[:, n:]
 
 
 def eigenvalues(A: Array) -> Array:

@@ -95,9 +95,8 @@ def _rational_slack(claim: LoopClaim, values: Array, nu: Array) -> Array:
     spectrum, parts = Spectrum(claim, Replay(values)), []
     for chunk in np.array_split(nu, 1 + len(nu) * spectrum.size**2 // 500_000):
         samples = spectrum.at(chunk)
-        multipliers = samples.multipliers(values)
-        frames = samples.frames(samples.magnitudes(multipliers, values[-1]), claim.level)
-        parts.append(np.linalg.eigvalsh(adjoint(frames) @ samples.slack(multipliers, values, claim.level) @ frames))
+        frames = samples.frames(samples.magnitudes(values, values[-1]), claim.level)
+        parts.append(np.linalg.eigvalsh(adjoint(frames) @ samples.slack(values, claim.level) @ frames))
     return np.concatenate(parts)[:, 0]
 
 

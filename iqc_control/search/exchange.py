@@ -14,9 +14,10 @@ from ..kernel.check import Certificate
 from ..kernel.theorems.stability import LoopClaim
 from ..numerics.budget import affords
 from ..numerics.riccati import Crossing
+from ..numerics.stacks import whitening
 from ..numerics.statespace import Array
 from .frequencies import Frequencies
-from .kyp import SampledSpectrum, whitening
+from .kyp import SampledSpectrum
 from .recovery import conditioned
 from .strategy import Retracted
 

@@ -41,7 +41,7 @@ class Frequencies:
     def cover(self, spectrum: Spectrum) -> None:
         """Lay out both sets for a new basis."""
         basis, time = spectrum.claim.basis, spectrum.claim.time
-        filters = time.warp(np.concatenate([[], *(block.filter.poles for block in spectrum.blocks if block.filter)]))
+        filters = time.warp(np.concatenate([[], *(group.filter.poles for group in spectrum.groups if group.filter)]))
         filters = np.unique(filters[filters.imag >= 0].astype(np.complex64)).astype(complex)
         ripple = np.zeros(0)
         if basis.lags > 2:  # a chain of lags makes the multiplier ripple evenly in the angle about its pole
@@ -66,7 +66,7 @@ class Frequencies:
         sizes = abs(np.concatenate([self.modes, filters, self.critical])).clip(NEAR_ZERO, NEAR_INFINITY)
         if not len(sizes):
             return np.array([0, np.inf])
-        heights = abs(spectrum.plant(self.grid)).max(axis=(1, 2), initial=0)
+        heights = abs(spectrum.plant(spectrum.claim.time.point(self.grid))).max(axis=(1, 2), initial=0)
         peaks = local_minima(-heights)
         span = math.log10(BEYOND_MODES**2 * sizes.max() / sizes.min())
         density = DENSE if 1 < spectrum.size <= FEW_INPUTS else SPARSE

@@ -12,6 +12,7 @@ from ..kernel.lmi import Replay
 from ..kernel.theorems.stability import LoopClaim
 from ..multipliers.basis import Basis
 from ..multipliers.popov import adjoint
+from ..numerics.stacks import lowest
 from ..numerics.statespace import Array
 from ..sdp.centring import Centre, centre
 from ..sdp.least_ratio import descend
@@ -49,7 +50,7 @@ class _Scale(NamedTuple):
     magnitudes: Array
 
     def near(self, nu: Array) -> Array:
-        return self.magnitudes[np.searchsorted(self.nu, nu).clip(0, len(self.nu) - 1)]
+        return self.magnitudes if nu is self.nu else self.magnitudes.take(self.nu.searchsorted(nu), 0, mode="clip")
 
 
 class _Step(NamedTuple):
@@ -88,11 +89,11 @@ class FrequencyEngine(Exchange):
         if not slack > SMALLEST_SLACK:
             return None
         dense, level = self._dense, claim.level
-        between = partial(self._lowest_between, values, level)
-        nu, low = dips(dense.nu, self._lowest(dense, values, level), between, KEPT * slack)
+        on = partial(self._lowest, values=values, level=level, enough=NEAR * slack)
+        nu, low = dips(dense.nu, on(dense), lambda nu: on(self._spectrum.at(nu)), KEPT * slack)
         holds = low.min() > KEPT * slack
         if holds or slack < THIN:
-            self._adapt(dense.magnitudes(dense.multipliers(values), values[-1]))
+            self._adapt(dense.magnitudes(values, values[-1]))
         if holds:
             self._solved = claim, values
         else:
@@ -101,7 +102,7 @@ class FrequencyEngine(Exchange):
         return Solution(claim, values, dense, nu, missed, slack)
 
     def _slack(self, solution: Solution, samples: SampledSpectrum) -> Array:
-        return samples.slack(samples.multipliers(solution.values), solution.values, solution.claim.level)
+        return samples.slack(solution.values, solution.claim.level)
 
     def _with_storage(self, solution: Solution, claim: LoopClaim, margin: float) -> Certificate | None:
         choices = tuple(solution.dense.spectrum.program.choices)
@@ -139,8 +140,8 @@ class FrequencyEngine(Exchange):
             return None, False
         if ahead.spectrum.program.count != len(values) or ahead.spectrum.size != samples.spectrum.size:
             return None, False
-        before = samples.slack(samples.multipliers(values), values, claim.level)
-        after = ahead.slack(ahead.multipliers(values), values, stronger.level)
+        before = samples.slack(values, claim.level)
+        after = ahead.slack(values, stronger.level)
         slope = np.vdot(duals, adjoint(frames) @ (before - after) @ frames).real / step
         return math.log(max(1 + slack / slope, LEAST_FACTOR)) if slope > 0 else None, False
 
@@ -174,13 +175,9 @@ class FrequencyEngine(Exchange):
         order = np.argsort(-weights[:, -1])
         order = order[weights[order, -1] >= TIGHT * weights[order[0], -1]]
         inputs = (frames @ directions[:, :, -1:])[order]
-        blocks = []
-        for Pi, route, block in zip(samples.multipliers(values), samples.routes, samples.spectrum.blocks, strict=True):
-            signals = abs(route[order] @ inputs)
-            cross = signals[:, : block.s.nv].swapaxes(1, 2) @ abs(Pi[order][:, : block.s.nv]) @ signals
-            blocks.append(weights[order, -1] @ cross.ravel())
+        blocks = weights[order, -1] @ samples[order].weights_of_blocks(values, inputs)
         units = samples.spectrum.inputs
-        return Tightness(samples.nu[order], weights[order, -1], inputs[:, : len(units), 0] * units, np.array(blocks))
+        return Tightness(samples.nu[order], weights[order, -1], inputs[:, : len(units), 0] * units, blocks)
 
     def _prepare(self, claim: LoopClaim) -> None:
         """Take up a claim. Gains differ only in one number, so they share their spectrum."""
@@ -190,9 +187,9 @@ class FrequencyEngine(Exchange):
         if self._basis is not claim.basis:
             self.frequencies.cover(spectrum)
         self._basis, self._spectrum, self._sampled = claim.basis, spectrum, None
-        if self._scale.magnitudes.shape[1] != 1 + sum(len(block.sizes) ** 2 for block in spectrum.blocks):
+        if self._scale.magnitudes.shape[1] != 1 + len(spectrum.entries.columns):
             plain = self._dense[np.linspace(0, len(self._dense.nu) - 1, PROBES, dtype=int)].plain_values()
-            magnitudes = self._dense.magnitudes(self._dense.multipliers(plain), 1.0)
+            magnitudes = self._dense.magnitudes(plain, 1.0)
             self._typical = self._scale = _Scale(self._dense.nu, magnitudes)
 
     @property
@@ -215,22 +212,25 @@ class FrequencyEngine(Exchange):
         samples = self._spectrum.at(nu)
         frames = samples.frames(self._scale.near(samples.nu), level)
         stack = samples.stack(frames, level)
-        return samples, frames, [stack, *_balanced(samples.spectrum.cones, abs(stack).max(axis=(1, 2, 3)))]
+        return (
+            samples,
+            frames,
+            [stack, *_balanced(samples.spectrum.cones, abs(stack).reshape(len(stack), -1).max(axis=1))],
+        )
 
-    def _lowest(self, samples: SampledSpectrum, values: Array, level: float) -> Array:
-        frames, multipliers = samples.frames(self._scale.near(samples.nu), level), samples.multipliers(values)
-        return np.linalg.eigvalsh(adjoint(frames) @ samples.slack(multipliers, values, level) @ frames)[:, 0]
-
-    def _lowest_between(self, values: Array, level: float, nu: Array) -> Array:
-        return self._lowest(self._spectrum.at(nu), values, level)
+    def _lowest(self, samples: SampledSpectrum, values: Array, level: float, enough: float) -> Array:
+        frames = samples.frames(self._scale.near(samples.nu), level)
+        return lowest(adjoint(frames) @ samples.slack(values, level) @ frames, enough)
 
 
 def _balanced(cones: list[Array], effects: Array) -> list[Array]:
-    """The unknowns' own constraints, each row as large as its unknowns' effect on the inequality, joined by order."""
-    by_order: dict[int, list[Array]] = {}
-    reach = np.divide(1, effects, out=np.zeros_like(effects), where=effects > 0)
+    """The unknowns' own constraints, each row as large as its unknowns' effect on the inequality."""
+    reach, balanced = 1 / np.where(effects > 0, effects, np.inf)[:, None, None], []
     for cone in cones:
-        rows = (abs(np.einsum("ikjj->ikj", cone)) * reach[:, None, None]).max(axis=0)
-        scale = np.sqrt(CONE_WEIGHT / np.where(rows > 0, rows, rows.max() or 1))
-        by_order.setdefault(cone.shape[-1], []).append(cone * scale[:, :, None] * scale[:, None, :])
-    return [np.concatenate(group, axis=1) for group in by_order.values()]
+        rows = (abs(cone.diagonal(0, 2, 3)) * reach).max(axis=0)
+        if not rows.all():
+            largest = rows.max(axis=1, keepdims=True)
+            rows = np.where(rows > 0, rows, np.where(largest > 0, largest, 1))
+        scale = np.sqrt(CONE_WEIGHT / rows)
+        balanced.append(cone * (scale[:, :, None] * scale[:, None, :]))
+    return balanced

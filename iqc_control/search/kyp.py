@@ -1,209 +1,313 @@
 """A claim's inequality in the frequency domain, where P has dropped out (the KYP lemma)."""
 
 import copy
+import statistics
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from ..kernel.lmi import Linear, Matrix, OpenProgram, Program, room_for
-from ..kernel.signals import Signals
+from ..kernel.signals import Signals, Term
 from ..kernel.theorems.stability import LoopClaim
 from ..multipliers.popov import adjoint
 from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.floats import NEAR_ZERO
 from ..numerics.freqresp import Response
+from ..numerics.stacks import whitening
 from ..numerics.statespace import Array
+from ..sdp.problem import merged
 
 CANCELLED = 1e-12  # a term this small beside those that it was summed from is rounding error
 DEFINITE = 1e-13  # the share added to a diagonal so that a Cholesky factorization survives rounding
 GOLDEN = 0.618  # its multiples, less their whole parts, are as unlike each other as can be
+GROUP_INPUTS, GROUP_SOURCES = 8, 32  # up to which blocks are handled as one, since NumPy's calls then outweigh its work
+FEW_ROWS = 24  # up to which, for the same reason, a group's terms are joined into one
+
+
+class _Product(NamedTuple):
+    """Half of a term, or of several: the rows of its two sides, its weight indexed (row, unknown, column), and those
+    unknowns among the group's. A known weight counts as one unknown."""
+
+    left: slice
+    weight: Array
+    right: slice
+    unknowns: slice
 
 
 class Filtered:
-    """One block's terms, as filters on its inputs: v, w - centre v, dv and its unknown signals."""
+    """The terms of a few blocks, as filters on their inputs: each block's v, w - centre v, dv and unknown signals.
 
-    def __init__(self, s: Signals, radius: float, poles: Array):
-        self.s, states = s, s.state_columns
-        inputs = [*range(s.nv + s.nw), *s.derivative_columns, *s.unknown_columns]
-        self.sizes = np.ones(len(inputs))
-        self.sizes[: s.nv] = 1 / radius
-        if s.derivative_columns and poles.any():
-            self.sizes[s.nv + s.nw : 2 * s.nv + s.nw] = np.exp(np.log(abs(poles[poles != 0])).mean()) / radius
-        motion = s.motion()
-        rows = np.vstack([signal.over(s.width) for left, _, right in s.terms for signal in (left, right)])
-        rows = np.vstack([rows, np.eye(s.width)[states]])
-        self.direct = rows[:, inputs] + 0j
-        self.filter = Response(motion[:, states], motion[:, inputs], rows[:, states], self.direct) if states else None
+    Attributes
+    ----------
+    place : of these inputs among those of all blocks.
+    unknowns : those of the terms, among the program's.
+    """
+
+    def __init__(self, statements: Sequence[Signals], first: int):
+        inputs: list[int] = []
+        states: list[int] = []
+        terms, motions, width = [], [], 0
+        for s in statements:
+            inputs += [width + column for column in _input_columns(s)]
+            states += [width + column for column in s.state_columns]
+            terms += [(width, *term) for term in s.terms]
+            motions.append((width, s.motion()))
+            width += s.width
+        self.place, self.order = slice(first, first + len(inputs)), len(states)
+        self.unknowns = _span([weight for _, _, weight, _ in terms])
+        sides = [(at, left.rows) for at, left, _, _ in terms] + [(at, right.rows) for at, _, _, right in terms]
+        rows = _stacked([*sides, (0, np.eye(width)[states]), *motions], width)
+        self.products = _products([weight for _, _, weight, _ in terms], self.unknowns)
+        end, on_states, on_inputs = len(rows) - len(states), rows[:, states], rows[:, inputs]
+        self.direct = on_inputs[:end] + 0j
+        self.filter = Response(on_states[end:], on_inputs[end:], on_states[:end], self.direct) if states else None
 
     def __call__(self, points: Array) -> Array:
-        """Both sides of each term and then the filter's states, indexed (point, entry, input)."""
-        if self.filter is None:
-            return np.broadcast_to(self.direct, (len(points), *self.direct.shape))
-        return self.filter(points)
+        """The terms' left sides, their right sides and the filters' states, indexed (point, entry, input)."""
+        return self.direct[None].repeat(len(points), 0) if self.filter is None else self.filter(points)
 
-    def multiplier(self, sides: Array, values: Array | None, unknowns: slice) -> Array:
+    def multiplier(self, sides: Array, values: Array | None) -> Array:
         """Half of the multiplier, to be added to its adjoint, indexed (point, row, unknown, column).
 
         With `values` there is one "unknown": their combination.
         """
         points, _, inputs = sides.shape
-        count = 1 if values is not None else unknowns.stop - unknowns.start
+        own = self.unknowns
+        count = 1 if values is not None else own.stop - own.start
         room_for(points * inputs**2 * count)
         total = np.zeros((points, inputs, count, inputs), complex)
-        at = 0
-        for _, weight, _ in self.s.terms:
-            rows, columns = weight.shape
-            left, right = sides[:, at : at + rows], sides[:, at + rows : at + rows + columns]
-            at += rows + columns
-            terms, place = _terms(weight, values, unknowns.start)
-            weighted = left.conj().swapaxes(1, 2).reshape(-1, rows) @ terms.swapaxes(0, 1).reshape(rows, -1)
-            total[:, :, place] += (weighted.reshape(points, -1, columns) @ right).reshape(points, inputs, -1, inputs)
-        return total / 2
+        for left, weight, right, place in self.products:
+            if values is not None and own.stop:
+                weight, place = values[own][place] @ weight, slice(1)
+            weighted = sides[:, left].conj().mT.reshape(-1, len(weight)) @ weight.reshape(len(weight), -1)
+            product = weighted.reshape(points, -1, weight.shape[-1]) @ sides[:, right]
+            total[:, :, place] += product.reshape(points, inputs, -1, inputs)
+        return total
 
 
-def _terms(weight: Matrix, values: Array | None, first: int) -> tuple[Array, slice]:
-    if not isinstance(weight, Linear):
-        return weight[None], slice(0, 1)
-    if values is not None:
-        return weight.at(values)[None], slice(0, 1)
-    return weight.terms, slice(weight.start - first, weight.unknowns.stop - first)
+def _input_columns(s: Signals) -> list[int]:
+    return [*range(s.nv + s.nw), *s.derivative_columns, *s.unknown_columns]
+
+
+def _span(weights: Sequence[Matrix]) -> slice:
+    spans = [weight.unknowns for weight in weights if isinstance(weight, Linear)]
+    return slice(min([span.start for span in spans], default=0), max([span.stop for span in spans], default=0))
+
+
+def _stacked(parts: Sequence[tuple[int, Array]], width: int) -> Array:
+    """Matrices one below the other, each from its own first column on."""
+    whole, row = np.zeros((sum([len(part) for _, part in parts]), width)), 0
+    for column, part in parts:
+        whole[row : row + len(part), column : column + part.shape[1]] = part
+        row += len(part)
+    return whole
+
+
+def _products(weights: Sequence[Matrix], unknowns: slice) -> list[_Product]:
+    lefts = sum([weight.shape[0] for weight in weights])
+    products, row, column = [], 0, lefts
+    for weight in weights:
+        terms, first = (
+            (weight.terms, weight.start - unknowns.start) if isinstance(weight, Linear) else (weight[None], 0)
+        )
+        count, rows, columns = terms.shape
+        left, right = slice(row, row := row + rows), slice(column, column := column + columns)
+        products.append(_Product(left, terms.swapaxes(0, 1) / 2, right, slice(first, first + count)))
+    if len(products) < 2 or lefts > FEW_ROWS:
+        return products
+    joined = np.zeros((lefts, max(unknowns.stop - unknowns.start, 1), column))
+    for left, weight, right, place in products:
+        joined[left, place, right] = weight
+    return [_Product(slice(lefts), joined[:, :, lefts:].copy(), slice(lefts, column), slice(joined.shape[1]))]
+
+
+def _groups(statements: Sequence[Signals]) -> Iterator[Filtered]:
+    start = first = inputs = sources = 0
+    for k, s in enumerate(statements):
+        own = s.width - len(s.state_columns)
+        if k > start and (inputs + own > GROUP_INPUTS or sources + s.width > GROUP_SOURCES):
+            yield Filtered(statements[start:k], first)
+            start, first, inputs, sources = k, first + inputs, 0, 0
+        inputs, sources = inputs + own, sources + s.width
+    if statements:
+        yield Filtered(statements[start:], first)
 
 
 class Spectrum:
-    """The inequality of a claim as a function of frequency. The unknowns are those of `LoopClaim.extended`."""
+    """The inequality of a claim as a function of frequency. The unknowns are those of `LoopClaim.extended`.
+
+    Its *signals* are the inputs of all blocks, then e and d. Each is a row on the `size` inputs of the extended system.
+
+    Attributes
+    ----------
+    owners : the block of each of the blocks' inputs.
+    sizes : how large each of these is if its block's output is 1, by the block's radius.
+    """
 
     def __init__(self, claim: LoopClaim, program: Program):
-        self.claim, self.program = claim, program
-        statements = claim.statements(program)
-        self.blocks = [
-            Filtered(s, block.radius, claim.loop.response.poles)
-            for s, block in zip(statements, claim.blocks, strict=True)
-        ]
-        self.spans = [_span(s) for s in statements]
+        self.claim, self.program, loop = claim, program, claim.loop
+        self.stated = claim.statements(program)
+        self.groups = list(_groups(self.stated))
         if claim.performance:
             program.positive()
-        self.outputs, self.inputs = claim.scaling.units(claim.loop, claim.performance)
-        self.size = len(self.inputs) + sum(len(s.unknown_columns) for s in statements)
+        self.outputs, self.inputs = claim.scaling.units(loop, claim.performance)
+        self._units = self.inputs / self.outputs[:, None]
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        """Find the signals that the plant gives, those that are its outputs' derivatives, and those that are inputs."""
+        loop, self.size = self.claim.loop, len(self.inputs)
+        owners: list[int] = []
+        sizes: list[float] = []
+        picks: list[tuple[int, int]] = []
+        self.from_plant: list[int] = []
+        self._derived: list[tuple[int, int]] = []
+        for k, (port, s, block) in enumerate(zip(loop.ports, self.stated, self.claim.blocks, strict=True)):
+            at, derivatives, unknowns = len(owners), len(s.derivative_columns), len(s.unknown_columns)
+            poles = abs(loop.response.poles[loop.response.poles != 0]) if derivatives else ()
+            speed = np.exp(np.log(poles).mean()) / block.radius if len(poles) else 1.0
+            sizes += [1 / block.radius] * s.nv + [1.0] * s.nw + [speed] * derivatives + [1.0] * unknowns
+            owners += [k] * (len(sizes) - at)
+            self.from_plant += range(at, at + s.nv)
+            picks += [(at + s.nv + i, port.w.start + i) for i in range(s.nw)]
+            self._derived += [(at + s.nv + s.nw + i, port.v.start + i) for i in range(derivatives)]
+            picks += [(len(sizes) - unknowns + i, self.size + i) for i in range(unknowns)]
+            self.size += unknowns
+        ne, nd, at = len(self.outputs) - loop.nv, len(self.inputs) - loop.nw, len(owners)
+        self.owners, self.sizes, self.e = np.array(owners, int), np.array(sizes), slice(at, at + ne)
+        self.from_plant += range(at, at + ne)
+        self._picks = np.zeros((1, at + ne + nd, self.size), complex)
+        for row, column in (*picks, *((at + ne + i, loop.nw + i) for i in range(nd))):
+            self._picks[0, row, column] = 1
+        filters = sum([group.direct.size * (len(group.direct) + 20) for group in self.groups])
+        # About the operations that it takes to sample one frequency and to test a solution there, as measured.
+        self._operations = 40 * (filters + self.size**2 * (self.size + len(loop.plant.A) / 10 + 50))
 
     @cached_property
-    def _operations(self) -> float:
-        """About how many it takes to sample one frequency and to test a solution there. The factors are measured."""
-        filters = sum(block.direct.size * (len(block.direct) + 20) for block in self.blocks)
-        return 40 * (filters + self.size**2 * (self.size + len(self.claim.loop.plant.A) / 10 + 50))
+    def entries(self) -> "_Entries":
+        together = self.owners[:, None] == self.owners
+        rows, columns = together.nonzero()
+        ports = np.array([k for k, port in enumerate(self.claim.loop.ports) for _ in range(port.block.nw)], int)
+        starts = rows.searchsorted(np.arange(len(together))), self.owners.searchsorted(np.arange(len(self.stated)))
+        return _Entries(together, columns, *starts, self.owners[:, None] == ports)
 
     @cached_property
     def cones(self) -> list[Array]:
-        """The constraints on the unknowns themselves."""
+        """The constraints on the unknowns themselves, in one stack for each order."""
         assert isinstance(self.program, OpenProgram)
-        return self.program.cones()
+        return merged(self.program.cones())
 
     def statements(self, values: Array) -> list[Signals]:
         """The blocks' claims with values for their weights."""
-        copies = [copy.copy(block.s) for block in self.blocks]
+        copies = [copy.copy(s) for s in self.stated]
         for s in copies:
-            s.terms = [term._replace(weight=_terms(term.weight, values, 0)[0][0]) for term in s.terms]
+            s.terms = [
+                Term(a, weight.at(values) if isinstance(weight, Linear) else weight, b) for a, weight, b in s.terms
+            ]
         return copies
 
-    def plant(self, nu: Array) -> Array:
+    def plant(self, points: Array) -> Array:
         """The shifted loop's scaled response."""
-        G = self.claim.loop.response(self.claim.time.point(nu))
-        return G[:, : len(self.outputs), : len(self.inputs)] * (self.inputs / self.outputs[:, None])
+        return self.claim.loop.response(points)[:, : len(self.outputs), : len(self.inputs)] * self._units
 
     def at(self, nu: Array) -> "SampledSpectrum":
-        loop, points = self.claim.loop, self.claim.time.point(nu)
-        spend(CALL * 60 * (1 + len(self.blocks)) + OPERATION * len(nu) * self._operations)
-        G, m = self.plant(nu), len(self.inputs)
-        routes, unknown = [], m
-        for port, block in zip(loop.ports, self.blocks, strict=True):
-            s, extra = block.s, len(block.s.unknown_columns)
-            route = np.zeros((len(nu), len(block.sizes), self.size), complex)
-            route[:, : s.nv, :m] = G[:, port.v]
-            route[:, s.nv : s.nv + s.nw, port.w] = np.eye(s.nw)
-            if s.derivative_columns:
-                route[:, s.nv + s.nw : 2 * s.nv + s.nw, :m] = self._derivative(G[:, port.v], port.v, points)
-            if extra:
-                route[:, -extra:, unknown : unknown + extra] = np.eye(extra)
-            routes.append(route)
-            unknown += extra
-        error = np.zeros((len(nu), G.shape[1] - loop.nv, self.size), complex)
-        error[:, :, :m] = G[:, loop.nv :]
-        return SampledSpectrum(self, nu, [block(points) for block in self.blocks], routes, error)
-
-    def _derivative(self, response: Array, rows: slice, points: Array) -> Array:
-        G, finite = self.claim.loop.shifted[0], np.isfinite(points)[:, None, None]
-        limit = G.C[rows] @ G.B[:, : len(self.inputs)] * (self.inputs / self.outputs[rows, None])
-        return np.where(finite, np.where(finite, points[:, None, None], 0) * response, limit)
+        points, m = self.claim.time.point(nu), len(self.inputs)
+        spend(CALL * 60 * (1 + len(self.groups)) + OPERATION * len(nu) * self._operations)
+        G, signals = self.plant(points), self._picks.repeat(len(nu), 0)
+        signals[:, self.from_plant, :m] = G
+        if self._derived:
+            rows, outputs = map(list, zip(*self._derived, strict=True))
+            system, finite = self.claim.loop.shifted[0], np.isfinite(points)[:, None, None]
+            limit = system.C[outputs] @ system.B[:, :m] * self._units[outputs]
+            signals[:, rows, :m] = np.where(finite, np.where(finite, points[:, None, None], 0) * G[:, outputs], limit)
+        return SampledSpectrum(self, nu, [group(points) for group in self.groups], signals)
 
 
-def whitening(M: Array) -> Array:
-    """W with W* M W = I, for a stack of matrices. Raises `LinAlgError` unless they are positive definite."""
-    if M.shape[-1] == 1 and (M.real > 0).all():  # LAPACK would be called once for each number
-        return 1 / np.sqrt(M.real) + 0j
-    return adjoint(np.linalg.inv(np.linalg.cholesky(M)))
+class _Entries(NamedTuple):
+    """The entries of the blocks' multipliers in one list, row by row.
 
+    Attributes
+    ----------
+    together : which pairs of the blocks' inputs have an entry.
+    columns, rows : the column of each entry, and the first entry of each row.
+    blocks : the first input of each block.
+    own : for each input, which entries of w are its block's.
+    """
 
-def _span(s: Signals) -> slice:
-    spans = [weight.unknowns for _, weight, _ in s.terms if isinstance(weight, Linear)]
-    return slice(min((span.start for span in spans), default=0), max((span.stop for span in spans), default=0))
+    together: Array
+    columns: Array
+    rows: Array
+    blocks: Array
+    own: Array
 
 
 class SampledSpectrum:
-    """A spectrum at some frequencies. Arrays are indexed by frequency first.
+    """A spectrum at some frequencies. Arrays are indexed by frequency first."""
 
-    `routes` gives each block's inputs from the extended system's, and `error` gives e.
-    """
-
-    def __init__(self, spectrum: Spectrum, nu: Array, sides: list[Array], routes: list[Array], error: Array):
-        self.spectrum, self.nu, self.sides, self.routes, self.error = spectrum, nu, sides, routes, error
+    def __init__(self, spectrum: Spectrum, nu: Array, sides: list[Array], signals: Array):
+        self.spectrum, self.nu, self.sides, self.signals = spectrum, nu, sides, signals
         self._last: tuple[Array | None, list[Array]] = None, []
 
-    def __getitem__(self, chosen: Array) -> "SampledSpectrum":
-        sides, routes = ([part[chosen] for part in parts] for parts in (self.sides, self.routes))
-        return SampledSpectrum(self.spectrum, self.nu[chosen], sides, routes, self.error[chosen])
+    def __getitem__(self, chosen: Array | slice) -> "SampledSpectrum":
+        return SampledSpectrum(
+            self.spectrum, self.nu[chosen], [part[chosen] for part in self.sides], self.signals[chosen]
+        )
+
+    @property
+    def error(self) -> Array:
+        """The signal e."""
+        return self.signals[:, self.spectrum.e]
 
     def _halves(self, values: Array | None) -> list[Array]:
-        spectrum = self.spectrum
-        parts = zip(spectrum.blocks, self.sides, spectrum.spans, strict=True)
-        return [block.multiplier(sides, values, span) for block, sides, span in parts]
+        return [group.multiplier(sides, values) for group, sides in zip(self.spectrum.groups, self.sides, strict=True)]
 
-    @cached_property
-    def _energies(self) -> tuple[Array, Array]:
-        """The forms |e|² and |d|²."""
-        loop, size = self.spectrum.claim.loop, self.spectrum.size
-        disturbance = (np.arange(size) >= loop.nw) & (np.arange(size) < len(self.spectrum.inputs))
-        return adjoint(self.error) @ self.error, np.diag(disturbance.astype(float))
+    def _performance(self, level: float) -> Array:
+        """The weights on the signals e and d in the form |e / level|² - |d|²."""
+        e = self.spectrum.e
+        return np.array([1 / level**2] * (e.stop - e.start) + [-1.0] * (self.signals.shape[1] - e.stop))
 
     def stack(self, frames: Array, level: float) -> Array:
         """Minus the form, between the frames, as a stack (unknown, frequency, row, column)."""
         spectrum, count, size = self.spectrum, len(self.nu), self.spectrum.size
         room_for(2 * spectrum.program.count * count * size**2)
-        half = np.zeros((spectrum.program.count, count, size, size), complex)
-        for multiplier, route, span in zip(self._halves(None), self.routes, spectrum.spans, strict=True):
-            route = route @ frames
-            inputs = route.shape[1]
-            product = (adjoint(route) @ multiplier.reshape(count, inputs, -1)).reshape(count, -1, inputs) @ route
-            half[span] -= product.reshape(count, size, -1, size).transpose(2, 0, 1, 3)
+        half, signals = np.zeros((spectrum.program.count, count, size, size), complex), self.signals @ frames
+        left = adjoint(signals)
+        for multiplier, group in zip(self._halves(None), spectrum.groups, strict=True):
+            own, inputs = group.place, multiplier.shape[1]
+            product = (left[:, :, own] @ multiplier.reshape(count, inputs, -1)).reshape(count, -1, inputs)
+            half[group.unknowns] -= (product @ signals[:, own]).reshape(count, size, -1, size).transpose(2, 0, 1, 3)
         if spectrum.claim.performance:
-            error, disturbance = self._energies
-            half[-1] = adjoint(frames) @ (disturbance - error / level**2) @ frames / 2
+            half[-1] = left[:, :, spectrum.e.start :] * (self._performance(level) / -2) @ signals[:, spectrum.e.start :]
         stack = np.ascontiguousarray(half + adjoint(half))
-        sizes = (abs(M).max(axis=(1, 2, 3), initial=0) for M in (stack, half))
+        sizes = (abs(M).reshape(len(M), -1).max(axis=1, initial=0) for M in (stack, half))
         stack[next(sizes) < CANCELLED * next(sizes)] = 0  # a solver would use what rounding leaves
         return stack
 
     def multipliers(self, values: Array) -> list[Array]:
-        """Each block's multiplier on its inputs."""
+        """Each group's multiplier on its inputs."""
         if self._last[0] is not values:
             self._last = values, [half[:, :, 0] + adjoint(half[:, :, 0]) for half in self._halves(values)]
         return self._last[1]
 
-    def slack(self, multipliers: list[Array], values: Array, level: float) -> Array:
+    def slack(self, values: Array, level: float) -> Array:
         """Minus the form: positive definite where the inequality holds."""
-        error, disturbance = self._energies
-        total = values[-1:].sum() * (disturbance - error / level**2)
-        for Pi, route in zip(multipliers, self.routes, strict=True):
-            total = total - adjoint(route) @ (Pi @ route)
-        return total
+        spectrum, signals = self.spectrum, self.signals
+        parts = [
+            Pi @ signals[:, group.place] for Pi, group in zip(self.multipliers(values), spectrum.groups, strict=True)
+        ]
+        parts.append(signals[:, spectrum.e.start :] * (values[-1:] * self._performance(level))[:, None])
+        return -(adjoint(signals) @ np.concatenate(parts, axis=1))
+
+    def weights_of_blocks(self, values: Array, inputs: Array) -> Array:
+        """How large each block's terms in v are, given one column of inputs for each frequency."""
+        spectrum, signals = self.spectrum, abs(self.signals @ inputs)
+        terms = np.zeros(signals.shape)
+        for Pi, group in zip(self.multipliers(values), spectrum.groups, strict=True):
+            terms[:, group.place] = signals[:, group.place] * (abs(Pi) @ signals[:, group.place])
+        v = spectrum.from_plant[: spectrum.claim.loop.nv]
+        return terms[:, v, 0] @ np.eye(len(spectrum.stated))[spectrum.owners[v]]
 
     def plain_values(self) -> Array:
         """Values at which a block's terms are about equally large, and its multiplier has about size 1.
@@ -211,39 +315,44 @@ class SampledSpectrum:
         They differ a little, so that terms do not cancel.
         """
         spectrum, values = self.spectrum, np.ones(self.spectrum.program.count)
-        for half, span, sizes, block in zip(
-            self._halves(None), spectrum.spans, self._sizes, spectrum.blocks, strict=True
-        ):
-            effect = (abs(half) * (sizes[:, :, None, None] * sizes[:, None, None, :])).max(axis=(0, 1, 3), initial=0)
-            even = 1 / np.where(effect > CANCELLED * np.median(effect), effect, np.inf)
-            nominal = abs(half).max(axis=0) * (block.sizes[:, None, None] * block.sizes) * even[:, None]
-            values[span] = even * 0.5 / (nominal.max(initial=0) or 1)
+        effects, nominals = np.zeros((2, len(values)))
+        for half, group in zip(self._halves(None), spectrum.groups, strict=True):
+            half, sizes, nominal = abs(half), self._sizes[:, group.place], spectrum.sizes[group.place]
+            terms = (half * (sizes[:, :, None, None] * sizes[:, None, None, :])).max(axis=0)
+            effects[group.unknowns] = terms.max(axis=(0, 2))
+            nominals[group.unknowns] = (half.max(axis=0) * (nominal[:, None, None] * nominal)).max(axis=(0, 2))
+        for s in spectrum.stated:
+            if effect := effects[own := _span([term.weight for term in s.terms])].tolist():
+                least = CANCELLED * statistics.median(effect)
+                even = np.array([1 / size if size > least else 0.0 for size in effect])
+                values[own] = even * (0.5 / ((nominals[own] * even).max() or 1))
         return values * (0.5 + np.arange(len(values)) * GOLDEN % 0.5)
 
     @cached_property
-    def _sizes(self) -> list[Array]:
+    def _sizes(self) -> Array:
         """How large each block's inputs are when its output is 1: at least what its radius suggests."""
-        parts = zip(self.spectrum.claim.loop.ports, self.spectrum.blocks, self.routes, strict=True)
-        return [np.maximum(block.sizes, abs(route[:, :, port.w]).max(axis=2)) for port, block, route in parts]
+        own = self.spectrum.entries.own
+        reached = abs(self.signals[:, : own.shape[0], : own.shape[1]]) * own
+        return np.maximum(self.spectrum.sizes, reached.max(axis=2, initial=0))
 
-    def magnitudes(self, multipliers: list[Array], weight: float) -> Array:
+    def magnitudes(self, values: Array, weight: float) -> Array:
         """The weight on performance, then the absolute values of the multipliers' entries."""
-        parts = [abs(Pi).reshape(len(self.nu), -1) for Pi in multipliers]
-        return np.hstack([np.full((len(self.nu), 1), abs(weight)), *parts])
+        together, groups = self.spectrum.entries.together, self.spectrum.groups
+        parts = [
+            Pi[:, together[group.place, group.place]]
+            for Pi, group in zip(self.multipliers(values), groups, strict=True)
+        ]
+        return abs(np.concatenate([np.full((len(self.nu), 1), weight), *parts], axis=1))
 
     def frames(self, magnitudes: Array, level: float) -> Array:
         """Coordinates of the inputs in which the terms that cancel in the slack have size 1."""
-        error, disturbance = self._energies
-        size, at = magnitudes[:, :1, None] * (disturbance + error / level**2), 1
-        weights = [np.zeros((len(self.nu), 0))]
-        for sizes in self._sizes:
-            inputs = sizes.shape[1]
-            rows = (magnitudes[:, at : at + inputs**2].reshape(-1, inputs, inputs) @ sizes[:, :, None])[:, :, 0] * sizes
-            weights.append((rows + CANCELLED * rows.max(axis=1, keepdims=True) + NEAR_ZERO) / sizes**2)
-            at += inputs**2
-        routes = np.concatenate([self.error[:, :0], *self.routes], axis=1)
-        size += adjoint(routes) @ (routes * np.hstack(weights)[:, :, None])
-        size += DEFINITE * np.einsum("kii->ki", size)[:, :, None] * np.eye(size.shape[1])
+        entries, sizes, signals = self.spectrum.entries, self._sizes, self.signals
+        rows = np.add.reduceat(magnitudes[:, 1:] * sizes[:, entries.columns], entries.rows, axis=1) * sizes
+        floors = CANCELLED * np.maximum.reduceat(rows, entries.blocks, axis=1) + NEAR_ZERO
+        weights = (rows + floors[:, self.spectrum.owners]) / (sizes * sizes)
+        weights = np.concatenate([weights, magnitudes[:, :1] * abs(self._performance(level))], axis=1)
+        size = adjoint(signals) @ (signals * weights[:, :, None])
+        size.reshape(len(size), -1)[:, :: size.shape[1] + 1] *= 1 + DEFINITE
         return whitening(size)
 
     def states(self) -> Array:
@@ -253,6 +362,6 @@ class SampledSpectrum:
         m = len(spectrum.inputs)
         parts = [np.zeros((*plant.shape[:2], spectrum.size), complex)]
         parts[0][:, :, :m] = plant[:, :, :m] * spectrum.inputs
-        for block, sides, route in zip(spectrum.blocks, self.sides, self.routes, strict=True):
-            parts.append(sides[:, sides.shape[1] - len(block.s.state_columns) :] @ route)
+        for group, sides in zip(spectrum.groups, self.sides, strict=True):
+            parts.append(sides[:, sides.shape[1] - group.order :] @ self.signals[:, group.place])
         return np.concatenate(parts, axis=1)

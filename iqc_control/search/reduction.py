@@ -106,7 +106,7 @@ class ReductionEngine(Exchange):
         if not len(self.inputs):
             return np.zeros(0)
         dense, values = self.dense, solution.values
-        sizes = dense.frames(dense.magnitudes(dense.multipliers(values), values[-1]), self.level)
+        sizes = dense.frames(dense.magnitudes(values, values[-1]), self.level)
         sizes = np.linalg.norm(np.linalg.inv(sizes), axis=1)[:, self.inputs]
 
         def lowest(samples: SampledSpectrum) -> Array:
@@ -117,7 +117,7 @@ class ReductionEngine(Exchange):
         return nu[np.argsort(low)][: np.count_nonzero(low <= 0)]
 
     def _slack(self, solution: Solution, samples: SampledSpectrum) -> Array:
-        slack = samples.slack(samples.multipliers(solution.values), solution.values, self.level)
+        slack = samples.slack(solution.values, self.level)
         return slack[:, self.inputs][..., self.inputs]
 
     def _frames(self, solution: Solution, white: Array) -> Array:
