@@ -88,8 +88,8 @@ def lowest(M: Array, enough: float) -> Array:
         return a + b - np.hypot(a - b, abs(M[:, 0, 1]))
     if not _many_small(M):
         return np.linalg.eigvalsh(M)[:, 0]
-    inverse = _inverse_root(M).reshape(-1, len(M))
-    low = 1 / np.vecdot(inverse, inverse, axis=0).real
+    inverse = _inverse_root(M).reshape(-1, len(M)).T
+    low = 1 / np.vecdot(inverse, inverse).real
     if not (clear := low > enough).all():
         low[~clear] = np.linalg.eigvalsh(M[~clear])[:, 0]
     return low

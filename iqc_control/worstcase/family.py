@@ -204,7 +204,7 @@ class Family:
 
     def is_box(self, count: int) -> bool:
         """Whether the members are gains in a box, whose vertices are all among so many `starts`."""
-        return not self.others and 0 < self.freedom and 2**self.freedom <= count
+        return not self.others and self.freedom > 0 and 2**self.freedom <= count
 
     def starts(self, count: int, hints: Sequence[Hint] = ()) -> Array:
         """About `count` points: the middle, the vertices, and a grid or random points. Hints add theirs."""
