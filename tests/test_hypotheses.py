@@ -40,7 +40,7 @@ class Between(iqc.Block):
     ("lo", "hi", "middle"), [(2, 3, 0), (1.1, 1.2, 0.9), (0.2, 0.9, 0), (-3, 0.9, -3), (0, 0.9, 0.45)]
 )
 def test_a_hull_is_joined_to_its_centre(lo, hi, middle, engine, uncapped):
-    result = iqc.Feedback(LAG, Between(lo, hi, middle)).analyze(engine=engine)
+    result = iqc.Feedback(LAG, Between(lo, hi, middle)).analyze(engine=engine, effort=0.05)
     assert result.certified == (hi < 1)
     assert hi > 1 or result.verify(exact=True)
 
@@ -131,7 +131,7 @@ def test_a_gain_is_not_claimed_on_an_empty_band(band):
 def test_a_remainder_is_assumed_and_grows_with_its_parameter(tmp_path):
     a = iqc.Parameter(1, 2, name="a")
     loop = iqc.interconnect(iqc.feedback(ct.c2d(iqc.tf([1], [1, a]), 0.5), 2))
-    result = loop.margin()
+    result = loop.margin(effort=0.1)
     assert result.certified and "Remainder" in result.certificate.assumptions[0] and "assumed" in repr(result)
 
     def change(problem, theorem):

@@ -48,8 +48,8 @@ _FIT = (
     (0.002745, -0.048394, 0.064565, -0.024502),
 )
 """A minimax fit, as cubics in (3 / steps)²: log(-real part) and imaginary part / 6 of three poles, then the numerator's
-coefficients in y / 6. It overstates an arc of up to half a turn by 0.01%, and up to 0.9 turns by 0.3%. A tenth of
-`reach - 1` is spare, which is more than the rounding of a realization uses."""
+coefficients in y / 6. It overstates an arc of up to half a turn by 0.01%, and up to 0.9 turns by 0.3%. Of
+`reach - 1`, 3% is proven spare, which is more than the rounding of a realization uses."""
 
 
 @lru_cache(maxsize=REMEMBERED)

@@ -4,9 +4,10 @@ Each proof shows that some forms, quadratic in the signals and linear in the fun
 run: a form less a nonnegative combination of interpolation conditions is positive definite in the signals, and has no
 negative coefficient of a value. The claims hold for every problem of the classes that has a solution, in any dimension.
 
-Sources: Drori and Teboulle, "Performance of first-order methods for smooth convex minimization" (2014); Taylor, Van
-Scoy and Lessard, "Lyapunov functions for first-order methods: tight automated convergence guarantees" (2018); Van Scoy
-and Lessard, "The speed-robustness trade-off for first-order methods with additive gradient noise" (2021).
+Sources: Drori and Teboulle, "Performance of first-order methods for smooth convex minimization: a novel approach"
+(2014); Taylor, Van Scoy and Lessard, "Lyapunov functions for first-order methods: tight automated convergence
+guarantees" (2018); Van Scoy and Lessard, "The speed-robustness trade-off for first-order methods with additive gradient
+noise" (2021).
 """
 
 import math
