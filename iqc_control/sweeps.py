@@ -28,6 +28,7 @@ from .result import Result
 MOST_POINTS = 1_000_000  # each keeps its outcome in memory
 
 Index = tuple[int, ...]
+MOST_SHOWN = 3  # failures that are printed
 
 
 @dataclass(frozen=True)
@@ -149,7 +150,7 @@ class Sweep:
         results = any(isinstance(outcome, Result) for outcome in self)
         count = f"{self.certified.sum()} of {len(self)} certified" if results else f"{len(self)} points"
         lines = [f"Sweep over {axes}: {count}, {len(self.errors)} failed"]
-        lines += [f"  at {self.point(index)}: {failure}" for index, failure in islice(self.errors.items(), 3)]
+        lines += [f"  at {self.point(index)}: {failure}" for index, failure in islice(self.errors.items(), MOST_SHOWN)]
         return "\n".join(lines)
 
 

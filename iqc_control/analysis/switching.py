@@ -36,7 +36,7 @@ WIDE = math.log(1.25)
 """A gap beyond this is wide."""
 WIDEST = math.log(1e5)  # a search that reaches beyond this has no member to start from
 SOLVES = 8  # that one graph usually takes
-LENGTHS, DEGREES = (2, 4, 6, 8), (2, 3, 4, 6)
+LENGTHS, DEGREES = (2, 4, 6, 8), (2, 3, 4, 6)  # tried in turn; each costs several times the last
 NEAR_TOLERANCES = 4  # how many tolerances stand for NEAR if that is less
 STEP_PARTS = 4  # a graph's bound is found to the least gain that counts over this
 WITHIN_REACH = 10 * DEAREST  # a solve that costs less is left out on cost, which a larger effort would change

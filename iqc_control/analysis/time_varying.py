@@ -55,6 +55,8 @@ LONGEST_RUN = 4000  # steps over which the peak of a periodic member is sought
 PER_STEP = 3e-3  # nominal seconds of a search and its check, for each step of a small plant
 GAP_PARTS = 50  # richer multipliers must close one part in so many of the gap
 GROWTH, FINER = 4, 20  # of the set, until it holds an unstable member; its boundary is found to tol over the second
+FORGETS, MARGINAL = 6, 1e-9  # time constants after which a member has forgotten its start; the least decay per step
+FIRST_STEP_BACK = 1.5  # in tolerances: a step back up to this is the driver's first, for which more noise may do
 
 
 class VaryingQuestion(Question[VaryingLoop]):
@@ -278,7 +280,7 @@ class VaryingPeak(VaryingNorm):
     def measured(self) -> tuple[Measure, int]:
         """A periodic member runs until it has forgotten its start."""
         found = LinearMembers(self.loop, self.loop.blocks).worst(growth) if self.loop.G.periodic else None
-        steps = min(6 / max(1 - found[1].value, 1e-9), LONGEST_RUN) if found else 0
+        steps = min(FORGETS / max(1 - found[1].value, MARGINAL), LONGEST_RUN) if found else 0
         return peak, 1 + math.ceil(steps / len(self.loop.loops))
 
 
@@ -311,7 +313,7 @@ class LeastByRiccati(Strategy):
         def proposal(found: StepwiseSolution) -> Proposal:
             def weaker(step: float) -> Proposal | None:
                 if found.problem.peak and noise == NOISE and (other := noisier()):
-                    return other if step <= self.tol * 1.5 else other.weaker(step)
+                    return other if step <= self.tol * FIRST_STEP_BACK else other.weaker(step)
                 enough = [point for point in path if point.level >= found.level * math.exp(step)]
                 return proposal(enough[-1]) if enough else None
 

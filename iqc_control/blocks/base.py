@@ -34,6 +34,7 @@ Member = Any
 
 A block may give numbers another meaning, as `Delay` does.
 """
+REMEMBERED = 64  # bases; a search asks for the same few at each claim
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -301,7 +302,7 @@ class Interval(RangeSet, Block):
         return self.member(shares(rng, self.freedom), dt)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=REMEMBERED)
 def _suited(basis: Basis | None, time: Time, causal: bool) -> Basis:
     fast = (basis or Basis()).at(time)
     return replace(fast, anticausal=False) if causal else fast

@@ -22,7 +22,7 @@ from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
 
 FAST_STATES = 4  # of the fast filters of a rate-bounded parameter, over all its copies
-POLYTOPE_WORK = 200  # a polytope's lifted rows are at most this over 4 sqrt(vertices)
+POLYTOPE_WORK, QUARTERS = 200, 4  # a polytope's lifted rows are at most this work over sqrt(vertices), in quarters
 LIFTED_DELAY = 3  # a varying delay's channels and the poles that lift them, together
 
 if TYPE_CHECKING:
@@ -135,7 +135,7 @@ def _parameter(block: "Block", setting: Setting, width: float) -> Lemma:
 
 def _polytope(block: "Block", setting: Setting, vertices: int) -> Lemma:
     # Each vertex costs an inequality of the lifted size.
-    rows = min(LIFTED_POLYTOPE, POLYTOPE_WORK // math.isqrt(vertices * 16))
+    rows = min(LIFTED_POLYTOPE, POLYTOPE_WORK // math.isqrt(vertices * QUARTERS**2))
     order = rows // (block.nv + block.nw) - 1 if block.facts.lti else 0
     return FullBlock(orthogonal(_first(setting.basis.poles, order), setting.time), 1 / block.radius)
 

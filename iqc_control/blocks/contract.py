@@ -22,6 +22,7 @@ DISCRETE_ERROR, JUMP_ERROR, GRID_ERROR = 1e-6, 2e-2, 4e-3  # relative, of an int
 SOLVER_ERROR, ROUNDING = 1e-7, 1e-12  # further allowances: of the cost's norm, and of the signals' energy
 ROUNDS = 3  # of the search for the worst multiplier and the worst input, in turn
 LARGEST_WEIGHT = 10  # bounds each unknown, as a multiple of the multiplier's trace
+FEWEST_STEPS = 4  # of a discrete horizon, so that a sum can end within its first half
 
 
 class IQCSimulation:
@@ -139,7 +140,7 @@ def check_block(
         raise TypeError(f"respond must be a function of (trial, member, v), not {respond!r}")
     dt, rho, decay = float(sample_time(dt)), number(rho, "rho"), number(decay, "decay")
     time, members = at_rate(dt, None if rho == 1 else rho, decay or None), count(members, "members", least=0)
-    horizon = number(horizon, "horizon", least=4) if dt else positive(horizon, "horizon")
+    horizon = number(horizon, "horizon", least=FEWEST_STEPS) if dt else positive(horizon, "horizon")
     block.check_timebase(dt)
     trial = IQCSimulation(block, time, basis or Basis(), flag(finite, "finite"), flag(smooth, "smooth"), horizon)
     s, n, rng = trial.s, trial.program.count, np.random.default_rng(count(seed, "seed", least=0))

@@ -22,6 +22,9 @@ PADE_ORDER = 16
 WINDOW_ORDER = 32
 """How many Legendre polynomials hold the recent input, when a varying delay is simulated in continuous time."""
 WHOLE = 1e-12  # a delay this near to a whole number of steps is that number
+SAWTOOTH = 0.3  # the share of the random members that sample and hold, which is often worst, if the set has those
+RESET = 1e-9  # of the range of delays: the time in which such a member falls back, since times must rise
+MOST_DRAWN = 1e5  # steps of a random schedule; a longer one gives way to a constant delay
 
 
 @dataclass(frozen=True, repr=False)
@@ -111,8 +114,8 @@ class Delay(DelaySet, Block):
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
         longest = self.longest(dt)
-        if (spread := longest - self.min) and self.rate == math.inf and rng.random() < 0.3:  # sample and hold
-            period = spread + (1 if dt else 1e-9 * spread)
+        if (spread := longest - self.min) and self.rate == math.inf and rng.random() < SAWTOOTH:
+            period = spread + (1 if dt else RESET * spread)
             drawn = Schedule(np.array([0, spread]), np.array([self.min, longest]), period, True)
         else:
             drawn = random_parameter(rng, self.min, longest, self.rate, dt, span=longest or 1)
@@ -120,7 +123,7 @@ class Delay(DelaySet, Block):
             return drawn
         if not isinstance(drawn, Schedule):
             return round(drawn)
-        steps = np.arange(min(drawn.period, 1e5))
+        steps = np.arange(min(drawn.period, MOST_DRAWN))
         delays = np.floor([drawn(k) + 0.5 for k in steps])
         return Schedule(steps, delays, drawn.period) if len(steps) == drawn.period else int(delays[0])
 

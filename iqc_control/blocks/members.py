@@ -3,13 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import control as ct
 import numpy as np
 
 from ..numerics.statespace import Array
 from ..numerics.validation import flag, flat_list, matrix, number, positive
+
+# Random members. These numbers only make a sample varied, and rich in extreme members.
+CORNERS = 3  # of a map on each side of the origin, and of a periodic gain in continuous time
+VALUES = 4  # among which a matrix switches
+FEWEST_VALUES, MOST_VALUES = 2, 5  # the same for a number
+VARYING = 0.8  # the share of the members that vary, where they may
+SLOWER = 1 + 1e-12  # keeps a ramp within its rate in spite of rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +158,11 @@ def rotation(rng: np.random.Generator, shape: tuple[int, int]) -> Array:
 
 
 def random_schedule(
-    rng: np.random.Generator, values: Sequence[Any], dt: float, rate: float = math.inf, span: float = 1.0
+    rng: np.random.Generator,
+    values: Sequence[float] | Sequence[Array],
+    dt: float,
+    rate: float = math.inf,
+    span: float = 1.0,
 ) -> Schedule:
     """A schedule through some values. It ramps at `rate` if that is finite, and else changes about once per `span`."""
     points = np.array(values, float)
@@ -160,15 +170,20 @@ def random_schedule(
     moves = abs(changes) if changes.ndim == 1 else np.linalg.norm(changes, 2, axis=(1, 2))
     waits, ramp = span * rng.exponential(size=len(points)), bool(math.isfinite(rate) or rng.random() < 0.5)
     if math.isfinite(rate):
-        waits = np.where(moves > 0, moves / rate * (1 + 1e-12), waits)
+        waits = np.where(moves > 0, moves / rate * SLOWER, waits)
     times = np.cumsum(np.r_[0, np.ceil(waits) if dt else waits])
     return Schedule(times[:-1], points, float(times[-1]), ramp)
 
 
-def random_parameter(rng: np.random.Generator, lo: float, hi: float, rate: float, dt: float, span: float = 1.0) -> Any:
+def random_parameter(
+    rng: np.random.Generator, lo: float, hi: float, rate: float, dt: float, span: float = 1.0
+) -> float | Schedule:
     """A random number in [lo, hi], or a schedule of them that changes by at most `rate`."""
-    values = [min(lo + (hi - lo) * share, hi) for share in shares(rng, int(rng.integers(2, 6))).tolist()]
-    return random_schedule(rng, values, dt, rate, span) if rate and rng.random() < 0.8 else values[0]
+    values = [
+        min(lo + (hi - lo) * share, hi)
+        for share in shares(rng, int(rng.integers(FEWEST_VALUES, MOST_VALUES + 1))).tolist()
+    ]
+    return random_schedule(rng, values, dt, rate, span) if rate and rng.random() < VARYING else values[0]
 
 
 def all_pass(gain: Array, pole: float, dt: float) -> ct.StateSpace:

@@ -9,7 +9,9 @@ from ..kernel.sets.facts import Range
 from ..kernel.sets.nonlinear import GradientSet, SectorSet, SlopeSet
 from ..numerics.statespace import Array
 from .base import Block, Interval, Member, set_count, set_flag, set_number
-from .members import PiecewiseLinear, Rotated, random_schedule, rotation, shares
+from .members import CORNERS, VALUES, PiecewiseLinear, Rotated, random_schedule, rotation, shares
+
+STATIC_MAPS = 0.4  # the share of a sector's random members that are maps, and not gains
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,10 +59,12 @@ class Sector(SectorSet, Interval):
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
         width, n = self.top - self.lo, self.size
-        if rng.random() < 0.4:  # a map that need not be monotone
-            x = np.r_[-np.sort(rng.exponential(size=3))[::-1], 0, np.sort(rng.exponential(size=3))]
-            return PiecewiseLinear(x, x * (self.lo + width * shares(rng, 7)), self.lo + width * shares(rng, 1).item())
-        gains = [self.lo * np.eye(n) + width / 2 * (np.eye(n) + rotation(rng, (n, n))) for _ in range(4)]
+        if rng.random() < STATIC_MAPS:  # a map that need not be monotone
+            x = np.r_[-np.sort(rng.exponential(size=CORNERS))[::-1], 0, np.sort(rng.exponential(size=CORNERS))]
+            return PiecewiseLinear(
+                x, x * (self.lo + width * shares(rng, len(x))), self.lo + width * shares(rng, 1).item()
+            )
+        gains = [self.lo * np.eye(n) + width / 2 * (np.eye(n) + rotation(rng, (n, n))) for _ in range(VALUES)]
         return random_schedule(rng, gains, dt) if self.varying else gains[0]
 
     @property
@@ -130,8 +134,8 @@ class SlopeRestricted(SlopeSet, Interval):
 
     def draw_map(self, rng: np.random.Generator) -> PiecewiseLinear:
         """A random map for one entry."""
-        x = np.sort(rng.exponential(size=3))
-        left, right = shares(rng, (2, 3)) * (self.top - self.lo) + self.lo
+        x = np.sort(rng.exponential(size=CORNERS))
+        left, right = shares(rng, (2, CORNERS)) * (self.top - self.lo) + self.lo
         below, above = (np.cumsum(slopes * np.diff(x, prepend=0)) for slopes in (right if self.odd else left, right))
         return PiecewiseLinear(np.r_[-x[::-1], 0, x], np.r_[-below[::-1], 0, above], float(right[0]))
 

@@ -9,7 +9,11 @@ import numpy as np
 from ..kernel.sets.linear import DynamicsSet, NormSet
 from ..numerics.validation import count
 from .base import POINT_RADIUS, Block, Member, set_number
-from .members import all_pass, random_schedule, rotation
+from .members import VALUES, all_pass, random_schedule, rotation
+
+INSIDE = 1 - 1e-15  # keeps a random member within the bound in spite of rounding
+OVERDRAWN = 3  # norms are drawn up to this many times the bound and then clipped, so that most lie on it
+SLOWEST = 0.95  # the largest pole of a random all-pass in discrete time
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,10 +65,12 @@ class NormBounded(NormSet, Block):
         return self.bound
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
-        gain, *others = (rotation(rng, self.shape) * self.bound * min(1 - 1e-15, u) for u in rng.uniform(0, 3, 4))
+        gain, *others = (
+            rotation(rng, self.shape) * self.bound * min(INSIDE, u) for u in rng.uniform(0, OVERDRAWN, VALUES)
+        )
         if "poles" not in self.uses and rng.random() < 0.5:
             return random_schedule(rng, others, dt)
-        pole = rng.uniform(-0.95, 0.95) if dt else -math.exp(rng.normal(0, 2))
+        pole = rng.uniform(-SLOWEST, SLOWEST) if dt else -math.exp(rng.normal(0, 2))
         return all_pass(gain, pole, dt)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from ..kernel.sets.linear import PeriodicSet
 from ..numerics.limits import within
 from .base import Interval, Member, set_number, set_positive
-from .members import Schedule
+from .members import CORNERS, Schedule
 
 MOST_STORED = 500
 """The limit on period times size in discrete time. Each basis function costs twice as many states."""
@@ -70,7 +70,7 @@ class Periodic(PeriodicSet, Interval):
         return int(self.period)
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
-        times = np.arange(self.steps()) if dt else np.r_[0, np.sort(rng.uniform(0, self.period, 3))]
+        times = np.arange(self.steps()) if dt else np.r_[0, np.sort(rng.uniform(0, self.period, CORNERS))]
         values = np.array([super(Periodic, self).draw(rng, dt) for _ in times])
         return Schedule(times, values, self.period)
 

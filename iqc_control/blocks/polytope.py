@@ -11,9 +11,10 @@ from ..numerics.limits import within
 from ..numerics.statespace import Array
 from ..numerics.validation import plain
 from .base import POINT_RADIUS, Block, Member, set_number
-from .members import random_schedule
+from .members import VALUES, random_schedule
 
-MOST_VERTICES = 512
+MOST_VERTICES = 512  # each costs an inequality
+CONCENTRATIONS = (1e-3, 1e-3, 1)  # of the random weights: two members in three lie at vertices, and one anywhere
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,7 +80,7 @@ class Polytope(PolytopeSet, Block):
         return self._spread or POINT_RADIUS * (float(abs(self.centre).max()) or 1.0)
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
-        weights = rng.dirichlet(np.full(self.freedom, rng.choice([1e-3, 1e-3, 1])), 4)
+        weights = rng.dirichlet(np.full(self.freedom, rng.choice(CONCENTRATIONS)), VALUES)
         values = [self.member(u, dt) for u in weights]
         return random_schedule(rng, values, dt, self.rate) if self.rate else values[0]
 

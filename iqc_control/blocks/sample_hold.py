@@ -16,6 +16,7 @@ from .membership import SLACK
 
 TRACKING = 300.0
 """A simulation samples through a filter whose poles are this many times faster than the shortest interval."""
+SPREAD, MOST_DRAWN = 0.9, 4  # a random pattern's intervals: how far below `max` they reach, and how many there are
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +94,7 @@ class SampleHold(SampleHoldSet, Block):
         return self.max
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
-        return Intervals.of(self.max * (1 - 0.9 * shares(rng, int(rng.integers(1, 5)))))
+        return Intervals.of(self.max * (1 - SPREAD * shares(rng, int(rng.integers(1, MOST_DRAWN + 1)))))
 
     def member(self, u: Array, dt: float) -> Member:
         return 0.0

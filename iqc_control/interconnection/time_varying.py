@@ -11,14 +11,17 @@ import scipy.linalg
 
 from ..blocks.base import Block
 from ..kernel.theorems.stepwise import SteppedLoop, SteppedPlant
+from ..numerics.floats import NEAR_ZERO
 from ..numerics.limits import within
 from ..numerics.statespace import Array, Realization, common_dt, realization, realize
 from ..numerics.validation import flag
 from .loop import Loop
 
-MOST_STEPS, MOST_STATES = 100_000, 100
+MOST_STEPS, MOST_STATES = 100_000, 100  # a proof holds a storage matrix for each step
 DIFFERENCE = 1e-5
 """The step of a central difference, relative to the signal's largest value. It balances rounding and truncation."""
+EVEN = 1e-6  # the relative difference of two time steps that is rounding
+AT_REST = 1e-9  # a signal this far below the largest gives no unit for its step
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -130,9 +133,9 @@ class TimeVarying(SteppedPlant):
         if np.shape(response.x) != (n, len(times)) or np.shape(response.u) != (system.ninputs, len(times)):
             raise ValueError(f"the response must be one run with this system's {n} states and {system.ninputs} inputs")
         dt = float(f"{(times[-1] - times[0]) / max(len(times) - 1, 1):.14g}")
-        if not (dt > 0 and np.allclose(np.diff(times), dt, rtol=1e-6, atol=0)):
+        if not (dt > 0 and np.allclose(np.diff(times), dt, rtol=EVEN, atol=0)):
             raise ValueError("the response needs two or more equally spaced times")
-        if system.isdtime(strict=True) and system.dt is not True and not np.isclose(dt, system.dt, rtol=1e-6, atol=0):
+        if system.isdtime(strict=True) and system.dt is not True and not np.isclose(dt, system.dt, rtol=EVEN, atol=0):
             raise ValueError(f"the response's times are {dt:g} apart, but the system's sample time is {system.dt:g}")
 
         def both(t: float, z: Array) -> Array:
@@ -140,7 +143,7 @@ class TimeVarying(SteppedPlant):
 
         points = np.vstack([response.x, response.u]).T
         sizes = abs(points).max(axis=0)
-        steps = DIFFERENCE * np.where(sizes > 1e-9 * max(sizes.max(), 1e-100), sizes, min(sizes.max(), 1) or 1)
+        steps = DIFFERENCE * np.where(sizes > AT_REST * max(sizes.max(), NEAR_ZERO), sizes, min(sizes.max(), 1) or 1)
         J = np.array([_jacobian(both, t, z, steps) for t, z in zip(times, points, strict=True)])
         if system.isdtime(strict=True):
             dt = system.dt

@@ -22,6 +22,8 @@ from .guard import evaluated, trial_points
 from .matrices import LFT
 from .minimal import MOST_EXACT, NEARLY, require_same_response
 
+BITS = 200  # of a random value; see `cancelled`
+
 
 class Cancelled(NamedTuple):
     """The position of z among the states, whether it is a weight on an input, and whether L B = d is exact."""
@@ -39,7 +41,7 @@ def cancelled(lft: LFT, constant: Collection[str], time: Time) -> Iterator[Cance
     polynomial identities", 1980).
     """
     rng, states = random.Random(0), lft.where(None)
-    values = {name: fmpq(2**200 + rng.getrandbits(200), 2**201) for name in sorted(constant)}
+    values = {name: fmpq(2**BITS + rng.getrandbits(BITS), 2 ** (BITS + 1)) for name in sorted(constant)}
     for state, z in enumerate(states):
         pole = lft.M[z, z]
         for unread in (False, True)[: 2 * (not time.holds(pole))]:

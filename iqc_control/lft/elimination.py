@@ -12,6 +12,7 @@ from .expressions import ROUNDING
 _REMEMBERED = 2000  # entries: the eliminations that are kept then take a few megabytes at most
 _DIGITS = 6  # to which pivots' merits are compared, so that rounding breaks no tie
 _RANK = 1e-10  # the relative singular value of a graph's Laplacian that counts as 0
+_KEPT = 256  # eliminations; with `_REMEMBERED` this bounds their memory
 
 
 class SingularLoop(ValueError):
@@ -75,7 +76,7 @@ def row_basis(X: Array) -> tuple[Array, Array]:
     return live[pivots], np.eye(len(X))[:, live] @ V
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=_KEPT)
 def _eliminated(entries: bytes, rows: int) -> tuple[Array, Array]:
     """`row_basis` without zero rows and columns. A reduction meets the same small matrices again and again."""
     R = np.frombuffer(entries).reshape(rows, -1)

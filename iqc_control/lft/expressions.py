@@ -26,6 +26,7 @@ ROUNDING = 2.0**-46
 _DEEPEST = 100  # brackets and powers: Python's stack and the limit on block channels allow no more
 _VANISHING = 1e-11  # a divisor that falls to this share of its nominal counts as reaching zero
 _STARTS, _STEPS, _SETTLED = 32, 30, 1e-15  # of the search for a divisor's least value
+_DRAWN = (-0.5, 1.5)  # the range of its starts, which clipping puts on a face half of the time
 
 Box = Mapping[str, tuple[float, float]]
 
@@ -263,7 +264,7 @@ def _require_nonzero(divisor: Expression) -> None:
         values = {name: (1 - x) * atom.lo + x * atom.hi for (name, atom), x in zip(atoms.items(), u, strict=True)}
         return divisor.span({name: (float(x), float(x)) for name, x in values.items()})[0] / nominal
 
-    starts = np.random.default_rng(0).uniform(-0.5, 1.5, (_STARTS, len(atoms))).clip(0, 1)
+    starts = np.random.default_rng(0).uniform(*_DRAWN, (_STARTS, len(atoms))).clip(0, 1)
     search = {"bounds": [(0, 1)] * len(atoms), "jac": "3-point", "tol": _SETTLED, "options": {"maxiter": _STEPS}}
     if not nominal or minimize(relative, min(starts, key=relative), **search).fun < _VANISHING:
         ranges = ", ".join(f"{name} in [{atom.lo:g}, {atom.hi:g}]" for name, atom in atoms.items())

@@ -26,17 +26,16 @@ from .matrices import LFT
 Point = dict[str, float]
 """A value for each parameter."""
 
-_DAMPING = (
-    1e-3  # an uncertain polynomial cannot be split into sections, so it holds a repeated mode no nearer than this
-)
+_DAMPING = 1e-3  # an uncertain polynomial has no sections, so it holds a repeated mode no nearer than this
 _FAR = 0.2  # a value below this share of the origin is formed by cancellation, and gets a test point of its own
+_FIRST_SHARE, _GOLDEN = 0.382, 0.618034  # steps of the golden ratio are evenly spread, and never repeat
 
 
 def trial_points(atoms: Mapping[str, Atom]) -> list[Point]:
     """The origin first, then corners of the ranges, an inner point, and the values at which terms vanish or cancel."""
     start = {name: origin(atom) for name, atom in sorted(atoms.items())}
     low, high, nominal = ({name: getattr(atoms[name], end) for name in start} for end in ("lo", "hi", "middle"))
-    shares = {name: (0.382 + 0.618034 * k) % 1 for k, name in enumerate(start)}  # evenly spread, and never repeating
+    shares = {name: (_FIRST_SHARE + _GOLDEN * k) % 1 for k, name in enumerate(start)}
     inner = {name: low[name] + share * (high[name] - low[name]) for name, share in shares.items()}
     mixed = {name: (high if share > 0.5 else low)[name] for name, share in shares.items()}
     least = {name: min(max(0.0, low[name]), high[name]) for name in start}

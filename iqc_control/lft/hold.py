@@ -31,10 +31,10 @@ from ..numerics.modes import paths
 from ..numerics.statespace import Array
 from .matrices import LFT
 
-DEGREE, THETA = 13, 5.37
+DEGREE, THETA = 13, 5.37  # of that approximant, and the norm up to which it is exact, as Higham gives them
 HEADROOM = 3
 """The panels allow for a matrix this many times the largest one that was sampled, since a margin grows the ranges."""
-MOST_PANELS = 4096
+MOST_PANELS = 4096  # time and memory grow in proportion; a stiffer plant is refused
 MOST_BOXES = 64
 """Into how many boxes the ranges may be cut before a bound is given up."""
 REFINEMENTS, LOOSE = 8, 4.0

@@ -56,7 +56,7 @@ class LFT:
 
     @cached_property
     def kept(self) -> Array:
-        """The other channels: states and slots."""
+        """The other channels: states and fixed ones."""
         return np.flatnonzero([not isinstance(name, str) for name in self.channels])
 
     @property

@@ -30,6 +30,7 @@ NEARLY = 1e-11
 MOST_TESTED = 20_000_000
 """The cube of the states, times the poles, up to which they are tested for that."""
 HOLDS = 1e-3  # the share of a mode's largest entry from which a state holds it
+TESTED = np.array([-1.0, -0.1])  # in the largest pole: near these, responses are compared at two time scales
 
 
 class Removed(NamedTuple):
@@ -77,8 +78,8 @@ def minimal(lft: LFT, guarded: bool = True) -> Minimal:
 def _paths(M: Array, channels: Sequence[Channel]) -> Array:
     """Whether a path leads to each channel from each other. A block that is no number may mix all its channels."""
     links = M[: len(channels), : len(channels)] != 0
-    for slot in {channel for channel in channels if isinstance(channel, FixedChannel)}:
-        own = np.array([channel == slot for channel in channels])
+    for one in {channel for channel in channels if isinstance(channel, FixedChannel)}:
+        own = np.array([channel == one for channel in channels])
         links |= np.outer(own, own)
     return paths(links)
 
@@ -91,12 +92,12 @@ def _reached(M: Array, channels: Sequence[Channel]) -> Array:
 def _reached_exactly(M: Array, channels: Sequence[Channel]) -> tuple[Array, Array | None]:
     """The channels to keep, and the rationals V that give all channels from them on the reachable subspace."""
     k = len(channels)
-    slots = [i for i, channel in enumerate(channels) if isinstance(channel, FixedChannel)]
+    fixed = [i for i, channel in enumerate(channels) if isinstance(channel, FixedChannel)]
     kinds = [channel for channel in dict.fromkeys(channels) if not isinstance(channel, FixedChannel)]
     groups = [np.array([channel == kind for channel in channels]) for kind in kinds] + [
-        np.arange(k) == i for i in slots
+        np.arange(k) == i for i in fixed
     ]
-    starts = np.hstack([np.eye(k)[:, slots], M[:k, k:]])
+    starts = np.hstack([np.eye(k)[:, fixed], M[:k, k:]])
     words = _independent(_modular(M[:k, :k]), _modular(starts), groups) if 0 < k <= MOST_EXACT else None
     if words is None or len(words) == k:
         return np.arange(k), None
@@ -150,7 +151,7 @@ def require_same_response(written: LFT, built: LFT) -> None:
         return lft.M / rows * columns, len(lft.channels)
 
     (M, k), smaller = balanced(written), balanced(built)
-    points = near_poles(np.abs(np.linalg.eigvals(M[:k, :k])).max() * np.array([-1.0, -0.1]), False)
+    points = near_poles(np.abs(np.linalg.eigvals(M[:k, :k])).max() * TESTED, False)
     ours, theirs = response(*smaller, points), response(M, k, points, abs(M))
     cause = "double precision cannot hold the model without its hidden modes: its response differs"
     require_same(

@@ -103,8 +103,8 @@ def in_direct_loops(lft: LFT, atoms: Mapping[str, Atom]) -> set[str]:
         return set()
     direct = np.flatnonzero([channel is not None for channel in lft.channels])
     reads = lft.M[np.ix_(direct, direct)] != 0
-    slots = [isinstance(lft.channels[i], FixedChannel) for i in direct]
-    reads |= np.outer(slots, slots) & ~np.eye(len(direct), dtype=bool)  # a matrix block joins its channels
+    fixed = [isinstance(lft.channels[i], FixedChannel) for i in direct]
+    reads |= np.outer(fixed, fixed) & ~np.eye(len(direct), dtype=bool)  # a matrix block joins its channels
     labels = connected_components(reads, connection="strong")[1]
     looped = (np.bincount(labels)[labels] > 1) | reads.diagonal()
     return found.keys() & {lft.channels[i] for i in direct[looped]}

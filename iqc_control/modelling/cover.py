@@ -30,6 +30,7 @@ SPARE = 1e-6
 PER_DECADE = 16  # of the first grid on which the errors of models are sampled
 MISSED, AROUND = 1.01, [0.99, 1, 1.01]  # an error this many times the weight adds these multiples of its frequency
 INFINITE = 1e9  # a warped frequency this many times the median stands for the Nyquist frequency
+DECADE = 10  # beyond the other frequencies by this factor, a weight is about flat
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -220,7 +221,7 @@ def _covering(
 def _inner(nu: Array, needed: Array) -> tuple[Array, Array]:
     """With zero and the Nyquist frequency, which have no logarithm, moved a decade beyond the others."""
     inner = nu[(nu > 0) & (nu < INFINITE * np.median(nu))]
-    low, high = (inner[0] / 10, inner[-1] * 10) if len(inner) else (0.1, 10)
+    low, high = (inner[0] / DECADE, inner[-1] * DECADE) if len(inner) else (1 / DECADE, DECADE)
     return np.clip(nu, low, high), needed
 
 

@@ -9,6 +9,8 @@ from ..numerics.statespace import Array, Realization, polynomials, realization, 
 from .popov import RESIDUAL, ROUNDING, FactorizationError, PopovFunction
 from .positivity import block, is_positive
 
+FILTER_ERROR = RESIDUAL / 10  # of Ψ, which stands twice in Π
+
 
 def proper_filter(psi: ct.TransferFunction, nv: int) -> tuple[Realization, bool]:
     """A filter with the same Ψ~ M Ψ, and whether it takes dv/dt. A noncausal one is delayed until it is causal."""
@@ -49,7 +51,7 @@ def as_transfer_function(psi: Realization, nv: int) -> ct.TransferFunction:
     exact = popov.filter(points) + points[:, None, None] * N
     with np.errstate(all="ignore"):
         found = whole(points, squeeze=False, warn_infinite=False).transpose(2, 0, 1)
-        close = abs(found - exact) <= RESIDUAL / 10 * abs(exact).max(axis=(0, 2))[:, None]
+        close = abs(found - exact) <= FILTER_ERROR * abs(exact).max(axis=(0, 2))[:, None]
     if not close.all():
         raise FactorizationError(
             "Pi has Popov terms, and its filter's order is too high for a TransferFunction. Use Pi.M and "

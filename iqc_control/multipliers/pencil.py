@@ -16,6 +16,7 @@ from .popov import ROUNDING, FactorizationError
 LIGHT_DAMPING = 1e-2
 """Poles with less damping are tested for lying on the boundary: rounding moves an eightfold pole that far."""
 TYPICAL = 0.4  # the quantile of a pencil's eigenvalues that sets its time scale
+NOISE = 10 * ROUNDING  # the share of its terms that solving with the pencil leaves of an entry that is 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,7 @@ class Descriptor:
         """The entries of the diagonal blocks in which nothing but rounding noise is left, at any of these points."""
         x = resolvent(self.A, self.B, points, self.E)
         sizes = np.outer(np.linalg.norm(self.C, axis=1), np.linalg.norm(x, axis=1).max(axis=0))
-        zero = abs(self.C @ x + self.D).max(axis=0) <= 10 * ROUNDING * sizes
+        zero = abs(self.C @ x + self.D).max(axis=0) <= NOISE * sizes
         zero &= abs(self.D) <= (abs(self.C) @ abs(x)).max(axis=0)
         return zero & zero.T & np.outer(zero.diagonal(), zero.diagonal())
 

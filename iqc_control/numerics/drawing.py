@@ -30,6 +30,7 @@ _PLACES: dict[str, dict[str, Any]] = {
     "above": {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 3, "frameon": False, "borderaxespad": 0.2},
     "below": {"loc": "upper center", "bbox_to_anchor": (0.5, -0.13), "ncols": 2, "frameon": False},
 }
+MAJOR_GRID, MINOR_GRID = 0.25, 0.1  # opacities, which keep a grid behind the curves
 
 
 def panels(ax: "AxesLike", roles: Sequence[str], **layout: Any) -> "list[Axes]":
@@ -53,7 +54,7 @@ def describe(ax: "Axes", xlabel: str | None = None, ylabel: str | None = None, t
         ax.set_ylabel(ylabel, **LITERAL)
     if title is not None:
         ax.set_title(title, fontsize="medium", **LITERAL)
-    ax.grid(True, alpha=0.25)
+    ax.grid(True, alpha=MAJOR_GRID)
     ax.set_axisbelow(True)
 
 
@@ -108,7 +109,7 @@ class FrequencyAxes(NamedTuple):
         ax.set(xscale="log", yscale="linear" if self.dB else "log")
         ax.margins(x=0)
         describe(ax, self.label, ylabel + " [dB]" * self.dB, title)
-        ax.grid(True, which="minor", alpha=0.1)
+        ax.grid(True, which="minor", alpha=MINOR_GRID)
 
 
 def time_label(dt: float | None) -> str:

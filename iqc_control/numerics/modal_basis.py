@@ -7,6 +7,7 @@ from .statespace import Array
 
 CONDITION = 1e4
 """The largest factor by which separating two poles may amplify rounding errors."""
+COUPLING = CONDITION / 10  # the largest entry of one transformation that splits clusters, since several add up
 
 
 def modal_basis(A: Array) -> Array:
@@ -22,7 +23,7 @@ def modal_basis(A: Array) -> Array:
         return vectors
     from slycot import mb03rd
 
-    blocks, basis, sizes, _ = mb03rd(len(A), *scipy.linalg.schur(A), sort="S", pmax=CONDITION / 10)
+    blocks, basis, sizes, _ = mb03rd(len(A), *scipy.linalg.schur(A), sort="S", pmax=COUPLING)
     ends = np.cumsum(sizes)
     within = [
         scipy.linalg.schur(blocks[i:j, i:j], output="complex")[1] for i, j in zip(ends - sizes, ends, strict=True)

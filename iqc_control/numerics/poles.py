@@ -11,6 +11,7 @@ from .budget import CALL, OPERATION, spend
 
 IN_PAIRS = 60  # the order above which real products outweigh the cost of taking complex matrices apart
 GRADED = 1e8  # the ratio of eigenvalues from which the QR algorithm leaves the smallest under half its digits
+INVERSE_ERROR = 1e-3  # the relative error that is allowed for in the inverse of the eigenvectors
 
 
 class Poles(NamedTuple):
@@ -39,7 +40,7 @@ def enclosed(A: Array, doubt: Array | float = 0.0, modes: tuple[Array, Array] | 
         sizes = abs(X)
         rounding = (4 * EPS * abs(A) + doubt) @ sizes + 2 * EPS * sizes * abs(values)
         # The last term and the factor 2 cover the rounding of the inverse.
-        F = 2 * abs(F) + abs(inverse) @ (rounding + 1e-3 * abs(residual))
+        F = 2 * abs(F) + abs(inverse) @ (rounding + INVERSE_ERROR * abs(residual))
         radii = F.sum(axis=1)
         if not np.isfinite(radii).all():
             return Poles(values, np.full(n, np.inf))

@@ -13,6 +13,7 @@ from .statespace import Array
 DOUBLINGS = 48  # of a period; a sum that has not settled by then belongs to a marginal system
 FORGOTTEN = 1e-14  # the share of its first value below which an unknown's effect on X is dropped
 CACHE, LONGEST_RUN = 200_000, 64  # entries and steps that are handled in one batch
+DECAYED = 1e-30  # a power of A with entries below this adds nothing to that sum
 
 
 def accumulated(A: Array, Q: Array, start: Array | float = 0.0) -> Array:
@@ -42,7 +43,7 @@ def monodromy(A: Array) -> Array:
 def _summed(A: Array, Q: Array) -> Array:
     """The sum of A^k Q A'^k, by doubling (Smith's iteration)."""
     for _ in range(DOUBLINGS):
-        if abs(A).max() < 1e-30:
+        if abs(A).max() < DECAYED:
             return Q
         Q, A = Q + A @ Q @ A.T, A @ A
     raise np.linalg.LinAlgError("the nominal loop is not stable")

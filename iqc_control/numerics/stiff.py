@@ -32,6 +32,7 @@ STIFF = 1e5  # the ratio of the largest entry to the slowest pole below which a 
 ACCURATE = 1e-7  # the error of a pole, as a share of its distance from the boundary, that no tolerance notices
 COUPLING = 100.0  # the largest entry of a transformation that splits two groups of poles; closer ones stay together
 PASSES = 4  # each gains about ten digits
+INTEGRATOR = EPS / 100  # the share of the largest entry below which a separated pole is one in any coordinates
 
 
 class StaticFeedback(NamedTuple):
@@ -164,7 +165,7 @@ def resolved(system: StaticFeedback, rounded: Realization, poles: Array) -> tupl
     if not (errors > ACCURATE * abs(boundary.beyond(poles))).any():
         return None
     A, B, C, T, _ = separated(system, boundary.discrete)
-    if abs(boundary.beyond(np.linalg.eigvals(A))).min() < EPS * size / 100:  # an integrator, in any coordinates
+    if abs(boundary.beyond(np.linalg.eigvals(A))).min() < INTEGRATOR * size:
         return None
     units = 1 / power_of_two(abs(T).max(axis=0))
     return Realization(A / units[:, None] * units, B / units[:, None], C * units, rounded.D, rounded.dt), T * units

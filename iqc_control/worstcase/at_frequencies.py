@@ -22,7 +22,7 @@ from .witness import Witness
 SAMPLES, STARTS, STEPS = 32, 8, 25  # members tried on a grid, the best that climb, and their steps, in a quick search
 PER_DECADE, TURNS = 10, 400  # of that grid, and how many more frequencies resolve long delays
 MET = 1e-9  # a constraint within this of 0 is met
-MOST_GROWTH = 1e9
+MOST_GROWTH = 1e9  # keeps the growth finite where no member gives a pole
 CONFIRMED, SPARE = 1e2 * MET, 1e3 * MET  # how near other means must find it, and the share then added to a margin
 OFF_EIGENVALUE = 1e-9  # the relative shift of an inverse iteration, which keeps its matrix nonsingular
 BEYOND_GRID = 1e6  # the factor past the grid's ends that stands for 0 and infinity

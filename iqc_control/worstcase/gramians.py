@@ -31,6 +31,8 @@ QUICK_SHARE = 10  # a quick search plans for this many times less work
 SAMPLES, FEWEST_SAMPLES, MOST_SAMPLES = (9, 25, 64), 3, 64  # the first if thorough, for 1, 2 or more coordinates
 ROUND_POINTS, POINTS_PER_AXIS = 16, 14  # about how many members one round of a climb evaluates
 MOST_ROUNDS = 6  # of a climb
+MEMBER_WORK = (3e-9, 1e-6, 0, 6e-4)  # nominal seconds for one member, as a polynomial in its order
+INTEGRAL_WORK = 5e-3  # added for an integral over frequency
 MOST_ENTRIES = 9  # of an all-pass's isometry that are searched; a larger one repeats them
 OFF_CENTRE = 0.499  # so that the middle of the cube is not the zero matrix
 
@@ -105,7 +107,7 @@ def _worst_of(loop: Loop, norm: CovarianceNorm, thorough: bool, enough: float) -
         return each(value, U), np.zeros(len(U))
 
     F, order = family.freedom, len(loop.plant.A) if family.long_delays else family.order
-    seconds = 6e-4 + 1e-6 * order**2 + 3e-9 * order**3 + 5e-3 * family.long_delays  # the cost of one member
+    seconds = np.polyval(MEMBER_WORK, order) + INTEGRAL_WORK * family.long_delays
     count = int(effort() * (THOROUGH if thorough else THOROUGH / QUICK_SHARE) / seconds)
     samples = max(min(count // 2, SAMPLES[min(max(F - 1, 0), 2)] if thorough else 3**F, MOST_SAMPLES), FEWEST_SAMPLES)
     rounds = min(count // (ROUND_POINTS + POINTS_PER_AXIS * F), MOST_ROUNDS) if thorough else 0

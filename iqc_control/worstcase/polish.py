@@ -15,7 +15,7 @@ from ..numerics.statespace import Array
 from .family import Family
 
 STEP = 1e-7  # of the differences
-ITERATIONS = 40
+ITERATIONS = 40  # the most; the start is near the optimum
 OCTAVES = 1.0  # by which the frequency may move
 PAST = 3e-4  # how far beyond the boundary a member is put, so that it is unstable and not marginal
 ON_BOUNDARY = 1e-4  # how near to 1 the eigenvalue must have come

@@ -38,6 +38,8 @@ GAINED = 1e-5  # a sweep that gains a smaller share is the last
 STATIC = 0.999  # an all-pass with a larger pole is taken as its constant gain
 ALL_VERTICES, LEVELS, DRAWN = 3, (1, 5, 3, 2), 8
 """Up to so many coordinates a block's members are a grid with these levels. With more, so many are drawn."""
+SAFE_STEPS, WIDEST = 200, 1e200  # a product of more steps may leave the range of floats, and is kept within this size
+RESCALED, MOST_SCALE = 150, 1e9  # the decades by which each try moves that product, and the most factor on one step
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,8 +113,10 @@ Measure = Callable[[ClosedLoop, bool], WorstRun]
 def growth(closed: ClosedLoop, closely: bool = True) -> WorstRun:
     """The largest Floquet multiplier, as a factor per step."""
     steps, scale = len(closed.A), 1.0
-    while steps > 200 and not 1e-200 < (size := abs(monodromy(closed.A / scale)).max()) < 1e200 and 1e-9 < scale < 1e9:
-        scale *= 10 ** ((-150 if size <= 1e-200 else 150) / steps)
+    while steps > SAFE_STEPS and 1 / MOST_SCALE < scale < MOST_SCALE:
+        if 1 / WIDEST < (size := abs(monodromy(closed.A / scale)).max()) < WIDEST:
+            break
+        scale *= 10 ** ((-RESCALED if size <= 1 / WIDEST else RESCALED) / steps)
     values, vectors = np.linalg.eig(M := monodromy(closed.A / scale))
     k, none = np.argmax(abs(values)), np.zeros((steps, 0))
     left = np.linalg.svd(M - values[k] * np.eye(len(M)))[0][:, -1].conj()

@@ -42,6 +42,7 @@ ROUNDS = 6  # of a thorough climb
 SIMULATION_ERROR = 1e-5  # the share that is taken off a simulated peak
 STILL_TO_MOVE = 1e-4  # the share of a step response's movement that a witness's simulation leaves out
 MORE_IF_DISCRETE = 10  # a discrete witness may simulate this many times as many samples, since it can skip none
+MEMBER_WORK, CUBE_WORK = 8e-4, 3e-8  # nominal seconds for one member, and for each cube of its order
 
 
 def _system(loop: Loop, members: Sequence[Member], sections: int = 1) -> Realization:
@@ -124,7 +125,7 @@ class Transients:
     def worst(self, columns: Sequence[int], thorough: bool) -> Worst:
         """Climb each of these measures in turn, and give the member for which the last is largest."""
         family, F, order = self.family, self.family.freedom, self.family.order
-        seconds = 8e-4 + 3e-8 * order**3  # the cost of one member
+        seconds = MEMBER_WORK + CUBE_WORK * order**3
         count = int(effort() * THOROUGH / (1 if thorough else QUICK_SHARE) / seconds)
         most = SAMPLES[min(max(F - 1, 0), len(SAMPLES) - 1)] if thorough else min(3**F, MOST_QUICK_SAMPLES)
         samples = max(min(count // SAMPLING_SHARE, most), FEWEST_SAMPLES)

@@ -24,6 +24,7 @@ from .findings import Worst
 
 MOST_DELAY_STATES = 512  # of a Padé approximation; `control.linfnorm` takes seconds there
 BEYOND = 1.25  # times the frequency at which a member is worst: its resonance has a width
+MOST_SHOWN = 9  # entries of a matrix that are printed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -203,6 +204,6 @@ def _described(member: Member) -> str:
     value = np.asarray(member, float)
     if value.size == 1:
         return f" = {value.item():.6g}"
-    if value.size > 9:
+    if value.size > MOST_SHOWN:
         return f": a {' by '.join(map(str, value.shape))} matrix of norm {np.linalg.norm(value, 2):.6g}"
     return " = [" + "; ".join(" ".join(f"{entry:.4g}" for entry in row) for row in np.atleast_2d(value)) + "]"
