@@ -141,7 +141,7 @@ class Sweep:
     def __len__(self) -> int:
         return self.outcomes.size
 
-    def _each(self, pick: Callable[[Any], Any]) -> Array:
+    def _each(self, pick: Callable[[object], object]) -> Array:
         values = (value if isinstance(value, numbers.Real) else math.nan for value in map(pick, self.outcomes.flat))
         return np.fromiter(values, float).reshape(self.outcomes.shape)
 
@@ -154,7 +154,7 @@ class Sweep:
         return "\n".join(lines)
 
 
-def sweep(function: Callable[..., Any], executor: Executor | None = None, **grid: Iterable[Any]) -> Sweep:
+def sweep(function: Callable[..., object], executor: Executor | None = None, **grid: Iterable[object]) -> Sweep:
     """Call `function(name=value, ...)` at every combination of the keywords' values.
 
     A point that raises, or whose worker dies, is recorded in `errors`. An interrupt ends the sweep and returns the
@@ -207,7 +207,7 @@ def sweep(function: Callable[..., Any], executor: Executor | None = None, **grid
     within("points in a sweep", math.prod(shape), MOST_POINTS)
     swept = Sweep(axes, np.full(shape, None), {})
     tasks = ((index, partial(_evaluate, function, swept.point(index))) for index in np.ndindex(shape))
-    finished: dict[Index, Any] = {}
+    finished: dict[Index, object] = {}
     steps = _in_turn(tasks, finished) if executor is None else _in_parallel(tasks, finished, executor)
     hidden = False if "ipykernel" in sys.modules else None  # None leaves it to whether there is a terminal
     try:
@@ -218,11 +218,14 @@ def sweep(function: Callable[..., Any], executor: Executor | None = None, **grid
         pass
     for index in np.ndindex(shape):
         outcome = finished.get(index, _INTERRUPTED)
-        (swept.errors if isinstance(outcome, Failure) else swept.outcomes)[index] = outcome
+        if isinstance(outcome, Failure):
+            swept.errors[index] = outcome
+        else:
+            swept.outcomes[index] = outcome
     return swept
 
 
-def _axis(name: str, values: Any) -> Array:
+def _axis(name: str, values: Iterable[object]) -> Array:
     """An array of numbers if the values are all of one such type, and of the objects themselves otherwise."""
     if isinstance(values, Mapping):
         raise TypeError(f"{name} must be a list of values, not a dict; give its .values(), or [the dict] as one value")
@@ -239,7 +242,7 @@ def _axis(name: str, values: Any) -> Array:
     return np.fromiter(listed, object)
 
 
-def _evaluate(function: Callable[..., Any], point: dict[str, Any]) -> Any:
+def _evaluate(function: Callable[..., object], point: dict[str, object]) -> object:
     """The outcome at one point, or its `Failure`."""
     try:
         return function(**point)
@@ -272,7 +275,7 @@ class _Pickled:
 
     contents: Any
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         import cloudpickle  # type: ignore[import-untyped, unused-ignore]
 
         return _unpacked, (cloudpickle.dumps(self.contents),)
@@ -288,20 +291,20 @@ def _run(task: _Pickled, token: str) -> _Pickled:
         return _Pickled(task.contents())
 
 
-Tasks = Iterable[tuple[Index, Callable[[], Any]]]
+Tasks = Iterable[tuple[Index, Callable[[], object]]]
 
 
-def _in_turn(tasks: Tasks, finished: dict[Index, Any]) -> Generator[None, None, None]:
+def _in_turn(tasks: Tasks, finished: dict[Index, object]) -> Generator[None, None, None]:
     for index, task in tasks:
         finished[index] = task()
         yield
 
 
-def _in_parallel(tasks: Tasks, finished: dict[Index, Any], executor: Executor) -> Generator[None, None, None]:
+def _in_parallel(tasks: Tasks, finished: dict[Index, object], executor: Executor) -> Generator[None, None, None]:
     """Workers get one BLAS thread each, or they would fight over the cores. Threads share the caller's setting."""
-    futures: dict[Future[Any], Index] = {}
+    futures: dict[Future[_Pickled], Index] = {}
 
-    def collect(future: Future[Any]) -> None:
+    def collect(future: Future[_Pickled]) -> None:
         error = CancelledError("the executor cancelled this point") if future.cancelled() else future.exception()
         if isinstance(error, KeyboardInterrupt):
             raise error
@@ -315,7 +318,7 @@ def _in_parallel(tasks: Tasks, finished: dict[Index, Any], executor: Executor) -
                 except Exception as error:
                     finished[index] = Failure.of(error)
                     yield
-            done: SimpleQueue[Future[Any]] = SimpleQueue()
+            done: SimpleQueue[Future[_Pickled]] = SimpleQueue()
             for future in futures:
                 future.add_done_callback(done.put)  # unlike as_completed, this also reports a cancelled future
             for _ in futures:

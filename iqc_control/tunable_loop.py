@@ -11,6 +11,8 @@ import control as ct
 
 from .blocks.base import Member
 from .blocks.parameter import Parameter
+from .interconnection.loop import Delta, Plant
+from .interconnection.time_varying import TimeVarying
 from .lft.expressions import Atom, merged
 from .lft.systems import UncertainSystem, uncertain
 from .lft.tunable import NearStart, Tunable, chosen, substituted, tunables
@@ -91,7 +93,7 @@ def taking_tunables(build: Builder) -> Builder:
     return cast(Builder, built)
 
 
-def _of_one_part(kind: type, delta: Any, sign: int, parts: list[Any]) -> Any:
+def _of_one_part(kind: type, delta: Delta, sign: int, parts: list[Any]) -> Any:
     return kind(*parts, delta, sign)
 
 
@@ -100,7 +102,7 @@ class TunableLoop(SimulatedLoop):
 
     _template: Template | None = None
 
-    def __init__(self, G: Any, delta: Any, sign: int = +1):
+    def __init__(self, G: Plant | TimeVarying, delta: Delta, sign: int = +1):
         delta = list(delta) if isinstance(delta, Iterable) else delta
         template = Template.of(partial(_of_one_part, type(self), delta, sign), [G])
         if template is not None:
@@ -118,7 +120,7 @@ class TunableLoop(SimulatedLoop):
             return derived
         return derived._made_from(replace(template, build=lambda parts: derive(template.build(parts))))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return super().__getstate__() | ({"_template": self._template} if self._template else {})
 
     @property

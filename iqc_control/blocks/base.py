@@ -68,7 +68,7 @@ class Block(OperatorSet, BlockArithmetic, ABC):
     takes_functions: ClassVar[bool] = True
     """Whether a function or a system can be simulated in its place."""
 
-    def __new__(cls, *args: Any, **options: Any) -> Self:
+    def __new__(cls, *args: object, **options: object) -> Self:
         if len(args) > len(cls.__match_args__):
             _refuse_positional_options(cls, args)
         return super().__new__(cls)
@@ -175,7 +175,7 @@ class Block(OperatorSet, BlockArithmetic, ABC):
         """Whether members are patterns of sampling, which `read_member` gives."""
         return False
 
-    def read_member(self, value: Any, what: str) -> Member:
+    def read_member(self, value: object, what: str) -> Member:
         """A user's value as a member, for a block whose members are of a kind of their own."""
         return value
 
@@ -246,7 +246,7 @@ class Block(OperatorSet, BlockArithmetic, ABC):
         if linear is not None:
             return linear.system()
 
-        def output(t: float, x: Array, v: Array, params: Any) -> Array:
+        def output(t: float, x: Array, v: Array, params: object) -> Array:
             return np.dot(member.at(t, dt), v) if isinstance(member, Schedule) else member(v)
 
         return ct.nlsys(None, output, inputs=self.nv, outputs=self.nw, dt=dt)
@@ -308,7 +308,7 @@ def _suited(basis: Basis | None, time: Time, causal: bool) -> Basis:
     return replace(fast, anticausal=False) if causal else fast
 
 
-def _refuse_positional_options(cls: type[Block], args: tuple[Any, ...]) -> None:
+def _refuse_positional_options(cls: type[Block], args: tuple[object, ...]) -> None:
     """Raise a `TypeError` that shows the call with keywords, unless the class has a constructor that takes these."""
     signature = inspect.signature(cls.__init__)
     try:

@@ -114,6 +114,7 @@ class Delay(DelaySet, Block):
 
     def draw(self, rng: np.random.Generator, dt: float) -> Member:
         longest = self.longest(dt)
+        drawn: float | Schedule
         if (spread := longest - self.min) and self.rate == math.inf and rng.random() < SAWTOOTH:
             period = spread + (1 if dt else RESET * spread)
             drawn = Schedule(np.array([0, spread]), np.array([self.min, longest]), period, True)
@@ -164,10 +165,10 @@ class Delay(DelaySet, Block):
         longest = max(math.ceil(member.values.max()), 1) if dt else float(member.values.max()) or 1.0
         A, B = self._register(int(longest))[:2] if dt else _window(longest)
 
-        def update(t: float, x: Array, v: Array, params: Any) -> Array:
+        def update(t: float, x: Array, v: Array, params: object) -> Array:
             return (A @ x.reshape(len(A), -1) + B * v).ravel()
 
-        def output(t: float, x: Array, v: Array, params: Any) -> Array:
+        def output(t: float, x: Array, v: Array, params: object) -> Array:
             past, delay = x.reshape(len(A), -1), member.at(t, dt)
             if dt:
                 return past[math.floor(delay + 0.5) - 1] if delay >= 0.5 else v

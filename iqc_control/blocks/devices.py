@@ -1,7 +1,6 @@
 """Named devices, for signals of any size."""
 
 from dataclasses import dataclass, fields
-from typing import Any
 
 import control as ct
 import numpy as np
@@ -163,7 +162,7 @@ class RateLimit(RateLimitSet, Device):
     def nominal_member(self, dt: float) -> Member:
         gain, most = self.lag(dt)[1], self.rate * (dt or 1)
 
-        def update(t: float, w: Array, v: Array, params: Any) -> Array:
+        def update(t: float, w: Array, v: Array, params: object) -> Array:
             return np.clip(gain * (v - w), -most, most) + (w if dt else 0)
 
         return ct.nlsys(update, None, inputs=1, outputs=1, states=1, dt=dt)

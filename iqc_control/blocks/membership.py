@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import control as ct
 import numpy as np
@@ -13,7 +13,7 @@ from ..numerics.statespace import Array, realize
 from .members import Schedule
 
 if TYPE_CHECKING:
-    from .base import Block
+    from .base import Block, Member
 
 SLACK = 1e-9
 """Members that a search puts on the boundary of a set are there only up to rounding."""
@@ -24,7 +24,7 @@ NORM_SLACK, ODD_SLACK = 1e3 * SLACK, SLACK * 1e-3  # for an H∞ norm, which is 
 AMPLITUDES = np.geomspace(1e-6, 1e6, SAMPLES)  # at which a map is tested
 
 
-def agrees_with_facts(block: "Block", member: Any, dt: float) -> bool:
+def agrees_with_facts(block: "Block", member: "Member", dt: float) -> bool:
     """Whether no fact is seen to fail. A function is tried on sample inputs, and a nonlinear system is not run."""
     facts = block.facts
     if isinstance(member, Schedule):

@@ -98,6 +98,7 @@ class Dynamics(DynamicsSet, NormBounded):
 
     Examples
     --------
+    >>> import control as ct
     >>> Dynamics(1).contains(ct.tf(1, [1, 2]))
     True
     """

@@ -64,8 +64,8 @@ class Repeated(RepeatedSet, Block):
             return linear.system()
         one = self.one.system(member, dt)
 
-        def each(function: Any) -> Any:
-            def joined(t: float, x: Array, v: Array, params: Any) -> Array:
+        def each(function: Callable[[float, Array, Array], Array]) -> Callable[..., Array]:
+            def joined(t: float, x: Array, v: Array, params: object) -> Array:
                 pairs = zip(np.split(np.asarray(x), self.copies), np.split(np.asarray(v), self.copies), strict=True)
                 return np.concatenate([np.ravel(function(t, *pair)) for pair in pairs])
 

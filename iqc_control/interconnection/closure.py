@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import control as ct
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from ..blocks.base import Member
 from ..kernel.interconnection import Port, shift
 from ..kernel.lmi import block_diag
-from ..numerics.state_names import chosen_by_user, extended
+from ..numerics.state_names import Names, chosen_by_user, extended
 from ..numerics.statespace import Realization, balance
 from ..numerics.stiff import MOST_STATES, StaticFeedback, resolved
 
@@ -71,7 +71,7 @@ def closed_and_balanced(loop: Loop, systems: dict[int, Realization]) -> Realizat
     return balance(system)[0] if len(system.A) > len(loop.plant.A) or loop.response.mixing is not None else system
 
 
-def member_system(loop: Loop, G: Realization, systems: dict[int, Realization], **names: Any) -> ct.StateSpace:
+def member_system(loop: Loop, G: Realization, systems: dict[int, Realization], **names: Names) -> ct.StateSpace:
     """`well_conditioned` as a system. States that the user has named stay, since a name stands for its unit."""
     if not chosen_by_user(loop.state_labels):
         return well_conditioned(G, loop.ports, systems).system(**names)

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TypeAlias, cast
 
 import control as ct
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..blocks.base import Block, Member
 from ..blocks.constraint import Constraint
@@ -23,6 +24,13 @@ from ..numerics.stiff import NominalResponse
 from ..numerics.validation import unwrapped
 from .closure import closed_around
 
+Plant: TypeAlias = ct.InputOutputSystem | Realization | ArrayLike
+"""A linear system, which may be uncertain, or a constant gain."""
+Delta: TypeAlias = Block | Multiplier | Iterable[Block | Multiplier]
+"""The blocks of a loop, in the order of their channels."""
+Labels = tuple[tuple[str, ...], tuple[str, ...]]
+"""The names of the inputs and of the outputs."""
+
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Loop(Interconnection[Realization, Block]):
@@ -30,10 +38,10 @@ class Loop(Interconnection[Realization, Block]):
 
     plant: Realization
     delta: tuple[Block, ...]
-    labels: tuple[tuple[str, ...], tuple[str, ...]] | None
+    labels: Labels | None
     state_names: tuple[str, ...] | None = None
 
-    def __init__(self, G: Any, delta: Any, sign: int = +1):
+    def __init__(self, G: Plant, delta: Delta, sign: int = +1):
         plant = G if isinstance(G, Realization) else realize(G, "G")
         given = [delta] if isinstance(delta, Block | Multiplier) or not isinstance(delta, Iterable) else list(delta)
         blocks = tuple(Constraint(entry) if isinstance(entry, Multiplier) else entry for entry in given)
@@ -60,7 +68,14 @@ class Loop(Interconnection[Realization, Block]):
             block.check_timebase(self.time.dt)
 
     @classmethod
-    def _from_fields(cls, plant: Realization, delta: Any, sign: int, labels: Any, state_names: Any = None) -> "Loop":
+    def _from_fields(
+        cls,
+        plant: Realization,
+        delta: Delta,
+        sign: int,
+        labels: Labels | None,
+        state_names: tuple[str, ...] | None = None,
+    ) -> "Loop":
         loop = cls(plant, delta, sign)
         loop._name_states(state_names)
         if labels is not None and tuple(len(set(names)) for names in labels) != plant.D.shape[::-1]:
@@ -78,7 +93,7 @@ class Loop(Interconnection[Realization, Block]):
         """The names of the states of G."""
         return list(self.state_names or numbered(len(self.plant.A)))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {field: self.__dict__[field] for field in self.__dataclass_fields__}
 
     def __repr__(self) -> str:
@@ -94,7 +109,7 @@ class Loop(Interconnection[Realization, Block]):
         )
 
     def of_parts(self, plant: Realization, delta: Sequence[OperatorSet]) -> "Loop":
-        return Loop(plant, delta)
+        return Loop(plant, cast(Delta, delta))
 
     def static_part(self, device: Block) -> Clip:
         return Clip(device, name=device.name)

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-from typing import Any
 
 import control as ct
 
@@ -14,7 +13,7 @@ from ..numerics.statespace import common_dt, matrix
 from ..numerics.validation import unwrapped
 
 
-def as_member(block: Block, value: Any, label: str, dt: float) -> Member:
+def as_member(block: Block, value: Member, label: str, dt: float) -> Member:
     """A value in the form that blocks expect, if it fits the block's signals. It may lie outside the block's set."""
     what = f"the value of {label}"
     value = unwrapped(value)

@@ -60,7 +60,7 @@ class WithSignals(Loop):
         d, e = own_signals(self)
         return _diagram(self).between(_names(inputs, "inputs", d), _names(outputs, "outputs", e))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return super().__getstate__() | {"diagram": self.diagram}
 
 

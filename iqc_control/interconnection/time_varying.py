@@ -1,9 +1,9 @@
 """Plants that are given step by step, and their loops: the data, and the checks on them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import control as ct
 import numpy as np
@@ -15,7 +15,7 @@ from ..numerics.floats import NEAR_ZERO
 from ..numerics.limits import within
 from ..numerics.statespace import Array, Realization, common_dt, realization, realize
 from ..numerics.validation import flag
-from .loop import Loop
+from .loop import Delta, Loop
 
 MOST_STEPS, MOST_STATES = 100_000, 100  # a proof holds a storage matrix for each step
 DIFFERENCE = 1e-5
@@ -86,7 +86,7 @@ class TimeVarying(SteppedPlant):
 
     @classmethod
     def _from_fields(
-        cls, plants: Any, periodic: bool, times: Array | None = None, outputs: Array | None = None
+        cls, plants: Sequence[Realization], periodic: bool, times: Array | None = None, outputs: Array | None = None
     ) -> Self:
         plant = cls(plants, periodic)
         shapes = (len(plants),), (len(plants), len(plants[0].D))
@@ -172,7 +172,7 @@ class VaryingLoop(SteppedLoop):
     G: TimeVarying
     delta: tuple[Block, ...]
 
-    def __init__(self, G: TimeVarying, delta: Any, sign: int = +1):
+    def __init__(self, G: TimeVarying, delta: Delta, sign: int = +1):
         first = Loop(G.plants[0], delta, sign)
         vars(self).update(G=G, delta=first.delta, sign=first.sign)
 

@@ -17,7 +17,7 @@ from ..lft.matrices import LFT
 from ..lft.operators import exposed
 from ..lft.systems import UncertainSystem
 from ..numerics.guard import NOISE, ModelMismatch, PointValues
-from ..numerics.statespace import realization
+from ..numerics.statespace import Array, realization
 
 
 def unfolded(system: UncertainSystem, given: Sequence[Block], sign: int = 1) -> tuple[ct.StateSpace, list[Block]]:
@@ -47,7 +47,7 @@ def folded(
     system: UncertainSystem, given: Sequence[Block], gains: Sequence[Any], sign: int
 ) -> tuple[UncertainSystem, list[Block]]:
     """The system closed around those blocks on its first channels that have a gain, and the other blocks."""
-    gain: Any = np.zeros((system.ninputs, system.noutputs), object)
+    gain: Array = np.zeros((system.ninputs, system.noutputs), object)
     rows, columns = np.ones(system.noutputs, bool), np.ones(system.ninputs, bool)
     kept, v, w = [], 0, 0
     for block, number in zip(given, gains, strict=True):

@@ -10,6 +10,7 @@ import control as ct
 from scipy.sparse import issparse
 
 from ..numerics.advice import block_named
+from ..numerics.state_names import Names
 from ..numerics.statespace import Array
 from ..numerics.validation import plain
 from .expressions import Atom, Expression, Symbolic, expression, point, variable
@@ -48,7 +49,7 @@ def _as_system(name: str) -> Any:
 
 
 def _refusal(function: str) -> Callable[..., NoReturn]:
-    def refuse(*_: Any, **__: Any) -> NoReturn:
+    def refuse(*_: object, **__: object) -> NoReturn:
         raise TypeError(
             f"{function} of an uncertain number is not rational. Make the result an iqc.Parameter of its own, or if "
             f"the function acts on a signal, use a block: {block_named(function)}"
@@ -80,7 +81,7 @@ class BlockArithmetic(Composable):
     __mul__, __rmul__, __neg__, __pow__ = map(_as_system, ["__mul__", "__rmul__", "__neg__", "__pow__"])
     __truediv__, __rtruediv__ = map(_as_system, ["__truediv__", "__rtruediv__"])
 
-    def feedback(self, other: Operand = 1, sign: float = -1, **names: Any) -> UncertainSystem:
+    def feedback(self, other: Operand = 1, sign: float = -1, **names: Names) -> UncertainSystem:
         """Close a loop with this block or number as the forward path, as `control.feedback` does.
 
         Parameters

@@ -196,7 +196,7 @@ def variable(atom: Atom) -> Expression:
     )
 
 
-def expression(value: Any, what: str = "an operand") -> Expression:
+def expression(value: object, what: str = "an operand") -> Expression:
     """A real number, a parameter or an uncertain number as an expression."""
     if isinstance(value, Symbolic):
         return value.expression
@@ -227,7 +227,7 @@ def _unlabelled(atom: Atom) -> object:
     return atom.lo, atom.hi, atom.rate, atom.middle, getattr(atom, "limits", None)
 
 
-def point(atoms: Mapping[str, Atom], values: Mapping[str, Any]) -> dict[str, float]:
+def point(atoms: Mapping[str, Atom], values: Mapping[str, object]) -> dict[str, float]:
     """A value for each parameter: the one given, after a check, or else its nominal."""
     chosen = {name: atom.middle for name, atom in atoms.items()}
     for name, value in values.items():
@@ -271,5 +271,5 @@ def _require_nonzero(divisor: Expression) -> None:
         raise ValueError(f"division by a quantity that can be zero, for {ranges}")
 
 
-def _digest(value: Any) -> str:
+def _digest(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()

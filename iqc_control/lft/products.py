@@ -14,10 +14,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..numerics.statespace import Array
 from .improper import derivatives
 from .operators import operators
 
@@ -44,10 +45,10 @@ class WrittenForm:
         deepest = max(getattr(part, "written", self).depth for part in parts)
         object.__setattr__(self, "depth", deepest + (self.inverse_of is not None))
 
-    def __deepcopy__(self, memo: Any) -> "WrittenForm":
+    def __deepcopy__(self, memo: object) -> "WrittenForm":
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return WrittenForm, ()
 
 
@@ -137,7 +138,7 @@ def _closed(left: Factors, term: "UncertainSystem", others: Factors, right: Fact
         return []
     rest = reduce(operator.add, others)._inverse()
     forward = _multiplied(_with_loops_closed([*before, rest, *after]))
-    back: Any = _multiplied(_with_loops_closed(gain)) if gain else 1
+    back: UncertainSystem | Array | int = _multiplied(_with_loops_closed(gain)) if gain else 1
     if not forward.issiso() and all(f.issiso() for f in gain):
         back = back * np.eye(forward.ninputs)
     return [*left, forward.feedback(back), *right]

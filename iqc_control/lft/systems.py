@@ -8,10 +8,11 @@ from typing import Any, NoReturn, Union
 
 import control as ct
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from ..numerics.exact import exact
 from ..numerics.limits import within
-from ..numerics.state_names import chosen_by_user, extended, joined, matching
+from ..numerics.state_names import Names, chosen_by_user, extended, joined, matching
 from ..numerics.statespace import Array, Realization, common_dt, realize, written_entries
 from ..numerics.validation import matrix, number, plain
 from .diagrams import closed_around, connected, series, weighted
@@ -41,7 +42,7 @@ Operand = Union["UncertainSystem", ct.InputOutputSystem, Symbolic, Composable, f
 Selection = int | str | slice | Sequence[int | str] | Array
 
 
-def _refuse(*_: Any) -> NoReturn:
+def _refuse(*_: object) -> NoReturn:
     raise TypeError("an uncertain system cannot be simulated; take a member with .nominal() or .at(name=value)")
 
 
@@ -91,7 +92,7 @@ class UncertainSystem(ct.NonlinearIOSystem):
         atoms: Mapping[str, Atom],
         dt: float | None,
         ratio: PolynomialRatio | None = None,
-        **names: Any,
+        **names: Names,
     ):
         self.atoms, self.ratio, self.written = dict(atoms), ratio, WrittenForm()
         if lft is not None:
@@ -104,7 +105,7 @@ class UncertainSystem(ct.NonlinearIOSystem):
         super().__init__(_refuse, _refuse, inputs=inputs, outputs=outputs, states=states, dt=dt)
         self.update_names(**names)
 
-    def update_names(self, **names: Any) -> None:
+    def update_names(self, **names: Names) -> None:
         """Rename the system, its inputs, outputs or states, in place.
 
         Parameters
@@ -179,7 +180,7 @@ class UncertainSystem(ct.NonlinearIOSystem):
         hint = f"iqc.interconnect(system).{name}()" if name in questions else "a member, from .nominal() or .at(...)"
         raise AttributeError(f"an uncertain system has no {name!r}; use {hint}")
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         """python-control tries this last on an operand that it does not know, and shows the error above its own."""
         if dtype is not None and np.dtype(dtype).kind == "O":
             return np.fromiter([self], object).reshape(())
@@ -210,7 +211,7 @@ class UncertainSystem(ct.NonlinearIOSystem):
         """
         return self.at()
 
-    def at(self, /, **values: Any) -> ct.StateSpace:
+    def at(self, /, **values: ArrayLike | ct.LTI) -> ct.StateSpace:
         """The system with the named parameters and blocks at these values, and the others at their nominal.
 
         Parameters
@@ -280,7 +281,7 @@ class UncertainSystem(ct.NonlinearIOSystem):
         copy_names: bool = True,
         *,
         tol: float | None = None,
-        **names: Any,
+        **names: Names,
     ) -> "UncertainSystem":
         """The system in discrete time, in the same constant parameters. `control.c2d` calls this.
 
@@ -319,7 +320,7 @@ class UncertainSystem(ct.NonlinearIOSystem):
 
         return sampled(self, Ts, method, alpha, prewarp_frequency, tol, copy_names, {"name": name, **names})
 
-    def feedback(self, other: Operand = 1, sign: float = -1, **names: Any) -> "UncertainSystem":
+    def feedback(self, other: Operand = 1, sign: float = -1, **names: Names) -> "UncertainSystem":
         """The loop y = self (r + sign * other y), as in `control.feedback`.
 
         Parameters
@@ -520,7 +521,7 @@ def not_floats(entries: Array) -> Array:
     return np.fromiter(map(type, entries.flat), object, entries.size).reshape(entries.shape) != float  # noqa: E721
 
 
-def is_uncertain(value: Any) -> bool:
+def is_uncertain(value: object) -> bool:
     """Whether this is a block, an uncertain number or system, or a list or an array that holds one."""
     if isinstance(value, np.ndarray):
         return value.dtype == object and any(map(is_uncertain, value[not_floats(value)]))
@@ -540,7 +541,7 @@ def wired(
     dt: float | None,
     states: list[str],
     ratio: PolynomialRatio | None = None,
-    **names: Any,
+    **names: Names,
 ) -> UncertainSystem:
     """The system of a block diagram, without the derivatives that it rolls off."""
     lft = rolled_off(lft, atoms, bool(dt))
@@ -564,8 +565,10 @@ def _of_entries(entries: Array, what: str) -> UncertainSystem:
 
 def static(entries: Array, what: str) -> tuple[LFT, dict[str, Atom]]:
     """The LFT and the parameters of a two-dimensional array of numbers and uncertain numbers."""
-    places = map(tuple, np.argwhere(not_floats(entries)).tolist())
-    found: dict[Any, Expression] = {at: entries[at].expression for at in places if isinstance(entries[at], Symbolic)}
+    places = [(i, j) for i, j in np.argwhere(not_floats(entries)).tolist()]
+    found: dict[tuple[int, int], Expression] = {
+        at: entries[at].expression for at in places if isinstance(entries[at], Symbolic)
+    }
     known = entries.copy()
     for place in found:
         known[place] = 0.0

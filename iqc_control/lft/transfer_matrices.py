@@ -1,10 +1,10 @@
 """Realizations of transfer matrices whose coefficients are expressions."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
-from flint import fmpq_mat, fmpq_poly
+from flint import fmpq, fmpq_mat, fmpq_poly
 
 from ..numerics.limits import within
 from ..numerics.realization import exact_state_space
@@ -15,7 +15,7 @@ from .matrices import LFT, appended
 from .ratios import Polynomial, column, divided, fixed, varies
 
 Polynomials = Any
-"""A two-dimensional array of them."""
+"""A two-dimensional array of `Polynomial` objects, whose entries NumPy's types cannot describe."""
 
 
 def realized_matrix(nums: Polynomials, dens: Polynomials, discrete: bool, atoms: Mapping[str, Atom]) -> LFT:
@@ -55,13 +55,13 @@ def _fewest_states(nums: Polynomials, dens: Polynomials, discrete: bool, varying
     return min(forms, key=lambda form: (form[0], len(form[1].where(None))))[1]
 
 
-def _spelling(polynomial: Polynomial) -> tuple[Any, ...]:
+def _spelling(polynomial: Polynomial) -> tuple[Hashable, ...]:
     return tuple(frozenset(c.terms.items()) for c in polynomial)
 
 
 def _by_columns(nums: Polynomials, dens: Polynomials, discrete: bool) -> LFT:
     """A realization in which the entries of a column that have the same denominator share their states."""
-    groups: dict[Any, list[int]] = {}
+    groups: dict[tuple[int, Hashable], list[int]] = {}
     for i, j in np.ndindex(nums.shape):
         if nums[i, j]:
             groups.setdefault((j, _spelling(dens[i, j])), []).append(i)
@@ -109,7 +109,7 @@ def _integrating_last(nums: Polynomials, dens: Polynomials, discrete: bool) -> t
         tops[b, j] = remainders[places[basis[b]]].get(j, ())
     inner = _by_columns(np.vstack([nums, tops]), np.vstack([dens, dens[[places[b][0] for b in basis]]]), discrete)
 
-    series: dict[tuple[int, int], dict[int, Any]] = {}  # by entry, the coefficient of each power of 1 / σ
+    series: dict[tuple[int, int], dict[int, fmpq]] = {}  # by entry, the coefficient of each power of 1 / σ
     for b, weights in enumerate(V):
         for (i, power), weight in zip(places, weights, strict=True):
             if weight:

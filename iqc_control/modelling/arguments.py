@@ -55,7 +55,7 @@ def _text(value: Any) -> Any:
     return value
 
 
-def _cells(value: Any) -> bool:
+def _cells(value: object) -> bool:
     return (
         isinstance(value, np.ndarray) and value.dtype == object and any(isinstance(x, np.ndarray) for x in value.flat)
     )

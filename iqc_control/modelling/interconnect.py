@@ -130,7 +130,7 @@ def _listed(value: Any, key: str = "") -> Any:
     return list(value) if isinstance(value, tuple | np.ndarray) and not key.endswith("list") else value
 
 
-def _converted(part: Any, index: int) -> UncertainSystem | Block:
+def _converted(part: object, index: int) -> UncertainSystem | Block:
     if isinstance(part, Block):
         return part
     if not isinstance(part, ct.InputOutputSystem) and callable(part) and not isinstance(part, Multiplier):
@@ -151,13 +151,13 @@ def _converted(part: Any, index: int) -> UncertainSystem | Block:
     )
 
 
-def _outline(item: UncertainSystem | Block, original: Any, index: int) -> PartSignals:
+def _outline(item: UncertainSystem | Block, original: Part, index: int) -> PartSignals:
     if isinstance(item, UncertainSystem):
         title = names_of(original)["name"] or f"part {index + 1}"
         return PartSignals(original.name, title, item.input_labels, item.output_labels, item.dt)
     title = item.name or f"part {index + 1} ({type(item).__name__})"
 
-    def labels(given: Any, size: int, default: str) -> list[str]:
+    def labels(given: Names, size: int, default: str) -> list[str]:
         if given is None or (isinstance(given, str) and size > 1):
             return [f"{given or default}[{i}]" for i in range(size)]
         names = _listed(given)

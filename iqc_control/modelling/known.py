@@ -10,7 +10,7 @@ import control as ct
 
 from ..lft.products import WrittenForm
 from ..lft.ratios import fixed
-from ..lft.systems import UncertainSystem, is_uncertain, names_of, uncertain
+from ..lft.systems import Operand, UncertainSystem, is_uncertain, names_of, uncertain
 from ..numerics.exact import rounded
 from ..numerics.validation import plain
 
@@ -61,7 +61,7 @@ class KnownTransferFunction(ct.TransferFunction):
     __sub__, __rtruediv__, __pow__, feedback = map(_method, ["__sub__", "__rtruediv__", "__pow__", "feedback"])
     _over = _method("__truediv__")
 
-    def __truediv__(self, other: Any) -> Any:
+    def __truediv__(self, other: Operand) -> ct.TransferFunction | UncertainSystem:
         result = self._over(other)
         if isinstance(other, KnownTransferFunction) and other.written.terms and _order(self) and _order(other):
             first, second = map(_from_factors, other.written.terms)
@@ -76,5 +76,5 @@ def _order(system: ct.TransferFunction) -> int:
     return len(system.den_array[0, 0]) - 1 if system.issiso() else 0
 
 
-def _from_factors(system: Any) -> UncertainSystem:
+def _from_factors(system: ct.TransferFunction) -> UncertainSystem:
     return reduce(operator.mul, map(uncertain, _factors(system).factors))

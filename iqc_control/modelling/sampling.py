@@ -20,6 +20,7 @@ from ..lft.systems import UncertainSystem
 from ..numerics.guard import PointValues, near_poles, require_same
 from ..numerics.modes import paths
 from ..numerics.scaling import state_scale
+from ..numerics.state_names import Names
 from ..numerics.statespace import Array
 from ..numerics.validation import flag, number, one_of, positive, tolerance
 
@@ -54,7 +55,7 @@ def sampled(
     prewarp_frequency: float | None,
     tol: float | None,
     copy_names: bool,
-    names: dict[str, Any],
+    names: dict[str, Names],
 ) -> UncertainSystem:
     """See `UncertainSystem.sample`."""
     Ts, method = positive(Ts, "Ts"), one_of(method, "the method for an uncertain system", ("zoh", "gbt", *ALPHAS))

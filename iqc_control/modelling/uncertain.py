@@ -4,6 +4,7 @@ from typing import Any
 
 import control as ct
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..lft.expressions import expression, merged
 from ..lft.matrices import LFT
@@ -11,6 +12,7 @@ from ..lft.ratios import Polynomial, PolynomialRatio, trimmed
 from ..lft.systems import Operand, UncertainSystem, is_operator, is_uncertain, names_of, not_floats, uncertain
 from ..lft.transfer_matrices import realized_matrix
 from ..numerics.limits import within
+from ..numerics.state_names import Names
 from ..numerics.statespace import Array, common_dt, realize
 from ..numerics.validation import flag
 from . import arguments
@@ -69,7 +71,7 @@ def ss(*args: Operand | None, **keywords: Any) -> UncertainSystem | ct.StateSpac
     return system if system.atoms or len(args) > 1 else system.nominal()
 
 
-def _copied(given: Any, keywords: dict[str, Any]) -> UncertainSystem:
+def _copied(given: object, keywords: dict[str, Any]) -> UncertainSystem:
     system = uncertain(given, "the system")
     states = {"states": given.state_labels} if isinstance(given, UncertainSystem | ct.StateSpace) else {}
     keywords = names_of(system) | states | keywords
@@ -84,7 +86,7 @@ def _copied(given: Any, keywords: dict[str, Any]) -> UncertainSystem:
 
 def _without_useless_states(system: UncertainSystem) -> UncertainSystem:
     M, channels, states = system.lft.M, system.lft.channels, system.lft.where(None)
-    useless: Any = ~(M[states].any(axis=1) & M[:, states].any(axis=0))
+    useless = np.asarray(~(M[states].any(axis=1) & M[:, states].any(axis=0)))
     gone = states[useless]
     lft = LFT(np.delete(np.delete(M, gone, 0), gone, 1), tuple(c for i, c in enumerate(channels) if i not in gone))
     labels = [label for label, removed in zip(system.state_labels, useless, strict=True) if not removed]
@@ -181,7 +183,7 @@ def tf(*args: Operand | None, **keywords: Any) -> UncertainSystem | ct.TransferF
     return UncertainSystem(lft, atoms, frame.dt, **names_of(frame))
 
 
-def feedback(sys1: Operand, sys2: Operand = 1, sign: float = -1, **names: Any) -> UncertainSystem | ct.StateSpace:
+def feedback(sys1: Operand, sys2: Operand = 1, sign: float = -1, **names: Names) -> UncertainSystem | ct.StateSpace:
     """Close a loop, as `control.feedback` does, with an uncertain system or number allowed in either place.
 
     Parameters
@@ -213,7 +215,7 @@ def feedback(sys1: Operand, sys2: Operand = 1, sign: float = -1, **names: Any) -
     return ss(uncertain(sys1, "sys1").feedback(uncertain(sys2, "sys2"), sign, **names))
 
 
-def _array(value: Any, what: str) -> Array:
+def _array(value: object, what: str) -> Array:
     entries = np.array(value, object)
     for entry in entries[not_floats(entries)]:
         if isinstance(entry, list | tuple | np.ndarray):
@@ -226,7 +228,7 @@ def _array(value: Any, what: str) -> Array:
 def _polynomials(value: Any, what: str) -> Array:
     """A matrix of polynomials, from one list of coefficients or a matrix of such lists."""
 
-    def nested(item: Any) -> bool:
+    def nested(item: ArrayLike) -> bool:
         return isinstance(item, list | tuple) or np.ndim(item) > 0
 
     def polynomial(item: Any) -> Polynomial:

@@ -12,8 +12,9 @@ from .validation import flag
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.legend import Legend
 
-    AxesLike = Axes | Sequence[Axes] | np.ndarray[Any, Any] | None
+    AxesLike = Axes | Sequence[Axes] | Array | None
     """What a plot takes as `ax`."""
 
 PROVEN: dict[str, Any] = {"color": "#007a55", "linewidth": 2.0, "zorder": 4}
@@ -58,7 +59,7 @@ def describe(ax: "Axes", xlabel: str | None = None, ylabel: str | None = None, t
     ax.set_axisbelow(True)
 
 
-def legend(ax: "Axes", place: str = "inside", **options: Any) -> Any:
+def legend(ax: "Axes", place: str = "inside", **options: Any) -> "Legend":
     """A legend in plain text. Matplotlib drops labels that start with "_", so none may start with a user's name."""
     made = ax.legend(**{"fontsize": "small", **_PLACES[place], **options})
     for text in made.get_texts():
@@ -67,7 +68,7 @@ def legend(ax: "Axes", place: str = "inside", **options: Any) -> Any:
 
 
 def finished(
-    axes: "Sequence[Axes]", lines: Sequence[Sequence[Any]], key: Any = None, across: bool = False
+    axes: "Sequence[Axes]", lines: Sequence[Sequence[object]], key: "Legend | None" = None, across: bool = False
 ) -> ct.ControlPlot:
     """The plot, with its panels and their lists of lines in a column, or `across` in a row."""
     shape = (1, -1) if across else (-1, 1)

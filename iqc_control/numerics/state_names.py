@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 from .statespace import Array
 from .validation import number
 
+Names = str | int | Sequence[str] | None
+"""What python-control takes as a system's name, or as the names or the number of its inputs, outputs or states."""
 State = ArrayLike | Mapping[str, float]
 """An array with an entry for each state, or values by name."""
 

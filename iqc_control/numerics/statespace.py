@@ -6,6 +6,7 @@ from typing import Any
 
 import control as ct
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import block_diag
 
 from ..kernel.arrays import Array as Array
@@ -39,12 +40,12 @@ class Realization(Matrices):
     def system_matrix(self) -> Array:
         return np.block([[self.A, self.B], [self.C, self.D]])
 
-    def system(self, **names: Any) -> ct.StateSpace:
+    def system(self, **names: object) -> ct.StateSpace:
         """The same matrices as a python-control system, with every state kept."""
         return ct.StateSpace(self.A, self.B, self.C, self.D, self.dt, remove_useless_states=False, **names)
 
 
-def realize(system: Any, what: str = "G") -> Realization:
+def realize(system: ct.InputOutputSystem | Realization | ArrayLike, what: str = "G") -> Realization:
     """A user's system, number or matrix as state-space data. Errors call it `what`.
 
     A `StateSpace` keeps its states as they are. A `TransferFunction` keeps every pole of its denominators, also one
@@ -81,7 +82,9 @@ def realize(system: Any, what: str = "G") -> Realization:
     return realization(np.zeros((0, 0)), np.zeros((0, D.shape[1])), np.zeros((len(D), 0)), D, None, what)
 
 
-def realization(A: Any, B: Any, C: Any, D: Any, dt: float | None, what: str = "G") -> Realization:
+def realization(
+    A: ArrayLike, B: ArrayLike, C: ArrayLike, D: ArrayLike, dt: float | None, what: str = "G"
+) -> Realization:
     """A `Realization` of checked, read-only copies of these matrices."""
     A, B, C, D = (matrix(M, f"matrix {name} of {what}") for name, M in zip("ABCD", (A, B, C, D), strict=True))
     p, m = D.shape

@@ -1,9 +1,9 @@
 """A linear system closed around nonlinear ones, and the experiment that shows a member at its worst."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import control as ct
 import numpy as np
@@ -53,7 +53,7 @@ class NonlinearLoop:
         self.direct = G.D[: self.nv, : self.nw]
         self.noise = abs(self.direct) @ np.repeat(grains, np.array([part.noutputs for part in parts], int)) + _UNDERFLOW
 
-    def update(self, t: float, x: Array, d: Array, params: Any) -> Array:
+    def update(self, t: float, x: Array, d: Array, params: object) -> Array:
         v, inputs = self._signals(t, x, d)
         own = [
             np.ravel(p.dynamics(t, x[at], v[seen])) for p, at, seen in zip(self.parts, self.xs, self.vs, strict=True)
@@ -61,15 +61,15 @@ class NonlinearLoop:
         motion = np.concatenate([self.G.A @ x[: len(self.G.A)] + self.G.B @ inputs, *own])
         return np.where(abs(motion) < _UNDERFLOW, 0.0, motion)
 
-    def output(self, t: float, x: Array, d: Array, params: Any) -> Array:
+    def output(self, t: float, x: Array, d: Array, params: object) -> Array:
         return self.G.C[self.nv :] @ x[: len(self.G.A)] + self.G.D[self.nv :] @ self._signals(t, x, d)[1]
 
     # With dt=True python-control takes one step for each time point, whatever their spacing, so a state counts them.
 
-    def counting_update(self, t: float, x: Array, d: Array, params: Any) -> Array:
+    def counting_update(self, t: float, x: Array, d: Array, params: object) -> Array:
         return np.append(self.update(x[-1], x[:-1], d, params), x[-1] + 1)
 
-    def counting_output(self, t: float, x: Array, d: Array, params: Any) -> Array:
+    def counting_output(self, t: float, x: Array, d: Array, params: object) -> Array:
         return self.output(x[-1], x[:-1], d, params)
 
     def _signals(self, t: float, x: Array, d: Array) -> tuple[Array, Array]:
@@ -90,7 +90,7 @@ class NonlinearLoop:
         v = self._solved(respond, free, t)
         return v, np.concatenate([respond(v), d])
 
-    def _solved(self, respond: Any, free: Array, t: float) -> Array:
+    def _solved(self, respond: Callable[[Array], Array], free: Array, t: float) -> Array:
         """The v with v = free + direct respond(v): Newton's method, with a search for the root along each step."""
 
         def residual(v: Array) -> Array:

@@ -1,7 +1,6 @@
 """Members of a loop as python-control systems."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import control as ct
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from ..blocks.base import Member
 from ..blocks.members import PiecewiseLinear, Rotated, Schedule
 from ..interconnection.closure import completed, member_system, realized
-from ..interconnection.loop import Loop
+from ..interconnection.loop import Delta, Loop, Plant
 from ..interconnection.membership import as_member, require_member
 from ..interconnection.unfolding import unfolded
 from ..kernel.interconnection import Port
@@ -32,7 +31,7 @@ class LoopWithMembers(Loop):
     Padé approximation. A `StateSpace` has balanced states; a `NonlinearIOSystem` has the plant's own, and those first.
     """
 
-    def __init__(self, G: Any, delta: Any, sign: int = +1):
+    def __init__(self, G: Plant, delta: Delta, sign: int = +1):
         if isinstance(G, UncertainSystem | ct.InterconnectedSystem) and not isinstance(G, ct.LTI):
             G = uncertain(G, "G")
             known = Loop(ct.ss([], [], [], np.zeros(G.shape), G.dt), delta, sign)
@@ -230,7 +229,7 @@ class LoopWithMembers(Loop):
         outputs, inputs = self.plant.D.shape
         return slice(self.nv if self.ne else 0, outputs), slice(self.nw if self.nd else 0, inputs)
 
-    def _names(self) -> dict[str, Any]:
+    def _names(self) -> dict[str, list[str]]:
         def names(labels: Sequence[str], first: int, count: int, prefix: str, otherwise: str) -> list[str]:
             if count and len(labels) == first + count:
                 return list(labels[first:])
