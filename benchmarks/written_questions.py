@@ -430,8 +430,8 @@ def _designed(kind, case, effort):
         free = iqc.Tunable(1, name="k") * K + iqc.Tunable(0, name="p") * abs(K(2j))
         loop, signals = model._replace(controller=free).loop("signals", case.start, case.end)
         signals = {"at": case.start} if kind.broken else signals if kind.measure in (gain, h2) else {}
-        limits = [iqc.Goal("gain", inputs="r", outputs="e", at_most=2.5)] * (kind.measure is not gain)
-        design = loop.tune(iqc.Goal(kind.goal, **signals, **case.keywords), *limits, effort=effort)
+        limits = [iqc.Goal("gain", inputs="r", outputs="e", at_most=2.5, effort=effort)] * (kind.measure is not gain)
+        design = loop.tune(iqc.Goal(kind.goal, **signals, **case.keywords, effort=effort), *limits, effort=effort)
         K = design.values["k"] * K + design.values["p"] * abs(K(2j))
     else:
         plant = iqc.interconnect(model.parts()[1:], inputs=["a", "u"], outputs=["y", "e"], check_unused=False)

@@ -11,6 +11,7 @@ from dataclasses import fields
 import control as ct
 import numpy as np
 import pytest
+from saved_examples import NAMES, NEWER
 from test_saved_format_1 import KEPT
 
 import iqc_control as iqc
@@ -21,61 +22,6 @@ from iqc_control.quantities import QUANTITIES
 
 ROUNDS = int(os.environ.get("IQC_FUZZ", 12))
 ODD = [None, True, False, -1, 0, 2, 3000, 10**6, 10**30, -1e300, 1e300, 1e-300, 0.5, "", "hard", [], [[]], {}]
-NAMES = [
-    "continuous parameter: gain",
-    "continuous parameter slow: margin",
-    "continuous delay slow: gain",
-    "continuous delay arbitrary: at a rate",
-    "continuous constraint hard: margin",
-    "continuous Saturation: region",
-    "continuous jump slopes",
-    "discrete slopes odd taps",
-    "discrete slopes best rate",
-    "discrete delay: h2",
-    "discrete delay slow: gain",
-    "discrete periodic: gain",
-    "discrete polytope constant: gain",
-    "discrete sector: gain",
-    "boxes",
-    "saga with classes",
-    "iag",
-    "sgd noisy",
-]
-
-
-def servo(*blocks, dt=0):
-    """An uncertain lag under proportional control, with these blocks in its sensor."""
-    plant = iqc.tf([2], [1, iqc.Parameter(1, 2, name="a")])
-    plant = ct.c2d(plant, dt) if dt else plant
-    for block in blocks:
-        plant = block * plant
-    parts = [iqc.ss(plant, inputs="u", outputs="y"), ct.summing_junction(["r", "-y"], "u")]
-    return iqc.interconnect(parts, inputs="r", outputs="y")
-
-
-def oscillator(*blocks):
-    return iqc.Feedback(ct.ss([[0, 1], [-1, -1]], [[0, 0, 0], [1, 0.3, 1]], [[1, 0], [0, 1], [1, 0]], 0), blocks)
-
-
-SECTOR = iqc.Sector(0.5, 1, name="sensor")
-NEWER = {
-    "cover": lambda: servo(iqc.Delay(0.3, name="T")).gain(engine="cells", tol=0.05),
-    "cover of a polytope": lambda: servo(iqc.Polytope([[[1]], [[2]]], rate=0, name="P")).margin(engine="cells"),
-    "partition": lambda: oscillator(iqc.Parameter(-0.8, 0.8), iqc.Sector(-1, 1)).h2(tol=0.05),
-    "dead time": lambda: servo(iqc.Delay(0.3, min=0.2, name="T")).margin(tol=0.05, engine="frequency"),
-    "dead steps": lambda: servo(iqc.Delay(2, min=2, name="T"), dt=0.1).rate(tol=0.05, engine="frequency"),
-    "sample and hold": lambda: servo(iqc.SampleHold(0.2, name="S")).gain(tol=0.1, basis=iqc.Basis()),
-    "copies": lambda: servo(SECTOR, SECTOR).gain(tol=0.1, basis=iqc.Basis()),
-    "switching": lambda: iqc.Feedback(ct.tf(1, [1, 1, 2]), iqc.Parameter(0, 2, rate=np.inf), -1).margin(effort=0.1),
-    "peak to peak": lambda: servo().peak(amplitude=2, tol=0.05),
-    "step": lambda: servo().step_info(tol=0.05).settling_time,
-    "disk margin": lambda: servo(iqc.Delay(0.3, min=0.2, name="T")).disk_margin("u", tol=0.05),
-    "robust performance": lambda: servo(dt=0.1).robust_performance(tol=0.05),
-    "phase margin": lambda: servo(dt=0.1).stability_margins("u", tol=0.05).phase,
-    "band": lambda: servo().gain(band=(5, 10), tol=0.05),
-    "curve": lambda: servo().mu([0, 1], tol=0.05).result,
-}
-"""Proofs that only format 2 can hold."""
 
 
 def places(node):
