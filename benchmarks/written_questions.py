@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
@@ -235,12 +236,13 @@ def _crossing(rng, model):
             poles = np.log(closed(factor).poles() + 1e-300 + 0j) / model.dt if model.dt else closed(factor).poles()
             if abs((pole := poles[poles.real.argmax()]).real) < 1e-9 * model.speed:
                 return abs(pole.imag), factor
-    return model.speed, math.inf
+    return None
 
 
 def _frequencies(rng, model):
-    with np.errstate(all="ignore"):
-        omega, factor = _crossing(rng, model)
+    omega, factor = model.speed, math.inf
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError):  # a mass may pass through 0
+        omega, factor = _crossing(rng, model) or (omega, factor)
     return {"omega": None if rng.random() < 0.1 else [omega, 0, model.speed * rng.uniform(0.1, 3)], "factor": factor}
 
 

@@ -7,6 +7,9 @@ import numpy as np
 
 import iqc_control as iqc
 from iqc_control import algorithms
+from iqc_control.analysis.envelope import EnvelopeQuestion
+from iqc_control.kernel.check import certify
+from iqc_control.search.answer import answer
 
 NAMES = [
     "continuous parameter: gain",
@@ -36,6 +39,7 @@ NAMES = [
     "limit cycle",
     "heavy ball",
     "discrete norm: at a rate",
+    "restated deviation alone: h2",
 ]
 """Files of format 1."""
 
@@ -77,6 +81,13 @@ def link(**chain):
     return iqc.JumpSystem(modes, iqc.Sector(-1, 1), **chain)
 
 
+def unrouted(result):
+    """With the theorem that its own rests on."""
+    proof = result.certificate
+    claim = replace(proof.claim.piece, loop=result.loop)
+    return replace(result, certificate=certify(claim, proof.values, (proof.P, *proof.auxiliary), proof.choices))
+
+
 def with_witness(result, *members):
     return replace(result, witness=iqc.Witness(result.loop, members))
 
@@ -85,11 +96,11 @@ FAST, SWINGING = (
     iqc.Parameter(-0.19, 0.19, rate=np.inf),
     ct.ss([[1.2, -0.7], [1, 0]], [[1, 1], [0, 0]], np.eye(2), 0, 1),
 )
-SECTOR = iqc.Sector(0.5, 1, name="sensor")
+SECTOR = iqc.Sector(0.5, 0.8, name="sensor")
 NEWER = {
     "cover": lambda: servo(iqc.Delay(0.3, name="T")).gain(engine="cells", tol=0.05),
     "cover of a polytope": lambda: servo(iqc.Polytope([[[1]], [[2]]], rate=0, name="P")).margin(engine="cells"),
-    "partition": lambda: oscillator(iqc.Parameter(-0.8, 0.8), iqc.Sector(-1, 1)).h2(tol=0.05),
+    "h2": lambda: oscillator(iqc.Parameter(-0.8, 0.8), iqc.Sector(-1, 1)).h2(tol=0.05),
     "dead time": lambda: servo(iqc.Delay(0.3, min=0.2, name="T")).margin(tol=0.05, engine="frequency"),
     "dead steps": lambda: servo(iqc.Delay(2, min=2, name="T"), dt=0.1).rate(tol=0.05, engine="frequency"),
     "sample and hold": lambda: servo(iqc.SampleHold(0.2, name="S")).gain(tol=0.1, basis=iqc.Basis()),
@@ -106,8 +117,9 @@ NEWER = {
     "delay margin": lambda: servo().stability_margins("u", tol=0.05).delay,
     "no delay": lambda: servo(iqc.Delay(0, name="T"), SECTOR).gain(tol=0.1, basis=iqc.Basis()),
     "sampling": lambda: iqc.Feedback(ct.tf(1, [1, 0]), iqc.SampleHold(1), -1).margin(tol=0.05, effort=0.1),
-    "impulses": lambda: servo(SECTOR).h2(tol=0.1, basis=iqc.Basis()),
-    "peak": lambda: servo(SECTOR).peak(tol=0.1, basis=iqc.Basis()),
+    "impulses": lambda: unrouted(oscillator(SECTOR, FAST).h2(tol=0.1, basis=iqc.Basis(), effort=0.01)),
+    "peak": lambda: unrouted(oscillator(SECTOR, FAST).peak(tol=0.1, basis=iqc.Basis(), effort=0.01)),
+    "envelope": lambda: answer(EnvelopeQuestion(loop := servo(), loop.time, iqc.Basis(), None)),
     "boxes of parameters": lambda: iqc.Feedback(
         ct.ss([[0, 1], [0, -0.4]], [[0, 0, 0], [-1, -1, 1]], [[0, 1], [1, 0], [1, 0]], 0),
         [iqc.Sector(0, 0.2), iqc.Parameter(1, 4)],

@@ -33,3 +33,5 @@ def test_true_is_no_plant_seed_or_shape():
     for name, call in calls.items():
         with pytest.raises(TypeError, match=f"{name} must be .*, not True"):
             call(True)
+    with pytest.raises(TypeError, match=r"shape must be .*, not \[True\]"):
+        loop.region(shape=[True])

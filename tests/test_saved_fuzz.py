@@ -7,6 +7,8 @@ import subprocess
 import sys
 import tracemalloc
 from dataclasses import fields
+from functools import cache, reduce
+from operator import getitem
 
 import control as ct
 import numpy as np
@@ -17,32 +19,83 @@ from test_saved_format_1 import KEPT
 import iqc_control as iqc
 from iqc_control.conditions import conditions
 from iqc_control.io.codec import Codec
+from iqc_control.io.tags import tagged_classes
+from iqc_control.kernel.enclosure import Group
 from iqc_control.kernel.lemmas.base import LEMMAS
 from iqc_control.quantities import QUANTITIES
 
 ROUNDS = int(os.environ.get("IQC_FUZZ", 12))
 ODD = [None, True, False, -1, 0, 2, 3000, 10**6, 10**30, -1e300, 1e300, 1e-300, 0.5, "", "hard", [], [[]], {}]
+ODD += [{"float": text} for text in ("nan", "inf", "-inf")]
+TAGS = tagged_classes()
 
 
-def places(node):
-    for key, child in node.items() if isinstance(node, dict) else enumerate(node[:2]) if isinstance(node, list) else ():
-        yield node, key
-        yield from places(child)
+def places(node, path=()):
+    """Each entry with its path. Of a list only the first and the last count."""
+    keys = node if isinstance(node, dict) else {0, len(node) - 1} if node and isinstance(node, list) else ()
+    for key in keys:
+        yield (*path, key), node[key]
+        yield from places(node[key], (*path, key))
 
 
-def mutate(document, rng):
-    spots = list(places(document))
-    (node, key), draw = rng.choice(spots), rng.random()
-    if draw < 0.1:
-        del node[key]
-    elif draw < 0.4:  # what another object has in a like place, such as its tag
-        other, other_key = rng.choice([spot for spot in spots if spot[1] == key or draw < 0.2])
-        node[key] = json.loads(json.dumps(other[other_key]))
-    elif draw < 0.7:
-        node, key = rng.choice([(node, key) for node, key in spots if isinstance(node[key], int | float)])
-        node[key] = not node[key] if isinstance(node[key], bool) else node[key] * rng.choice([-1, 0.5, 0.9, 1.1, 2, 50])
+def near(value):
+    """Other values of about the right kind."""
+    match value:
+        case bool():
+            return [not value]
+        case int():
+            return [value + 1, value - 1, 2 * value + 1, value + 0.5, 400, 10**12]
+        case float():
+            return [-value, value / 2, 0.9 * value, 1.1 * value, 2 * value, 50 * value, 1e6]
+        case str():
+            return (
+                list(QUANTITIES) if value in QUANTITIES else ["soft", "value", "int64", "bool", "complex128", "object"]
+            )
+        case list():
+            return [value[:-1], value + value[-1:], value[::-1], value * 300]
+        case {"array": _, "shape": shape, "values": entries}:
+            scaled = [[x * k if isinstance(x, int | float) else x for x in entries] for k in (0, -1, 2, 1e200, 1e-200)]
+            shapes = [(shape[::-1], entries), ([len(entries)], entries), ([0, 9000], []), ([9000, 0], [])]
+            return [value | {"shape": own, "values": x} for own, x in shapes + [(shape, x) for x in scaled]]
+        case {"tag": tag}:  # any other theorem, lemma or set, with those of the fields that it has
+            kin = {name: cls for name, cls in TAGS.items() if cls.__mro__[-3:] == TAGS[tag].__mro__[-3:]}
+            return [{f.name: value[f.name] for f in fields(kin[t]) if f.name in value} | {"tag": t} for t in kin]
+    return []
+
+
+def changed(text, seed):
+    """Documents with one change each. The environment variable IQC_FUZZ says how many."""
+    rng, spots = random.Random(seed), list(places(json.loads(text)))
+    spots += [spot for spot in spots if "theorem" in spot[0] or "claim" in spot[0]] * 2
+    for (*path, key), value in rng.choices(spots, k=ROUNDS):
+        node = reduce(getitem, path, document := json.loads(text))
+        if (draw := rng.random()) < 0.1:
+            del node[key]
+        else:
+            like = [other for place, other in spots if place[-1] == key]
+            node[key] = rng.choice(like if draw < 0.2 else ODD if draw < 0.4 else near(value) or ODD)
+        yield document
+
+
+@cache
+def example(name):
+    return NEWER[name]()
+
+
+def saved(name, version, path):
+    """The text of an example."""
+    if name in NEWER:
+        example(name).save(path)
     else:
-        node[key] = rng.choice([*ODD, {"float": "nan"}, {"float": "inf"}])
+        path.write_text(KEPT[name]["file"])
+        if version == 2:
+            iqc.load(path).save(path)
+    return path.read_text()
+
+
+def test_the_examples_hold_every_tag(tmp_path):
+    texts = "".join(saved(name, 2, tmp_path / "proof.json") for name in [*NAMES, *NEWER])
+    assert not [tag for tag in TAGS if f'"{tag}"' not in texts], "add an example to saved_examples.py"
 
 
 def is_true(result):
@@ -82,14 +135,8 @@ def opened(path):
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("name", NAMES)
 def test_changed_files(name, version, tmp_path):
-    path, rng = tmp_path / "proof.json", random.Random(f"{name} {version}")
-    path.write_text(KEPT[name]["file"])
-    if version == 2:
-        iqc.load(path).save(path)
-    text, proven = path.read_text(), 0
-    for _ in range(ROUNDS):
-        document = json.loads(text)
-        mutate(document, rng)
+    path, proven = tmp_path / "proof.json", 0
+    for document in changed(saved(name, version, path), f"{name} {version}"):
         path.write_text(json.dumps(document))
         result = opened(path)
         if result:
@@ -101,18 +148,15 @@ def test_changed_files(name, version, tmp_path):
 
 @pytest.mark.parametrize("name", NEWER)
 def test_changed_proofs_of_newer_theorems_never_beat_a_real_member(name, tmp_path):
-    path, rng, first = tmp_path / "proof.json", random.Random(name), NEWER[name]()
-    first.save(path)
-    text, strength, proven = path.read_text(), QUANTITIES[first.question].strength, 0
-    for _ in range(ROUNDS):
-        document = json.loads(text)
-        part = rng.choice([document, document["proof"], document["proof"]["theorem"]])
-        mutate(part, rng)
+    path, first = tmp_path / "proof.json", example(name)
+    text, strength, proven = saved(name, 2, path), QUANTITIES[first.question].strength, 0
+    for document in changed(text, name):
         path.write_text(json.dumps(document))
         result = opened(path)
         assert repr(result)
         proven += bool(result)
-        if result and document["problem"] == json.loads(text)["problem"] and asked(result) == asked(first):
+        same = result and document["problem"] == json.loads(text)["problem"] and asked(result) == asked(first)
+        if same and first.attained is not None:
             assert strength(result.bound) <= strength(first.attained)
     assert first.certified and proven < ROUNDS
 
@@ -121,6 +165,32 @@ def asked(result):
     """The question, and the conditions that its result prints."""
     claim = result.certificate.claim
     return result.question, conditions(claim), np.array(getattr(claim, "nu", ())).tolist()
+
+
+DAMAGE = {
+    "coordinates that overflow": ("cover", ("proof", "theorem", "exponents", "values", 0), 400),
+    "complex units": ("copies", ("proof", "theorem", "scaling", "channels", "array"), "complex128"),
+    "a ragged hold": ("phase margin", ("problem", "delta", 1, "error", "exponent", 0, 0), []),
+    "a hold of another parameter": ("phase margin", ("problem", "delta", 1, "error", "parameters", 0, 0), "b"),
+}
+
+
+@pytest.mark.parametrize("name", DAMAGE)
+def test_damage_that_once_went_unnoticed_or_took_long(name, tmp_path, monkeypatch):
+    (proof, (*place, key), value), path = DAMAGE[name], tmp_path / "proof.json"
+    reduce(getitem, place, document := json.loads(saved(proof, 2, path)))[key] = value
+    path.write_text(json.dumps(document))
+    monkeypatch.setattr(Group, "failures", lambda group: pytest.fail("the cells are checked"))
+    assert not opened(path)
+
+
+def test_narrow_arrays_are_read_as_wide_ones(tmp_path):
+    document = json.loads(saved("copies", 2, path := tmp_path / "proof.json"))
+    scaling = document["proof"]["theorem"]["scaling"]
+    scaling["channels"]["array"], scaling["exponents"]["array"] = "float32", "int8"
+    path.write_text(json.dumps(document))
+    scaling = iqc.load(path).certificate.claim.scaling
+    assert (scaling.channels.dtype, scaling.exponents.dtype) == (np.float64, np.int64)
 
 
 def many_cuts(axis, at, columns=3):
@@ -167,8 +237,7 @@ def test_a_small_file_cannot_ask_for_large_cells_or_plants(name, tmp_path):
         return {k: encoded(v) for k, v in value.items()} if isinstance(value, dict) else Codec().encode(value)
 
     (proof, loop, changes), path = HOSTILE[name], tmp_path / "proof.json"
-    NEWER[proof]().save(path)
-    document = json.loads(path.read_text())
+    document = json.loads(saved(proof, 2, path))
     document["proof"]["theorem"] |= encoded(changes)
     path.write_text(json.dumps(document | {"notes": {}} | ({} if loop is None else {"problem": encoded(loop)})))
     assert not opened(path)

@@ -13,6 +13,7 @@ from ..kernel.sets.remainder import RemainderSet
 from ..numerics.floats import JUST_BELOW
 from ..numerics.guard import closed
 from ..numerics.statespace import Array
+from ..numerics.validation import matrix
 from .base import Block, Member, set_number
 
 Rows = tuple[tuple[float, ...], ...]
@@ -32,6 +33,14 @@ class HoldError:
     parameters: tuple[tuple[str, float, float], ...]
     left: Rows
     right: Rows
+
+    def __post_init__(self) -> None:
+        left, right = (matrix(M, "the error of a hold") for M in (self.left, self.right))
+        known = {name for name, *_ in self.parameters}
+        for M, names in (self.exponent, self.truncation):
+            shape = (len(names) + len(left), len(names) + right.shape[1])
+            if matrix(M, "the error of a hold").shape != shape or not known.issuperset(names):
+                raise ValueError("the parts of a hold's error do not fit each other")
 
     def value(self, values: Mapping[str | None, Member]) -> Array:
         offsets = {
@@ -60,8 +69,8 @@ class Remainder(RemainderSet, Block):
 
     def __post_init__(self) -> None:
         set_number(self, "growth", least=1)
-        if min(self.shape) < 1 or not self.bounds:
-            raise ValueError("a remainder needs a shape and a bound")
+        if sorted(self.shape) != sorted((len(self.error.left[0]), len(self.error.right))) or not self.bounds:
+            raise ValueError("a remainder needs a bound, and the shape of its error or of the transpose")
         super().__post_init__()
 
     def __repr__(self) -> str:

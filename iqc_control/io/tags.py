@@ -15,6 +15,8 @@ from dataclasses import fields
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from ..blocks.base import Block
 from ..kernel.check import Claim
 from ..kernel.lemmas.base import Lemma
@@ -22,6 +24,7 @@ from ..kernel.sets.base import is_ours
 from .inherited import inherited_by
 
 _PACKAGE = __name__.partition(".")[0]
+_WIDER = {"float32": "float64"} | dict.fromkeys(["int8", "int16", "uint8", "uint16", "uint32", "uint64"], "int64")
 
 
 @cache
@@ -59,7 +62,17 @@ def rebuilt(cls: Any, values: dict[str, Any]) -> Any:
             raise ValueError(f"{what} has no field {name[:60]!r}")
         if not conforms(value, declared[name].type):
             raise ValueError(f"the field {name} of {what} cannot be this {type(value).__name__}")
+    values = {name: _widened(value) for name, value in values.items()} if tag_of(cls) else values
     return getattr(cls, "_from_fields", cls)(**{name: value for name, value in values.items() if declared[name].init})
+
+
+def _widened(value: object) -> object:
+    """Arithmetic in a narrow type rounds or wraps in ways that the check does not bound."""
+    if not (isinstance(value, np.ndarray) and value.dtype.name in _WIDER):
+        return value
+    wide = value.astype(_WIDER[value.dtype.name])
+    wide.flags.writeable = False
+    return wide
 
 
 def conforms(value: Any, hint: Any) -> bool:

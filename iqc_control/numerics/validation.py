@@ -73,7 +73,7 @@ def one_of(value: object, what: str, choices: Collection[str]) -> str:
 
 def matrix(value: object, what: str, expected: str = "a matrix of numbers", stack: bool = False) -> Array:
     """A real, finite, read-only copy with two dimensions, or more for a `stack`. A number or a flat list is one row."""
-    if isinstance(value, bool | np.bool_):  # an array of them, such as `t > 1`, is one of zeros and ones
+    if is_truth_value(value):
         raise TypeError(f"{what} must be {expected}, not {value}")
     try:
         M = np.array(plain(value), ndmin=2)
@@ -100,6 +100,13 @@ def flat_list(value: object, what: str) -> Array:
     if 1 not in M.shape or not M.size:
         raise ValueError(f"{what} must be a list of one or more numbers, not of the shape {M.shape}")
     return M.ravel()
+
+
+def is_truth_value(value: object) -> bool:
+    """Whether this is one `True` or `False`, in any brackets. Several of them, as in `t > 1`, are zeros and ones."""
+    while isinstance(value, list | tuple) and len(value) == 1:
+        (value,) = value
+    return isinstance(value, bool | np.bool_)
 
 
 def plain(value: Any) -> Any:

@@ -15,7 +15,7 @@ from ..discs import Discs
 from ..enclosure import Group
 from ..errors import NoIQC
 from ..interconnection import AnyLoop, assume_declared_facts, shift
-from ..interval import Ball
+from ..interval import HUGE, Ball
 from ..lemmas.pointwise import Band, NormBall, whole
 from ..lmi import Program, scaled
 from ..modal import Modal
@@ -153,12 +153,15 @@ def modal_form(program: Program, loop: AnyLoop, exponents: Array, modes: Array, 
     A, B, C, D = shift(A, B, C, D, loop.centre)
     up = powers_of_two(exponents)
     down = 1 / up[:, None]
+    system = scaled(widened := scaled(A, up), down), scaled(B, down), scaled(C, up), D
     kind: Any = Discs
     if not isinstance(A, Ball):
         from ..exact_discs import ExactDiscs
 
         kind = ExactDiscs
-    return Modal(program, (scaled(scaled(A, up), down), scaled(B, down), scaled(C, up), D), modes, time, kind)
+        if not all((abs(M) <= HUGE).all() for M in (modes, *(M.mid for M in (widened, *system)))):
+            raise ValueError("the bounds on the cells are doubles, which these coordinates would overflow")
+    return Modal(program, system, modes, time, kind)
 
 
 def refute(program: Program, modal: Modal) -> None:
