@@ -1,11 +1,6 @@
-"""Fixed-step first-order methods, each as a `Feedback` (thesis sections 2.10 and 4.5).
-
-The loop is that of one coordinate, and Lemma 5 carries each result to every dimension. Its performance channel goes
-from noise on the gradient to the error of the iterate.
-"""
+"""The named fixed-step methods with one gradient (thesis sections 2.10 and 4.5). Each is its written step."""
 
 import math
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,13 +8,19 @@ from numpy.typing import ArrayLike
 
 from ..blocks.base import Block
 from ..blocks.delay import Delay
-from ..blocks.nonlinear import Gradient, Sector
+from ..blocks.nonlinear import Sector
 from ..blocks.parameter import Parameter
+from ..kernel.arrays import exact
+from ..kernel.recursions import Iteration
 from ..numerics.validation import number, positive
-from .equations import matrix_method, momentum_method
 from .inputs import curvatures
-from .named import Equations, MethodLoop
-from .updates import Update, given_update, momentum_update
+from .loops import Faults, interconnected, loop_of
+from .named import MethodLoop
+from .oracles import Smooth
+from .tracing import Source
+from .updates import Update, given_update
+from .vectors import Vector
+from .written import WrittenMethod, method
 
 Step = float | Parameter | None
 
@@ -247,8 +248,18 @@ def first_order(
     >>> round(first_order([[1]], [[-0.1]], [[1]], m=1, L=10).rate().bound, 3)
     0.9
     """
-    update, (m, L) = given_update(A, B, C, E), curvatures(m, L)
-    return _loop(update, m, L, None, relative_error, delay, partial(matrix_method, m, L, update))
+    update, f = given_update(A, B, C, E), Smooth(*curvatures(m, L))
+    step = Iteration(exact(np.hstack([update.A, update.B])), exact(np.hstack([update.C, [[0]]])), (0,))
+    faults = _faults(relative_error, delay)
+    parts = interconnected(step, [f], ["f"], exact(update.E), faults)  # the loop keeps the given states
+    return MethodLoop.of(*parts, None if faults else partial(_from_matrices, update, f))
+
+
+def _from_matrices(update: Update, f: Smooth) -> WrittenMethod:
+    def following(*x: Vector) -> list[Vector]:
+        return list(update.A @ np.array(x) + update.B @ np.array([f.grad((update.C @ np.array(x))[0])]))
+
+    return WrittenMethod(Source(following, tuple(f"x{i + 1}" for i in range(len(update.A))), False))
 
 
 def _ratio(m: float, L: float) -> float:
@@ -264,41 +275,30 @@ def _momentum(
     relative_error: float,
     delay: int | Delay,
 ) -> MethodLoop:
-    uncertain = step if isinstance(step, Block) and step.facts.interval else None
-    size = positive(uncertain.facts.interval[0] if uncertain and uncertain.facts.interval else step, "step")
-    weights = number(momentum, "momentum"), number(lookahead, "momentum")
-    update = momentum_update(1.0 if uncertain else size, *weights)
-    return _loop(update, m, L, uncertain, relative_error, delay, partial(momentum_method, m, L, size, *weights))
+    f, faults = Smooth(m, L), _faults(relative_error, delay, step)
+    size = 1.0 if "step" in faults else positive(step, "step")
+    momentum, lookahead = number(momentum, "momentum"), number(lookahead, "momentum")
+
+    def following(x: Vector, x_prev: Vector) -> tuple[Vector, Vector]:
+        return x + momentum * (x - x_prev) - size * f.grad(x + lookahead * (x - x_prev)), x
+
+    written = method(following if momentum or lookahead else lambda x: x - size * f.grad(x))
+    return MethodLoop.of(*loop_of(written._first, faults), None) if faults else written.loop
 
 
-def _loop(
-    update: Update,
-    m: float,
-    L: float,
-    step: Block | None,
-    relative_error: float,
-    delay: int | Delay,
-    equations: Equations,
-) -> MethodLoop:
+def _faults(relative_error: float, delay: int | Delay, step: Step = None) -> Faults:
     """The point goes through the delay and the gradient, gains the error and the noise, and is scaled by the step."""
-    error = number(relative_error, "relative_error", least=0)
-    age = (
-        delay if isinstance(delay, Block) and delay.is_delay else Delay(number(delay, "delay", least=0), rate=math.inf)
-    )
-    chain: dict[str, Block | None] = {
-        "delay": age if age.longest(1) else None,
-        "gradient": Gradient(m, L),
-        "error": Sector(-error, error) if error else None,
-        "step": step,
-    }
-    blocks = {role: replace(block, name=block.name or role) for role, block in chain.items() if block is not None}
-    n = len(update.A)
-    x, w, noise = np.split(np.eye(n + len(blocks) + 1), [n, -1])
-    signal, seen, noisy = update.C @ x, [], "error" if error else "gradient"
-    for (role, block), output in zip(blocks.items(), w[:, None], strict=True):
+    faults: dict[str, Block] = {}
+    if isinstance(step, Block) and step.facts.interval:
+        positive(step.facts.interval[0], "step")
+        faults["step"] = step
+    if error := number(relative_error, "relative_error", least=0):
+        faults["error"] = Sector(-error, error)
+    if isinstance(delay, Block) and delay.is_delay:
+        faults |= {"delay": delay} if delay.longest(1) else {}
+    elif age := number(delay, "delay", least=0):
+        return _faults(relative_error, Delay(age, rate=math.inf), step)
+    for role, block in faults.items():
         if block.nv != 1:
             raise ValueError(f"{role} must have size 1, whatever the problem's dimension, not {block.nv}")
-        seen.append(signal)
-        signal = output + (role == "error") * signal + (role == noisy) * noise
-    following, outputs = update.A @ x + update.B @ signal, np.vstack([*seen, update.E @ x])
-    return MethodLoop.of(following, outputs, list(blocks.values()), equations if len(blocks) == 1 else None)
+    return faults

@@ -8,12 +8,16 @@ import numpy as np
 from ..kernel.arrays import exact
 from ..kernel.check import Certificate
 from ..kernel.rational import left_inverse
-from ..kernel.theorems.methods import MethodRateClaim, NoiseClaim, SublinearClaim
+from ..kernel.theorems.methods import MethodBoundClaim, MethodRateClaim, NoiseClaim, SublinearClaim
 from ..numerics.statespace import Array
 from ..numerics.wording import rounded
+from ..search.answer import answer
+from ..search.options import RATE_TOLERANCE, Options
+from .questions import WrittenRate
 from .tracing import Traced
-from .wording import linear
+from .wording import BOUND_DIGITS, linear
 
+DIGITS = 9  # of a coefficient: a proof near the best rate has little slack
 TILTED = "The value f(y) of each term stands for f(y) - f(x*) - <f'(x*), y - x*>."
 
 
@@ -33,6 +37,9 @@ class Lyapunov:
         The points of the oracles' calls by their names, as coefficients of z.
     statement : str
         What the proof shows of V.
+    bound : float
+        The rate or the bound in that statement. For a momentum method's rate it may be a little weaker than the
+        result's, whose proof ties samples that lie hundreds of steps apart.
     """
 
     variables: tuple[str, ...]
@@ -40,16 +47,30 @@ class Lyapunov:
     values: dict[str, float]
     points: dict[str, Array]
     statement: str
+    bound: float
 
     def __repr__(self) -> str:
-        valued = linear([1, *self.values.values()], ["z'Pz", *self.values], 9)
+        valued = linear([1, *self.values.values()], ["z'Pz", *self.values], DIGITS)
         lines = [f"V[k] = {valued}", f"z = ({', '.join(self.variables)}), each less its value at the solution"]
-        lines += [f"{'P =' if i == 0 else '':3} {' '.join(f'{x:16.9g}' for x in row)}" for i, row in enumerate(self.P)]
+        lines += [
+            f"{'P =' if i == 0 else '':3} {' '.join(f'{x:16.{DIGITS}g}' for x in row)}" for i, row in enumerate(self.P)
+        ]
         lines += [f"{name} = {linear(row, self.variables)}" for name, row in self.points.items()]
         return "\n".join([*lines, self.statement])
 
 
-def written_out(method: Traced, certificate: Certificate) -> Lyapunov:
+def lyapunov(method: Traced, certificate: Certificate) -> Lyapunov:
+    """The proof's own function. A proof over frequency, or about a loop, has none, so the best one is then sought."""
+    claim = certificate.claim
+    if isinstance(claim, MethodRateClaim | MethodBoundClaim):
+        return _written_out(method, certificate)
+    options, measure = Options(RATE_TOLERANCE), getattr(claim, "measure", "distance")
+    if (found := answer(WrittenRate(method, options, measure, storage=True)).certificate) is None:
+        raise ValueError("no Lyapunov function of a few steps was found: the proof needs a longer memory")
+    return _written_out(method, found)
+
+
+def _written_out(method: Traced, certificate: Certificate) -> Lyapunov:
     claim = certificate.claim
     if not isinstance(claim, MethodRateClaim | SublinearClaim | NoiseClaim):
         raise ValueError("a bound after N steps has no Lyapunov function: ask for rate(), sublinear() or noise()")
@@ -83,11 +104,12 @@ def written_out(method: Traced, certificate: Certificate) -> Lyapunov:
     points = {point(*key[:2]): (run.calls[key[:2]].point[:size] @ change).astype(float) for key in steps.keys}
     note = f"\n{TILTED}" * bool(values and not star)
     coefficients = {name: float(weight / scale) for name, weight in values.items()}
-    return Lyapunov(tuple(names), (P / scale).astype(float), coefficients, points, _statement(method, claim) + note)
+    statement = _statement(method, claim) + note
+    return Lyapunov(tuple(names), (P / scale).astype(float), coefficients, points, statement, claim.bound or 1.0)
 
 
 def _statement(method: Traced, claim: MethodRateClaim | SublinearClaim | NoiseClaim) -> str:
-    x, bound, steps = method.states[0], rounded(claim.bound or 1.0, True, 7), claim.history
+    x, bound, steps = method.states[0], rounded(claim.bound or 1.0, True, BOUND_DIGITS), claim.history
     value = " + ".join(method.callees).join("()") if len(method.callees) > 1 else method.callees[0]
     if isinstance(claim, MethodRateClaim):
         above = f"V[k] >= {value}({x}[k]) - {value}*" if claim.measure == "value" else "V[k] >= c |z|^2 for some c > 0"

@@ -3,11 +3,15 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 from ..kernel.check import Certificate, certify
+from ..kernel.theorems.gradient_rate import Characteristic, MethodTapsClaim
 from ..kernel.theorems.methods import HorizonClaim, MethodBoundClaim, MethodRateClaim, NoiseClaim, SublinearClaim
+from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
 from ..numerics.floats import NONZERO
+from ..numerics.statespace import Array
 from ..quantities import Quantity
 from ..result import Rows, WorstCase
 from ..sdp.least_ratio import Least, least_ratio
@@ -16,10 +20,11 @@ from ..search.driver import Search
 from ..search.options import Options
 from ..search.question import Attained, Question, Unanswerable
 from ..search.reduction import ROUNDED_UP
-from ..search.strategy import AIM, Proposal, Span, Strategy, Tightness, closeness
+from ..search.strategy import Proposal, Span, Strategy, Tightness
 from . import members
 from .rates import MARGINAL, SLOWEST, STEPS, BestRate, Method
-from .spirals import faster, slowest_spirals, spirals, up_to_lag
+from .spirals import Spirals, slowest_spirals, spirals, spirals_near
+from .taps import TapsEngine
 from .tracing import Traced
 from .wording import stated
 from .worst_runs import worst_run
@@ -53,55 +58,72 @@ def diverging(method: Traced) -> tuple[float, WorstCase] | None:
 
 
 class WrittenRate(BestRate):
-    """rate(): how fast do the distance or the value decay?"""
+    """rate(): how fast do the distance or the value decay? With `storage`, only proofs with one are sought."""
 
-    def __init__(self, method: Traced, options: Options, measure: str):
-        def claim_at(time: object, basis: Basis) -> MethodRateClaim:
-            return MethodRateClaim(method, measure, basis.lags, time)  # type: ignore[arg-type]
+    def __init__(self, method: Traced, options: Options, measure: str, storage: bool = False):
+        def claim_at(time: Time, basis: Basis) -> MethodRateClaim:
+            return MethodRateClaim(method, measure, basis.lags, time)
 
-        self.traced, self.measure, self._reach = method, measure, 0.0
+        self.traced, self.measure, self.storage, self._is_slowest = method, measure, storage, storage
         worst = members.slowest(method, of_iterate=measure == "value")
         super().__init__(Method(method, STEPS, claim_at, worst, "Try a shorter step, or less momentum."), options)
         self.refuted |= worst[0] > 1 - MARGINAL
 
     def strategies(self, search: Search) -> Iterator[Strategy]:
-        for history in () if self.refuted else histories(self.traced):
+        """With one gradient in a step, taps at any lags reach the true rate. Otherwise a storage of a few steps."""
+
+        def claim_with(rho: float, lags: Array, nodes: Array) -> MethodTapsClaim:
+            return MethodTapsClaim(self.traced, self.measure, Time(1.0, rho), lags, nodes)
+
+        if self.refuted:
+            return
+        if not self.storage and (engine := TapsEngine.of(partial(Characteristic.of_method, self.traced), claim_with)):
+            self._keep_run(run := engine.slowest(self.worst or 0, search.tol))
+            if engine.finds_no_rate and self._diverges:
+                return
+            if engine.estimate < 1:
+                self.span, strategy = engine.line_search(self.limit, search.tol)
+                yield strategy
+            self._is_slowest = run is not None
+        if search.certificate is None or not self._is_slowest:
+            yield from self._storages(search)
+
+    def _storages(self, search: Search) -> Iterator[Strategy]:
+        for history in histories(self.traced):
             top, before = self.limit, search.proven
             strategy = self.line_search(Basis(lags=history), top)
             if search.certificate is not None:
-                first = before + WORTHWHILE * search.tol
-                if first < top and not self._out_of_reach(self.rate.value(first), history):
+                if (first := before + WORTHWHILE * search.tol) < top:
                     self.span = Span(first, first, top)
                     yield strategy
-                    if search.proven == before:
-                        return
+                if search.proven == before:
+                    return
             elif self.converges(strategy):
                 self.span = Span(top - SLOWEST, top - FIRST_GAP, top)
                 yield strategy
-            elif history == 1 and self._is_convex and (found := diverging(self.traced)) is not None:
-                self._keep(*found)
-                self.refuted = True
+            elif self._diverges:
                 return
 
-    @property
-    def _is_convex(self) -> bool:
-        return self.traced.oracles[0].convex
-
-    def _out_of_reach(self, rho: float, history: int) -> bool:
-        """Whether a run shows that this history cannot prove the rate, which costs less than to try."""
-        cheap = self._is_convex and len(self.traced.step.callees) == 1
-        self._reach = self._reach or (rho if cheap and up_to_lag(self.traced, rho, HISTORIES[-1]) else -1)
-        return self._reach == rho or (cheap and up_to_lag(self.traced, rho, history) is not None)
+    @cached_property
+    def _diverges(self) -> bool:
+        """Whether a member is found on which the errors grow."""
+        if self.traced.oracles[0].convex and (found := diverging(self.traced)) is not None:
+            self._keep(*found)
+            self.refuted = True
+        return self.refuted
 
     def look_harder(self, proven: float | None, tight: Tightness | None) -> None:
-        tol = closeness(self.options.tol)
-        if proven is not None and (run := spirals(self.traced, faster(self.rate.value(proven), AIM * tol))):
-            self._keep(run.rho, run)
+        if proven is not None and not self._is_slowest:
+            self._keep_run(spirals_near(self.traced, self.rate.value(proven), self.worst or 0, self.options.tol))
 
     def attained(self, certificate: Certificate | None, tight: Tightness | None) -> Attained:
-        if certificate is not None and (run := slowest_spirals(self.traced, certificate.rho, self.worst or 0)):
-            self._keep(run.rho, run)
+        if certificate is not None and not self._is_slowest:
+            self._keep_run(slowest_spirals(self.traced, certificate.rho, self.worst or 0))
         return self.method.worst
+
+    def _keep_run(self, run: Spirals | None) -> None:
+        if run is not None:
+            self._keep(run.rho, run)
 
     def _keep(self, rate: float, member: WorstCase) -> None:
         if rate > (self.worst or 0):

@@ -15,8 +15,10 @@ from scipy.optimize import nnls
 
 from ..kernel.lemmas.interpolation import Samples
 from ..numerics.budget import CALL, OPERATION, effort, spend
+from ..numerics.floats import NONZERO
 from ..numerics.statespace import Array
 from ..result import WorstCase
+from ..search.strategy import AIM, closeness
 from .tracing import Traced
 
 ANGLES = 96  # of the first grid; it is refined about the best ones
@@ -30,6 +32,12 @@ KEPT_LAGS = 40  # in the least squares, times the effort; with more, a run costs
 THRIFT = 1e-7  # the price of amplitude; the least that gives each condition a margin of 1 has most to spare
 SOON = 8  # lags that are always in the first test
 MOST_CALLS = 3  # in a step; the work grows as their fifth power
+FIRST_LAGS, EARLY = 3, 5  # the first program has these short lags, and some over the first fifth of the others
+SMALL_ANGLE, LOWEST = 0.5, 0.25  # angles below the first are spaced by ratios, from the second times 1 - rho on
+PIVOTS = 50  # of the least squares for each row; it takes a few
+ROUNDING, AT_SOLUTION = 1e-13, 10 * FADED  # the share of its terms to spare: between samples, and with x*
+NEW_SPIRALS = 4  # the most helpful angles of a round
+NEARBY = np.linspace(-0.75, 0.75, 7)  # the angles tried about each, in steps of the grid
 GAINS = 1e-3  # a round of new spirals must lower the misfit by this share, or the search gives up
 
 
@@ -65,38 +73,34 @@ def spirals(method: Traced, rho: float) -> Spirals | None:
         or not all(oracle.interpolates for oracle in method.oracles)
     ):
         return None
-    return up_to_lag(method, rho, math.ceil(longest))
-
-
-def up_to_lag(method: Traced, rho: float, longest: int) -> Spirals | None:
-    """A run that obeys the conditions up to this lag. It shows that no storage with that history proves the rate."""
     try:
-        return _searched(method, rho, longest)
+        return _searched(method, rho, math.ceil(longest))
     except (RuntimeError, np.linalg.LinAlgError):  # the least squares did not end, or z is a pole of the method
         return None
 
 
 def _searched(method: Traced, rho: float, longest: int) -> Spirals | None:
     search, every = _Search(method, rho), np.arange(longest + 1)
-    lags, lowest = np.union1d(every[:3], every[8 : longest // 5 : max(longest // 40, 8)]), min(abs(1 - rho), 0.1) / 4
-    grid = np.r_[0, np.geomspace(lowest, 0.5, ANGLES // 2), np.linspace(0.55, np.pi, ANGLES // 2)]
+    lags = np.union1d(every[:FIRST_LAGS], every[SOON : longest // EARLY : max(longest // KEPT_LAGS, SOON)])
+    small = np.geomspace(min(abs(1 - rho) * LOWEST, SMALL_ANGLE * LOWEST**2), SMALL_ANGLE, ANGLES // 2)
+    grid = np.r_[0, small, np.linspace(SMALL_ANGLE, np.pi, ANGLES // 2 + 1)[1:]]
     calls = len(search.step.callees)
     angles, outputs = np.repeat(grid, calls), np.tile(np.diag(search.units + 0j), (len(grid), 1))
     before = math.inf
     for _ in range(ROUNDS if calls == 1 else ROUNDS // 2):
         terms, levels = search.conditions(lags, angles, outputs)
-        sizes = abs(matrix := np.hstack([terms, levels])).max(axis=0) + 1e-300
-        rows = abs(matrix / sizes).max(axis=1, keepdims=True) + 1e-300
+        sizes = abs(matrix := np.hstack([terms, levels])).max(axis=0) + NONZERO
+        rows = abs(matrix / sizes).max(axis=1, keepdims=True) + NONZERO
         matrix, ones = matrix / sizes / rows, np.ones(len(matrix))
         spend(300 * CALL + 100 * len(matrix) * matrix.size * OPERATION)
         system = np.block([[matrix, -np.diag(ones)], [np.full(len(sizes), THRIFT), 0 * ones]])
-        weights, misfit = nnls(system, np.r_[ones, 0], maxiter=50 * len(ones))
+        weights, misfit = nnls(system, np.r_[ones, 0], maxiter=PIVOTS * len(ones))
         slack = matrix @ (weights := weights[: len(sizes)])
         weights, values = np.split(weights / sizes, [len(angles)])
         if slack.min() > 0.5:
             used = weights > 0
             found = Spirals(rho, angles[used], outputs[used] * np.sqrt(weights[used, None]), values)
-            broken = search.broken(every[: SOON + longest // 10], found)  # most that fail do so early
+            broken = search.broken(every[: SOON + longest // (2 * EARLY)], found)  # most that fail do so early
             if not (broken.size or (longest > SOON and (broken := search.broken(every, found)).size)):
                 return found
             lags, before = np.union1d(lags, broken), math.inf
@@ -145,7 +149,7 @@ class _Search:
         spend(len(lags) * len(found.angles) * len(self.units) ** 2 * 2000 * OPERATION)
         for lag, terms, levels in self._conditions(lags, found.angles, found.outputs):
             size = abs(terms).sum(axis=1) + abs(levels) @ found.levels
-            slack = (terms.sum(axis=1) + levels @ found.levels) / size - np.where(lag < 0, 10 * FADED, 1e-13)
+            slack = (terms.sum(axis=1) + levels @ found.levels) / size - np.where(lag < 0, AT_SOLUTION, ROUNDING)
             failed = np.flatnonzero(~(slack > 0))
             worst.append(abs(lag[failed[:: len(failed) // SPREAD + 1]]))
             failed = failed[slack[failed].argsort()]
@@ -167,20 +171,25 @@ class _Search:
             best, outputs = gains[:, 0], np.tile(basis, (len(grid), 1))
         else:  # the Hermitian form of the gain, by polarization
             real, imaginary = gains.reshape(-1, 2, calls, calls).swapaxes(0, 1)
-            own = real.diagonal(0, 1, 2) / 4
+            own = real.diagonal(0, 1, 2) / 2**2  # the trial on the diagonal is twice a unit output
             both = own[:, :, None] + own[:, None, :]
             heights, vectors = np.linalg.eigh((real - both + 1j * (imaginary - both)) / 2)
             best, outputs = heights[:, -1], vectors[..., -1] * self.units
         best = np.r_[-math.inf, best / sizes, -math.inf]
         peaks = np.flatnonzero((best[1:-1] >= best[:-2]) & (best[1:-1] >= best[2:]))
-        peaks = peaks[np.argsort(-best[1:-1][peaks])[:4]]
-        near = np.interp(peaks[:, None] + np.linspace(-0.75, 0.75, 7), np.arange(len(grid)), grid)
+        peaks = peaks[np.argsort(-best[1:-1][peaks])[:NEW_SPIRALS]]
+        near = np.interp(peaks[:, None] + NEARBY, np.arange(len(grid)), grid)
         return np.union1d(grid, near), near.ravel(), np.repeat(outputs[peaks], near.shape[1], axis=0)
 
 
 def faster(rho: float, share: float) -> float:
     """The rate whose 1 - rho is larger by about this share."""
     return 1 - (1 - rho) * math.exp(share)
+
+
+def spirals_near(method: Traced, proven: float, known: float, tol: float) -> Spirals | None:
+    """A run within `tol` of a proven rate. None is sought if one that is known is nearly as slow."""
+    return spirals(method, faster(proven, AIM * closeness(tol))) if faster(proven, GAPS[0]) > known else None
 
 
 def slowest_spirals(method: Traced, proven: float, known: float) -> Spirals | None:

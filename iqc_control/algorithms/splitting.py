@@ -1,22 +1,13 @@
-"""Methods for g + h, with g in F(m, L) and h any closed convex function, such as a constraint or an l1 penalty.
-
-The proximal map of h is the gradient of a convex, 1-smooth function. That of `step` g is the gradient of one with
-curvatures from 1 / (1 + step L) to 1 / (1 + step m). So each method is a loop around two `Gradient` blocks.
-"""
+"""The named methods for g + h, with g in F(m, L) and h any closed convex function. Each is its written step."""
 
 import math
-from functools import partial
 
-import numpy as np
-
-from ..blocks.nonlinear import Gradient
-from ..numerics.statespace import Array
 from ..numerics.validation import number, positive
-from .equations import admm_method, douglas_rachford_method, proximal_method
 from .inputs import curvatures
-from .named import Equations, MethodLoop
-
-OUTWARDS = 1e-15  # the share by which a proximal map's slopes are rounded
+from .named import MethodLoop
+from .oracles import Convex, Smooth
+from .vectors import Vector
+from .written import method
 
 
 def proximal_gradient(m: float, L: float, step: float | None = None, momentum: float = 0) -> MethodLoop:
@@ -51,14 +42,14 @@ def proximal_gradient(m: float, L: float, step: float | None = None, momentum: f
     >>> round(proximal_gradient(1, 10).rate().bound, 3)
     0.9
     """
-    m, L = curvatures(m, L)
-    step, momentum = positive(1 / L if step is None else step, "step"), number(momentum, "momentum")
-    x, *change, gradient, prox, noise = np.eye(5 if momentum else 4)
-    y = x + momentum * sum(change)
-    following = np.array([prox, prox - x][: 1 + len(change)])
-    blocks = [Gradient(m, L, name="gradient"), Gradient(0, 1, name="prox")]
-    outputs = np.array([y, y - step * (gradient + noise), x])
-    return MethodLoop.of(following, outputs, blocks, partial(proximal_method, m, L, step, momentum))
+    g, h = Smooth(*curvatures(m, L)), Convex()
+    size, momentum = positive(1 / g.L if step is None else step, "step"), number(momentum, "momentum")
+
+    def following(x: Vector, x_prev: Vector) -> tuple[Vector, Vector]:
+        y = x + momentum * (x - x_prev)
+        return h.prox(y - size * g.grad(y), size), x
+
+    return method(following if momentum else lambda x: h.prox(x - size * g.grad(x), size)).loop
 
 
 def douglas_rachford(m: float, L: float, step: float | None = None, relaxation: float = 1) -> MethodLoop:
@@ -95,12 +86,15 @@ def douglas_rachford(m: float, L: float, step: float | None = None, relaxation: 
     >>> round(douglas_rachford(1, 100).rate().bound, 3)
     0.909
     """
-    m, L = curvatures(m, L)
-    step = 1 / _geometric(m, L, "step") if step is None else positive(step, "step")
-    z, smooth, prox, noise = np.eye(4)
-    x = smooth + noise
-    equations = partial(douglas_rachford_method, m, L, step, relaxation := positive(relaxation, "relaxation"))
-    return _two_maps(m, L, step, z + relaxation * (prox - x), [z, 2 * x - z, x], equations)
+    g, h = Smooth(*curvatures(m, L)), Convex()
+    size = 1 / _geometric(g, "step") if step is None else positive(step, "step")
+    relaxation = positive(relaxation, "relaxation")
+
+    def following(z: Vector) -> Vector:
+        x = g.prox(z, size)
+        return z + relaxation * (h.prox(2 * x - z, size) - x)
+
+    return method(following).loop
 
 
 def admm(m: float, L: float, penalty: float | None = None, relaxation: float = 1) -> MethodLoop:
@@ -141,23 +135,18 @@ def admm(m: float, L: float, penalty: float | None = None, relaxation: float = 1
     >>> round(admm(1, 100, relaxation=1.5).rate().bound, 3)
     0.864
     """
-    m, L = curvatures(m, L)
-    penalty = _geometric(m, L, "penalty") if penalty is None else positive(penalty, "penalty")
-    s, smooth, z, noise = np.eye(4)
-    x = smooth + noise
-    equations = partial(admm_method, m, L, 1 / penalty, relaxation := positive(relaxation, "relaxation"))
-    return _two_maps(m, L, 1 / penalty, s + relaxation * (x - z), [2 * z - s, s, x], equations)
+    g, h = Smooth(*curvatures(m, L)), Convex()
+    size = 1 / (_geometric(g, "penalty") if penalty is None else positive(penalty, "penalty"))
+    relaxation = positive(relaxation, "relaxation")
+
+    def following(s: Vector) -> Vector:
+        z = h.prox(s, size)
+        return s + relaxation * (g.prox(2 * z - s, size) - z)
+
+    return method(following).loop
 
 
-def _geometric(m: float, L: float, what: str) -> float:
-    if not m:
+def _geometric(g: Smooth, what: str) -> float:
+    if not g.m:
         raise ValueError(f"the default {what} needs m > 0")
-    return math.sqrt(m) * math.sqrt(L)
-
-
-def _two_maps(
-    m: float, L: float, step: float, following: Array, outputs: list[Array], equations: Equations
-) -> MethodLoop:
-    lo, hi = (1 - OUTWARDS) / (1 + step * L), min((1 + OUTWARDS) / (1 + step * m), 1.0)  # rounded outwards
-    blocks = [Gradient(lo, hi, name="smooth prox"), Gradient(0, 1, name="prox")]
-    return MethodLoop.of(following[None], np.array(outputs), blocks, equations)
+    return math.sqrt(g.m) * math.sqrt(g.L)

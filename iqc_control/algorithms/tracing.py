@@ -1,11 +1,12 @@
 """From a Python function to the exact recursion that it computes, and to the point at which that rests."""
 
+import contextlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -26,7 +27,8 @@ if TYPE_CHECKING:
 
 ROUNDING = Fraction(1, 2**49)
 """By how much weights may miss the sum that makes a solution a fixed point: a few roundings of a double."""
-MOST_STATES = 30
+MOST_MOVED = 8 * ROUNDING  # the share by which one weight may move to make up for that
+MOST_STATES = 30  # exact elimination and the storage's unknowns grow steeply
 NO_REST = (
     "the method cannot rest at a solution, where all its calls are at one point x* and their outputs sum to zero. "
     "Check that each state's weights sum to one, and that all terms get the same step"
@@ -47,6 +49,8 @@ class Traced(Recursion):
     callees: tuple[str, ...]
     adjusted: bool = False
 
+    varies: ClassVar[bool] = False
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if (len(self.states), len(self.callees)) != self.rest.shape:
@@ -61,27 +65,31 @@ class Traced(Recursion):
         """The steps in floats."""
         return [Iteration(step.following.astype(float), step.points.astype(float), step.callees) for step in self.steps]
 
+    def traced(self, count: int, values: Mapping[str, float]) -> tuple["Traced", dict[str, Tunable]]:
+        """As a `Source` without tunables, which unlike a user's function can be pickled."""
+        return self, {}
+
     def _conditions(self, claim: "Claim") -> Rows:
         """For `conditions`."""
         return stated(self, claim)
 
     def _lyapunov(self, certificate: "Certificate") -> "Lyapunov":
         """For `Result.lyapunov`."""
-        from .lyapunov import written_out
+        from .lyapunov import lyapunov
 
-        return written_out(self, certificate)
+        return lyapunov(self, certificate)
 
 
 @dataclass(frozen=True)
 class Source:
     """A user's step, the names of its states, and whether it takes the iteration's number."""
 
-    step: Callable[..., Any]
+    step: Callable[..., object]
     states: tuple[str, ...]
     varies: bool
 
     @classmethod
-    def of(cls, step: Callable[..., Any]) -> "Source":
+    def of(cls, step: Callable[..., object]) -> "Source":
         if not callable(step):
             raise TypeError(f"step must be a function from the states to the next ones, not {type(step).__name__}")
         parameters = inspect.signature(step).parameters.values()
@@ -127,10 +135,12 @@ class Source:
 
     def _names(self, oracles: Sequence[OracleClass]) -> tuple[str, ...]:
         """The variables by which the step knows its oracles."""
-        scope = dict(getattr(self.step, "__globals__", {}))
-        scope = (dict(inspect.getclosurevars(self.step).nonlocals) if inspect.isfunction(self.step) else {}) | {
-            name: scope[name] for name in getattr(getattr(self.step, "__code__", None), "co_names", ()) if name in scope
-        }
+        step, scope = self.step, {}
+        if inspect.isfunction(step):
+            scope = {name: step.__globals__[name] for name in step.__code__.co_names if name in step.__globals__}
+            for name, cell in zip(step.__code__.co_freevars, step.__closure__ or (), strict=True):
+                with contextlib.suppress(ValueError):  # a variable that has no value yet
+                    scope[name] = cell.cell_contents
         known = {id(value): name for name, value in scope.items()}
         return tuple(known.get(id(oracle), f"{'Ff'[oracle.has_values]}{i + 1}") for i, oracle in enumerate(oracles))
 
@@ -170,7 +180,7 @@ def _resting(step: Iteration, rest: Array) -> Iteration:
     for row, miss in zip(rows, missed, strict=True):
         used = sorted(np.flatnonzero(row), key=lambda j: -abs(row[j]))
         change = solution(given[used].T, miss[:, None])
-        if change is None or (abs(change[:, 0]) > 8 * ROUNDING * abs(row[used])).any():
+        if change is None or (abs(change[:, 0]) > MOST_MOVED * abs(row[used])).any():
             raise ValueError(NO_REST)
         row[used] += change[:, 0]
     return replace(step, following=rows[: len(rest)], points=rows[len(rest) :])

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -56,19 +55,14 @@ class Update(UpdateMatrices):
         return units, self.A / units[:, None] * units, self.B / units[:, None], self.C * units, self.E * units
 
 
-def momentum_update(step: float, momentum: float, lookahead: float) -> Update:
-    """x+ = x + momentum (x - x_prev) - step u, with u taken at x + lookahead (x - x_prev)."""
-    return Update(**vars(momentum_matrices(step, momentum, lookahead)))
-
-
 def given_update(A: ArrayLike, B: ArrayLike, C: ArrayLike, E: ArrayLike | None) -> Update:
     """The method with a user's matrices. E is C by default."""
     return Update(matrix(A, "A"), matrix(B, "B"), matrix(C, "C"), matrix(C if E is None else E, "E"))
 
 
-def named_update(step: Any, momentum: Any, form: Any) -> Update:
-    """The update for a user's `step`, `momentum` and `momentum_form`."""
+def named_update(step: float, momentum: float, form: str | None) -> Update:
+    """The update of a random method, for a user's `step`, `momentum` and `momentum_form`."""
     step, momentum = positive(step, "step"), number(momentum, "momentum")
     if momentum or form is not None:
         one_of(form, "momentum_form", ("nesterov", "heavy_ball"))
-    return momentum_update(step, momentum, momentum if form == "nesterov" else 0.0)
+    return Update(**vars(momentum_matrices(step, momentum, momentum if form == "nesterov" else 0.0)))

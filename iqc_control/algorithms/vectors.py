@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from ..kernel.lemmas.interpolation import OracleClass
 from ..lft.expressions import Symbolic
@@ -27,6 +27,8 @@ class Tape:
 
     def coefficient(self, value: object) -> Fraction:
         """A factor as an exact number."""
+        if isinstance(value, Fraction):
+            return value
         if isinstance(value, Vector):
             raise TypeError(f"{NOT_LINEAR}, but it multiplies or divides two of them")
         if isinstance(value, Symbolic):
@@ -37,9 +39,20 @@ class Tape:
             value = value.expression.at({name: self.values.get(name, own.start) for name, own in found.items()})
         if isinstance(value, numbers.Rational) and not isinstance(value, bool):
             return Fraction(int(value.numerator), int(value.denominator))
-        real = number(value, "a coefficient of a step")
-        simple = Fraction(real).limit_denominator(SIMPLE)
-        return simple if float(simple) == real else Fraction(real)
+        return _as_meant(number(value, "a coefficient of a step"))
+
+
+def _as_meant(real: float) -> Fraction:
+    """The first convergent of the continued fraction that rounds to the float, if it is simple."""
+    (top, bottom), (p, q, p_before, q_before) = real.as_integer_ratio(), (1, 0, 0, 1)
+    while bottom:
+        (whole, bottom), top = divmod(top, bottom), bottom
+        p, q, p_before, q_before = whole * p + p_before, whole * q + q_before, p, q
+        if q > SIMPLE:
+            break
+        if p / q == real:
+            return Fraction(p, q)
+    return Fraction(real)
 
 
 class Vector:
@@ -53,7 +66,7 @@ class Vector:
     def call(self, oracle: OracleClass, step: Fraction = Fraction(0)) -> tuple["Vector", "Vector"]:
         """The point y = self - step u, and the oracle's output u there."""
         output = Vector(self.tape, {self.tape.states + len(self.tape.calls): Fraction(1)})
-        self.tape.calls.append((oracle, point := self - step * output))
+        self.tape.calls.append((oracle, point := self - step * output if step else self))
         return point, output
 
     def __add__(self, other: object) -> "Vector":
@@ -63,7 +76,8 @@ class Vector:
             raise TypeError(f"{NOT_LINEAR}, but it adds the constant {other!r}")
         if other.tape is not self.tape:
             raise ValueError("a step keeps a vector from an earlier call: return it as a state instead")
-        return Vector(self.tape, {**self.terms, **{i: self.terms.get(i, 0) + x for i, x in other.terms.items()}})
+        own = self.terms
+        return Vector(self.tape, {**own, **{i: own[i] + x if i in own else x for i, x in other.terms.items()}})
 
     def __mul__(self, other: object) -> "Vector":
         factor = self.tape.coefficient(other)
@@ -77,12 +91,12 @@ class Vector:
         return self * (1 / divisor)
 
     def __neg__(self) -> "Vector":
-        return self * -1
+        return Vector(self.tape, {i: -x for i, x in self.terms.items()})
 
     def __pos__(self) -> "Vector":
         return self
 
-    def __sub__(self, other: Any) -> "Vector":
+    def __sub__(self, other: "Vector | float") -> "Vector":
         return self + -other
 
     def __rsub__(self, other: object) -> "Vector":

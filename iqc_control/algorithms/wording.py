@@ -5,12 +5,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..kernel.check import Claim
-from ..kernel.theorems.methods import HorizonClaim, MethodRateClaim, NoiseClaim
+from ..kernel.theorems.gradient_rate import MethodTapsClaim
+from ..kernel.theorems.methods import HorizonClaim, MethodRateClaim, NoiseClaim, SublinearClaim
 from ..result import Rows
 
 if TYPE_CHECKING:
     from .tracing import Traced
 
+DIGITS = 6  # of a printed coefficient
+BOUND_DIGITS = 7  # of a bound in a sentence, so that 1 - rho shows
 WORDS = {
     "distance": "|x_N - x*|^2",
     "value": "f(x_N) - f*",
@@ -21,7 +24,7 @@ WORDS = {
 
 def stated(method: "Traced", claim: Claim) -> Rows:
     """The lines of a result that say what its bound measures, and from which starts."""
-    if isinstance(claim, MethodRateClaim):
+    if isinstance(claim, MethodRateClaim | MethodTapsClaim):
         measure = "the states' errors decay as rho^k" if claim.measure == "distance" else "f - f* decays as rho^(2k)"
     elif isinstance(claim, HorizonClaim):
         measure = f"{WORDS.get(claim.measure)} at N = {claim.steps}, per |x0 - x*|^2"
@@ -29,7 +32,7 @@ def stated(method: "Traced", claim: Claim) -> Rows:
         measure = "the steady root-mean-square of x - x*, per that of the noise on each gradient"
     else:
         measure = "the sum of f(x_k) - f* over k >= 1, per |x0 - x*|^2"
-    return ("measure", measure), *_notes(method, not isinstance(claim, MethodRateClaim | NoiseClaim))
+    return ("measure", measure), *_notes(method, isinstance(claim, HorizonClaim | SublinearClaim))
 
 
 def _notes(method: "Traced", from_start: bool) -> Rows:
@@ -44,7 +47,7 @@ def _notes(method: "Traced", from_start: bool) -> Rows:
     )
 
 
-def linear(coefficients: object, names: list[str] | tuple[str, ...], digits: int = 6) -> str:
+def linear(coefficients: object, names: list[str] | tuple[str, ...], digits: int = DIGITS) -> str:
     """A linear combination as text."""
     pairs = zip(np.asarray(coefficients, float).tolist(), names, strict=True)
     terms = (f"{'-' if c < 0 else '+'} {f'{abs(c):.{digits}g} ' * (abs(c) != 1)}{name}" for c, name in pairs if c)

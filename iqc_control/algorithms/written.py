@@ -1,7 +1,8 @@
 """A method from its equations."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from ..design.goals import Design, Goal
 from ..design.tuner import Tuner, rank
@@ -12,19 +13,47 @@ from ..numerics.validation import count, one_of, tolerance
 from ..result import Result
 from ..search.answer import answer
 from ..search.options import TOLERANCE, Options
+from .loops import loop_of
 from .questions import WrittenRate, error_after, steady_error, summed_values
 from .rates import STEPS, method_options
 from .tracing import Source, Traced
 
-MOST_STEPS = 250
+if TYPE_CHECKING:
+    from .named import MethodLoop
+
+EVALUATIONS = 400  # of a tuning; a method's questions take milliseconds, and its optimum is mostly a sharp ridge
+MOST_STEPS = 250  # of after(); each is a column of the run, of which the kernel takes 260
 
 
 class WrittenMethod:
     """A first-order method, traced from its step. `method` makes one."""
 
-    def __init__(self, source: Source, values: Mapping[str, float] | None = None):
+    def __init__(self, source: Source | Traced, values: Mapping[str, float] | None = None):
         self._source, self._values = source, dict(values or {})
         self._first, self._tunables = source.traced(1, self._values)
+
+    @cached_property
+    def loop(self) -> "MethodLoop":
+        """The method as a `Feedback`, for `margin()`, `gain()`, plots and simulation.
+
+        Each call is a `Gradient` block, named "gradient", "prox" or "smooth prox". The performance channel goes from
+        noise on each gradient to the error of the iterate.
+
+        Raises
+        ------
+        ValueError
+            If the step takes `k`, calls an operator or a `PL` function, or calls one function in two ways.
+
+        Examples
+        --------
+        >>> from iqc_control.algorithms import Smooth
+        >>> f = Smooth(2, 10)
+        >>> round(method(lambda x: x - 0.1 * f.grad(x)).loop.gain().bound, 2)  # a constant error moves x* by 1 / m
+        0.5
+        """
+        from .named import MethodLoop
+
+        return MethodLoop.of(*loop_of(self._fixed("a loop"), {}), partial(WrittenMethod, self._first))
 
     def __repr__(self) -> str:
         return repr(self._first)
@@ -222,7 +251,11 @@ class WrittenMethod:
         return WrittenMethod(self._source, chosen(self._tunables.values(), {**(values or {}), **named}))
 
     def tune(
-        self, objective: Goal | str = "rate", *constraints: Goal, evaluations: int = 400, progress: bool | None = None
+        self,
+        objective: Goal | str = "rate",
+        *constraints: Goal,
+        evaluations: int = EVALUATIONS,
+        progress: bool | None = None,
     ) -> Design:
         """Choose the step's `Tunable` coefficients for the best proven value of one goal, under any others.
 
@@ -286,7 +319,7 @@ def _options(tol: float | None, solver: str | None, effort: float, progress: boo
     return Options(tolerance(tol, TOLERANCE), solver, effort=effort, progress=progress)
 
 
-def method(step: Callable[..., Any]) -> WrittenMethod:
+def method(step: Callable[..., object]) -> WrittenMethod:
     """A first-order method from its equations, for every function or operator of some classes, in any dimension.
 
     Parameters
@@ -317,6 +350,6 @@ def method(step: Callable[..., Any]) -> WrittenMethod:
     ...     y = x + 9 / 11 * (x - previous)
     ...     return y - f.grad(y) / 100, x
     >>> round(method(nesterov).rate().bound, 3)
-    0.928
+    0.927
     """
     return WrittenMethod(Source.of(step))

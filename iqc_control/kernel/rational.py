@@ -12,13 +12,13 @@ def echelon(M: Array, doubt: Fraction | int = 0) -> tuple[Array, list[int]]:
 
     With `doubt`, a difference that is smaller than this share of its terms counts as zero.
     """
-    rows, pivots = [[Fraction(x) for x in row] for row in M], list[int]()
+    rows, pivots = M.tolist(), list[int]()
     for column in range(M.shape[1]):
         rank = len(pivots)
         if (at := next((i for i in range(rank, len(rows)) if rows[i][column]), None)) is None:
             continue
         pivot = rows.pop(at)
-        pivot = [x and x / pivot[column] for x in pivot]
+        pivot = pivot if pivot[column] == 1 else [x and x / Fraction(pivot[column]) for x in pivot]
         for row in (row for row in rows if row[column]):
             factor = row[column]
             for j in (j for j, x in enumerate(pivot) if x):

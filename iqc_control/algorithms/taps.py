@@ -1,0 +1,359 @@
+"""The exact rate of a method with one gradient in each step, with its proof and its worst case from one linear program.
+
+A run that is a sum of spirals (ρ exp(iθ))^k, with squared amplitudes a(θ), obeys the interpolation conditions at every
+lag if max(0, R_t a for t > 0) + max(0, R_t a for t < 0) <= S a. With φ(θ) the phase of -χ_L conj χ_m and r = ρ^|t|,
+
+    S = cos φ,    R_t = r (cos(t θ + φ) - r cos φ) / (1 - r²).
+
+The program's dual unknowns are the taps of a Zames-Falb multiplier (`kernel/theorems/gradient_rate.py`). So at each
+rate there is either such a run or a proof. Both have few terms, and an exchange method finds their lags and angles.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial.polynomial import polyroots
+from scipy.optimize import nnls
+
+from ..kernel.check import Certificate, certify
+from ..kernel.theorems.gradient_rate import LONGEST_LAG, MOST_NODES, PER_FACTOR, Characteristic, TapsClaim
+from ..numerics.budget import CALL, OPERATION, cut_short, effort, spend
+from ..numerics.statespace import Array
+from ..quantities import RATE
+from ..sdp.backends import SolverFailure
+from ..search.line_search import LineSearch
+from ..search.strategy import AIM, Span
+from .rates import SLOWEST
+from .spirals import Spirals, faster
+
+ClaimWith = Callable[[float, Array, Array], TapsClaim]
+"""The claim at a rate, with lags and nodes."""
+
+FIRST_LAGS = (-1, 1, 2, 3)  # the off-by-one multiplier, and the taps that the heavy ball needs to converge at all
+COARSE, FINE, NODES = 20, 500, 300  # angles of the program, of the search for those that it misses, and of the check
+EVEN, WIDTH = 32, 2.0  # further angles of the program, evenly up to this many times the run's mean angle
+ROOT_STEPS = np.sinh(np.arange(-12.0, 13.0))  # angles about a root, in units of its distance from the circle
+NEAR_ROOT = 0.2  # the share of a root's angle over which they reach; further off the other angles are dense enough
+NEW_ANGLES, NEW_LAGS = 4, 5  # the worst that are added in a round, each with two neighbours
+BESIDE = 0.3  # the distance of a lag's neighbours, in time constants 1 / (1 - rho)
+KEPT_LAGS = 28  # the tightest; the least squares cost the cube of their number
+PULL = 1e-7  # the weight of the taps' squares, which makes the linear program a least squares; far below any tol
+STEP = 1e-6  # of the difference quotient in the rate
+FIRST_GUESS = 0.72  # of the quadratics' 1 - rho, if that is out of reach; about Nesterov's share
+LONGEST_STEP = 9.0  # a step of Newton's method divides 1 - rho by at most one more than this
+NO_RATE = 1e-3  # of the quadratics' 1 - rho: below it the method is taken to have no rate
+SETTLED, UNSETTLED_ROUNDS = 0.15, 4  # lags are exchanged once the rate moves by less, or after that many rounds
+DRIFT = 0.05  # by how much the conditions that are not tight may move, per move of the rate
+ROUNDS = 16  # of either search; they take 4 to 8
+QUICK_LAGS, WIDENING = 50, 20
+"""Once the programs have had so many lags in all, times the effort, each further WIDENING doubles the tolerance. A slow
+method's last hundredths of a percent take dozens of spirals, and cost more than all the rest."""
+FADED = 0.25  # of the tolerance: lags are sampled until r is that small, and a bound covers the others
+SIDE = 32  # the square root of the number of lags that are sampled at first
+MOST_LAGS = 2_000_000  # that are sampled between those, at 20 ms
+ROUNDING = 1e-14  # of a condition, before it is divided by 1 - r²
+CONFIRMATIONS, SPARE = 3, 1 / 16  # ever faster rates at which a run is tried, and the share of tol that each adds
+KEPT_SLACK = 0.25  # of the program's value, which must remain at all other angles for the check
+MOST_PARTS, MORE_PARTS = 12, 1.5  # into which an arc is cut at once, and the factor on as many as seem to be needed
+
+
+class LinearOptimum(NamedTuple):
+    """The solution of the linear program at one rate.
+
+    Attributes
+    ----------
+    taps : the weight of each of the `lags` that are in use. Those of one sign sum to at most 1.
+    amplitudes : that of each of the `angles` that are in use. They sum to 1.
+    value : the taps' least slack at the angles that were looked at. If it is negative, the run has that much to spare.
+    slope : by how much the value falls for each share by which 1 - rho grows.
+    """
+
+    rho: float
+    lags: Array
+    taps: Array
+    angles: Array
+    amplitudes: Array
+    value: float
+    slope: float
+
+    @property
+    def room(self) -> float:
+        """The share by which 1 - rho could grow until the value is 0."""
+        return self.value / self.slope if self.slope > 0 else math.copysign(math.inf, self.value)
+
+    @property
+    def weights(self) -> Array:
+        """h_0 and the h_t of the theorem."""
+        exponents = self.lags * math.log(self.rho)
+        taps = self.taps / (2 * np.sinh(abs(exponents)))
+        padded = taps * (1 + 2 * PER_FACTOR * (abs(self.lags) + len(taps)))
+        lead = taps @ np.exp(-exponents) + 1 - self.taps[self.lags > 0].sum()
+        return np.append(max(lead, padded @ np.exp(exponents), padded @ np.exp(-exponents)), taps)
+
+
+class TapsEngine:
+    """Finds the slowest run, and then serves a line search for the proof. The lags and the angles carry over.
+
+    Attributes
+    ----------
+    estimate : the best rate that the taps seem to prove, or 1.
+    finds_no_rate : whether they seem to prove none.
+    """
+
+    def __init__(self, polynomials: Characteristic, claim_with: ClaimWith):
+        self.polynomials, self.claim_with = polynomials, claim_with
+        self.coefficients = np.array([polynomials.low, polynomials.high], float)
+        self.roots = [1 + complex(root) for row in self.coefficients for root in polyroots(row) if root.imag >= 0]
+        self.lags, self.angles = np.array(FIRST_LAGS), np.zeros(0)
+        self.estimate, self.finds_no_rate = 1.0, False
+        self._last: LinearOptimum | None = None
+
+    @classmethod
+    def of(cls, polynomials: Callable[[], Characteristic], claim_with: ClaimWith) -> "TapsEngine | None":
+        """`None` if the theorem does not apply, or the numbers are out of range."""
+        try:
+            return cls(polynomials(), claim_with)
+        except (ValueError, OverflowError):
+            return None
+
+    def slowest(self, known: float, tol: float) -> Spirals | None:
+        """The slowest run to within about `tol`, if it is slower than the `known` rate and converges.
+
+        If the lags 1 and -1 reach that rate, there is no `estimate`: a small storage then proves it, and says more.
+        """
+        known, self.lags = max([known, *map(abs, self.roots)]), np.array([-1, 1])
+        with np.errstate(all="ignore"), contextlib.suppress(SolverFailure):
+            if known < 1 and not self._solved(faster(known, -tol / 2)).value > 0:
+                self.lags = np.array(FIRST_LAGS)
+                return self._slowest(known, tol)
+        return None
+
+    def line_search(self, strongest: float, tol: float) -> tuple[Span, LineSearch]:
+        """The search for the proof, which starts at the `estimate`."""
+        search = LineSearch(self, lambda strength, _: RATE.value(strength), tol)
+        search.looks_harder = False
+        first = min(strongest - AIM * tol, RATE.strength(self.estimate) - tol / 2)
+        return Span(first - SLOWEST, first, strongest), search
+
+    def _slowest(self, known: float, tol: float) -> Spirals | None:
+        """Newton's method on the rate, with one exchange of lags and angles in each step."""
+        nearest, rho, work = faster(known, -tol / 2), 1 - FIRST_GUESS * (1 - known), 0
+        runs = list[tuple[float, LinearOptimum]]()  # each with the share of 1 - rho that it is estimated to lack
+        for rounds in range(ROUNDS):
+            best, work = self._solved(rho), work + len(self.lags)
+            room, wanted = best.room, tol / 2 * 2 ** max((work - QUICK_LAGS * effort()) / WIDENING, 0)
+            step = math.log1p(min(room, 1)) if room > 0 else -math.log1p(min(-room, LONGEST_STEP))
+            self.estimate = rho = max(faster(rho, step), nearest)
+            if best.rho == rho:
+                break
+            if abs(room) < SETTLED or rounds >= UNSETTLED_ROUNDS:
+                self._add_angles(best)
+                violation = self._add_lags(best, tol) - best.value
+            if abs(room) < SETTLED:
+                runs.append((violation / best.slope + DRIFT * abs(room), best))
+                lacking, nearly = min(runs, key=lambda run: run[0])
+                if lacking < wanted and (found := self._confirmed(nearly, lacking, known, tol)) is not None:
+                    if lacking > tol:
+                        cut_short()
+                    self.lags = np.union1d(best.lags, FIRST_LAGS)
+                    return found
+                if lacking < wanted:
+                    runs = [run for run in runs if run[1] is not nearly]
+            if 1 - rho < NO_RATE * (1 - known):
+                self.estimate, self.finds_no_rate = 1.0, True
+                break
+        return None
+
+    @np.errstate(all="ignore")
+    def propose(self, rho: float) -> Certificate | None:
+        """The check finds the arcs that are too wide, so a proposal has passed it already."""
+        self.lags = self.lags[abs(self.lags) <= LONGEST_LAG]
+        for _ in range(ROUNDS):
+            best = self._solved(rho)
+            if not best.value > 0:
+                return None
+            if self._add_angles(best) > KEPT_SLACK * best.value and (proof := self._checked(best)) is not None:
+                return proof
+        return None
+
+    def certify(self, proposal: Certificate) -> Certificate:
+        return proposal
+
+    def room(self, stronger: float, step: float) -> tuple[float | None, bool]:
+        return None if self._last is None or self._last.slope <= 0 else self._last.room, False
+
+    def tightness(self) -> None:
+        return None
+
+    def _values(self, rho: float, angles: Array) -> Array:
+        """χ_m and χ_L."""
+        chords = np.expm1(math.log(rho) + 1j * angles)
+        values = self.coefficients[:, -1:]
+        for column in self.coefficients.T[-2::-1]:
+            values = values * chords + column[:, None]
+        return values
+
+    def _phases(self, rho: float, angles: Array) -> Array:
+        low, high = self._values(rho, angles)
+        product = -high * low.conj()
+        return np.asarray(np.arctan2(product.imag, product.real))
+
+    def _terms(self, rho: float, angles: Array, lags: Array) -> tuple[Array, Array]:
+        """R and S."""
+        phases, faded = self._phases(rho, angles), (rho ** abs(lags))[:, None]
+        S = np.cos(phases)
+        return (np.cos(lags[:, None] * angles + phases) - faded * S) * (faded / (1 - faded * faded)), S
+
+    def _grid(self, rho: float, count: int) -> Array:
+        """Angles on the scale of 1 - rho and of their own size, more about each root near the circle, and the added."""
+        gap = 1 - rho
+        parts = [gap * np.sinh(np.arange(count) * (math.asinh(math.pi / gap) / count)), [math.pi], self.angles]
+        for root in self.roots:
+            angle, distance = abs(math.atan2(root.imag, root.real)), abs(1 - abs(root) / rho)
+            if distance < (reach := NEAR_ROOT * (gap + angle)):
+                offsets = distance * ROOT_STEPS
+                parts.append(angle + offsets[abs(offsets) < reach])
+        angles = np.minimum(np.sort(abs(np.concatenate(parts))), math.pi)
+        return angles[np.append(True, angles[1:] > angles[:-1])]
+
+    def _solved(self, rho: float) -> LinearOptimum:
+        """The taps with the most slack, as the nearest feasible point to a far one.
+
+        That is a nonnegative least squares (Lawson and Hanson, "Solving Least Squares Problems", 1974). Its columns are
+        the constraints: the slack at each angle, the sign of each tap, and the two sums.
+        """
+        lags, angles = self.lags, self._grid(rho, COARSE)
+        (R, S), n, m = self._terms(rho, angles, lags), len(lags), len(angles)
+        system, sides = np.zeros((n + 2, m + n + 2)), np.array([lags > 0, lags < 0], float)
+        system[:n, :m], system[n, :m], system[-1, :m] = R, -1, 1 + PULL * S
+        system[:n, m:-2], system[:n, -2:], system[-1, -2:] = np.eye(n), -sides.T, -PULL
+        spend(100 * CALL + 100 * n * system.size * OPERATION)
+        try:
+            dual = nnls(system, np.eye(1, n + 2, n + 1)[0], maxiter=system.size)[0]
+        except (RuntimeError, ValueError) as error:
+            raise SolverFailure("the linear program was not solved") from error
+        residual = system @ dual
+        taps = np.where(dual[m:-2] > 0, 0, np.maximum(residual[:n] / ((1 - residual[-1]) * PULL), 0))
+        taps /= np.maximum(sides @ taps, 1) @ sides
+        slack, used, active = taps @ R - S, taps > 0, dual[:m] > 0
+        amplitudes = dual[:m][active] / dual[:m].sum()
+        R, S = self._terms(faster(rho, STEP), angles[active], lags[used])
+        slope = (slack[active] - taps[used] @ R + S) @ amplitudes / STEP
+        self._last = LinearOptimum(
+            rho, lags[used], taps[used], angles[active], amplitudes, float(slack.min()), float(slope)
+        )
+        return self._last
+
+    def _add_angles(self, best: LinearOptimum) -> float:
+        """From now on, look at the angles where the taps have least slack. Returns that slack."""
+        angles = self._grid(best.rho, FINE)
+        R, S = self._terms(best.rho, angles, best.lags)
+        slack = best.taps @ R - S
+        near = angles.take(_dips(slack, math.inf, NEW_ANGLES)[:, None] + [-1, 0, 1], mode="clip")
+        even = np.arange(EVEN) * (WIDTH / EVEN * best.angles @ best.amplitudes)
+        self.angles = np.concatenate([best.angles, near.ravel(), even])
+        return float(slack.min())
+
+    def _add_lags(self, best: LinearOptimum, tol: float) -> float:
+        """From now on, look at the lags whose conditions the run violates most. Returns by how much it fails in all."""
+        logs, weights = self._spirals(best, best.rho)
+        lags, sums = _sampled(logs, weights, tol)
+        known, new = self._terms(best.rho, best.angles, self.lags)[0] @ best.amplitudes, list[int]()
+        levels = [known[side].max(initial=0) for side in (self.lags > 0, self.lags < 0)]
+        for sign, row, level in zip((1, -1), sums, levels, strict=True):
+            for lag in lags[_dips(-row, -level, NEW_LAGS)].tolist():
+                beside = max(1, round(min(abs(self.lags - sign * lag).min() / 2, BESIDE / (1 - best.rho))))
+                new += [sign * max(lag - beside, 1), sign * lag, sign * (lag + beside)]
+        kept = self.lags[np.argsort(np.where(self.lags > 0, *levels) - known)[:KEPT_LAGS]]
+        self.lags = np.array(sorted({*kept.tolist(), *new}))
+        return float(np.maximum(levels, sums.max(axis=1)).sum() - weights.real.sum())
+
+    def _spirals(self, best: LinearOptimum, rho: float) -> tuple[Array, Array]:
+        """For each spiral, log z and a exp(iφ)."""
+        return math.log(rho) + 1j * best.angles, best.amplitudes * np.exp(1j * self._phases(rho, best.angles))
+
+    def _confirmed(self, best: LinearOptimum, lacking: float, known: float, tol: float) -> Spirals | None:
+        """The optimum's run at a rate that is a little faster, if it obeys the conditions at every lag there."""
+        share = best.room + lacking + SPARE * (tol + lacking)
+        for _ in range(CONFIRMATIONS):
+            if (rho := faster(best.rho, share)) <= known:
+                return None
+            level, violation = _level(*self._spirals(best, rho), tol)
+            if violation < 0:
+                (low, high), (m, L) = self._values(rho, best.angles), self.polynomials[2:]
+                sizes = best.amplitudes / abs(low * high)
+                outputs = np.sqrt(sizes) * (L * low - m * high) / (L - m)
+                return Spirals(
+                    rho, best.angles, outputs[:, None], np.array([level + sizes @ abs(low) ** 2 / 2]) / (L - m)
+                )
+            if not violation / best.slope < tol + lacking:
+                return None
+            share += 2 * violation / best.slope + SPARE * tol
+        return None
+
+    def _checked(self, best: LinearOptimum) -> Certificate | None:
+        """Cut the arcs until the check passes. If the taps fail at some angles, those are looked at from now on."""
+        angles, weights = self._grid(best.rho, NODES), best.weights
+        while len(angles) <= MOST_NODES:
+            claim = self.claim_with(best.rho, best.lags.astype(np.int64), nodes := np.unique(np.tan(angles / 2)))
+            spend(200 * CALL + 1000 * len(nodes) * len(weights) * OPERATION)
+            if (proof := certify(claim, weights, [np.zeros((0, 0))])) is not None:
+                return proof
+            if not claim.unproven or np.greater(*claim.unproven).all():
+                break
+            (model, error), angles = claim.unproven, 2 * np.arctan(nodes)
+            if len(missed := _dips(model + error, 0, NEW_ANGLES)):
+                self.angles = np.append(self.angles, angles[missed])
+                return None
+            parts = np.ceil(MORE_PARTS * np.cbrt(error / np.maximum(model, error / MOST_PARTS**3)))
+            parts = np.where(model > error, 1, parts).astype(int)
+            parts = np.maximum(parts[1:], parts[:-1])
+            angles = np.append(0, np.minimum(np.repeat(np.diff(angles) / parts, parts).cumsum(), math.pi))
+        raise SolverFailure("its solution did not pass the check")
+
+
+def _dips(values: Array, below: float, most: int) -> Array:
+    """The places of the lowest local minima."""
+    padded = np.concatenate([[math.inf], values, [math.inf]])
+    at = np.flatnonzero((values < padded[:-2]) & (values <= padded[2:]) & (values < below))
+    return at[values[at].argsort()[:most]]
+
+
+def _sums(logs: Array, weights: Array, starts: Array, offsets: Array) -> tuple[Array, Array]:
+    """The lags t = start + offset, and the rows R_t a and R_-t a."""
+    first, second = np.exp(starts[:, None] * logs), np.exp(logs[:, None] * offsets)
+    squared = (abs(first[:, :1]) ** 2 * abs(second[0]) ** 2).ravel()
+    turned = (np.concatenate([first * weights, first * weights.conj()]) @ second).real.reshape(2, -1)
+    return (starts[:, None] + offsets).ravel(), (turned - squared * weights.real.sum()) / (1 - squared)
+
+
+def _sampled(logs: Array, weights: Array, tol: float) -> tuple[Array, Array]:
+    """The same at evenly spaced lags from 1 to the horizon."""
+    longest = max(math.log(FADED * tol) / logs[0].real, 2)
+    offsets = math.ceil(longest / SIDE**2) * np.arange(min(SIDE, math.ceil(math.sqrt(longest))))
+    return _sums(logs, weights, 1 + len(offsets) * offsets, offsets)
+
+
+def _level(logs: Array, weights: Array, tol: float) -> tuple[float, float]:
+    """A level of the run's function values, and by how much the conditions at all lags fail; they hold if negative.
+
+    Beyond the horizon |R_t a| <= 2 r / (1 - r). Between two sampled lags, (1 - r²) times a condition sags below its
+    chord by no more than its second derivative or its size allows. Where that leaves a doubt, every lag is sampled.
+    """
+    decay, S, (lags, sums) = -logs[0].real, weights.real.sum(), _sampled(logs, weights, tol)
+    stride, faded = lags[1] - lags[0], np.exp(-decay * lags)
+    tops = np.maximum(sums.max(axis=1), 2 * faded[-1] / (1 - faded[-1]))
+    if stride > 1 and tops.sum() < S:
+        tops += (S - tops.sum()) / 4
+        spare = ((tops[:, None] - sums) * (1 - faded**2)).min(axis=0)
+        sag = faded[:-1] * (abs(weights) @ np.minimum(abs(logs * stride) ** 2 / 8, 2) + (decay * stride) ** 2)
+        doubtful = lags[:-1][np.minimum(spare[1:], spare[:-1]) <= sag]
+        if len(doubtful) * stride > MOST_LAGS:
+            return 0.0, math.inf
+        side = np.arange(math.ceil(math.sqrt(stride)))
+        between = _sums(logs, weights, (doubtful[:, None] + len(side) * side).ravel(), side)[1]
+        tops = np.maximum(tops, between.max(axis=1, initial=0))
+    return float(S - tops[0] + tops[1]) / 2, float(tops.sum() - S + ROUNDING / decay)
