@@ -154,3 +154,15 @@ def test_the_loop_of_a_written_method():
     for step in lambda x: x - 0.1 * F(x), lambda x: x - 0.1 * pl.grad(x), lambda x: f.prox(x - f.grad(x), 1):
         with pytest.raises(ValueError, match="has no loop"):
             _ = method(step).loop
+
+
+def test_the_constant_at_the_exact_rate_bounds_the_runs():
+    result = algorithms.nesterov(1, 100).rate()
+    found = iqc.plots.envelope(result)
+    proof, G = found.certificate, result.loop.G
+    assert found.rho == result.bound and proof.verify(exact=True)
+    assert not certify(replace(proof.claim, level=0.99 * found.constant), proof.values, [proof.P])
+    for curvature in 1, 2, 100:
+        A = (G.A + curvature * G.B[:, :1] @ G.C[:1]) / found.rho
+        assert 1 < max(np.linalg.norm(np.linalg.matrix_power(A, k), 2) for k in range(60)) < found.constant
+    assert iqc.plots.tightness(result).lines[0, 0][0].get_ydata().min() > 1e-9

@@ -18,8 +18,9 @@ import numpy as np
 from numpy.polynomial.polynomial import polyroots
 from scipy.optimize import nnls
 
+from ..kernel.arcs import PER_FACTOR
 from ..kernel.check import Certificate, certify
-from ..kernel.theorems.gradient_rate import LONGEST_LAG, MOST_NODES, PER_FACTOR, Characteristic, TapsClaim
+from ..kernel.theorems.gradient_rate import LONGEST_LAG, MOST_NODES, Characteristic, TapsClaim
 from ..numerics.budget import CALL, OPERATION, cut_short, effort, spend
 from ..numerics.statespace import Array
 from ..quantities import RATE

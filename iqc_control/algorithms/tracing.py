@@ -122,7 +122,7 @@ class Source:
         n = len(self.states)
         tape = Tape(n, values, tunables=tunables)
         found = self.step(*(Vector(tape, {i: Fraction(1)}) for i in range(n)), **({"k": k} if self.varies else {}))
-        following = list(found) if isinstance(found, tuple | list | np.ndarray) else [found]
+        following: list[Vector] = list(found) if isinstance(found, tuple | list | np.ndarray) else [found]  # type: ignore[list-item]
         if len(following) != n or not all(isinstance(x, Vector) and x.tape is tape for x in following):
             shown = ", ".join("a vector" if isinstance(x, Vector) else repr(x) for x in following)
             raise TypeError(

@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Polygon, Rectangle
 from numpy.typing import ArrayLike
 
+from ..kernel.theorems.gradient_rate import LoopTapsClaim
 from ..kernel.theorems.stability import LoopClaim
 from ..lft.systems import UncertainSystem
 from ..loop import Feedback
@@ -79,13 +80,12 @@ def nyquist(
     result = subject if isinstance(subject, Result) else loop.analyze()
     certificate = result.certificate if result.certified else None
     claim = None if certificate is None else certificate.claim
-    if claim is not None and type(claim) is not LoopClaim:
+    if claim is not None and not isinstance(claim, LoopTapsClaim) and type(claim) is not LoopClaim:
         raise ValueError(f"nyquist() shows stability, a margin, a rate or a global gain, not this {result.question!r}")
     block, time = (loop.blocks[0], loop.time) if claim is None else (claim.blocks[0], claim.time)
     assert block.facts.sector is not None
     (lo, hi), G = block.facts.sector, balance(loop.ordered)[0]
     response = Response(G.A, G.B[:, :1], G.C[:1], G.D[:1, :1])
-    Pi = None if certificate is None else certificate.multipliers[0]
 
     def opened(nu: Array) -> Array:
         return -response(time.point(nu))[:, 0, 0]
@@ -96,7 +96,10 @@ def nyquist(
         return (1 + hi * L if hi < math.inf else L) / np.where(below == 0, 1e-100, below)
 
     def turned(nu: Array) -> Array:
-        return mapped(nu) * (1 if Pi is None else _phase(Pi, lo, hi, time.point(nu)))
+        assert certificate is not None
+        if isinstance(claim, LoopTapsClaim):  # as a system, its multiplier may have thousands of states
+            return mapped(nu) * np.exp(1j * np.angle(claim.multiplier_at(certificate.values, nu)))
+        return mapped(nu) * _phase(certificate.multipliers[0], lo, hi, time.point(nu))
 
     def curve(function: Callable[[Array], Array]) -> Array:
         if omega is not None:
@@ -118,7 +121,7 @@ def nyquist(
     lines = [_circle_panel(axes[0], L, lo, hi, name, verdict if len(axes) == 1 else "")]
     if len(axes) > 1:
         method = "Popov" if sector_only else "Zames-Falb"
-        lines.append(_plane_panel(axes[1], curve(mapped), None if Pi is None else curve(turned), lo, hi))
+        lines.append(_plane_panel(axes[1], curve(mapped), None if claim is None else curve(turned), lo, hi))
         describe(axes[1], "Real", "Imaginary", f"{method} criterion: {verdict}")
     return finished(axes, lines, axes[0].get_legend(), across=True)
 

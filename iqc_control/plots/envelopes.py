@@ -88,7 +88,7 @@ def envelope(result: Result, concede: float | None = None) -> Envelope:
     if not loop.plant.A.size:
         raise ValueError("the loop has no states, and so no envelope")
     basis = getattr(tightest(claim), "basis", None) or BasisSelection(loop, claim.time).first(None)
-    certificate = answer(EnvelopeQuestion(loop, claim.time, basis, concede)).certificate
+    certificate = answer(EnvelopeQuestion(loop, claim.time, basis, concede, result.certificate)).certificate
     if certificate is None:
         raise NoEnvelope("no constant was proven; try a slower rate, with a larger concede=")
     return Envelope(certificate)

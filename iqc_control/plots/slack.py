@@ -14,6 +14,7 @@ from ..interconnection.dead_times import as_searched
 from ..interconnection.loop import Loop
 from ..kernel.lmi import Replay
 from ..kernel.theorems.cover import CoverClaim
+from ..kernel.theorems.gradient_rate import LoopTapsClaim
 from ..kernel.theorems.partition import tightest
 from ..kernel.theorems.stability import LoopClaim
 from ..multipliers.popov import adjoint
@@ -73,7 +74,7 @@ def tightness(
     """
     loop, claim = proven(result, "tightness")
     drawers: dict[str, Callable[[Axes, Result], list[Line2D]]] = {}
-    if type(shown := tightest(as_searched(claim))) in (LoopClaim, CoverClaim) and (shown.blocks or shown.performance):
+    if type(shown := tightest(as_searched(claim))) in _SLACKS and (shown.blocks or shown.performance):
         nu = None if omega is None else given_frequencies(omega, claim.time)
         drawers["the slack"] = partial(_slack, nu=nu, units=FrequencyAxes.of(False, Hz, loop.plant.dt))
     if result.bound is not None and shrinking(loop):
@@ -115,17 +116,30 @@ def _cover_slack(claim: CoverClaim, values: Array, nu: Array) -> Array:
     return least
 
 
+def _taps_slack(claim: LoopTapsClaim, values: Array, nu: Array) -> Array:
+    """The cosine of the phase that the multiplier leaves."""
+    z, (m, L) = claim.time.point(nu), claim.loop.delta[0].facts.slopes
+    G = claim.loop.sign * claim.loop.G(z, squeeze=False, warn_infinite=False)[0, 0]
+    return np.asarray(np.cos(np.angle(claim.multiplier_at(values, nu) * (1 - L * G) / (1 - m * G))))
+
+
+_SLACKS: dict[type, Callable[..., Array]] = {
+    LoopClaim: _rational_slack,
+    CoverClaim: _cover_slack,
+    LoopTapsClaim: _taps_slack,
+}
+
+
 def _slack(ax: Axes, result: Result, nu: Array | None, units: FrequencyAxes) -> list[Line2D]:
     assert result.certificate is not None
     claim, values = tightest(whole := as_searched(result.certificate.claim)), result.certificate.values
-    assert isinstance(claim, LoopClaim | CoverClaim)
+    assert isinstance(claim, LoopClaim | CoverClaim | LoopTapsClaim)
     time, poles = claim.time, claim.loop.response.poles
     if isinstance(claim, LoopClaim):
         poles = np.concatenate([poles, np.array(claim.basis.poles)])
 
     def slack(nu: Array) -> Array:
-        found = _cover_slack(claim, values, nu) if isinstance(claim, CoverClaim) else _rational_slack(claim, values, nu)
-        return found.clip(1e-16)
+        return _SLACKS[type(claim)](claim, values, nu).clip(1e-16)
 
     marked = critical(result)
     if nu is None:

@@ -24,6 +24,7 @@ Freeman, "Noncausal Zames-Falb multipliers for tighter estimates of exponential 
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -31,11 +32,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..arcs import PADDED, PER_FACTOR, Arcs, Taylor, powers
 from ..arrays import Array, exact
 from ..check import Claim, Inequality
-from ..discs import Discs
 from ..interconnection import AnyLoop, assume_declared_facts
-from ..interval import EPS, TINY, Ball
 from ..lmi import Program
 from ..rational import times
 from ..recursions import Recursion
@@ -46,13 +46,8 @@ from .stability import LoopStatement
 
 MOST_STATES = 8  # the polynomials' coefficients are exact, and their cost grows as the fourth power
 MOST_TAPS, LONGEST_LAG, MOST_NODES = 64, 2**14, 2**13  # so that a file cannot ask for a long check
+ALL_SUMS = 1 + 1e-9  # covers the rounding of sums of positive numbers over all arcs
 LARGEST = 1e30  # of a node, a weight or a power of 1 / rho, and the reciprocal of the smallest; so nothing overflows
-PER_FACTOR = 8 * EPS
-"""The relative error of a power, per factor: 5 EPS for a point of the circle, and √5 EPS / 2 for a complex product."""
-PADDED = 1 + 1e-12  # covers the rounding of a few dozen sums and products of positive numbers
-
-_SERIES = np.array([1, 1j, -0.5])  # i^k / k!
-_DEGREES = np.equal.outer(np.add.outer(range(3), range(3)).ravel(), range(5)).astype(float)  # of a product's terms
 
 
 class Characteristic(NamedTuple):
@@ -65,16 +60,11 @@ class Characteristic(NamedTuple):
 
     @classmethod
     def of(cls, A: Array, B: Array, C: Array, m: float, L: float) -> "Characteristic":
-        """From exact matrices, by the Faddeev-LeVerrier recursion for the determinant and the adjugate of z - A."""
+        """From exact matrices."""
         if not (1 <= len(A) <= MOST_STATES and 0 <= m < L < math.inf):
             raise ValueError("the theorem needs a few states, and a finite range of curvatures")
-        eye = np.eye(len(A), dtype=object)
-        change, adjugate, determinant, numerator = A - eye, eye, [Fraction(1)], [Fraction(0)]
-        for k in range(1, len(A) + 1):
-            numerator.append(times(times(C, adjugate), B)[0, 0])
-            product = times(change, adjugate)
-            determinant.append(Fraction(-product.trace(), k))
-            adjugate = product + np.diag([determinant[-1]] * len(A))
+        determinant, adjugates = _resolvent(A)
+        numerator = [0, *(times(times(C, adjugate), B)[0, 0] for adjugate in adjugates)]
         low, high = ([d - h * n for d, n in zip(determinant, numerator, strict=True)] for h in map(Fraction, (m, L)))
         return cls(low[::-1], high[::-1], m, L)
 
@@ -99,13 +89,23 @@ class Characteristic(NamedTuple):
         return cls.of(exact(G.A), exact(G.B[:, :1] * loop.sign), exact(G.C[:1]), *slopes)
 
 
+def _resolvent(A: Array) -> tuple[list[Fraction], list[Array]]:
+    """The determinant and the adjugate of z - A in powers of z - 1, the highest first (Faddeev and LeVerrier)."""
+    eye = np.eye(len(A), dtype=object)
+    change, determinant, adjugates = A - eye, [Fraction(1)], [eye]
+    for k in range(1, len(A) + 1):
+        product = times(change, adjugates[-1])
+        determinant.append(Fraction(-product.trace(), k))
+        adjugates.append(product + np.diag([determinant[-1]] * len(A)))
+    return determinant, adjugates[:-1]
+
+
 def _substituted(polynomial: list[Fraction], offset: Fraction, slope: Fraction) -> list[Fraction]:
     """The coefficients of p(offset + slope s), by Horner's rule."""
     found = polynomial[-1:]
     for c in polynomial[-2::-1]:
-        found = [
-            a + b for a, b in zip([c, *(slope * x for x in found)], [*(offset * x for x in found), 0], strict=True)
-        ]
+        raised, kept = [c, *(slope * x for x in found)], [offset * x for x in found]
+        found = [*(a + b for a, b in zip(raised, kept, strict=False)), raised[-1]]
     return found
 
 
@@ -118,75 +118,13 @@ def _is_schur(polynomial: list[Fraction]) -> bool:
     return True
 
 
-def _powers(base: Array, exponents: Array) -> Array:
-    """One column for each exponent, by repeated squaring: products alone, whose rounding is known."""
-    squares = [np.ones_like(base), base]
-    while 2 ** (len(squares) - 1) <= exponents.max():
-        squares.append(squares[-1] * squares[-1])
-    table, bits = np.array(squares), np.arange(len(squares) - 1)[:, None]
-    return np.asarray(table[(exponents >> bits & 1) * (bits + 1)].prod(axis=0).T)
+class Factors(NamedTuple):
+    """M(w), χ_m(ρ w) and the product of condition 3, on arcs."""
 
-
-class _Taylor(NamedTuple):
-    """On each arc, a function of the angle s from its node is within `rest` |s|³ of a quadratic with these `terms`."""
-
-    terms: Discs
-    rest: Array
-
-    def times(self, other: "_Taylor", radius: Array) -> "_Taylor":
-        product = (self.terms[:, :, None] * other.terms[:, None, :]).reshape(len(radius), -1) @ _DEGREES
-        reach = np.stack([radius**0, radius, radius * radius], axis=1)
-        own, others, beyond = (
-            (M.magnitude() * reach[:, : M.shape[1]]).sum(axis=1) for M in (self.terms, other.terms, product[:, 3:])
-        )
-        rest = beyond + self.rest * others + other.rest * (own + self.rest * radius * reach[:, 2])
-        return _Taylor(product[:, :3], rest)
-
-
-def _on_arcs(
-    program: Program, polynomials: Characteristic, rho: float, lags: Array, weights: Array, nodes: Array
-) -> tuple[Array, Array]:
-    """For the arc about each node: a lower bound on a quadratic model of condition 3, and a bound on the model's error.
-
-    Each arc reaches halfway to its neighbours, and the last one to π.
-    The lower half of the circle follows by symmetry. `weights` are h_0 and then the h_t.
-    """
-    halves = np.diff(nodes) / (1 + nodes[1:] * nodes[:-1])  # the tangent of half the angle between two nodes
-    radius = np.maximum(np.append(0, halves), np.append(halves, 2 / nodes[-1])) * PADDED
-    kind, x, lags = Discs, nodes, np.append(0, lags)
-    if not isinstance(program.constant(np.zeros((1, 1))), Ball):
-        from ..exact_discs import ExactDiscs
-
-        kind, x = ExactDiscs, ExactDiscs.of(nodes).entries
-
-    def powers(base: Array, exponents: Array) -> Discs:
-        found = _powers(base, abs(exponents))
-        found = np.where(exponents < 0, found.conj(), found)  # only points of the circle have negative ones
-        return Discs(found, abs(found) * (abs(exponents) * PER_FACTOR) + TINY) if kind is Discs else kind(found)
-
-    sine = 2 * x / (1 + x * x)
-    signed, turning = weights * np.where(lags, -1, 1), lags[:, None] ** np.arange(3) * _SERIES
-    circle = powers(1 - x * sine + 1j * sine, lags)
-    product = _Taylor(circle @ (kind.of(signed[:, None]) * turning), weights @ abs(lags) ** 3 / 6 + 0 * radius)
-
-    # In powers of d = w - 1 nothing cancels near w = 1. The derivative of d^j by the angle is i j (d^j + d^(j-1)).
-    degrees = np.arange(len(polynomials.low))
-    chords, derivative = powers(sine * (1j - x), degrees), np.diag(degrees) + np.diag(degrees[1:], 1)
-    farthest = _powers(chords[:, 1].magnitude() + radius, degrees)
-    orders = np.array([np.linalg.matrix_power(derivative, k) for k in range(4)], float).transpose(1, 0, 2)
-    for polynomial, conjugated in (polynomials.high, False), (polynomials.low, True):
-        column = program.constant(np.array(_substituted(polynomial, Fraction(rho) - 1, Fraction(rho)), object)[:, None])
-        derivatives = (orders @ kind.of_parts(column, column * 0.0))[..., 0]
-        terms = chords @ (derivatives[:, :3] * _SERIES)
-        factor = _Taylor(terms.conj() if conjugated else terms, farthest @ derivatives[:, 3].magnitude() / 6)
-        product = product.times(factor, radius)
-
-    least = product.terms.least_real_part()
-    slope = np.maximum(-least[:, 1], -(-product.terms[:, 1]).least_real_part()) * radius + TINY
-    bend = least[:, 2] * radius * radius
-    inside = slope < 2 * bend  # whether the parabola's vertex lies on the arc
-    dip = np.where(inside, slope * (slope / (4 * np.where(inside, bend, 1))), slope - bend)
-    return least[:, 0] - dip * PADDED, (product.rest * radius * radius * radius + TINY) * PADDED
+    arcs: Arcs
+    multiplier: Taylor
+    low: Taylor
+    product: Taylor
 
 
 class TapsClaim(Claim):
@@ -203,11 +141,15 @@ class TapsClaim(Claim):
 
     @cached_property
     def unproven(self) -> list[Array]:
-        """The models and their errors in a check that failed, for the search to learn from. No check reads it."""
+        """The quadratics' least values and errors in a failed check, for the search. No check reads it."""
         return []
 
-    def require_rate(self, program: Program, polynomials: Characteristic) -> Inequality:
-        """Require the three conditions."""
+    def multiplier_at(self, values: Array, nu: Array) -> Array:
+        """M at these frequencies, for pictures."""
+        return np.asarray(values[0] - np.exp(2j * np.arctan(nu)[:, None] * self.lags) @ values[1:])
+
+    def require_rate(self, program: Program, polynomials: Characteristic) -> Factors:
+        """Require the three conditions. The lower half of the circle follows by symmetry."""
         rho, lags, nodes = self.time.rho, self.lags, self.nodes
         if not (lags.dtype == np.int64 and lags.ndim == 1 and len(lags) <= MOST_TAPS and nodes.dtype == float):
             raise ValueError("the lags must be a few integers, and the nodes real numbers")
@@ -215,17 +157,22 @@ class TapsClaim(Claim):
             raise ValueError(f"a lag must be from 1 to {LONGEST_LAG} steps")
         if not (nodes.ndim == 1 and 2 <= len(nodes) <= MOST_NODES and nodes[0] == 0 and (np.diff(nodes) > 0).all()):
             raise ValueError("the nodes must ascend from 0")
-        unknowns = program.nonnegative(1, 1 + len(lags), name="taps")
-        weights, faded = getattr(unknowns, "mid", unknowns)[0], _powers(np.array([rho]), abs(np.append(0, lags)))[0, 1:]
+        unknowns, faded = program.nonnegative(1, 1 + len(lags), name="taps"), powers(np.array([rho]), abs(lags))[0]
+        weights = program.constant(unknowns).mid[0]
         if not max(nodes[-1], 1 / nodes[1], weights.max(), 1 / faded.min(initial=1)) <= LARGEST:
             raise ValueError("a node, a weight or a lag is too large")
         factors = np.where([lags > 0, lags < 0], faded, 1 / faded) * (1 + abs(lags) * PER_FACTOR)
         program.require_entries(program.constant(weights[None]) @ np.vstack([[1, 1], -factors.T]))
-        model, error = _on_arcs(program, polynomials, rho, lags, weights, nodes)
-        if not ((model > error).all() and _is_schur(_substituted(polynomials.low, Fraction(-1), Fraction(rho)))):
-            self.unproven[:] = model, error
+
+        arcs, exact_rho = Arcs(program, nodes, len(polynomials.low) - 1), Fraction(rho)
+        multiplier = arcs.sparse(np.append(weights[0], -weights[1:]), np.append(0, lags))
+        low, high = (arcs.dense(_substituted(polynomial, exact_rho - 1, exact_rho)) for polynomial in polynomials[:2])
+        product = multiplier.times(high).times(low.conj())
+        least, error = product.least, product.error
+        if not ((least > error).all() and _is_schur(_substituted(polynomials.low, Fraction(-1), exact_rho))):
+            self.unproven[:] = least, error
             program.require(-np.ones((1, 1)))
-        return Inequality(*[program.storage(0)] * 3)
+        return Factors(arcs, multiplier, low, product)
 
 
 @dataclass(frozen=True, eq=False)
@@ -246,7 +193,8 @@ class MethodTapsClaim(TapsClaim, RateClaim):
         if self.measure == "value":
             self.loop.probed(self.loop.step)  # raises unless the iterate rests at x*
         valid(self.time, 1.0)
-        return self.require_rate(program, Characteristic.of_method(self.loop))
+        self.require_rate(program, Characteristic.of_method(self.loop))
+        return Inequality(*[program.storage(0)] * 3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -268,4 +216,57 @@ class LoopTapsClaim(TapsClaim, LoopStatement):
         if self.question not in ("rate", "stability"):
             raise ValueError("the theorem answers no other question than a rate")
         assume_declared_facts(program, self.loop)
-        return self.require_rate(program, Characteristic.of_loop(self.loop))
+        self.require_rate(program, Characteristic.of_loop(self.loop))
+        return Inequality(*[program.storage(0)] * 3)
+
+
+@dataclass(frozen=True, eq=False)
+class TapsEnvelopeClaim(TapsClaim):
+    """Weighted by the rate, the norm of the loop's state never exceeds `level` times its first value.
+
+    With J(z) the adjugate of z - A - m B C, the transform of the state is J (z x_0 + B p) / χ_m, and q gains the term
+    r = (L - m) z C J x_0 / χ_m. Let F be the real part in condition 3. By the IQC and the Cauchy-Schwarz inequality,
+    the mean of F |p / χ_m|² over the circle is at most that of |M r χ_m|² / F. Each weighted state is at most the mean
+    of its transform's norm, to whose second term the same inequality applies.
+    """
+
+    tag = "gradient_rate.envelope/1"
+    question = "envelope"
+
+    loop: AnyLoop
+    time: Time
+    lags: Array
+    nodes: Array
+    level: float
+
+    @property
+    def bound(self) -> float:
+        return self.level
+
+    def constant(self, program: Program) -> float:
+        """Require the rate, and return the constant that follows."""
+        polynomials, rho = Characteristic.of_loop(self.loop), valid(self.time, self.loop.time.dt).rho
+        assume_declared_facts(program, self.loop)
+        arcs, multiplier, low, product = self.require_rate(program, polynomials)
+        G, m, L = self.loop.plant, Fraction(polynomials.m), Fraction(polynomials.L)
+        B, C = exact(G.B[:, :1] * self.loop.sign), exact(G.C[:1])
+        adjugates = _resolvent(exact(G.A) + m * times(B, C))[1][::-1]
+        distances = powers(1 - rho + rho * arcs.farthest[:, 1], np.arange(len(adjugates)))  # of z from 1
+
+        def squared_norm(terms: Iterable[Array]) -> Array:
+            sizes = np.array([program.constant(term).magnitude().ravel() for term in terms])
+            return np.asarray(((distances @ sizes) ** 2).sum(axis=1))
+
+        def root_mean(values: Array, divisor: Taylor) -> float:
+            least = divisor.least / PADDED - divisor.error
+            return math.sqrt(2 * arcs.radius / math.pi @ (values / least)) if (least > 0).all() else math.inf
+
+        free = root_mean(squared_norm(adjugates), low.times(low.conj()))
+        moved = root_mean(squared_norm(times(J, B) for J in adjugates), product)
+        driven = root_mean(squared_norm((L - m) * times(C, J) for J in adjugates) * multiplier.largest**2, product)
+        return rho * (free + moved * driven) * ALL_SUMS
+
+    def state(self, program: Program) -> Inequality:
+        if not self.constant(program) <= self.level < math.inf:
+            program.require(-np.ones((1, 1)))
+        return Inequality(*[program.storage(0)] * 3)
