@@ -38,7 +38,7 @@ pictures = {
     "tightness": lambda: iqc.plots.tightness(servo),
     "multiplier": lambda: lure.certificate.multipliers[0].plot(),
     "nyquist": lambda: iqc.plots.nyquist(lure),
-    "decay": lambda: iqc.plots.decay(iqc.algorithms.nesterov(1, 100).rate()),
+    "decay": lambda: iqc.plots.decay(iqc.algorithms.nesterov(1, 100).rate(), concede=0.01),
     "curve": lambda: iqc.plots.sweep(iqc.sweep(delayed, kp=range(1, 10))),
     "map": lambda: iqc.plots.sweep(iqc.sweep(heavy_ball, **tunings)),
     "region": lambda: iqc.plots.region(windup.region(), samples=6),
