@@ -17,7 +17,6 @@ from ..kernel.timebase import Time
 from ..numerics.freqresp import frequency_grid
 from ..numerics.limits import within
 from ..numerics.stacks import norms
-from ..quantities import Verdict
 from ..result import Rows, WorstCase
 from ..search.answer import ON_COST
 from ..search.derived import Derived
@@ -115,7 +114,7 @@ class DeadTimes(Question[Loop]):
         return derived
 
     def look_harder(self, proven: float | None, tight: Tightness | None) -> None:
-        if proven is None or (self.limit - proven > self.options.tol and not isinstance(self.quantity, Verdict)):
+        if proven is None or (self.limit - proven > self.options.tol and self.quantity.is_number):
             self.real.look_harder(proven, None)
 
     def worst_without_proof(self, work: float) -> float | None:

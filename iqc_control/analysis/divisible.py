@@ -29,10 +29,10 @@ class DivisibleQuestion(LoopQuestion):
     Attributes
     ----------
     is_part : whether it is asked of one box or one point. Then `worst` is its goal, and it seeks no members.
-    hasty : whether such a part may give up on missing its goal.
+    may_give_up : whether such a part ends its search once it has missed its goal.
     """
 
-    is_part = hasty = False
+    is_part = may_give_up = False
     near_enough = (0.0, 0.004)
     one_level = False
 
@@ -57,7 +57,7 @@ class DivisibleQuestion(LoopQuestion):
         part = copy.copy(self)
         part.is_part, part.worst = True, self.quantity.value(goal) if goal < math.inf else None
         part.options = replace(self.options, basis=self._inherited, tol=tol or self.options.tol)
-        part.hasty = tol is None
+        part.may_give_up = tol is None
         part.restrict(restrict)
         return part
 

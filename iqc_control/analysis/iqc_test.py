@@ -58,13 +58,11 @@ class IQCTest(DivisibleQuestion):
 
     Attributes
     ----------
-    growing : for a margin, which ports grow.
     stride : the first step of a search that has nothing to go by.
     retreat : how far a search starts from the attained value, once that has proven out of reach.
     reach : how far a search goes in both directions if no member bounds it.
     """
 
-    growing: tuple[bool, ...] = ()
     stride, retreat, reach = 0.05, 0.03, WIDE
 
     def __init__(self, loop: Loop, options: Options, method: str = "auto", time: Time | None = None):
@@ -247,7 +245,7 @@ class IQCTest(DivisibleQuestion):
         """The strengths to search. They end at the worst member or, if it counts as one, at the `nominal`."""
         value = self.worst if self.worst is not None else self.nominal_value() if nominal else None
         span = self.span_up_to(math.inf if value is None else self.quantity.strength(value))
-        return span._replace(weakest=span.first) if self.hasty and self.worst else span
+        return span._replace(weakest=span.first) if self.may_give_up and self.worst else span
 
     def span_up_to(self, top: float) -> Span:
         """The strengths to search, if none beyond `top` can be true."""

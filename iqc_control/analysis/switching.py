@@ -30,7 +30,7 @@ NEAR = 0.004
 """A gap below this is not worth a richer storage, unless `tol` is below its default."""
 CLOSED = 1 / 20
 """The share of the gap that a richer storage must close, or else none follows it."""
-CHEAP, DEAREST = 0.03, 0.4
+CHEAP, COSTLY = 0.03, 0.4
 """The nominal seconds of one solve that any loop gets, and of one that follows a gain or may close a wide gap."""
 WIDE = math.log(1.25)
 """A gap beyond this is wide."""
@@ -39,7 +39,7 @@ SOLVES = 8  # that one graph usually takes
 LENGTHS, DEGREES = (2, 4, 6, 8), (2, 3, 4, 6)  # tried in turn; each costs several times the last
 NEAR_TOLERANCES = 4  # how many tolerances stand for NEAR if that is less
 STEP_PARTS = 4  # a graph's bound is found to the least gain that counts over this
-WITHIN_REACH = 10 * DEAREST  # a solve that costs less is left out on cost, which a larger effort would change
+WITHIN_REACH = 10 * COSTLY  # a solve that costs less is left out on cost, which a larger effort would change
 SHORT_LENGTHS = (1, 2, 3, 4)  # of the sequences, if there are more than two vertices
 
 
@@ -70,7 +70,7 @@ def richer_storages(question: LoopQuestion, search: Search, first: Callable[[], 
         span = Span(weakest, weakest if search.certificate else max(weakest, top - 1 if top < WIDEST else 0.0), top)
         strategy = RicherStorage(question, claim_at(), graph, span, max(search.tol, min(near, step / STEP_PARTS)))
         work = strategy.work()
-        if work > (DEAREST if gained or WIDE < gap < math.inf else CHEAP) * effort() or not affords(SOLVES * work):
+        if work > (COSTLY if gained or WIDE < gap < math.inf else CHEAP) * effort() or not affords(SOLVES * work):
             return cut_short() if work < WITHIN_REACH or gained else None
         yield strategy
         gained = search.proven >= before + step and search.certificate is not None

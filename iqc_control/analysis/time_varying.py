@@ -48,7 +48,7 @@ from .margin import Named, growing_ports
 BASES = 4  # of the automatic ones, after the constant one
 SEGMENTS, MOST_UNKNOWNS = (4, 12, 48), 160  # the stretches with weights of their own, and the unknowns of them all
 NEAR = 0.005  # a gap below this is not worth richer multipliers
-GAP_PER_SECOND, DEAR_GAP = 0.007, 0.02  # a costly search needs a wider gap, up to the second number
+GAP_PER_SECOND, ENOUGH_GAP = 0.007, 0.02  # a costly search needs a wider gap, up to the second number
 GROWN_DELAYS = 100  # states up to which a margin's search for members grows delays; its time grows as their cube
 NOISIER = 30  # the factor on the noise of a peak whose proof fails the check
 LONGEST_RUN = 4000  # steps over which the peak of a periodic member is sought
@@ -114,7 +114,7 @@ class VaryingQuestion(Question[VaryingLoop]):
     def _is_worth(self, claim: GraphClaim, gap: float) -> bool:
         """Whether a further search is cheap enough for the gap that it may close."""
         work = self._work(claim)
-        if gap * effort() < min(work * GAP_PER_SECOND, DEAR_GAP):
+        if gap * effort() < min(work * GAP_PER_SECOND, ENOUGH_GAP):
             cut_short()
             return False
         return affords(work)
@@ -243,6 +243,9 @@ class VaryingMargin(VaryingQuestion):
 
 
 class VaryingNorm(VaryingQuestion):
+    each_step = False
+    """Whether e is bounded at each step, and not in its sum."""
+
     def __init__(self, loop: VaryingLoop, options: Options):
         need_performance(loop.first, f"{self.quantity.name}()")
         super().__init__(loop, options)
@@ -264,7 +267,7 @@ class VaryingNorm(VaryingQuestion):
                 self.worst = found[1].value if found[1].value < math.inf else None
 
     def strategy(self, claim: GraphClaim) -> Strategy:
-        return LeastByRiccati(claim, self.worst or 0.0, closeness(self.options.tol), self._work(claim))
+        return LeastByRiccati(claim, self.worst or 0.0, closeness(self.options.tol), self._work(claim), self.each_step)
 
 
 class VaryingGain(VaryingNorm):
@@ -275,7 +278,7 @@ class VaryingGain(VaryingNorm):
 
 
 class VaryingPeak(VaryingNorm):
-    quantity = PEAK
+    quantity, each_step = PEAK, True
 
     def measured(self) -> tuple[Measure, int]:
         """A periodic member runs until it has forgotten its start."""
@@ -295,6 +298,7 @@ class LeastByRiccati(Strategy):
     goal: float
     tol: float
     work: float
+    peak: bool
 
     looks_harder = False
 
@@ -307,12 +311,12 @@ class LeastByRiccati(Strategy):
 
     def _with_noise(self, noise: float) -> Proposal | None:
         with np.errstate(all="ignore"):
-            path = StepwiseProblem(self.claim, noise).least(self.goal, self.tol)
+            path = StepwiseProblem(self.claim, noise, self.peak).least(self.goal, self.tol)
         noisier = cache(lambda: self._with_noise(noise * NOISIER))
 
         def proposal(found: StepwiseSolution) -> Proposal:
             def weaker(step: float) -> Proposal | None:
-                if found.problem.peak and noise == NOISE and (other := noisier()):
+                if self.peak and noise == NOISE and (other := noisier()):
                     return other if step <= self.tol * FIRST_STEP_BACK else other.weaker(step)
                 enough = [point for point in path if point.level >= found.level * math.exp(step)]
                 return proposal(enough[-1]) if enough else None

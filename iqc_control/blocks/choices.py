@@ -55,7 +55,7 @@ keep the solver's time for one block to about a second."""
 
 
 def from_facts(block: "Block", setting: Setting) -> tuple[Lemma, ...]:
-    """The lemmas for the most telling of a block's facts."""
+    """The lemmas for the fact that describes a block most closely."""
     facts = block.facts
     if facts.rate_limit:
         return (LimitedSpeed(),)

@@ -18,7 +18,6 @@ from ..numerics.budget import CALL, spend
 from ..numerics.recursions import RiccatiRecursion, StepForms, steady
 from ..numerics.scaling import power_of_two
 from ..numerics.statespace import Array
-from ..quantities import PEAK, QUANTITIES
 from ..sdp.barrier import PathPoint, central_path
 from ..sdp.feasible import feasible_recursion
 from ..sdp.problem import Problem
@@ -65,14 +64,14 @@ class RiccatiEngine:
 
 class StepwiseProblem:
     """A claim as a recursion. Its unknowns, in `units`, are the multipliers', the first storage of a period, the
-    weights on e and on d, and the slack.
+    weights on e and on d, and the slack. With `peak` it bounds e at each step, and runs forward in time.
 
     Raises `LinAlgError` if the nominal loop is ill-posed or, where that matters, unstable.
     """
 
-    def __init__(self, claim: GraphClaim, noise: float = NOISE):
+    def __init__(self, claim: GraphClaim, noise: float = NOISE, peak: bool = False):
         assert isinstance(claim.graph, Stepwise)
-        program, self.periodic, self.peak = Problem(), claim.loop.G.periodic, QUANTITIES[claim.question] is PEAK
+        program, self.periodic, self.peak = Problem(), claim.loop.G.periodic, peak
         parts, self.noise = claim.graph.parts(program, claim), noise
         systems, self.soft, steps = parts.systems, parts.graph.soft, len(parts.systems)
         spend(steps * BUILDING)

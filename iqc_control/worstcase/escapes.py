@@ -27,7 +27,7 @@ TRIES_PER_CONE = 3  # on average, at most
 GAIN_PER_SQUARE, GAIN_PER_RADIAN = 3, 0.25  # the share of the radius that a turn is expected to gain
 TURNS_PER_STATE, TURNS_LESS, MOST_TURNS = 10, 4, 40  # these give the number of random directions in one cone
 ROUGH_RADII, FINE_RADII = 20, 64  # tried at once: along each direction of a cone, and to confirm an escape
-RACERS, BEHIND = 3, 4  # so many members stay in the race, if within the cone's spread over this of the best
+KEPT, BEHIND = 3, 4  # so many members are kept, if within the cone's spread over this of the best
 PAYS = 3  # a cone pays if it gives the expected gain over this
 BELOW, BELOW_ON_A_LINE, BELOW_AT_LAST = 1.1, 3.4, 1.02  # factors below an escape from which the finer steps look
 ABOVE = 0.2  # the power of that factor up to which they look above it
@@ -69,7 +69,7 @@ def _escapes(
 ) -> list[Escape]:
     """The least escapes of the most promising members, the least first, by a random search in ever narrower cones.
 
-    The members race, and share their best direction. The first, the nominal, always stays in the race, so that a larger
+    The members share their best direction, and the poorer are dropped. The nominal is always kept, so that a larger
     set does not end with a worse escape than a smaller one.
     """
     rng, size = np.random.default_rng(0), axes.shape[1]
@@ -96,7 +96,7 @@ def _escapes(
             r, y = _first_escape(motion, axes, directions, radii, radius, ROUGH) or (r, y)
             found[k] = Escape(r, y, members, motion)
         found.sort(key=lambda escape: escape.r)
-        near = [escape for escape in found[:RACERS] if escape.r <= found[0].r * (1 + spread / BEHIND)]
+        near = [escape for escape in found[:KEPT] if escape.r <= found[0].r * (1 + spread / BEHIND)]
         found = near + [escape for escape in found[len(near) :] if escape.motion is nominal]
         if size == 1 or found[0].r > before.r / (1 + gain / PAYS):  # a cone that still pays is tried again
             del spreads[0]
