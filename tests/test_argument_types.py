@@ -35,3 +35,11 @@ def test_true_is_no_plant_seed_or_shape():
             call(True)
     with pytest.raises(TypeError, match=r"shape must be .*, not \[True\]"):
         loop.region(shape=[True])
+
+
+@pytest.mark.parametrize("args", [(True,), ([[True]], 1, 1, 0), (-iqc.Parameter(1, 2, name="a"), 1, 1, True)])
+def test_true_is_no_matrix_or_coefficient(args):
+    with pytest.raises(TypeError, match="cannot be True"):
+        iqc.ss(*args)
+    with pytest.raises(TypeError, match="cannot be True"):
+        iqc.tf([1, 2], True)

@@ -78,7 +78,7 @@ class Loop(Interconnection[Realization, Block]):
     ) -> "Loop":
         loop = cls(plant, delta, sign)
         loop._name_states(state_names)
-        if labels is not None and tuple(len(set(names)) for names in labels) != plant.D.shape[::-1]:
+        if labels is not None and [(len(x), len(set(x))) for x in labels] != [(n, n) for n in plant.D.shape[::-1]]:
             raise ValueError("each input and each output of G needs one name of its own")
         object.__setattr__(loop, "labels", labels)
         return loop

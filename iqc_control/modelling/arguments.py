@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics.validation import plain, sample_time
+from ..numerics.validation import is_truth_value, plain, sample_time
 
 
 def matrices(args: tuple[Any, ...]) -> tuple[Any, ...]:
     """A, B, C, D and dt. A row in place of the column B, or a column in place of the row C, has only one meaning."""
+    if any(map(is_truth_value, args[:4])):
+        raise TypeError("a system or a matrix cannot be True or False; the timebase is dt=True, or the fifth argument")
     found = [*map(entries, args[:4]), *map(timebase, args[4:])]
     if len(found) >= 4:
         states = len(found[0]) if isinstance(found[0], list | tuple) or getattr(found[0], "ndim", None) else 1
@@ -31,6 +33,8 @@ def entries(value: Any) -> Any:
 
 def coefficients(value: Any) -> Any:
     """A polynomial, which an array with one row is, or a matrix of them, which a cell array is."""
+    if is_truth_value(value):
+        raise TypeError("a coefficient cannot be True or False; the timebase is dt=True, or the third argument")
     if isinstance(value, list | tuple) or _cells(value):
         return [coefficients(item) for item in value]
     value = entries(value)
