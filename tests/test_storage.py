@@ -448,6 +448,7 @@ def test_a_users_claim(path):
     loop = iqc.Feedback(SAMPLED, [])
     iqc.Result("stability", loop, certify(Contracts(loop, loop.time), np.zeros(0), [np.eye(1)])).save(path)
     assert iqc.load(path).verify(exact=True)
+    assert iqc.load(path).certificate.assumptions == ("the theorem Contracts is true",)
     assert edited(iqc.load(path), path, lambda d: scaled(d["problem"]["plant"]["A"], 3)).rejected
 
 

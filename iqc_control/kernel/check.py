@@ -11,6 +11,7 @@ import numpy as np
 from .arrays import Array
 from .interval import Ball, FineBall, FinerBall
 from .lmi import Choices, Matrix, Program, Replay, Weight
+from .sets.base import is_ours
 from .timebase import Time
 
 
@@ -204,6 +205,8 @@ def _check(
 
 
 def _stated(claim: Claim, program: Program) -> tuple[Inequality, Record]:
+    if not is_ours(type(claim)):
+        program.assume(f"the theorem {type(claim).__name__} is true")
     inequality = Inequality(*map(program.constant, claim.state(program)))
     return inequality, Record(tuple(program.choices), tuple(program.assumptions), tuple(program.weights))
 
