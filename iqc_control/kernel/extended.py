@@ -1,9 +1,11 @@
 """The extended system: a loop's linear part with its blocks' filters (thesis 2.25 and 2.26)."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
+from itertools import accumulate, count, pairwise
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from .errors import TooLarge
 from .interconnection import AnyLoop, assume_declared_facts, shift
 from .lemmas.base import Lemma, Start
 from .lemmas.sector import InputEnergy
-from .lmi import Matrix, Program, block_diag, hstack, placed, scaled, solve, vstack
+from .lmi import Matrix, Program, block_diag, hstack, scaled, solve, symmetrized, vstack
 from .rounding import powers_of_two
 from .sets.base import OperatorSet
 from .signals import Signals
@@ -46,16 +48,20 @@ class Scaling:
 
     def units(self, loop: AnyLoop, performance: bool) -> tuple[Array, Array]:
         """The unit of each output and each input of `loop.ordered` that is in use."""
-        if not (np.isfinite(self.channels).all() and (self.channels > 0).all()):
+        channels = self.channels.tolist()
+        if self.channels.ndim != 1 or not all(0 < unit < math.inf for unit in channels):
             raise ValueError("the channels' units must be positive")
-        if len(self.channels) < loop.nw + loop.nd * performance:
+        if len(channels) < loop.nw + loop.nd * performance:
             raise ValueError("each channel needs a unit")
-        parts = [(port.block.diagonal, self.channels[port.w], port.block.nv, port.block.nw) for port in loop.ports]
+        parts = [(block.diagonal, channels[w], v.stop - v.start, w.stop - w.start) for block, _, v, w in loop.ports]
         if performance:
-            parts.append((False, self.channels[loop.nw :], loop.ne, loop.nd))
-        outputs = [units if own else units[:1].repeat(nv) for own, units, nv, _ in parts]
-        inputs = [units if own else units[:1].repeat(nw) for own, units, _, nw in parts]
-        return np.concatenate([[], *outputs]), np.concatenate([[], *inputs])
+            parts.append((False, channels[loop.nw :], loop.ne, loop.nd))
+        outputs: list[float] = []
+        inputs: list[float] = []
+        for own, units, nv, nw in parts:
+            outputs += units if own else units[:1] * nv
+            inputs += units if own else units[:1] * nw
+        return np.array(outputs, float), np.array(inputs, float)
 
 
 def stated(
@@ -110,7 +116,7 @@ class Extended:
     Attributes
     ----------
     motion : [A B].
-    sources : for each block, the matrix that gives its sources.
+    all_sources : the matrix that gives the sources of one block after the other.
     e, d : the performance signals, in the unit of d; they have no rows without `performance`.
     """
 
@@ -126,33 +132,30 @@ class Extended:
         self.n = n = nx + filters
         self.size = size = n + m + sum(len(s.unknown_columns) for s in statements)
 
-        def spread(on_states: Matrix, on_inputs: Matrix) -> Matrix:
-            rows = on_states.shape[0]
-            return hstack([on_states, np.zeros((rows, filters)), on_inputs * inputs, np.zeros((rows, size - n - m))])
-
-        plant = spread(A, B)
-        seen = spread(C, D) * program.constant(np.array([1 / Fraction(unit) for unit in outputs], object)[:, None])
-        sources, state, unknown = [], nx, n + m
-        for port, s in zip(loop.ports, statements, strict=True):
-            states, unknowns = len(s.state_columns), len(s.unknown_columns)
-            picks = np.zeros((s.width, size))
-            picks[np.arange(s.nv, s.nv + s.nw), np.arange(n + port.w.start, n + port.w.stop)] = 1
-            picks[s.state_columns, np.arange(state, state + states)] = 1
-            picks[s.unknown_columns, np.arange(unknown, unknown + unknowns)] = 1
-            v = seen[port.v, :]
-            rows = vstack([v, picks[s.nv :]])
-            if s.derivative_columns:
-                rows = rows + placed(v[:, :nx] @ plant, picks.shape, s.derivative_columns[0])
-            sources.append(rows)
-            state, unknown = state + states, unknown + unknowns
-        filtered = [s.motion() @ rows for s, rows in zip(statements, sources, strict=True) if s.state_columns]
-
         self._factors = np.ones(size)
         self._factors[: len(scaling.exponents)] = powers_of_two(scaling.exponents)
-        self.motion = self.scaled_states(self.on_scaled(vstack([plant, *filtered])), program)
-        self.sources = [self.on_scaled(rows) for rows in sources]
-        self.e = self.on_scaled(seen[loop.nv :, :])
-        self.d = self.on_scaled(program.constant(np.eye(m - loop.nw, size, n + loop.nw)))
+
+        # One table holds every signal: the plant's motion, its outputs, each further state and input, and dv/dt.
+        blank = np.zeros((nx + p, size))
+        system = hstack([vstack([A, C]), blank[:, nx:n], vstack([B, D]) * inputs, blank[:, n + m :]])
+        per_unit = program.constant(np.array([1 / Fraction(unit) for unit in outputs.tolist()], object)[:, None])
+        plant, seen = system[:nx, :], system[nx:, :] * per_unit
+        derivatives = [seen[:, :nx] @ plant] if any(s.derivative_columns for s in statements) else []
+        table = self.on_scaled(vstack([plant, seen, np.eye(size - nx, size, nx), *derivatives]))
+        v, state, w, unknown, dv = nx, p + nx, p + n, p + n + m, p + size  # the first row of each kind
+        rows: list[int] = []
+        for port, s in zip(loop.ports, statements, strict=True):
+            row_of = dict(zip(range(s.nv), count(v + port.v.start)))
+            row_of.update(zip(range(s.nv, s.nv + s.nw), count(w + port.w.start)))
+            row_of.update(zip(s.state_columns, count(state)))
+            row_of.update(zip(s.unknown_columns, count(unknown)))
+            row_of.update(zip(s.derivative_columns, count(dv + port.v.start)))
+            rows += [row_of[column] for column in range(s.width)]
+            state, unknown = state + len(s.state_columns), unknown + len(s.unknown_columns)
+
+        self.all_sources, self.e, self.d = table[rows, :], table[v + loop.nv : v + p, :], table[w + loop.nw : w + m, :]
+        filtered = [block_diag([s.motion() for s in statements]) @ self.all_sources] if filters else []
+        self.motion = self.scaled_states(vstack([table[:nx, :], *filtered]), program)
 
     def on_scaled(self, rows: Matrix) -> Matrix:
         """A matrix on the unscaled (states, inputs), as one on the scaled ones."""
@@ -167,15 +170,18 @@ class Extended:
         return columns if mixing is None else solve(program.constant(mixing), columns)
 
     @cached_property
-    def all_sources(self) -> Matrix:
-        return vstack([np.zeros((0, self.size)), *self.sources])
+    def sources(self) -> list[Matrix]:
+        """For each block, the matrix that gives its sources."""
+        ends = accumulate((s.width for s in self.statements), initial=0)
+        return [self.all_sources[start:stop, :] for start, stop in pairwise(ends)]
 
     def form(self, forms: Sequence[Matrix]) -> Matrix:
-        """The sum of one form per block, each over that block's sources."""
+        """The sum of forms over the blocks' sources: one for each block, or one for all."""
         if not forms:
             return np.zeros((self.size, self.size))
         return self.all_sources.T @ (block_diag(forms) @ self.all_sources)
 
     def supply(self) -> Matrix:
         """The sum of all claimed terms."""
-        return self.form([s.form() for s in self.statements])
+        products = [s.products() for s in self.statements]
+        return self.form([symmetrized(block_diag(products))] if products else [])

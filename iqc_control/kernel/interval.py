@@ -130,13 +130,13 @@ class Ball(Operand):
     def join(cls, parts: Sequence[Any], axis: int) -> Self:
         balls = [cls.of(part) for part in parts]
 
-        def joined(pieces: list[Array | None]) -> Any:
-            if all(piece is None for piece in pieces):
-                return None
-            filled = [np.zeros(b.shape) if piece is None else piece for b, piece in zip(balls, pieces, strict=True)]
+        def joined(pieces: list[Array | None]) -> Array:
+            filled = [np.zeros(balls[k].mid.shape) if piece is None else piece for k, piece in enumerate(pieces)]
             return np.concatenate(filled, axis)
 
-        return cls(joined([b.mid for b in balls]), joined([b.rad for b in balls]), joined([b.low for b in balls]))
+        rad = joined([b.rad for b in balls]) if [b for b in balls if b.rad is not None] else None
+        low = joined([b.low for b in balls]) if [b for b in balls if b.low is not None] else None
+        return cls(np.concatenate([b.mid for b in balls], axis), rad, low)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -248,7 +248,8 @@ class Ball(Operand):
             return side > 0
         weights = np.sqrt(rad.sum(axis=0)) + TINY  # any positive weights bound the norm (Collatz and Wielandt)
         shift = (n + 3) * EPS * abs(M).trace() + (rad @ weights / weights).max() * (1 + (n + 3) * EPS) + TINY
-        factor, failed = dpotrf(M + side * shift * np.eye(n), lower=1, clean=0)
+        M.flat[:: n + 1] += side * shift
+        factor, failed = dpotrf(M, lower=1, clean=0)
         return not failed and math.isfinite(factor.trace())  # LAPACK may run on through an overflow
 
 
@@ -371,4 +372,4 @@ def _two_sum(a: Array, b: Any) -> tuple[Array, Array]:
 def _unit_scale(diagonal: Array) -> Array:
     """The entrywise factors, powers of two, of the congruence that brings a diagonal near 1."""
     scale = np.ldexp(1.0, -(np.frexp(diagonal)[1] // 2))
-    return np.outer(scale, scale)
+    return scale[:, None] * scale

@@ -179,6 +179,8 @@ def placed(M: Matrix, shape: tuple[int, int], row: int = 0, column: int = 0) -> 
 
 
 def block_diag(parts: Sequence[Matrix]) -> Matrix:
+    if len(parts) == 1:
+        return parts[0]
     columns = [0, *accumulate(part.shape[1] for part in parts)]
     return vstack([placed(part, (part.shape[0], columns[-1]), 0, at) for part, at in zip(parts, columns, strict=False)])
 

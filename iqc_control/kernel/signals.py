@@ -12,7 +12,7 @@ from .arrays import Array
 from .dissipation import dissipation
 from .interval import Operand
 from .lemmas.base import Lemma, Setting, Start
-from .lmi import Matrix, Program, placed, repeated, vstack
+from .lmi import Matrix, Program, hstack, placed, repeated, symmetrized, vstack
 from .sets.base import OperatorSet, is_ours
 from .timebase import Time
 
@@ -113,7 +113,7 @@ class Signals:
         self.nominal, (self.nw, self.nv) = nominal, nominal.shape
         self.width = 0
         self.v = self._source(self.nv)
-        self.w = Signal(program.constant(np.hstack([nominal, np.eye(self.nw)])))
+        self.w = Signal(program.constant(np.concatenate([nominal, np.eye(self.nw)], 1)))
         self.width += self.nw  # the source is w minus its nominal part
         self.terms: list[Term] = []
         self.instant_terms: list[Term] = []
@@ -194,11 +194,11 @@ class Signals:
         A signal with k times as many entries as B has columns goes through k copies: the filter is (A ⊗ I, B ⊗ I).
         """
         copies = len(signal) // B.shape[1]
-        self.program.make_room(len(self.state_columns) + len(A) * copies)
-        states = self._source(len(A) * copies, self.state_columns)
-        drive = (repeated(B, copies) @ signal).over(self.width)
-        self._motions.append(Signal(drive + placed(repeated(A, copies), drive.shape, 0, self.width - len(states))))
-        return states
+        order = len(A) * copies
+        self.program.make_room(len(self.state_columns) + order)
+        drive, own = repeated(B, copies) @ signal.over(self.width), placed(repeated(A, copies), (order, order))
+        self._motions.append(Signal(hstack([drive, self.program.constant(own)])))
+        return self._source(order, self.state_columns)
 
     def lifted(self, signal: Signal) -> Signal:
         """A signal followed by each basis function applied to it."""
@@ -279,10 +279,13 @@ class Signals:
 
     def form(self, terms: Sequence[Term] | None = None) -> Matrix:
         """The symmetric matrix, over the sources, of the sum of some terms; by default the claims."""
-        total: Matrix = np.zeros((self.width, self.width))
-        for left, weight, right in self.terms if terms is None else terms:
-            total = left.over(self.width).T @ weight @ right.over(self.width) + total
-        return (total + total.T) * 0.5
+        return symmetrized(self.products(terms))
+
+    def products(self, terms: Sequence[Term] | None = None) -> Matrix:
+        """A matrix whose symmetric part is that `form`."""
+        width, terms = self.width, self.terms if terms is None else terms
+        products = [left.over(width).T @ weight @ right.over(width) for left, weight, right in terms]
+        return sum(products[1:], products[0]) if products else np.zeros((width, width))
 
 
 def _term(left: Signal, weight: Matrix, right: Signal | None) -> Term:

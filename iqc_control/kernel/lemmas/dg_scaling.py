@@ -65,7 +65,8 @@ class DynamicScalings(Lemma):
         self.needs(operators.facts.lti and math.isfinite(self.offset), "a constant parameter and a finite offset")
         A, B = self.filter.checked(s.time)
         z = s.filter(A, B, s.v)
-        _with_images(s, z, s.filter(A, B, s.w - self.offset * s.v) + self.offset * z, lo, hi)
+        images = s.filter(A, B, s.w - self.offset * s.v) + self.offset * z if self.offset else s.filter(A, B, s.w)
+        _with_images(s, z, images, lo, hi)
 
 
 @dataclass(frozen=True, eq=False)

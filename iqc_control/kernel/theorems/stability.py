@@ -161,8 +161,9 @@ class LoopClaim(LoopStatement):
         system, Q = self.state_main(program)
         if self.needs_path:
             self.state_path(program, system)
-        inputs = [k for k in range(system.n, system.size) if k not in self.cancelled(system)]
-        return Inequality(system.motion[:, : system.n], system.motion[:, inputs], _without(Q, self.cancelled(system)))
+        cancelled = self.cancelled(system)
+        inputs = [k for k in range(system.n, system.size) if k not in cancelled]
+        return Inequality(system.motion[:, : system.n], system.motion[:, inputs], _without(Q, cancelled))
 
     def state_path(self, program: Program, system: Extended) -> None:
         """Require a stable nominal, and a path from it to each member."""
@@ -174,5 +175,5 @@ class LoopClaim(LoopStatement):
 
 
 def _without(M: Matrix, rows: list[int]) -> Matrix:
-    kept = np.delete(np.arange(M.shape[0]), rows)
+    kept = [k for k in range(M.shape[0]) if k not in rows]
     return M[kept, :][:, kept] if rows else M
