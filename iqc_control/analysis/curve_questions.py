@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,7 +32,8 @@ from . import reasons
 from .by_cells import coordinates, require_cells
 from .loop_question import need_performance
 
-NEIGHBOURS = 2  # how often each frequency tries the members of those beside it
+NEIGHBOURS = (1, 2, 4, 8)  # by so many places, in turn, a member that has gained is tried at other frequencies
+FEW_STEPS = 10  # in the climb of a neighbour's member, which starts near a maximum
 WORTH_A_CLIMB = 10  # a neighbour's member must start higher than the best by tol over this
 
 
@@ -79,6 +80,7 @@ class CurveQuestion(Question[Loop]):
         self.omega, self.nu, self.note = omega, np.asarray(loop.time.nu(omega), float), note
         self.members, self.parts = FrozenMembers(loop), parts_of(loop.time, loop.blocks)
         self.logs, self._best = np.full(len(omega), -math.inf), self.members.samples(self.nu, 1)
+        self._spread = self.logs.copy()  # the values that other frequencies have tried the members of
 
     @abstractmethod
     def objective(self) -> Objective:
@@ -106,32 +108,34 @@ class CurveQuestion(Question[Loop]):
             p, at = tried.only(best), best % count
             if self.peak is not None:
                 p, at = Points.joined(p, self.peak), np.r_[at, abs(self.omega - loop.time.omega(self.peak.nu)).argmin()]
-            self._climb(p, at)
+            self._climb(p, at, NEIGHBOURS[:1], np.arange(count))
         blank = CurveClaim(loop, self.quantity.name, loop.time, self.nu, self.nu, self.nu, exponents, modes)
         yield CurveSearch(engine, blank, self.cell_at, self.logs, self._look, closeness(self.options.tol), self.least)
 
-    def _look(self, at: Array, inputs: Array, levels: Array) -> None:
+    def _look(self, at: Array, inputs: Array, levels: Array, gaps: Array) -> None:
         growth = np.exp(-levels) if self.is_level else np.ones(len(at))
-        self._climb(self.members.fitted(self.nu[at], inputs, growth), at)
+        self._climb(self.members.fitted(self.nu[at], inputs, growth), at, NEIGHBOURS, gaps)
+        self._spread = self.logs.copy()
 
-    def _climb(self, p: Points, at: Array) -> None:
-        """Improve members at the frequencies of some indices. Then try those that gained at the frequencies beside."""
+    def _climb(self, p: Points, at: Array, reaches: Sequence[int], gaps: Array) -> None:
+        """Improve members at the frequencies of some indices.
+
+        Then try those that have gained at other frequencies, in turn so many places away, if these have `gaps`.
+        """
         order = np.argsort(self.nu)
-        for _ in range(1 + NEIGHBOURS if self.subject.has_members else 0):
-            p, before = self.members.climb(self.objective(), p, STEPS, self.is_level), self.logs.copy()
+        for turn, reach in enumerate((*reaches, len(order)) if self.subject.has_members else ()):
+            p = self.members.climb(self.objective(), p, FEW_STEPS if turn else STEPS, self.is_level) if len(at) else p
             met = abs(p.value.imag) < MET
             values = np.where(met, np.nan_to_num(p.value.real, nan=-np.inf, neginf=-np.inf), -np.inf)
             np.maximum.at(self.logs, at, values)
             self._best.put(at[(won := (values >= self.logs[at]) & (values > -np.inf))], p.only(won))
-            source, at = np.r_[order[1:], order[:-1]], np.r_[order[:-1], order[1:]]
-            new = self.logs[source] > before[source] + self.options.tol
+            source, at = np.r_[order[reach:], order[:-reach]], np.r_[order[:-reach], order[reach:]]
+            new = (self.logs[source] > self._spread[source] + self.options.tol) & np.isin(at, gaps)
             p, at = self.members.moved(self._best.only(source[new]), self.nu[at[new]]), at[new]
             if len(at):  # one that starts as low as the best there is seldom worth its climb
                 p = self.objective()(p)
                 promising = ~(p.value.real < self.logs[at] + self.options.tol / WORTH_A_CLIMB)
                 p, at = p.only(promising), at[promising]
-            if not len(at):
-                return
 
     def attained(self, certificate: Certificate | None, tight: Tightness | None) -> Attained:
         loop, attained = self.subject, np.zeros(len(self.nu))

@@ -113,7 +113,7 @@ def feasible_batch(
     enough = np.clip(KEPT * start.slack * mean / lift, least, THIN)
     found = centre_all(layout, framed, start.values, sizes * mean[:, None, None], Stop(enough, gap=FEASIBLE))
     _, mean, lowest = spectra(found.values)
-    duals = [W @ Z @ W.conj().mT for W, Z in zip(frames, found.duals, strict=True)]
+    duals = frames[0] @ found.duals @ frames[0].conj().mT
     return Centres(lowest / mean, found.most - enough, found.values / mean[:, None, None], duals)
 
 

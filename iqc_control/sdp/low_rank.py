@@ -8,6 +8,7 @@ with one more axis for the programs, each of which leaves the batch once the sig
 import math
 from collections.abc import Sequence
 from functools import lru_cache, reduce
+from itertools import groupby
 from operator import add
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ CACHE = 4e4  # complex entries of the temporary arrays of the Newton matrix
 INSIDE = 0.1  # by how much more the first slack is lowered, so that an infeasible start is strictly inside
 LEAST_PROGRESS, MEHROTRA = 0.1, 2.5  # the predictor's progress, taken as at least this, to this power sets the target
 TO_BOUNDARY = 0.93  # the share of the way to the cones' boundary that a step may go
+PAIRS = np.array([[0, 0, 1], [0, 1, 1]])  # of a band's two ends, which give the blocks of the Newton matrix
 CENTRED = 2.0  # the duality gap, in slacks, at which a program usually ends
 
 
@@ -41,12 +43,12 @@ class Inequalities(NamedTuple):
 
 
 class Centres(NamedTuple):
-    """For each program: the slack, a bound on the best one, the unknowns (end, unknown), and each group's duals."""
+    """For each program: the slack, a bound on the best one, the unknowns (end, unknown), the first group's duals."""
 
     slack: Array
     most: Array
     values: Array
-    duals: list[Array]
+    duals: Array
 
 
 class Stop(NamedTuple):
@@ -64,22 +66,21 @@ def centre_all(layout: Layout, groups: Sequence[Inequalities], start: Array, siz
     `sizes` holds a typical size for each unknown, on the scale of `start`.
     """
     count, shape, pattern = len(start), start.shape[1:], _pattern(layout)
-    cones, least = [_Cones(pattern, group) for group in groups], np.broadcast_to(stop.least, count)
+    cones = [_Cones(pattern, [*alike]) for _, alike in groupby(groups, lambda group: group.signals.shape[-1])]
+    least, first = np.broadcast_to(stop.least, count), slice(groups[0].signals.shape[1])
     order = sum(cone.order for cone in cones)
     trace = reduce(add, (cone.adjoint(cone.eye) for cone in cones))[:, :-1] / order
     y = start.reshape(count, -1)
     z = np.column_stack([y / np.vecdot(trace, y)[:, None], np.zeros(count)])
     stiffness = np.column_stack([(np.vecdot(trace, y)[:, None] / sizes.reshape(count, -1) / FARTHEST) ** 2, z[:, -1]])
-    lowest = np.min(
-        [(np.linalg.eigvalsh(cone.at(z)).min(axis=(1, 2)) - cone.floor) / cone.share for cone in cones], axis=0
-    )
+    for cone in cones:
+        cone.S = cone.at(z) - cone.floor * cone.eye
+        cone.Z = cone.eye / sum(other.n * other.share.sum() for other in cones)
+    lowest = np.min([(np.linalg.eigvalsh(cone.S)[..., 0] / cone.share).min(axis=1) for cone in cones], axis=0)
     z[:, -1] = np.where(lowest > least, lowest, 2 * lowest - INSIDE)
     for cone in cones:
-        cone.S, cone.Z = (
-            cone.at(z) - cone.floor * cone.eye,
-            cone.eye / sum(other.order * other.share for other in cones),
-        )
-    found = Centres(np.empty(count), np.empty(count), np.empty(start.shape), [cone.Z.copy() for cone in cones])
+        cone.S -= _each(z[:, -1]) * cone.on_slack
+    found = Centres(np.empty(count), np.empty(count), np.empty(start.shape), cones[0].Z[:, first].copy())
     active, stuck, unit = np.arange(count), lowest > least, np.column_stack([trace, np.zeros(count)])
     for step in range(STEPS + 1):
         gap, slack = reduce(add, (cone.gap() for cone in cones)), z[:, -1]
@@ -89,8 +90,8 @@ def centre_all(layout: Layout, groups: Sequence[Inequalities], start: Array, siz
             at = active[done]
             found.slack[at], found.most[at] = slack[done], (slack + gap)[done]
             found.values[at] = z[done, :-1].reshape(-1, *shape)
-            for duals, cone in zip(found.duals, cones, strict=True):
-                duals[at] = cone.Z[done]
+            found.duals[at] = cones[0].Z[done, first]
+            for cone in cones:
                 cone.keep(~done)
             active, z, unit, gap, least = (x[~done] for x in (active, z, unit, gap, least))
             if not len(active):
@@ -105,7 +106,7 @@ def centre_all(layout: Layout, groups: Sequence[Inequalities], start: Array, siz
 def matrices_at(layout: Layout, groups: Sequence[Inequalities], values: Array) -> list[Array]:
     """The left side of each group's inequalities."""
     z = np.column_stack([values.reshape(len(values), -1), np.zeros(len(values))])
-    return [_Cones(_pattern(layout), group).at(z) for group in groups]
+    return [_Cones(_pattern(layout), [group]).at(z) for group in groups]
 
 
 def _step(
@@ -172,14 +173,18 @@ _pattern = lru_cache(maxsize=8)(_Pattern)
 
 
 class _Cones:
-    """One group of inequalities, with its slacks S and its duals Z, indexed (program, inequality, row, column)."""
+    """Inequalities of one order, with their slacks S and their duals Z, indexed (program, inequality, row, column)."""
 
-    def __init__(self, pattern: _Pattern, group: Inequalities):
-        self.pattern, self.sign, self.share, self.floor = pattern, group.sign, group.share, group.floor
-        self.signals, self.mix = group.signals + 0j, group.mix
+    def __init__(self, pattern: _Pattern, groups: Sequence[Inequalities]):
+        self.pattern, counts = pattern, [group.signals.shape[1] for group in groups]
+        self.signals = np.concatenate([group.signals for group in groups], axis=1, dtype=complex)
+        self.mix = np.concatenate([group.sign * group.mix for group in groups], axis=1)
+        self.share = np.repeat([group.share for group in groups], counts)
+        self.floor = np.repeat([group.floor for group in groups], counts)[:, None, None]
         self.adjoints = np.ascontiguousarray(self.signals.conj().mT)
         count, copies, _, self.n = self.signals.shape
         self.order, self.eye = copies * self.n, np.zeros((count, copies, 1, 1), complex) + np.eye(self.n)
+        self.on_slack = self.share[:, None, None] * np.eye(self.n)
         self.S = self.Z = self.eye
 
     def keep(self, kept: Array) -> None:
@@ -189,10 +194,10 @@ class _Cones:
     def at(self, z: Array) -> Array:
         layout = self.pattern.layout
         weights = np.zeros((*self.mix.shape[:2], layout.size, layout.size), complex)
-        values = self.mix @ (self.sign * z[:, :-1]).reshape(len(z), -1, layout.count)
+        values = self.mix @ z[:, :-1].reshape(len(z), -1, layout.count)
         weights[..., layout.rows, layout.columns] = layout.entries(values)
         half = self.adjoints @ (weights @ self.signals)
-        return half + half.conj().mT - _each(self.share * z[:, -1]) * np.eye(self.n)
+        return half + half.conj().mT - _each(z[:, -1]) * self.on_slack
 
     def adjoint(self, M: Array) -> Array:
         """The inner products of a stack with the terms of all unknowns, the slack last."""
@@ -201,9 +206,9 @@ class _Cones:
         seen = self.mix.mT @ (
             seen[..., self.pattern.own] + seen[..., layout.rows * layout.size + layout.columns].conj()
         )
-        parts = np.concatenate([seen.real, -seen.imag], axis=-1) * self.sign
+        parts = np.concatenate([seen.real, -seen.imag], axis=-1)
         inner = (self.pattern.gather @ parts.reshape(-1, parts.shape[-1]).T).T.reshape(len(M), -1)
-        return np.column_stack([inner, -self.share * np.einsum("bkii->b", M).real])
+        return np.column_stack([inner, -np.einsum("bkii->bk", M).real @ self.share])
 
     def gap(self, a: Array | None = None, b: Array | None = None) -> Array:
         S, Z = (
@@ -218,10 +223,8 @@ class _Cones:
         self.whiten_adjoint = self.whiten.conj().mT
         self.inverse = self.whiten_adjoint[0] @ self.whiten[0]
         P, Q = ((self.signals @ M @ self.adjoints).reshape(count, copies, -1) for M in (self.inverse, self.Z))
-        pairs = np.array(
-            [self.mix[..., a] * self.mix[..., b] for a, b in zip(*np.triu_indices(self.mix.shape[-1]), strict=True)]
-        )
-        pairs, entries = pairs.transpose(1, 0, 2), pattern.ji.size
+        ends = PAIRS[:, : 2 * self.mix.shape[-1] - 1]
+        pairs, entries = (self.mix[..., ends[0]] * self.mix[..., ends[1]]).mT, pattern.ji.size
         sums = np.empty((count, 2, pairs.shape[1], 2 * entries))
         chunk = max(int(CACHE / (copies * entries)), 1)
         for part in (slice(k, k + chunk) for k in range(0, count, chunk)):
@@ -234,7 +237,7 @@ class _Cones:
         return sums.view(complex).reshape(*sums.shape[:3], *pattern.ji.shape)
 
     def slack_column(self) -> Array:
-        return -self.share * self.adjoint(self.inverse @ self.Z)
+        return -self.adjoint(self.inverse @ self.Z * self.share[:, None, None])
 
     def target(self, mu: Array) -> Array:
         """What the corrector aims Z at, after the predictor's steps."""

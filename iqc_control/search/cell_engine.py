@@ -172,8 +172,8 @@ class CellEngine:
         slack, most, values, duals = feasible_batch(
             layout, [main, *admissible], warm or start, sizes, LEAST_SLACK, DOUBT if diagnose else math.inf
         )
-        order = np.argsort(-np.einsum("bkii->bk", duals[0]).real, axis=1)
-        frames, worst = (M[np.arange(count), order[:, 0]] for M in (frames, duals[0]))
+        order = np.argsort(-np.einsum("bkii->bk", duals).real, axis=1)
+        frames, worst = (M[np.arange(count), order[:, 0]] for M in (frames, duals))
         for k, inputs in enumerate(frames @ worst @ frames.conj().mT):
             both = [0, -1]
             yield CellSolution(

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..kernel.cells import Cell, Forms
+import numpy as np
+
+from ..kernel.cells import Cell, Forms, leaves
 from ..numerics.statespace import Array
 from .cell_engine import CellEngine, CellSolution
 from .cuts import Mismatch, best_cut, mismatches
@@ -56,6 +58,15 @@ class CellCover:
         self.leaves.append(upper)
         self.cuts.append((k, axis, at))
 
+    def cut_like(self, other: "CellCover") -> None:
+        """Cut this whole cover as another is cut. The leaves take its nodes, and start from its scalings."""
+        self.cuts = [*other.cuts]
+        cells = leaves(self.whole, np.array(self.cuts)) if self.cuts else []
+        forms = [self.forms(cell) for cell in cells] or [self.leaves[0].form]
+        self.leaves = [
+            old._replace(form=form, found=None, near=old.found) for form, old in zip(forms, other.leaves, strict=True)
+        ]
+
     def _leaf(self, path: Path, cell: Cell, nodes: Array | None = None) -> Leaf:
         form = self.forms(cell)
         return Leaf(path, form, self.nodes(form) if nodes is None else nodes)
@@ -68,9 +79,9 @@ def cell_at(whole: Cell, path: Path) -> Cell:
     return whole
 
 
-def solved(engine: CellEngine, leaves: Sequence[Leaf]) -> list[CellSolution]:
+def solved(engine: CellEngine, some: Sequence[Leaf]) -> list[CellSolution]:
     """The scalings of some leaves on their nodes, whether they hold or not."""
-    return engine.solve([leaf.form for leaf in leaves], [leaf.nodes for leaf in leaves], [leaf.near for leaf in leaves])
+    return engine.solve([leaf.form for leaf in some], [leaf.nodes for leaf in some], [leaf.near for leaf in some])
 
 
 class Resistance(NamedTuple):
@@ -91,10 +102,10 @@ class Resistance(NamedTuple):
         return None if port is None else (port, self.mismatches[port].at)
 
 
-def diagnosed(engine: CellEngine, leaves: Sequence[Leaf]) -> list[Resistance]:
+def diagnosed(engine: CellEngine, some: Sequence[Leaf]) -> list[Resistance]:
     """Why each of some leaves has no scalings at its one node."""
-    found = engine.diagnose([leaf.form for leaf in leaves], [leaf.nodes for leaf in leaves])
+    found = engine.diagnose([leaf.form for leaf in some], [leaf.nodes for leaf in some])
     return [
         Resistance(leaf, one, mismatches(leaf.form, one, engine.signals_at(leaf.form, leaf.nodes[0])))
-        for leaf, one in zip(leaves, found, strict=True)
+        for leaf, one in zip(some, found, strict=True)
     ]

@@ -14,7 +14,7 @@ import numpy as np
 from ..kernel.cells import Cell, Forms
 from ..kernel.check import certify
 from ..kernel.theorems.curve import CurveClaim, sizes
-from ..numerics.budget import CALL, affords, allowing, effort, spend
+from ..numerics.budget import CALL, affords, allowing, cut_short, effort, spend
 from ..numerics.statespace import Array
 from .cell_engine import CellEngine
 from .covers import CellCover, Leaf, diagnosed, solved
@@ -30,9 +30,11 @@ DEPTH = math.log(1e4)  # below the curve's peak, where a level without a member 
 NOISE_FLOOR = math.log(1e10)  # below the peak, where a level is lost in the rounding of the response, as at a zero
 SHARE, COARSEST = 0.1, 0.01  # a bisection ends within this share of the gap to the member, and within 1%
 FIRST_STRIDE = 3  # in multiples of COARSEST, while no neighbour gives a guess
-AT_THE_PEAK, ELSEWHERE = 1.0, 0.5  # nominal seconds for the cuts that bring the peak down, and for all others
-OVERRUN = 2  # a step of the ceiling that has begun may take this many times what was left
-FIRST_DROP, LONGER_DROP = 0.15, 1.5  # of the ceiling, and its growth once that is below the peak
+AT_THE_PEAK, ELSEWHERE = 0.9, 0.3  # nominal seconds for the cuts that bring the peak down, and for all others
+OVERRUN = 1.5  # a step of the ceiling that has begun may take this many times what was left
+FIRST_DROP, LONGER_DROP = 0.15, 1.5  # of the ceiling, and its growth from step to step
+LEAST_DROP = 0.03  # a step that costs too much is halved, down to this
+ECONOMY = 0.7  # the power of its cells with which a step's work grows, since neighbours help each other
 MORE_CELLS, FEW_CELLS = 3, 13  # one attempt may multiply a frequency's cells by the first, and add the second
 FALL_BACK = np.array([(0.01, -math.inf), (0.3, -2 * DEPTH), (1.0, -DEPTH)])
 """One failed check after another raises a level by the first, and at least to the second from the peak."""
@@ -46,7 +48,8 @@ class CurveSearch(Strategy):
     ----------
     cell_at : all members at the frequency of an index, for a level.
     attained : the levels that members reach, which `look` raises in place.
-    look : seeks worse members from the indices, the worst inputs and the levels of cells that have no scalings.
+    look : seeks worse members from the indices, the worst inputs and the levels of cells that have no scalings. It is
+        also given the indices with a gap.
     least : no lower level can be stated.
     """
 
@@ -54,7 +57,7 @@ class CurveSearch(Strategy):
     blank: CurveClaim
     cell_at: Callable[[int, float], Cell]
     attained: Array
-    look: Callable[[Array, Array, Array], None]
+    look: Callable[[Array, Array, Array, Array], None]
     tol: float
     least: float = -math.inf
 
@@ -71,8 +74,7 @@ class CurveSearch(Strategy):
             self._bisect(chosen)
         self._look()
         self._failed = np.full(len(self.attained), -math.inf)  # the level at which the last cuts were given up
-        for to_peak, work in ((True, AT_THE_PEAK), (False, ELSEWHERE)):
-            self._lower(to_peak, work)
+        self._lower(False, ELSEWHERE, self._lower(True, AT_THE_PEAK, 0.0))
         return self._proposal()
 
     def _in_turn(self, chosen: Array) -> Iterator[Array]:
@@ -124,11 +126,13 @@ class CurveSearch(Strategy):
         """The best levels without cuts, from a bracket that widens about what the frequencies done so far suggest."""
         member, done = self._member, np.flatnonzero(self._proven < math.inf)
         first, stride, failed = member.copy(), np.full(len(member), FIRST_STRIDE * COARSEST), self.attained.copy()
+        like = np.arange(len(member))
         if len(done := done[np.argsort(self._place[done])]):
             (first, straight), stride = self._guess(done), stride / FIRST_STRIDE * AIM
-            near = self._nearest(chosen, done)
-            tried = np.isfinite(first[chosen]) & (abs(self._place[chosen] - self._place[near]) <= REACH)
-            won = chosen[tried][self._attempt(chosen[tried], first[chosen[tried]], near[tried], cut=False)]
+            near = self._nearest(like, done)
+            like = np.where(abs(self._place - self._place[near]) <= REACH, near, like)
+            tried = chosen[np.isfinite(first[chosen]) & (like[chosen] != chosen)]
+            won = tried[self._attempt(tried, first[tried], like[tried], cut=False)]
             failed[won] = np.where(straight, self._proven, failed)[won]
         first = np.where(first > -math.inf, first, self._floor if self._peak > -FARTHEST else 0.0).clip(self.least)
         aims = first
@@ -139,36 +143,50 @@ class CurveSearch(Strategy):
             undecided = (self._proven - failed > self._width(self._proven)) & (abs(aims - first) < FARTHEST)
             if not len(chosen := np.intersect1d(self._open, chosen[undecided[chosen]])):
                 return
-            lost = chosen[~self._attempt(chosen, aims[chosen], chosen, cut=False)]
+            starts = np.where((self._proven[chosen] < math.inf) | (aims == first)[chosen], chosen, like[chosen])
+            lost = chosen[~self._attempt(chosen, aims[chosen], starts, cut=False)]
             failed[lost] = aims[lost]
 
-    def _lower(self, to_peak: bool, work: float) -> None:
-        """Lower a ceiling in steps, to the worst member of all or else to that of each frequency."""
-        drop, spent, each = FIRST_DROP, 0.0, 0.0
-        while True:
-            hopeful = (self._proven < math.inf) & (self._proven - self._failed > 2 * self._width(self._proven))
-            if not len(chosen := self._open[hopeful[self._open]]):
-                return
-            ceiling = max(self._proven[chosen].max() - drop, self.attained.max() if to_peak else -math.inf)
-            aims = np.maximum(np.maximum(self.attained, ceiling) + AIM * self.tol, self._floor)
-            aims = np.where(self._failed > self.attained, np.maximum(aims, (self._failed + self._proven) / 2), aims)
-            if not len(chosen := chosen[(aims < self._proven - self.tol / 10)[chosen]]):
-                return
-            cells = sum(len(self._covers[k].leaves) + 1 for k in chosen.tolist())
-            with allowing(work - spent / effort()):
-                if not affords(each * cells):
-                    return
-            with allowing(OVERRUN * (work - spent / effort())) as budget:
-                done = chosen[:0]
-                for some in self._in_turn(chosen):
-                    near = self._nearest(some, done) if len(done) else some
-                    near = np.where(abs(self._place[near] - self._place[some]) <= REACH, near, some)
-                    hopeful = (near == some) | (self._failed[near] == -math.inf)
-                    self._failed[some] = aims[some]
-                    won = self._attempt(some[hopeful], aims[some[hopeful]], near[hopeful], cut=True)
-                    self._failed[some[hopeful][won]], done = -math.inf, np.r_[done, some]
+    def _lower(self, to_peak: bool, work: float, each: float) -> float:
+        """Lower a ceiling in steps, to the worst member of all or else to that of each frequency.
+
+        A step begins only if the work suffices, at so much for `each` cell. Returns what the last step took for each.
+        """
+        drop, left = FIRST_DROP, work * effort()
+        while len(chosen := np.flatnonzero(np.isfinite(aims := self._next_aims(to_peak, drop)))):
+            cells = sum(len(self._covers[k].leaves) + 1 for k in chosen.tolist()) ** ECONOMY
+            if each * cells >= left or not affords():
+                if (drop := drop / 2) > LEAST_DROP and left > 0:
+                    continue
+                cut_short()
+                break
+            with allowing(OVERRUN * left / effort()) as budget:
+                self._step_down(chosen, aims)
                 self._look()
-            spent, each, drop = spent + budget.spent, budget.spent / cells, drop * (1 if to_peak else LONGER_DROP)
+            left, each, drop = left - budget.spent, budget.spent / cells, drop * LONGER_DROP
+        return each
+
+    def _next_aims(self, to_peak: bool, drop: float) -> Array:
+        """The levels under the next ceiling, or halfway to where cuts were given up. NaN where none is to be tried."""
+        hopeful = (self._proven < math.inf) & (self._proven - self._failed > 2 * self._width(self._proven))
+        hopeful &= np.isin(np.arange(len(hopeful)), self._open)
+        ceiling = max(
+            self._proven[hopeful].max(initial=-math.inf) - drop, self.attained.max() if to_peak else -math.inf
+        )
+        aims = np.maximum(np.maximum(self.attained, ceiling) + AIM * self.tol, self._floor)
+        aims = np.where(self._failed > self.attained, np.maximum(aims, (self._failed + self._proven) / 2), aims)
+        return np.where(hopeful & (aims < self._proven - (1 - AIM) * self.tol), aims, np.nan)
+
+    def _step_down(self, chosen: Array, aims: Array) -> None:
+        """Try some frequencies at their aims. One whose neighbour has just failed counts as failed too."""
+        done = chosen[:0]
+        for some in self._in_turn(chosen):
+            near = self._nearest(some, done) if len(done) else some
+            near = np.where(abs(self._place[near] - self._place[some]) <= REACH, near, some)
+            hopeful = (near == some) | (self._failed[near] == -math.inf)
+            self._failed[some] = aims[some]
+            won = self._attempt(some[hopeful], aims[some[hopeful]], near[hopeful], cut=True)
+            self._failed[some[hopeful][won]], done = -math.inf, np.r_[done, some]
 
     def _attempt(self, chosen: Array, aims: Array, like: Array, cut: bool) -> Array:
         """Whether each frequency has scalings at its aim, from the cells of one `like` it. Keeps what it finds."""
@@ -213,15 +231,13 @@ class CurveSearch(Strategy):
             self.cell_at(k, math.exp(level)), lambda cell: Forms(cell, self._sizes), lambda form: np.ones(1)
         )
         if (model := self._covers.get(like)) is not None:
-            for cut in model.cuts:
-                cover.cut(*cut)
-            cover.leaves = [new._replace(near=old.found) for new, old in zip(cover.leaves, model.leaves, strict=True)]
+            cover.cut_like(model)
         return cover
 
     def _look(self) -> None:
         if len(chosen := np.intersect1d(list(self._resisting), self._open).astype(int)):
             covariances, levels = map(np.array, zip(*(self._resisting[k] for k in chosen), strict=True))
-            self.look(chosen, np.linalg.eigh(np.nan_to_num(covariances))[1][..., -1], levels)
+            self.look(chosen, np.linalg.eigh(np.nan_to_num(covariances))[1][..., -1], levels, self._open)
         self._resisting = {}
 
     def _proposal(self) -> Proposal | None:
