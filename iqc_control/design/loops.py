@@ -102,7 +102,7 @@ def _opened(template: Template, loop: Loop) -> Target:
     v = np.array([i for port in tuned for i in range(port.v.start, port.v.stop)], int)
     w = np.array([i for port in tuned for i in range(port.w.start, port.w.stop)], int)
     rows, columns = (np.r_[np.delete(np.arange(size), own), own] for size, own in zip(G.D.shape, (v, w), strict=True))
-    plant = Realization(G.A, G.B[:, columns], G.C[rows], G.D[np.ix_(rows, columns)], G.dt)
+    plant = G.between(rows, columns)
     offset = np.diag([float(port.block.gain_of(0.0)) for port in tuned for _ in range(port.block.nv)])
     owners = np.array([names.index(str(port.block.name)) for port in tuned for _ in range(port.block.nv)], int)
     lo, hi = np.transpose([(tunable.lo, tunable.hi) for tunable in template.tunables.values()])

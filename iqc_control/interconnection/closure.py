@@ -99,8 +99,7 @@ def _left_open(whole: Realization, G: Realization, ports: Sequence[Port], closed
     outputs, inputs = np.ones(len(G.D), bool), np.ones(G.D.shape[1], bool)
     for k, port in enumerate(ports):
         outputs[port.v] = inputs[port.w] = k not in closed
-    rows, columns = np.flatnonzero(outputs), np.flatnonzero(inputs)
-    return Realization(whole.A, whole.B[:, columns], whole.C[rows], whole.D[np.ix_(rows, columns)], G.dt)
+    return whole.between(np.flatnonzero(outputs), np.flatnonzero(inputs))
 
 
 def opened(loop: Loop, members: Sequence[Member], ports: Sequence[int]) -> Realization:

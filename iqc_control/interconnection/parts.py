@@ -36,6 +36,6 @@ def at_point(loop: Loop, shares: dict[int, float]) -> Loop:
         block, _, v, w = loop.ports[k]
         gain[w, v] = np.interp(share, (0, 1), block.facts.interval or ()) * np.eye(block.nv)
         rows[v] = columns[w] = False
-    A, B, C, D = shift(G.A, G.B, G.C, G.D, gain)
+    closed = Realization(*shift(G.A, G.B, G.C, G.D, gain), G.dt)
     others = [block for k, block in enumerate(loop.blocks) if k not in shares]
-    return Loop(Realization(A, B[:, columns], C[rows], D[rows][:, columns], G.dt), others)
+    return Loop(closed.between(rows, columns), others)

@@ -4,11 +4,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
 from numpy.typing import ArrayLike
 
 from ..kernel.timebase import Time
-from ..numerics.statespace import Array, Realization
+from ..numerics.statespace import Array, Realization, transition
 from ..numerics.validation import matrix
 from .j_spectral import feedthrough, solve
 from .popov import PopovFunction
@@ -117,7 +116,7 @@ class Game:
         if (t < 0).any() or (self.psi.dt and (t % 1).any()):
             raise ValueError("times must not be negative, and in discrete time they must be whole step numbers")
         closed = self.psi.A - self.psi.B @ self.K
-        moves = (np.linalg.matrix_power(closed, int(k)) if self.psi.dt else scipy.linalg.expm(closed * k) for k in t)
+        moves = (transition(closed, k, bool(self.psi.dt)) for k in t)
         inputs = -self.K @ np.array([move @ x for move in moves]).reshape(len(t), len(x)).T
         return inputs[: self.nv], inputs[self.nv :]
 

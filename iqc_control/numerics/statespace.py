@@ -7,7 +7,7 @@ from typing import Any
 import control as ct
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, expm
 
 from ..kernel.arrays import Array as Array
 from ..kernel.arrays import Matrices
@@ -39,6 +39,10 @@ class Realization(Matrices):
     @property
     def system_matrix(self) -> Array:
         return np.block([[self.A, self.B], [self.C, self.D]])
+
+    def between(self, outputs: Array | slice, inputs: Array | slice) -> "Realization":
+        """Only these outputs and inputs, with every state."""
+        return Realization(self.A, self.B[:, inputs], self.C[outputs], self.D[outputs][:, inputs], self.dt)
 
     def system(self, **names: object) -> ct.StateSpace:
         """The same matrices as a python-control system, with every state kept."""
@@ -140,6 +144,11 @@ def series(first: Realization, second: Realization) -> Realization:
     A = np.block([[first.A, np.zeros((len(first.A), len(second.A)))], [second.B @ first.C, second.A]])
     B, C = np.vstack([first.B, second.B @ first.D]), np.hstack([second.D @ first.C, second.C])
     return Realization(A, B, C, second.D @ first.D, first.dt)
+
+
+def transition(A: Array, span: float, dt: float) -> Array:
+    """The state transition matrix over a span of time. In discrete time that is the nearest whole number of steps."""
+    return np.linalg.matrix_power(A, round(span / dt)) if dt else expm(A * span)
 
 
 def stacked(a: Realization, b: Realization, dt: float | None) -> Realization:

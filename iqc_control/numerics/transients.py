@@ -4,11 +4,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import expm
 
 from .budget import CALL, OPERATION, spend
 from .floats import NONZERO
-from .statespace import Array, Realization
+from .statespace import Array, Realization, transition
 
 LIFETIME = 16.0
 """After so many time constants a mode has gone, even a repeated one."""
@@ -65,7 +64,7 @@ class StepResponse(NamedTuple):
         x = np.linalg.solve(np.eye(n) * bool(dt) - A, system.B)
         final, parts = system.D + C @ x, []
         for step, count in grid:
-            single = np.linalg.matrix_power(A, round(step / dt)) if dt else expm(A * step) if n else A
+            single = transition(A, step, dt) if n else A
             rows, columns, ahead = C[None], x[None], single
             while len(rows) ** 2 <= count:
                 rows, ahead = np.concatenate([rows, rows @ ahead]), ahead @ ahead

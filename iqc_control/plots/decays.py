@@ -7,11 +7,10 @@ from functools import partial
 import control as ct
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import expm
 
 from ..blocks.base import Member
 from ..numerics.drawing import PROVEN, SAMPLED, WORST, describe, finished, legend, panels, time_label
-from ..numerics.statespace import Array
+from ..numerics.statespace import Array, transition
 from ..numerics.wording import rounded
 from ..result import Result
 from . import members
@@ -113,6 +112,5 @@ def _worst_start(result: Result, times: Array, rng: np.random.Generator) -> Arra
     n = len(loop.plant.A)
     if worst is None:
         return rng.normal(size=n)
-    A, dt = loop.closed(worst).A, loop.time.dt
-    flow = np.linalg.matrix_power(A, round(times[-1] / dt)) if dt else expm(A * times[-1])
+    flow = transition(loop.closed(worst).A, times[-1], loop.time.dt)
     return np.linalg.svd(flow[:n, :n])[2][0]

@@ -8,6 +8,7 @@ from ..blocks.base import Block, Member
 from ..blocks.members import Schedule, shares
 from ..interconnection.closure import completed
 from ..interconnection.loop import Loop
+from ..numerics.stacks import closed_response
 from ..numerics.statespace import Array
 from ..result import Result
 from ..worstcase.delays import deviation
@@ -83,10 +84,7 @@ def described(loop: Loop, members: Sequence[Member]) -> str:
 
 def responses(loop: Loop, members: Sequence[Member], points: Array, G: Array) -> Array:
     """From d to e, indexed by frequency first, given the response G of `loop.shifted`. Delays are exact."""
-    nv, nw = loop.nv, loop.nw
-    delta = deviation(loop, members, points)
-    v = np.linalg.solve(np.eye(nv) - G[:, :nv, :nw] @ delta, G[:, :nv, nw:])
-    return G[:, nv:, nw:] + G[:, nv:, :nw] @ (delta @ v)
+    return closed_response(G, deviation(loop, members, points))
 
 
 def largest(response: Array) -> Array:

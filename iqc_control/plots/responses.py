@@ -9,7 +9,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
-from scipy.linalg import expm
 
 from ..blocks.base import Member
 from ..interconnection.loop import Loop
@@ -25,7 +24,7 @@ from ..numerics.drawing import (
     panels,
     time_label,
 )
-from ..numerics.statespace import Array, Realization, balance
+from ..numerics.statespace import Array, Realization, balance, transition
 from ..quantities import GAIN, H2, LOCAL_GAIN, PEAK, QUANTITIES, CovarianceNorm
 from ..result import Result
 from ..worstcase.gramians import gramian
@@ -220,12 +219,9 @@ def _over_time(loop: Loop, norm: CovarianceNorm, leading: list[list[Member]]) ->
         system = balance(closed)[0]
         return system, gramian(system.A, system.B, time) if len(system.A) else system.A
 
-    def transition(system: Realization, span: float) -> Array:
-        return np.linalg.matrix_power(system.A, round(span / time.dt)) if time.discrete else expm(system.A * span)
-
     def settling(system: Realization, W: Array) -> float:
         span = time.dt or 1 / (np.linalg.norm(system.A) or 1.0)
-        step, whole = transition(system, span), np.trace(system.C @ W @ system.C.T)
+        step, whole = transition(system.A, span, time.dt), np.trace(system.C @ W @ system.C.T)
         for _ in range(60):
             if np.trace(system.C @ step @ W @ step.T @ system.C.T) <= SETTLED * whole:
                 break
@@ -234,7 +230,7 @@ def _over_time(loop: Loop, norm: CovarianceNorm, leading: list[list[Member]]) ->
 
     def curve(chosen: Sequence[Member]) -> Array:
         system, W = prepared(chosen)
-        return norms(system, W, transition(system, span))[: len(times)]
+        return norms(system, W, transition(system.A, span, time.dt))[: len(times)]
 
     duration = max((settling(*prepared(chosen)) for chosen in leading), default=1.0)
     span = time.dt * np.ceil(duration / time.dt / INSTANTS) if time.discrete else duration / INSTANTS

@@ -220,9 +220,8 @@ class LoopWithMembers(Loop):
 
     def _arranged(self, ports: Sequence[Port]) -> Realization:
         """G with the ports in this order, and then the channel that members have."""
-        G, (e, d) = self.ordered, self._channel()
-        rows, columns = np.r_[*(port.v for port in ports), e], np.r_[*(port.w for port in ports), d]
-        return Realization(G.A, G.B[:, columns], G.C[rows], G.D[np.ix_(rows, columns)], G.dt)
+        e, d = self._channel()
+        return self.ordered.between(np.r_[*(port.v for port in ports), e], np.r_[*(port.w for port in ports), d])
 
     def _channel(self) -> tuple[slice, slice]:
         """The outputs and the inputs of `ordered` that members have."""

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.linalg
 
 from ..blocks.base import Member
 from ..interconnection.closure import completed
 from ..interconnection.loop import Loop
 from ..kernel.theorems.deadzones import clips
-from ..numerics.statespace import Array, Realization, balance
+from ..numerics.statespace import Array, Realization, balance, transition
 from ..numerics.transients import rates_of
 
 GROWS = 1e-4  # a large-signal mode counts as growing from this share of the slowest small-signal rate
@@ -109,9 +108,9 @@ class Transitions:
         motion, n = self.motion, self.motion.order
         top = motion.affine((code & self._bits) > 0)
         M = np.vstack([top, np.eye(top.shape[1])[n:] * bool(motion.dt)])
-        M = np.linalg.matrix_power(M, round(self.step / motion.dt)) if motion.dt else scipy.linalg.expm(M * self.step)
-        for transition in self.table[code]:
-            transition[:], M = M[:n], M @ M
+        M = transition(M, self.step, motion.dt)
+        for entry in self.table[code]:
+            entry[:], M = M[:n], M @ M
         rates = motion.rates(top[:, :n])
         growth = max(rates.real.max(), motion.slowest)
         levels = np.log2(LONGEST_STEP / self.step / np.array([max(abs(rates.imag).max(), growth), growth]))

@@ -11,7 +11,7 @@ from ..blocks.base import Member
 from ..blocks.members import PiecewiseLinear, Schedule
 from ..blocks.sample_hold import Intervals
 from ..numerics.state_names import State, extended, vector
-from ..numerics.statespace import Array, Realization
+from ..numerics.statespace import Array
 from ..numerics.validation import matrix
 from .experiments import Experiment, lasting_experiment, output_size, worst_experiment
 from .members import LoopWithMembers
@@ -118,8 +118,7 @@ class SimulatedLoop(LoopWithMembers):
                 atol[at : at + part.nstates] *= _HOLD_ATOL
             if self.blocks[k].is_delay and part.nstates:
                 (G, scale), v, d = self.shifted, self.ports[k].v, self._channel()[1]
-                seen = Realization(G.A, G.B[:, d], G.C[v], G.D[v, d], 0)
-                size = output_size(seen, times, drive, start[: len(scale)] / scale)
+                size = output_size(G.between(v, d), times, drive, start[: len(scale)] / scale)
                 share = _VARYING_DELAY_ATOL if k in remaining else _DELAY_ATOL / abs(part.C).max()
                 atol[at : at + part.nstates] += size * share
                 options |= {"method": "Radau", "rtol": _RTOL_IF_RINGING} if k in remaining else {}

@@ -132,8 +132,7 @@ class Witness(WorstCase):
         inputs, outputs = slice(nw, None), slice(nv, None)
         if not (loop.nd and loop.ne):
             inputs, outputs, rows, columns = slice(nw), slice(nv), np.tile(np.arange(nv), 2), np.tile(np.arange(nw), 2)
-            doubled = Realization(G.A, G.B[:, columns], G.C[rows], G.D[rows][:, columns], G.dt)
-            loop = Loop(doubled, loop.delta, loop.sign)
+            loop = Loop(G.between(rows, columns), loop.delta, loop.sign)
         labels = self.loop.labels
         names = {"inputs": list(labels[0][inputs]), "outputs": list(labels[1][outputs])} if labels else {}
         try:
