@@ -95,6 +95,59 @@ def test_a_parents_iqcs_need_a_path_from_the_subclass_centre(uncapped):
     assert result.certificate is None and "unstable" in result.reason
 
 
+@dataclass(frozen=True, repr=False)
+class UpTo(iqc.Block):
+    """A sector from 0, whose centre is its middle and so moves as it grows."""
+
+    hi: float
+
+    @property
+    def facts(self):
+        return iqc.Facts(sector=(0, self.hi))
+
+    @property
+    def centre(self):
+        return np.array([[self.hi / 2]])
+
+    def grown(self, factor):
+        return replace(self, hi=self.hi * factor)
+
+    def draw(self, rng, dt):
+        return rng.uniform(0, self.hi)
+
+
+def test_each_copy_of_a_block_is_stated_about_the_loops_centre():
+    twice = ct.ss(-1, [[1, 1]], [[1], [1]], 0)  # stable while the two gains sum to less than 1
+    assert 4.99 < iqc.Feedback(twice, [UpTo(0.1, name="f")] * 2).margin().bound < 5
+
+
+def test_a_rate_limit_is_stated_about_zero(uncapped):
+    class Passing(iqc.RateLimit):
+        centre = np.eye(1)
+
+    result = iqc.Feedback(ct.ss(-1, [[0, 1]], [[1], [-1]], [[0, 0], [1, 0]]), Passing(1, 1)).peak()
+    assert result.certificate is None and "the centre 0" in result.reason
+
+
+def test_the_path_of_a_constraint_starts_at_zero():
+    class Stabilizing(iqc.Constraint):
+        centre = -2 * np.eye(1)
+
+    small = Stabilizing(iqc.Multiplier(np.diag([0.01, -1]), nv=1))  # no gain below 0.1 stabilizes the plant
+    assert "the centre 0" in iqc.Feedback(ct.tf(1, [1, -1]), small).analyze().reason
+
+
+@pytest.mark.parametrize(
+    ("gain", "message"), [(0.5, "shape"), ([[0.5]], "shape"), (np.eye(1), "shape"), (np.tri(2) / 2, "diagonal")]
+)
+def test_a_centre_must_fit_its_block(gain, message):
+    class Centred(iqc.SlopeRestricted):
+        centre = gain
+
+    with pytest.raises(ValueError, match=f"the centre of Centred #1 must be .*{message}"):
+        iqc.Feedback(ct.ss(-np.eye(2), np.eye(2), np.eye(2), 0), Centred(0, 0.9, size=2)).analyze()
+
+
 def test_facts_are_kept_in_double_precision():
     facts = iqc.Facts(sector=tuple(np.float32([0.1, 0.7])), delay=np.float32(0.3))
     assert [type(number) for number in (*facts.sector, facts.delay)] == [float] * 3

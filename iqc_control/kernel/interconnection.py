@@ -120,8 +120,15 @@ class Interconnection(Generic[Plant, Operators]):
     def centre(self) -> Array:
         """The blocks' centres, as a gain from all outputs of `ordered` to all its inputs."""
         N = np.zeros(self.plant.D.shape[::-1])
-        for port in self.ports:
-            N[port.w, port.v] = port.block.centre
+        for k, (block, _, v, w) in enumerate(self.ports):
+            centre = block.centre
+            if getattr(centre, "shape", None) != (block.nw, block.nv):
+                raise ValueError(f"the centre of {self.label(k)} must be an array of the shape {block.nw, block.nv}")
+            if block.diagonal and np.count_nonzero(centre) > np.count_nonzero(centre.diagonal()):
+                raise ValueError(
+                    f"the centre of {self.label(k)} must be diagonal, as its channels have their own units"
+                )
+            N[w, v] = centre
         return N
 
 

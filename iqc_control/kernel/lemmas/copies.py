@@ -18,8 +18,9 @@ class EachCopy(Lemma):
     def state(self, s: Signals, operators: OperatorSet) -> None:
         self.needs(isinstance(operators, RepeatedSet), "a repeated operator")
         one, kinds = operators.one, set()
+        nominal = s.nominal[: one.nw, : one.nv]  # a grown set may have another centre than the loop is shifted about
         for copy in range(operators.nv // one.nv):
-            part = Signals(s.program, s.time, s.basis, one.centre, s.smooth, s.finite, s.start, s.causal)
+            part = Signals(s.program, s.time, s.basis, nominal, s.smooth, s.finite, s.start, s.causal)
             part.state(one)
             s.include(part, copy)
             kinds.add((part.soft, bool(part.derivative_columns), bool(part.jump_terms)))

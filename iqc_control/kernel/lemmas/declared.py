@@ -60,6 +60,7 @@ class Declared(Lemma):
 
     def state(self, s: Signals, operators: OperatorSet) -> None:
         self.needs(isinstance(operators, DeclaredSet), "a set that declares its IQCs")
+        self.needs(not s.nominal.any(), "the centre 0, where its path starts")
         assert isinstance(operators, DeclaredSet)
         iqcs, factor, label = operators.iqcs(s.time), operators.factor or 1.0, operators.name or "the Constraint"
         self.needs(len(iqcs) == len(self.scales) > 0, "one scale for each IQC that holds at the rate")

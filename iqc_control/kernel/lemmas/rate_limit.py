@@ -32,7 +32,7 @@ class LimitedSpeed(Lemma):
     tag = "rate_limit/1"
 
     def state(self, s: Signals, operators: OperatorSet) -> None:
-        self.needs(operators.facts.rate_limit and s.nv == 1, "a rate limit")
+        self.needs(operators.facts.rate_limit and s.nv == 1 and not s.nominal.any(), "a rate limit, about the centre 0")
         if s.time.weighted:
             raise ValueError("a rate limit returns from afar at constant speed, so there is no global exponential rate")
         program, (pole, gain) = s.program, self.given(operators.facts.device, "a device").lag(s.time.dt)
