@@ -1,18 +1,24 @@
 """The second front end: the least ratio of two weights, subject to strict homogeneous inequalities of any scale."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..kernel.lmi import Linear
+from ..kernel.lmi import MOST_COEFFICIENTS, Linear
+from ..numerics.budget import affords
 from ..numerics.statespace import Array
 from .backends import SolverFailure
 from .centring import ROUGHLY, ROUNDING, centre, changed, orthonormal, whitener
 from .feasible import BARELY, CLEARLY, RESOLVED, Feasibility
+from .inequalities import Inequalities
+from .path_following import Goal, Iterate, Outcome, cold_start, follow
 from .problem import Problem
-from .solve import maximize_last
+from .solve import maximize_last, solve_work
 
+USUAL_STEPS, MOST_STEPS = 30, 80  # with the structure: more than the first are a sign of a thin cone
+CHEAP = 0.3  # nominal seconds below which a thin cone is at once written out
 FITS = 8  # rounds of the fit of units; it has mostly settled after three
 RESTARTS = 6  # solves from the last solution; each can lower the ratio by several decades
 NOTHING = 1e-15  # a ratio that has fallen this far is on its way to 0
@@ -26,12 +32,16 @@ FADING = 1.5  # the power by which a small entry's weight falls with its misfit
 
 
 class Least(NamedTuple):
-    """A strict solution near the best, and one deep inside, with their ratios. Both have a denominator of 1."""
+    """A strict solution near the best, and one deep inside, with their ratios. Both have a denominator of 1.
+
+    `warm` is a start for a program that differs only in some coefficients.
+    """
 
     ratio: float
     values: Array
     inner_ratio: float
     inner: Array
+    warm: Iterate | None = None
 
     def relaxed(self, share: float) -> "Least":
         """A solution further inside, whose ratio is larger by at most this share."""
@@ -50,17 +60,31 @@ def least_ratio(
     solver: str | None,
     insist: bool = True,
     known: Array | None = None,
+    warm: Iterate | None = None,
+    rival: float = math.inf,
 ) -> Least | None:
     """The least cost / gain, to a relative accuracy, or `None` if no strict solution was found.
 
-    It starts from a `known` strict solution, or else seeks one: only once, unless it is to `insist`.
+    It starts from a `known` strict solution, or else seeks one: only once, unless it is to `insist`. It may give up
+    once it cannot beat the ratio `rival`.
+
+    A program with storages is first solved with their structure, from `warm` if that is given. Only what this leaves
+    unsettled is written out and made orthonormal, which resolves much thinner cones at a much higher cost.
     """
+    top, bottom = (scalar.dense(program.size).ravel() for scalar in (cost, gain))
+    values = inner = known
+    if solver is None and program.storages and known is None:
+        goal, work = Goal(top, bottom, math.inf if cost is gain else accuracy, rival), _work_written_out(program)
+        steps = USUAL_STEPS if work < CHEAP else MOST_STEPS
+        values, inner, settled, warm = _with_structure(Inequalities(program, gain), goal, warm, steps)
+        if settled or work == math.inf or not (work < CHEAP or affords(work)):
+            return None if values is None or inner is None else Least(top @ values, values, top @ inner, inner, warm)
     stacks = program.stacks()
-    inner = _inside(stacks, solver, insist) if known is None else known
-    if inner is None:
+    if values is None or inner is None:
+        values = inner = _inside(stacks, solver, insist)
+    if values is None or inner is None:
         return None
-    top, bottom = (scalar.dense(program.count).ravel() for scalar in (cost, gain))
-    values = inner = inner / (bottom @ inner)
+    values, inner = values / (bottom @ values), inner / (bottom @ inner)
     restarts, nothing = (RESTARTS, NOTHING * (top @ inner)) if known is None else (FAR_RESTARTS, 0.0)  # it may be far
     for _ in range(0 if cost is gain else restarts):
         try:
@@ -74,6 +98,23 @@ def least_ratio(
         if settled or not nothing < top @ values < top @ before * (1 - accuracy):
             break
     return Least(float(top @ values), values, float(top @ inner), inner)
+
+
+def _with_structure(system: Inequalities, goal: Goal, warm: Iterate | None, steps: int) -> Outcome:
+    fits = warm is not None and (warm.x.shape, warm.S.shape) == (goal.top.shape, system.shape)
+    if warm is not None and fits and (outcome := follow(system, goal, warm, steps)).settled:
+        return outcome
+    unknown, i, j, sizes = system.entries()
+    if not np.isfinite(sizes).all():
+        raise SolverFailure("the problem's data are not finite")
+    units, rows = _factors(unknown, i, j, sizes, system.plain + system.n, math.prod(system.shape[:2]))
+    return follow(system, goal, cold_start(goal, units, rows.reshape(system.shape[:2])), steps)
+
+
+def _work_written_out(program: Problem) -> float:
+    """The nominal seconds for a first solution and a descent, or infinity if the terms would not fit in memory."""
+    entries = sum(M.shape[0] ** 2 for M in program.strict)
+    return 2 * solve_work(program.size, entries) if program.size * entries < MOST_COEFFICIENTS else math.inf
 
 
 class Descent(NamedTuple):
@@ -153,31 +194,36 @@ def _lowest(stacks: Sequence[Array], x: Array) -> float:
 
 def _equilibrated(stacks: Sequence[Array]) -> tuple[Array, list[Array]]:
     """Units for the unknowns, and the stacks in them, with rows of one size."""
-    ends = np.cumsum([len(stacks[0]), *(stack.shape[1] * stack.shape[2] for stack in stacks)])
+    ends = np.cumsum([0, *(stack.shape[1] * stack.shape[2] for stack in stacks)])
     entries = []
     for stack, first in zip(stacks, ends, strict=False):
         unknown, copy, i, j = stack.nonzero()
         first = first + copy * stack.shape[2]
         entries.append((unknown, first + i, first + j, abs(stack[unknown, copy, i, j])))
     unknown, i, j, sizes = map(np.concatenate, zip(*entries, strict=True))
-    units, *scales = np.split(_factors(np.array([unknown, i, j]), sizes, ends[-1]), ends[:-1])
-    scales = [scale.reshape(-1, stack.shape[2], 1) for stack, scale in zip(stacks, scales, strict=True)]
+    units, rows = _factors(unknown, i, j, sizes, len(stacks[0]), ends[-1])
+    scales = [d.reshape(-1, stack.shape[2], 1) for stack, d in zip(stacks, np.split(rows, ends[1:-1]), strict=True)]
     return units, [M * units[:, None, None, None] * (d * d.mT) for M, d in zip(stacks, scales, strict=True)]
 
 
-def _factors(owners: Array, sizes: Array, count: int) -> Array:
+def _factors(unknown: Array, i: Array, j: Array, sizes: Array, unknowns: int, rows: int) -> tuple[Array, Array]:
     """One factor for each unknown and each row, where an entry takes those of its unknown, its row and its column.
 
     A fit in logarithms undoes any change of units exactly. It is repeated with ever more weight on the large entries.
     """
-    pairs, misfit = (owners[:, None] * count + owners).ravel(), np.log(sizes)
+    count, i, j = unknowns + rows, unknowns + i, unknowns + j
+    pairs, misfit = (unknown * count + i, unknown * count + j, i * count + j), np.log(sizes)
     logs, weights = np.zeros(count), np.ones(len(sizes))
     for _ in range(FITS):
-        normal = np.bincount(pairs, np.tile(weights, 9), count**2).reshape(count, count)
-        pull = np.bincount(owners.ravel(), np.tile(weights * misfit, 3), count)
-        step = -np.linalg.solve(normal + np.diag(DAMPING * normal.diagonal() + UNUSED), pull)
-        logs, misfit = logs + step, misfit + step[owners].sum(axis=0)
+        normal = sum(np.bincount(pair, weights, count**2) for pair in pairs).reshape(count, count)
+        normal, weighted = normal + normal.T, weights * misfit
+        diagonal = np.einsum("ii->i", normal)
+        diagonal += normal.sum(axis=0) / 2
+        diagonal += DAMPING * diagonal + UNUSED
+        step = -np.linalg.solve(normal, sum(np.bincount(owner, weighted, count) for owner in (unknown, i, j)))
+        logs, misfit = logs + step, misfit + step[unknown] + step[i] + step[j]
         if misfit.max() < FITTED:
             break
-        weights = np.where(misfit > 0, 1 + misfit**2, 1 / (1 + misfit**2) ** FADING)
-    return np.exp(logs)
+        weights = 1 + misfit**2
+        weights = np.where(misfit > 0, weights, weights**-FADING)
+    return np.exp(logs[:unknowns]), np.exp(logs[unknowns:])

@@ -19,6 +19,13 @@ class Problem(OpenProgram):
         return super()._unknown(count, index, sign)
 
     _storing, _stored = False, 0
+    order = 0
+    """Of a storage matrix whose entries are not among the `count` plain unknowns."""
+
+    @property
+    def size(self) -> int:
+        """Of a solution."""
+        return self.count + self.order * (self.order + 1) // 2
 
     def storage(self, n: int) -> Linear:
         within("states with P as an unknown", n)

@@ -14,8 +14,8 @@ from ..kernel.theorems.h2_peak import NormClaim
 from ..multipliers.basis import Basis
 from ..numerics.budget import cut_short, effort
 from ..sdp.backends import SolverFailure
+from ..sdp.factored import FactoredProblem
 from ..sdp.least_ratio import Least, least_ratio
-from ..sdp.problem import Problem
 from .lmi_engine import EFFORT_ROOT, direct_work
 from .options import Options
 from .reduction import ORDER, ReductionEngine, checked, truncated
@@ -98,7 +98,7 @@ class NormSearch(Strategy):
         return direct_work(ORDER) + REDUCED_PER_CUBE * states**3 if self.reduces else direct_work(self.claim.states) / 2
 
     def _directly(self, claim: NormClaim) -> Proposal | None:
-        program = Problem()
+        program = FactoredProblem()
         cost, gain = claim.closing(program, claim.stored(program))
 
         def proposal(least: Least) -> Proposal:

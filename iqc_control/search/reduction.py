@@ -22,6 +22,7 @@ from ..kernel.timebase import Time
 from ..numerics.floats import NONZERO
 from ..numerics.riccati import Crossing
 from ..numerics.statespace import Array, Realization
+from ..sdp.factored import FactoredProblem
 from ..sdp.least_ratio import least_ratio
 from ..sdp.problem import Problem
 from ..worstcase.gramians import gramian
@@ -82,7 +83,7 @@ class ReductionEngine(Exchange):
         self.inputs = np.delete(np.arange(self.spectrum.size), d if self.impulses else [])
 
     def _on_active(self, claim: LoopClaim) -> Solution | None:
-        program = Problem()
+        program = FactoredProblem()
         cost, gain = self.reduced.closing(program, self.reduced.stored(program))
         stack = self.spectrum.at(self.frequencies.active).stack(np.eye(self.spectrum.size), self.level)
         stack = stack[..., self.inputs, :][..., self.inputs]

@@ -14,6 +14,7 @@ from ..multipliers.basis import Basis
 from ..numerics.budget import affords, cut_short, effort
 from ..numerics.statespace import Array
 from ..sdp.backends import SolverFailure
+from ..sdp.factored import FactoredProblem
 from ..sdp.least_ratio import Least, least_ratio
 from ..sdp.problem import Problem
 from .lmi_engine import EFFORT_ROOT, direct_work
@@ -135,7 +136,9 @@ class TangentSearch(Strategy):
                 break
             stride = np.maximum(np.minimum(stride, LONGEST / np.maximum(abs(pull), NO_PULL)), 1)
             move = stride * pull
-            trial = self._solved(aim, replace(claim, tangents=best.claim.tangents * np.exp(move)), stride.max() == 1)
+            trial = self._solved(
+                aim, replace(claim, tangents=best.claim.tangents * np.exp(move)), best, stride.max() == 1
+            )
             if trial is None or trial.ratio > best.ratio:
                 idle += 2 if stride.max() == 1 else trial is not None and trial.ratio < best.ratio * (1 + self.tol)
                 stride = np.maximum(stride / SHORTER, 1)
@@ -155,14 +158,16 @@ class TangentSearch(Strategy):
         time = np.exp(np.log(best.claim.tangents / best.limits).mean())
         for _ in range(LEAPS if best.ratio > enough else 0):
             time *= LEAP
-            trial = self._solved(aim, replace(best.claim, tangents=time * best.limits))
+            trial = self._solved(aim, replace(best.claim, tangents=time * best.limits), best)
             if trial is None or trial.ratio > best.ratio * (1 + self.tol) or not affords():
                 break
             best = trial
         return best
 
-    def _solved(self, aim: str, claim: LocalClaim, insist: bool = True) -> Point | None:
-        program = Problem()
+    def _solved(self, aim: str, claim: LocalClaim, near: Point | None = None, insist: bool = True) -> Point | None:
+        """With a point `near`, which has other tangents, the solve starts there and gives up if it cannot match it."""
+        warm, rival = (None, math.inf) if near is None else (near.least.warm, near.ratio * (1 + self.tol))
+        program = FactoredProblem()
         invariant, ignored = claim.invariant_set(program), 0
         cost, gain = invariant.ceiling, invariant.ceiling
         if len(claim.tangents):
@@ -179,7 +184,7 @@ class TangentSearch(Strategy):
         if not len(claim.tangents):  # any solution will do
             cost = gain
         try:
-            least = least_ratio(program, cost, gain, self.tol / 2, self.solver, insist)
+            least = least_ratio(program, cost, gain, self.tol / 2, self.solver, insist, warm=warm, rival=rival)
         except SolverFailure as failure:
             self.failure, least = str(failure), None
         if least is None:
