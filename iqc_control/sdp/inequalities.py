@@ -99,7 +99,7 @@ class Inequalities:
         for matrices, unknowns, terms in self.batches:
             y += np.bincount(unknowns.ravel(), (_flat(terms) @ _flat(Z[matrices])[:, :, None]).ravel(), self.count)
         if self.n:
-            M = sum((L @ Z[k, rows, rows] @ R.mT).sum(axis=0) for k, rows, L, R in self.stored)
+            M = np.concatenate([L @ Z[k, rows, rows] @ R.mT for k, rows, L, R in self.stored]).sum(axis=0)
             y[self.plain :] = (M + M.T).take(_triangle(self.n)[0])
         return y
 
@@ -135,11 +135,11 @@ class Inequalities:
             k, which, i, j = np.nonzero((terms != 0) & above)
             first = (matrices.start + k) * order
             found.append((unknowns[k, which], first + i, first + j, terms[k, which, i, j]))
-        for k, rows, L, R in self.stored:
+        for matrix, rows, L, R in self.stored:
             terms = L.transpose(1, 2, 0) @ R.swapaxes(0, 1)
             which, i, j = np.nonzero((terms != 0) & above[rows, rows])
-            first = k * order + rows.start
-            found.append((self.plain + which, first + i, first + j, terms[which, i, j]))
+            at = matrix * order + rows.start
+            found.append((self.plain + which, at + i, at + j, terms[which, i, j]))
         unknown, i, j, values = map(np.concatenate, zip(*found, strict=True))
         return unknown, i, j, abs(values)
 
@@ -183,7 +183,7 @@ def _blocks(program: Problem) -> Iterator[Block]:
             if excused and not products_of(M) and not (rows := M.terms.any(axis=(0, 1))).all():
                 M = M[rows, rows]
             if M.shape[0]:
-                used = M.terms.any(axis=(1, 2)).nonzero()[0]
+                used = np.flatnonzero(M.terms.any(axis=(1, 2)))
                 yield Block(M.start + used, M.terms[used], products_of(M))
     for M in program.entrywise:
         yield from _entries(M) if isinstance(M, Linear) else ()

@@ -78,7 +78,9 @@ def least_ratio(
         steps = USUAL_STEPS if work < CHEAP else MOST_STEPS
         values, inner, settled, warm = _with_structure(Inequalities(program, gain), goal, warm, steps)
         if settled or work == math.inf or not (work < CHEAP or affords(work)):
-            return None if values is None or inner is None else Least(top @ values, values, top @ inner, inner, warm)
+            if values is None or inner is None:
+                return None
+            return Least(float(top @ values), values, float(top @ inner), inner, warm)
     stacks = program.stacks()
     if values is None or inner is None:
         values = inner = _inside(stacks, solver, insist)
@@ -212,10 +214,10 @@ def _factors(unknown: Array, i: Array, j: Array, sizes: Array, unknowns: int, ro
     A fit in logarithms undoes any change of units exactly. It is repeated with ever more weight on the large entries.
     """
     count, i, j = unknowns + rows, unknowns + i, unknowns + j
-    pairs, misfit = (unknown * count + i, unknown * count + j, i * count + j), np.log(sizes)
+    pairs, misfit = np.r_[unknown * count + i, unknown * count + j, i * count + j], np.log(sizes)
     logs, weights = np.zeros(count), np.ones(len(sizes))
     for _ in range(FITS):
-        normal = sum(np.bincount(pair, weights, count**2) for pair in pairs).reshape(count, count)
+        normal = np.bincount(pairs, np.tile(weights, 3), count**2).reshape(count, count)
         normal, weighted = normal + normal.T, weights * misfit
         diagonal = np.einsum("ii->i", normal)
         diagonal += normal.sum(axis=0) / 2

@@ -132,14 +132,15 @@ def _step(system: Inequalities, goal: Goal, point: Iterate, residual: Array, wei
         dZ = (dZ + dZ.mT) / 2 - Z
         limits = -np.linalg.eigvalsh(white.mT @ np.concatenate([dS, dZ]) @ white).reshape(2, -1).min(axis=1)
         if kappa:
-            limits[:] = max(*limits, -growth, -relief / kappa)
+            limits[:] = np.max([*limits, -growth, -relief / kappa])
         return Iterate(dx, dS, dZ, more, relief), limits
 
     change, limits = toward(0.0, 1.0, None)
     a, b = 1 / np.maximum(limits, 1)
-    left = 1 - a if kappa else min(np.vdot(S + a * change.S, Z + b * change.Z) / gap, 1.0)
+    left = 1 - a if kappa else np.minimum(np.vdot(S + a * change.S, Z + b * change.Z) / gap, 1)
     left, way = left ** max(2, 3 * min(a, b) ** 2), TO_BOUNDARY + NEARER * min(a, b)
-    mu = max(left * gap, min(gap, LEAST_TARGET * min(accuracy, 1) * abs(top @ x))) / (S[..., 0].size + bool(kappa))
+    least = min(float(gap), LEAST_TARGET * min(accuracy, 1) * abs(float(top @ x)))
+    mu = max(float(left * gap), least) / (S[..., 0].size + bool(kappa))
     for k in range(CORRECTORS if system.count > MANY_UNKNOWNS else 1):
         corrected, tighter = toward(mu, 1 - left if kappa else 1.0, change)
         if k and tighter.clip(1).prod() > limits.clip(1).prod():
