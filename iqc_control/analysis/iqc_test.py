@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from typing import TypeVar
@@ -51,6 +51,7 @@ GOOD_SHARE = 0.25  # of a gap: if boxes close that much, a dearer basis on the w
 WIDE = math.log(1e6)  # how far a search goes from its first guess where nothing else bounds it
 
 Stated = TypeVar("Stated", LoopClaim, CoverClaim)
+Cells = Callable[[], BranchAndBound | None]  # they are set up only when they are needed
 
 
 class IQCTest(DivisibleQuestion):
@@ -90,12 +91,12 @@ class IQCTest(DivisibleQuestion):
             return
         claim = self._first_claim()
 
-        cells = self._cells(claim) if nominal else None
-        if cells is not None and cells_go_first(loop, options):
-            yield cells
+        cells: Cells = cache(lambda: self._cells(claim) if nominal else None)
+        if cells_go_first(loop, options) and (cover := cells()) is not None:
+            yield cover
             if options.engine == "cells" or cells_suffice(loop, search):
                 return
-            cells, self.span = None, self._span(nominal)
+            cells, self.span = lambda: None, self._span(nominal)
 
         direct = options.engine == "direct" or test == "positive"
         if test == "hard" and nominal:
@@ -146,7 +147,7 @@ class IQCTest(DivisibleQuestion):
         engine = CellEngine(loop, claim.scaling.units(loop, claim.performance)[1])
         return cover_search(self, engine, lambda value: self.at(blank(), value))
 
-    def _in_frequency(self, search: Search, claim: LoopClaim, cells: BranchAndBound | None) -> Iterator[Strategy]:
+    def _in_frequency(self, search: Search, claim: LoopClaim, cells: Cells) -> Iterator[Strategy]:
         """Rational multipliers, and the cells as soon as those show a gap."""
         engine = FrequencyEngine(claim, self._critical, self.options.solver)
         strategy, span = self._line_search(claim, engine), self.span
@@ -157,18 +158,18 @@ class IQCTest(DivisibleQuestion):
                 return
             assert isinstance(search.last, Aim)
             strategy.basis = search.last.basis
-            if cells is not None and cells_go_second(self.loop):
+            if cells_go_second(self.loop) and (cover := cells()) is not None:
                 self.span = self._span(True)
-                yield cells
+                yield cover
                 if search.certificate is not None:
                     return
-                cells = None
+                cells = lambda: None  # noqa: E731
             self.span = span._replace(first=span.first - self.retreat)
         yield strategy
         span = self._span(True)
-        if cells is not None and (search.certificate is None or search.proven + search.tol < span.first):
+        if (search.certificate is None or search.proven + search.tol < span.first) and (cover := cells()) is not None:
             self.span = span._replace(weakest=max(span.weakest, search.proven + search.tol))
-            yield cells
+            yield cover
 
     def _last_resorts(self, search: Search, claim: LoopClaim, nominal: bool, direct: bool) -> Iterator[Strategy]:
         """Those with P as an unknown: the same test if it has lacked precision, and then the hard one."""
@@ -211,7 +212,9 @@ class IQCTest(DivisibleQuestion):
 
     def _line_search(self, claim: LoopClaim, engine: FrequencyEngine | None = None) -> LoopSearch:
         def claim_at(strength: float, basis: Basis) -> LoopClaim:
-            return self.at(replace(claim, basis=basis), self.quantity.value(strength))
+            return self.at(
+                claim if basis is claim.basis else replace(claim, basis=basis), self.quantity.value(strength)
+            )
 
         options = self.options
         solver = engine or LoopLmiEngine(options.solver)

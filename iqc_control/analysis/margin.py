@@ -108,4 +108,4 @@ def _grows(block: Block) -> bool:
     twice = block.grown(2.0)
     if not twice.facts.allow_centre(block.centre) and block.facts.allow_centre(block.centre):
         raise ValueError(f"grown() of {type(block).__name__} must grow the set about its centre, which it leaves out")
-    return twice is not block and repr(twice) != repr(block.grown(0.5))
+    return twice is not block and (twice.radius > block.radius or repr(twice) != repr(block.grown(0.5)))

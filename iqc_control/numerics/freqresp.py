@@ -1,9 +1,11 @@
 """Frequency responses at many points from one decomposition."""
 
 import contextlib
+import math
 
 import numpy as np
 import scipy.linalg
+from numpy.typing import ArrayLike
 
 from .floats import NEAR_INFINITY, NEAR_ZERO, NONZERO
 from .statespace import Array
@@ -15,7 +17,7 @@ LOOP_ORDER = 24  # up to which a loop over the rows of a triangle beats matrix p
 MARGIN = 50  # how far a grid reaches beyond the slowest and the fastest pole: the phase is then within about a degree
 AT_NYQUIST = 1e-12  # the share by which rounding may put a frequency above the Nyquist frequency
 FINE = 8  # points a decade from which a resonance gets several of its own
-ABOUT_RESONANCE = [-2.5, -1, -0.4, 0, 0.4, 1, 2.5]  # their distances from it, in its decay rates
+ABOUT_RESONANCE = np.array([-2.5, -1, -0.4, 0, 0.4, 1, 2.5])  # their distances from it, in its decay rates
 
 
 class Response:
@@ -66,7 +68,9 @@ def _decomposed(A: Array, B: Array, C: Array) -> tuple[Array, Array, Array, Arra
     """The poles, a basis, B in that basis, and A in it unless that is diagonal."""
     if np.count_nonzero(A) == np.count_nonzero(A.diagonal()):
         return A.diagonal(), np.eye(len(A)), B, None
-    if not np.triu(A, 1).any() and len(set(A.diagonal())) < len(A):  # a chain of equal lags: reversed, it is triangular
+    if (
+        len(set(A.diagonal().tolist())) < len(A) and not np.triu(A, 1).any()
+    ):  # a chain of equal lags: reversed, it is triangular
         return A.diagonal(), np.eye(len(A))[::-1], B[::-1], A[::-1, ::-1] + 0j
     poles, basis = np.linalg.eig(A)
     with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
@@ -105,12 +109,17 @@ def _substitute(T: Array, X: Array, reciprocals: Array) -> None:
 
 def frequency_grid(warped: Array, per_decade: int, extra: Array | tuple[float, ...] = ()) -> Array:
     """Values of `nu` that resolve a response with these warped poles: both ends, a log grid, and each resonance."""
-    sizes = np.concatenate([abs(warped), np.asarray(extra, float)])
-    sizes = sizes[(sizes > 0) & (sizes < NEAR_INFINITY)]
-    low, high = (sizes.min(), sizes.max()) if len(sizes) else (1.0, 1.0)
-    count = int(per_decade * np.log10(MARGIN**2 * high / low)) + 1
-    sharp = warped[warped.imag > abs(warped.real) * max(1, per_decade / FINE)]
-    offsets = np.array([0.0] if per_decade < FINE else ABOUT_RESONANCE)
-    peaks = abs(sharp.imag[:, None] + sharp.real[:, None] * offsets).ravel()
-    spread = low / MARGIN * np.exp(np.arange(count) * (np.log(MARGIN**2 * high / low) / (count - 1)))
-    return np.unique(np.concatenate([[0, np.inf], spread, peaks, extra]))
+    sizes = [size for size in (*abs(warped).tolist(), *extra) if 0 < size < NEAR_INFINITY] or [1.0]
+    low, ratio = min(sizes) / MARGIN, MARGIN**2 * max(sizes) / min(sizes)
+    count = int(per_decade * math.log10(ratio)) + 1
+    sharp = warped[warped.imag > abs(warped.real) * max(1, per_decade / FINE)][:, None]
+    peaks = sharp.imag if per_decade < FINE else abs(sharp.imag + sharp.real * ABOUT_RESONANCE)
+    spread = low * np.exp(np.arange(count) * (math.log(ratio) / (count - 1)))
+    return distinct([0, np.inf], spread, peaks.ravel(), extra)
+
+
+def distinct(*parts: ArrayLike) -> Array:
+    """The frequencies of all parts, in order and each once. On a short grid `union1d` takes three times as long."""
+    nu = np.concatenate([*parts, [math.nan]])
+    nu.sort()
+    return nu[:-1][nu[:-1] != nu[1:]]

@@ -1,7 +1,7 @@
 """The storage matrix P of a dissipation inequality that is known to hold in the frequency domain."""
 
 import numpy as np
-from scipy.linalg.lapack import dgebal, dtrsen
+from scipy.linalg.lapack import dgebal, dgesv, dpotrf, dtrsen, dtrtrs
 
 from .lyapunov import lyapunov
 from .poles import schur, schur_eigenvalues
@@ -22,11 +22,11 @@ class Crossing(ArithmeticError):
 def whitened_inputs(B: Array, Q: Array) -> tuple[Array, Array]:
     """B' and the supply's cross term, for inputs on which the supply is minus the identity."""
     n = len(B)
-    try:
-        root = np.linalg.cholesky(-Q[n:, n:])
-    except np.linalg.LinAlgError:
-        raise Crossing(np.array([np.inf])) from None
-    solved = np.linalg.solve(root, np.hstack([B.T, Q[n:, :n]]))
+    root, failed = dpotrf(-Q[n:, n:], lower=1)
+    if failed:
+        raise Crossing(np.array([np.inf]))
+    solved = np.concatenate([B.T, Q[n:, :n]], axis=1)
+    solved = dtrtrs(root, solved, lower=1)[0] if solved.size else solved
     return solved[:, :n], solved[:, n:]
 
 
@@ -58,9 +58,12 @@ def least_storage(A: Array, B: Array, Q: Array) -> Array:
         raise Crossing(crossings)
     try:
         U = _to_the_front(stable, T, U)
-        P = np.linalg.solve(U[:n, :n].T, U[n:, :n].T).T * (scale[n:, None] / scale[:n])
     except np.linalg.LinAlgError:
         raise Crossing(crossings) from None
+    *_, solved, singular = dgesv(U[:n, :n].T, U[n:, :n].T)
+    if singular:
+        raise Crossing(crossings)
+    P = solved.T * (scale[n:, None] / scale[:n])
     return (P + P.T) / 2
 
 
@@ -70,6 +73,8 @@ def _to_the_front(chosen: Array, T: Array, U: Array) -> Array:
     Eigenvalues move up in groups, through windows on the diagonal, so that most of the work is in matrix products
     (Kressner, Block algorithms for reordering standard and generalized Schur forms, 2006).
     """
+    if len(T) <= WINDOW:
+        return _reordered(chosen, T, U)[1]
     done = 0
     while len(waiting := done + np.flatnonzero(chosen[done:])):
         stop = len(T) if len(T) - done <= WINDOW else waiting[: WINDOW // 2][-1] + 1
@@ -79,18 +84,25 @@ def _to_the_front(chosen: Array, T: Array, U: Array) -> Array:
             start = max(done, stop - WINDOW)
             start -= start > done and T[start, start - 1] != 0
             own, eye = slice(start, stop), np.eye(stop - start)
-            T[own, own], turn, _, _, count, _, _, failed = dtrsen(chosen[own], T[own, own], eye, job="N")
-            if failed:
-                raise np.linalg.LinAlgError("the eigenvalues are too close to be reordered")
+            T[own, own], turn, count = _reordered(chosen[own], T[own, own], eye)
             T[own, stop:], T[done:start, own] = turn.T @ T[own, stop:], T[done:start, own] @ turn
             U[:, own], chosen[own], stop = U[:, own] @ turn, np.arange(stop - start) < count, start + count
         done = stop
     return U
 
 
+def _reordered(chosen: Array, T: Array, U: Array) -> tuple[Array, Array, int]:
+    T, U, _, _, count, _, _, failed = dtrsen(chosen, T, U, job="N")
+    if failed:
+        raise np.linalg.LinAlgError("the eigenvalues are too close to be reordered")
+    return T, U, count
+
+
 def _unpaired(eigenvalues: Array) -> Array:
     """The frequencies of the eigenvalues on the axis: those nearer to their own mirror image than any other is."""
     suspects = eigenvalues[abs(eigenvalues.real) < NEAR_AXIS * abs(eigenvalues)]
+    if not len(suspects):
+        return np.zeros(0)
     distances = abs(suspects[:, None] + eigenvalues.conj())
     return np.unique(suspects.imag[distances.min(axis=1) >= abs(suspects.real)])
 

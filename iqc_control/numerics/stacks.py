@@ -3,6 +3,7 @@
 import numpy as np
 
 from .budget import CALL, OPERATION, spend
+from .floats import JUST_BELOW, NONZERO
 from .statespace import Array
 
 NO_GAP, OFF_SINGULAR = 1e-16, 1e-13 * np.pi  # stands in for a zero 1 - L; moves a matrix I - L off its singularity
@@ -67,6 +68,17 @@ def norms(T: Array) -> Array:
         return np.sqrt(np.linalg.eigvalsh(gram)[..., -1])
     a, b = gram[..., 0, 0].real / 2, gram[..., 1, 1].real / 2
     return np.sqrt(a + b + np.hypot(a - b, abs(gram[..., 0, 1])))
+
+
+def largest_squared_norm(T: Array) -> float:
+    """The square of the largest singular value of all matrices. Only those that may hold it are decomposed."""
+    if not T.size:
+        return 0.0
+    gram = T.conj().mT @ T
+    flat = gram.reshape(len(T), -1)
+    above = np.sqrt(np.vecdot(flat, flat).real)
+    below = above**2 / (gram.real.trace(0, 1, 2) + NONZERO)  # a mean of the eigenvalues, weighted by themselves
+    return float(np.linalg.eigvalsh(gram[~(above < below.max() * JUST_BELOW)]).max())
 
 
 def whitening(M: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
-from scipy.linalg.lapack import dgeqp3, dtrtri
+from scipy.linalg.lapack import dgeqp3, dposv, dtrtrs
 
 from ..numerics.statespace import Array
 from .backends import SolverFailure
@@ -41,20 +41,20 @@ def orthonormal(stacks: Sequence[Array], resolution: float = ROUNDING) -> Array:
 
     Unknowns whose effect others can match to within `resolution` are dropped.
     """
-    rows = np.hstack([real_rows(stack) for stack in stacks])
-    if not np.isfinite(rows).all():
+    rows = np.concatenate([real_rows(stack) for stack in stacks], axis=1)
+    norms = np.sqrt(np.vecdot(rows, rows))
+    if not np.isfinite(norms).all():
         raise SolverFailure("the problem's data are not finite")
-    norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
     norms[norms == 0] = 1
     columns = (rows / norms[:, None]).T
     if columns.size > TALL:
         columns = scipy.linalg.qr(columns, mode="raw", overwrite_a=True, check_finite=False)[1]
     triangle, order = dgeqp3(columns, lwork=LAPACK_BLOCK * len(rows) + LAPACK_BLOCK, overwrite_a=True)[:2]
     sizes = abs(triangle.diagonal())
-    rank = int((sizes > resolution * sizes[0]).sum())
+    rank = int(np.count_nonzero(sizes > resolution * sizes[0]))
     change = np.zeros((len(rows), rank))
     if rank:
-        change[order[:rank] - 1] = np.triu(dtrtri(triangle[:rank, :rank])[0])
+        change[order[:rank] - 1] = dtrtrs(triangle[:rank, :rank], np.eye(rank))[0]
     return change / norms[:, None]
 
 
@@ -74,33 +74,35 @@ def centre(
     shares = [1.0] * len(stacks) if shares is None else shares
     change = orthonormal(stacks, resolution)
     stacks = [changed(stack, change) for stack in stacks]
-    trace, sizes = _mean_eigenvalue(stacks), [stack.shape[1] * stack.shape[2] for stack in stacks]
-    eyes = [np.zeros(stack.shape[1:]) + np.eye(stack.shape[2]) for stack in stacks]
+    traces, sizes = (
+        [stack.real.trace(0, 2, 3).sum(axis=1) for stack in stacks],
+        [M.shape[1] * M.shape[2] for M in stacks],
+    )
+    trace, eyes = sum(traces[1:], traces[0]) / sum(sizes), [np.eye(stack.shape[2]) for stack in stacks]
     if not trace @ trace > NO_TRACE:  # the identity is a dual solution
-        return Centre(-1.0, np.zeros(len(change)), eyes)
+        return Centre(
+            -1.0, np.zeros(len(change)), [np.zeros(M.shape[1:]) + eye for M, eye in zip(stacks, eyes, strict=True)]
+        )
 
     def start() -> Array:
         """The point nearest to identities, where a stack with a small share counts for more."""
-        flats = [stack.view(float).reshape(len(stack), -1) for stack in stacks]
-        gram = np.eye(len(trace)) + sum(
-            (1 / share - 1) * flat @ flat.T for flat, share in zip(flats, shares, strict=True) if share != 1
-        )
-        wanted = sum(np.einsum("ikjj->i", stack).real / share for stack, share in zip(stacks, shares, strict=True))
-        x, along = np.linalg.solve(gram, np.stack([wanted / 2, trace], axis=1)).T
-        x = x + along * (1 - trace @ x) / (trace @ along)
-        lowest = (np.linalg.eigvalsh(changed(stack, x[:, None])).min() for stack in stacks)
-        return np.append(
-            x, min((low - abs(low) / 2 - INSIDE * share) / share for low, share in zip(lowest, shares, strict=True))
-        )
+        gram, wanted = np.eye(len(trace)), np.array([0 * trace, trace])
+        for stack, own, share in zip(stacks, traces, shares, strict=True):
+            wanted[0] += own / (2 * share)
+            if share != 1:
+                gram += (1 / share - 1) * ((flat := real_rows(stack)) @ flat.T)
+        x, along = dposv(gram, wanted.T)[1].T
+        x = x + along * ((1 - trace @ x) / (trace @ along))
+        lows = [np.linalg.eigvalsh(changed(stack, x[:, None])).min() for stack in stacks]
+        slack = min([(low - abs(low) / 2) / share for low, share in zip(lows, shares, strict=True)]) - INSIDE
+        return np.concatenate([x, [slack]])
 
-    with_slack = [np.concatenate([M, -share * eye[None]]) for M, eye, share in zip(stacks, eyes, shares, strict=True)]
-    z, duals = maximize_last(np.append(trace, 0), with_slack, start, 1 / np.dot(sizes, shares), accuracy, solver)
+    with_slack = [np.empty((len(stack) + 1, *stack.shape[1:]), stack.dtype) for stack in stacks]
+    for longer, stack, eye, share in zip(with_slack, stacks, eyes, shares, strict=True):
+        longer[:-1], longer[-1] = stack, -share * eye
+    dual = 1 / sum([size * share for size, share in zip(sizes, shares, strict=True)])
+    z, duals = maximize_last(np.concatenate([trace, [0]]), with_slack, start, dual, accuracy, solver)
     return Centre(float(z[-1]), change @ z[:-1], duals)
-
-
-def _mean_eigenvalue(stacks: Sequence[Array]) -> Array:
-    total = sum(np.einsum("ikjj->i", stack).real for stack in stacks)
-    return np.asarray(total) / sum(stack.shape[1] * stack.shape[2] for stack in stacks)
 
 
 def whitener(M: Array, floor: float = 0.0) -> Array:

@@ -13,6 +13,7 @@ import numpy as np
 from ..kernel.check import Certificate
 from ..kernel.theorems.stability import LoopClaim
 from ..numerics.budget import affords
+from ..numerics.freqresp import distinct
 from ..numerics.riccati import Crossing
 from ..numerics.stacks import whitening
 from ..numerics.statespace import Array
@@ -66,7 +67,7 @@ class Exchange(ABC):
                 return self._recover(solution)
             except Crossing as crossing:
                 missed = np.r_[crossing.nu, _between(crossing.nu)]
-                self.frequencies.grid = np.union1d(self.frequencies.grid, missed)
+                self.frequencies.grid = distinct(self.frequencies.grid, missed)
                 if not self.frequencies.activate(missed):
                     break
                 solution = self.propose(solution.claim)
@@ -78,8 +79,8 @@ class Exchange(ABC):
         P solves a Riccati equation with a margin added to the supply. The margin is the identity in coordinates in
         which each state and input uses an equal share of the slack. If scaling them is not enough, they are mixed.
         """
-        dense, nu = solution.dense, np.union1d(solution.dips, self.frequencies.resonances())
-        samples = dense if np.array_equal(nu, dense.nu) else dense.spectrum.at(nu)
+        dense, nu = solution.dense, distinct(solution.dips, self.frequencies.resonances())
+        samples = dense if len(nu) == len(dense.nu) and (nu == dense.nu).all() else dense.spectrum.at(nu)
         slack, crossing = self._slack(solution, samples), None
         try:
             frames = self._frames(solution, whitening(slack))

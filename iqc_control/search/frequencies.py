@@ -7,7 +7,7 @@ import numpy as np
 
 from ..kernel.theorems.stability import LoopClaim
 from ..numerics.floats import NEAR_INFINITY, NEAR_ZERO
-from ..numerics.freqresp import frequency_grid
+from ..numerics.freqresp import distinct, frequency_grid
 from ..numerics.statespace import Array
 from .kyp import Spectrum
 
@@ -18,7 +18,7 @@ APART = 0.3  # the distance from an active frequency, in widths of a new pole's 
 FEW_INPUTS, DENSE, SPARSE = 5, 7, 2  # active frequencies a decade at first: many while each adds only a small matrix
 PEAKS = 6  # of the loop's response that are active at first
 IDLE = 0.4  # the share of the active frequencies, those with the least weights, that pruning may drop
-SHORT_GRID = 400  # up to which all of the grid is cheap enough for the states' responses
+SHORT_GRID, FEW_MODES = 400, 60  # up to which all of the grid is cheap enough for the states' responses
 CLEARLY = 30  # a failure by this many times the wanted slack needs no locating
 ZOOM = 17  # points between the neighbours of a dip, which narrows it eightfold in a round
 EVERY_ACTIVE = 5  # one in so many of those is active
@@ -42,17 +42,17 @@ class Frequencies:
         """Lay out both sets for a new basis."""
         basis, time = spectrum.claim.basis, spectrum.claim.time
         filters = time.warp(np.concatenate([[], *(group.filter.poles for group in spectrum.groups if group.filter)]))
-        filters = np.unique(filters[filters.imag >= 0].astype(np.complex64)).astype(complex)
+        filters = np.array([*dict.fromkeys(filters[filters.imag >= 0].astype(np.complex64).tolist())], complex)
         ripple = np.zeros(0)
         if basis.lags > 2:  # a chain of lags makes the multiplier ripple evenly in the angle about its pole
             corner = abs(time.warp(np.array(basis.kernels(time)[-1][0])))
             ripple = corner * np.tan(np.linspace(0, math.pi / 2, PER_LAG * basis.lags + 1)[1:-1])
-        near = np.outer(self.critical, AROUND).ravel()
+        near = np.array([nu * factor for nu in self.critical for factor in AROUND])
         self.grid = frequency_grid(
             np.concatenate([self.modes, filters]), PER_DECADE, np.concatenate([near, ripple, self.active])
         )
         if not len(self.active):
-            self.active = np.union1d(near, self._coarse(spectrum, filters))
+            self.active = distinct(near, self._coarse(spectrum, filters))
         new, self._filters = filters[(filters[:, None] != self._filters).all(axis=1)], filters
         if not (len(new) or len(ripple)):
             return
@@ -63,21 +63,23 @@ class Frequencies:
 
     def _coarse(self, spectrum: Spectrum, filters: Array) -> Array:
         """Both ends, the loop's highest peaks, and a few frequencies a decade: more where each costs little."""
-        sizes = abs(np.concatenate([self.modes, filters, self.critical])).clip(NEAR_ZERO, NEAR_INFINITY)
-        if not len(sizes):
+        sizes = abs(np.concatenate([self.modes, filters, self.critical])).tolist()
+        if not sizes:
             return np.array([0, np.inf])
-        heights = abs(spectrum.plant(spectrum.claim.time.point(self.grid))).max(axis=(1, 2), initial=0)
-        peaks = local_minima(-heights)
-        span = math.log10(BEYOND_MODES**2 * sizes.max() / sizes.min())
+        low, high = (min(max(size, NEAR_ZERO), NEAR_INFINITY) for size in (min(sizes), max(sizes)))
+        responses = spectrum.plant(spectrum.claim.time.point(self.grid)).reshape(len(self.grid), -1)
+        depths = -abs(responses).max(axis=1, initial=0)
+        peaks = local_minima(depths)
+        span = math.log10(BEYOND_MODES**2 * high / low)
         density = DENSE if 1 < spectrum.size <= FEW_INPUTS else SPARSE
         count = min(2 + int(density * span), MOST_SPREAD + 2 * density)
-        spread = sizes.min() / BEYOND_MODES * 10 ** np.linspace(0, span, count)
-        return np.concatenate([[0, np.inf], spread, self.grid[peaks[np.argsort(-heights[peaks])[:PEAKS]]]])
+        spread = low / BEYOND_MODES * 10 ** (np.arange(count) * (span / (count - 1)))
+        return np.concatenate([[0, np.inf], spread, self.grid[peaks[depths[peaks].argsort()[:PEAKS]]]])
 
     def activate(self, nu: Array) -> bool:
         """Add active frequencies. False if none is new."""
         before = len(self.active)
-        self.active = np.union1d(self.active, nu)
+        self.active = distinct(self.active, nu)
         return len(self.active) > before
 
     def prune(self, weights: Array, allowed: float) -> None:
@@ -89,14 +91,14 @@ class Frequencies:
 
     def resonances(self) -> Array:
         """Frequencies at which the states' responses peak."""
-        if len(self.grid) < SHORT_GRID:
+        if len(self.grid) < SHORT_GRID and len(self.modes) <= FEW_MODES:
             return self.grid
-        return np.union1d(frequency_grid(self.modes, RESONANCES_PER_DECADE), self.active)
+        return distinct(frequency_grid(self.modes, RESONANCES_PER_DECADE), self.active)
 
 
 def local_minima(values: Array) -> Array:
     padded = np.concatenate([[np.inf], values, [np.inf]])
-    return np.flatnonzero((values < padded[:-2]) & (values <= padded[2:]))
+    return ((values < padded[:-2]) & (values <= padded[2:])).nonzero()[0]
 
 
 def dips(grid: Array, values: Array, function: Callable[[Array], Array], enough: float) -> tuple[Array, Array]:
@@ -108,17 +110,18 @@ def dips(grid: Array, values: Array, function: Callable[[Array], Array], enough:
     nu, low = grid[minima], values[minima]
     inner = (minima > 1) & (minima < len(grid) - 2)
     around = minima[inner, None] + np.arange(-1, 2)
-    x, y, which = grid[around], values[around], np.flatnonzero(inner)
-    for _ in range(ZOOMS if low.min() > -CLEARLY * enough else 0):
+    x, y, which = grid[around], values[around], inner.nonzero()[0]
+    for _ in range(ZOOMS if len(which) and low.min() > -CLEARLY * enough else 0):
         # A parabola through three points dips by no more than its slopes allow.
-        slopes = np.diff(y) / np.diff(x)
-        curvature = np.diff(slopes)[:, 0] / (x[:, 2] - x[:, 0])
-        doubt = curvature * np.diff(x).max(axis=1) ** 2 / 2
+        steps = x[:, 1:] - x[:, :-1]
+        slopes = (y[:, 1:] - y[:, :-1]) / steps
+        curvature = (slopes[:, 1] - slopes[:, 0]) / (x[:, 2] - x[:, 0])
+        doubt = curvature * np.maximum(steps[:, 0], steps[:, 1]) ** 2 / 2
         risky = (y[:, 1] - doubt < enough) & (doubt > abs(y[:, 1]) / 2) & (x[:, 2] > x[:, 0] * (1 + NARROWEST))
         if not risky.any():
             break
         which, x = which[risky], x[risky]
-        fine = x[:, :1] + (x[:, 2:] - x[:, :1]) * np.linspace(0, 1, ZOOM)
+        fine = x[:, :1] + (x[:, 2:] - x[:, :1]) * (np.arange(ZOOM) / (ZOOM - 1))
         finer = function(fine.ravel()).reshape(fine.shape)
         rows, around = np.arange(len(fine))[:, None], 1 + finer[:, 1:-1].argmin(axis=1)[:, None] + np.arange(-1, 2)
         x, y = fine[rows, around], finer[rows, around]

@@ -77,6 +77,7 @@ class FrequencyEngine(Exchange):
         self._basis: Basis | None = None
         self._sampled: SampledSpectrum | None = None
         self._solved: tuple[LoopClaim, Array] | None = None
+        self._fitted: tuple[SampledSpectrum, Array] | None = None
         self._typical = self._scale = _Scale(np.zeros(0), np.zeros((0, 0)))
 
     def _on_active(self, claim: LoopClaim) -> Solution | None:
@@ -93,12 +94,12 @@ class FrequencyEngine(Exchange):
         nu, low = dips(dense.nu, on(dense), lambda nu: on(self._spectrum.at(nu)), KEPT * slack)
         holds = low.min() > KEPT * slack
         if holds or slack < THIN:
-            self._adapt(dense.magnitudes(values, values[-1]))
+            self._fitted = dense, values
         if holds:
             self._solved = claim, values
         else:
             self.frequencies.prune(np.einsum("kii->k", duals[0]).real, ACTIVE + 2 * len(values) / frames.shape[1] ** 2)
-        missed = nu[np.argsort(low)][: 0 if holds else np.count_nonzero(low < NEAR * slack)]
+        missed = nu[:0] if holds else nu[low.argsort()][: np.count_nonzero(low < NEAR * slack)]
         return Solution(claim, values, dense, nu, missed, slack)
 
     def _slack(self, solution: Solution, samples: SampledSpectrum) -> Array:
@@ -150,6 +151,7 @@ class FrequencyEngine(Exchange):
         if self._solved is None or self._solved[0].basis is not claim.basis:
             return None, False
         level, known = self._solved[0].level, self._solved[1]
+        self._adapt()
         samples, frames, stacks = self._problem(level, self.frequencies.active)
         pull = samples.error @ frames / level
         if not pull.any():
@@ -181,6 +183,7 @@ class FrequencyEngine(Exchange):
 
     def _prepare(self, claim: LoopClaim) -> None:
         """Take up a claim. Gains differ only in one number, so they share their spectrum."""
+        self._adapt()
         if self._basis is claim.basis and claim.performance:
             return
         spectrum = Spectrum(claim, Problem())
@@ -188,7 +191,7 @@ class FrequencyEngine(Exchange):
             self.frequencies.cover(spectrum)
         self._basis, self._spectrum, self._sampled = claim.basis, spectrum, None
         if self._scale.magnitudes.shape[1] != 1 + len(spectrum.entries.columns):
-            plain = self._dense[np.linspace(0, len(self._dense.nu) - 1, PROBES, dtype=int)].plain_values()
+            plain = self._dense[np.arange(PROBES) * (len(self._dense.nu) - 1) // (PROBES - 1)].plain_values()
             magnitudes = self._dense.magnitudes(plain, 1.0)
             self._typical = self._scale = _Scale(self._dense.nu, magnitudes)
 
@@ -199,9 +202,12 @@ class FrequencyEngine(Exchange):
             self._sampled = self._spectrum.at(self.frequencies.grid)
         return self._sampled
 
-    def _adapt(self, magnitudes: Array) -> None:
-        """Measure the slack against a solution's terms, drawn a little to the typical ones against drift."""
-        nu = self._dense.nu
+    def _adapt(self) -> None:
+        """Measure the slack against the last solution's terms, drawn a little to the typical ones against drift."""
+        if self._fitted is None:
+            return
+        (dense, values), self._fitted = self._fitted, None
+        nu, magnitudes = dense.nu, dense.magnitudes(values, values[-1])
         typical = self._typical.near(nu)
         self._scale = _Scale(
             nu, (magnitudes + FLOOR * typical) ** (1 - PRIOR) * np.maximum(typical, CATCH_UP * magnitudes) ** PRIOR

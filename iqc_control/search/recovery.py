@@ -15,10 +15,10 @@ from ..kernel.extended import Extended
 from ..kernel.lmi import Replay
 from ..kernel.theorems.stability import LoopClaim
 from ..kernel.timebase import Time
-from ..multipliers.popov import adjoint
 from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.modal_riccati import ModalForm, cascade_modes
 from ..numerics.riccati import Crossing, correction, least_storage
+from ..numerics.stacks import largest_squared_norm
 from ..numerics.statespace import Array
 from .kyp import SampledSpectrum, Spectrum
 
@@ -40,7 +40,7 @@ def conditioned(claim: Stated, samples: SampledSpectrum, frames: Array) -> Itera
     states = samples.states() @ frames
     n = states.shape[1]
     responses = np.concatenate([states, frames], axis=1)
-    peaks = np.sqrt((responses.real**2 + responses.imag**2).sum(axis=2).max(axis=0))
+    peaks = np.sqrt(np.vecdot(responses, responses).real.max(axis=0))
     plant = len(claim.loop.plant.A)
     for group in (peaks[:plant], peaks[plant:n]):  # no input may reach some states
         group[:] = np.maximum(group, UNREACHED * group.max(initial=0) or 1)
@@ -62,7 +62,7 @@ def conditioned(claim: Stated, samples: SampledSpectrum, frames: Array) -> Itera
                 claim, scaling=replace(claim.scaling, mixing=triangle if stiff is None else outer @ triangle)
             )
             used = np.concatenate([np.linalg.inv(triangle) @ responses[:, :n], responses[:, n:]], axis=1)
-        yield mixed, SHARE / np.linalg.eigvalsh(adjoint(used) @ used).max(initial=SMALLEST_USE)
+        yield mixed, SHARE / max(largest_squared_norm(used), SMALLEST_USE)
 
 
 def modal_form(claim: LoopClaim, A: Array) -> ModalForm | None:
@@ -120,7 +120,9 @@ def nominal_beside(time: Time, A: Array, P: Array, modal: ModalForm | None = Non
 
 def _clearly_negative(M: Array) -> bool:
     """Whether a user's own test in double precision would find M negative definite."""
-    return scipy.linalg.lapack.dpotrf(-M - VISIBLE * np.diag(abs(M.diagonal())), lower=1, clean=0)[1] == 0
+    shifted = -M
+    shifted.flat[:: len(M) + 1] *= 1 - VISIBLE
+    return scipy.linalg.lapack.dpotrf(shifted, lower=1, clean=0)[1] == 0
 
 
 def extended_at(claim: LoopClaim, values: Array, spectrum: Spectrum) -> tuple[Extended, Array]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.linalg
+from scipy.linalg.lapack import zgebal, zgetrf, zgetrs
 
 from ..blocks.base import Member
 from ..blocks.members import Schedule
@@ -81,19 +81,19 @@ def _gain(loop: Loop, worst: Worst) -> float:
     A, B, C, D = shift(G.A, G.B, G.C, G.D, gain)
     B, C, T, doubt = B[:, loop.nw :], C[loop.nv :], D[loop.nv :, loop.nw :], 0.0
     if len(A) and math.isfinite(point.real):
-        A, (scale, _) = scipy.linalg.matrix_balance(A, permute=False, separate=True)
+        if not np.isfinite(A).all():
+            return math.nan
+        A, _, _, scale, _ = zgebal(A, scale=1, permute=0)
         pencil, B, C = point * np.eye(len(A)) - A, B / scale[:, None], C * scale
-        *factors, singular = scipy.linalg.lapack.zgetrf(pencil)
+        factors, pivots, singular = zgetrf(pencil)
         if singular:
             return math.nan
-        states, costates = (
-            scipy.linalg.lu_solve(factors, R, trans, check_finite=False) for R, trans in ((B, 0), (C.T, 1))
-        )
+        states, costates = zgetrs(factors, pivots, B)[0], zgetrs(factors, pivots, C.T, trans=1)[0]
         T = T + C @ states
         # To first order: the effect of the residual, and of rounding each entry of the pencil.
         slack = abs(B - pencil @ states) + EPS * (abs(A) @ abs(states) + abs(point) * abs(states))
         doubt = float(np.linalg.norm(abs(costates).T @ slack))
-    return max(float(np.linalg.norm(T, 2)) * JUST_BELOW - doubt, 0.0)
+    return max(float(np.linalg.svd(T, compute_uv=False)[0]) * JUST_BELOW - doubt, 0.0)
 
 
 def _precise_gain(loop: Loop, gain: Array, point: complex) -> float:

@@ -24,7 +24,7 @@ _AFFINE = 1e-12  # the relative error that rounding may leave there
 _MOST_HINTS, _FIT_LEVELS = 6, 21  # hints to which a member is fitted, and the values tried for each coordinate
 _MOST_LEVELS, _FEWEST_DELAYS = 65, 4  # along one axis of a grid of starts; the second along a delay's
 AT_VERTICES = 0.75  # the share of random starts that are vertices, where the worst member mostly lies
-_ROUNDING = 1e-9  # so that a whole root is not rounded down
+_ROUNDING = 1e-9  # so that a whole root is not rounded down, and a grown range counts as a multiple
 _NYQUIST = 1e12  # a warped pole this fast is at z = -1
 _FILLER = 1e3  # the poles that fill a row are this many times faster than the plant's fastest
 
@@ -191,6 +191,21 @@ class Family:
             if (part.terms is not None and not part.unbounded) or part.block.is_delay:
                 u[..., part.u] = self.middle[part.u] + (u[..., part.u] - self.middle[part.u]) * ratio
         return u.clip(0, 1)
+
+    def is_multiple(self, other: "Family", factor: float, growing: Sequence[bool]) -> bool:
+        """Whether the growing blocks are boxes of gains, each this many times as large as the other family's."""
+        return all(
+            ours.terms is not None
+            and theirs.terms is not None
+            and not ours.unbounded
+            and abs(ours.terms - factor * theirs.terms).max() <= _ROUNDING * abs(ours.terms).max()
+            for ours, theirs in itertools.compress(zip(self.parts, other.parts, strict=True), growing)
+        )
+
+    def confined(self, u: Array, shares: Sequence[float]) -> Array:
+        """The nearest point within a share of each block's range about the middle."""
+        each = np.array([share for part, share in zip(self.parts, shares, strict=True) for _ in u[part.u]])
+        return np.minimum(np.maximum(u, self.middle * (1 - each)), self.middle + (1 - self.middle) * each)
 
     @cached_property
     def order(self) -> int:

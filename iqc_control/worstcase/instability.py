@@ -43,6 +43,8 @@ class Criterion(ABC):
     family: Family
     precision = 1e-7
     """To which share of itself a factor is worth finding."""
+    by_members_alone = False
+    """Whether a point is one of the family's, and its value depends on nothing but its members."""
 
     @abstractmethod
     def __call__(self, X: Array) -> tuple[Array, Array]: ...
@@ -73,6 +75,8 @@ class Criterion(ABC):
 
 class LinearCriterion(Criterion):
     """A linear time-invariant member that is ill-posed or has a slow pole. Norm-bounded blocks stay at 0."""
+
+    by_members_alone = True
 
     def __init__(self, family: Family, time: Time):
         self.family, self.time = family, time

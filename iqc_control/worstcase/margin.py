@@ -149,24 +149,41 @@ class MarginSearch:
         def point(factor: float) -> Array:
             return criterion(factor).carried(maximum.u, [top / max(factor, NONZERO) if g else 1 for g in self.growing])
 
-        @cache
         def excess(log: float) -> float:
             factor = top * math.exp(log)
-            value = criterion(factor).excess(point(factor), maximum.nu)
-            if value >= 0:
+            return criterion(factor).excess(point(factor), maximum.nu)
+
+        def within_top(log: float) -> float:
+            """The same without a new family, since a smaller box lies in the one at `top`."""
+            shares = [math.exp(log) if grows else 1 for grows in self.growing]
+            return criterion(top).excess(criterion(top).family.confined(maximum.u, shares), maximum.nu)
+
+        nested = criterion(top).by_members_alone and criterion(top).family.is_multiple(
+            self.family(1), top, self.growing
+        )
+        for tried in (within_top, excess) if nested else (excess,):
+            log = self._least_unstable(tried, top, criterion(top).precision)
+            if log is not None and (tried is excess or (log > -math.inf and excess(log) >= 0)):
+                return top * math.exp(log), point(top * math.exp(log))
+        return None
+
+    def _least_unstable(self, excess: Callable[[float], float], top: float, precision: float) -> float | None:
+        """The logarithm of the least share of `top` at which an excess is found not to be negative."""
+
+        @cache
+        def clipped(log: float) -> float:
+            if (value := excess(log)) >= 0:
                 unstable.append(log)
             return -1.0 if math.isnan(value) else min(max(value, -_LARGEST_EXCESS), _LARGEST_EXCESS) or NONZERO
 
         unstable: list[float] = []
-        if excess(0.0) < 0:
+        if clipped(0.0) < 0:
             return None
         floor = math.log(self.bound / top) if 0 < self.bound < top else 0.0
         for low in (*(floor - step for step in _BELOW_BOUND), *_FAR_BELOW):
-            if low < min(unstable) and excess(low) < 0:
+            if low < min(unstable) and clipped(low) < 0:
                 if low > -math.inf:
-                    brentq(excess, low, min(unstable), xtol=criterion(top).precision, disp=False)
+                    brentq(clipped, low, min(unstable), xtol=precision, disp=False)
                 break
         log = min(unstable)
-        if excess(further := min(log + self.past, 0.0)) > 0:
-            log = further
-        return top * math.exp(log), point(top * math.exp(log))
+        return further if clipped(further := min(log + self.past, 0.0)) > 0 else log
