@@ -196,3 +196,9 @@ def test_tampered_claims_fail():
         replace(claim, time=replace(claim.time, decay=0.1)),
     ):
         assert certify(false, proof.values, (proof.P, *proof.auxiliary), proof.choices) is None
+
+
+def test_the_sensitivity_of_a_margin_survives_a_range_of_delays_that_shrinks_below_one_step():
+    # The loop gain is at most 0.4, so every delay is stable and knowing it better gains nothing.
+    margin = iqc.Feedback(ct.ss(0.5, 1, 0.2, 0, True), iqc.Delay(2, min=1, name="T")).margin()
+    assert margin.attained is None and margin.sensitivity() == {"T": 0.0}

@@ -94,6 +94,8 @@ class DeadTimes(Question[Loop]):
         if decay * max(map(dead_time, loop.blocks)) >= MOST_GROWTH:
             raise Unanswerable("The rate is far too fast for a dead time this long.")
         expanded, ports = expanded_loop(loop, orders, decay)
+        if any(grows and k not in ports for k, grows in enumerate(self.real.growing)):  # sensitivity() shrinks one so
+            raise Unanswerable("A range of delays that is shorter than one step cannot be grown from its lower end.")
         question = ask(expanded)
         if self.real.growing:
             question.growing = tuple(k >= 0 and self.real.growing[k] for k in ports)
