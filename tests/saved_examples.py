@@ -143,6 +143,17 @@ NEWER = {
     "after": lambda: descent(algorithms.Smooth(0, 1)).after(2, "value"),
     "noise": lambda: descent(algorithms.Smooth(0.1, 1)).noise(tol=0.05),
     "named method": lambda: algorithms.nesterov(1, 20).rate(),
+    "taps": lambda: algorithms.nesterov(1, 20).rate("value"),
+    "envelope of taps": lambda: answer(
+        EnvelopeQuestion(
+            (rate := algorithms.nesterov(1, 20).rate()).loop,
+            rate.certificate.claim.time,
+            iqc.Basis(),
+            0,
+            rate.certificate,
+        )
+    ),
+    "cyclic": lambda: algorithms.iag(3, 1, 10, 0.02, direction="saga").rate(tol=0.05),
     "randomized": lambda: algorithms.svrg(100, m=1, L=10, step=1 / 60).rate(tol=0.05),
 }
 """Proofs that only format 2 can hold."""

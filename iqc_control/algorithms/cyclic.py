@@ -5,19 +5,27 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.optimize import brentq
 
-from ..kernel.theorems.cyclic import MULTIPLIERS, CyclicClaim, CyclicGradients
+from ..kernel.interval import EPS
+from ..kernel.theorems.cyclic import MOST_SLOTS, MULTIPLIERS, CyclicClaim, CyclicGradients
 from ..kernel.timebase import Time
+from ..numerics.statespace import Array
 from ..numerics.validation import at_rate, one_of, positive
 from ..result import Result
 from ..search.answer import answer
 from .constraints import chosen
+from .cyclic_engine import CyclicEngine
 from .finite_sum import sag
 from .inputs import store
 from .rates import STEPS, BestRate, Convergence, Example, Method, method_options
 
 SLOTS_BY_DEFAULT = 16  # above this n the default leaves out the multipliers whose inequality grows with n
-SLOTS_OF_A_WITNESS = 200  # the witness needs the roots of a polynomial of degree n, which cost n³
+FEW_TERMS = 0
+FASTER = 4  # times the 1 - rho of exact gradients: stale ones act as momentum, but gain less than that
+LEAST_DAMPING = 1e-3  # of 1 - momentum in that estimate, which must stay finite
+SLOTS_OF_A_WITNESS = 200  # all roots of a polynomial of degree n cost n³; above this only a real one is sought
+REAL_ROOTS = np.geomspace(0.1, 1e4, 200)  # where it is sought, in units of step m; momentum moves it up
 
 
 @dataclass(frozen=True)
@@ -51,7 +59,8 @@ class Cyclic(CyclicGradients):
             The IQCs to use, out of "sector" and "off_by_one" (on the mean g), "component_sector" (on each term),
             "staleness" (the stored gradients are less than n steps old) and "cocoercivity" (between each term's stored
             and current gradients). "thesis" means the first three. Above n = 16 the default leaves out
-            "component_sector" and "cocoercivity", and the cost then does not depend on n.
+            "cocoercivity" and "component_sector", and the cost then does not depend on n. SAGA's direction keeps the
+            second up to n = 59.
         tol, solver, effort, progress : optional
             As for every question of a `Feedback`. `tol` is relative to 1 - rho, and 1e-4 by default.
 
@@ -65,7 +74,8 @@ class Cyclic(CyclicGradients):
         >>> round(iag(5, m=1, L=10, step=0.02, component_m=1).rate().bound, 3)
         0.979
         """
-        return answer(BestRate(self._method(multipliers), method_options(STEPS, tol, solver, effort, progress)))
+        options = method_options(STEPS, tol, solver, effort, progress)
+        return answer(BestRate(self._method(multipliers, options.solver), options))
 
     def analyze(
         self,
@@ -98,30 +108,32 @@ class Cyclic(CyclicGradients):
         >>> bool(iag(1000, m=1, L=10, step=1e-4).analyze())
         True
         """
-        return answer(
-            Convergence(
-                self._method(multipliers), method_options(STEPS, tol, solver, effort, progress), at_rate(1.0, rho)
-            )
-        )
+        options = method_options(STEPS, tol, solver, effort, progress)
+        return answer(Convergence(self._method(multipliers, options.solver), options, at_rate(1.0, rho)))
 
-    def _method(self, multipliers: str | Iterable[str] | None) -> Method:
+    def _method(self, multipliers: str | Iterable[str] | None, solver: str | None) -> Method:
         most = {
-            "component_sector": SLOTS_BY_DEFAULT if self.kind == "sag" else math.inf,
+            "component_sector": SLOTS_BY_DEFAULT if self.kind == "sag" else MOST_SLOTS,
             "cocoercivity": SLOTS_BY_DEFAULT,
         }
         known = (*MULTIPLIERS, "cocoercivity")
         default = [name for name in known if self.n <= most.get(name, math.inf)]
         names = chosen(default if multipliers is None else multipliers, known)
         claim = CyclicClaim(self, tuple(set(names) & set(MULTIPLIERS)), Time(1.0), "cocoercivity" in names)
-        advice = "Try a shorter step: one below about 2 / (n L) is provable with the multiplier 'staleness'."
-        fastest = min(1.0, 4 * self.step * self.curvatures[0] / max(1 - self.momentum, 1e-3))
-        return Method(self, STEPS, lambda time, _: replace(claim, time=time), self._worst(), advice, fastest=fastest)
+        advice = "Try a shorter step: 'staleness' proves one below about 2 / (n L), or a third of that for SAGA."
+        descent = self.step * self.curvatures[0] / max(1 - self.momentum, LEAST_DAMPING)  # 1 - rho with exact gradients
+        fastest = min(1.0, FASTER * descent)
+        method = Method(self, STEPS, lambda time, _: replace(claim, time=time), self._worst(), advice, fastest=fastest)
+        guess = 1 - descent if claim.cocoercive and 0 < descent < 1 else None  # it mostly proves just that
+        return method._replace(quick=CyclicEngine(self, solver), guess=guess) if "component_sector" in names else method
 
     def _worst(self) -> tuple[float | None, Example | None]:
         """The slower of the equal quadratic terms with the least and the greatest curvature."""
         n, curvatures = self.n, self.curvatures
-        if n > SLOTS_OF_A_WITNESS or self.step * self.L == math.inf:
+        if self.step * self.L == math.inf:
             return None, None
+        if n > SLOTS_OF_A_WITNESS:
+            return self._real_mode()
         beta, direction = self.momentum, np.full(n, 1 / n)  # the weights of the gradients, the newest first
         if self.kind == "saga":
             direction = np.r_[1, direction] - np.eye(n + 1)[n]
@@ -132,6 +144,25 @@ class Cyclic(CyclicGradients):
         )
         rate, h = max((abs(np.roots(free + self.step * h * pull)).max(), h) for h in curvatures)
         return float(rate), Example(((n, h),), f"quadratic terms: {n} of curvature {h:.6g}")
+
+    def _real_mode(self) -> tuple[float | None, Example | None]:
+        """The slowest real root exp(-s) for the least curvature, with the stored gradients summed in closed form."""
+        n, h, beta = self.n, self.curvatures[0], self.momentum
+        ahead = beta * (self.momentum_form == "nesterov")
+
+        def characteristic(s: Array) -> Array:
+            back, oldest = np.expm1(s), np.expm1(n * s)  # 1 / z - 1, and the same of z^-n
+            mean = oldest / (n * back)
+            direction = (1 + back) * mean - oldest if self.kind == "saga" else mean
+            return self.step * h * (1 + back) * (1 - ahead * back) * direction - back * (1 - beta - beta * back)
+
+        with np.errstate(all="ignore"):
+            trials = self.step * h * REAL_ROOTS
+            signs = characteristic(trials)
+        if not len(at := np.flatnonzero((signs[:-1] > 0) & (signs[1:] < 0))):
+            return None, None
+        s = brentq(characteristic, *trials[at[0] : at[0] + 2], xtol=EPS * trials[0])
+        return math.exp(-s), Example(((n, h),), f"quadratic terms: {n} of curvature {h:.6g}")
 
 
 def iag(
@@ -153,8 +184,7 @@ def iag(
     n, m, L, step, component_m, momentum, momentum_form, component_L
         As in `sag`.
     direction : {"sag", "saga"}, optional
-        The step is along the mean of the stored gradients, or along the direction of `saga`. The second needs one
-        state for each term.
+        The step is along the mean of the stored gradients, or along the direction of `saga`.
 
     Returns
     -------

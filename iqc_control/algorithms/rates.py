@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from ..quantities import STABILITY, at_speed, rate_in
 from ..result import Rows, WorstCase
 from ..sdp.backends import SolverFailure
 from ..search.driver import Search
-from ..search.line_search import LineSearch
+from ..search.line_search import Engine, LineSearch
 from ..search.lmi_engine import FoundValues, LmiEngine
 from ..search.options import Options, rate_tolerance
 from ..search.question import Attained, Question
@@ -22,6 +22,7 @@ from ..search.strategy import Span, Strategy, Tightness, closeness
 
 STEPS = Time(1.0)  # the timebase of a method
 SLOWEST = 25.0  # how far below the attained strength a rate is sought: 1 - ρ has then lost eleven digits
+TIMID = 0.3  # the share of the way to the attained rate that a first success leaves out; the next its square
 MARGINAL = 1e-14  # a ρ this near 1 cannot be told from it
 
 
@@ -38,6 +39,12 @@ class Example(WorstCase):
         return self.description
 
 
+class QuickEngine(Engine, Protocol):
+    """An engine without P among the unknowns. It is `blurred` once its precision has limited it."""
+
+    blurred: bool
+
+
 class Method(NamedTuple):
     """What the questions need of a method.
 
@@ -49,6 +56,8 @@ class Method(NamedTuple):
     details : further lines of a result, given its certificate.
     bases : those to try, in order.
     fastest : the largest 1 - ρ, or decay rate, to seek if no member bounds it.
+    guess : a rate to try first.
+    quick : an engine to use before the one that has P among the unknowns.
     """
 
     subject: Any
@@ -59,6 +68,8 @@ class Method(NamedTuple):
     details: Callable[[Certificate | None], Rows] = lambda certificate: ()
     bases: Sequence[Basis] = (Basis(),)
     fastest: float = 1.0
+    guess: float | None = None
+    quick: QuickEngine | None = None
 
 
 def method_options(
@@ -88,7 +99,15 @@ class MethodQuestion(Question[Any]):
         def claim_at(strength: float, basis: Basis) -> Claim:
             return self.method.claim_at(at_speed(self.time, self.rate.value(strength)), basis)
 
-        return LineSearch(RateEngine(self.options.solver, strongest), claim_at, closeness(self.options.tol), basis)
+        engine = self.method.quick or RateEngine(self.options.solver, strongest)
+        return LineSearch(engine, claim_at, closeness(self.options.tol), basis)
+
+    def bases(self) -> Iterator[Basis]:
+        """Each in turn, and again with P among the unknowns if the quick engine has lacked precision."""
+        yield from () if self.refuted else self.method.bases
+        if self.method.quick is not None and self.method.quick.blurred:
+            self.method = self.method._replace(quick=None)
+            yield from self.method.bases
 
     def converges(self, search: LineSearch) -> bool:
         """Whether the multipliers seem to prove any rate. That solution also centres the solver for the others."""
@@ -117,7 +136,7 @@ class Convergence(MethodQuestion):
 
     def strategies(self, search: Search) -> Iterator[Strategy]:
         goal = self._strength(self.time)
-        for basis in () if self.refuted else self.method.bases:
+        for basis in self.bases():
             approach = self.line_search(basis, goal)
             fixed = replace(approach, claim_at=lambda strength, basis: self.method.claim_at(self.time, basis))
             yield fixed
@@ -146,8 +165,11 @@ class BestRate(MethodQuestion):
             return
         top = math.log(self.method.fastest) if self.worst is None else self.limit
         weakest = top - SLOWEST if self.known is None else self.quantity.strength(self.known)
-        self.span = Span(weakest, top - 1 if self.known is None else weakest, top)
-        for basis in self.method.bases:
+        first = top - 1 if self.method.guess is None else self.quantity.strength(self.method.guess) - search.tol / 2
+        self.span = Span(weakest, first if self.known is None else weakest, top)
+        for basis in self.bases():
+            if search.certificate is not None and len(self.method.bases) == 1:
+                self.span = Span(search.proven + search.tol, search.proven + search.tol, top)
             strategy = self.line_search(basis, top)
             if self.known is not None or self.converges(strategy):
                 yield strategy
@@ -174,7 +196,7 @@ class RateEngine(LmiEngine):
         strength = rate_in(time).strength(time.rho if time.discrete else time.decay) - step
         if edge is not None and 0 < edge < (1 if time.discrete else math.inf):
             return math.log(edge / (1 + math.sqrt(1 - edge)) if time.discrete else edge) - strength, False
-        bolder = 1 - 0.3 ** len(self.outcomes)  # with each success, go further towards the attained rate
+        bolder = 1 - TIMID ** len(self.outcomes)  # with each success, go further towards the attained rate
         return bolder * (self.strongest - strength) if all(self.outcomes) else None, False
 
     def _position(self, claim: Claim) -> float:
