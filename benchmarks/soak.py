@@ -202,11 +202,11 @@ def lost(result):
     return "the exact check fails" if small and not loaded.verify(exact=True) else None
 
 
-def run(seed, only=None, variants=False):
+def run(seed, only=None, variants=False, effort=1.0):
     question, (loop, small_gain), text = case(seed, only, variants)
     return judged(
         Outcome(seed, question, "", small_gain <= 0.5, 0, text),
-        lambda: loop.analyze("hard") if question == "hard" else getattr(loop, question)(),
+        lambda: loop.analyze("hard", effort=effort) if question == "hard" else getattr(loop, question)(effort=effort),
         lambda result, rng: (result.witness and false_witness(result)) or (result and refutation(result, rng)),
     )
 
@@ -271,15 +271,17 @@ def main():
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--only", choices=ALL)
     parser.add_argument("--written", action="store_true", help="start from written models")
-    parser.add_argument("--effort", type=float, default=1.0, help="of the questions about written models")
+    parser.add_argument("--effort", type=float, default=1.0, help="of the questions")
     parser.add_argument("--log", type=Path, help="a file to which each outcome is added, as a line of JSON")
     parser.add_argument("--variants", action="store_true", help="give each loop a shared name, a dead time or the like")
     parser.add_argument("--slow", type=float, default=20, help="also list the cases that take more seconds than this")
     options = parser.parse_args()
     outcomes, seeds = [], range(options.first, options.first + options.count)
-    one = partial(run_written, effort=options.effort) if options.written else partial(run, variants=options.variants)
+    one = run_written if options.written else partial(run, variants=options.variants)
     with ProcessPoolExecutor(options.workers) as pool:
-        for o in (pool.map if options.workers > 1 else map)(partial(one, only=options.only), seeds):
+        for o in (pool.map if options.workers > 1 else map)(
+            partial(one, only=options.only, effort=options.effort), seeds
+        ):
             if options.log:
                 with options.log.open("a") as log:
                     print(json.dumps(o), file=log)

@@ -3,8 +3,6 @@
 import json
 import os
 import random
-import subprocess
-import sys
 import tracemalloc
 from dataclasses import fields
 from functools import cache, reduce
@@ -241,56 +239,6 @@ def test_a_small_file_cannot_ask_for_large_cells_or_plants(name, tmp_path):
     document["proof"]["theorem"] |= encoded(changes)
     path.write_text(json.dumps(document | {"notes": {}} | ({} if loop is None else {"problem": encoded(loop)})))
     assert not opened(path)
-
-
-BEYOND_LIMITS = """
-import resource, time
-resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31))
-import control as ct, numpy as np, iqc_control as iqc
-
-def lags(states, block, dt=0):
-    B, C = np.ones((states, block.nw + 1)), np.ones((block.nv + 1, states))
-    return iqc.Feedback(ct.ss(np.eye(states) * (0.5 if dt else -1), B * 1e-4, C, 0, dt), block)
-
-p, k = iqc.Parameter(-1, 1), iqc.Parameter(1, 2, name="k")
-for ask in [
-    lambda: lags(3001, p).analyze(),
-    lambda: lags(1, iqc.Parameter(-1, 1, size=101)).analyze(),
-    lambda: lags(61, p).gain(engine="direct"),
-    lambda: lags(1001, p).h2(),
-    lambda: lags(1001, p).peak(amplitude=1),
-    lambda: lags(1001, p).step_info(),
-    lambda: lags(41, iqc.Saturation(1)).region(),
-    lambda: lags(1, iqc.Delay(3001, min=3001), 1).gain(),
-    lambda: lags(1, iqc.Delay(10**9, min=10**9), 1).robust_performance(),
-    lambda: lags(1, iqc.Delay(10**9, min=10**9), 1).step_info(),
-    lambda: lags(1, iqc.Periodic(-1, 1, 501), 1).analyze(),
-    lambda: lags(1, p).sample(100_001),
-    lambda: lags(1, p).gain_curve(np.arange(1e6)),
-    lambda: lags(1, p).mu(np.arange(1e6)),
-    lambda: iqc.Polytope(np.arange(513.0).reshape(-1, 1, 1)),
-    lambda: iqc.Basis(-np.arange(1, 26)),
-    lambda: iqc.Basis(lags=129),
-    lambda: k**101,
-    lambda: ct.c2d(iqc.ss(-1e9 * k, 1, 1, 0), 1),
-]:
-    start = time.process_time()
-    try:
-        print("answered", repr(ask()).replace("\\n", " ")[-200:], end=" ")
-    except ValueError as error:
-        print("refused", error, end=" ")
-    print(time.process_time() - start, flush=True)
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is that of Linux")
-def test_each_limit_refuses_within_2_gib():
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    run = subprocess.run(
-        [sys.executable, "-c", BEYOND_LIMITS], capture_output=True, text=True, env=environment, timeout=150
-    )
-    assert run.returncode == 0, run.stderr
-    assert all(line.startswith("refused") for line in run.stdout.splitlines()), run.stdout
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -138,3 +138,11 @@ def test_local_questions_about_a_device_that_is_used_twice(device):
     assert result.attained == pytest.approx(0.5, rel=1e-2) and result.bound >= 0.5
     result = iqc.interconnect(iqc.feedback(device * ct.tf(1, [1, -2]) * device)).region()
     assert "Even for small signals" in result.reason and list(result.witness.named) == ["limit"]
+
+
+def test_a_state_that_a_short_horizon_hardly_reaches():
+    assert soak.run_written(61168, "step by step").verdict == "proven"
+
+
+def test_a_plant_in_steps_says_that_it_takes_a_dead_time_from_zero():
+    assert "takes each delay from 0" in soak.run_written(61040, "step by step").note

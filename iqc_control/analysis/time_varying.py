@@ -11,7 +11,7 @@ import numpy as np
 
 from ..conditions import loop_conditions
 from ..interconnection.loop import Loop
-from ..interconnection.time_varying import VaryingLoop
+from ..interconnection.time_varying import MOST_ENTRIES, VaryingLoop
 from ..kernel.check import Certificate
 from ..kernel.extended import Scaling
 from ..kernel.theorems.graph import GraphClaim
@@ -19,6 +19,7 @@ from ..kernel.theorems.stepwise import Stepwise
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
 from ..numerics.budget import affords, cut_short, effort
+from ..numerics.limits import within
 from ..quantities import GAIN, MARGIN, PEAK, RATE, STABILITY, at_speed
 from ..result import Rows, WorstCase
 from ..sdp.problem import Problem
@@ -57,6 +58,11 @@ GAP_PARTS = 50  # richer multipliers must close one part in so many of the gap
 GROWTH, FINER = 4, 20  # of the set, until it holds an unstable member; its boundary is found to tol over the second
 FORGETS, MARGINAL = 6, 1e-9  # time constants after which a member has forgotten its start; the least decay per step
 FIRST_STEP_BACK = 1.5  # in tolerances: a step back up to this is the driver's first, for which more noise may do
+FROM_ZERO = (
+    "With a TimeVarying plant the proof takes each delay from 0 to its max, so the loop must be stable without it too. "
+    "Put a dead time into the plant's states."
+)
+ENTRIES = "entries in the matrices of all steps, with the multipliers' states and a period's unknown storage"
 
 
 class VaryingQuestion(Question[VaryingLoop]):
@@ -69,6 +75,8 @@ class VaryingQuestion(Question[VaryingLoop]):
         super().__init__(loop, options)
         self.loop, self.time = loop, time or loop.time
         self.witness: VaryingWitness | None = None
+        states, inputs = loop.first.plant.B.shape
+        within(ENTRIES, self._entries(0, states + inputs, states), MOST_ENTRIES)
 
     def look(self) -> None:
         """Search for the worst member. By default that is one which refutes stability."""
@@ -100,8 +108,10 @@ class VaryingQuestion(Question[VaryingLoop]):
             stalls = 0
             for claim in richer(best):
                 before, gap = search.proven, self.limit - search.proven
-                if search.tried and (gap < NEAR or not self._is_worth(claim, gap)):
+                entries = self._entries(*self._sizes(claim))
+                if search.tried and (gap < NEAR or entries > MOST_ENTRIES or not self._is_worth(claim, gap)):
                     break
+                within(ENTRIES, entries, MOST_ENTRIES)
                 if search.certificate is not None:
                     self.span = Span(*(before + max(search.tol, min(gap, 1) / GAP_PARTS),) * 2, top)
                 yield self.strategy(claim)
@@ -135,16 +145,20 @@ class VaryingQuestion(Question[VaryingLoop]):
         counts = {min(count, most) for count in SEGMENTS[steps <= SEGMENTS[1] :]}
         return (replace(claim, graph=Stepwise(count)) for count in sorted(counts) if count > 1)
 
-    def _sizes(self, claim: GraphClaim) -> tuple[int, int]:
-        """The unknowns, and the states and inputs of a step."""
+    def _sizes(self, claim: GraphClaim) -> tuple[int, int, int]:
+        """The multipliers' unknowns, the states and inputs of a step, and its states alone."""
         assert isinstance(claim.graph, Stepwise)
         G, program = self.loop.G, Problem()
         short = VaryingLoop(type(G)(G.plants[: claim.graph.segments], G.periodic), self.loop.delta, self.loop.sign)
-        size = claim.graph.parts(program, replace(claim, loop=short)).systems[0].size
-        return program.count, size
+        system = claim.graph.parts(program, replace(claim, loop=short)).systems[0]
+        return program.count, system.size, system.n
+
+    def _entries(self, unknowns: int, size: int, states: int) -> float:
+        """An unknown takes about half the memory of a step. A period has those of its first storage too."""
+        return (len(self.loop.G.plants) + (unknowns + self.loop.G.periodic * states**2 / 2) / 2) * size**2
 
     def _work(self, claim: GraphClaim) -> float:
-        unknowns, size = self._sizes(claim)
+        unknowns, size, _ = self._sizes(claim)
         return PER_STEP * len(self.loop.loops) * (1 + (unknowns + 3) * size**3 / 8e4)
 
     def attained(self, certificate: Certificate | None, tight: Tightness | None) -> Attained:
@@ -165,6 +179,8 @@ class VaryingQuestion(Question[VaryingLoop]):
     def unproven(self, search: Search, stop: str, witness: WorstCase | None) -> str:
         if self.refuted:
             return f"This member is {'slower than that' if self.time.weighted else 'not stable'}: {witness}."
+        if any(block.shortest for block in self.loop.blocks):
+            return f"{'Nothing was proven.' if search.failure else stop} {FROM_ZERO}"
         return stop
 
 
@@ -284,6 +300,7 @@ class VaryingPeak(VaryingNorm):
         """A periodic member runs until it has forgotten its start."""
         found = LinearMembers(self.loop, self.loop.blocks).worst(growth) if self.loop.G.periodic else None
         steps = min(FORGETS / max(1 - found[1].value, MARGINAL), LONGEST_RUN) if found else 0
+        steps = min(steps, MOST_ENTRIES / sum(self.loop.first.plant.B.shape) ** 2)
         return peak, 1 + math.ceil(steps / len(self.loop.loops))
 
 

@@ -18,6 +18,8 @@ from ..numerics.validation import flag
 from .loop import Delta, Loop
 
 MOST_STEPS, MOST_STATES = 100_000, 100  # a proof holds a storage matrix for each step
+MOST_ENTRIES = 1.5e6
+"""Of the square matrices of all steps. A question takes up to 800 bytes for each, so that this fits in 2 GiB."""
 DIFFERENCE = 1e-5
 """The step of a central difference, relative to the signal's largest value. It balances rounding and truncation."""
 EVEN = 1e-6  # the relative difference of two time steps that is rounding
@@ -75,6 +77,7 @@ class TimeVarying(SteppedPlant):
             if not isinstance(system, ct.StateSpace | Realization):
                 kind = type(system).__name__
                 raise TypeError(f"the steps share their state, so each must be a StateSpace, but step {k} is a {kind}")
+        within("entries in the matrices of all steps", sum(system.A.size for system in given), MOST_ENTRIES)
         plants = [realize(system, f"step {k}") for k, system in enumerate(given)]
         shapes = {(len(plant.A), *plant.D.shape) for plant in plants}
         if len(shapes) != 1 or not len(plants[0].A):
@@ -137,6 +140,9 @@ class TimeVarying(SteppedPlant):
             raise ValueError("the response needs two or more equally spaced times")
         if system.isdtime(strict=True) and system.dt is not True and not np.isclose(dt, system.dt, rtol=EVEN, atol=0):
             raise ValueError(f"the response's times are {dt:g} apart, but the system's sample time is {system.dt:g}")
+
+        within("steps", len(times), MOST_STEPS)
+        within("entries in the matrices of all steps", len(times) * (n + system.ninputs) ** 2, MOST_ENTRIES)
 
         def both(t: float, z: Array) -> Array:
             return np.r_[system.dynamics(t, z[:n], z[n:], params), system.output(t, z[:n], z[n:], params)]

@@ -16,9 +16,12 @@ from .codec import Json, Unknown
 from .document import FORMAT, VERSION, read, written
 from .format_1 import upgraded
 
-LARGEST_FILE = 2**30  # bytes; reading one takes several times that in memory
+LARGEST_FILE, MOST_ITEMS = 2**28, 1.2e7
+"""Reading takes three times the bytes, and up to 70 more for each number, list or object. That fits in 2 GiB."""
+LARGEST_OF_FORMAT_1 = 2**30  # what release 0.1.0 could write
 
 _OPENING = json.dumps({"format": FORMAT})[:-1].encode()
+_OPENING_OF_FORMAT_1 = _OPENING + b', "version": 1,'
 
 
 def save(result: Result, path: str | os.PathLike[str]) -> None:
@@ -26,6 +29,7 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
     _check_path(path)
     content = json.dumps(written(result), allow_nan=False).encode()
     within("bytes in a saved proof", len(content), LARGEST_FILE)
+    _count_items(content)
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -111,14 +115,19 @@ def _check_path(path: object) -> None:
         raise TypeError(f"path must be the name of a file, as a str or a Path, not {type(path).__name__}")
 
 
+def _count_items(content: bytes) -> None:
+    within("numbers and lists in a saved proof", sum(map(content.count, b",[{")), MOST_ITEMS)
+
+
 def _parsed(path: Path, where: str) -> dict[str, Json]:
     status = path.stat()
     if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):  # opening a pipe would wait for ever
         raise ValueError(f"{where} is not a regular file")
-    size = status.st_size
-    within("bytes in a saved proof", size, LARGEST_FILE)
     with path.open("rb") as file:
-        content = file.read(size)
+        old = file.peek().startswith(_OPENING_OF_FORMAT_1)
+        within(f"bytes in the saved proof {where}", status.st_size, LARGEST_OF_FORMAT_1 if old else LARGEST_FILE)
+        content = file.read(status.st_size)
+    _count_items(content)
     try:
         document = json.loads(content)
     except (ValueError, RecursionError):

@@ -27,6 +27,8 @@ NOISE = 3e-3
 """For a peak, each state gets a further disturbance of this size over the root of the steps, or its P is infinite."""
 BUILDING = 60 * CALL  # the work of one step's extended system
 SHORT_HORIZON = 100  # steps; the noise on each falls with the root of their number from here on
+LEAST_REACHED = 1e-3
+"""No state is smaller than this share of the terms that feed it. Those may cancel, or come after a short horizon."""
 NARROWEST = 1e-6  # the least share of the bound that a tube claims at any step
 
 
@@ -223,4 +225,5 @@ def _sizes(claim: GraphClaim, parts: Parts, motion: Array, sources: Array, perio
                 inputs[unknown[k] - n : unknown[k + 1] - n] = inputs[port.w].max()
     reach = abs(motion[:, states > 0, :n] / states[states > 0, None]).max(axis=(0, 1), initial=0)
     states = np.where(states > 0, states, 1 / np.where(reach > 0, reach, 1))
+    states = np.maximum(states, LEAST_REACHED * (abs(motion[..., :n]) @ states).max(axis=0))
     return power_of_two(np.r_[states, inputs])

@@ -15,7 +15,7 @@ from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh, splu
 
 from ..blocks.base import Block, Member
 from ..blocks.members import Schedule, all_pass
-from ..interconnection.time_varying import VaryingLoop
+from ..interconnection.time_varying import MOST_ENTRIES, VaryingLoop
 from ..kernel.lmi import block_diag
 from ..numerics.budget import CALL, spend
 from ..numerics.recursions import monodromy, steady
@@ -24,6 +24,7 @@ from ..result import WorstCase
 
 SHORTEST_CYCLE = 24  # steps of a schedule on a periodic plant
 LONGEST_DELAY = 100  # in stored values
+MEMBER_ENTRIES = 3 * MOST_ENTRIES  # a run may last two periods, and a delay adds states
 SWEEPS = 12  # of the choice of a vertex at each step
 DENSE = 64  # inputs over all steps up to which a dense matrix is faster than Lanczos' method
 ROUGHLY, CLOSELY = 1e-2, 2e-4  # residuals of that method; the value's error is much smaller
@@ -218,6 +219,8 @@ class LinearMembers:
             raise np.linalg.LinAlgError("a block has no linear member")
         Am, Bm, Cm, Dm = (block_diag([np.zeros((0, 0)), *(getattr(part, name) for part in parts)]) for name in "ABCD")
         nv, nw, n = first.nv, first.nw, A.shape[1] + len(Am)
+        if len(A) * n**2 > MEMBER_ENTRIES:
+            raise np.linalg.LinAlgError("a member has too many states to simulate over so many steps")
         spend(len(A) * CALL + 100 * CALL)
         C = np.concatenate([C, D[..., :nw] @ Cm, D], axis=2)
         A = np.concatenate([np.concatenate([A, B[..., :nw] @ Cm, B], axis=2), Bm @ C[:, :nv]], axis=1)
