@@ -5,7 +5,6 @@ import json
 import os
 import stat
 import uuid
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -102,7 +101,7 @@ def load(path: str | os.PathLike[str]) -> Result:
     where = repr(os.fspath(path))
     document = _parsed(Path(path), where)
     try:
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning):
+        with np.errstate(all="ignore"):
             return read(upgraded(document) if document["version"] == 1 else document)
     except Unknown as error:
         raise ValueError(f"{where} needs {error}") from None

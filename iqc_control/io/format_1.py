@@ -8,6 +8,8 @@ are those of release 0.1.0, and so are the choices in `format_1_lemmas`.
 from collections import Counter
 from typing import Any
 
+import numpy as np
+
 from ..blocks.parameter import Parameter
 from ..kernel.sets.base import is_ours
 from .codec import Codec, Json
@@ -93,7 +95,9 @@ def _proof(certificate: dict[str, Json], problem: Json) -> dict[str, Json]:
     if theorem.get("tag") == "boxes/1" and theorem.get("question") == "peak":
         theorem["opaque"] = [k for k, block in enumerate(codec.problem.blocks) if not is_ours(type(block))]
     values, storages = codec.decode(certificate["values"]), [certificate["P"], *certificate["auxiliary"]]
-    choices = choices_for(codec.decode(theorem), values, codec.decode(storages))
+    if any(map(np.iscomplexobj, (values, *(matrices := codec.decode(storages))))):
+        raise ValueError("the certificate's numbers must be real")
+    choices = choices_for(codec.decode(theorem), values, matrices)
     weights = [{"values": codec.encode(tuple(values))}]
     return {"theorem": theorem, "lemmas": codec.encode(choices), "weights": weights, "storages": storages}
 

@@ -24,6 +24,7 @@ from ..kernel.sets.base import is_ours
 from .inherited import inherited_by
 
 _PACKAGE = __name__.partition(".")[0]
+_COMPLEX = ("modes", "outputs")  # the fields that may be complex arrays; the check would drop other imaginary parts
 _WIDER = {"float32": "float64"} | dict.fromkeys(["int8", "int16", "uint8", "uint16", "uint32", "uint64"], "int64")
 
 
@@ -62,6 +63,8 @@ def rebuilt(cls: Any, values: dict[str, Any]) -> Any:
             raise ValueError(f"{what} has no field {name[:60]!r}")
         if not conforms(value, declared[name].type):
             raise ValueError(f"the field {name} of {what} cannot be this {type(value).__name__}")
+        if tag_of(cls) and isinstance(value, np.ndarray) and value.dtype == complex and name not in _COMPLEX:
+            raise ValueError(f"the field {name} of {what} cannot be complex")
     values = {name: _widened(value) for name, value in values.items()} if tag_of(cls) else values
     return getattr(cls, "_from_fields", cls)(**{name: value for name, value in values.items() if declared[name].init})
 
