@@ -84,7 +84,7 @@ def delay(member, dt, size=1):
     """A delay or a schedule of them."""
     if not callable(member):
         return gain(ct.append(*[constant_delay(member, dt)] * size))
-    longest = max(member.values)
+    longest = max(member.values) or 1
     i, j = np.indices((round(longest) if dt else WINDOW,) * 2)
     if dt:
         record = np.hstack([i == j + 1, i[:, :1] == 0])

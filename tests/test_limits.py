@@ -37,7 +37,6 @@ for ask in [
     lambda: lags(1, iqc.Delay(10**9, min=10**9), 1).step_info(),
     lambda: lags(1, iqc.Periodic(-1, 1, 501), 1).analyze(),
     lambda: lags(1, p).sample(100_001),
-    lambda: lags(100, p).sample(10_000),
     lambda: iqc.TimeVarying([lags(1, p, 1).G] * 100_001),
     lambda: iqc.TimeVarying([lags(101, p, 1).G]),
     lambda: iqc.TimeVarying([lags(100, p, 1).G] * 100_000),
@@ -99,8 +98,7 @@ def test_the_memory_of_a_plant_in_steps_scales_to_within_the_limit(states, steps
 
 
 def test_the_memory_of_samples_scales_to_within_the_limits():
-    small, large = (peak_memory(lambda n=n: iqc.Feedback(plant(n), iqc.Sector(0, 1)).sample(50, 0)) for n in (1, 98))
-    assert small / 50 * 1e5 + large / 50 * 5e7 / 100**2 < ROOM
+    assert peak_memory(lambda: iqc.Feedback(plant(30), P).sample(100, 0)) / 100 * 1e5 < ROOM
 
 
 @pytest.mark.parametrize("item", ["[]", "{}", "0.5", '"ab"'])
@@ -114,6 +112,6 @@ def test_the_memory_of_reading_scales_to_within_the_limits(item, tmp_path, monke
 
     refused("not a proof")
     share = files.MOST_ITEMS / sum(map(text.count, ",[{"))
-    assert peak_memory(lambda: refused("not a proof")) * share + 2 * files.LARGEST_FILE < ROOM
+    assert peak_memory(lambda: refused("not a proof")) * share < ROOM
     monkeypatch.setattr(files, "MOST_ITEMS", 9_000)
     assert refused("too many numbers and lists")

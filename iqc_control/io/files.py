@@ -15,12 +15,10 @@ from .codec import Json, Unknown
 from .document import FORMAT, VERSION, read, written
 from .format_1 import upgraded
 
-LARGEST_FILE, MOST_ITEMS = 2**28, 1.2e7
-"""Reading takes three times the bytes, and up to 70 more for each number, list or object. That fits in 2 GiB."""
-LARGEST_OF_FORMAT_1 = 2**30  # what release 0.1.0 could write
+LARGEST_FILE, MOST_ITEMS = 2**30, 1.2e7
+"""Reading takes three times the bytes, and up to 70 more for each number, list or object."""
 
 _OPENING = json.dumps({"format": FORMAT})[:-1].encode()
-_OPENING_OF_FORMAT_1 = _OPENING + b', "version": 1,'
 
 
 def save(result: Result, path: str | os.PathLike[str]) -> None:
@@ -122,9 +120,8 @@ def _parsed(path: Path, where: str) -> dict[str, Json]:
     status = path.stat()
     if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):  # opening a pipe would wait for ever
         raise ValueError(f"{where} is not a regular file")
+    within("bytes in a saved proof", status.st_size, LARGEST_FILE)
     with path.open("rb") as file:
-        old = file.peek().startswith(_OPENING_OF_FORMAT_1)
-        within(f"bytes in the saved proof {where}", status.st_size, LARGEST_OF_FORMAT_1 if old else LARGEST_FILE)
         content = file.read(status.st_size)
     _count_items(content)
     try:

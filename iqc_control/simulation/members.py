@@ -21,7 +21,6 @@ from ..numerics.statespace import Realization, realize
 from .experiments import NonlinearLoop
 
 _MOST_SAMPLED = 100_000  # members that one call draws
-_MOST_ENTRIES = 5e7  # of their matrices, so that they fit in 2 GiB
 _INTERPOLATION_ERROR = 1e-15  # as a share of a map's largest value
 
 
@@ -126,12 +125,7 @@ class LoopWithMembers(Loop):
             rng = np.random.default_rng(seed)
         except (TypeError, ValueError) as error:
             raise type(error)(f"seed must be a whole number from 0 up, or a Generator, not {seed!r}") from None
-        members = []
-        for _ in range(count):
-            members.append(G := self._system([block.draw(rng, self.time.dt) for block in self.blocks]))
-            entries = ((G.nstates or 0) + self.plant.D.shape[0]) * ((G.nstates or 0) + self.plant.D.shape[1])
-            within("entries in the matrices of all samples", count * entries, _MOST_ENTRIES)
-        return members
+        return [self._system([block.draw(rng, self.time.dt) for block in self.blocks]) for _ in range(count)]
 
     def nonlinear_system(self, /, *values: Member, **named: Member) -> ct.NonlinearIOSystem:
         """The member of `at` as a `NonlinearIOSystem`, for `control.input_output_response`.
