@@ -52,7 +52,8 @@ class Filtered:
         for s in statements:
             inputs += [width + column for column in _input_columns(s)]
             states += [width + column for column in s.state_columns]
-            terms += [(width, *term) for term in s.terms]
+            # Either way round a term gives the same form, and the longer side is cheaper to sum over first.
+            terms += [(width, a, W, b) if len(a) >= len(b) else (width, b, W.T, a) for a, W, b in s.terms]
             motions.append((width, s.motion()))
             width += s.width
         self.place, self.order = slice(first, first + len(inputs)), len(states)
