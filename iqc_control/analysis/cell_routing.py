@@ -49,7 +49,7 @@ def cells_go_first(loop: Loop, options: Options) -> bool:
 
 def cells_go_second(loop: Loop) -> bool:
     """Whether they go before richer multipliers, once the first has failed. One scalar block's scalings are exact."""
-    return _unknowns(loop) > 1 and not _has_delays(loop) and len(loop.plant.A) <= MANY_STATES
+    return _unknowns(loop) > 1 and not _has_delays(loop)
 
 
 def cells_suffice(loop: Loop, search: Search) -> bool:
@@ -71,7 +71,7 @@ def cover_search(question: LoopQuestion, engine: CellEngine, claim_at: Callable[
 def cover_modes(loop: Loop) -> Array:
     """The `modes` of a `CoverClaim`."""
     response = loop.response
-    modes = modal_basis(response.system.A)
+    modes = modal_basis(response.system.A, None if response.modes is None else response.modes[1])
     return modes if response.mixing is None else response.mixing @ modes
 
 

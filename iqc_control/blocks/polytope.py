@@ -90,7 +90,8 @@ class Polytope(PolytopeSet, Block):
 
     def member(self, u: Array, dt: float) -> Member:
         """u holds the vertices' weights. What their sum lacks of 1 goes to the mean."""
-        return self.centre + self.scale * np.tensordot(u / max(np.sum(u), 1), self._corners - self.centre, 1)
+        weights, centre = np.divide(u, max(sum(u), 1)), self.centre
+        return centre + self.scale * (weights @ (self._corners - centre).swapaxes(0, 1))
 
     @property
     def pace(self) -> float:

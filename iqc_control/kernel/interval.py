@@ -225,8 +225,10 @@ class Ball(Operand):
     def positive_definite(self) -> bool:
         """Whether the symmetric part of each matrix in this ball provably is.
 
-        A Cholesky factorization that runs to its end on M - cI proves it, for c above the factorization's own
-        rounding error (n + 1) u trace(M) and the radius' norm (Rump, "Verification of positive definiteness", 2006).
+        A symmetric E with |E| <= rad is at least -diag(rad w / w) for any positive w, because |x[i] x[j]| is at most
+        the mean of x[i]² w[j] / w[i] and x[j]² w[i] / w[j]. So a Cholesky factorization that runs to its end on M, less
+        that diagonal and cI, proves it, for c above the factorization's own rounding error (n + 1) u trace(M) (Rump,
+        "Verification of positive definiteness", 2006).
         Underflow within the factorization adds at most a multiple of n² 2^-1022 once the diagonal is near 1, for which
         c has TINY to spare.
         """
@@ -246,8 +248,8 @@ class Ball(Operand):
         rad = rad + rad.T + EPS * abs(M)
         if rad.max() > HUGE:
             return side > 0
-        weights = np.sqrt(rad.sum(axis=0)) + TINY  # any positive weights bound the norm (Collatz and Wielandt)
-        shift = (n + 3) * EPS * abs(M).trace() + (rad @ weights / weights).max() * (1 + (n + 3) * EPS) + TINY
+        weights = np.sqrt(rad.sum(axis=0)) + TINY  # any positive ones will do
+        shift = (n + 3) * EPS * abs(M).trace() + rad @ weights / weights * (1 + (n + 3) * EPS) + TINY
         M.flat[:: n + 1] += side * shift
         factor, failed = dpotrf(M, lower=1, clean=0)
         return not failed and math.isfinite(factor.trace())  # LAPACK may run on through an overflow

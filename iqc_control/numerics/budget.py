@@ -63,11 +63,12 @@ def allowing(work: float, effort: float = 1.0) -> Iterator[Budget]:
 
 def spend(work: float) -> None:
     """Count work that was just done."""
-    if (budget := _current.get()) is not None:
-        for each in budget._with_wholes():
-            each.spent += work
-            if each.watcher is not None:
-                each.watcher(each)
+    budget = _current.get()
+    while budget is not None:
+        budget.spent += work
+        if budget.watcher is not None:
+            budget.watcher(budget)
+        budget = budget.whole
 
 
 def affords(work: float = 0.0) -> bool:

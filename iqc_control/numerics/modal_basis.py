@@ -10,13 +10,13 @@ CONDITION = 1e4
 COUPLING = CONDITION / 10  # the largest entry of one transformation that splits clusters, since several add up
 
 
-def modal_basis(A: Array) -> Array:
+def modal_basis(A: Array, vectors: Array | None = None) -> Array:
     """Eigenvectors where they are well conditioned, and Schur vectors within each cluster of the other poles.
 
     The clusters are those of Bavely and Stewart, "An algorithm for computing reducing subspaces by block
-    diagonalization" (1979). Balance the states first.
+    diagonalization" (1979). Balance the states first. `vectors` are the eigenvectors, if they are known.
     """
-    vectors = np.linalg.eig(A)[1] + 0j
+    vectors = (np.linalg.eig(A)[1] if vectors is None else vectors) + 0j
     if not len(A) or scipy.linalg.lapack.zgecon(scipy.linalg.lapack.zgetrf(vectors)[0], 1.0)[0] > 1 / (
         CONDITION * len(A)
     ):

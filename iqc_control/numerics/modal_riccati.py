@@ -10,13 +10,15 @@ The results are only as accurate as the eigenvectors are independent, so callers
 
 import numpy as np
 
+from .floats import NONZERO
 from .poles import inverse_of_eigenvectors
 from .riccati import whitened_inputs
 from .statespace import Array
 
-CONDITION = 1e5  # of the eigenvectors; its square times the rounding must stay below a proof's margin
-CYCLE, MOST_CYCLES = 12, 16  # steps between two extrapolations; five to ten cycles are usual
+CONDITION = 1e8  # of the eigenvectors, up to which a solution is near enough for Newton's method to finish it
+CYCLE, MOST_CYCLES = 14, 12  # steps between two extrapolations; three to six cycles are usual
 SETTLED = 1e-10  # the relative change of the gain at which the iteration ends
+STALLED, ROUGH = 0.3, 1e-3  # it also ends if two cycles leave this share of the change, and fails if that is above this
 
 
 class ModalForm:
@@ -39,7 +41,7 @@ class ModalForm:
         return self._from_modes(self._cauchy * self._to_modes(Q))
 
     def riccati(self, B: Array, Q: Array) -> Array | None:
-        """A solution P of the equation of `least_storage`, or `None` if the iteration does not settle.
+        """About a solution P of the equation of `least_storage`, or `None` if the iteration does not settle.
 
         With the inputs whitened, K = P B + S, and P is the entrywise solution for Q + K K*. Row i of K is therefore
         `start[i] + K[i] M[i]`, where M[i] is a small matrix that sums over all rows of K. A step solves for K[i].
@@ -59,18 +61,17 @@ class ModalForm:
             return np.linalg.solve(eye - M.reshape(-1, m, m), start)[:, :, 0]
 
         effect = np.linalg.norm(B[kept], axis=1, keepdims=True) / abs(self.poles[kept, None].real)
-        K = start[:, :, 0]
+        K, misses = start[:, :, 0], [np.inf, np.inf]
         for _ in range(MOST_CYCLES):
             gains = np.array([K := step(K) for _ in range(CYCLE + 1)])
             changes = (np.diff(gains, axis=0) * effect).reshape(CYCLE, -1).view(float)
-            if np.linalg.norm(changes[-1]) <= SETTLED * np.linalg.norm(K * effect):
-                return self._from_modes(cauchy * (weight + K @ adjoint_rows(K).T))
-            if not np.isfinite(changes).all():
+            misses.append(np.linalg.norm(changes[-1]) / (np.linalg.norm(K * effect) + NONZERO))
+            if not SETTLED < misses[-1] < np.inf or ROUGH > misses[-1] > STALLED * misses[-3]:
                 break
             # Reduced rank extrapolation (Smith, Ford and Sidi, "Extrapolation methods for vector sequences", 1987).
             shares = np.linalg.lstsq((changes[:-1] - changes[-1]).T, -changes[-1])[0]
             K = K + np.tensordot(shares, gains[1:-1] - K, 1)
-        return None
+        return self._from_modes(cauchy * (weight + K @ adjoint_rows(K).T)) if misses[-1] < ROUGH else None
 
     def _to_modes(self, Q: Array) -> Array:
         """The kept rows of V* Q V, for a real symmetric Q."""

@@ -12,7 +12,6 @@ _CHANNEL_SWEEPS = 8  # that even out the gains of the inputs and the outputs
 _CHAIN_FREQUENCIES = (0.079, 0.79, 7.9)  # at which a long chain's resolvent is probed
 _BLURRED, _MUCH_WORSE = 1e-8, 1e4  # a scaling harms the poles if their error passes the first, and grows by the second
 _FITS, _FIT_SETTLED = 4, 0.3  # the most rounds of the fit, and the relative change of its weights that ends them
-_FADING = 3  # the power by which a small entry fades
 _NO_RATE = 1e-6  # a state's rate this far below its couplings counts as none
 _DESCENT_STEPS, _WORTH_A_STEP = 40, 0.02  # the most steps that lower the cost of the units, and their least gain
 _LEAK, _LENGTHS = 1e-3, 2.0 ** np.arange(-3, 5)  # makes such a step unique; the multiples of it that are tried
@@ -66,7 +65,7 @@ def state_scale(A: Array, B: Array, C: Array, discrete: bool, unitless_channels:
     roots = np.sqrt(links[:n, :n])
     rates = (roots * roots.T).max(axis=1)
     level = np.exp(np.log(rates[rates > _NOISE_RATE * rates.max()]).mean()) if rates.any() else 1.0
-    np.fill_diagonal(links, 0)
+    links.flat[:: size + 1] = 0
     t = np.exp2(np.rint(_fit(links / level, np.arange(size) >= n)[:n]))
     t *= dgebal(A / t[:, None] * t, scale=1, permute=0)[3]
     if not (B.any() and C.any()):
@@ -75,9 +74,11 @@ def state_scale(A: Array, B: Array, C: Array, discrete: bool, unitless_channels:
     if not unitless_channels:
         gains = abs(c @ zgesv(_PROBE * np.eye(n) - a, b)[2])
         for _ in range(_CHANNEL_SWEEPS):
-            inputs, outputs = (np.sqrt(np.where(top > 0, top, 1)) for top in (gains.max(axis=0), gains.max(axis=1)))
-            gains, b, c = gains / inputs / outputs[:, None], b / inputs, c / outputs[:, None]
-            if max(abs(np.log2(inputs)).max(), abs(np.log2(outputs)).max()) < 1:
+            tops = np.concatenate([gains.max(axis=0), gains.max(axis=1)])
+            units = np.sqrt(np.where(tops > 0, tops, 1))
+            inputs, outputs = units[:m], units[m:, None]
+            gains, b, c = gains / inputs / outputs, b / inputs, c / outputs
+            if abs(np.log2(units)).max() < 1:
                 break
     into, out = abs(b).max(axis=1), abs(c).max(axis=0)
     if into.max() * out.max() > _IMBALANCE * max(1, (into * out).max()):
@@ -105,17 +106,17 @@ def _fit(links: Array, pinned: Array) -> Array:
     pinned x near 0. Entries far below the rest, such as rounding noise, fade from the fit. Strong couplings
     that go both ways count most: their product has no unit, so they cannot be noise, or the tail of a sampled chain.
     """
-    size, (rows, columns) = len(links), links.nonzero()
-    x, logs, weights = np.zeros(size), np.log2(links[rows, columns]), np.ones(len(rows))
-    trust = 1 + _TRUST * np.minimum(np.sqrt(links[rows, columns]) * np.sqrt(links[columns, rows]), 1) ** 2
+    linked, roots, leak = links > 0, np.sqrt(links), np.where(pinned, _CHANNEL_ANCHOR, _STATE_ANCHOR)
+    x, logs, weights = np.zeros(len(links)), np.log2(links + ~linked), linked.astype(float)
+    trust = 1 + _TRUST * np.minimum(roots * roots.T, 1) ** 2
     for _ in range(_FITS):
-        coupling, pull = np.zeros((size, size)), trust * weights * logs
-        coupling[rows, columns] = trust * weights
-        force = np.bincount(rows, pull, size) - np.bincount(columns, pull, size)
-        step = _diffuse(coupling, np.where(pinned, _CHANNEL_ANCHOR, _STATE_ANCHOR), force)
+        coupling = trust * weights
+        pull = coupling * logs
+        step = _diffuse(coupling, leak, pull.sum(axis=1) - pull.sum(axis=0))
         x += step
-        logs = logs + step[columns] - step[rows]
-        faded = (_FADING_BITS / np.maximum(-logs, _FADING_BITS)) ** _FADING
+        logs += step - step[:, None]
+        faded = _FADING_BITS / np.maximum(-logs, _FADING_BITS)
+        faded *= faded * faded * linked  # an entry fades with the cube of its misfit
         if (abs(faded - weights) <= _FIT_SETTLED * weights).all():
             break
         weights = faded
@@ -155,8 +156,8 @@ def _least_norms(A: Array, b: Array, c: Array) -> Array:
 def _diffuse(weights: Array, leak: Array, force: Array) -> Array:
     """Solve with the Laplacian of the graph that has these weights, plus a diagonal."""
     laplacian = -weights - weights.T
-    np.fill_diagonal(laplacian, leak - laplacian.sum(axis=1) * (1 + _DEFINITE))  # definite despite rounding
-    return dposv(laplacian, force)[1]
+    laplacian.flat[:: len(leak) + 1] = leak - laplacian.sum(axis=1) * (1 + _DEFINITE)  # definite despite rounding
+    return dposv(laplacian.T, force, lower=1, overwrite_a=True)[1]
 
 
 def channel_scale(sizes: Array) -> Array:

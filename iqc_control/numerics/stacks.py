@@ -1,5 +1,7 @@
 """Linear algebra on stacks of small matrices."""
 
+import math
+
 import numpy as np
 
 from .budget import CALL, OPERATION, spend
@@ -7,8 +9,10 @@ from .floats import JUST_BELOW, NONZERO
 from .statespace import Array
 
 NO_GAP, OFF_SINGULAR = 1e-16, 1e-13 * np.pi  # stands in for a zero 1 - L; moves a matrix I - L off its singularity
-DEGREE, SPARE_SQUARINGS = 8, 3  # of the exponential's Taylor polynomial, which is taken at a norm below 1/8
+DEGREE, SPARE_SQUARINGS = 8, 3  # of the exponential's Taylor polynomial, even, which is taken at a norm below 1/8
 SMALL, PER_ROW = 8, 12  # up to this order, a pass over one row of all matrices costs as LAPACK does on so many of them
+BY_BLAS = 4  # columns from which one call of BLAS for each matrix is faster than NumPy's own loop
+MANY_PAIRS = 100  # systems of two equations from which Cramer's rule is faster than LAPACK
 DECAYED = 0.1  # an exponential whose entries are all below this is squared as it is
 BATCH_ENTRIES = 200_000  # that are solved with at once: enough to hide the cost of a call, in a few megabytes
 
@@ -19,6 +23,11 @@ def solved(L: Array, R: Array) -> Array:
         gap = 1 - L
         return R / np.where(gap == 0, NO_GAP, gap)
     eye = np.eye(L.shape[-1])
+    if len(eye) == 2 and L.size >= 4 * MANY_PAIRS:
+        a, b, c, d = 1 - L[..., 0, :1], L[..., 0, 1:], L[..., 1, :1], 1 - L[..., 1, 1:]
+        gap, first, second = a * d - b * c, R[..., 0, :], R[..., 1, :]
+        inverse = 1 / np.where(gap == 0, NO_GAP, gap)
+        return np.stack([(d * first + b * second) * inverse, (c * first + a * second) * inverse], axis=-2)
     try:
         return np.linalg.solve(eye - L, R)
     except np.linalg.LinAlgError:
@@ -50,12 +59,12 @@ def feedback(delta: Array, D: Array, R: Array) -> Array:
 
 def forward(M: Array, x: Array) -> Array:
     """M x, for stacks of vectors."""
-    return np.einsum("...ij,...j->...i", M, x)
+    return np.einsum("...ij,...j->...i", M, x) if M.shape[-1] < BY_BLAS else (M @ x[..., None])[..., 0]
 
 
 def backward(M: Array, y: Array) -> Array:
     """M* y, for stacks of vectors."""
-    return np.einsum("...ij,...i->...j", M, y.conj()).conj()
+    return forward(M.mT, y.conj()).conj()
 
 
 def norms(T: Array) -> Array:
@@ -148,13 +157,20 @@ def exponential(M: Array, n: int) -> Array:
     squarings = max(0, int(np.frexp(abs(M[..., :n, :n]).sum(axis=-1).max(initial=0))[1]) + SPARE_SQUARINGS)
     spend((8 + 2 * squarings) * (3 * CALL + M.size * (40 + 3 * M.shape[-1]) * OPERATION))
     M, eye = M / 2.0**squarings, np.eye(M.shape[-1])
-    change = M / DEGREE
-    for k in range(DEGREE - 1, 0, -1):
-        change = M @ (eye + change) / k
-    whole = eye + change
+    square = M @ M
+    change = square / math.factorial(DEGREE)
+    for k in range(DEGREE - 1, 0, -2):  # Horner's rule in the square, on two terms at a time
+        change += M / math.factorial(k)
+        if k > 1:
+            change = square @ (change + eye / math.factorial(k - 1))
+    whole = None
     for _ in range(squarings):
         # Squaring the change keeps slow modes accurate, but beside the identity it would lose what has decayed.
+        if whole is None and not (abs(change[..., :1, :1] + 1) < DECAYED).any():
+            change = change @ change + 2 * change
+            continue
+        whole = eye + change if whole is None else whole
         decayed = abs(whole[..., :n, :n]).max(axis=(-2, -1), keepdims=True, initial=0) < DECAYED
         change = change @ change + 2 * change
-        whole = np.where(decayed, whole @ whole, eye + change) if decayed.any() else eye + change
-    return whole
+        whole = np.where(decayed, whole @ whole, eye + change) if decayed.any() else None
+    return eye + change if whole is None else whole

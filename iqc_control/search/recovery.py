@@ -30,7 +30,7 @@ SMALLEST_USE = 1e-3  # of the slack by the states, so that the margin stays fini
 RETREAT = 50  # by how much a margin shrinks if the Riccati equation has no solution with it
 VISIBLE = 1e-13  # the share of its diagonal by which a matrix must be definite to pass a test in double precision
 MANY_STATES = 80  # from which an iteration in modal coordinates is faster than the Schur form of the Hamiltonian
-RETRIES = 3  # tests of P in double precision, with a correction after each that fails
+RETRIES = 3  # tests of P in double precision, with a correction between two
 
 Stated = TypeVar("Stated", bound=LoopClaim)
 
@@ -87,21 +87,29 @@ def storage_with_margin(
     if modal is not None and B.size:
         with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
             P = modal.riccati(*time.continuous(A, B, padded)[1:])
-            if P is not None and _clearly_negative(dissipation(time, P, [(1, motion, P)], Q)):
+            if P is not None and (P := _corrected(time, motion, Q, padded, P)) is not None:
                 return P
     try:
         P = least_storage(*time.continuous(A, B, padded))
     except Crossing:  # the margin may be too large between the frequencies looked at
         padded = Q + margin / RETREAT * np.eye(len(Q))
         P = least_storage(*time.continuous(A, B, padded))
-    for _ in range(RETRIES):
+    return _corrected(time, motion, Q, padded, P)
+
+
+def _corrected(time: Time, motion: Array, Q: Array, padded: Array, P: Array) -> Array | None:
+    """P after the Newton steps on its Riccati equation that it needs to satisfy the inequality with the supply Q."""
+    n = len(motion)
+    for left in range(RETRIES - 1, -1, -1):
         inequality = dissipation(time, P, [(1, motion, P)], Q)
         if _clearly_negative(inequality):
             return P
+        if not (left and np.isfinite(inequality).all()):
+            break
         try:
-            P = P + correction(*time.continuous(A, B, inequality + padded - Q))
+            P = P + correction(*time.continuous(motion[:, :n], motion[:, n:], inequality + padded - Q))
         except Crossing:
-            return None
+            break
     return None
 
 
