@@ -12,7 +12,7 @@ from ..numerics.recursions import RiccatiRecursion
 from ..numerics.statespace import Array
 from .barrier import PathPoint, central_path
 from .centring import ROUGHLY, centre, changed, whitener
-from .low_rank import Centres, Inequalities, Stop, centre_all, matrices_at
+from .low_rank import Centres, LowRankInequalities, Stop, centre_all, matrices_at
 
 RESOLVED = 1e-8  # the solvers' accuracy: a smaller eigenvalue has no known sign
 BARELY, CLEARLY = 1e-6, 1e-3  # slacks whose sign is believed in good coordinates, and in any
@@ -82,7 +82,7 @@ class WarmStart(NamedTuple):
 
 def feasible_batch(
     layout: Layout,
-    groups: Sequence[Inequalities],
+    groups: Sequence[LowRankInequalities],
     start: Array | WarmStart,
     sizes: Array,
     least: float,

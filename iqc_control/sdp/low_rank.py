@@ -32,7 +32,7 @@ PAIRS = np.array([[0, 0, 1], [0, 1, 1]])  # of a band's two ends, which give the
 CENTRED = 2.0  # the duality gap, in slacks, at which a program usually ends
 
 
-class Inequalities(NamedTuple):
+class LowRankInequalities(NamedTuple):
     """`signals` is indexed (program, inequality, signal, column). `mix` holds each one's shares of the two weights."""
 
     signals: Array
@@ -60,7 +60,9 @@ class Stop(NamedTuple):
     gap: float = CENTRED
 
 
-def centre_all(layout: Layout, groups: Sequence[Inequalities], start: Array, sizes: Array, stop: Stop) -> Centres:
+def centre_all(
+    layout: Layout, groups: Sequence[LowRankInequalities], start: Array, sizes: Array, stop: Stop
+) -> Centres:
     """Maximize each program's slack, at the total trace that it has at `start`, which must be positive.
 
     `sizes` holds a typical size for each unknown, on the scale of `start`.
@@ -103,7 +105,7 @@ def centre_all(layout: Layout, groups: Sequence[Inequalities], start: Array, siz
     return found
 
 
-def matrices_at(layout: Layout, groups: Sequence[Inequalities], values: Array) -> list[Array]:
+def matrices_at(layout: Layout, groups: Sequence[LowRankInequalities], values: Array) -> list[Array]:
     """The left side of each group's inequalities."""
     z = np.column_stack([values.reshape(len(values), -1), np.zeros(len(values))])
     return [_Cones(_pattern(layout), [group]).at(z) for group in groups]
@@ -175,7 +177,7 @@ _pattern = lru_cache(maxsize=8)(_Pattern)
 class _Cones:
     """Inequalities of one order, with their slacks S and their duals Z, indexed (program, inequality, row, column)."""
 
-    def __init__(self, pattern: _Pattern, groups: Sequence[Inequalities]):
+    def __init__(self, pattern: _Pattern, groups: Sequence[LowRankInequalities]):
         self.pattern, counts = pattern, [group.signals.shape[1] for group in groups]
         self.signals = np.concatenate([group.signals for group in groups], axis=1, dtype=complex)
         self.mix = np.concatenate([group.sign * group.mix for group in groups], axis=1)

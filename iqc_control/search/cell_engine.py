@@ -14,7 +14,7 @@ from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.freqresp import frequency_grid
 from ..numerics.statespace import Array
 from ..sdp.feasible import WarmStart, feasible_batch
-from ..sdp.low_rank import Inequalities
+from ..sdp.low_rank import LowRankInequalities
 from .frequencies import local_minima
 
 LEAST_SLACK = 1e-7  # relative to the terms that cancel; the check of a thinner cell would need very many pieces
@@ -161,7 +161,7 @@ class CellEngine:
         units = self._balanced(forms, parts, np.take_along_axis(Z, ends[..., None, None], axis=1))
         scaled = Z * np.sqrt(mix @ units**2)[..., None]
         frames = np.linalg.inv(np.linalg.qr(scaled, mode="r"))
-        main = Inequalities(Z @ frames, mix, -1.0, 1.0)
+        main = LowRankInequalities(Z @ frames, mix, -1.0, 1.0)
         start = (units**2)[..., parts.owner] * parts.start
         sizes = np.ones_like(start)
         sizes[..., layout.index] = (units[..., layout.rows] * units[..., layout.columns])[..., None, :]
@@ -273,12 +273,12 @@ def _mix(t: Array) -> Array:
     return np.stack([1 - t, t], axis=-1)
 
 
-def _admissible(forms: Sequence[Forms], units: Array, nodes: int) -> Iterator[Inequalities]:
+def _admissible(forms: Sequence[Forms], units: Array, nodes: int) -> Iterator[LowRankInequalities]:
     """The weights' own inequalities. They outweigh all others together, so the start has a positive trace."""
     layout, (count, ends, _) = forms[0].layout, units.shape
     mix, sizes = np.broadcast_to(np.eye(ends), (count, ends, ends)), math.sqrt(nodes) / units[..., None]
     if layout.tests.size:
-        yield Inequalities(layout.tests * sizes, mix, 1.0, WEIGHTS_SHARE)
+        yield LowRankInequalities(layout.tests * sizes, mix, 1.0, WEIGHTS_SHARE)
     for k, slot in enumerate(layout.slots):
         if slot.kind == "hull":
             place = np.eye(layout.size)[:, slot.signals] * sizes
@@ -286,8 +286,8 @@ def _admissible(forms: Sequence[Forms], units: Array, nodes: int) -> Iterator[In
             graphs = place[:, :, None] @ (graphs / abs(graphs[:, :1, :1, :1]))[:, None]
             vertices = graphs.shape[2]
             signals = graphs.reshape(count, -1, *graphs.shape[3:]) / math.sqrt(vertices)
-            yield Inequalities(signals, mix.repeat(vertices, axis=1), 1.0, WEIGHTS_SHARE / vertices)
-            yield Inequalities(place[..., slot.nv :], mix, -1.0, WEIGHTS_SHARE)
+            yield LowRankInequalities(signals, mix.repeat(vertices, axis=1), 1.0, WEIGHTS_SHARE / vertices)
+            yield LowRankInequalities(place[..., slot.nv :], mix, -1.0, WEIGHTS_SHARE)
 
 
 def _batches(forms: Sequence[Forms], cold: Sequence[bool]) -> Iterator[list[int]]:
