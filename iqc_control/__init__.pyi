@@ -4,7 +4,7 @@ from . import plots as plots
 from .algorithms.jump import JumpSystem as JumpSystem
 from .analysis.curve import Curve as Curve
 from .analysis.margins import StabilityMargins as StabilityMargins
-from .analysis.transients import StepInfo as StepInfo
+from .analysis.step_info import StepInfo as StepInfo
 from .blocks.base import Block as Block
 from .blocks.constraint import Constraint as Constraint
 from .blocks.delay import Delay as Delay

@@ -5,6 +5,7 @@ from typing import Any, Self, cast
 from numpy.typing import ArrayLike
 
 from .analysis.added_block import performance
+from .analysis.bounded_input import BoundedInput
 from .analysis.by_cells import BandGain
 from .analysis.dead_times import with_dead_times
 from .analysis.gain import Gain
@@ -16,7 +17,7 @@ from .analysis.region import Region
 from .analysis.review import Review
 from .analysis.sensitivity import Shrinking
 from .analysis.stability import Stability
-from .analysis.transients import BoundedInput, Overshoot, SettlingTime, StepInfo
+from .analysis.step_info import Overshoot, SettlingTime, StepInfo
 from .interconnection.hidden_modes import minimal_loop
 from .interconnection.signals import Signals, with_diagram
 from .interconnection.time_varying import TimeVarying

@@ -1,14 +1,19 @@
-"""Margins in the units of a design review, and the frequencies to which a bound is confined."""
+"""Margins in the units of a design review, and the frequencies or times to which a bound is confined."""
 
 import math
+from collections.abc import Callable
+from functools import singledispatch
 
 import numpy as np
 
 from .conditions import Rows, loop_conditions
 from .kernel.check import Claim
-from .kernel.theorems.added_block import PERFORMANCE, AddedBlockClaim
+from .kernel.echoes import HORIZON, in_disc
+from .kernel.theorems.added_block import AddedBlockClaim
 from .kernel.theorems.cover import CoverClaim
+from .kernel.theorems.crossover import CrossoverClaim
 from .kernel.theorems.curve import CurveClaim
+from .kernel.theorems.expansions import ExpandedClaim
 from .numerics.wording import rounded
 from .quantities import (
     DELAY_MARGIN,
@@ -17,7 +22,6 @@ from .quantities import (
     GAIN_UP,
     PERFORMANCE_MARGIN,
     PHASE_MARGIN,
-    QUANTITIES,
     ROBUST_PERFORMANCE,
 )
 
@@ -39,35 +43,66 @@ def in_decibels(factor: float, up: bool) -> str:
     return f"{rounded(20 * math.log10(factor), up, 3) if factor > 0 else '-inf'} dB"
 
 
+@singledispatch
 def review_conditions(claim: Claim) -> Rows:
-    """The lines that a margin at a break point, or a bound on some frequencies only, takes from its claim."""
-    if not isinstance(claim, AddedBlockClaim | CoverClaim | CurveClaim) or not (rows := _own(claim)):
+    """The lines that a margin at a break point, or a bound on some frequencies or times only, takes from its claim."""
+    return ()
+
+
+@review_conditions.register
+def _of_added_block(claim: AddedBlockClaim) -> Rows:
+    rows = _MEANINGS[claim.question](claim.bound, claim.setting, _unit(claim))
+    return *loop_conditions(claim.loop, claim.loop.time, claim.grown), *rows
+
+
+@review_conditions.register
+def _of_crossover(claim: CrossoverClaim) -> Rows:
+    return *loop_conditions(claim.loop, claim.loop.time), *_MEANINGS[claim.question](claim.level, 0.0, _unit(claim))
+
+
+@review_conditions.register
+def _of_band(claim: CoverClaim) -> Rows:
+    if not claim.performance or claim.band == (0.0, math.inf):
         return ()
-    growing = claim.growing if isinstance(claim, AddedBlockClaim) and claim.question in PERFORMANCE else ()
-    return *loop_conditions(claim.loop, claim.loop.time, growing), *rows
+    low, high = claim.time.omega(np.array(claim.band))
+    return *loop_conditions(claim.loop, claim.loop.time), ("band", f"{low:.7g} to {high:.7g} rad/{_unit(claim)}")
 
 
-def _own(claim: AddedBlockClaim | CoverClaim | CurveClaim) -> Rows:
-    unit = "step" if claim.loop.plant.dt is True else "time unit"
-    if isinstance(claim, CurveClaim):
-        omega = claim.time.omega(claim.nu)
-        span = f"from {omega.min(initial=math.inf):.4g} to {omega.max(initial=0):.4g} rad/{unit}"
-        return (("frequencies", f"{len(omega)}, {span}; the proof is about these, and not those between them"),)
-    if isinstance(claim, CoverClaim) and claim.performance and claim.band != (0.0, math.inf):
-        return (("band", "{:.7g} to {:.7g}".format(*claim.time.omega(np.array(claim.band))) + f" rad/{unit}"),)
-    bound, setting = claim.bound or 0.0, getattr(claim, "setting", 0.0)
-    quantity = QUANTITIES[claim.question]
-    if quantity is DISK_MARGIN:
-        least, most, phase = disk_holds(bound, setting)
-        gains = f"{rounded(least, True)} to {rounded(most, False)}"
-        gains += f" ({in_decibels(least, True)} to {in_decibels(most, False)})"
-        return ("skew", f"{setting:g}"), ("gain", gains), ("phase", f"+/-{rounded(phase, False)} deg")
-    if quantity in (GAIN_UP, GAIN_DOWN):
-        return (("as a gain", in_decibels(bound, not quantity.lower)),)
-    lines = {
-        PHASE_MARGIN: ("unit", "degrees"),
-        DELAY_MARGIN: ("unit", f"{unit}s"),
-        PERFORMANCE_MARGIN: ("gain", f"at most {setting}"),
-        ROBUST_PERFORMANCE: ("meaning", "the gain is at most the bound, with the blocks grown by its reciprocal"),
-    }
-    return (lines[quantity],) if quantity in lines else ()
+@review_conditions.register
+def _of_curve(claim: CurveClaim) -> Rows:
+    omega = claim.time.omega(claim.nu)
+    span = f"from {omega.min(initial=math.inf):.4g} to {omega.max(initial=0):.4g} rad/{_unit(claim)}"
+    text = f"{len(omega)}, {span}; the proof is about these, and not those between them"
+    return *loop_conditions(claim.loop, claim.loop.time), ("frequencies", text)
+
+
+@review_conditions.register
+def _of_expansion(claim: ExpandedClaim) -> Rows:
+    count, limited = len(claim.boxes), any(map(in_disc, claim.loop.blocks))
+    text = f"an expansion in the parameters, on {count} box{'es' * (count > 1)}"
+    return *loop_conditions(claim.loop, claim.loop.time), ("proof", text + f", up to the time {HORIZON:g}" * limited)
+
+
+def _unit(claim: AddedBlockClaim | CoverClaim | CurveClaim) -> str:
+    return "step" if claim.loop.plant.dt is True else "time unit"
+
+
+def _disk(size: float, skew: float, unit: str) -> Rows:
+    least, most, phase = disk_holds(size, skew)
+    gains = f"{rounded(least, True)} to {rounded(most, False)}"
+    gains += f" ({in_decibels(least, True)} to {in_decibels(most, False)})"
+    return ("skew", f"{skew:g}"), ("gain", gains), ("phase", f"+/-{rounded(phase, False)} deg")
+
+
+_MEANINGS: dict[str, Callable[[float, float, str], Rows]] = {
+    DISK_MARGIN.name: _disk,
+    GAIN_UP.name: lambda bound, setting, unit: (("as a gain", in_decibels(bound, False)),),
+    GAIN_DOWN.name: lambda bound, setting, unit: (("as a gain", in_decibels(bound, True)),),
+    PHASE_MARGIN.name: lambda bound, setting, unit: (("unit", "degrees"),),
+    DELAY_MARGIN.name: lambda bound, setting, unit: (("unit", f"{unit}s"),),
+    PERFORMANCE_MARGIN.name: lambda bound, setting, unit: (("gain", f"at most {setting}"),),
+    ROBUST_PERFORMANCE.name: lambda bound, setting, unit: (
+        ("meaning", "the gain is at most the bound, with the blocks grown by its reciprocal"),
+    ),
+}
+"""For each margin, the lines that say what its bound means."""

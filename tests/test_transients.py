@@ -30,15 +30,17 @@ def springs(dt):
 
 @cache
 def answers(dt):
-    info = springs(dt).step_info(effort=0.2)
-    return info.overshoot, info.settling_time, springs(dt).peak(amplitude=2, effort=0.2)
+    """By IQCs, which a basis asks for. The expansions have tests of their own."""
+    options = {"effort": 0.2, "basis": iqc.Basis(poles=[0.8 if dt else -2])}
+    info = springs(dt).step_info(**options)
+    return info.overshoot, info.settling_time, springs(dt).peak(amplitude=2, **options)
 
 
 def measured(G, end):
     """The overshoot, the settling time and the L1 norm, by python-control."""
     t = np.arange(0, end, G.dt or end / 4000)
     y, final = ct.step_response(G, t).outputs, G.dcgain().real
-    info = ct.step_info(y, t, final)
+    info = ct.step_info(y, t, yfinal=final)
     return np.array([info["Overshoot"], info["SettlingTime"], abs(np.diff(y, prepend=0)).sum()])
 
 
@@ -132,6 +134,25 @@ def test_a_known_dead_time(dt, uncapped, tmp_path):
     assert iqc.load(tmp_path / "proof.json").verify(exact=True)
 
 
+@STEPS
+def test_a_valve_with_a_curve(dt, uncapped, tmp_path):
+    """Under PI control, for steps of any size and either sign."""
+    P, PI = (ct.c2d(G, dt) if dt else G for G in (1 / (s + 1), 1 + 2 / s))
+    info = iqc.interconnect(iqc.feedback(P * iqc.SlopeRestricted(0.8, 1.25, name="valve") * PI, 1)).step_info()
+    h = dt or 0.004
+    for step, knee, (first, second) in itertools.product((1, -3), (0.5, 1.1), [(0.8, 1.25), (1.25, 0.8)]):
+        y, integral, ys = 0.0, 0.0, []
+        for _ in range(round(12 / h)):
+            ys.append(y / step)
+            u = step - y + 2 * integral
+            flow = second * u + (first - second) * min(max(u, -knee), knee)
+            y, integral = flow + (y - flow) * math.exp(-h), integral + h * (step - y)
+        assert 100 * (max(ys) - 1) <= info.overshoot.bound < 45
+        assert h * np.flatnonzero(abs(np.array(ys) - 1) > 0.02)[-1] <= info.settling_time.bound < 8
+    info.overshoot.save(tmp_path / "proof.json")
+    assert iqc.load(tmp_path / "proof.json").verify(exact=True)
+
+
 def test_a_saturation_is_simulated_as_it_is(uncapped):
     """x' = -x - sat(x) + d settles at 4 for d = 5."""
     peak = iqc.Feedback(ct.ss(-1, [[-1, 1]], [[1], [1]], 0), iqc.Saturation(1)).peak(amplitude=5)
@@ -196,8 +217,11 @@ def test_a_dozen_parameters():
         (iqc.tf([1, 0], [1, iqc.Parameter(1, 2, name="a")]), "final value is 0"),
         (iqc.tf([1, iqc.Parameter(-1, 2, name="b")], [1, 1]), "reaches 0 within the set"),
         (iqc.feedback(iqc.Saturation(1, name="sat") * (1 / (s + 1)), 1), "sat is nonlinear"),
+        (iqc.feedback(iqc.SlopeRestricted(1, 2, odd=True, name="f") * (1 / s), 1), "neither odd nor repeated"),
+        (iqc.feedback(iqc.SlopeRestricted(0, 2, name="f") * (1 / (s + 1)), 1), "reaches 0 within the set"),
+        (1 + s / (s + 1) * iqc.Dynamics(0.2, name="D"), "acts on e at infinite frequency"),
         (iqc.tf([1], [1, iqc.Parameter(1, 2, rate=1, name="a")]), "a may vary in time"),
-        (1 / (s + 1) * (1 + iqc.Dynamics(0.2, name="D")), "D has only a bound on its norm"),
+        (1 / (s + 1) * (1 + iqc.Dynamics(0.2, name="D")), "acts on e at zero frequency"),
         (iqc.tf([1], [1, iqc.Parameter(-1, 2, name="a")]), "unstable"),
         (iqc.tf([1], [1, iqc.Parameter(-3, -2, name="a")]), "unstable"),
     ],
@@ -220,8 +244,8 @@ def test_bad_input():
 def test_tampered_claims_fail(dt):
     loop = iqc.interconnect(spring(iqc, dt, 1, 1, iqc.Parameter(1, 1.02, name="k")))
     wider = iqc.interconnect(spring(iqc, dt, 1, 1, iqc.Parameter(0.9, 1.5, name="k")))
-    info = loop.step_info()
-    for result in (info.overshoot, info.settling_time, loop.peak(amplitude=1), *answers(dt)):
+    info = loop.step_info(basis=iqc.Basis())
+    for result in (info.overshoot, info.settling_time, loop.peak(amplitude=1, basis=iqc.Basis()), *answers(dt)):
         certificate, claim = result.certificate, result.certificate.claim
         changes = [{"level": 0.9 * claim.level}, {"question": "gain"}, {"loop": wider}, {"time": loop.time}]
         if getattr(claim, "amplitude", 0):

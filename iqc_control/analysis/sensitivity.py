@@ -31,6 +31,7 @@ from ..result import Result
 from ..search.answer import answer
 from ..search.options import Options
 from ..search.question import Question
+from .bounded_input import BoundedInput
 from .curve_questions import GainCurve, Mu
 from .dead_times import with_dead_times
 from .gain import Gain
@@ -41,7 +42,7 @@ from .margin import Margin
 from .rate import Rate
 from .region import Region
 from .review import asked_again
-from .transients import BoundedInput, Overshoot, SettlingTime
+from .step_info import Overshoot, SettlingTime
 
 TIGHT = 0.05
 """Within this gap the worst member that was found stands for the whole set, nonlinear and varying members included."""

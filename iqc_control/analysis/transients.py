@@ -1,12 +1,11 @@
-"""peak(amplitude=) and step_info(): bounds in time, from IQCs that are hard at a rate."""
+"""What the bounds in time share: an expansion in the parameters, and then IQCs that are hard at a rate."""
 
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
-from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -14,36 +13,28 @@ from ..interconnection.closure import completed
 from ..interconnection.dead_times import as_searched, expanded_loop
 from ..interconnection.loop import Loop
 from ..interconnection.parts import Restriction
-from ..interconnection.units import scaling_of
-from ..kernel.boxes import Cuts
-from ..kernel.check import Certificate, Claim, certify, shown_multipliers
-from ..kernel.exponentials import Exponentials
-from ..kernel.lmi import Replay
+from ..kernel.check import Certificate, Claim, certify
 from ..kernel.theorems.dead_times import DeadTimeClaim, dead_time
+from ..kernel.theorems.expansions import ExpandedClaim, expands
 from ..kernel.theorems.feedthrough import bounded_by_states, reaching_e, with_memory
 from ..kernel.theorems.h2_peak import NormClaim
-from ..kernel.theorems.partition import Partition, about, tightest
-from ..kernel.theorems.transients import PeakNearReference, PeakToPeak, Release, StepClaim, beside, settles
+from ..kernel.theorems.partition import about, tightest
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
 from ..numerics.limits import within
 from ..numerics.statespace import Array
 from ..numerics.transients import StepResponse, rates_of
-from ..numerics.validation import positive
-from ..numerics.wording import rounded
-from ..quantities import OVERSHOOT, PEAK_AMPLITUDE, SETTLING_TIME
-from ..result import Result, Rows
+from ..result import Rows
 from ..search.basis_selection import richer_bases
 from ..search.driver import Search
+from ..search.expansions import ExpandedBox, Expansions
 from ..search.norm_search import affordable
 from ..search.options import Options
 from ..search.question import Attained, Unanswerable
 from ..search.rate_search import RateSearch
-from ..search.reduction import ROUNDED_UP
-from ..search.reference import fitted, impulse_response, overshoot_within, settling_within
 from ..search.strategy import Proposal, Strategy, Tightness
-from ..worstcase import Hint, Worst, transients, worst_rate
-from ..worstcase.transients import Transients, WitnessWithInput, attained_step, step_measures, step_response, worst_peak
+from ..worstcase import transients, worst_rate
+from ..worstcase.transients import WitnessWithInput, step_response
 from .dead_times import first_orders
 from .divisible import MOST_BOXES, DivisibleQuestion
 from .h2_peak import MOST_CHANNELS, MOST_STATES
@@ -63,11 +54,11 @@ LAST_RESORT = -1.0
 ACCURACY = 5e-3
 """The least `tol` of one solve. The bounds are seldom nearer than that to what is attained."""
 PER_DELAY = 5  # about the states of the IQCs of each further delayed signal
+EXPANDED_STATES = 200
+"""The most for an expansion in the parameters, whose products of matrices then take seconds."""
 BOXES_IF_LARGE = 4  # of a plant with more than STEP_STATES
 BASES = 4  # the most that are tried, the constant one included, where no boxes can be cut
 SPARE_STATES = CHEAP_STATES / 4  # that a basis may add to a plant of any size
-
-Subject = TypeVar("Subject")
 
 
 class Transient(DivisibleQuestion):
@@ -77,9 +68,14 @@ class Transient(DivisibleQuestion):
     ----------
     odds : where `RateSearch` starts.
     amplitude : of the witness' input, or `None` for a step.
+    whole : the box of all parameters, from which an expansion starts.
+    near_expanded : as `near_enough`, for an expansion.
+    too_wide : the gap from which on IQCs are tried after an expansion. They seldom do better, and take far longer.
     """
 
-    near_enough = (0.05, 0.1)
+    near_enough, near_expanded = (0.05, 0.1), (0.003, 0.01)
+    too_wide = math.log(2)
+    whole: ExpandedBox
     title: str
     odds, most_states = 0.0, MOST_STATES
     amplitude: float | None = None
@@ -119,14 +115,11 @@ class Transient(DivisibleQuestion):
         return Proposal(self.quantity.strength(value), proposal.then(restate).certify, weaker)
 
     def refuse(self) -> None:
-        """Raise `Unanswerable` if the question has no answer, or this proof cannot give it."""
+        """Raise `Unanswerable` if the question has no answer."""
+
+    def refuse_iqcs(self) -> None:
+        """Raise `Unanswerable` if IQCs at a rate cannot give the answer."""
         loop = self.loop
-        for k, block in enumerate(loop.blocks):
-            if block.facts.norm and block.facts.delay is None and not block.facts.memoryless:
-                raise Unanswerable(
-                    f"{loop.label(k)} has only a bound on its norm, which allows members that ring for arbitrarily "
-                    f"long, so the {self.title} has no finite bound in general. Describe it by parameters or a delay."
-                )
         if not loop.time.discrete and (ports := with_memory(loop, reaching_e(loop), bounded_by_states)):
             raise Unanswerable(
                 f"{loop.label(ports[0])} has memory and a direct feedthrough to e, which its IQCs do not bound at an "
@@ -136,11 +129,38 @@ class Transient(DivisibleQuestion):
     def strategies(self, search: Search) -> Iterator[Strategy]:
         if not any(map(dead_time, self.loop.blocks)) and self.nominal() is False:
             return
-        self.seek_worst(None, None)  # a gap remains anyway, so a quick search would save nothing
+        expanded = self._expands
+        self.look() if expanded else self.seek_worst(None, None)  # IQCs leave a gap, so a quick search saves nothing
         self.refuse()
-        if self.worst == math.inf or not self._slowest > 0:
+        if expanded and self.worst != math.inf:
+            blank = ExpandedClaim(self.loop, self.quantity.name, self.time, math.inf, (), (), self.amplitude or 0.0)
+            yield Expansions(self, self.whole, blank, self.look_at_tube, self.near_expanded)
+            if not self.limit - search.proven < self.near_expanded[1]:
+                self.seek_worst(None, None)
+            if self.limit - search.proven < (self.near_enough[0] if self._has_delays else self.too_wide):
+                return
+            self.refuse()
+        try:
+            self.refuse_iqcs()
+        except Unanswerable:
+            if search.certificate is None:
+                raise
             return
-        yield from self.searches(search)
+        if self.worst != math.inf and self._slowest > 0:
+            yield from self.searches(search)
+
+    def look_at_tube(self, box: ExpandedBox) -> None:
+        """Try the member of a box at which its tube seems worst."""
+
+    @property
+    def _expands(self) -> bool:
+        """Whether an expansion is tried first. A `basis=` or a `solver=` asks for IQCs."""
+        wanted = self.automatic and self.options.solver is None and not self.is_part
+        return wanted and expands(self.loop, self.whole.impulse) and len(self.loop.plant.A) <= EXPANDED_STATES
+
+    @property
+    def _has_delays(self) -> bool:
+        return any(block.facts.delay is not None for block in self.loop.blocks)
 
     def searches(self, search: Search) -> Iterator[Strategy]:
         options = replace(self.options, tol=max(self.options.tol, ACCURACY))
@@ -154,8 +174,7 @@ class Transient(DivisibleQuestion):
 
     def _is_cheap(self, basis: Basis, needed: bool) -> bool:
         claim = self._claim_at_share(0.5, basis)
-        delayed = any(block.facts.delay is not None for block in self.loop.blocks)  # no box narrows a delay
-        most = DEAR_STATES if delayed else NEEDED_STATES if needed else CHEAP_STATES
+        most = DEAR_STATES if self._has_delays else NEEDED_STATES if needed else CHEAP_STATES  # no box narrows a delay
         return claim.states <= max(most, len(claim.loop.plant.A) + SPARE_STATES)
 
     @cached_property
@@ -229,189 +248,14 @@ class Transient(DivisibleQuestion):
 
     def details(self, certificate: Certificate | None) -> Rows:
         rows = super().details(certificate)
-        if certificate is None:
+        if certificate is None or isinstance(certificate.claim, ExpandedClaim):
             return rows
         time, claim = certificate.claim.time, as_searched(tightest(certificate.claim))
         rate = f"rho {time.rho:.6g}" if time.discrete else f"the decay rate {time.decay:.4g}"
         return *rows, ("multipliers", f"{claim.basis}, hard at {rate}")
 
 
-class BoundedInput(Transient):
-    """With one input and one output, e is also compared with the output of a reference, which boxes then keep to."""
-
-    quantity, title = PEAK_AMPLITUDE, "peak"
-    amplitude: float
-    compares = False
-
-    def __init__(self, loop: Loop, options: Options, amplitude: float):
-        super().__init__(loop, options, "peak()")
-        self.amplitude = positive(amplitude, "amplitude")
-
-    def worst_member(self, loop: Loop, hints: list[Hint], thorough: bool, bound: float | None) -> Worst | None:
-        return worst_peak(loop, self.amplitude, thorough)
-
-    def confirmed(self, worst: Worst) -> float | None:
-        return worst.value if worst.value < math.inf else None
-
-    def searches(self, search: Search) -> Iterator[Strategy]:
-        yield from super().searches(search)
-        suits = all(block.facts.lti for block in self.loop.blocks) and self.loop.nd == self.loop.ne == 1
-        if suits and not self.is_part and search.certificate is not None and isinstance(search.last, RateSearch):
-            self.compares = True
-            yield replace(search.last, bases=iter(()))
-
-    @cached_property
-    def _reference(self) -> Exponentials:
-        typical = self._typical()
-        return Exponentials(np.zeros((0, 4))) if typical is None else impulse_response(*typical, self.time.dt)
-
-    def value_at(self, level: float, time: Time) -> float:
-        return (level + self.amplitude * self._reference.area(time.discrete)) * ROUNDED_UP if self.compares else level
-
-    def conclusion(self, claim: NormClaim) -> Claim:
-        if not self.compares:
-            return claim
-        value, parts = self.value_at(claim.level, claim.time), (claim.level, claim.basis, claim.scaling)
-        return PeakNearReference(self.loop, claim.question, claim.time, value, self._reference, *parts, self.amplitude)
-
-    def claim_at(self, loop: Loop, time: Time, basis: Basis) -> NormClaim:
-        loop = beside(loop, self._reference, driven=True) if self.compares else loop
-        return PeakToPeak(loop, self.quantity.name, time, basis, scaling_of(loop, True), amplitude=self.amplitude)
-
-    def partition(self, cuts: Cuts, claims: list[Any], tightest: int) -> Partition:
-        return replace(self.joined(cuts, claims, tightest), amplitude=self.amplitude)
-
-
-class StepQuestion(Transient):
-    """Attributes
-    ----------
-    columns : the measures that the search for members climbs, the last of which is the question's own.
-    members : those that have been simulated, which the two questions share.
-    """
-
-    columns: tuple[int, ...]
-    most_states = STEP_STATES
-
-    def __init__(self, loop: Loop, options: Options, shared: "StepQuestion | None" = None):
-        super().__init__(loop, replace(options, engine="direct"), "step_info()")
-        if (loop.nd, loop.ne) != (1, 1):
-            raise ValueError(
-                f"step_info() needs one input and one output, but this loop has {loop.nd} and {loop.ne}; "
-                "pick them with inputs= and outputs="
-            )
-        self.members: Transients | None = None if shared is None else shared.members
-        if shared is None and loop.has_members and all(block.facts.lti for block in loop.blocks):
-            self.members = Transients(loop, step_measures, transients.COLUMNS)
-
-    def worst_member(self, loop: Loop, hints: list[Hint], thorough: bool, bound: float | None) -> Worst | None:
-        if self.members is None:
-            return None
-        members = self.members if loop is self.members.loop else Transients(loop, step_measures, self.members.count)
-        worst = members.worst(self.columns, thorough)
-        value = math.inf if worst.value == math.inf else attained_step(loop, worst.members, self.columns[-1])
-        return None if value is None or self.members.vanishing() else worst._replace(value=value)
-
-    def confirmed(self, worst: Worst) -> float | None:
-        return worst.value if worst.value < math.inf else None
-
-    def refuse(self) -> None:
-        loop = self.loop
-        for k, block in enumerate(loop.blocks):
-            if not block.facts.lti:
-                cause = (
-                    "may vary in time, so the response need not settle at one final value"
-                    if not block.facts.time_invariant
-                    else "is nonlinear, so the response and its final value depend on the size of the step"
-                )
-                raise Unanswerable(
-                    f"{loop.label(k)} {cause}, and the loop has no one {self.title}. peak(amplitude=) bounds the "
-                    "response to any step, and simulate() shows it."
-                )
-        if self.members is not None and (how := self.members.vanishing()):
-            raise Unanswerable(
-                f"The final value {how}, so the {self.title}, which is relative to it, has no meaning. Choose an "
-                "output that follows the step with outputs=, or bound this one with peak(amplitude=)."
-            )
-        super().refuse()
-        for k, block in enumerate(loop.blocks):
-            if not settles(block):
-                raise Unanswerable(f"{loop.label(k)} is neither a gain nor a delay, so its value at rest is unknown.")
-        if len(loop.plant.A) > STEP_STATES:
-            raise Unanswerable(f"The proof takes up to {STEP_STATES} states, and this loop has {len(loop.plant.A)}.")
-
-    @cached_property
-    def _reference(self) -> tuple[Exponentials, float]:
-        """That of the member in the middle of the set, and its final value."""
-        if (typical := self._typical()) is None or typical[0].vanishes:
-            return Exponentials(np.zeros((0, 4))), 1.0
-        final = typical[0].final.item()
-        return fitted(typical[0], final, typical[1], self.time.dt), final
-
-    def claim_at(self, loop: Loop, time: Time, basis: Basis) -> NormClaim:
-        (reference, final), scaling = self._reference, scaling_of(loop, True)
-        start = reference.generator[1]
-        own = np.full(len(start), np.frexp(final * scaling.channels[loop.nw])[1])
-        scaling = replace(scaling, exponents=np.r_[scaling.exponents, own])
-        return Release(beside(loop, reference), self.quantity.name, time, basis, scaling, start=start)
-
-    def conclusion(self, claim: NormClaim) -> Claim:
-        value, reference = self.value_at(claim.level, claim.time), self._reference[0]
-        return StepClaim(
-            self.loop, claim.question, claim.time, value, reference, claim.level, claim.basis, claim.scaling
-        )
-
-
-class Overshoot(StepQuestion):
-    quantity, title, columns, odds = OVERSHOOT, "overshoot", (transients.OVERSHOOT,), 0.5
-
-    def value_at(self, level: float, time: Time) -> float:
-        return overshoot_within(self._reference[0], level, time)
-
-    def proven(self, certificate: Certificate, attained: float | None) -> str:
-        bound = certificate.claim.bound
-        if attained is None or bound is None or bound - attained <= 100 * self.options.tol:
-            return ""
-        gap = rounded(bound - attained, True, 2)
-        advice = " A larger effort= may narrow that." * self.can_cut
-        return f"The true value lies between the bound and what is attained, {gap} percentage points apart.{advice}"
-
-
-class SettlingTime(StepQuestion):
-    quantity, title, columns, odds = SETTLING_TIME, "settling time", (transients.SMOOTHED, transients.SETTLING), 1.5
-
-    def value_at(self, level: float, time: Time) -> float:
-        return settling_within(self._reference[0], level, time)
-
-
-@shown_multipliers.register
-def _of_difference(claim: StepClaim | PeakNearReference, program: Replay) -> tuple[Any, ...]:
-    return claim.loop.per_entry(shown_multipliers(claim.difference, program))
-
-
-@dataclass(frozen=True, repr=False)
-class StepInfo(Generic[Subject]):
-    """The worst step response over a set: what `Feedback.step_info` returns.
-
-    Parameters
-    ----------
-    overshoot : Result
-        In percent of each member's own final value.
-    settling_time : Result
-        From when each member stays within 2% of its final value.
-
-    Examples
-    --------
-    >>> import iqc_control as iqc
-    >>> info = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(2, 4, name="a")])).step_info()
-    >>> round(info.overshoot.attained), round(info.settling_time.attained, 2)
-    (0, 1.96)
-    """
-
-    overshoot: Result[Subject, WitnessWithInput]
-    settling_time: Result[Subject, WitnessWithInput]
-
-    def __repr__(self) -> str:
-        return f"{self.overshoot}\n\n{self.settling_time}"
-
-    def _repr_html_(self) -> str:
-        return self.overshoot._repr_html_() + self.settling_time._repr_html_()
+def ringing(loop: Loop) -> list[int]:
+    """The ports that have only a bound on their norm. Their members can ring, or delay an echo, for any time."""
+    facts = (block.facts for block in loop.blocks)
+    return [k for k, own in enumerate(facts) if own.norm and own.delay is None and not own.memoryless]

@@ -24,7 +24,7 @@ from ..kernel.sets.base import is_ours
 from .inherited import inherited_by
 
 _PACKAGE = __name__.partition(".")[0]
-_COMPLEX = ("modes", "outputs")  # the fields that may be complex arrays; the check would drop other imaginary parts
+_COMPLEX = ("modes", "outputs", "vectors")  # the fields that may be complex; the check would drop other imaginary parts
 _WIDER = {"float32": "float64"} | dict.fromkeys(["int8", "int16", "uint8", "uint16", "uint32", "uint64"], "int64")
 
 

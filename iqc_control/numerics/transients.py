@@ -21,6 +21,8 @@ SETTLED = 0.02
 """The band about the final value that ends the settling time."""
 VANISHING = 1e-9
 """A final value this small beside the response is rounding error."""
+NOTABLE, CANCELLING = 0.05, 1e4
+"""A mode of the first share of the final value is sampled in full. With the second, a sum of modes loses its digits."""
 DIRECTIONS, POWER_STEPS = 3, 8  # of e, from which the worst input is sought, and the steps from each
 
 Segments = list[tuple[float, int]]
@@ -32,12 +34,16 @@ def rates_of(poles: Array, dt: float, least: float = DEAD) -> Array:
     return np.log(np.where(abs(poles) < least, least, poles) + 0j) / dt if dt else poles + 0j
 
 
-def segments(rates: Array, dt: float, angle: float) -> Segments:
-    """Samples between which no mode that is left turns by more than `angle`, or else every step."""
-    found, now, ends = [], 0.0, LIFETIME / -rates.real + len(rates) * dt
+def segments(rates: Array, dt: float, angle: float, weights: Array | float = 1.0) -> Segments:
+    """Samples between which no mode that is left turns by more than `angle`, or else every step.
+
+    A mode of a weight below 1 ends sooner, and may turn by as much more as gives the same error.
+    """
+    found, now, speeds = [], 0.0, abs(rates) * np.sqrt(weights)
+    ends = (LIFETIME + np.log(weights)) / -rates.real + rates.shape[-1] * dt
     while (left := ends > now).any():
-        fastest = abs(rates[left]).max()
-        length = ends[left & (abs(rates) * SCALE >= fastest)].max() - now
+        fastest = speeds[left].max()
+        length = ends[left & (speeds * SCALE >= fastest)].max() - now
         step = max(angle / fastest, length / MOST_SAMPLES)
         step = dt * max(math.floor(step / dt), 1) if dt else step
         found.append((step, count := int(length / step) + 1))
@@ -129,3 +135,33 @@ class StepResponse(NamedTuple):
     def peak(self, inputs: Array) -> float:
         """|e| after such inputs."""
         return float(np.linalg.norm(np.einsum("kij,kj->i", self.increments, inputs)))
+
+
+def modal_responses(systems: Realization, angle: float, by_area: bool) -> list[StepResponse | None]:
+    """The responses of a stack of systems as sums of modes, on one grid. `None` where that is unstable or inaccurate.
+
+    The grid follows each mode by its height or, if `by_area`, by the area of its impulse response.
+    """
+    A, B, C, D, dt = systems.A, systems.B, systems.C, systems.D, float(systems.dt or 0)
+    poles, vectors = np.linalg.eig(A)
+    x = np.linalg.solve(np.eye(A.shape[-1]) * bool(dt) - A, B)
+    residues = ((C @ vectors)[:, :, None] * np.linalg.solve(vectors, x).mT[:, None]).reshape(len(A), D[0].size, -1)
+    rates, finals = np.log(poles + NONZERO + 0j) / dt if dt else poles + 0j, D + C @ x
+    sizes, height = abs(residues).max(axis=1), np.maximum(abs(finals), abs(D)).max(axis=(1, 2))[:, None]
+    good = np.flatnonzero((rates.real < 0).all(axis=1) & (sizes < CANCELLING * height).all(axis=1))
+    rates, residues, weights = rates[good], residues[good], (sizes / height)[good] / NOTABLE
+    weights = (weights * (abs(rates) / -rates.real if by_area else 1)).clip(math.exp(-LIFETIME), 1)
+    grid, start, parts = segments(rates, dt, angle, weights), 0.0, list[Array]()
+    for step, count in grid:  # sample i + m j is the product of a power i and a power m j
+        powers = step * np.arange(m := math.isqrt(count) + 1)
+        early, late = np.exp(rates[..., None] * powers), np.exp(rates[:, None] * (start + m * powers)[:, None])
+        left = ((residues[:, :, None] * late[:, None]) @ early[:, None]).real.reshape(len(good), D[0].size, m * m)
+        parts.append(left[..., bool(parts) : count + 1])
+        start += step * count
+        spend(20 * CALL + left.size * (8 * A.shape[-1] + 200) * OPERATION)
+    spend(len(A) * (30 * CALL + 150 * A.shape[-1] ** 3 * OPERATION))
+    times, found = instants(grid), dict(zip(good, np.concatenate(parts, axis=-1), strict=True))
+    return [
+        StepResponse(times, final - found[k].T.reshape(-1, *final.shape), final) if k in found else None
+        for k, final in enumerate(finals)
+    ]

@@ -6,7 +6,7 @@ from typing import Any
 import control as ct
 
 from ..analysis.curve import Curve
-from ..analysis.transients import StepInfo
+from ..analysis.step_info import StepInfo
 from ..interconnection.time_varying import VaryingLoop
 from ..loop import Feedback
 from ..multipliers.multiplier import Multiplier

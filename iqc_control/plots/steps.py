@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
-from ..analysis.transients import StepInfo
+from ..analysis.step_info import StepInfo
 from ..blocks.base import Member
 from ..interconnection.signals import Signals
 from ..loop import Feedback

@@ -1,5 +1,6 @@
 """The worst linear time-invariant member for the overshoot, the settling time and the peak under a bounded input."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,15 +13,15 @@ from ..blocks.base import Member
 from ..interconnection.closure import closed_and_balanced, realized
 from ..interconnection.loop import Loop
 from ..kernel.theorems.feedthrough import reached_by_d, reaching_e
-from ..numerics.budget import effort
+from ..numerics.budget import affords, effort
 from ..numerics.floats import JUST_BELOW, ROUNDED_DOWN
 from ..numerics.stacks import eigenvalues
 from ..numerics.state_names import State
 from ..numerics.statespace import Array, Realization
-from ..numerics.transients import SETTLED, Segments, StepResponse, rates_of, segments
+from ..numerics.transients import SETTLED, Segments, StepResponse, modal_responses, rates_of, segments
 from ..numerics.validation import positive
 from .amplitudes import at_both_amplitudes
-from .ascent import FEW_LEVELS, MANY_LEVELS, SearchSize, ascend, each
+from .ascent import FEW_LEVELS, MANY_LEVELS, SearchSize, ascend
 from .delays import SECTION_LAG, highest_ripple, in_sections, lags
 from .family import Family
 from .findings import THOROUGH, Worst, allowance
@@ -38,6 +39,7 @@ QUICK_SHARE, SAMPLING_SHARE = 8, 4
 """A quick search plans for the work over the first; the samples get it over the second."""
 SAMPLES, MOST_QUICK_SAMPLES, FEWEST_SAMPLES = (17, 81, 125, 256), 64, 3  # the first for 1, 2, 3 or more coordinates
 FEW_TO_CLIMB, FEW_FOR_LEVELS = 5, 3  # coordinates beyond which a search climbs once more, and tries fewer levels
+AT_ONCE = 16  # members that share a grid, and the most entries of their responses
 ROUNDS = 6  # of a thorough climb
 SIMULATION_ERROR = 1e-5  # the share that is taken off a simulated peak
 STILL_TO_MOVE = 1e-4  # the share of a step response's movement that a witness's simulation leaves out
@@ -99,11 +101,14 @@ class Transients:
     Attributes
     ----------
     measure : the numbers that are kept of a response.
+    by_area : whether these depend on the area of the impulse response, and not only on heights.
     seen : those numbers, by the point of the family's cube. They are infinite for an unstable member.
     """
 
-    def __init__(self, loop: Loop, measure: Callable[[StepResponse], tuple[float, ...]], count: int):
-        self.loop, self.measure, self.count = loop, measure, count
+    def __init__(
+        self, loop: Loop, measure: Callable[[StepResponse], tuple[float, ...]], count: int, by_area: bool = False
+    ):
+        self.loop, self.measure, self.count, self.by_area = loop, measure, count, by_area
         self.family = Family(loop, with_all_passes(loop))
         self.seen: dict[bytes, tuple[float, ...]] = {}
 
@@ -112,6 +117,33 @@ class Transients:
             response = step_response(self.loop, self.family.members(u))
             self.seen[key] = (math.inf,) * self.count if response is None else self.measure(response)
         return self.seen[key]
+
+    def together(self, U: Array) -> None:
+        """Simulate members that are all gains a few at a time, which is several times faster. `at` does the others."""
+        loop, G = self.loop, self.loop.response.system
+        if self.family.others or any(block.follows for block in loop.blocks) or loop.nd * loop.ne > AT_ONCE:
+            return
+        U, v, w = U[[u.tobytes() not in self.seen for u in U]], slice(loop.nv), slice(loop.nw)
+        for first in range(0, len(U) * bool(len(G.A)), AT_ONCE):
+            if first and not affords():
+                return
+            with contextlib.suppress(np.linalg.LinAlgError):
+                delta = self.family.deviations(points := U[first : first + AT_ONCE], np.zeros((1, 1)))[:, 0].real
+                gains = np.linalg.solve(np.eye(loop.nw) - delta @ G.D[v, w], delta)
+                d, e = slice(loop.nw, None), slice(loop.nv, None)
+                B, D = G.B[:, w] @ gains, G.D[e, w] @ gains
+                stack = G.A + B @ G.C[v], G.B[:, d] + B @ G.D[v, d], G.C[e] + D @ G.C[v], G.D[e, d] + D @ G.D[v, d]
+                responses = zip(points, modal_responses(Realization(*stack, G.dt), ROUGH, self.by_area), strict=True)
+                self.seen |= {u.tobytes(): self.measure(response) for u, response in responses if response is not None}
+
+    def if_worse(self, column: int, shares: dict[int, float]) -> Worst | None:
+        """The worst member so far with some parameters moved to these shares of their ranges, if that is worse."""
+        key = list(self.seen)[np.nan_to_num([measures[column] for measures in self.seen.values()]).argmax()]
+        u = np.frombuffer(key).copy()
+        for port, share in shares.items():
+            u[self.family.parts[port].u] = share
+        value = self.at(u)[column]
+        return Worst(value, self.family.members(u), None) if value > self.seen[key][column] else None
 
     def vanishing(self) -> str:
         """How the final values of `step_measures` have been seen to reach 0 in a stable set, if they have."""
@@ -134,7 +166,12 @@ class Transients:
         for column in columns:
 
             def objective(U: Array, column: int = column) -> tuple[Array, Array]:
-                return each(lambda u: self.at(u)[column], U), np.zeros(len(U))
+                self.together(U)
+                values = [
+                    self.at(u)[column] if k == 0 or u.tobytes() in self.seen or affords() else math.nan
+                    for k, u in enumerate(U)
+                ]
+                return np.array(values), np.zeros(len(U))
 
             known = np.array([np.frombuffer(key) for key in self.seen]).reshape(len(self.seen), F)
             with allowance(self.loop, thorough):
@@ -170,7 +207,9 @@ def worst_peak(loop: Loop, amplitude: float, thorough: bool) -> Worst | None:
         return None
     devices, found = any(block.is_device for block in loop.blocks), []
     for linear in at_both_amplitudes(loop) if devices else [loop]:
-        worst = Transients(linear, lambda response: (response.peak(response.worst_input()),), 1).worst([0], thorough)
+        worst = Transients(linear, lambda response: (response.peak(response.worst_input()),), 1, True).worst(
+            [0], thorough
+        )
         pairs = zip(loop.blocks, worst.members, strict=True)
         members = tuple(block.nominal_member(loop.time.dt) if block.is_device else m for block, m in pairs)
         if worst.value == math.inf and not devices:

@@ -116,6 +116,11 @@ class AddedBlockClaim(Claim):
         """Which ports of `loop` grow."""
         return tuple(self.piece.growing[: len(self.loop.ports)])
 
+    @property
+    def grown(self) -> tuple[bool, ...]:
+        """The same, but empty for a margin at a break point, where none does."""
+        return self.growing if self.question in PERFORMANCE else ()
+
     def state(self, program: Program) -> Inequality:
         if type(self.proof) not in THEOREMS:
             raise ValueError("the margin's proof is of an unknown kind")

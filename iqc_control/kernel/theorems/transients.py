@@ -21,6 +21,7 @@ from ..lemmas.delay import ConstantDelay, largest_excess
 from ..lemmas.dg_scaling import DynamicScalings, StaticScalings
 from ..lemmas.full_block import FullBlock
 from ..lmi import Matrix, Program, block_diag, hstack, placed, solve, vstack
+from ..sets.base import is_ours
 from ..signals import Signal, Signals, Term
 from ..timebase import Time
 from .feedthrough import bounded_by_states, memoryless, pointwise, reaching_e, terminal_cost, with_memory
@@ -148,12 +149,12 @@ class Release(_AtRate):
     """A loop rests with d = 1 for all negative times, where e is some e0. At time 0, d falls to 0, and the last states
     of the plant are raised by e0 times `start`. From then on |e| <= `level` |e0|, when weighted by the rate.
 
-    Theorem. Let all members be time-invariant gains, delays or all-passes. The weighted signals have finite energy over
-    the past too, so a hard IQC holds from there on: it is the limit of those that start ever earlier. The past adds the
-    horizon times the claims' value at rest. Claims that are never negative need no past. So if the weighted storage
-    plus the claims does not grow, then the storage plus the terminal cost stays below its start plus that amount. The
-    state at rest is linear in d, w and the IQCs' unknown signals, and so is e0. There a delay passes its input on,
-    and a gain obeys its pointwise IQCs, under which the start is less than cost e0². That also shows that e0 is not 0.
+    Theorem. Let each set be one that `settles`. The weighted signals have finite energy over the past too, so a hard
+    IQC holds from there on: it is the limit of those that start ever earlier. The past adds the horizon times the
+    claims' value at rest. Claims that are never negative need no past. So if the weighted storage plus the claims does
+    not grow, then the storage plus the terminal cost stays below its start plus that amount. The state at rest is
+    linear in d, w and the IQCs' unknown signals, and so is e0. There a delay passes its input on, and a gain or a map
+    obeys its pointwise IQCs, under which the start is less than cost e0². That also shows that e0 is not 0.
 
     `StepClaim` is the claim that is saved. The raised states must not reach v.
     """
@@ -211,6 +212,10 @@ class StepClaim(Claim):
     Theorem. y∞ - y is the response of the `Release`. With the generator of `reference` beside the plant, that claim
     keeps 1 - y / y∞ within `level` exp(-decay t), or `level` rho^k, of the reference. The two edges of this tube are
     sums of exponentials, whose heights are tested. Any reference is sound, and a typical member's response is best.
+
+    With maps of bounded slopes this holds for a step of any size. Between two points such a map acts as one of the
+    set's constant gains, and these are stable. So the equations of rest are injective and proper, and have a solution
+    (invariance of domain). Seen from there, the loop is another member, which is released.
 
     Attributes
     ----------
@@ -279,8 +284,12 @@ def beside(loop: AnyLoop, reference: Exponentials, driven: bool = False) -> AnyL
 
 
 def settles(block: Any) -> bool:
-    """Whether all members are constant gains, all-passes, or constant delays about the gain 1."""
+    """Whether all members are constant gains, all-passes or constant delays about the gain 1, or the set is one of
+    maps with bounded slopes that holds φ(v + v*) - φ(v*) with each φ."""
     facts = block.facts
+    if facts.slopes is not None and not facts.lti:
+        alike = facts.odd or facts.copies > 1 or (facts.coupling == "repeated" and block.nv > 1)
+        return facts.sector == facts.slopes and facts.slopes[1] < math.inf and not alike and is_ours(type(block.author))
     if facts.delay is not None:
         return facts.lti and np.array_equal(block.centre, np.eye(block.nv))
     return facts.lti and (facts.gain or facts.all_pass is not None)
