@@ -13,6 +13,7 @@ STEPS, LONGEST = 48, 1000  # of a first simulation, and of a period that is foll
 FINER = (1, 4, 16)
 BLOWN, RETURNED = 1e4, 1e-4  # the factors on a state that count as divergence and as a return
 ROUNDING, STEP_ERROR = 1e-6, 2e-2
+NORM_ERROR = 1e-3  # of `control.linfnorm` on a badly scaled system
 
 
 def persists(network, finding):
@@ -152,7 +153,7 @@ def lifted_gain(A, B, C, D):
 
 
 def _short(network, value, said):
-    return value < said * (1 - error(network)) and f"the witness reaches {value}, not {said}"
+    return value < said * (1 - max(error(network), NORM_ERROR)) and f"the witness reaches {value}, not {said}"
 
 
 def false_orbit(network, omega):

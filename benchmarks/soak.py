@@ -95,14 +95,14 @@ def network(loop, members):
     return networks.Network.around(networks.gain(loop.G), parts, dt)
 
 
-def linear_value(question, closed):
+def linear_value(question, closed, omega):
     """The value of a constant member, and its slowest pole's decay as a share of the fastest pole's speed."""
     A, B, C, D = closed.frozen()
     A, scale = scipy.linalg.matrix_balance(A, permute=False) if len(A) else (A, A)
     B, C, poles = B / scale.diagonal()[:, None], C[closed.nu :] @ scale, np.linalg.eigvals(A)
     slowest = abs(poles).max(initial=0) if closed.dt else -poles.real.max(initial=-math.inf)
     stable = 1 - slowest if closed.dt else slowest / abs(poles).max(initial=1e-300)
-    return measure(question, A, B, C, D[closed.nu :], closed.dt, slowest) if stable > 0 else None, stable
+    return measure(question, A, B, C, D[closed.nu :], closed.dt, slowest, omega) if stable > 0 else None, stable
 
 
 def omega_of(result):
@@ -127,7 +127,7 @@ def false_witness(result):
         return simulated.false_witness(closed, question, result, omega_of(result), attained)
     if closed.ill_posed():
         return None
-    value, stable = linear_value(question, closed)
+    value, stable = linear_value(question, closed, omega_of(result))
     error = 1e-3 if lags and not loop.G.dt else 1e-6
     if (question == "margin" and attained is not None) or "is unstable or" in result.reason:
         return stable > error and f"the witness is stable by {stable}"
@@ -162,7 +162,7 @@ def refutation(result, rng):
             simulations -= 1
             found = simulated.false_bound(network(loop, members), question, bound, omega_of(result), rng)
         else:
-            value, stable = linear_value(question, network(loop, members))
+            value, stable = linear_value(question, network(loop, members), omega_of(result))
             false = stable <= 0 or (value is not None and not within(question, value, bound))
             found = false and f"the decay is {stable} and the value {value}, for the bound {bound}"
         if found:
@@ -174,9 +174,10 @@ def corner(block, rng, dt):
     return block.member(np.clip(rng.uniform(-1, 2, block.freedom), 0, 1), dt)
 
 
-def measure(question, A, B, C, D, dt, slowest):
-    if question == "gain":
-        return norm(A, B, C, D, dt)
+def measure(question, A, B, C, D, dt, slowest, omega):
+    if question == "gain":  # `control.linfnorm` may miss the peak of a badly scaled system
+        point = np.exp(1j * omega) if dt else 1j * omega
+        return max(norm(A, B, C, D, dt), np.linalg.norm(C @ np.linalg.solve(point * np.eye(len(A)) - A, B) + D, 2))
     if question in ("h2", "peak"):
         if not dt and abs(D).max() > 1e-9 * norm(A, B, C, D, dt):
             return math.inf

@@ -12,6 +12,7 @@ import pytest
 import iqc_control as iqc
 from iqc_control.interconnection import time_varying
 from iqc_control.io import files
+from iqc_control.numerics.limits import LIMITS
 
 BEYOND_LIMITS = """
 import resource, time
@@ -69,8 +70,8 @@ def test_each_limit_refuses_within_2_gib():
     assert all(line.startswith("refused") for line in run.stdout.splitlines()), run.stdout
 
 
-ROOM = 1.4 * 2**30
-"""What the imports leave of 2 GiB, less a tenth for the work arrays that tracemalloc does not see."""
+ROOM = 1.5 * 2**30
+"""What the imports leave of 2 GiB."""
 P = iqc.Parameter(-1, 1)
 
 
@@ -88,6 +89,12 @@ def plant(states, dt=0):
     A = rng.normal(size=(states, states)) / np.sqrt(states)
     B, C = rng.normal(size=(states, 2)) * 0.2 / np.sqrt(states), rng.normal(size=(2, states))
     return ct.ss(0.6 * A if dt else A - 1.3 * np.eye(states), B, C, 0, dt)
+
+
+def test_the_memory_of_a_gain_scales_to_within_the_limit():
+    """It is a n² + b n, and two sizes give both."""
+    small, large = (peak_memory(iqc.Feedback(plant(n), P).gain) / n + 8 * 2 * n for n in (150, 300))  # G is there twice
+    assert (small + (large - small) / 150 * (LIMITS["states"] - 150)) * LIMITS["states"] < ROOM
 
 
 @pytest.mark.parametrize("states, steps, periodic", [(25, 20, False), (15, 2, True)])

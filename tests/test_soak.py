@@ -146,3 +146,7 @@ def test_a_state_that_a_short_horizon_hardly_reaches():
 
 def test_a_plant_in_steps_says_that_it_takes_a_dead_time_from_zero():
     assert "takes each delay from 0" in soak.run_written(61040, "step by step").note
+
+
+def test_a_failed_check_beside_an_unbounded_sector_names_it():
+    assert "try a finite hi" in soak.run(70236, effort=0.1).note

@@ -49,7 +49,9 @@ def unproven(loop: Loop, time: Time, stop: str, broke_down: bool) -> str:
     if not nominal:
         fault = "too slow for this rate" if time.weighted else "unstable"
         return f"The nominal loop is {fault}, hidden modes included. {advice}"
-    return stop if broke_down else f"{stop} {_local_advice(loop) or _unbounded_advice(loop) or UNREFUTED}"
+    if broke_down:
+        return f"{stop} {_unbounded_advice(loop)}".strip()
+    return f"{stop} {_local_advice(loop) or _unbounded_advice(loop) or UNREFUTED}"
 
 
 def _local_advice(loop: Loop) -> str:

@@ -19,11 +19,11 @@ def dissipation(time: Time, P: Matrix, steps: Iterable[tuple[Any, Matrix, Matrix
     total = Q
     for probability, motion, following in steps:
         square = (motion.shape[1],) * 2
-        ahead = following @ motion
+        change = following @ motion
         if time.discrete:
-            change = motion.T @ ahead
+            change = motion.T @ change
         else:
-            change = placed(ahead, square)
+            change = placed(change, square)
             change = change + change.T
         total = total + (change if probability == 1 else change * probability)
     if time.discrete:

@@ -142,6 +142,7 @@ class Extended:
         plant, seen = system[:nx, :], system[nx:, :] * per_unit
         derivatives = [seen[:, :nx] @ plant] if any(s.derivative_columns for s in statements) else []
         table = self.on_scaled(vstack([plant, seen, np.eye(size - nx, size, nx), *derivatives]))
+        del A, blank, system, plant, seen  # on a large plant each is a share of the memory
         v, state, w, unknown, dv = nx, p + nx, p + n, p + n + m, p + size  # the first row of each kind
         rows: list[int] = []
         for port, s in zip(loop.ports, statements, strict=True):
@@ -153,7 +154,8 @@ class Extended:
             rows += [row_of[column] for column in range(s.width)]
             state, unknown = state + len(s.state_columns), unknown + len(s.unknown_columns)
 
-        self.all_sources, self.e, self.d = table[rows, :], table[v + loop.nv : v + p, :], table[w + loop.nw : w + m, :]
+        e, d = np.arange(v + loop.nv, v + p), np.arange(w + loop.nw, w + m)  # slices would keep the table in memory
+        self.all_sources, self.e, self.d = table[rows, :], table[e, :], table[d, :]
         filtered = [block_diag([s.motion() for s in statements]) @ self.all_sources] if filters else []
         self.motion = self.scaled_states(vstack([table[:nx, :], *filtered]), program)
 

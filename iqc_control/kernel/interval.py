@@ -244,8 +244,10 @@ class Ball(Operand):
             return True
         scale = _unit_scale(self.mid.diagonal())
         M, rad = self.mid * scale, self.radius * scale
+        del scale  # on a large plant the peak of memory is here
         M = M + M.T
-        rad = rad + rad.T + EPS * abs(M)
+        rad = rad + rad.T
+        rad += EPS * abs(M)
         if rad.max() > HUGE:
             return side > 0
         weights = np.sqrt(rad.sum(axis=0)) + TINY  # any positive ones will do

@@ -79,10 +79,13 @@ class ModalForm:
 
     def _from_modes(self, rows: Array) -> Array:
         """The inverse of `_to_modes`. A complex pole's row counts twice, once for its conjugate."""
-        left = self.inverse[self._kept] * (1 + (self.poles[self._kept, None].imag > 0))
-        right = rows @ self.inverse
-        P = np.vstack([left.real, left.imag]).T @ np.vstack([right.real, right.imag])
+        left = _stacked(self.inverse[self._kept] * (1 + (self.poles[self._kept, None].imag > 0)))
+        P = left.T @ _stacked(rows @ self.inverse)
         return (P + P.T) / 2
+
+
+def _stacked(M: Array) -> Array:
+    return np.vstack([M.real, M.imag])
 
 
 def cascade_modes(A: Array, poles: Array, vectors: Array) -> tuple[Array, Array]:

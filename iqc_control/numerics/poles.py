@@ -37,10 +37,12 @@ def enclosed(A: Array, doubt: Array | float = 0.0, modes: tuple[Array, Array] | 
             inverse, residual, F = _transformed(A, values, X)
         except np.linalg.LinAlgError:
             return Poles(values, np.full(n, np.inf))
-        sizes = abs(X)
-        rounding = (4 * EPS * abs(A) + doubt) @ sizes + 2 * EPS * sizes * abs(values)
-        # The last term and the factor 2 cover the rounding of the inverse.
-        F = 2 * abs(F) + abs(inverse) @ (rounding + INVERSE_ERROR * abs(residual))
+        X = abs(X)
+        # This term and the factor 2 cover the rounding of the inverse.
+        residual *= INVERSE_ERROR
+        residual += (4 * EPS * abs(A) + doubt) @ X + 2 * EPS * X * abs(values)
+        F = 2 * F + inverse @ residual
+        del X, inverse, residual  # on a large plant the peak of memory is here
         radii = F.sum(axis=1)
         if not np.isfinite(radii).all():
             return Poles(values, np.full(n, np.inf))
@@ -55,15 +57,20 @@ def enclosed(A: Array, doubt: Array | float = 0.0, modes: tuple[Array, Array] | 
 
 
 def _transformed(A: Array, values: Array, X: Array) -> tuple[Array, Array, Array]:
-    """X⁻¹, the residual A X - X Λ, and their product. Conjugate pairs let a large one run on a third of the work."""
+    """The entries' sizes in X⁻¹, in the residual A X - X Λ, and in their product.
+
+    Conjugate pairs let a large one run on a third of the work.
+    """
     first = np.flatnonzero(values.imag > 0)
     if len(A) <= IN_PAIRS or not len(first):
         inverse, residual = np.linalg.inv(X), A @ X - X * values
-        return inverse, residual, inverse @ residual
+        return abs(inverse), abs(residual), abs(inverse @ residual)
     basis = _split(X, first)
-    inverse, residual = np.linalg.inv(basis), _joined(A @ basis, first) - X * values
-    product = _joined(inverse @ _split(residual, first), first)
-    return _joined(inverse.T, first, -1j, 0.5).T, residual, _joined(product.T, first, -1j, 0.5).T
+    inverse, residual = np.linalg.inv(basis), _joined(A @ basis, first)
+    residual -= X * values
+    basis, residual = _split(residual, first), abs(residual)
+    product = abs(_joined(_joined(inverse @ basis, first).T, first, -1j, 0.5).T)
+    return abs(_joined(inverse.T, first, -1j, 0.5).T), residual, product
 
 
 def inverse_of_eigenvectors(values: Array, X: Array) -> Array:

@@ -116,7 +116,10 @@ class FrequencyEngine(Exchange):
         if claim.test == "hard":
             X = refactoring(system)
             claim, P = replace(claim, refactoring=X), P - X
-        return certify(claim, solution.values, [P, nominal_beside(claim.time, A, P, modal)], choices)
+        del system, Q  # the check needs their memory on a large plant
+        storages = [P, nominal_beside(claim.time, A, P, modal)]
+        del A, modal
+        return certify(claim, solution.values, storages, choices)
 
     def hopeless(self, claim: LoopClaim, nu: Array) -> bool:
         """Whether one of these frequencies alone rules the claim out."""

@@ -23,6 +23,7 @@ CANCELLED = 1e-12  # a term this small beside those that it was summed from is r
 DEFINITE = 1e-13  # the share added to a diagonal so that a Cholesky factorization survives rounding
 GOLDEN = 0.618  # its multiples, less their whole parts, are as unlike each other as can be
 GROUP_INPUTS, GROUP_SOURCES = 8, 32  # up to which blocks are handled as one, since NumPy's calls then outweigh its work
+AT_ONCE = 4_000_000  # entries of a product with a weight, so that a long basis fits in memory
 FEW_ROWS = 24  # up to which, for the same reason, a group's terms are joined into one
 
 
@@ -82,9 +83,11 @@ class Filtered:
         for left, weight, right, place in self.products:
             if values is not None and own.stop:
                 weight, place = values[own][place] @ weight, slice(1)
-            weighted = sides[:, left].conj().mT.reshape(-1, len(weight)) @ weight.reshape(len(weight), -1)
-            product = weighted.reshape(points, -1, weight.shape[-1]) @ sides[:, right]
-            total[:, :, place] += product.reshape(points, inputs, -1, inputs)
+            for first in range(0, points, most := AT_ONCE // (inputs * weight[0].size) or 1):
+                some, sums = sides[first : first + most], total[first : first + most]
+                weighted = some[:, left].conj().mT.reshape(-1, len(weight)) @ weight.reshape(len(weight), -1)
+                product = weighted.reshape(len(some), -1, weight.shape[-1]) @ some[:, right]
+                sums[:, :, place] += product.reshape(len(some), inputs, -1, inputs)
         return total
 
 
