@@ -4,16 +4,16 @@ from typing import Any, Self, cast
 
 from numpy.typing import ArrayLike
 
-from .analysis.added_block import performance
+from .analysis.added_block import performance_margin
 from .analysis.bounded_input import BoundedInput
 from .analysis.by_cells import BandGain
-from .analysis.dead_times import with_dead_times
+from .analysis.dead_times import with_conditions, with_dead_times
 from .analysis.gain import Gain
 from .analysis.h2_peak import H2Norm, PeakGain
 from .analysis.local_gain import LocalGain
 from .analysis.margin import Margin, Named
 from .analysis.rate import Rate
-from .analysis.region import Region
+from .analysis.region import region_question
 from .analysis.review import Review
 from .analysis.sensitivity import Shrinking
 from .analysis.stability import Stability
@@ -24,7 +24,6 @@ from .interconnection.time_varying import TimeVarying
 from .multipliers.basis import Basis
 from .numerics.state_names import State
 from .numerics.validation import at_rate, positive
-from .quantities import PERFORMANCE_MARGIN
 from .result import Result
 from .search.answer import answer
 from .search.options import TOLERANCE, Options, rate_tolerance
@@ -302,7 +301,7 @@ class Feedback(Review, TunableLoop):
         options = Options(tol, solver, basis, engine, effort, progress)
         own = self.between(inputs, outputs)
         if gain is not None:
-            return answer(performance(own, options, PERFORMANCE_MARGIN, positive(gain, "gain"), of))
+            return answer(performance_margin(own, options, positive(gain, "gain"), of))
         return answer(with_dead_times(own, lambda loop: Margin(loop, options, of if loop is own else None)))
 
     def gain(
@@ -361,9 +360,9 @@ class Feedback(Review, TunableLoop):
         if band is not None:
             if energy is not None:
                 raise ValueError("band= is for linear loops and energy= for saturating ones, so give only one of them")
-            return answer(BandGain(self.between(inputs, outputs), options, band))
+            return answer(with_conditions(self.between(inputs, outputs), lambda loop: BandGain(loop, options, band)))
         if energy is not None:
-            return answer(LocalGain(self.between(inputs, outputs), options, energy))
+            return answer(with_conditions(self.between(inputs, outputs), lambda loop: LocalGain(loop, options, energy)))
         return answer(with_dead_times(self.between(inputs, outputs), lambda loop: Gain(loop, options)))
 
     def h2(
@@ -564,5 +563,5 @@ class Feedback(Review, TunableLoop):
         (5.0, 5.0)
         """
         return answer(
-            Region(self.between(inputs, outputs), Options(tol, solver, basis, engine, effort, progress), shape)
+            region_question(self.between(inputs, outputs), Options(tol, solver, basis, engine, effort, progress), shape)
         )

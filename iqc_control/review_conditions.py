@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import singledispatch
 
 import numpy as np
 
-from .conditions import Rows, loop_conditions
+from .conditions import Rows, conditions, loop_conditions
 from .kernel.check import Claim
 from .kernel.echoes import HORIZON, in_disc
 from .kernel.theorems.added_block import AddedBlockClaim
+from .kernel.theorems.conditional_dead_times import ConditionalDeadTimeClaim
 from .kernel.theorems.cover import CoverClaim
 from .kernel.theorems.crossover import CrossoverClaim
 from .kernel.theorems.curve import CurveClaim
@@ -66,6 +68,12 @@ def _of_band(claim: CoverClaim) -> Rows:
         return ()
     low, high = claim.time.omega(np.array(claim.band))
     return *loop_conditions(claim.loop, claim.loop.time), ("band", f"{low:.7g} to {high:.7g} rad/{_unit(claim)}")
+
+
+@review_conditions.register
+def _of_dead_times(claim: ConditionalDeadTimeClaim) -> Rows:
+    proof = claim.proof if claim.shape is None else replace(claim.proof, shape=claim.shape)  # type: ignore[type-var]
+    return conditions(proof) + review_conditions(proof)
 
 
 @review_conditions.register

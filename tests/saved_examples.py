@@ -112,6 +112,7 @@ NEWER = {
     "robust performance": lambda: servo(dt=0.1).robust_performance(tol=0.05),
     "phase margin": lambda: servo(dt=0.1).stability_margins("u", tol=0.05).phase,
     "band": lambda: servo().gain(band=(5, 10), tol=0.05),
+    "band with a dead time": lambda: servo(iqc.Delay(2, min=1, name="T"), dt=0.1).gain(band=(5, 10), tol=0.05),
     "curve": lambda: servo().mu([0, 1], tol=0.05).result,
     "gain curve": lambda: servo().gain_curve([0, 1], tol=0.05).result,
     "delay margin": lambda: servo().stability_margins("u", tol=0.05).delay,

@@ -19,12 +19,12 @@ from ..interconnection.units import PER_DECADE
 from ..kernel.boxes import grown, with_blocks
 from ..kernel.check import Certificate, certify
 from ..kernel.sets.base import OperatorSet
-from ..kernel.theorems.added_block import PERFORMANCE, AddedBlockClaim, closed, value_at
+from ..kernel.theorems.added_block import AddedBlockClaim, closed, value_at
 from ..kernel.theorems.partition import about
 from ..numerics.floats import NONZERO
 from ..numerics.freqresp import frequency_grid
 from ..numerics.limits import TooLarge
-from ..quantities import DELAY_MARGIN, DISK_MARGIN, GAIN_DOWN, GAIN_UP, PERFORMANCE_MARGIN, Quantity
+from ..quantities import DELAY_MARGIN, DISK_MARGIN, GAIN_DOWN, GAIN_UP, PERFORMANCE_MARGIN, ROBUST_PERFORMANCE
 from ..result import Result, Rows, WorstCase
 from ..search.derived import Derived
 from ..search.driver import Search
@@ -40,28 +40,29 @@ from .margin import Margin, Named
 LEAST_FACTOR = 1e-4
 """Down to this gain, its margin is found to the relative tolerance. A loop with an integrator fails only at 0."""
 
-NAMES = {DISK_MARGIN: "disk", GAIN_UP: "gain", GAIN_DOWN: "gain", DELAY_MARGIN: "delay"}
-
 
 class AddedBlock(Question[Loop]):
     """Asks for the margin of the closed loop of `AddedBlockClaim`, and restates the answer.
 
     Attributes
     ----------
+    setting : as in that claim.
     growing : which of the loop's own ports grow. At a break point none does.
+    added : what the added blocks are called.
+    added_grows : whether they grow.
     """
 
-    def __init__(
-        self, loop: Loop, options: Options, quantity: Quantity, setting: float = 1.0, growing: tuple[bool, ...] = ()
-    ):
+    added: str
+    added_grows, margin = True, Margin
+
+    def __init__(self, loop: Loop, options: Options, setting: float = 1.0, growing: tuple[bool, ...] = ()):
         super().__init__(loop, options)
-        self.quantity, self.setting, self.growing = quantity, setting, growing or (False,) * len(loop.ports)
-        plant, added = closed(loop, quantity.name, setting)
-        places = own_signals(loop)[0]
-        names = [f"{NAMES[quantity]} at {place}" for place in places] if quantity in NAMES else ["performance"]
-        blocks = [_as_block(one, name, loop) for one, name in zip(added, names, strict=True)]
+        self.setting, self.growing, quantity = setting, growing, self.quantity
+        plant, sets = closed(loop, quantity.name, setting)
+        names = (self.added.format(place) for place in own_signals(loop)[0])
+        blocks = [_as_block(one, name, loop) for one, name in zip(sets, names, strict=False)]
         self.closed = type(loop)._from_fields(plant, [*loop.delta, *blocks], loop.sign, loop.labels, loop.state_names)
-        self._growing = (*self.growing, *[quantity != PERFORMANCE_MARGIN] * len(blocks))
+        self._growing = (*(growing or (False,) * len(loop.ports)), *[self.added_grows] * len(blocks))
         margin = with_dead_times(self.closed, self._margin)
         self.derived = Derived(margin, self._restate, lambda proof: quantity.strength(self._value(proof.claim.bound)))
 
@@ -73,39 +74,27 @@ class AddedBlock(Question[Loop]):
         yield self.derived
 
     def attained(self, certificate: Certificate | None, tight: Tightness | None) -> Attained:
-        inner, dt = self._inner, self.subject.time.dt
+        inner = self._inner
         self._failing = None if inner.certified else self._failing_member()
-        witness = self._failing or inner.witness
-        if witness is not None and self.quantity.name in PERFORMANCE:
-            witness = Witness(self.subject, witness.plain[:-1], witness.frequency)
         if inner.attained is None or self._failing:
-            return None, witness
-        if self.quantity == GAIN_DOWN and inner.attained > 1 + self.options.tol * LEAST_FACTOR:
-            return None, None  # a negative gain
-        if self.quantity == DELAY_MARGIN and dt:
-            return math.ceil(inner.attained * self.setting * (1 - self.options.tol)) * dt, witness
-        return self._value(inner.attained), witness
+            return None, self._failing or inner.witness
+        return self.attained_at(inner.attained, inner.witness)
+
+    def attained_at(self, level: float, witness: Witness | None) -> Attained:
+        """What a member attains that is unstable at this growth."""
+        return self._value(level), witness
 
     def details(self, certificate: Certificate | None) -> Rows:
-        growing = self.growing if self.quantity.name in PERFORMANCE else ()
         proof = [(label, text) for label, text in self._inner.details if label not in ("feedback", "grown")]
-        return *loop_conditions(self.subject, self.subject.time, growing), *proof
+        return *loop_conditions(self.subject, self.subject.time, self.growing), *proof
 
     def proven(self, certificate: Certificate, attained: float | None) -> str:
-        if certificate.claim.bound == 0:
-            return "Every member is stable at each lower gain, down to the open loop."
-        if self.quantity == DELAY_MARGIN and self.subject.time.discrete:
-            return "Beside nonlinear or time-varying blocks, the delays are whole steps."
         return "" if attained is None else self._inner.reason
 
     def unproven(self, search: Search, stop: str, witness: WorstCase | None) -> str:
-        if self._failing and self.quantity == PERFORMANCE_MARGIN:
-            return f"Without any growth this member is unstable, or has a gain of {self.setting:g} or more: {witness}."
         if self._failing:
             return f"There is no margin, since this member is unstable or ill-posed as it is: {witness}."
-        if self.quantity == DELAY_MARGIN and not self.subject.time.discrete and _direct_gain(self.subject) >= 1:
-            return "The loop gain does not fall below 1 at high frequencies, so the least delay makes it unstable."
-        return "Not even a delay of one step is proven stable." if self._inner.certified else self._inner.reason or stop
+        return self._inner.reason or stop
 
     @property
     def _inner(self) -> Result[Loop, Witness]:
@@ -120,7 +109,7 @@ class AddedBlock(Question[Loop]):
         return None
 
     def _margin(self, loop: Loop) -> Margin:
-        margin = (_Downwards if self.quantity == GAIN_DOWN else Margin)(loop, self.options)
+        margin = self.margin(loop, self.options)
         margin.growing = self._growing if loop is self.closed else margin.growing
         return margin
 
@@ -145,16 +134,87 @@ class _Downwards(Margin):
         return super().span_up_to(min(top, self.options.tol))
 
 
-def performance(loop: Loop, options: Options, quantity: Quantity, gain: float = 1.0, of: Named = None) -> AddedBlock:
-    """Robust performance, or the margin at a required gain."""
-    need_performance(loop, "margin(gain=)" if quantity == PERFORMANCE_MARGIN else "robust_performance()")
-    try:
-        growing = Margin(loop, options, of).growing
-    except ValueError:  # no block grows, so robust performance is the gain
-        if quantity == PERFORMANCE_MARGIN:
-            raise
-        growing = ()
-    return AddedBlock(loop, options, quantity, gain, growing)
+class DiskMargin(AddedBlock):
+    quantity, added = DISK_MARGIN, "disk at {}"
+
+
+class GainUp(AddedBlock):
+    quantity, added = GAIN_UP, "gain at {}"
+
+
+class GainDown(AddedBlock):
+    quantity, added, margin = GAIN_DOWN, "gain at {}", _Downwards
+
+    def attained_at(self, level: float, witness: Witness | None) -> Attained:
+        negative = level > 1 + self.options.tol * LEAST_FACTOR
+        return (None, None) if negative else super().attained_at(level, witness)
+
+    def proven(self, certificate: Certificate, attained: float | None) -> str:
+        if certificate.claim.bound == 0:
+            return "Every member is stable at each lower gain, down to the open loop."
+        return super().proven(certificate, attained)
+
+
+class DelayMargin(AddedBlock):
+    quantity, added = DELAY_MARGIN, "delay at {}"
+
+    def attained_at(self, level: float, witness: Witness | None) -> Attained:
+        if dt := self.subject.time.dt:
+            return math.ceil(level * self.setting * (1 - self.options.tol)) * dt, witness
+        return super().attained_at(level, witness)
+
+    def proven(self, certificate: Certificate, attained: float | None) -> str:
+        if self.subject.time.discrete:
+            return "Beside nonlinear or time-varying blocks, the delays are whole steps."
+        return super().proven(certificate, attained)
+
+    def unproven(self, search: Search, stop: str, witness: WorstCase | None) -> str:
+        if not (self._failing or self.subject.time.discrete) and _direct_gain(self.subject) >= 1:
+            return "The loop gain does not fall below 1 at high frequencies, so the least delay makes it unstable."
+        if self._inner.certified:
+            return "Not even a delay of one step is proven stable."
+        return super().unproven(search, stop, witness)
+
+
+class RobustPerformance(AddedBlock):
+    quantity, added = ROBUST_PERFORMANCE, "performance"
+
+    def attained(self, certificate: Certificate | None, tight: Tightness | None) -> Attained:
+        """The witness is a member of the user's loop, without the added block."""
+        value, witness = super().attained(certificate, tight)
+        return value, Witness(self.subject, witness.plain[:-1], witness.frequency) if isinstance(
+            witness, Witness
+        ) else None
+
+
+class PerformanceMargin(RobustPerformance):
+    quantity, added_grows = PERFORMANCE_MARGIN, False
+
+    def unproven(self, search: Search, stop: str, witness: WorstCase | None) -> str:
+        if self._failing:
+            return f"Without any growth this member is unstable, or has a gain of {self.setting:g} or more: {witness}."
+        return super().unproven(search, stop, witness)
+
+
+QUESTIONS = {
+    kind.quantity.name: kind
+    for kind in (DiskMargin, GainUp, GainDown, DelayMargin, RobustPerformance, PerformanceMargin)
+}
+"""The question that a claim answers, by its name."""
+
+
+def robust_performance(loop: Loop, options: Options) -> RobustPerformance:
+    need_performance(loop, "robust_performance()")
+    growing = (False,) * len(loop.ports)
+    with suppress(ValueError):  # where no block grows, it is the gain
+        growing = Margin(loop, options).growing
+    return RobustPerformance(loop, options, 1.0, growing)
+
+
+def performance_margin(loop: Loop, options: Options, gain: float, of: Named = None) -> PerformanceMargin:
+    """The margin at a required gain."""
+    need_performance(loop, "margin(gain=)")
+    return PerformanceMargin(loop, options, gain, Margin(loop, options, of).growing)
 
 
 def typical_delay(broken: Loop) -> float:

@@ -74,6 +74,7 @@ class ByCells(LoopQuestion):
         return None
 
     def strategies(self, search: Search) -> Iterator[Strategy]:
+        self.require_meaning()
         if self.nominal() is False:
             return
         self.look()
@@ -142,10 +143,9 @@ class Crossover(ByCells):
         self.as_delay, self.quantity = as_delay, DELAY_MARGIN if as_delay else PHASE_MARGIN
         self.most = math.log(MOST_STEPS * loop.time.dt if as_delay else HALF_TURN)
 
-    def strategies(self, search: Search) -> Iterator[Strategy]:
+    def require_meaning(self) -> None:
         if cause := without_response(self.loop, "A phase margin"):
             raise Unanswerable(f"{cause} disk_margin() bounds the dynamics that it tolerates.")
-        yield from super().strategies(search)
 
     def first_guess(self) -> float | None:
         return self.loop.time.dt if self.as_delay else None

@@ -11,11 +11,12 @@ import numpy as np
 from ..interconnection.dead_times import expanded_loop
 from ..interconnection.loop import Loop
 from ..kernel.check import Certificate, certify
+from ..kernel.theorems.conditional_dead_times import ConditionalDeadTimeClaim
 from ..kernel.theorems.dead_times import MOST_GROWTH, MOST_STATES, DeadTimeClaim, dead_time
 from ..kernel.theorems.partition import about
 from ..kernel.timebase import Time
 from ..numerics.freqresp import frequency_grid
-from ..numerics.limits import within
+from ..numerics.limits import TooLarge, within
 from ..numerics.stacks import norms
 from ..result import Rows, WorstCase
 from ..search.answer import ON_COST
@@ -41,6 +42,11 @@ WIDER = 4  # the growth of the step back after a rate that failed
 PER_DECADE = 8  # of the grid on which the paths through a dead time are weighed
 
 
+def with_conditions(loop: Loop, ask: Callable[[Loop], LoopQuestion]) -> Question[Loop]:
+    """As `with_dead_times`, for a band, a crossover, a region or a local gain."""
+    return ConditionalDeadTimes(ask(loop), ask) if any(map(dead_time, loop.blocks)) else ask(loop)
+
+
 def with_dead_times(loop: Loop, ask: Callable[[Loop], LoopQuestion]) -> Question[Loop]:
     """The question that `ask` poses of a loop, with any dead times taken exactly."""
     question = ask(loop)
@@ -51,6 +57,8 @@ def with_dead_times(loop: Loop, ask: Callable[[Loop], LoopQuestion]) -> Question
 
 class DeadTimes(Question[Loop]):
     """Real members come from the question about the user's loop, and proofs from the same about an expanded loop."""
+
+    theorem: type[DeadTimeClaim] = DeadTimeClaim
 
     def __init__(self, real: LoopQuestion, ask: Callable[[Loop], LoopQuestion]):
         super().__init__(real.loop, real.options)
@@ -102,7 +110,7 @@ class DeadTimes(Question[Loop]):
 
         def restate(proof: Certificate) -> Certificate | None:
             inner = about(proof.claim, loop)
-            claim = DeadTimeClaim(loop, self.quantity.name, inner.time, orders, inner)
+            claim = self.theorem(loop, self.quantity.name, inner.time, orders, inner)
             certificate = certify(claim, proof.values, (proof.P, *proof.auxiliary), proof.choices)
             assert derived.result is not None
             self._details[id(certificate)] = derived.result.details
@@ -141,6 +149,25 @@ class DeadTimes(Question[Loop]):
         if result is None or result.certified:
             return stop
         return stop if result.witness is not None and str(result.witness) in result.reason else result.reason
+
+
+class ConditionalDeadTimes(DeadTimes):
+    """Where the expanded loop is too large for the question, the delays are taken from 0."""
+
+    theorem = ConditionalDeadTimeClaim
+
+    def strategies(self, search: Search) -> Iterator[Strategy]:
+        self.real.require_meaning()
+        try:
+            yield from super().strategies(search)
+        except TooLarge:
+            if search.certificate is None:
+                yield from self.real.strategies(search)
+
+    def unproven(self, search: Search, stop: str, witness: WorstCase | None) -> str:
+        if self.last is None or search.obstacle:
+            return self.real.unproven(search, stop, witness)
+        return super().unproven(search, stop, witness)
 
 
 class DecayWithDeadTimes(DeadTimes):

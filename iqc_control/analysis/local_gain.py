@@ -36,13 +36,16 @@ class LocalGain(LocalQuestion):
         self.experiment: Attained = None, None
         self._tried_bursts = False
 
+    def look(self) -> None:
+        worst = None if self.is_part or self.local is None else worst_gain(self.local, thorough=True)
+        if self.local is not None and worst is not None and (gain := confirmed_gain(self.local, worst)) is not None:
+            self.worst, self.experiment = gain, (gain, self.for_small_signals(worst))
+
     def strategies(self, search: Search) -> Iterator[Strategy]:
         if self.local is not None:
             if not self.small_signals_are_stable():
                 return
-            worst = None if self.is_part else worst_gain(self.local, thorough=True)
-            if worst is not None and (gain := confirmed_gain(self.local, worst)) is not None:
-                self.worst, self.experiment = gain, (gain, self.for_small_signals(worst))
+            self.look()
             yield self.tangents(energy=self.energy)
         if self.may_be_global():
             yield self.everywhere(Gain(self.loop, self.options), lambda proof: -math.log(proof.claim.bound or math.inf))

@@ -61,6 +61,9 @@ class LoopQuestion(Question[Loop]):
         """What a member attains, recomputed by other means than the search used."""
         return worst.value
 
+    def require_meaning(self) -> None:
+        """Raise `Unanswerable` if the question cannot be asked of these blocks, before any member is sought."""
+
     def test_of_decay(self) -> "Callable[..., LoopQuestion] | None":
         """If the bound is a decay rate in continuous time: the question that tests a loop at the rate of a `time=`."""
         return None

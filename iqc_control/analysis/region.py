@@ -10,22 +10,24 @@ import numpy as np
 from ..interconnection.loop import Loop
 from ..kernel.boxes import Cuts
 from ..kernel.check import Certificate
+from ..kernel.lmi import block_diag
 from ..kernel.theorems.partition import Partition
-from ..kernel.theorems.regional import LocalClaim
 from ..numerics.state_names import vector
 from ..numerics.statespace import Array
 from ..numerics.validation import matrix
 from ..quantities import REGION
 from ..search.driver import Search
 from ..search.options import Options
-from ..search.question import Attained
+from ..search.question import Attained, Question
 from ..search.strategy import Strategy, Tightness
 from ..search.tangents import common_ellipsoid, radius
 from ..worstcase.escapes import smallest_escape
+from .dead_times import with_conditions
 from .local_question import LocalQuestion
 from .stability import Stability
 
 SYMMETRIC, DEFINITE = 1e-9, 1e-12  # the most asymmetry and the least eigenvalue of a shape with a unit diagonal
+FLAT = 1e8  # a matrix cannot leave states out, so it gives them half-axes that are shorter by the root of this
 LEAST_SIZE = 1e-150  # keeps that scaling finite
 
 
@@ -54,14 +56,29 @@ class Region(LocalQuestion):
         if certificate is None or self.local is None:
             witness = super().attained(certificate, tight)[1]
             return 0.0 if witness is not None and self.local is not None else None, witness
-        claim, shape = certificate.claim, self.shape
-        if not isinstance(claim, LocalClaim | Partition) or claim.ellipsoid is None or claim.bound == math.inf:
+        shape, bound, ellipsoid = self.shape, certificate.claim.bound, getattr(certificate.claim, "ellipsoid", None)
+        if ellipsoid is None or bound is None or bound == math.inf:
             return None, None
         axes = np.diag(shape)[:, shape > 0] if shape.ndim == 1 else np.linalg.inv(np.linalg.cholesky(shape)).T
-        return smallest_escape(self.loop, self.local, axes, claim.ellipsoid, claim.level) or (None, None)
+        return smallest_escape(self.loop, self.local, axes, ellipsoid, bound) or (None, None)
 
     def proven(self, certificate: Certificate, attained: float | None) -> str:
         return "Every member is globally stable." if certificate.claim.bound == math.inf else ""
+
+
+def region_question(loop: Loop, options: Options, shape: Any) -> Question[Loop]:
+    """With any dead times taken exactly. Their states start at rest, so the shape has no extent in them."""
+    own = Region(loop, options, shape)
+
+    def ask(asked: Loop) -> Region:
+        if asked is loop:
+            return own
+        added, S = len(asked.plant.A) - len(own.shape), own.shape
+        return Region(
+            asked, options, np.pad(S, (0, added)) if S.ndim == 1 else block_diag([S, FLAT * S.max() * np.eye(added)])
+        )
+
+    return with_conditions(loop, ask)
 
 
 def _checked_shape(shape: Any, n: int) -> Array:

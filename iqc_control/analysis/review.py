@@ -9,24 +9,23 @@ from ..interconnection.loop import Loop
 from ..interconnection.nominal import nominal_stability
 from ..interconnection.signals import Signals, WithSignals, broken_at, own_signals
 from ..kernel.check import Claim
-from ..kernel.theorems.added_block import PERFORMANCE, AddedBlockClaim
+from ..kernel.theorems.added_block import AddedBlockClaim
 from ..kernel.theorems.crossover import CrossoverClaim
 from ..multipliers.basis import Basis
 from ..numerics.limits import within
 from ..numerics.statespace import Array
 from ..numerics.validation import matrix, number
-from ..quantities import DELAY_MARGIN, DISK_MARGIN, GAIN_DOWN, GAIN_UP, QUANTITIES, ROBUST_PERFORMANCE
 from ..result import Result
 from ..search.answer import answer
 from ..search.options import TOLERANCE, Options
 from ..search.question import Question
 from ..worstcase.at_frequencies import peak_of_mu
 from ..worstcase.witness import Witness
-from .added_block import AddedBlock, performance, typical_delay
+from .added_block import QUESTIONS, DelayMargin, DiskMargin, GainDown, GainUp, robust_performance, typical_delay
 from .by_cells import BandGain, Crossover, require_below_nyquist, without_response
 from .curve import Curve
 from .curve_questions import GainCurve, Mu
-from .dead_times import with_dead_times
+from .dead_times import with_conditions, with_dead_times
 from .frequencies import chosen_frequencies
 from .gain import Gain
 from .margin import Margin
@@ -89,7 +88,7 @@ class Review(WithSignals):
         0.81
         """
         options = Options(tol, solver, basis, engine, effort, progress)
-        return answer(AddedBlock(broken_at(self, at), options, DISK_MARGIN, number(skew, "skew")))
+        return answer(DiskMargin(broken_at(self, at), options, number(skew, "skew")))
 
     def stability_margins(
         self, at: Signals, *, tol: float = TOLERANCE, effort: float = 1.0, progress: bool = False
@@ -130,12 +129,12 @@ class Review(WithSignals):
         if len(names := own_signals(broken)[0]) > 1:
             raise ValueError(f"these margins are at one signal, not at {names}; disk_margin() takes several at once")
         cut = broken_at(self, at, cut=True)
-        up, down = (answer(AddedBlock(cut, options, quantity)) for quantity in (GAIN_UP, GAIN_DOWN))
+        up, down = (answer(kind(cut, options)) for kind in (GainUp, GainDown))
         if self.time.discrete and not without_response(broken, "It"):
-            delay: Question[Loop] = Crossover(broken, options, as_delay=True)
+            delay = _crossover(broken, options, as_delay=True)
         else:
-            delay = AddedBlock(cut, options, DELAY_MARGIN, typical_delay(broken))
-        return StabilityMargins(names[0], up, down, answer(Crossover(broken, options)), answer(delay))
+            delay = DelayMargin(cut, options, typical_delay(broken))
+        return StabilityMargins(names[0], up, down, answer(_crossover(broken, options)), answer(delay))
 
     def robust_performance(
         self,
@@ -179,7 +178,7 @@ class Review(WithSignals):
         0.8
         """
         options = Options(tol, solver, basis, engine, effort, progress)
-        return answer(performance(self.between(inputs, outputs), options, ROBUST_PERFORMANCE))
+        return answer(robust_performance(self.between(inputs, outputs), options))
 
     def gain_curve(
         self,
@@ -281,12 +280,16 @@ class Review(WithSignals):
 def asked_again(claim: Claim, loop: Loop, options: Options) -> Question[Any] | None:
     """The question of one of these claims, about a loop with other sets. `None` for any other claim."""
     if isinstance(claim, AddedBlockClaim):
-        growing = claim.growing if claim.question in PERFORMANCE else ()
-        return AddedBlock(loop, options, QUANTITIES[claim.question], claim.setting, growing)
-    if isinstance(claim, CrossoverClaim):
-        return Crossover(loop, options, QUANTITIES[claim.question] is DELAY_MARGIN)
-    band = getattr(claim, "band", (0.0, np.inf))
-    return None if band == (0.0, np.inf) else BandGain(loop, options, claim.time.omega(np.array(band)))
+        return QUESTIONS[claim.question](loop, options, claim.setting, claim.grown)
+    if isinstance(proof := getattr(claim, "proof", claim), CrossoverClaim):
+        return _crossover(loop, options, proof.as_delay)
+    if (band := getattr(claim, "band", (0.0, np.inf))) == (0.0, np.inf):
+        return None
+    return with_conditions(loop, lambda asked: BandGain(asked, options, claim.time.omega(np.array(band))))
+
+
+def _crossover(loop: Loop, options: Options, as_delay: bool = False) -> Question[Loop]:
+    return with_conditions(loop, lambda asked: Crossover(asked, options, as_delay))
 
 
 def _nominally_stable(loop: Loop) -> bool:

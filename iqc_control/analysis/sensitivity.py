@@ -25,7 +25,6 @@ from ..quantities import (
     REGION,
     SETTLING_TIME,
     Quantity,
-    Verdict,
 )
 from ..result import Result
 from ..search.answer import answer
@@ -33,14 +32,14 @@ from ..search.options import Options
 from ..search.question import Question
 from .bounded_input import BoundedInput
 from .curve_questions import GainCurve, Mu
-from .dead_times import with_dead_times
+from .dead_times import with_conditions, with_dead_times
 from .gain import Gain
 from .h2_peak import H2Norm, PeakGain
 from .local_gain import LocalGain
 from .loop_question import LoopQuestion
 from .margin import Margin
 from .rate import Rate
-from .region import Region
+from .region import region_question
 from .review import asked_again
 from .step_info import Overshoot, SettlingTime
 
@@ -74,8 +73,10 @@ POSED: dict[Quantity, Posing] = {
     RATE: _with_dead_times(Rate),
     DECAY_RATE: _with_dead_times(Rate),
     MARGIN: _margin,
-    REGION: lambda claim, loop, options: Region(loop, options, getattr(claim, "shape", None)),
-    LOCAL_GAIN: lambda claim, loop, options: LocalGain(loop, options, getattr(claim, "energy", math.inf)),
+    REGION: lambda claim, loop, options: region_question(loop, options, getattr(claim, "shape", None)),
+    LOCAL_GAIN: lambda claim, loop, options: with_conditions(
+        loop, lambda asked: LocalGain(asked, options, getattr(claim, "energy", math.inf))
+    ),
     PEAK_AMPLITUDE: lambda claim, loop, options: BoundedInput(loop, options, claim.amplitude),
     OVERSHOOT: lambda claim, loop, options: Overshoot(loop, options),
     SETTLING_TIME: lambda claim, loop, options: SettlingTime(loop, options),
@@ -83,6 +84,9 @@ POSED: dict[Quantity, Posing] = {
     MU_CURVE: lambda claim, loop, options: Mu(loop, options, claim.time.omega(claim.nu)),
 }
 """For each quantity, the question that a claim answers, asked of another loop. `asked_again` has the others."""
+
+BY_MEMBERS = (OVERSHOOT, SETTLING_TIME)
+"""The quantities whose question needs nothing from a claim, and whose worst members are ranked even without a proof."""
 
 
 @dataclass(frozen=True)
@@ -99,9 +103,9 @@ class Shrinking:
 
     def __init__(self, result: Result[Loop, Any], factor: float):
         self.result, self.loop, self.quantity = result, result.loop, QUANTITIES[result.question]
-        if isinstance(self.quantity, Verdict):
+        if not self.quantity.is_number:
             raise ValueError(f"a result for {result.question!r} has no bound that a block could cost; ask for margin()")
-        if result.bound is None and (result.attained is None or self.quantity not in (OVERSHOOT, SETTLING_TIME)):
+        if result.bound is None and (result.attained is None or self.quantity not in BY_MEMBERS):
             raise ValueError(f"No block has a cost, because nothing was proven. {result.reason}")
         self.factor = number(factor, "factor")
         if not 0 < self.factor < 1:

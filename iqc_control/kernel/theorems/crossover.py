@@ -37,10 +37,14 @@ class CrossoverClaim(CoverClaim):
 
     tag = "crossover/1"
 
+    @property
+    def as_delay(self) -> bool:
+        return self.question != "phase margin"
+
     @cached_property
     def whole(self) -> Cell:
         band, parts = super().whole
-        if self.question == "phase margin":
+        if not self.as_delay:
             angle = math.radians(self.level)
             return Cell(band, (*parts, Lags(-angle, angle, 1)))
         return Cell(band, (*parts, Delays(0.0, self.level / (self.time.dt or 1) * (1 + FEW_ROUNDINGS), 1)))
