@@ -161,9 +161,8 @@ def by_pepit(oracles, build, steps, measure):
         if isinstance(oracle, Cocoercive):
             return problem.declare_function(operators.CocoerciveOperator, beta=oracle.beta)
         if oracle.lipschitz == INFINITE:
-            return problem.declare_function(
-                functions.ConvexFunction if oracle.has_values else operators.MonotoneOperator
-            )
+            kind = functions.StronglyConvexFunction if oracle.has_values else operators.StronglyMonotoneOperator
+            return problem.declare_function(kind, mu=oracle.modulus)
         kind = (
             functions.SmoothStronglyConvexFunction
             if oracle.has_values
@@ -190,6 +189,7 @@ def by_pepit(oracles, build, steps, measure):
         states = states if isinstance(states, tuple) else [states]
     x = states[0]
     metrics = {"value": lambda: total(x) - total(best), "gradient": lambda: total.gradient(x) ** 2}
+    metrics["distance"] = lambda: (x - best) ** 2
     problem.set_performance_metric(metrics.get(measure, lambda: (x - before) ** 2)())
     return problem.solve(verbose=0, solver="CLARABEL")
 

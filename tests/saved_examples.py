@@ -156,6 +156,7 @@ NEWER = {
         )
     ),
     "cyclic": lambda: algorithms.iag(3, 1, 10, 0.02, direction="saga").rate(tol=0.05),
+    "primal-dual": lambda: algorithms.douglas_rachford(0, 1, 1).sublinear("gap", tol=0.05),
     "randomized": lambda: algorithms.svrg(100, m=1, L=10, step=1 / 60).rate(tol=0.05),
 }
 """Proofs that only format 2 can hold."""

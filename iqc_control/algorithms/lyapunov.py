@@ -9,6 +9,7 @@ from ..kernel.arrays import exact
 from ..kernel.check import Certificate
 from ..kernel.rational import left_inverse
 from ..kernel.theorems.methods import MethodBoundClaim, MethodRateClaim, NoiseClaim, SublinearClaim
+from ..kernel.theorems.primal_dual import PrimalDualClaim
 from ..numerics.statespace import Array
 from ..numerics.wording import rounded
 from ..search.answer import answer
@@ -72,13 +73,17 @@ def lyapunov(method: Traced, certificate: Certificate) -> Lyapunov:
 
 def _written_out(method: Traced, certificate: Certificate) -> Lyapunov:
     claim = certificate.claim
-    if not isinstance(claim, MethodRateClaim | SublinearClaim | NoiseClaim):
+    if not isinstance(claim, MethodRateClaim | SublinearClaim | PrimalDualClaim | NoiseClaim):
         raise ValueError("a bound after N steps has no Lyapunov function: ask for rate(), sublinear() or noise()")
     steps = claim.window
     run, size, history = steps.run, steps.size, steps.history
     weights = {weight.name: exact(certificate.values[weight.slice]) for weight in certificate.weights}
     P = np.zeros((size, size), object)
-    P[steps.first :, steps.first :] = exact(certificate.P)
+    if isinstance(claim, PrimalDualClaim):
+        basis, places = claim.subspace
+        P += (basis @ weights["subspace"])[places]
+    else:
+        P[steps.first :, steps.first :] = exact(certificate.P)
     if "position" in weights:
         position = method.centre @ run.states[history][:, :size]
         P += weights["position"][0] * position.T @ position
@@ -108,12 +113,16 @@ def _written_out(method: Traced, certificate: Certificate) -> Lyapunov:
     return Lyapunov(tuple(names), (P / scale).astype(float), coefficients, points, statement, claim.bound or 1.0)
 
 
-def _statement(method: Traced, claim: MethodRateClaim | SublinearClaim | NoiseClaim) -> str:
+def _statement(method: Traced, claim: MethodRateClaim | SublinearClaim | PrimalDualClaim | NoiseClaim) -> str:
     x, bound, steps = method.states[0], rounded(claim.bound or 1.0, True, BOUND_DIGITS), claim.history
     value = " + ".join(method.callees).join("()") if len(method.callees) > 1 else method.callees[0]
     if isinstance(claim, MethodRateClaim):
         above = f"V[k] >= {value}({x}[k]) - {value}*" if claim.measure == "value" else "V[k] >= c |z|^2 for some c > 0"
         return f"For k >= {steps}: V[k+1] <= {bound}^2 V[k], and {above}."
-    if isinstance(claim, SublinearClaim):
+    if isinstance(claim, PrimalDualClaim) and claim.measure == "gap":
+        return (
+            f"For k >= {steps}: 0 <= V[k+1] <= V[k] - the sum of the functions' values at their last calls in step k."
+        )
+    if isinstance(claim, SublinearClaim | PrimalDualClaim):
         return f"For k >= {steps}: 0 <= V[k+1] <= V[k] - ({value}({x}[k+1]) - {value}*)."
     return f"For k >= {steps}: V[k] >= 0, and E V[k+1] <= E V[k] - E|{x}[k] - x*|^2 + {bound}^2 E|noise|^2."

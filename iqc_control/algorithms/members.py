@@ -23,31 +23,36 @@ CORNER_BITS, KNEES = 4, 41  # oracles whose extreme slopes are combined freely, 
 
 Found = tuple[float, Example]
 GRID, SCATTER = 33, 400  # members in a round of the search, with one free number and with more
-ZOOMS = 6  # each narrows the search about fourfold
-DECADES = 4.0  # of knees below the method's unit
+ZOOMS, NARROWING = 6, (8, 4, 2)  # each narrows the search by these factors, with one, two and more free numbers
+LARGEST_KNEE, KNEE_RANGE = math.log(10), math.log(1e5)  # knees reach from a decade above the method's unit to 4 below
+TURNS = np.arange(-3, 3) / 6  # of the start from the iterate's error towards a dual state's, in half turns
 HORIZON = 1500  # steps of a run whose values are summed; a Huber function's sum is then within 0.1% of its limit
 
 
 @dataclass(frozen=True)
 class Members:
-    """One member of each oracle in each row."""
+    """One member of each oracle in each row, and the errors of the free states at the start, of length 1 together."""
 
     method: Traced
     slopes: Array
     knees: Array
+    starts: Array
 
     @classmethod
     def at(cls, method: Traced, places: Array) -> "Members":
-        """From places in the unit cube: one for each slope, then perhaps one for each knee."""
+        """From places in the unit cube: one for each slope, then perhaps one for each knee and each dual state."""
         count, units = len(method.oracles), np.array(method.units, float)
         slopes = [oracle.slopes(places[:, o], units[o]) for o, oracle in enumerate(method.oracles)]
         knees = np.full((len(places), count), math.inf)
         if places.shape[1] > count:
             bent = np.array([oracle.has_values and oracle.convex for oracle in method.oracles]) & (
-                places[:, count:] < 1
+                places[:, count : 2 * count] < 1
             )
-            knees[bent] = (units * 10 ** ((DECADES + 1) * places[:, count:] - DECADES))[bent]
-        return cls(method, np.array(slopes).T, knees)
+            knees[bent] = (units * np.exp(LARGEST_KNEE - KNEE_RANGE * (1 - places[:, count : 2 * count])))[bent]
+        starts = np.ones((len(places), 1))
+        for angle in np.pi * (places[:, 2 * count :, None].swapaxes(0, 1) - 0.5):
+            starts = np.hstack([starts * np.cos(angle), np.sin(angle)])
+        return cls(method, np.array(slopes).T, knees, starts)
 
     def example(self) -> Example:
         """The first row."""
@@ -64,6 +69,9 @@ class Members:
                 parts.append(
                     f"{name} has curvature {slope.real:.6g} within {radius:.6g} of x*, and {oracle.modulus:g} beyond"
                 )
+        if self.starts.shape[1] > 1:
+            errors = zip(self.method.free, self.starts[0], strict=True)
+            parts.append("the first errors are " + ", ".join(f"{self.method.states[i]}: {e:.6g}" for i, e in errors))
         return Example(tuple(zip(self.slopes[0].tolist(), self.knees[0].tolist(), strict=True)), "; ".join(parts))
 
     def output(self, oracle: int, z: Array, step: float = 0.0) -> Array:
@@ -73,27 +81,29 @@ class Members:
         extra = excess * z / (1 + step / (1 + step * m) * excess)
         return m * z + extra * np.minimum(1, knee / np.maximum(abs(extra), NONZERO)) / (1 + step * m)
 
-    def value(self, y: Array) -> Array:
-        """The objective."""
-        total = np.zeros(len(y))
+    def value(self, points: Array) -> Array:
+        """The sum of the functions, each at its own column of points or all at a single one."""
+        total = np.zeros(points.shape[:-1])
         for o, oracle in enumerate(self.method.oracles):
+            y = points[..., o % points.shape[-1]]
             excess = self.slopes[:, o].real - oracle.modulus
             inner = np.minimum(abs(y), self.knees[:, o] / np.maximum(excess, NONZERO))
             total += oracle.modulus * abs(y) ** 2 / 2 + excess * inner * (abs(y) - inner / 2)
         return total
 
-    def iterates(self, count: int) -> Iterator[Array]:
-        """Those of a run from x0 = 1, that one included."""
-        states = np.ones((len(self.slopes), 1), self.slopes.dtype) * self.method.start.T.astype(float)
+    def run(self, count: int) -> Iterator[tuple[Array, Array]]:
+        """At the start and after each step: a column of iterates, and the points of each oracle's last call."""
+        states = self.starts.astype(self.slopes.dtype) @ self.method.start.T[: self.starts.shape[1]].astype(float)
         n, steps = states.shape[1], self.method.rounded
-        yield states[:, 0]
+        lasts = [step.points[sorted(step.last_calls, key=step.callees.__getitem__)].T for step in steps]
+        yield states[:, :1], 0 * self.slopes
         for k in range(count):
             step = steps[k % len(steps)]
             known = np.concatenate([states, np.zeros((len(states), len(step.callees)))], axis=1)
             for c, oracle in enumerate(step.callees):
                 known[:, n + c] = self.output(oracle, known @ step.points[c], -step.points[c, n + c])
             states = known @ step.following.T
-            yield states[:, 0]
+            yield states[:, :1], known @ lasts[k % len(steps)]
 
     def closed(self, step: Iteration) -> tuple[Array, Array]:
         """For linear members, the matrices from the state and from the explicit calls' noise to the next state."""
@@ -110,8 +120,9 @@ class Members:
 
 def _worst(method: Traced, value: Callable[[Members], Array], bent: bool, zooms: int = ZOOMS) -> Found:
     """The member with the largest value, by a search that closes in on the best so far."""
-    bent = bent and any(oracle.has_values and oracle.convex for oracle in method.oracles)
-    size, rng = len(method.oracles) * (1 + bent), np.random.default_rng(0)
+    duals = (len(method.free) - 1) * bent
+    bent = bent and (duals > 0 or any(oracle.has_values and oracle.convex for oracle in method.oracles))
+    size, rng = len(method.oracles) * (1 + bent) + duals, np.random.default_rng(0)
     best, radius = np.full(size, 0.5), 0.5
     for zoom in range(zooms):
         moves = np.linspace(-1, 1, GRID)[:, None] if size == 1 else rng.uniform(-1, 1, (SCATTER, size))
@@ -121,7 +132,7 @@ def _worst(method: Traced, value: Callable[[Members], Array], bent: bool, zooms:
         places = np.clip(np.vstack([best, best + radius * moves]), 0, 1)
         with np.errstate(all="ignore"):
             values = np.nan_to_num(value(Members.at(method, places)), nan=-math.inf, posinf=math.inf)
-        best, radius = places[values.argmax()], radius / (8 if size == 1 else 4 if size == 2 else 2)
+        best, radius = places[values.argmax()], radius / NARROWING[min(size, len(NARROWING)) - 1]
         if size == 1 and best[0] in (0, 1):
             break
     return float(values.max()), Members.at(method, best[None]).example()
@@ -155,25 +166,28 @@ def furthest(method: Traced, steps: int, measure: str) -> Found:
     """The member with the largest measure after these steps."""
 
     def final(members: Members) -> Array:
-        *_, before, x = members.iterates(steps)
-        if measure == "value":
-            return members.value(x)
+        *_, (before, _), (x, points) = members.run(steps)
+        if measure in ("value", "gap"):
+            return members.value(x if measure == "value" else points)
         if measure == "gradient":
-            return abs(np.sum([members.output(o, x) for o in range(len(method.oracles))], axis=0)) ** 2
-        return abs(x - before * (measure == "residual")) ** 2
+            return abs(np.sum([members.output(o, x[:, 0]) for o in range(len(method.oracles))], axis=0)) ** 2
+        return abs(x - before * (measure == "residual"))[:, 0] ** 2
 
     return _worst(method, final, True, 2 * ZOOMS if len(method.oracles) > 1 else ZOOMS)
 
 
-def largest_sum(method: Traced) -> Found:
-    """The member with the largest sum of values, over the first steps. Only the steepest ones are bent."""
+def largest_sum(method: Traced, measure: str) -> Found:
+    """The member with the largest sum of values or gaps, over the first steps. Only the steepest ones are bent."""
     count = len(method.oracles)
     free = min(count, CORNER_BITS)
     corners = np.indices((2,) * free).reshape(free, -1).T[:, np.arange(count) % CORNER_BITS]
-    places = np.array([[*corner, *[knee] * count] for corner in corners for knee in np.linspace(0, 1, KNEES)])
+    duals = len(method.free) - 1
+    turns = [0.5 + turn * axis for axis in np.eye(duals)[:CORNER_BITS] for turn in TURNS] or [[]]
+    places = np.array(
+        [[*c, *[knee] * count, *turn] for c in corners for knee in np.linspace(0, 1, KNEES) for turn in turns]
+    )
     with np.errstate(all="ignore"):
         members = Members.at(method, places)
-        _, *iterates = members.iterates(HORIZON)
-        every = Members(method, np.tile(members.slopes, (HORIZON, 1)), np.tile(members.knees, (HORIZON, 1)))
-        totals = np.nan_to_num(every.value(np.concatenate(iterates)).reshape(HORIZON, -1).sum(axis=0), nan=-math.inf)
+        _, *iterates = (x if measure == "value" else points for x, points in members.run(HORIZON))
+        totals = np.nan_to_num(members.value(np.array(iterates)).sum(axis=0), nan=-math.inf)
     return float(totals.max()), Members.at(method, places[[totals.argmax()]]).example()

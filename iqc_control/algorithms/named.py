@@ -99,8 +99,8 @@ class MethodLoop(Feedback):
         )
 
     @wraps(WrittenMethod.sublinear)
-    def sublinear(self, **options: Any) -> Result:
-        return self._written.sublinear(**options)
+    def sublinear(self, measure: str = "value", **options: Any) -> Result:
+        return self._written.sublinear(measure, **options)
 
     @wraps(WrittenMethod.after)
     def after(self, N: int, measure: str = "distance", **options: Any) -> Result:

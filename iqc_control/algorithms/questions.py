@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from ..kernel.check import Certificate, certify
 from ..kernel.theorems.gradient_rate import Characteristic, MethodTapsClaim
 from ..kernel.theorems.methods import HorizonClaim, MethodBoundClaim, MethodRateClaim, NoiseClaim, SublinearClaim
+from ..kernel.theorems.primal_dual import PrimalDualClaim
 from ..kernel.timebase import Time
 from ..multipliers.basis import Basis
 from ..numerics.floats import NONZERO
@@ -27,11 +28,11 @@ from .spirals import Spirals, slowest_spirals, spirals, spirals_near
 from .taps import TapsEngine
 from .tracing import Traced
 from .wording import stated
-from .worst_runs import worst_run
+from .worst_runs import SOLVE_SHARE, SPARE_SHARE, worst_final, worst_sum
 
 ERROR, SUBLINEAR, NOISE = Quantity("error"), Quantity("sublinear"), Quantity("noise")
 HISTORIES = (1, 2, 4)  # the past steps in the storage, in the order tried
-WORTHWHILE = 10  # tolerances that a longer history must gain on a rate
+WORTHWHILE = 10  # tolerances that a longer history must gain on a rate, and a dear witness on a sum
 MOST_SAMPLES = 12  # in the storage's window; the conditions grow as the square of their number
 OUT_OF_RANGE = 1e16  # a growth of the squared distance at which a failed proof is not tried again
 DIVERGENT = (1.02, 1.002)  # the rates at which a nonlinear run that grows is sought
@@ -41,8 +42,6 @@ NOT_LINEAR = (
 )
 AT_ONE = 1e-7  # how far rounding can move a double pole at 1
 FIRST_GAP = 0.3  # of strengths: how far below the attained rate a search starts
-SOLVE_SHARE, SPARE_SHARE = 4, 8
-"""A solve may lose tol over the first, and its move inside for the check over the second."""
 
 
 def histories(method: Traced) -> list[int]:
@@ -170,23 +169,28 @@ class LeastLevel(Strategy):
 
 
 class Bound(Question[Traced]):
-    """The least bound that ever richer claims prove, beside the worst member that `find` gives."""
+    """The least bound that ever richer claims prove, beside the worst member that `find` or `harder` gives.
+
+    A bound over all steps has none if some member has a rate above `slowest`.
+    """
 
     def __init__(
         self,
         quantity: Quantity,
         claims: list[MethodBoundClaim],
         find: Callable[[], members.Found],
+        harder: Callable[[], members.Found | None] | None,
         options: Options,
+        slowest: float = math.inf,
     ):
         method = claims[0].loop
         assert isinstance(method, Traced)
         super().__init__(method, options)
-        self.quantity, self.claims, self._sought = quantity, claims, False
-        self.endless = not isinstance(claims[0], HorizonClaim)
+        self.quantity, self.claims, self._harder = quantity, claims, harder
+        self.endless = slowest < math.inf
         self.witness: WorstCase | None
         self.rate, self.witness = members.slowest(method, of_iterate=True) if self.endless else (0.0, None)
-        self.refuted = self.rate > (1 - MARGINAL if quantity is NOISE else 1 + AT_ONE)
+        self.refuted = self.rate > slowest
         if not self.refuted:
             self.worst, self.witness = find()
 
@@ -201,10 +205,11 @@ class Bound(Question[Traced]):
                 raise Unanswerable("The worst case shown diverges too fast for a proof in double precision.")
 
     def look_harder(self, proven: float | None, tight: Tightness | None) -> None:
-        last, interpolates = self.claims[-1], all(oracle.interpolates for oracle in self.subject.oracles)
-        if proven is not None and isinstance(last, HorizonClaim) and interpolates and not self._sought:
-            self._sought = True
-            if (found := worst_run(last, self.options)) is not None and found[0] > (self.worst or 0):
+        if proven is None or (self.endless and self.limit - proven < WORTHWHILE * self.options.tol):
+            return
+        if self._harder is not None and all(oracle.interpolates for oracle in self.subject.oracles):
+            found, self._harder = self._harder(), None
+            if found is not None and found[0] > (self.worst or 0):
                 self.worst, self.witness = found
 
     def attained(self, certificate: Certificate | None, tight: Tightness | None) -> Attained:
@@ -232,16 +237,23 @@ def error_after(method: Traced, steps: int, measure: str, options: Options) -> B
     claims: list[MethodBoundClaim] = [
         HorizonClaim(method, 0.0, measure, steps, reach) for reach in dict.fromkeys((1, steps))
     ]
-    return Bound(ERROR, claims, lambda: members.furthest(method, steps, measure), options)
+    harder = partial(worst_final, HorizonClaim(method, 0.0, measure, steps, steps), options)
+    return Bound(ERROR, claims, lambda: members.furthest(method, steps, measure), harder, options)
 
 
-def summed_values(method: Traced, options: Options) -> Bound:
+def summed_values(method: Traced, measure: str, options: Options) -> Bound:
     """sublinear()"""
-    claims: list[MethodBoundClaim] = [SublinearClaim(method, 0.0, history) for history in histories(method)]
-    return Bound(SUBLINEAR, claims, lambda: members.largest_sum(method), options)
+    simple = len(method.step.callees) == len(method.oracles) and len(method.free) == 1
+    primal = measure == "value" and (simple or not method.oracles[0].convex)  # its theorem is the cheaper one
+    claims: list[MethodBoundClaim] = [
+        SublinearClaim(method, 0.0, history) if primal else PrimalDualClaim(method, 0.0, history, measure)
+        for history in histories(method)
+    ]
+    harder = partial(worst_sum, method, measure, options)
+    return Bound(SUBLINEAR, claims, lambda: members.largest_sum(method, measure), harder, options, 1 + AT_ONE)
 
 
 def steady_error(method: Traced, options: Options) -> Bound:
     """noise()"""
     claims: list[MethodBoundClaim] = [NoiseClaim(method, 0.0, history) for history in histories(method)]
-    return Bound(NOISE, claims, lambda: members.noisiest(method), options)
+    return Bound(NOISE, claims, lambda: members.noisiest(method), None, options, 1 - MARGINAL)

@@ -11,23 +11,22 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from ..kernel.lemmas.interpolation import OracleClass
-from ..kernel.rational import solution, times
+from ..kernel.rational import echelon, solution, times
 from ..kernel.recursions import Iteration, Recursion, at_rest
 from ..lft.tunable import Tunable
 from ..numerics.limits import within
 from ..numerics.statespace import Array
 from ..result import Rows
 from .oracles import Oracle
-from .vectors import Tape, Vector
+from .vectors import ROUNDING, Tape, Vector
 from .wording import stated
 
 if TYPE_CHECKING:
     from ..kernel.check import Certificate, Claim
     from .lyapunov import Lyapunov
 
-ROUNDING = Fraction(1, 2**49)
-"""By how much weights may miss the sum that makes a solution a fixed point: a few roundings of a double."""
-MOST_MOVED = 8 * ROUNDING  # the share by which one weight may move to make up for that
+DOUBT = 2**9 * ROUNDING  # of a difference in the elimination that finds the rest, which amplifies the rounding
+MOST_MOVED = 2**4 * ROUNDING  # the share of a sum's terms by which one weight may move, so that the method rests there
 MOST_STATES = 30  # exact elimination and the storage's unknowns grow steeply
 NO_REST = (
     "the method cannot rest at a solution, where all its calls are at one point x* and their outputs sum to zero. "
@@ -105,7 +104,8 @@ class Source:
     def traced(self, count: int, values: Mapping[str, float]) -> tuple[Traced, dict[str, Tunable]]:
         """The first `count` steps, with the tunables at these values, and those tunables."""
         oracles, tunables = list[OracleClass](), dict[str, Tunable]()
-        *steps, again = (self._step(k, values, oracles, tunables) for k in (*range(count), 0))
+        tapes = [Tape(len(self.states), values, tunables=tunables) for _ in range(count + 1)]
+        *steps, again = (self._step(k % count, tape, oracles) for k, tape in enumerate(tapes))
         first = steps[0]
         if first.callees != again.callees or (_rows(first) != _rows(again)).any():
             raise ValueError("the step gives other coefficients when it is called again: make them functions of k")
@@ -113,14 +113,11 @@ class Source:
             raise ValueError("the step calls no oracle, such as f.grad(x) with f = Smooth(m, L)")
         rest = _rest(steps, len(oracles))
         exact = tuple(_resting(step, rest) for step in steps)
-        adjusted = any(new is not old for new, old in zip(exact, steps, strict=True))
+        adjusted = any(new is not old or tape.adjusted for new, old, tape in zip(exact, steps, tapes, strict=False))
         return Traced(tuple(oracles), exact, rest, self.states, self._names(oracles), adjusted), tunables  # type: ignore[arg-type]
 
-    def _step(
-        self, k: int, values: Mapping[str, float], oracles: list[OracleClass], tunables: dict[str, Tunable]
-    ) -> Iteration:
+    def _step(self, k: int, tape: Tape, oracles: list[OracleClass]) -> Iteration:
         n = len(self.states)
-        tape = Tape(n, values, tunables=tunables)
         found = self.step(*(Vector(tape, {i: Fraction(1)}) for i in range(n)), **({"k": k} if self.varies else {}))
         following: list[Vector] = list(found) if isinstance(found, tuple | list | np.ndarray) else [found]  # type: ignore[list-item]
         if len(following) != n or not all(isinstance(x, Vector) and x.tape is tape for x in following):
@@ -152,7 +149,7 @@ def _rows(step: Iteration) -> Array:
 def _rest(steps: Sequence[Iteration], oracles: int) -> Array:
     """The states at a solution, up to the rounding of the coefficients."""
     n = len(steps[0].following)
-    left, right = [], []
+    left, right, terms = [], [], []
     for step in steps:
         given, wanted = at_rest(step, np.zeros((n, oracles), object))
         rows = _rows(step)
@@ -160,15 +157,18 @@ def _rest(steps: Sequence[Iteration], oracles: int) -> Array:
         driven = wanted - times(rows, given)
         driven[abs(driven) <= ROUNDING * times(abs(rows), abs(given))] = 0
         right += [driven[n:], driven[:n]]
+        terms += np.roll((rows != 0).sum(axis=1), -n).tolist()
     A, B = np.vstack(left), np.vstack(right)
     plain = np.eye(1, oracles, dtype=object)[[0] * n]  # all at x*, which is how they start
     if (abs(times(A, plain) - B) <= ROUNDING * (times(abs(A), plain) + abs(B) + plain[:1])).all():
         return plain
     if (rest := solution(A, B)) is not None:
         return rest
-    if (rest := solution(A, B, ROUNDING)) is None:
+    order = np.argsort(terms, kind="stable")  # equations with few terms hold exactly; the others have weights to move
+    chosen = order[echelon(A[order].T, DOUBT)[1]]
+    if (rest := solution(A[chosen], B[chosen], DOUBT)) is None:
         raise ValueError(NO_REST)
-    return np.frompyfunc(lambda x: round(x) if abs(x - round(x)) <= ROUNDING * abs(round(x)) else x, 1, 1)(rest)
+    return np.frompyfunc(lambda x: round(x) if abs(x - round(x)) <= DOUBT * abs(round(x)) else x, 1, 1)(rest)
 
 
 def _resting(step: Iteration, rest: Array) -> Iteration:
@@ -180,7 +180,7 @@ def _resting(step: Iteration, rest: Array) -> Iteration:
     for row, miss in zip(rows, missed, strict=True):
         used = sorted(np.flatnonzero(row), key=lambda j: -abs(row[j]))
         change = solution(given[used].T, miss[:, None])
-        if change is None or (abs(change[:, 0]) > MOST_MOVED * abs(row[used])).any():
+        if change is None or (abs(change * given[used]) > MOST_MOVED * times(abs(row[None]), abs(given))).any():
             raise ValueError(NO_REST)
         row[used] += change[:, 0]
     return replace(step, following=rows[: len(rest)], points=rows[len(rest) :])

@@ -12,18 +12,24 @@ from ..lft.tunable import Tunable, tunables
 from ..numerics.validation import number
 
 NOT_LINEAR = "a step must be linear in its states and its oracles' outputs"
+ROUNDING = Fraction(1, 2**49)
+"""By how much weights may miss a sum that they are meant to have: a few roundings of a double."""
 SIMPLE = 10**4
 """A float that is the nearest to a fraction with such a denominator stands for that fraction: 0.3 + 0.7 is then 1."""
 
 
 @dataclass
 class Tape:
-    """The record of one call of a step: its oracles' calls, and the tunables that it met, with their `values`."""
+    """The record of one call of a step: its oracles' calls, and the tunables that it met, with their `values`.
+
+    It is `adjusted` if a difference that was only rounding was taken as zero.
+    """
 
     states: int
     values: Mapping[str, float]
     calls: list[tuple[OracleClass, "Vector"]] = field(default_factory=list)
     tunables: dict[str, Tunable] = field(default_factory=dict)
+    adjusted: bool = False
 
     def coefficient(self, value: object) -> Fraction:
         """A factor as an exact number."""
@@ -76,8 +82,12 @@ class Vector:
             raise TypeError(f"{NOT_LINEAR}, but it adds the constant {other!r}")
         if other.tape is not self.tape:
             raise ValueError("a step keeps a vector from an earlier call: return it as a state instead")
-        own = self.terms
-        return Vector(self.tape, {**own, **{i: own[i] + x if i in own else x for i, x in other.terms.items()}})
+        terms = {**self.terms, **other.terms}
+        for i in self.terms.keys() & other.terms.keys():
+            terms[i] += self.terms[i]
+            if terms[i] and abs(terms[i]) <= ROUNDING * abs(self.terms[i]):  # as in v - s * (v * (1 / s))
+                terms[i], self.tape.adjusted = Fraction(0), True
+        return Vector(self.tape, terms)
 
     def __mul__(self, other: object) -> "Vector":
         factor = self.tape.coefficient(other)

@@ -104,14 +104,23 @@ class WrittenMethod:
         return answer(WrittenRate(traced, method_options(STEPS, tol, solver, effort, progress), measure))
 
     def sublinear(
-        self, *, tol: float | None = None, solver: str | None = None, effort: float = 1.0, progress: bool = False
+        self,
+        measure: str = "value",
+        *,
+        tol: float | None = None,
+        solver: str | None = None,
+        effort: float = 1.0,
+        progress: bool = False,
     ) -> Result:
         """Prove the least C for which the sum of f(x_k) - f* over k >= 1 is at most C ‖x0 - x*‖².
 
         So the best of the first N iterates, and on a convex function their mean, is within C ‖x0 - x*‖² / N.
+        For a primal-dual method, the squared errors of its dual states at the start add to ‖x0 - x*‖².
 
         Parameters
         ----------
+        measure : {"value", "gap"}, optional
+            The objective's error at the iterate, or the primal-dual gap of `after`.
         tol, solver, effort, progress : optional
             As for every question of a `Feedback`.
 
@@ -136,8 +145,8 @@ class WrittenMethod:
         >>> round(method(lambda x: f.prox(x, 2)).sublinear().bound, 2)
         0.25
         """
-        traced = self._measurable(self._fixed("sublinear"), "value")
-        return answer(summed_values(traced, _options(tol, solver, effort, progress)))
+        traced = self._measurable(self._fixed("sublinear"), one_of(measure, "measure", ("value", "gap")))
+        return answer(summed_values(traced, measure, _options(tol, solver, effort, progress)))
 
     def after(
         self,
@@ -151,12 +160,16 @@ class WrittenMethod:
     ) -> Result:
         """Prove the worst error after N steps, per ‖x0 - x*‖². The coefficients may depend on k = 0, ..., N - 1.
 
+        For a primal-dual method, the squared errors of its dual states at the start add to ‖x0 - x*‖².
+
         Parameters
         ----------
         N : int
-        measure : {"distance", "value", "gradient", "residual"}, optional
+        measure : {"distance", "value", "gradient", "residual", "gap"}, optional
             ‖x_N - x*‖², or f(x_N) - f*, or the squared norm of the gradient or the operator at x_N, or
-            ‖x_N - x_(N-1)‖². With several oracles, f and the gradient are those of their sum.
+            ‖x_N - x_(N-1)‖². With several oracles, f and the gradient are those of their sum. The gap is the
+            sum of f(y) - f(x*) - <f'(x*), y - x*> over the functions, each at its last call y, and is finite under
+            constraints too.
         tol, solver, effort, progress : optional
             As for every question of a `Feedback`.
 
@@ -167,7 +180,7 @@ class WrittenMethod:
         Raises
         ------
         ValueError
-            If the method has no such measure, or ‖x0 - x*‖ does not bound the errors of its other states.
+            If the method has no such measure.
 
         References
         ----------
@@ -308,8 +321,12 @@ class WrittenMethod:
         return self._first
 
     def _measurable(self, traced: Traced, measure: str) -> Traced:
-        if measure == "value" and not all(oracle.has_values for oracle in traced.oracles):
+        if measure in ("value", "gap") and not all(oracle.has_values for oracle in traced.oracles):
             raise ValueError("an operator has no values: ask for the distance, or for after(N, 'gradient')")
+        if measure == "gap" and not traced.oracles[0].convex:
+            raise ValueError("a PL function has no dual, and so no gap: ask for the value")
+        if measure == "gap" and len(traced.steps[-1].last_calls) < len(traced.oracles):
+            raise ValueError("the gap takes each function at its last call, but the last step leaves one out")
         if measure in ("value", "gradient"):
             traced.probed(traced.steps[-1])
         return traced
@@ -333,7 +350,8 @@ def method(step: Callable[..., object]) -> WrittenMethod:
     -------
     WrittenMethod
         With the questions `rate`, `sublinear`, `after` and `noise`. All states start at x0, except that one which is
-        zero at a solution, such as a velocity, starts at zero.
+        zero at a solution, such as a velocity, starts at zero. A dual state, which rests at a subgradient, starts
+        anywhere.
 
     Raises
     ------

@@ -16,7 +16,7 @@ import numpy as np
 from .arrays import Array
 from .errors import TooLarge
 from .lemmas.interpolation import Conditions, OracleClass, Samples
-from .rational import left_inverse, null_space, solution, times
+from .rational import echelon, left_inverse, null_space, solution, times
 
 MOST_COLUMNS = 260  # of an unrolled run; the solver's data grow as the cube of this
 MOST_ENTRIES = 4 * MOST_COLUMNS**2  # of one oracle's conditions, which are fractions
@@ -34,6 +34,11 @@ class Iteration:
     following: Array
     points: Array
     callees: tuple[int, ...]
+
+    @property
+    def last_calls(self) -> tuple[int, ...]:
+        """That of each oracle."""
+        return tuple({oracle: call for call, oracle in enumerate(self.callees)}.values())
 
     def is_explicit(self, call: int) -> bool:
         return not self.points[call, len(self.following) + call]
@@ -112,12 +117,17 @@ class Recursion:
         found = solution(rows, np.eye(n + 1, 1, dtype=object))
         return None if found is None else found.T
 
-    @property
+    @cached_property
+    def free(self) -> list[int]:
+        """The first states whose values at a solution determine those of all: the iterate, and any dual ones."""
+        return echelon(self.rest.T)[1]
+
+    @cached_property
     def start(self) -> Array:
-        """The states' errors per error of the iterate, when they start at `shift` times x0."""
-        if self.shift[0, 0] != 1 or (self.rest != self.shift * self.rest[:1]).any():
-            raise ValueError("the states rest at points that differ by an output at x*, so |x0 - x*| bounds no start")
-        return self.shift
+        """The states' errors per error of each `free` state, when they start as they would rest at a guess."""
+        if self.shift[0, 0] != 1:
+            raise ValueError("the first state does not move with x*, so |x0 - x*| bounds no start")
+        return echelon(self.rest.T)[0].T
 
     @cached_property
     def units(self) -> list[Fraction]:
@@ -133,12 +143,16 @@ class Recursion:
     def probed(self, step: Iteration) -> tuple[Iteration, tuple[int, ...]]:
         """The step with a call of each oracle at the next iterate, and the numbers of those calls."""
         if self.rest[0, 0] != 1 or self.rest[0, 1:].any():
-            raise ValueError("the first state does not rest at x*, so the objective is not measured there")
+            raise ValueError(
+                "the first state does not rest at x*, so the objective is not measured there: ask for the gap"
+            )
         iterate, extra, found = step.following[0], list[int](), []
         for o, oracle in enumerate(self.oracles):
             own = [c for c, callee in enumerate(step.callees) if callee == o and (step.points[c] == iterate).all()]
             if not own and oracle.lipschitz == math.inf:
-                raise ValueError("a nonsmooth term may be infinite at the iterate, unless its proximal step gives that")
+                raise ValueError(
+                    "a nonsmooth term may be infinite at an iterate that its prox does not give: ask for the gap"
+                )
             found.append(own[-1] if own else len(step.callees) + len(extra))
             extra += [o] * (not own)
         following, points = (

@@ -22,13 +22,13 @@ import numpy as np
 from ..arrays import Array
 from ..check import Claim, Inequality
 from ..lemmas.interpolation import Conditions
-from ..lmi import Matrix, Program, placed, symmetrized
+from ..lmi import Matrix, Program, placed, repeated, symmetrized
 from ..rational import times
 from ..recursions import Recursion, Run, joined, selected
 from ..timebase import Time
 from .rates import RateClaim, valid
 
-MEASURES = ("distance", "value", "gradient", "residual")
+MEASURES = ("distance", "value", "gradient", "residual", "gap")
 MOST_HISTORY, MOST_STEPS = 16, 1000  # so that a small file cannot ask for large arrays
 
 
@@ -82,17 +82,23 @@ def measured(run: Run, measure: str, step: int, probes: tuple[int, ...]) -> Cond
     """Rows that sum to the measure of the iterate that this step gives. `probes` are its calls at that iterate.
 
     The oracles' outputs at the solution sum to zero, so they drop out of the sums of the values and of the outputs.
+    For the "gap", each function is taken at its own last call: it is the sum of f(y) - f(x*) - <u*, y - x*>.
     """
     iterate, oracles = run.states[step + 1][:1], run.method.oracles
     if measure in ("distance", "residual"):
         return squares(run, iterate - run.states[step][:1] * (measure == "residual"))
-    at = run.stacked([run.calls[step, call] for call in probes])
+    at = run.stacked(samples := [run.calls[step, call] for call in probes])
     if measure == "gradient":
         return squares(run, at.output.sum(axis=0, keepdims=True))
-    if measure != "value" or not all(oracle.has_values for oracle in oracles):
+    if measure not in ("value", "gap") or not all(oracle.has_values for oracle in oracles):
         raise ValueError(f"this method has no measure {measure!r}")
-    moduli = np.array([[Fraction(oracle.modulus) / 2] for oracle in oracles])
+    moduli = np.array([[Fraction(oracle.modulus) / 2] for oracle in (oracles[sample.oracle] for sample in samples)])
     return Conditions(at.value, (at.point, 0 * at.point), (at.point * moduli, 0 * at.point))
+
+
+def below_start(run: Run, cost: Matrix, form: Form) -> Form:
+    """The cost times the squared errors of the free states at the run's start, less the form."""
+    return Form(placed(repeated(cost, run.order), (run.width,) * 2) - form.quadratic, -form.linear)
 
 
 class Window:
@@ -198,12 +204,12 @@ class MethodRateClaim(RateClaim):
         )
         if self.measure == "value":
             value = selected(measured(steps.run, "value", self.history - 1, steps.probes), columns=slice(first, None))
-            now = now.plus(weighted(program, value, _unit(program)), -1.0)
+            now = now.plus(weighted(program, value, unit_weight(program)), -1.0)
         steps.require_stored(program, now, first)
         return shown
 
 
-def _unit(program: Program) -> Matrix:
+def unit_weight(program: Program) -> Matrix:
     """The weight of the measure, which makes the inequalities homogeneous."""
     unit = program.unknown("full", 1, name="unit")
     program.require(unit)
@@ -247,7 +253,10 @@ class MethodBoundClaim(Claim):
 
 @dataclass(frozen=True, eq=False)
 class HorizonClaim(MethodBoundClaim):
-    """After `steps` steps the measure is at most level |x0 - x*|². The certificate's P is the weight of that square."""
+    """After `steps` steps the measure is at most level |x0 - x*|², summed over the `free` states.
+
+    The certificate's P is the weight of that sum.
+    """
 
     tag = "method.horizon/1"
     question = "error"
@@ -258,9 +267,9 @@ class HorizonClaim(MethodBoundClaim):
 
     def ratio(self, program: Program) -> Ratio:
         run, probes, conditions = self.unrolled
-        cost, unit = program.storage(1), _unit(program)
+        cost, unit = program.storage(1), unit_weight(program)
         final = weighted(program, measured(run, self.measure, self.steps - 1, probes), unit)
-        form = Form(placed(cost, (run.width,) * 2) - final.quadratic, -final.linear)
+        form = below_start(run, cost, final)
         used, iterate = require_positive(program, form, conditions, "conditions"), program.constant(run.states[-1][:1])
         return Ratio(Inequality(iterate[:, :1], iterate[:, 1:], used.quadratic), cost, unit)
 
@@ -274,14 +283,16 @@ class HorizonClaim(MethodBoundClaim):
         if not 1 <= self.steps <= MOST_STEPS or len(method.steps) not in (1, self.steps):
             raise ValueError("the method does not have that many steps")
         *steps, last = method.steps * (self.steps // len(method.steps))
-        last, probes = method.probed(last) if self.measure in ("value", "gradient") else (last, ())
+        last, probes = method.probed(last) if self.measure in ("value", "gradient") else (last, last.last_calls)
+        if self.measure == "gap" and len(probes) < len(method.oracles):
+            raise ValueError("the last step must call each function")
         run = Run(method, method.start, [*steps, last])
         return run, probes, normalized(run.conditions(self.steps, self.reach))
 
 
 @dataclass(frozen=True, eq=False)
 class SublinearClaim(MethodBoundClaim):
-    """The sum of f(x_k) - f* over k >= 1 is at most level |x0 - x*|².
+    """The sum of f(x_k) - f* over k >= 1 is at most level |x0 - x*|², summed over the `free` states.
 
     The storage V is not negative, and each step lowers it by the new iterate's value. After the first `history` steps,
     V and their values together are at most the bound.
@@ -305,7 +316,7 @@ class SublinearClaim(MethodBoundClaim):
         method, steps, last = self.loop, self.window, self.history
         run, kept = steps.run, slice(steps.first, None)
         begun = method.remembered(("start", last), lambda: Run(method, method.start, [steps.step] * last))
-        storage, unit, cost = steps.storage(program), _unit(program), program.unknown("full", 1, name="cost")
+        storage, unit, cost = steps.storage(program), unit_weight(program), program.unknown("full", 1, name="cost")
         anchored = steps.first and all(oracle.convex for oracle in method.oracles)
         p = program.nonnegative(name="position") if anchored else None
 
@@ -328,8 +339,7 @@ class SublinearClaim(MethodBoundClaim):
         steps.require_stored(program, stored(run, 0, first), first)
         spent = joined(measured(begun, "value", k, steps.probes) for k in range(last))
         total = stored(begun, 0, 0).plus(weighted(program, spent, unit))
-        start = Form(placed(cost, (begun.width,) * 2) - total.quadratic, -total.linear)
-        require_positive(program, start, normalized(begun.conditions(last, last)), "start")
+        require_positive(program, below_start(begun, cost, total), normalized(begun.conditions(last, last)), "start")
         return Ratio(shown, cost, unit)
 
     @property
@@ -371,7 +381,7 @@ class NoiseClaim(MethodBoundClaim):
 
     def ratio(self, program: Program) -> Ratio:
         steps = self.window
-        run, storage, unit = steps.run, steps.storage(program), _unit(program)
+        run, storage, unit = steps.run, steps.storage(program), unit_weight(program)
         now, then = (steps.at(program, storage, stored) for stored in (steps.now, steps.then))
         decrease = now.plus(then, -1.0).plus(weighted(program, squares(run, run.states[self.history][:1]), unit), -1.0)
         cost: Any = np.zeros((1, 1))
