@@ -21,6 +21,7 @@ from statistics import median
 import control as ct
 import engineering_models
 import numpy as np
+import public_calls
 import slycot
 from physical_models import MODELS
 from plain_lmi import plain_gain
@@ -274,6 +275,15 @@ def growth(rng, options):
         tracemalloc.stop()
 
 
+def calls(rng, options):
+    """The other public calls, on a chain of 2 masses and on one of 19, about the most that region() takes."""
+    header("call", "5 states", "gap", "39 states", "gap")
+    small, big = (public_calls.calls(rng, masses) for masses in (2, 19))
+    for name in small:
+        answers = (timed(work[name]) for work in (small, big))
+        row(name, *(c for t, r in answers for c in (show(t), gap(r) if isinstance(r, iqc.Result) else "")))
+
+
 def others(rng, options):
     """Factorizations, modelling, saving and importing."""
     header("work", "time")
@@ -310,7 +320,7 @@ def others(rng, options):
 
 SECTIONS = {
     section.__name__: section
-    for section in (engineering, physical, many, plain, large, rates, blocks, corners, methods, growth, others)
+    for section in (engineering, physical, many, plain, large, rates, blocks, corners, calls, methods, growth, others)
 }
 
 if __name__ == "__main__":
@@ -320,6 +330,8 @@ if __name__ == "__main__":
     parser.add_argument("--models", type=Path, default=Path("no models"))
     options = parser.parse_args()
     print(f"seed {options.seed}")
+    for name in iqc.__all__:  # submodules load on first use, which `others` times
+        getattr(iqc, name)
     warm = parameter_plant(np.random.default_rng(0), 4)
     parameters(warm), plain_gain(warm, [1, 1, 1], 1.0)
     with threadpool_limits(1):
