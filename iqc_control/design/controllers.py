@@ -17,7 +17,7 @@ FASTEST = 30.0
 
 WORST_MODES = 1e6
 """The condition of the eigenvectors above which a controller keeps a full matrix A, and not a tridiagonal one."""
-STRIDE = 30  # a large change of an entry of A or B, in multiples of its mode's speed or drive
+STRIDE = 10  # a large change of an entry of A or B, in multiples of its mode's speed or drive
 
 
 def descent_from(plain: Target, K: Realization, like: Sampled | None = None) -> Descent:

@@ -8,6 +8,9 @@ import numpy as np
 from ..kernel.interconnection import shift
 from ..numerics.statespace import Array, Realization
 
+SLOW = 0.1
+"""Poles below this share of `Gains.fastest` all count as equally slow."""
+
 
 @dataclass(frozen=True, eq=False)
 class Gains:
@@ -58,12 +61,34 @@ class Gains:
         driven, seen = np.linalg.solve(vectors, closed.B[:, self.rows - nu]), closed.C[self.columns - ny] @ vectors
         return driven * seen.T
 
-    def excess_speeds(self, x: Array) -> tuple[Array, Array]:
-        """log(|pole| / fastest) for the controller's own poles, and the derivatives."""
-        n = self.states if np.isfinite(self.fastest) else 0
-        poles, vectors = np.linalg.eig(self.matrix(x)[:n, :n])
-        order, inside = np.argsort(abs(poles)), (self.rows < n) & (self.columns < n)
+    def excess_speeds(self, x: Array) -> Array:
+        """log(|pole| / fastest) for the controller's own poles, in rising order."""
+        return np.log(np.sort(abs(np.linalg.eigvals(self._dynamics(x))) / self.fastest).clip(SLOW))
+
+    def speed_slopes(self, x: Array) -> Array:
+        """The derivatives of `excess_speeds`."""
+        poles, vectors = np.linalg.eig(A := self._dynamics(x))
+        if not (fast := abs(poles) > SLOW * self.fastest).any():
+            return np.zeros((len(A), len(x)))
+        inside = (self.rows < len(A)) & (self.columns < len(A))
         slopes = np.linalg.pinv(vectors)[:, self.rows[inside]] * vectors[self.columns[inside]].T
-        speeds = abs(poles).clip(self.fastest / 10)  # slower poles are all alike
-        slopes = (slopes * (poles.conj() * (speeds == abs(poles)) / speeds**2)[:, None]).real @ self.sums[inside]
-        return np.log(speeds[order] / self.fastest), slopes[order]
+        slopes = (slopes * (fast / np.where(fast, poles, 1))[:, None]).real @ self.sums[inside]
+        return slopes[np.argsort(abs(poles))]
+
+    def _dynamics(self, x: Array) -> Array:
+        n = self.states if np.isfinite(self.fastest) else 0
+        return self.matrix(x)[:n, :n]
+
+    def paired(self, by_rows: Array, by_columns: Array) -> Array:
+        """For entries k and l, the real part of the sum over f of by_rows[f, r_k, r_l] by_columns[f, c_k, c_l]."""
+        sums = _products(by_rows, by_columns)
+        return sums[self.rows[:, None], self.rows, self.columns[:, None], self.columns]
+
+    def crossed(self, first: Array, second: Array) -> Array:
+        """The same of first[f, c_l, r_k] second[f, c_k, r_l]."""
+        return _products(first, second)[self.columns, self.rows[:, None], self.columns[:, None], self.rows]
+
+
+def _products(first: Array, second: Array) -> Array:
+    a, b = first.reshape(len(first), -1), second.reshape(len(second), -1)
+    return (np.vstack([a.real, -a.imag]).T @ np.vstack([b.real, b.imag])).reshape(first.shape[1:] + second.shape[1:])

@@ -12,8 +12,16 @@ from ..numerics.statespace import Array, Realization
 from .scalings import LONGEST, Changes, Expansion, improved, norms
 from .targets import Target
 
-PER_DECADE = 10
-"""Frequencies in the grid. Between them a pole that is not `SHARP` makes a ripple of well under 1%."""
+ROUGH_SPACING, FINE_SPACING, OUTGROWN = 0.4, 0.3, 0.8
+"""The grid's spacing in log(frequency), as a share of the distance to the nearest pole in that plane: up to `ROUGH_POWER`,
+beyond it, and where a new grid is needed. The response is analytic within that distance, so it has no finer ripple."""
+
+ROUGH_POWER = 200
+CLOSEST, WIDEST, RESOLUTION = 0.5, 4.0, 0.1  # the range of the distances that count, and the step on which they are taken
+PASSES = 1
+EX = 1
+CURVED = 0.1  # lower points than this share of the highest add no curvature
+SCALING_SIZE = 0.1  # the squared change of the closed loop that a unit step in a constant log scaling counts as
 
 SHARP = 0.25
 """A pole with less damping gets frequencies of its own, which move with it, so that no peak slips between two."""
@@ -66,8 +74,8 @@ class Evaluation:
 class Linearization(NamedTuple):
     """The values' gradients and the weighted sum of their Hessians, in the gains and then the constant scalings.
 
-    `follow` gives the change of the other scalings for a change of those. `sizes` are the squares
-    of how much each variable changes the closed loop. `danger` has the gradients of `Sampled.danger`.
+    `follow` gives the change of the other scalings for a change of those. The quadratic form `sizes` is the
+    mean square of the closed loop's change. `danger` has the gradients of `Sampled.danger`.
     """
 
     slopes: Array
@@ -113,7 +121,7 @@ class Sampled:
         if (found := self._closed(x)) is None:
             return math.inf
         closed, responses = found
-        points = [self._grid(self.time.warp(response.poles)) for response in responses]
+        points = [self._grid(self.time.warp(response.poles), p) for response in responses]
         now = self._scaled(closed, responses, points, p)
         self.now = self._scaled(closed, responses, list(map(_refined, *self._profiles(now))), p)
         return float(self.now.values.max())
@@ -172,7 +180,7 @@ class Sampled:
         M, target = self._matrices(found[1], self.now.points), self.target
         if not abs(M).max() < 1e100:
             return None
-        return Evaluation(*found, self.now.points, M, *improved(M, z, target.structure, target.free, self._power(p), 2))
+        return Evaluation(*found, self.now.points, M, *improved(M, z, target.structure, target.free, self._power(p), PASSES))
 
     def accept(self, evaluation: Evaluation) -> None:
         """Make this the present evaluation, and let its points follow its poles from here on."""
@@ -193,6 +201,9 @@ class Sampled:
                 return True
             if len(poles) and not fixed[1] < abs(poles).min() / 2 <= 2 * abs(poles).clip(max=1e12).max() < fixed[-2]:
                 return True
+            t = np.log(fixed[1:-1])
+            if (np.diff(t) > OUTGROWN * _distances((t[1:] + t[:-1]) / 2, poles)).any():
+                return True
         return False
 
     def danger(self, evaluation: Evaluation) -> Array:
@@ -207,28 +218,29 @@ class Sampled:
     def linearized(self, weights: Array, p: float) -> Linearization:
         """The derivatives at the present gains, with the scalings of each point kept at their best."""
         now, target, n = self.now, self.target, len(self.gains.lo)
-        parts, danger = zip(*map(self._changes, now.closed, now.responses, now.points), strict=True)
-        left, right, along, speeds = (np.concatenate(part) for part in zip(*parts, strict=True))
-        rows, columns = target.structure.factors(now.z)
-        left, right = left * rows[:, :, None], right * columns[:, None, :]
-        changes = Changes(left, right, target.structure.scaled(along, now.z), speeds)
-        expansion = Expansion(target.structure.scaled(now.M, now.z), target.structure, self._power(p), changes)
-        follow, entries = expansion.eliminated(target.free), len(self.gains.rows)
+        changes = map(self._changes, now.closed, now.responses, now.points)
+        T, along, speeds, danger = (np.concatenate(part) for part in zip(*changes, strict=True))
+        gains, (rows, columns), (_, ne, nd) = self.gains, target.structure.factors(now.z), now.M.shape
+        left, right = T[:, :ne, nd:] * rows[:, :, None], T[:, ne:, :nd] * columns[:, None, :]
+        by_entry = Changes(left[:, :, gains.rows], right[:, gains.columns], target.structure.scaled(along, now.z), speeds)
+        expansion = Expansion(target.structure.scaled(now.M, now.z), target.structure, self._power(p), by_entry)
+        follow, entries = expansion.eliminated(target.free)[:, :, :-1], len(gains.rows)
         own = entries + target.free
-        slopes = expansion.slopes + (expansion.slopes[:, None, own] @ follow[:, :, :-1])[:, 0]
-        weights, width = weights * now.values * (now.values > 0.1 * now.values.max()), slopes.shape[1]
+        slopes = expansion.slopes + (expansion.slopes[:, None, own] @ follow)[:, 0]
+        weights, width = weights * now.values * (now.values > CURVED * now.values.max()), slopes.shape[1]
         mixed = (expansion.mixed[:, target.free] * weights[:, None, None]).reshape(-1, width)
-        curvature = expansion.curvature(weights) + mixed.T @ follow[:, :, :-1].reshape(-1, width)
+        curvature = expansion.curvature(weights) + mixed.T @ follow.reshape(-1, width)
+        if EX:
+            # M is not linear in K: its change of second order is left dK (the response from u to y) dK right.
+            inner = gains.crossed(right @ (expansion.gradient.conj().mT * weights[:, None, None]) @ left, T[:, ne:, nd:])
+            curvature[:entries, :entries] += inner + inner.T
         kept = np.zeros((width, n + len(target.constant)))
-        kept[:entries, :n], kept[entries + target.constant, n:] = self.gains.sums, np.eye(len(target.constant))
-        sizes = ((abs(left) ** 2).sum(axis=1) * (abs(right) ** 2).sum(axis=2)).mean(axis=0) @ self.gains.sums
-        return Linearization(
-            now.values[:, None] * slopes @ kept,
-            kept.T @ curvature @ kept,
-            follow[:, :, :-1] @ kept,
-            np.r_[sizes / now.values.max() ** 2, np.full(len(target.constant), 0.1)],
-            np.concatenate(danger) @ self.gains.sums,
-        )
+        kept[:entries, :n], kept[entries + target.constant, n:] = gains.sums, np.eye(len(target.constant))
+        sizes = SCALING_SIZE * np.eye(width)
+        sizes[:entries, :entries] = gains.paired(left.conj().mT @ left, right.conj() @ right.mT)
+        sizes[:entries, :entries] /= len(T) * now.values.max() ** 2
+        slopes, follow = now.values[:, None] * slopes @ kept, follow @ kept
+        return Linearization(slopes, kept.T @ curvature @ kept, follow, kept.T @ sizes @ kept, danger @ gains.sums)
 
     def _closed(self, x: Array) -> tuple[list[Realization], list[Response]] | None:
         closed, responses = [], []
@@ -244,10 +256,11 @@ class Sampled:
                 return None
         return closed, responses
 
-    def _grid(self, poles: Array) -> MemberFrequencies:
+    def _grid(self, poles: Array, p: float) -> MemberFrequencies:
         sizes = abs(poles).clip(1e-12, 1e12) if len(poles) else np.ones(1)
-        low, high = np.log10([sizes.min() / BEYOND, sizes.max() * BEYOND]) * PER_DECADE
-        spread = 10 ** (np.arange(math.floor(low), math.ceil(high) + 1) / PER_DECADE)
+        t = np.arange(math.log(sizes.min() / BEYOND), math.log(sizes.max() * BEYOND) + RESOLUTION, RESOLUTION)
+        counted = np.cumsum(RESOLUTION / _distances(t, poles)) / (ROUGH_SPACING if p <= ROUGH_POWER else FINE_SPACING)
+        spread = np.exp(np.interp(np.linspace(counted[0], counted[-1], math.ceil(counted[-1]) + 1), counted, t))
         fixed = np.unique(np.r_[0, spread, np.inf, self.target.band])
         sharp = poles[(poles.imag > 0) & (-poles.real < SHARP * abs(poles))]
         slow = np.sort(poles[poles.imag == 0].real)[-2:]  # these may cross the origin
@@ -297,8 +310,8 @@ class Sampled:
         M[(nu < low) | (nu > high), M.shape[1] - self.target.performance[0] :] = 0
         return M
 
-    def _changes(self, closed: Realization, response: Response, points: MemberFrequencies) -> tuple[Changes, Array]:
-        """dM = (the response from u) dK (the response to y), and what the points that follow a pole add.
+    def _changes(self, closed: Realization, response: Response, points: MemberFrequencies) -> tuple[Array, Array, Array, Array]:
+        """The response with u and y, and `Changes.along` and `Changes.speeds` of the points that follow a pole.
 
         Also the derivatives of those poles' `danger`.
         """
@@ -320,8 +333,14 @@ class Sampled:
             slopes *= 2 / (modes[0][nearest, None] + 1) ** 2 if self.time.discrete else 1
             speeds[moving] = slopes.imag - points.nu[moving, None] * slopes.real
             losses = slopes.real / self.target.least_decay(poles[nearest, None])
-        left = self._in_band(T[:, :p, m + gains.rows], nu)
-        return Changes(left, T[:, p + gains.columns, :m], self._in_band(along, nu), speeds), losses
+        self._in_band(T[:, :p], nu)
+        return T, self._in_band(along, nu), speeds, losses
+
+
+def _distances(t: Array, poles: Array) -> Array:
+    """From each log(frequency) to the nearest warped pole, in the plane of log(s)."""
+    logs = np.log(poles[(poles.imag >= 0) & (poles != 0)] + 0j)
+    return abs(t[:, None] + 0.5j * np.pi - logs).min(axis=1, initial=WIDEST).clip(CLOSEST)
 
 
 def _logarithm(nu: Array) -> Array:
