@@ -2,7 +2,7 @@
 
 The maximum over members and frequencies is replaced by log(sum(exp(p value))) / p, with p rising. A step minimizes this
 of the linearized values, plus their weighted curvature, as in sequential quadratic programming. A step that fails gets
-one second-order correction (Nocedal and Wright, "Numerical Optimization", 2006).
+second-order corrections (Nocedal and Wright, "Numerical Optimization", 2006).
 """
 
 import math
@@ -13,29 +13,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics.budget import CALL, OPERATION, affords, spend
+from ..numerics.budget import CALL, OPERATION, affords, allowing, spend
 from ..numerics.floats import NEAR_ZERO
 from ..numerics.statespace import Array
 from .minimax import WORTH_A_STEP, SmoothedMaxima
-from .sampling import LEAST_SHARE, Evaluation, Sampled
+from .sampling import HIGH, LEAST_SHARE, LOW, Evaluation, Sampled
 from .scalings import LONGEST
 from .stabilizing import stabilized
 from .tuner import PENALTY
 
-POWERS = (20.0, 200.0, 600.0, 2500.0)
+POWERS = (20.0, 200.0, 1500.0)
 """The values of p. The smoothed maximum exceeds the true one by a few times 1 / p."""
 
-ATTEMPTS, STEPS, ROUNDS = 8, 12, 12
+ATTEMPTS, STEPS, ROUNDS = 8, 10, 20
 """The most attempts at a step, the most steps on one grid and level, and the most such rounds at one p."""
 
 DANGER_PRICE = 0.05
 """The share of the objective that a design must gain by taking a mode from `Target.least_decay` to instability."""
 
-SPEED_PRICE = 2e-3
+SPEED_PRICE = 1e-3
 """The share of the objective that a controller must gain for each factor e by which a pole exceeds `Gains.fastest`."""
-LOW, HIGH = 0.95, 1.05  # a highest value between these is near enough to 1 for the level to be right
 SETTLING, FIRST_SETTLING = 3, 12  # steps toward the level: as a rule, and while no cost is known
-SLIGHT_PER_POWER, SLIGHT, UNMOVED = 0.2, 5e-4, 2e-4  # gains of a round that are slight, and of two that are none
+SLIGHT, SLIGHT_PER_SECOND = 1e-3, 8e-3  # a round's gain is slight if it is below both, so cheap rounds go on for longer
+LEAST_GAIN = 0.05  # over p: any lesser gain is slight, since the smoothing changes more
+UNMOVED = 1e-4  # the gain of two rounds that is none
 LARGE_GAIN = 0.2  # a round that gains this share is followed by another before worse members are sought
 SPEED_UNIT = 100  # excess speeds are divided by this and priced by it, which softens their maximum
 FIRST_POWER = 100  # the largest p at which the first weights of a round are taken
@@ -46,9 +47,12 @@ GOOD, FAIR = 0.7, 0.25  # ratios
 AFTER_GOOD, AFTER_POOR, AFTER_FAILURE = 0.25, 3, 6  # the factors on the damping
 LEAST_DAMPING, RESET = 1e-9, 4  # its floor; by how much it is lowered again if no attempt succeeds
 
-CORRECTIONS, ENOUGH, CONVERGING = 3, 0.5, 0.5
+# The corrections of a step.
+CORRECTIONS = 3  # the most
+ENOUGH, CONVERGING = 0.5, 0.5  # they end at this share of the promise, or unless they cut the miss by this factor
+
 DIAGONAL = 1e-5
-GN = 1
+"""A step's size is its effect on the closed loop, plus this share of its entries' own effects, which may cancel."""
 
 
 class ConvexModel(NamedTuple):
@@ -80,12 +84,13 @@ class Descent:
     Attributes
     ----------
     tops : each target's highest value at its level: at most 1 if the level is met, and infinite if not stable.
+    power, finished : the last p that was begun, and the last at which nothing is left to do.
     """
 
     def __init__(self, sampled: list[Sampled], x: Array, watch: Callable[["Descent"], None] = lambda descent: None):
         self.sampled, self.gains, self.x, self.watch = sampled, sampled[0].gains, x, watch
         self.tops, self.damping, self.power = [math.inf] * len(sampled), 1.0, 0.0
-        self._reference, self._unit = 1.0, np.ones(0)
+        self.finished, self._reference, self._unit = 0.0, 1.0, np.ones(0)
 
     @property
     def level(self) -> float:
@@ -114,7 +119,7 @@ class Descent:
 
     def run(self, powers: Iterable[float], seek: bool = True) -> "Descent":
         """Descend at each p until the progress is slight and, if it is to `seek` them, no worse member is found."""
-        for p in (p for p in powers if p >= self.power):
+        for p in (p for p in powers if p >= self.power and p > self.finished):
             self.power = p
             if not self.settle(p, SETTLING if math.isfinite(self.cost) else FIRST_SETTLING):
                 break
@@ -123,12 +128,15 @@ class Descent:
                 if not affords() or (self.sampled[0].target.limit is not None and self.cost == 0):
                     return self
                 before = self.cost
-                gained = self._round(p)
+                with allowing(math.inf) as budget:
+                    gained = self._round(p)
                 if not self.settle(p):
                     return self
-                slight = max(gained, abs(before - self.cost) / 2) < max(SLIGHT_PER_POWER / p, SLIGHT)
+                enough = max(min(SLIGHT, SLIGHT_PER_SECOND * budget.spent) / budget.effort, LEAST_GAIN / p)
+                slight = max(gained, abs(before - self.cost) / 2) < enough
                 slight, earlier = slight or abs(earlier - self.cost) < UNMOVED, before  # or two grids take turns
                 if gained < LARGE_GAIN and not (seek and self.widen(p)) and slight:
+                    self.finished = p if seek else self.finished
                     break
         return self
 
@@ -145,7 +153,9 @@ class Descent:
     def _groups(self, evaluations: Sequence[Evaluation], x: Array) -> list[Array]:
         """The values of each target, those of the poles' `danger`, and those of the controller's speed."""
         groups = [
-            1 + (found.values - self._reference) / self._unit if each.target.limit is None else np.append(found.values, 1)
+            1 + (found.values - self._reference) / self._unit
+            if each.target.limit is None
+            else np.append(found.values, 1)
             for each, found in zip(self.sampled, evaluations, strict=True)
         ]
         danger = np.concatenate([*map(Sampled.danger, self.sampled, evaluations), [0.0]])
@@ -197,7 +207,7 @@ class Descent:
         slopes[-1][:-1, :n] = gains.speed_slopes(self.x) / SPEED_UNIT
         if not (metric.any() and np.isfinite(curvature).all()):
             return None
-        metric = GN * metric + np.diag(DIAGONAL * metric.diagonal() + np.pad(1 / gains.strides**2, (0, count - n)))
+        metric += np.diag(DIAGONAL * metric.diagonal() + np.pad(1 / gains.strides**2, (0, count - n)))
         units = np.where(metric.diagonal() > 0, 1 / np.sqrt(metric.diagonal().clip(NO_SIZE)), 0.0)
         squared = units * units[:, None]
         bends, axes = np.linalg.eigh(curvature * squared)

@@ -20,8 +20,8 @@ from .targets import Target
 SECTIONS = 2
 """Each scaling is fitted with so many sections of second order."""
 
-ITERATIONS, SLIGHT = 12, 4e-3
-"""The iteration ends after so many steps, or after two that gain less than this share. It may drift upward."""
+ITERATIONS, SLIGHT = 6, 0.02
+"""The iteration ends after so many steps, or one that gains less than this share. The descent is then faster."""
 
 
 OVERSHOOT = 1.8
@@ -29,38 +29,54 @@ OVERSHOOT = 1.8
 SCALING_POWER, WEIGHT_POWER = 100, 8.0  # the p of the norms for the scalings, and for the weights in their fit
 FAINT = 1e-8  # of the strongest path: added to each, so that the first scalings are finite
 LEAST_BEND, FOCUS, LEAST_WEIGHT = 1e-4, 4, 0.02  # in a fit: floors, and the power that favours the highest values
+TAIL = 0.002  # the share of the weight at either end, beyond which a fit places no section
+FIRST_DAMPING, DAMPINGS = 0.3, 3  # logarithms: a section's first damping, and the limit on either side
+FIT_TOLERANCE, FIT_STEPS = 1e-2, 20  # a fit need only lead to a start
 CONSTANT_STEPS = np.sinh(np.linspace(-2, 2, 21)) / 2  # that are tried for a constant log scaling, finest about 0
 
 
 def iterated(target: Target, watch: Callable[[Descent], None]) -> Realization | None:
     """The best controller for the target's discs and middle member, in continuous time and `balanced_in_loop`."""
-    (nu, ny), dt = target.gains.offset.shape, target.loop.plant.dt or 0
+    nu, ny = target.gains.offset.shape
     sampled = Sampled(target, None, target.first_members()[:1])
     gains = sizes(bilinear(sampled.plants[0], 0))[:, :-ny, :-nu]
     if not target.growing:
         ne, nd = target.performance
         sampled = Sampled(target, float(np.median(gains[:, -ne:, -nd:].max(axis=(1, 2)))), sampled.members)
-    fits = _first_scalings(bilinear(target.plant(sampled.members[0], sampled.level), 0), target)
-    best, least, stalled = None, math.inf, 0
+    balanced = _first_scalings(bilinear(target.plant(sampled.members[0], sampled.level), 0), target)
+    starts = [[0 * fit for fit in balanced], balanced][: 1 + bool(target.discs)]  # the user's units may be the better
+    best, least = None, math.inf
     for iteration in range(ITERATIONS):
-        G = _scaled(bilinear(target.plant(sampled.members[0], sampled.level), 0), target, fits)
-        if not len(G.A) or (K := central(G, ny, nu)) is None:
+        found = [step for fits in starts if (step := _controller_step(target, sampled, fits, watch))]
+        if not found:
             break
-        K = balanced_in_loop(G, K)
-        descent = descent_from(target, bilinear(K, dt), sampled)
-        sampled = descent.sampled[0]
-        if not 0 < (top := sampled.regrid(descent.x, SCALING_POWER)) < math.inf:
+        top, K, sampled, fits = min(found, key=lambda step: step[0])
+        if not 0 < top < math.inf:
             return best or (K if top == 0 else None)
-        watch(descent)
         cost = math.log(sampled.level * top * max(top, 1))  # a level that is missed is further off than it seems
-        stalled = stalled + 1 if cost > least - SLIGHT else 0
-        if cost < least:
-            best, least = K, cost
-        if stalled == 2 or not target.discs or not affords():
+        stalled, best, least = cost > least - SLIGHT, K if cost < least else best, min(cost, least)
+        if stalled or not target.discs or not affords():
             break
-        fits = _fitted(sampled, fits, 1.0 if stalled or not iteration else OVERSHOOT)
+        starts = [_fitted(sampled, fits, OVERSHOOT if iteration else 1.0)]
         sampled.level *= top
     return best
+
+
+def _controller_step(
+    target: Target, last: Sampled, fits: list[Array], watch: Callable[[Descent], None]
+) -> tuple[float, Realization, Sampled, list[Array]] | None:
+    """The controller for these scalings, after its highest value, and before its samples and the scalings."""
+    G, (nu, ny) = (
+        _scaled(bilinear(target.plant(last.members[0], last.level), 0), target, fits),
+        target.gains.offset.shape,
+    )
+    if not len(G.A) or (K := central(G, ny, nu)) is None:
+        return None
+    K = balanced_in_loop(G, K)
+    descent = descent_from(target, bilinear(K, target.loop.plant.dt or 0), last)
+    if (top := descent.sampled[0].regrid(descent.x, SCALING_POWER)) < math.inf:
+        watch(descent)
+    return top, K, descent.sampled[0], fits
 
 
 def _first_scalings(G: Realization, target: Target) -> list[Array]:
@@ -69,7 +85,7 @@ def _first_scalings(G: Realization, target: Target) -> list[Array]:
     driven, seen = gains[:, : len(rows), len(columns) :].sum(axis=2), gains[:, len(rows) :, : len(columns)].sum(axis=1)
     paths = driven @ rows, seen @ columns
     logs = [np.log(part + FAINT * part.max(axis=1, keepdims=True) + NONZERO) for part in paths]
-    z = np.median(logs[1] - logs[0], axis=0) / 4
+    z = np.median(logs[1] - logs[0], axis=0) / 2 / 2  # the root of a ratio of squares
     return [np.array([each]) for each in z - z[-1]]
 
 
@@ -104,7 +120,7 @@ def _fit(nu: Array, z: Array, weights: Array, last: Array, overshoot: float) -> 
 
     def parts(x: Array) -> tuple[Array, Array, Array]:
         squares, dampings = np.exp(2 * x[1::2]), np.exp(2 * x[2::2])
-        gaps, inner = squares - nu[:, None] ** 2, 4 * dampings * squares * nu[:, None] ** 2
+        gaps, inner = squares - nu[:, None] ** 2, dampings * squares * (2 * nu[:, None]) ** 2
         return gaps**2 + inner, 2 * gaps * squares + inner, inner
 
     def errors(x: Array) -> Array:
@@ -119,16 +135,18 @@ def _fit(nu: Array, z: Array, weights: Array, last: Array, overshoot: float) -> 
         z = z - (overshoot - 1) * (errors(last) / weights).clip(-1, 1)
     order = np.argsort(nu)
     counted = np.cumsum(weights[order]) / weights.sum()
-    ends = np.interp([0.002, 0.998], counted, np.log(nu[order]))
+    ends = np.interp([TAIL, 1 - TAIL], counted, np.log(nu[order]))
     spread = np.interp((np.arange(SECTIONS) + 0.5) / SECTIONS, counted, np.log(nu[order]))
-    fresh = np.r_[np.average(z, weights=weights), np.tile(np.c_[spread, np.full(SECTIONS, 0.3)].ravel(), 2)]
+    fresh = np.r_[np.average(z, weights=weights), np.tile(np.c_[spread, np.full(SECTIONS, FIRST_DAMPING)].ravel(), 2)]
     lo, hi = (
         np.r_[gain, [end, damping] * 2 * SECTIONS]
-        for gain, end, damping in ((-np.inf, ends[0] - 1, -3), (np.inf, ends[1] + 1, 3))
+        for gain, end, damping in ((-np.inf, ends[0] - 1, -DAMPINGS), (np.inf, ends[1] + 1, DAMPINGS))
     )
     starts = [fresh, last] if len(last) > 1 else [fresh]
-    spend(0.015 * len(starts))
-    found = [least_squares(errors, x.clip(lo, hi), slopes, (lo, hi), ftol=1e-3, max_nfev=30) for x in starts]
+    spend(0.007 * len(starts))
+    found = [
+        least_squares(errors, x.clip(lo, hi), slopes, (lo, hi), ftol=FIT_TOLERANCE, max_nfev=FIT_STEPS) for x in starts
+    ]
     return min(found, key=lambda fit: fit.cost).x
 
 

@@ -53,7 +53,7 @@ class Gains:
     def outer(self, G: Realization) -> Realization:
         """G without u and y."""
         p, m = len(G.D) - self.offset.shape[1], G.D.shape[1] - len(self.offset)
-        return Realization(G.A, G.B[:, :m], G.C[:p], G.D[:p, :m], G.dt)
+        return G.between(slice(p), slice(m))
 
     def pole_slopes(self, closed: Realization, vectors: Array) -> Array:
         """The derivatives of a closed loop's poles, indexed (pole, entry): dA = B dK C between their eigenvectors."""

@@ -17,7 +17,7 @@ LONGER, SHORTER, SHORTEST = 8, 3, 1e-8  # the factors on a step's length, and th
 
 
 class SmoothedMaxima:
-    """The sum over some groups of values of a price times log(sum(exp(p value))) / p. The groups stand in one vector."""
+    """The sum over some groups of values of a price times log(sum(exp(p value))) / p. All stand in one vector."""
 
     def __init__(self, prices: Sequence[float], counts: Sequence[int], p: float):
         self.prices, self.p, self.ends = np.array(prices), p, np.cumsum(counts)

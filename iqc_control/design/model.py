@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from ..numerics.budget import OPERATION, allowing
+from ..numerics.budget import OPERATION, Budget, allowing
+from ..numerics.floats import NEAR_ZERO
 from ..numerics.statespace import Array
 from ..numerics.validation import count, executor_or_none, positive
 from ..result import Result
@@ -23,8 +24,13 @@ from .tuner import Tuner, Values
 STARTS = 4
 """The default number of starts."""
 
-ROUGH, FINE = 1.5, 6.0
+ROUGH, FINE = 1.0, 3.0
 """The nominal seconds for the descent from one start, and for that from the best of them, on a small plant."""
+
+TIE = 1e-3  # starts whose costs are this close are equally good
+SPREAD, FLIPPED = 1.2, 0.15  # of random starts: the deviation of log(size), and the share that change sign
+MOST_COST = 700.0  # its exponential is still finite
+TIGHTENED, SPARE = 0.1, 1e-3  # the largest miss of a limit that aiming further inside can mend, and by how much more
 
 AGREEMENT = 0.01
 """An analysis that is this near to the estimate confirms it."""
@@ -47,9 +53,9 @@ class Effort:
         return cls(STARTS if starts is None else count(starts, "starts"), executor, positive(effort, "effort"))
 
 
-def allowance(work: float, target: Target, effort: float) -> Any:
+def allowance(work: float, target: Target, effort: float) -> AbstractContextManager[Budget]:
     """So many nominal seconds, and for each the work of a few eigenvalue problems of the plant."""
-    return allowing(work * (1 + 200 * OPERATION * len(target.loop.plant.A) ** 3), effort)
+    return allowing(work * (1 + 1000 * OPERATION * len(target.loop.plant.A) ** 3), effort)
 
 
 def rough(descent: Descent, effort: float) -> Descent:
@@ -95,9 +101,10 @@ class SampledModel:
                     return
                 with allowance(ROUGH, descent.sampled[0].target, self.effort.factor):
                     if descent.add(self._missed(descent, design), POWERS[2]):
-                        descent.power = POWERS[2]
+                        descent.power = POWERS[1]
                     elif not self._tightened(descent, design):
                         break
+                descent.finished = 0.0
             if tuner.best is None or not tuner.best.result.certified:  # the optimum may be too extreme to prove
                 yield unpolished
 
@@ -118,12 +125,12 @@ class SampledModel:
             if swept.errors:
                 raise RuntimeError(f"a start failed on the executor: {next(iter(swept.errors.values()))}")
         least = min(descent.cost for descent in found)
-        return next(descent for descent in found if descent.cost <= least + 1e-3)
+        return next(descent for descent in found if descent.cost <= least + TIE)
 
     def watch(self, descent: Descent) -> None:
         if descent.cost < self._seen[0] or descent is self.leader:
             self._seen = descent.cost, self.named(descent)
-        self._show(f"cost on the samples {math.exp(min(self._seen[0], 700)):.5g}")
+        self._show(f"cost on the samples {math.exp(min(self._seen[0], MOST_COST)):.5g}")
 
     def note(self, descent: Descent) -> None:
         """Keep a controller of unknown merit, as long as there is no other."""
@@ -147,7 +154,7 @@ class SampledModel:
             if each.target.limit is not None:
                 agrees = missed or not shortfall(design.goals[k], result)
             else:
-                agrees = -strength(result, result.bound) <= math.log(max(self.leader.level, 1e-100)) + AGREEMENT
+                agrees = -strength(result, result.bound) <= math.log(max(self.leader.level, NEAR_ZERO)) + AGREEMENT
                 agrees = agrees if result.certified else missed
             if not agrees:
                 return False
@@ -158,8 +165,8 @@ class SampledModel:
         changed = False
         for k, each, top in zip(self.goals, descent.sampled, descent.tops, strict=True):
             missed = 0.0 if not k else shortfall(design.goals[k], design.results[k])
-            if 0 < missed < 10 * AGREEMENT and top < 1 + AGREEMENT:
-                each.move(each.level * math.exp(-missed - AGREEMENT / 10))
+            if 0 < missed < TIGHTENED and top < 1 + AGREEMENT:
+                each.move(each.level * math.exp(-missed - SPARE))
                 changed = True
         return changed
 
@@ -185,7 +192,7 @@ def _witnessed(sampled: Sampled, result: Result) -> list[Array]:
 def scattered(x: Array, lo: Array, hi: Array, count: int) -> list[Array]:
     """x, and further starts from a fixed seed: each entry some times larger or smaller, and a few of the other sign."""
     rng, sizes = np.random.default_rng(0), np.where(x == 0, np.minimum(hi - lo, 1), x)
-    signs = np.where(rng.random((count - 1, len(x))) < np.where(x == 0, 0.5, 0.15), -1, 1)
-    others = sizes * np.exp(rng.normal(0, 1.2, signs.shape))
+    signs = np.where(rng.random((count - 1, len(x))) < np.where(x == 0, 0.5, FLIPPED), -1, 1)
+    others = sizes * np.exp(rng.normal(0, SPREAD, signs.shape))
     others = np.where((lo <= signs * others) & (signs * others <= hi), signs * others, others).clip(lo, hi)
     return [x, *others]

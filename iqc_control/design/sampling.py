@@ -10,16 +10,20 @@ from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.freqresp import Response
 from ..numerics.statespace import Array, Realization
 from .scalings import LONGEST, Changes, Expansion, improved, norms
-from .targets import Target
+from .targets import FASTEST_POLE, Target
 
 ROUGH_SPACING, FINE_SPACING, OUTGROWN = 0.4, 0.3, 0.8
-"""The grid's spacing in log(frequency), as a share of the distance to the nearest pole in that plane: up to `ROUGH_POWER`,
-beyond it, and where a new grid is needed. The response is analytic within that distance, so it has no finer ripple."""
+"""The grid's spacing in log(frequency), as a share of the distance to the nearest pole in that plane: up to
+`ROUGH_POWER`, beyond it, and where a new grid is needed. The response is analytic within that distance, so it has no
+finer ripple."""
 
-ROUGH_POWER = 200
-CLOSEST, WIDEST, RESOLUTION = 0.5, 4.0, 0.1  # the range of the distances that count, and the step on which they are taken
-PASSES = 1
-EX = 1
+ROUGH_POWER = 200.0
+CLOSEST, WIDEST, RESOLUTION = (
+    0.5,
+    4.0,
+    0.1,
+)  # the range of the distances that count, and the step on which they are taken
+PASSES, WARM_PASSES, COLD_PASSES = 1, 6, 15  # Newton steps on the scalings: in a trial, on a new grid, and at first
 CURVED = 0.1  # lower points than this share of the highest add no curvature
 SCALING_SIZE = 0.1  # the squared change of the closed loop that a unit step in a constant log scaling counts as
 
@@ -40,6 +44,22 @@ MOST_MEMBERS = 16
 
 SMOOTHEST = 200.0
 """The highest power in the norm of one matrix's singular values. Above it Newton's method on the scalings crawls."""
+
+SAME_MEMBER, MILD = (
+    1e-3,
+    0.9,
+)  # the distance in the cube that makes no new member; the share of the top that may be dropped
+LOW, HIGH = 0.95, 1.05  # a highest value between these is near enough to 1 for the level to be right
+BISECTING = 3  # times as many steps toward the level, where members grow with it
+STEEPEST_FALL, CAUTIOUS_RISE = 1e-3, 0.2  # the least factor on the level; its logarithmic step where no slope is known
+NUDGE = 1e-6  # the relative step of a difference quotient
+HUGE = 1e100  # a response beyond this, or a value below its inverse, would overflow when squared
+SLOWEST_POLE = 1e-12  # the grid reaches no lower
+PEAK, NOTICEABLE, DIGITS = (
+    0.9,
+    0.3,
+    9,
+)  # shares of the top from which a maximum is refined and a resonance kept; of log(nu)
 
 
 class MemberFrequencies(NamedTuple):
@@ -75,7 +95,9 @@ class Linearization(NamedTuple):
     """The values' gradients and the weighted sum of their Hessians, in the gains and then the constant scalings.
 
     `follow` gives the change of the other scalings for a change of those. The quadratic form `sizes` is the
-    mean square of the closed loop's change. `danger` has the gradients of `Sampled.danger`.
+    mean square of the closed loop's change. `danger` has the gradients of `Sampled.danger`. A change
+    dK at one point changes the weighted sum by the real part of trace(`pulls` dK), and `effects` has the squared change
+    of the closed loop for each entry. Both are indexed (point, column of K, row of K).
     """
 
     slopes: Array
@@ -83,6 +105,8 @@ class Linearization(NamedTuple):
     follow: Array
     sizes: Array
     danger: Array
+    pulls: Array
+    effects: Array
 
 
 class Sampled:
@@ -105,11 +129,11 @@ class Sampled:
 
     def add(self, u: Array) -> bool:
         """Take a further member, unless it is there already."""
-        if any(abs(u - other).max(initial=0) < 1e-3 for other in self.members):
+        if any(abs(u - other).max(initial=0) < SAME_MEMBER for other in self.members):
             return False
         if MOST_MEMBERS <= len(self.members) == len(self._known):
             heights = [values.max() for values in self.now.by_member(self.now.values)]
-            if min(heights) < 0.9 * max(heights):
+            if min(heights) < MILD * max(heights):
                 for each in (self.members, self.plants, self._known):
                     del each[int(np.argmin(heights))]
         self.members.append(u)
@@ -126,29 +150,29 @@ class Sampled:
         self.now = self._scaled(closed, responses, list(map(_refined, *self._profiles(now))), p)
         return float(self.now.values.max())
 
-    def settle(self, x: Array, p: float, steps: int = 4) -> float:
+    def settle(self, x: Array, p: float, steps: int) -> float:
         """`regrid`, and for an objective move the level toward the one that these gains attain."""
         top = self.regrid(x, p)
         if self.target.limit is not None:
             return top
         low, high, slope = -math.inf, math.inf, 1.0  # a bracket of log(level), and -d log(top) / d log(level)
-        for step in range(3 * steps):
-            if step >= steps and (not self.target.growing or 0.95 < top < 1.05):
+        for step in range(BISECTING * steps):
+            if step >= steps and (not self.target.growing or LOW < top < HIGH):
                 break  # members that grow can be unstable at one level and mild at the next, which takes more steps
             if top == math.inf and not self.target.growing:
                 break
             if self.target.proportional and top < math.inf:
-                self.move(self.level * max(top, 1e-3))
-                self.now.M, self.now.values = (part / max(top, 1e-3) for part in (self.now.M, self.now.values))
-                return top / max(top, 1e-3)
-            t, excess = math.log(self.level), math.log(max(top, 1e-100))
+                self.move(self.level * (factor := max(top, STEEPEST_FALL)))
+                self.now.M, self.now.values = self.now.M / factor, self.now.values / factor
+                return top / factor
+            t, excess = math.log(self.level), math.log(max(top, 1 / HUGE))
             low, high = (t, high) if excess > 0 else (low, t)
             if top < math.inf and not self.target.growing:
                 slope = self.shares(p)[self.now.values.argmax()]
             stuck, self.slope = slope < LEAST_SHARE and excess > 0, max(slope, LEAST_SHARE)
             if abs(excess) < self.slope / 2 / p or (stuck and step):  # the blocks alone are too large for any level
                 break
-            aim = t + min(max(excess / self.slope, -LONGEST), 0.2 if stuck or top == math.inf else LONGEST)
+            aim = t + min(max(excess / self.slope, -LONGEST), CAUTIOUS_RISE if stuck or top == math.inf else LONGEST)
             bisect = not low < aim < high or ((top == math.inf or step > steps) and high - low < math.inf)
             self.move(math.exp((low + high) / 2 if bisect else aim))
             top = self.regrid(x, p)
@@ -167,8 +191,8 @@ class Sampled:
     def shares(self, p: float) -> Array:
         """For each point, the share of its value that is due to e: how fast the value falls as the level rises."""
         M = self.target.structure.scaled(self.now.M, self.now.z)
-        M[:, M.shape[1] - self.target.performance[0] :] *= 1 + 1e-6
-        return (norms(M, self._power(p)) / self.now.values - 1) / 1e-6
+        M[:, M.shape[1] - self.target.performance[0] :] *= 1 + NUDGE
+        return (norms(M, self._power(p)) / self.now.values - 1) / NUDGE
 
     def _power(self, p: float) -> float:
         return min(2 * p, SMOOTHEST) if len(self.target.free) else 2 * p
@@ -178,9 +202,11 @@ class Sampled:
         if (found := self._closed(x)) is None:
             return None
         M, target = self._matrices(found[1], self.now.points), self.target
-        if not abs(M).max() < 1e100:
+        if not abs(M).max() < HUGE:
             return None
-        return Evaluation(*found, self.now.points, M, *improved(M, z, target.structure, target.free, self._power(p), PASSES))
+        return Evaluation(
+            *found, self.now.points, M, *improved(M, z, target.structure, target.free, self._power(p), PASSES)
+        )
 
     def accept(self, evaluation: Evaluation) -> None:
         """Make this the present evaluation, and let its points follow its poles from here on."""
@@ -199,7 +225,10 @@ class Sampled:
             poles, fixed = self.time.warp(response.poles), points.nu[points.anchor == 0]
             if not np.isin(poles[(poles.imag > 0) & (-poles.real < SHARP / 2 * abs(poles))], points.anchor).all():
                 return True
-            if len(poles) and not fixed[1] < abs(poles).min() / 2 <= 2 * abs(poles).clip(max=1e12).max() < fixed[-2]:
+            if (
+                len(poles)
+                and not fixed[1] < abs(poles).min() / 2 <= 2 * abs(poles).clip(max=FASTEST_POLE).max() < fixed[-2]
+            ):
                 return True
             t = np.log(fixed[1:-1])
             if (np.diff(t) > OUTGROWN * _distances((t[1:] + t[:-1]) / 2, poles)).any():
@@ -222,7 +251,9 @@ class Sampled:
         T, along, speeds, danger = (np.concatenate(part) for part in zip(*changes, strict=True))
         gains, (rows, columns), (_, ne, nd) = self.gains, target.structure.factors(now.z), now.M.shape
         left, right = T[:, :ne, nd:] * rows[:, :, None], T[:, ne:, :nd] * columns[:, None, :]
-        by_entry = Changes(left[:, :, gains.rows], right[:, gains.columns], target.structure.scaled(along, now.z), speeds)
+        by_entry = Changes(
+            left[:, :, gains.rows], right[:, gains.columns], target.structure.scaled(along, now.z), speeds
+        )
         expansion = Expansion(target.structure.scaled(now.M, now.z), target.structure, self._power(p), by_entry)
         follow, entries = expansion.eliminated(target.free)[:, :, :-1], len(gains.rows)
         own = entries + target.free
@@ -230,17 +261,21 @@ class Sampled:
         weights, width = weights * now.values * (now.values > CURVED * now.values.max()), slopes.shape[1]
         mixed = (expansion.mixed[:, target.free] * weights[:, None, None]).reshape(-1, width)
         curvature = expansion.curvature(weights) + mixed.T @ follow.reshape(-1, width)
-        if EX:
-            # M is not linear in K: its change of second order is left dK (the response from u to y) dK right.
-            inner = gains.crossed(right @ (expansion.gradient.conj().mT * weights[:, None, None]) @ left, T[:, ne:, nd:])
-            curvature[:entries, :entries] += inner + inner.T
+        # M is not linear in K: its change of second order is left dK (the response from u to y) dK right.
+        pulls = right @ (expansion.gradient.conj().mT * weights[:, None, None]) @ left
+        still = np.count_nonzero(speeds, axis=1) == 0  # at a point that follows a pole, its motion cancels most of that
+        inner = gains.crossed(pulls * still[:, None, None], T[:, ne:, nd:])
+        curvature[:entries, :entries] += inner + inner.T
         kept = np.zeros((width, n + len(target.constant)))
         kept[:entries, :n], kept[entries + target.constant, n:] = gains.sums, np.eye(len(target.constant))
         sizes = SCALING_SIZE * np.eye(width)
-        sizes[:entries, :entries] = gains.paired(left.conj().mT @ left, right.conj() @ right.mT)
+        driven, seen = left.conj().mT @ left, right.conj() @ right.mT
+        sizes[:entries, :entries] = gains.paired(driven, seen)
         sizes[:entries, :entries] /= len(T) * now.values.max() ** 2
         slopes, follow = now.values[:, None] * slopes @ kept, follow @ kept
-        return Linearization(slopes, kept.T @ curvature @ kept, follow, kept.T @ sizes @ kept, danger @ gains.sums)
+        effects = (np.einsum("fcc->fc", seen)[:, :, None] * np.einsum("frr->fr", driven)[:, None]).real
+        curvature, sizes = (kept.T @ form @ kept for form in (curvature, sizes))
+        return Linearization(slopes, curvature, follow, sizes, danger @ gains.sums, pulls, effects)
 
     def _closed(self, x: Array) -> tuple[list[Realization], list[Response]] | None:
         closed, responses = [], []
@@ -257,7 +292,7 @@ class Sampled:
         return closed, responses
 
     def _grid(self, poles: Array, p: float) -> MemberFrequencies:
-        sizes = abs(poles).clip(1e-12, 1e12) if len(poles) else np.ones(1)
+        sizes = abs(poles).clip(SLOWEST_POLE, FASTEST_POLE) if len(poles) else np.ones(1)
         t = np.arange(math.log(sizes.min() / BEYOND), math.log(sizes.max() * BEYOND) + RESOLUTION, RESOLUTION)
         counted = np.cumsum(RESOLUTION / _distances(t, poles)) / (ROUGH_SPACING if p <= ROUGH_POWER else FINE_SPACING)
         spread = np.exp(np.interp(np.linspace(counted[0], counted[-1], math.ceil(counted[-1]) + 1), counted, t))
@@ -266,6 +301,11 @@ class Sampled:
         slow = np.sort(poles[poles.imag == 0].real)[-2:]  # these may cross the origin
         nu = np.r_[fixed, np.tile(OFFSETS, len(sharp)), np.ones(len(slow))]
         return MemberFrequencies(nu, np.r_[np.zeros(len(fixed), complex), sharp.repeat(len(OFFSETS)), slow])
+
+    @property
+    def frequencies(self) -> Array:
+        """The value of `nu` at each point."""
+        return np.concatenate(self._profiles(self.now)[1])
 
     def _profiles(self, now: Evaluation) -> tuple[list[MemberFrequencies], list[Array], list[Array]]:
         """For each member its points, their frequencies, and their values over the highest of all."""
@@ -293,7 +333,9 @@ class Sampled:
         elif now.z.shape[1] > 1:
             now.z = target.structure.balancing(M)
             now.z[:, target.constant] = np.median(now.z[:, target.constant], axis=0)
-        now.z, now.values = improved(M, now.z, target.structure, target.free, self._power(p), 6 if self._known else 15)
+        now.z, now.values = improved(
+            M, now.z, target.structure, target.free, self._power(p), WARM_PASSES if self._known else COLD_PASSES
+        )
         self._remember(now)
         return now
 
@@ -310,7 +352,9 @@ class Sampled:
         M[(nu < low) | (nu > high), M.shape[1] - self.target.performance[0] :] = 0
         return M
 
-    def _changes(self, closed: Realization, response: Response, points: MemberFrequencies) -> tuple[Array, Array, Array, Array]:
+    def _changes(
+        self, closed: Realization, response: Response, points: MemberFrequencies
+    ) -> tuple[Array, Array, Array, Array]:
         """The response with u and y, and `Changes.along` and `Changes.speeds` of the points that follow a pole.
 
         Also the derivatives of those poles' `danger`.
@@ -326,7 +370,7 @@ class Sampled:
         along, speeds = np.zeros((len(nu), p, m), complex), np.zeros((len(nu), len(gains.rows)))
         losses = np.zeros((len(moving), len(gains.rows)))
         if len(moving) and (modes := response.modes) is not None:
-            step = 1e-5 * abs(poles[nearest].real)
+            step = NUDGE * abs(poles[nearest].real)
             ahead, behind = (response(self.time.point(nu[moving] + sign * step)) for sign in (1, -1))
             along[moving] = (ahead - behind) / (2 * step[:, None, None])
             slopes = gains.pole_slopes(closed, modes[1])[nearest] + 0j
@@ -344,20 +388,20 @@ def _distances(t: Array, poles: Array) -> Array:
 
 
 def _logarithm(nu: Array) -> Array:
-    return np.log(nu.clip(1e-30, 1e30))
+    return np.log(nu.clip(1 / HUGE, HUGE))
 
 
 def _refined(points: MemberFrequencies, nu: Array, values: Array) -> MemberFrequencies:
     """With more points about each high local maximum, one at its parabola's top, and fewer on low resonances."""
-    order = np.unique(_logarithm(nu).round(9), return_index=True)[1][1:-1]
+    order = np.unique(_logarithm(nu).round(DIGITS), return_index=True)[1][1:-1]
     t, y = np.log(nu[order]), values[order]
-    k = 1 + np.flatnonzero((y[1:-1] > y[:-2]) & (y[1:-1] >= y[2:]) & (y[1:-1] > 0.9))
+    k = 1 + np.flatnonzero((y[1:-1] > y[:-2]) & (y[1:-1] >= y[2:]) & (y[1:-1] > PEAK))
     rise, fall = (y[k] - y[k - 1]) / (t[k] - t[k - 1]), (y[k] - y[k + 1]) / (t[k + 1] - t[k])
     tops = np.exp((t[k - 1] + t[k]) / 2 + rise / (rise + fall) * (t[k + 1] - t[k - 1]) / 2)
     tops = np.r_[tops, np.exp((t[k - 1] + t[k]) / 2), np.exp((t[k] + t[k + 1]) / 2)]
     anchors = np.tile(points.anchor[order[k]], 3)
     tops = np.where(anchors == 0, tops, (tops - anchors.imag) / np.where(anchors == 0, 1, abs(anchors.real)))
-    kept = (points.nu == 0) | (points.anchor.imag == 0) | (values > 0.3)
+    kept = (points.nu == 0) | (points.anchor.imag == 0) | (values > NOTICEABLE)
     nu, anchor = np.r_[points.nu[kept], tops], np.r_[points.anchor[kept], anchors]
     order = np.lexsort((nu, anchor != 0))
     return MemberFrequencies(nu[order], anchor[order])

@@ -53,7 +53,9 @@ class Structure(NamedTuple):
             now = sizes * np.exp(2 * (z[:, :, None] - z[:, None, :]))
             floor = OWN_FLOOR * np.einsum("fii->f", now) + WHOLE_FLOOR * now.sum(axis=(1, 2)) + NONZERO
             into, out = (part.sum(axis=1) - now[:, b, b] + floor for part in (now[:, :, b], now[:, b]))
-            z[:, b] += np.log(np.maximum(into, floor) / np.maximum(out, floor)) / 2 / 2  # the root of a ratio of squares
+            z[:, b] += (
+                np.log(np.maximum(into, floor) / np.maximum(out, floor)) / 2 / 2
+            )  # the root of a ratio of squares
         return z - z[:, -1:]
 
 
@@ -121,7 +123,7 @@ class Expansion:
             terms[:, :m, :count] = seen[f] * pushed + read[f] * pulled
             terms[:, m:, :count] = left[f] * pushed
             cross = (y_parts.conj().mT @ terms[:, m:, :count] - v_parts.conj().mT @ right[f] * pulled).real
-            k = np.flatnonzero(changes.speeds.any(axis=1)[f])
+            k = np.flatnonzero(changes.speeds[f].any(axis=1))
             along, speeds = changes.along[f[k]] / top[f[k], None, None], changes.speeds[f[k], None]
             moves, pulls = along @ v[k, :, None], along.conj().mT @ y[k, :, None]
             terms[k, :, :count] += np.concatenate([Yh[f[k]] @ moves + Vh[f[k]] @ pulls, moves], axis=1) * speeds
@@ -145,7 +147,10 @@ class Expansion:
         terms = self._terms.reshape(len(each), -1)[kept]
         terms *= np.sqrt(each[kept, None])
         upper, second = blas.zherk(1, terms.T).real, np.tensordot(weights, self._second, 1)
-        total, blocks = upper + np.triu(upper, 1).T - (self._p - 1) * (self.slopes.T * weights) @ self.slopes, len(second)
+        total, blocks = (
+            upper + np.triu(upper, 1).T - (self._p - 1) * (self.slopes.T * weights) @ self.slopes,
+            len(second),
+        )
         total[-blocks:] += second
         total[:-blocks, -blocks:] += second[:, :-blocks].T
         spend(10 * CALL + 2 * terms.size * len(total) * OPERATION)

@@ -7,7 +7,6 @@ from typing import Any
 
 import control as ct
 import numpy as np
-from scipy.linalg import block_diag
 
 from ..interconnection.loop import Loop
 from ..loop import Feedback
@@ -15,13 +14,14 @@ from ..numerics.budget import affords
 from ..numerics.state_names import extended
 from ..numerics.statespace import Realization
 from ..numerics.validation import count, one_of
-from .controllers import controller_of, descent_from
+from ..search.options import TOLERANCE
+from .controllers import controller_of, descent_from, enlarged
 from .descent import POWERS, Descent
 from .dk import iterated
 from .gains import Gains
 from .goals import Design
 from .hinfinity import bilinear, closed, reductions, sizes
-from .model import FINE, ROUGH, Effort, SampledModel, allowance, scattered
+from .model import FINE, Effort, SampledModel, allowance, scattered
 from .targets import Target
 from .tuner import Tuner, Values
 
@@ -34,12 +34,18 @@ LARGE = 100
 NEARLY = 0.1
 """The search for an order begins at the lowest whose reduced controller is within this share of the best."""
 
-WORTHWHILE = 0.004
-"""The share of the objective that a further mode must gain, or two in a controller with several inputs and outputs."""
+STATE_PRICE = TOLERANCE / 2
+"""The share of the objective that each state must gain. A mode that gains less changes no proof by its tolerance."""
 
-FEW = 9
-"""An order of one digit counts as low for any plant. So does the plant's own, plus one for each dynamic channel. A
-higher one is taken only to match D-K iteration."""
+ALWAYS_LOW = 9
+"""A low order is at most the plant's, which an H-infinity controller has, or else has one digit."""
+
+GROWTH, EACH_ORDER, CHEAP = 5.0, 1.0, 0.3
+"""The nominal seconds for the search for an order, for a descent on one member, and up to which it tries all starts."""
+
+UNTUNED = 0.02  # a reduced controller is the better start if it is within this share of a tuned one of lower order
+GAIN_SHARE = 0.2  # random static gains are this share of the inverse of the plant's, so most leave it stable
+SETTLING, FIRST_SETTLING = 2, 8  # steps toward a reduced controller's level: from a similar one's, and from none
 
 
 def synthesize(
@@ -148,7 +154,6 @@ class _Starts:
 
     def __init__(self, target: Target, model: SampledModel):
         self.target, self.model, self.effort, self.dt = target, model, model.effort.factor, target.loop.plant.dt or 0
-        self.rng = np.random.default_rng(0)
 
     def best(self, order: int | None) -> Descent:
         if order == 0 or len(self.target.loop.plant.A) > LARGE:
@@ -156,7 +161,7 @@ class _Starts:
             if math.isfinite(static.cost):
                 if order is None:
                     return self._grown(static, static, [])
-                return self._descended(self._enlarged(self._descended(static), order)) if order else static
+                return self._descended(enlarged(self.target, self._descended(static), order)) if order else static
         with allowance(FINE, self.target, self.effort):
             rounded = {str(each.circles): each for each in map(self.target.with_circles, REAL_SHARES)}
             full = [K for each in rounded.values() if (K := iterated(each, self.model.note)) is not None]
@@ -165,7 +170,7 @@ class _Starts:
         found = self._reduced(full, order)[: self.model.effort.starts]
         if not (found and math.isfinite(found[0].cost)):
             found += self._static()
-        return self.model.shortlisted([self._enlarged(each, order) for each in found])
+        return self.model.shortlisted([enlarged(self.target, each, order) for each in found])
 
     def _static(self) -> Iterator[Descent]:
         """No feedback, and random gains about as large as the plant's are small."""
@@ -176,7 +181,7 @@ class _Starts:
         units = np.sqrt(np.outer(gains.max(axis=0), gains.max(axis=1)))
         unlimited = np.full(nu * ny, np.inf)
         for x in scattered(np.zeros(nu * ny), -unlimited, unlimited, self.model.effort.starts):
-            D = 0.2 * x.reshape(nu, ny) / np.where(units > 0, units, 1)
+            D = GAIN_SHARE * x.reshape(nu, ny) / np.where(units > 0, units, 1)
             yield descent_from(
                 self.target, Realization(np.zeros((0, 0)), np.zeros((0, ny)), np.zeros((nu, 0)), D, self.dt)
             )
@@ -186,7 +191,7 @@ class _Starts:
         found = []
         for K in (K for each in full for K in reductions(each, order)):
             found.append(descent := descent_from(self.target, bilinear(K, self.dt), like.sampled[0] if like else None))
-            descent.tops = [descent.sampled[0].settle(descent.x, POWERS[0], 2 if like else 8)]
+            descent.tops = [descent.sampled[0].settle(descent.x, POWERS[0], SETTLING if like else FIRST_SETTLING)]
         return sorted(found, key=lambda descent: descent.cost)
 
     def _of_low_order(self, full: list[Realization]) -> Descent:
@@ -194,46 +199,39 @@ class _Starts:
             static = self.model.shortlisted(list(self._static()))
             return self._grown(static, static, [])
         descent = highest = self._reduced(full, max(len(K.A) for K in full))[0]
-        for order in [*range(4), *range(4, highest.gains.states, 2)][: highest.gains.states]:
+        for order in [0, 1, *range(2, highest.gains.states, 2)][: highest.gains.states]:
             if (found := self._reduced(full, order, highest)[0]).cost < highest.cost + NEARLY:
                 descent = found
                 break
         return self._grown(descent, highest, full)
 
     def _grown(self, descent: Descent, highest: Descent, full: list[Realization]) -> Descent:
-        """With further states while they are worthwhile, or while it is behind the controller of `highest` order."""
-        loop, step = self.target.loop, 2 * min(*self.target.gains.offset.shape, 2)
-        most = max(FEW, len(loop.plant.A) + sum(block.nv for block in loop.blocks if block.ball))
-        with allowance(3 * FINE, self.target, self.effort):
+        """With further states while they pay their price. It exceeds a low order only to match the `highest`."""
+        step = 2 * min(*self.target.gains.offset.shape, 2)  # a mode, or two for several inputs and outputs
+        low = max(ALWAYS_LOW, len(self.target.loop.plant.A))
+        with allowance(GROWTH, self.target, self.effort) as budget:
             descent = self._descended(descent)
             while affords():
-                order, behind = descent.gains.states, descent.cost > highest.cost + WORTHWHILE
-                if order >= (highest.gains.states if behind else most):
+                order, behind = descent.gains.states, _priced(descent) > _priced(highest)
+                if order >= (most := highest.gains.states if behind else low):
                     break
-                order = order + step if behind else min(order + step, most)
-                start = min([descent, *self._reduced(full, order, descent)], key=lambda each: each.cost)
-                larger = self._descended(self._enlarged(start, order))
-                if larger.cost >= descent.cost - WORTHWHILE and not behind:
+                order = min(order + step, most)
+                starts = [descent, *self._reduced(full, order, descent)]
+                tried: list[Descent] = []
+                for start in sorted(starts, key=lambda each: each.cost + UNTUNED * (each is descent)):
+                    if not tried or budget.spent < CHEAP * budget.effort:
+                        tried.append(self._descended(enlarged(self.target, start, order)))
+                larger = min(tried, key=_priced)
+                if _priced(larger) >= _priced(descent) and not behind:
                     break
                 descent = larger
-        return min(descent, highest, key=lambda each: each.cost + 2 * WORTHWHILE * (each is highest))
+        return min(descent, highest, key=_priced)
 
     def _descended(self, descent: Descent) -> Descent:
         descent.watch = self.model.watch
-        with allowance(2 * ROUGH, self.target, 1.0):
-            return descent.run(POWERS[1:3])
+        with allowance(EACH_ORDER * math.sqrt(len(descent.sampled[0].members)), self.target, 1.0):
+            return descent.run(POWERS[1:2])
 
-    def _enlarged(self, descent: Descent, order: int) -> Descent:
-        """The same controller with further modes that nothing reads yet, at frequencies where the target is high."""
-        K, sampled = bilinear(controller_of(descent), 0), descent.sampled[0]
-        if (more := order - len(K.A)) == 0:
-            return descent
-        speeds = abs(sampled.time.warp(np.linalg.eigvals(self.target.loop.plant.A)))
-        speeds = speeds[speeds > 0] if speeds.any() else np.ones(1)
-        slow, fast = np.log(np.quantile(speeds, [0.25, 0.75]) * [0.5, 2])
-        speeds = np.exp(self.rng.uniform(slow, fast, (more + 1) // 2))
-        A = block_diag(*(speed * np.array([[-0.6, 0.8], [-0.8, -0.6]]) for speed in speeds))[:more, :more]
-        reads = np.linalg.norm(K.B, axis=0) if K.B.any() else np.ones(K.B.shape[1])
-        B = self.rng.normal(size=(more, len(reads))) * reads
-        larger = Realization(block_diag(K.A, A), np.vstack([K.B, B]), np.pad(K.C, ((0, 0), (0, more))), K.D, 0)
-        return descent_from(self.target, bilinear(larger, self.dt), sampled)
+
+def _priced(descent: Descent) -> float:
+    return descent.cost + STATE_PRICE * descent.gains.states

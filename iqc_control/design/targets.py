@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,19 @@ plant's slowest. A mode that d -> e hardly shows would otherwise end at the very
 
 NEAR_EDGE = 1.2
 """A member counts as nearly unstable if the set, grown by this factor, holds an unstable one."""
+
+AT_ORIGIN, UNDAMPED, FASTEST_POLE = 1e-10, 1e-9, 1e12  # relative speed and damping that count as 0; a warped pole at -1
+DAMPING_SHARE, NO_DECAY = 0.1, 1e-6  # of the plant's least damping; what stands for the decay of a plant of integrators
+LEAST_MARGIN = 1e-3  # keeps a set that is shrunk to its margin from becoming a point
+
+
+class PlantPoles(NamedTuple):
+    """The least damping that a design should keep, and the plant's slowest decay, slowest pole and fastest pole."""
+
+    damping: float
+    decay: float
+    slowest: float
+    fastest: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,18 +107,17 @@ class Target:
 
     def least_decay(self, poles: Array) -> Array:
         """For warped poles, the distances from the edge of instability that a design should keep."""
-        damping, decay, speed = self._floors
+        damping, decay, speed, _ = self.scales
         return damping * abs(poles.imag) + LEAST_DECAY * np.maximum(decay, speed - 2 * abs(poles.imag))
 
     @cached_property
-    def _floors(self) -> tuple[float, float, float]:
-        """The least damping, and the plant's slowest decay and slowest pole."""
+    def scales(self) -> PlantPoles:
         poles = self.loop.time.warp(np.linalg.eigvals(self.plant(self.first_members()[0], 1.0).A))
-        poles = poles[abs(poles) > 1e-10 * abs(poles).clip(max=1e12).max(initial=0)]
-        decays = np.where(abs(poles.real) > 1e-9 * abs(poles), abs(poles.real), abs(poles))
-        damping = (decays / abs(poles)).min(initial=1) / 10
-        decay, speed = (decays.min(), abs(poles).min()) if len(poles) else (1e-6, 1e-6)
-        return min(LEAST_DAMPING, damping), decay, speed
+        poles = poles[abs(poles) > AT_ORIGIN * abs(poles).clip(max=FASTEST_POLE).max(initial=0)]
+        decays = np.where(abs(poles.real) > UNDAMPED * abs(poles), abs(poles.real), abs(poles))
+        damping = (decays / abs(poles)).min(initial=1) * DAMPING_SHARE
+        decay, speed = (decays.min(), abs(poles).min()) if len(poles) else (NO_DECAY, NO_DECAY)
+        return PlantPoles(min(LEAST_DAMPING, damping), decay, speed, abs(poles).max() if len(poles) else 1.0)
 
     @property
     def proportional(self) -> bool:
@@ -154,7 +167,9 @@ class Target:
             # A mode that d -> e hardly shows can be at the edge of instability, and no gain would tell.
             growing = [k in self.sampled for k in range(len(blocks))]
             if (edge := worst_margin(loop, growing, (), False, NEAR_EDGE)) and edge.value < NEAR_EDGE:
-                grown = [block.grown(max(edge.value, 1e-3)) for block in blocks]  # this moves it to the boundary
+                grown = [
+                    block.grown(max(edge.value, LEAST_MARGIN)) for block in blocks
+                ]  # this moves it to the boundary
                 found.append(self.coordinates(edge.members, grown))
         return found
 
