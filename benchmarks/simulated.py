@@ -52,28 +52,31 @@ def false_bound(network, question, bound, omega, rng, energy=None, amplitude=Non
 
         if found := persists(network, too_slow):
             return found
-    direction, length = rng.normal(size=network.nd), end * rng.choice([0.1, 0.3, 0.7])
+    direction, length = rng.normal(size=network.nd), end * rng.choice([0.1, 0.3, 0.5])
+    direction /= np.linalg.norm(direction)
     size = rng.uniform(1, 10) / (reach(network, omega, direction) or 1)
+
+    def disturbance(t, h):
+        """A row for each step, and the size to which the question relates e."""
+        if question == "h2":
+            return np.outer((t == 0) / h, np.eye(1, network.nd) * size), size
+        burst = np.outer(np.cos(omega * t) * (t < length), direction)
+        if amplitude:
+            return np.sign(burst) * abs(direction) * amplitude, 1
+        norm = math.sqrt(energy) if energy else size * math.sqrt(length)
+        return burst * norm / math.sqrt(h @ (burst**2).sum(axis=1)), norm
 
     def too_large(finer):
         times = network.times(end, STEPS * finer)
         times = np.r_[0, 1e-9 * end, times[1:]] if question == "h2" and not network.dt else times
-        t, h = times[:-1], np.diff(times)
-        wave = (t == 0) / h if question == "h2" else np.cos(omega * t) * (t < length)
-        d = np.outer(np.sign(wave) if amplitude else wave, direction * size)
-        if question == "h2":
-            d[:, 1:] = 0
-        spent = abs(d[0, 0] * h[0]) if question == "h2" else math.sqrt(h @ (d**2).sum(axis=1))
-        if energy or amplitude:
-            d, spent = (d * math.sqrt(energy) / spent, math.sqrt(energy)) if energy else (d * amplitude / size, 1)
-            d = d / np.linalg.norm(direction) if amplitude else d
-        states, e = network.run(times, d)
-        e = np.nan_to_num(np.linalg.norm(e, axis=1))
-        value = (e.max() if "peak" in question else math.sqrt(h @ e**2)) / spent
+        d, norm = disturbance(t := times[:-1], h := np.diff(times))
+        states, e = (np.nan_to_num(x) for x in network.run(times, d))
+        e = np.linalg.norm(e, axis=1)
+        value = (e.max() if "peak" in question else math.sqrt(h @ e**2)) / norm
         if question in ("gain", "local gain", "h2", "peak", "peak amplitude") and value > bound * (1 + error(network)):
             return f"a simulation reaches {value}, past {bound}"
-        sizes = abs(np.nan_to_num(states)).max(axis=1, initial=0) * np.exp(np.minimum(decay * (t - length), 20))
-        return sizes.max() > BLOWN * sizes[t < 0.8 * end].max() > 0 and "a simulation diverges"
+        sizes = abs(states).max(axis=1, initial=0) * np.exp(np.minimum(decay * t, 20))
+        return sizes.max() > BLOWN * sizes[t <= end / 2].max() > 0 and "a simulation diverges"
 
     return persists(network, too_large)
 

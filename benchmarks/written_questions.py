@@ -234,7 +234,8 @@ def _crossing(rng, model):
         if decay(closed(lo)) > 0 > decay(closed(hi)):
             factor = brentq(lambda x: decay(closed(x)), lo, hi, xtol=1e-300, disp=False)
             poles = np.log(closed(factor).poles() + 1e-300 + 0j) / model.dt if model.dt else closed(factor).poles()
-            if abs((pole := poles[poles.real.argmax()]).real) < 1e-9 * model.speed:
+            pole, finite = poles[poles.real.argmax()], abs(poles).max() < 1e6 * model.speed  # or else a mass is 0
+            if finite and abs(pole.real) < 1e-9 * model.speed:
                 return abs(pole.imag), factor
     return None
 
