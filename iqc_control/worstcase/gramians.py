@@ -14,7 +14,7 @@ from ..kernel.timebase import Time
 from ..numerics.budget import CALL, OPERATION, effort, spend
 from ..numerics.floats import JUST_BELOW, NEAR_INFINITY, NEAR_ZERO, ROUNDED_DOWN
 from ..numerics.lyapunov import cost_to_go
-from ..numerics.stacks import eigenvalues
+from ..numerics.stacks import eigenvalues, feedback, solved
 from ..numerics.statespace import Array, Realization
 from ..quantities import CovarianceNorm
 from .amplitudes import at_both_amplitudes
@@ -33,6 +33,8 @@ ROUND_POINTS, POINTS_PER_AXIS = 16, 14  # about how many members one round of a 
 MOST_ROUNDS = 6  # of a climb
 MEMBER_WORK = (3e-9, 1e-6, 0, 6e-4)  # nominal seconds for one member, as a polynomial in its order
 INTEGRAL_WORK = 5e-3  # added for an integral over frequency
+TOGETHER, SPREAD = 100, 1e7  # the order, and the ratio of poles, up to which Smith's iteration is fast and accurate
+DOUBLINGS, DECAYED = 40, 1e-16  # of its horizon at most, and the squared size of a transition matrix that ends it
 MOST_ENTRIES = 9  # of an all-pass's isometry that are searched; a larger one repeats them
 OFF_CENTRE = 0.499  # so that the middle of the cube is not the zero matrix
 
@@ -54,6 +56,54 @@ def linear_norm(system: Realization, norm: CovarianceNorm) -> float:
             return math.inf
         spread = spread + system.C @ gramian(system.A, system.B, time) @ system.C.T
     return math.sqrt(norm.squared(spread))
+
+
+def norms_together(family: Family, U: Array, norm: CovarianceNorm, rate: float) -> Array:
+    """The norms of many members by Smith's iteration, which doubles the horizon of their Gramians with each product.
+
+    It gives NaN where a member passes an impulse or has not decayed. Continuous time goes through the bilinear map
+    about a typical `rate`. Source: Smith, "Matrix equation XA + BX = C" (1968).
+    """
+    A, B, C, D = _closed_loops(family, U, 0.0 if family.time.discrete else -rate)
+    n = A.shape[-1]
+    if not family.time.discrete:
+        resolvent = solved(A / rate, np.eye(n))
+        A, B = 2 * resolvent - np.eye(n), resolvent @ B * math.sqrt(2 / rate)
+    W = B @ B.mT
+    for _ in range(DOUBLINGS):
+        spend(6 * CALL + len(U) * (CALL / 4 + 3 * n**3 * OPERATION))
+        W, A = W + A @ W @ A.mT, A @ A
+        left = np.einsum("kij,kij->k", A, A)
+        if not ((left > DECAYED) & (left < NEAR_INFINITY)).any():
+            break
+    spread = C @ W @ C.mT + D @ D.mT
+    known = (left <= DECAYED) & np.isfinite(spread).all(axis=(1, 2)) & (family.time.discrete | ~D.any(axis=(1, 2)))
+    return np.where(known, np.sqrt(norm.squared(np.where(known[:, None, None], spread, 0))), np.nan)
+
+
+def _closed_loops(family: Family, U: Array, idle: float) -> tuple[Array, Array, Array, Array]:
+    """The matrices from d to e of many members. The states that one of them lacks have the pole `idle`.
+
+    Each member is one gain [[D, C], [B, A]] from its input and state to its output and the state's motion.
+    """
+    G, nv, nw = family.loop.response.system, family.loop.nv, family.loop.nw
+    systems = [[part.system(u[part.u]) for u in U] for part in family.others]
+    ends = np.cumsum([0, *(max(len(system.A) for system in column) for column in systems)])
+    n, more = len(G.A), ends[-1]
+    gains = np.zeros((len(U), nw + more, nv + more))
+    gains[:, :nw, :nv], gains[:, nw:, nv:] = family.direct(U, family.parts), idle * np.eye(more)
+    for part, column, first in zip(family.others, systems, ends, strict=False):
+        for gain, system in zip(gains, column, strict=True):
+            motion, state = (slice(at + first, at + first + len(system.A)) for at in (nw, nv))
+            gain[motion, state], gain[motion, part.v], gain[part.w, state] = system.A, system.B, system.C
+    spend(30 * CALL + len(U) * len(systems) * CALL)
+    between = [n] * more  # the members' states follow the plant's
+    free = np.insert(np.insert(np.block([[G.A, G.B[:, nw:]], [G.C[nv:], G.D[nv:, nw:]]]), between, 0, 0), between, 0, 1)
+    driven = np.hstack([np.insert(np.vstack([G.B[:, :nw], G.D[nv:, :nw]]), between, 0, 0), np.eye(len(free), more, -n)])
+    seen = np.vstack([np.insert(np.hstack([G.C[:nv], G.D[:nv, nw:]]), between, 0, 1), np.eye(more, len(free.T), n)])
+    M = free + driven @ feedback(gains, np.pad(G.D[:nv, :nw], (0, more)), gains @ seen)
+    n += more
+    return M[:, :n, :n], M[:, :n, n:], M[:, n:, :n], M[:, n:, n:]
 
 
 @np.errstate(all="ignore")
@@ -104,9 +154,15 @@ def _worst_of(loop: Loop, norm: CovarianceNorm, thorough: bool, enough: float) -
         return by_frequency(members, ROUGH) if family.long_delays and lags(loop, members) else by_states(members)
 
     def objective(U: Array) -> tuple[Array, Array]:
-        return each(value, U), np.zeros(len(U))
+        values = np.full(len(U), np.nan)
+        if together:
+            values = norms_together(family, U, norm, math.sqrt(sizes.min() * sizes.max()))
+        values[np.isnan(values)] = each(value, U[np.isnan(values)])
+        return values, np.zeros(len(U))
 
     F, order = family.freedom, len(loop.plant.A) if family.long_delays else family.order
+    plain = not (family.long_delays or any(block.follows for block in loop.blocks))
+    together = plain and len(sizes) > 0 and order <= TOGETHER and sizes.max() < SPREAD * sizes.min()
     seconds = np.polyval(MEMBER_WORK, order) + INTEGRAL_WORK * family.long_delays
     count = int(effort() * (THOROUGH if thorough else THOROUGH / QUICK_SHARE) / seconds)
     samples = max(min(count // 2, SAMPLES[min(max(F - 1, 0), 2)] if thorough else 3**F, MOST_SAMPLES), FEWEST_SAMPLES)
@@ -120,7 +176,7 @@ def _worst_of(loop: Loop, norm: CovarianceNorm, thorough: bool, enough: float) -
             short[:, family.parts[k].u.start] = np.geomspace(min(least, 0.5), 0.5, len(short))
         starts = np.vstack([starts, short])
     maximum = ascend(objective, np.unique(starts, axis=0), size, enough)
-    members, attained = family.members(maximum.u), maximum.value
+    members, attained = family.members(maximum.u), value(maximum.u) if together else maximum.value
     if attained == math.inf and not _unbounded(loop, members):  # rounding, or a Padé approximation, made it seem so
         members = tuple(part.nominal for part in family.parts)
         attained = by_frequency(members, FINE) * (1 - FINE)
