@@ -4,6 +4,7 @@ Written out, P's n² / 2 unknowns have n² coefficients each. The factors have n
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import accumulate
 
 import numpy as np
@@ -18,10 +19,17 @@ WRITTEN_OUT = 12  # states up to which P's entries are cheaper as plain unknowns
 Products = tuple[tuple[Array, Array], ...]
 
 
+@cache
+def triangle(n: int) -> tuple[Array, Array]:
+    """Where the entries of the lower triangle are in a flattened matrix, and where their mirror images are."""
+    i, j = np.tril_indices(n)
+    return i * n + j, j * n + i
+
+
 def symmetric(entries: Array, n: int) -> Array:
     """X + X', where the lower triangle of X holds these entries."""
     X = np.zeros((n, n))
-    X[np.tri(n, dtype=bool)] = entries
+    X.ravel()[triangle(n)[0]] = entries
     return X + X.T
 
 

@@ -9,43 +9,46 @@ the KYP lemma" (2005).
 """
 
 from collections.abc import Iterator
-from functools import cache
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from ..kernel.lmi import Linear, room_for
+from ..kernel.lmi import Linear, placed, room_for
 from ..numerics.budget import CALL, OPERATION
 from ..numerics.statespace import Array
-from .factored import Products, products_of, symmetric
+from .factored import Products, products_of, symmetric, triangle
 from .problem import Problem
 
-PADDING = 1e6  # operations that are wasted to handle one more matrix together with others, in place of further calls
+PADDING = 1e6  # operations that may be wasted to handle one more matrix together with others, in place of further calls
 
 
 class Block(NamedTuple):
-    """One inequality: the plain unknowns that it has, their terms, and its products with P."""
+    """One inequality, or several on a diagonal: the plain unknowns that it has, their terms, and its products with P.
+
+    `first` is its first row in the stack, counted through all matrices.
+    """
 
     unknowns: Array
     terms: Array
     products: Products = ()
+    first: int = 0
+
+    @property
+    def order(self) -> int:
+        return self.terms.shape[1]
 
 
 class Batch(NamedTuple):
-    """Some matrices with about equally many unknowns. Both arrays are indexed by matrix and unknown."""
+    """Blocks of one order with about equally many unknowns: the places of their entries in the stack, and their data.
 
-    matrices: slice
+    `stored` lists each block that has P: its index, how many plain unknowns it has, and its factors L and R.
+    """
+
+    places: Array
     unknowns: Array
     terms: Array
-
-
-class Stored(NamedTuple):
-    """The products with P of one inequality, and where that is."""
-
-    matrix: int
-    rows: slice
-    L: Array
-    R: Array
+    stored: list[tuple[int, int, Array, Array]]
 
 
 class Inequalities:
@@ -56,90 +59,64 @@ class Inequalities:
 
     def __init__(self, program: Problem, filler: Linear):
         self.plain, self.n, self.count = program.count, program.order, program.size
-        blocks = sorted(_blocks(program), key=lambda block: -block.terms.shape[1])
-        order, (fill,) = blocks[0].terms.shape[1], _entries(filler)
-        contents: list[list[tuple[slice, Block]]] = []
-        for block in blocks:
-            size = block.terms.shape[1]
-            home = next((held for held in contents if held[-1][0].stop + size <= order), None)
-            if home is None:
-                contents.append([(slice(0, size), block)])
-            else:
-                home.append((slice(home[-1][0].stop, home[-1][0].stop + size), block))
-        for held in contents:
-            if spare := order - held[-1][0].stop:
-                held.append((slice(order - spare, order), Block(fill.unknowns, fill.terms * np.eye(spare))))
-        self.shape = len(contents), order, order
-        unknowns = [np.unique(np.concatenate([block.unknowns for _, block in held])) for held in contents]
-        ranked = sorted(range(len(contents)), key=lambda k: -len(unknowns[k]))
-        contents, unknowns = [contents[k] for k in ranked], [unknowns[k] for k in ranked]
-        self.batches = list(_batches(contents, unknowns, order))
-        self.stored = [
-            Stored(k, rows, *map(np.array, zip(*block.products, strict=True)))
-            for k, held in enumerate(contents)
-            for rows, block in held
-            if block.products
-        ]
-        self._pairs = [(b.unknowns[:, :, None] * self.plain + b.unknowns[:, None]).ravel() for b in self.batches]
+        matrices = _packed(sorted(_blocks(program), key=lambda block: -block.order), next(_entries(filler)))
+        order = matrices[0][0].order
+        self.shape = len(matrices), order, order
+        self.batches = list(_batches([block for held in matrices for block in _joined(held, order)], order))
+        self._stored = [(batch.places[k], L, R) for batch in self.batches for k, _, L, R in batch.stored]
+        self._pairs = np.concatenate(
+            [(unknowns[:, :, None] * self.plain + unknowns[:, None]).ravel() for _, unknowns, _, _ in self.batches]
+        )
         self._newton = np.zeros((self.count, self.count))
 
     def at(self, x: Array) -> Array:
-        S = np.empty(self.shape)
-        for matrices, unknowns, terms in self.batches:
-            S[matrices] = (x[unknowns][:, None] @ _flat(terms)).reshape(-1, *self.shape[1:])
+        S = np.zeros(self.shape)
+        flat = S.ravel()
+        for places, unknowns, terms, _ in self.batches:
+            flat[places] = (x[unknowns][:, None] @ _flat(terms)).reshape(places.shape)
         if self.n:
             P = symmetric(x[self.plain :], self.n)
-            for k, rows, L, R in self.stored:
-                S[k, rows, rows] += (L.mT @ P @ R).sum(axis=0)
+            for places, L, R in self._stored:
+                flat[places] += (P @ L).reshape(-1, len(places)).T @ R.reshape(-1, len(places))
         return (S + S.mT) / 2
 
     def adjoint(self, Z: Array) -> Array:
         """The inner product of each unknown's term with a stack."""
         y = np.zeros(self.count)
-        for matrices, unknowns, terms in self.batches:
-            y += np.bincount(unknowns.ravel(), (_flat(terms) @ _flat(Z[matrices])[:, :, None]).ravel(), self.count)
+        for places, unknowns, terms, _ in self.batches:
+            y += np.bincount(unknowns.ravel(), (_flat(terms) @ _flat(Z.take(places))[:, :, None]).ravel(), self.count)
         if self.n:
-            M = np.concatenate([L @ Z[k, rows, rows] @ R.mT for k, rows, L, R in self.stored]).sum(axis=0)
-            y[self.plain :] = (M + M.T).take(_triangle(self.n)[0])
+            M = np.concatenate([L @ Z.take(places) @ R.mT for places, L, R in self._stored]).sum(axis=0)
+            y[self.plain :] = (M + M.T).take(triangle(self.n)[0])
         return y
 
     def newton(self, W: Array, Z: Array) -> Array:
         """The upper triangle of the matrix of trace(F[i] W F[j] Z), for the terms F. The next call overwrites it."""
-        H, plain, n = self._newton, self.plain, self.n
-        H[:plain] = 0
-        for (matrices, unknowns, terms), pairs in zip(self.batches, self._pairs, strict=True):
-            weighted = W[matrices, None] @ terms @ Z[matrices, None]
-            inner = (_flat(weighted) @ _flat(terms).mT).ravel()
-            H[:plain, :plain] += np.bincount(pairs, inner, plain**2).reshape(plain, plain)
-            for k, rows, L, R in self.stored:
-                if matrices.start <= k < matrices.stop:
-                    used = self._used[k]
-                    M = _flat((L[:, None] @ weighted[k - matrices.start, :used, rows, rows] @ R.mT[:, None]).sum(0))
-                    lower, upper = _triangle(n)
-                    H[unknowns[k - matrices.start, :used], plain:] += M.take(lower, 1) + M.take(upper, 1)
+        H, plain, n, inner = self._newton, self.plain, self.n, []
+        (lower, upper), H[:plain, plain:] = triangle(n), 0
+        for places, unknowns, terms, stored in self.batches:
+            after = terms.reshape(len(terms), -1, terms.shape[-1]) @ Z.take(places)
+            weighted = W.take(places)[:, None] @ after.reshape(terms.shape)
+            inner.append((_flat(weighted) @ _flat(terms).mT).ravel())
+            for k, used, L, R in stored:
+                rows = weighted[k, :used].reshape(-1, terms.shape[-1])
+                M = _flat(reduce(np.add, (a @ (rows @ b.T).reshape(used, -1, n) for a, b in zip(L, R, strict=True))))
+                H[unknowns[k, :used], plain:] += M.take(lower, 1) + M.take(upper, 1)
+        H[:plain, :plain] = np.bincount(self._pairs, np.concatenate(inner), plain**2).reshape(plain, plain)
         if n:
-            U = np.concatenate([(R[:, None] @ W[k, at, at] @ L.mT).reshape(-1, n, n) for k, at, L, R in self.stored])
-            V = np.concatenate([(L[:, None] @ Z[k, at, at] @ R.mT).reshape(-1, n, n) for k, at, L, R in self.stored])
-            _kronecker(np.concatenate([U, V]), np.concatenate([V, U]), H[plain:, plain:])
+            U = [(R[:, None] @ W.take(places) @ L.mT).reshape(-1, n, n) for places, L, R in self._stored]
+            V = [(L[:, None] @ Z.take(places) @ R.mT).reshape(-1, n, n) for places, L, R in self._stored]
+            _kronecker(np.concatenate(U + V), np.concatenate(V + U), H[plain:, plain:])
         return H
-
-    @property
-    def _used(self) -> list[int]:
-        return [int(count) for b in self.batches for count in b.unknowns.argmax(axis=1) + 1]
 
     def entries(self) -> tuple[Array, Array, Array, Array]:
         """The unknown, row, column and size of the entries on and above the diagonals. P's diagonal stands for P."""
-        order, found = self.shape[1], []
-        above = np.tri(order, dtype=bool).T
-        for matrices, unknowns, terms in self.batches:
-            k, which, i, j = np.nonzero((terms != 0) & above)
-            first = (matrices.start + k) * order
+        order, found, own = self.shape[1], [], self.plain + np.arange(self.n)[None]
+        diagonals = [(at[None], own, (L.transpose(1, 2, 0) @ R.swapaxes(0, 1))[None]) for at, L, R in self._stored]
+        for places, unknowns, terms in [batch[:3] for batch in self.batches] + diagonals:
+            k, which, i, j = np.nonzero((terms != 0) & np.tri(terms.shape[-1], dtype=bool).T)
+            first = places[k, 0, 0] // order
             found.append((unknowns[k, which], first + i, first + j, terms[k, which, i, j]))
-        for matrix, rows, L, R in self.stored:
-            terms = L.transpose(1, 2, 0) @ R.swapaxes(0, 1)
-            which, i, j = np.nonzero((terms != 0) & above[rows, rows])
-            at = matrix * order + rows.start
-            found.append((self.plain + which, at + i, at + j, terms[which, i, j]))
         unknown, i, j, values = map(np.concatenate, zip(*found, strict=True))
         return unknown, i, j, abs(values)
 
@@ -147,9 +124,14 @@ class Inequalities:
     def work(self) -> float:
         """The nominal seconds of one Newton step."""
         copies, order, _ = self.shape
-        plain = sum(terms.size * (2 * terms.shape[1] + 4 * order) for _, _, terms in self.batches)
+        plain = sum(len(terms) * _operations(*terms.shape[1:3]) for _, _, terms, _ in self.batches)
         operations = plain + self.count**3 / 6 + 20 * self.n**4 + 300 * copies * order**2 * (1 + order / 10)
-        return (80 + 2 * self.n) * CALL + operations * OPERATION / 2
+        return (60 + 2 * self.n) * CALL + operations * OPERATION / 2
+
+
+def _operations(unknowns: int, order: int) -> int:
+    """Of one block's share of the Newton matrix."""
+    return unknowns * order**2 * (4 * order + 2 * unknowns)
 
 
 def _kronecker(U: Array, V: Array, H: Array) -> None:
@@ -160,15 +142,8 @@ def _kronecker(U: Array, V: Array, H: Array) -> None:
     V = V.mT.copy()
     for i in range(1, U.shape[1] + 1):
         products = (U[:, i - 1, :i].T @ V[:, :i, :i].reshape(len(V), -1)).reshape(-1, i)
-        lower, upper = _triangle(i)
+        lower, upper = triangle(i)
         np.add(products.take(lower, 0), products.take(upper, 0), out=H[: len(lower), len(lower) - i : len(lower)])
-
-
-@cache
-def _triangle(n: int) -> tuple[Array, Array]:
-    """Where the entries of the lower triangle are in a flattened matrix, and where their mirror images are."""
-    i, j = np.tril_indices(n)
-    return i * n + j, j * n + i
 
 
 def _flat(matrices: Array) -> Array:
@@ -195,17 +170,55 @@ def _entries(M: Linear) -> Iterator[Block]:
             yield Block(M.start + used, column[used, None, None])
 
 
-def _batches(contents: list[list[tuple[slice, Block]]], unknowns: list[Array], order: int) -> Iterator[Batch]:
-    first = 0
-    while first < len(contents):
-        most, last = max(len(unknowns[first]), 1), first + 1
-        while last < len(contents) and (most - len(unknowns[last])) * order**2 * (4 * order + 2 * most) < PADDING:
-            last += 1
-        room_for(last - first, most, order, order)
-        index, terms = np.zeros((last - first, most), int), np.zeros((last - first, most, order, order))
-        for k, (held, own) in enumerate(zip(contents[first:last], unknowns[first:last], strict=True)):
-            index[k, : len(own)] = own
-            for rows, block in held:
-                terms[k, own.searchsorted(block.unknowns), rows, rows] = block.terms
-        yield Batch(slice(first, last), index, terms)
-        first = last
+def _packed(blocks: list[Block], filler: Block) -> list[list[Block]]:
+    """The blocks of each matrix. Each goes to the first that has room, and the largest come first."""
+    order = blocks[0].order
+    matrices, rooms = list[list[Block]](), list[int]()
+    for block in blocks:
+        k = next((k for k, room in enumerate(rooms) if room >= block.order), len(rooms))
+        if k == len(rooms):
+            matrices.append([])
+            rooms.append(order)
+        matrices[k].append(block._replace(first=(k + 1) * order - rooms[k]))
+        rooms[k] -= block.order
+    for k, room in enumerate(rooms):
+        if room:
+            matrices[k].append(Block(filler.unknowns, filler.terms * np.eye(room), (), (k + 1) * order - room))
+    return matrices
+
+
+def _joined(held: list[Block], order: int) -> list[Block]:
+    """A matrix's blocks as one, if that wastes little."""
+    if len(held) == 1:
+        return held
+    unknowns = np.unique(np.concatenate([block.unknowns for block in held]))
+    if _operations(len(unknowns), order) > PADDING * len(held):
+        return held
+    terms, products = np.zeros((len(unknowns), order, order)), []
+    for block in held:
+        rows = slice(at := block.first % order, at + block.order)
+        terms[unknowns.searchsorted(block.unknowns), rows, rows] = block.terms
+        products += [(placed(L, (len(L), order), 0, at), placed(R, (len(R), order), 0, at)) for L, R in block.products]
+    return [Block(unknowns, terms, tuple(products), held[0].first)]
+
+
+def _batches(blocks: list[Block], order: int) -> Iterator[Batch]:
+    groups: list[list[Block]] = []
+    for block in sorted(blocks, key=lambda block: (block.order, -len(block.unknowns))):
+        leader = groups[-1][0] if groups else None
+        own = _operations(len(block.unknowns), block.order)
+        if leader and leader.order == block.order and _operations(len(leader.unknowns), block.order) < own + PADDING:
+            groups[-1].append(block)
+        else:
+            groups.append([block])
+    for group in groups:
+        most, size, stored = max(len(group[0].unknowns), 1), group[0].order, []
+        room_for(len(group), most, size, size)
+        unknowns, terms = np.zeros((len(group), most), int), np.zeros((len(group), most, size, size))
+        for k, block in enumerate(group):
+            unknowns[k, : len(block.unknowns)], terms[k, : len(block.unknowns)] = block.unknowns, block.terms
+            if block.products:
+                L, R = np.array(block.products).swapaxes(0, 1).copy()
+                stored.append((k, max(len(block.unknowns), 1), L, R))
+        rows = np.array([block.first for block in group])[:, None] + np.arange(size)
+        yield Batch(rows[:, :, None] * order + rows[:, None] % order, unknowns, terms, stored)

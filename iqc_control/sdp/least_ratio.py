@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dposv
 
 from ..kernel.lmi import MOST_COEFFICIENTS, Linear
 from ..numerics.budget import affords
@@ -20,6 +21,7 @@ from .solve import maximize_last, solve_work
 USUAL_STEPS, MOST_STEPS = 30, 80  # with the structure: more than the first are a sign of a thin cone
 CHEAP = 0.3  # nominal seconds below which a thin cone is at once written out
 FITS = 8  # rounds of the fit of units; it has mostly settled after three
+ROUGH_FITS = 2  # the same for the start of the method that keeps the structure, which corrects its own scale
 RESTARTS = 6  # solves from the last solution; each can lower the ratio by several decades
 NOTHING = 1e-15  # a ratio that has fallen this far is on its way to 0
 REACH = 1e3  # by how much the slack may grow in one solve; the bound keeps solutions finite where the best is a limit
@@ -106,10 +108,7 @@ def _with_structure(system: Inequalities, goal: Goal, warm: Iterate | None, step
     fits = warm is not None and (warm.x.shape, warm.S.shape) == (goal.top.shape, system.shape)
     if warm is not None and fits and (outcome := follow(system, goal, warm, steps)).settled:
         return outcome
-    unknown, i, j, sizes = system.entries()
-    if not np.isfinite(sizes).all():
-        raise SolverFailure("the problem's data are not finite")
-    units, rows = _factors(unknown, i, j, sizes, system.plain + system.n, math.prod(system.shape[:2]))
+    units, rows = _factors(system.entries(), system.plain + system.n, math.prod(system.shape[:2]), ROUGH_FITS)
     return follow(system, goal, cold_start(goal, units, rows.reshape(system.shape[:2])), steps)
 
 
@@ -199,30 +198,34 @@ def _equilibrated(stacks: Sequence[Array]) -> tuple[Array, list[Array]]:
     ends = np.cumsum([0, *(stack.shape[1] * stack.shape[2] for stack in stacks)])
     entries = []
     for stack, first in zip(stacks, ends, strict=False):
-        unknown, copy, i, j = stack.nonzero()
+        unknown, copy, i, j = np.triu(stack).nonzero()
         first = first + copy * stack.shape[2]
         entries.append((unknown, first + i, first + j, abs(stack[unknown, copy, i, j])))
-    unknown, i, j, sizes = map(np.concatenate, zip(*entries, strict=True))
-    units, rows = _factors(unknown, i, j, sizes, len(stacks[0]), ends[-1])
+    units, rows = _factors(
+        [np.concatenate(part) for part in zip(*entries, strict=True)], len(stacks[0]), ends[-1], FITS
+    )
     scales = [d.reshape(-1, stack.shape[2], 1) for stack, d in zip(stacks, np.split(rows, ends[1:-1]), strict=True)]
     return units, [M * units[:, None, None, None] * (d * d.mT) for M, d in zip(stacks, scales, strict=True)]
 
 
-def _factors(unknown: Array, i: Array, j: Array, sizes: Array, unknowns: int, rows: int) -> tuple[Array, Array]:
+def _factors(entries: Sequence[Array], unknowns: int, rows: int, rounds: int) -> tuple[Array, Array]:
     """One factor for each unknown and each row, where an entry takes those of its unknown, its row and its column.
 
-    A fit in logarithms undoes any change of units exactly. It is repeated with ever more weight on the large entries.
+    `entries` holds those three and the size. A fit in logarithms undoes any change of units exactly. It is repeated
+    with ever more weight on the large entries.
     """
-    count, i, j = unknowns + rows, unknowns + i, unknowns + j
-    pairs, misfit = np.r_[unknown * count + i, unknown * count + j, i * count + j], np.log(sizes)
-    logs, weights = np.zeros(count), np.ones(len(sizes))
-    for _ in range(FITS):
-        normal = np.bincount(pairs, np.tile(weights, 3), count**2).reshape(count, count)
-        normal, weighted = normal + normal.T, weights * misfit
+    (unknown, i, j, sizes), count = entries, unknowns + rows
+    if not np.isfinite(sizes).all():
+        raise SolverFailure("the problem's data are not finite")
+    i, j = unknowns + i, unknowns + j
+    owners, pairs = np.r_[unknown, i, j], np.r_[unknown * count + i, unknown * count + j, i * count + j]
+    logs, weights, misfit = np.zeros(count), np.ones(len(sizes)), np.log(sizes)
+    for _ in range(rounds):
+        normal = np.bincount(pairs, thrice := np.tile(weights, 3), count**2).reshape(count, count)  # its upper half
         diagonal = np.einsum("ii->i", normal)
-        diagonal += normal.sum(axis=0) / 2
-        diagonal += DAMPING * diagonal + UNUSED
-        step = -np.linalg.solve(normal, sum(np.bincount(owner, weighted, count) for owner in (unknown, i, j)))
+        diagonal[:] = (2 * diagonal + np.bincount(owners, thrice, count)) * (1 + DAMPING) + UNUSED
+        pull = np.bincount(owners, np.tile(weights * misfit, 3), count)
+        step = -dposv(normal.T, pull, lower=True, overwrite_a=True)[1]
         logs, misfit = logs + step, misfit + step[unknown] + step[i] + step[j]
         if misfit.max() < FITTED:
             break
