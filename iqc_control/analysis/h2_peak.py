@@ -28,6 +28,7 @@ from ..kernel.theorems.partition import tightest
 from ..kernel.theorems.stability import LoopClaim
 from ..multipliers.basis import Basis
 from ..numerics.limits import within
+from ..numerics.statespace import Array
 from ..quantities import H2, PEAK, CovarianceNorm
 from ..result import Rows
 from ..search.basis_selection import resonant, richer_bases
@@ -156,12 +157,10 @@ class Norm(DivisibleQuestion):
                 found[name], self._time_scales[name] = claim, scales
         return found
 
-    def _as_routed(self, route: str, proof: Certificate) -> Certificate | None:
-        own = proof.claim
-        assert isinstance(own, NormClaim)
-        scaling, storages = self._time_scales[route].restored(own.scaling, (proof.P, *proof.auxiliary))
+    def _as_routed(self, route: str, own: NormClaim, values: Array, storages: list[Array]) -> Certificate | None:
+        scaling, storages = self._time_scales[route].restored(own.scaling, storages)
         claim = Routed(self.loop, self.quantity.name, self.time, own.level, route, own.basis, scaling)
-        return certify(claim, proof.values, storages, proof.choices)
+        return certify(claim, values, storages)
 
     def _feedthrough(self) -> str:
         """The reason in continuous time when a feedthrough stands in the way."""

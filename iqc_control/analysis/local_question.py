@@ -31,7 +31,7 @@ from . import reasons
 from .divisible import DivisibleQuestion
 from .loop_question import LoopQuestion
 
-MOST_STATES = 40
+MOST_STATES = 60
 MOST_DEVICES = 10
 INTEGRATOR = 1e-13  # a pole this near the boundary may be a rounded integrator, for which no global proof is tried
 

@@ -13,8 +13,8 @@ from ..numerics.statespace import Array
 from .backends import SolverFailure
 from .centring import ROUGHLY, ROUNDING, centre, changed, orthonormal, whitener
 from .feasible import BARELY, CLEARLY, RESOLVED, Feasibility
-from .inequalities import Inequalities
-from .path_following import Goal, Iterate, Outcome, cold_start, follow
+from .linear_map import LinearMap
+from .path_following import Iterate, LeastCost, Outcome, cold_start, follow
 from .problem import Problem
 from .solve import maximize_last, solve_work
 
@@ -76,9 +76,9 @@ def least_ratio(
     top, bottom = (scalar.dense(program.size).ravel() for scalar in (cost, gain))
     values = inner = known
     if solver is None and program.storages and known is None:
-        goal, work = Goal(top, bottom, math.inf if cost is gain else accuracy, rival), _work_written_out(program)
+        goal, work = LeastCost(top, bottom, math.inf if cost is gain else accuracy, rival), _work_written_out(program)
         steps = USUAL_STEPS if work < CHEAP else MOST_STEPS
-        values, inner, settled, warm = _with_structure(Inequalities(program, gain), goal, warm, steps)
+        values, inner, settled, warm = _with_structure(LinearMap(program, gain), goal, warm, steps)
         if settled or work == math.inf or not (work < CHEAP or affords(work)):
             if values is None or inner is None:
                 return None
@@ -104,7 +104,7 @@ def least_ratio(
     return Least(float(top @ values), values, float(top @ inner), inner)
 
 
-def _with_structure(system: Inequalities, goal: Goal, warm: Iterate | None, steps: int) -> Outcome:
+def _with_structure(system: LinearMap, goal: LeastCost, warm: Iterate | None, steps: int) -> Outcome:
     fits = warm is not None and (warm.x.shape, warm.S.shape) == (goal.top.shape, system.shape)
     if warm is not None and fits and (outcome := follow(system, goal, warm, steps)).settled:
         return outcome

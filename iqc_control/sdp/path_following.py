@@ -21,12 +21,13 @@ from scipy.linalg.lapack import dpotrf, dpotrs
 
 from ..numerics.budget import spend
 from ..numerics.statespace import Array
-from .inequalities import Inequalities
+from .interior_point import LEAST_TARGET, MEHROTRA
+from .linear_map import LinearMap
 
 START = 1e3  # the first slack and dual, in fitted units; the method is slow from below its solution
 REACH = 1e8  # by how much the slack may outgrow its start; the bound keeps solutions finite where the best is a limit
 TO_BOUNDARY, NEARER = 0.9, 0.09  # the share of the way to the boundary that a step goes; more after a long predictor
-LEAST_TARGET = 0.3  # of the gap at which it stops: aiming lower would only leave the central path
+LEAST_POWER = 2  # Mehrotra's power falls to this after a short predictor
 REGULARIZATIONS = (1e-14, 1e-11, 1e-8)  # shares of the Newton matrix's diagonal that are added to it, tried in turn
 CORRECTORS, MANY_UNKNOWNS = 3, 400  # with so many unknowns a further corrector costs much less than a step
 FULL = 1.05  # a direction that is this near to allowing a full step needs no further corrector
@@ -49,7 +50,7 @@ class Iterate(NamedTuple):
     kappa: float = 0.0
 
 
-class Goal(NamedTuple):
+class LeastCost(NamedTuple):
     """The least `top @ x` with `bottom @ x` = 1, to a relative accuracy, unless it cannot beat a rival."""
 
     top: Array
@@ -67,14 +68,14 @@ class Outcome(NamedTuple):
     warm: Iterate | None = None
 
 
-def cold_start(goal: Goal, units: Array, rows: Array) -> Iterate:
+def cold_start(goal: LeastCost, units: Array, rows: Array) -> Iterate:
     """Multiples of the identity, in these units of the first unknowns and with these factors on the rows."""
     cost, gain = (np.linalg.norm(weights[: len(units)] * units) for weights in (goal.top, goal.bottom))
     eye, squares = START * np.eye(rows.shape[1]), rows[..., None] ** 2
     return Iterate(goal.bottom / (goal.bottom @ goal.bottom), eye / (squares * gain), eye * (squares * cost), 0.0)
 
 
-def follow(system: Inequalities, goal: Goal, point: Iterate, steps: int) -> Outcome:
+def follow(system: LinearMap, goal: LeastCost, point: Iterate, steps: int) -> Outcome:
     """Take at most so many steps. With an infinite accuracy, the first strict solution settles it."""
     (top, bottom, accuracy, rival), found, rescalings = goal, Outcome(), 0
     usual, work = abs(point.x) if point.lower else None, system.work  # a warm start knows the unknowns' sizes
@@ -101,7 +102,7 @@ def follow(system: Inequalities, goal: Goal, point: Iterate, steps: int) -> Outc
     return found
 
 
-def _step(system: Inequalities, goal: Goal, point: Iterate, residual: Array, weight: Array) -> tuple[Iterate, float]:
+def _step(system: LinearMap, goal: LeastCost, point: Iterate, residual: Array, weight: Array) -> tuple[Iterate, float]:
     """The next iterate, and the shorter of the primal's and the dual's lengths of step.
 
     `weight` times the barrier's is the cost of the slack.
@@ -138,7 +139,7 @@ def _step(system: Inequalities, goal: Goal, point: Iterate, residual: Array, wei
     change, limits = toward(0.0, 1.0, None)
     a, b = 1 / np.maximum(limits, 1)
     left = 1 - a if kappa else np.minimum(np.vdot(S + a * change.S, Z + b * change.Z) / gap, 1)
-    left, way = left ** max(2, 3 * min(a, b) ** 2), TO_BOUNDARY + NEARER * min(a, b)
+    left, way = left ** max(LEAST_POWER, MEHROTRA * min(a, b) ** 2), TO_BOUNDARY + NEARER * min(a, b)
     least = min(float(gap), LEAST_TARGET * min(accuracy, 1) * abs(float(top @ x)))
     mu = max(float(left * gap), least) / (S[..., 0].size + bool(kappa))
     for k in range(CORRECTORS if system.count > MANY_UNKNOWNS else 1):
@@ -154,7 +155,7 @@ def _step(system: Inequalities, goal: Goal, point: Iterate, residual: Array, wei
     return Iterate(*moved), min(a, b)
 
 
-def _factored(system: Inequalities, W: Array, Z: Array, bottom: Array) -> tuple[Callable[[Array], Array], float]:
+def _factored(system: LinearMap, W: Array, Z: Array, bottom: Array) -> tuple[Callable[[Array], Array], float]:
     """Solves with the Newton matrix plus a stiffness along `bottom`, without which it would be nearly singular."""
     used = bottom.nonzero()[0]
     for regularization in REGULARIZATIONS:

@@ -14,11 +14,13 @@ from ..kernel.dissipation import dissipation
 from ..kernel.lmi import Replay
 from ..numerics.statespace import Array
 from ..sdp.feasible import Feasibility
+from ..sdp.linear_map import step_work
 from ..sdp.problem import Problem
 from ..sdp.solve import solve_work
 from .time_scales import TimeScales
 
 SOLVES = 20  # that a search for one bound usually takes
+STEPS = 15  # that a solve by structure usually takes
 EFFORT_ROOT = 1 / 6  # the power of the effort by which the states may grow, since the work grows as their sixth
 
 
@@ -89,3 +91,11 @@ class LoopLmiEngine(LmiEngine):
 def direct_work(states: int) -> float:
     """The nominal seconds of a search with a P of this order among the unknowns."""
     return SOLVES * solve_work(states * (states + 1) // 2, 2 * states**2)
+
+
+def ratio_work(states: int, solver: str | None, more: int = 0) -> float:
+    """The nominal seconds of one least ratio, with a P of this order and so many more unknowns."""
+    unknowns = states * (states + 1) // 2 + more
+    if solver is None:
+        return STEPS * step_work(unknowns, states, 2, states)
+    return 2 * solve_work(unknowns, 2 * states**2)

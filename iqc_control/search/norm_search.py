@@ -9,22 +9,24 @@ from functools import partial
 import numpy as np
 
 from ..interconnection.loop import Loop
-from ..kernel.check import Certificate
+from ..kernel.check import Certificate, certify
 from ..kernel.theorems.h2_peak import NormClaim
 from ..multipliers.basis import Basis
 from ..numerics.budget import cut_short, effort
+from ..numerics.statespace import Array
 from ..sdp.backends import SolverFailure
 from ..sdp.factored import FactoredProblem
 from ..sdp.least_ratio import Least, least_ratio
-from .lmi_engine import EFFORT_ROOT, direct_work
+from .lmi_engine import EFFORT_ROOT, ratio_work
 from .options import Options
-from .reduction import ORDER, ReductionEngine, checked, truncated
+from .reduction import ORDER, Check, ReductionEngine, checked, truncated
 from .strategy import Proposal, Retracted, Span, Strategy, closeness
 
 DIRECT_STATES = 20  # a larger plant is reduced to find the multipliers
 COSTLY = 12  # above this many states in all, the basis stops growing as soon as it helps little
 FILTER_STATES = 24  # of an automatic basis
 WORTHWHILE_IF_COSTLY = 3.0  # tolerances that a richer basis must gain if it is that costly
+SOLVES = 5  # about how many the first bases take, or the exchange of one reduction
 REDUCED_PER_CUBE = 1e-7  # nominal seconds for a reduction and its check, per cube of the number of states
 INWARD_PER_STEP = 4  # how far a solution moves inside for each share by which a back-off raises the squared bound
 
@@ -37,14 +39,14 @@ class NormSearch(Strategy):
     ----------
     routes : the claims by name, the most promising first. Only the best one gets more than the first two bases.
     bases : those still to be tried.
-    finish : turns a route's certificate into the question's.
+    finish : certifies the question's claim, given a route and the arguments of `certify` for its own.
     reached : the best strength of each route so far. Richer copies share it, and the truncations.
     """
 
     routes: dict[str, NormClaim]
     options: Options
     bases: Iterator[Basis] = field(default_factory=lambda: iter(()))
-    finish: Callable[[str, Certificate], Certificate | None] = lambda route, certificate: certificate
+    finish: Callable[[str, NormClaim, Array, list[Array]], Certificate | None] = lambda route, *proof: certify(*proof)
     reached: dict[str, float] = field(default_factory=dict)
     truncations: dict[Loop, Loop] = field(default_factory=dict)
     rounds: int = 1
@@ -69,16 +71,18 @@ class NormSearch(Strategy):
         return engine == "frequency" or (engine == "auto" and len(self.claim.loop.plant.A) > DIRECT_STATES)
 
     def propose(self, span: Span) -> Proposal | None:
-        proposals = []
-        for name, claim in self.routes.items():
+        proposals: list[Proposal] = []
+        for name in sorted(self.routes, key=lambda name: -self.reached.get(name, -math.inf)):
+            claim, check = self.routes[name], partial(self.finish, name)
+            rival = min((math.exp(-2 * proposal.strength) for proposal in proposals), default=math.inf)
             try:
                 with np.errstate(all="ignore"):
-                    proposal = self._by_reduction(claim) if self.reduces else self._directly(claim)
+                    proposal = self._by_reduction(claim, check) if self.reduces else self._directly(claim, check, rival)
             except SolverFailure as failure:
                 self.failure, proposal = str(failure), None
             if proposal is not None:
                 self.reached[name] = max(self.reached.get(name, -math.inf), proposal.strength)
-                proposals.append(proposal.then(partial(self.finish, name)))
+                proposals.append(proposal)
                 if proposal.strength >= span.strongest - closeness(self.options.tol):
                     break
         return max(proposals, key=lambda proposal: proposal.strength, default=None)
@@ -95,9 +99,10 @@ class NormSearch(Strategy):
 
     def least_work(self, span: Span) -> float:
         states = len(self.claim.loop.plant.A)
-        return direct_work(ORDER) + REDUCED_PER_CUBE * states**3 if self.reduces else direct_work(self.claim.states) / 2
+        solves = SOLVES * ratio_work(ORDER if self.reduces else self.claim.states, self.options.solver)
+        return solves + REDUCED_PER_CUBE * states**3 * self.reduces
 
-    def _directly(self, claim: NormClaim) -> Proposal | None:
+    def _directly(self, claim: NormClaim, check: Check, rival: float) -> Proposal | None:
         program = FactoredProblem()
         cost, gain = claim.closing(program, claim.stored(program))
 
@@ -105,18 +110,18 @@ class NormSearch(Strategy):
             values, (P,) = program.split(least.values)
             return Proposal(
                 -math.log(least.ratio) / 2,
-                lambda: checked(claim, values, P, least.ratio),
+                lambda: checked(claim, values, P, least.ratio, check),
                 lambda step: proposal(least.relaxed(math.expm1(2 * step))),
             )
 
-        least = least_ratio(program, cost, gain, self.options.tol, self.options.solver)
+        least = least_ratio(program, cost, gain, self.options.tol, self.options.solver, rival=rival)
         return None if least is None else proposal(least)
 
-    def _by_reduction(self, claim: NormClaim) -> Proposal | None:
+    def _by_reduction(self, claim: NormClaim, check: Check) -> Proposal | None:
         """The truncation only estimates the bound, so a proposal is completed and checked at once."""
         if claim.loop not in self.truncations:
             self.truncations[claim.loop] = truncated(claim)
-        engine = ReductionEngine(claim, self.truncations[claim.loop], self.options.tol, self.options.solver)
+        engine = ReductionEngine(claim, self.truncations[claim.loop], self.options.tol, self.options.solver, check)
 
         def proposal(step: float) -> Proposal | None:
             engine.inward, certificate = max(engine.inward, INWARD_PER_STEP * math.expm1(2 * step)), None

@@ -5,7 +5,7 @@ of the full loop solves a Riccati equation: the least for impulses, the greatest
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +14,7 @@ import scipy.linalg
 from ..interconnection.loop import Loop
 from ..interconnection.nominal import nominal_storage
 from ..interconnection.units import typical_gain
-from ..kernel.check import Certificate, certify
+from ..kernel.check import Certificate
 from ..kernel.lmi import Linear, Matrix, Replay
 from ..kernel.theorems.h2_peak import Impulses, NormClaim
 from ..kernel.theorems.stability import LoopClaim
@@ -31,7 +31,7 @@ from .frequencies import dips
 from .kyp import SampledSpectrum, Spectrum
 from .recovery import storage_with_margin
 
-ORDER = 16  # of the truncation: a solve with P as an unknown then takes a few tenths of a second
+ORDER = 16  # of the truncation: a solve with P as an unknown then takes a few hundredths of a second
 MOST_INWARD = 1e6  # a solution this far inside is the centre, and moving on changes nothing
 ROUNDED_UP = 1 + 1e-9  # the slack that a level leaves for the check of its own inequality
 RESOLVED = 1e-7  # the least Hankel singular value that is kept, as a share of the largest: the root of rounding
@@ -43,6 +43,9 @@ NOISE = 1e-12  # an energy this small beside the largest is rounding error
 ROUNDING = 1e-15  # of one entry of a Gramian or a product
 SOLVE_SHARE = 4  # a solve may lose tol over this
 TOUCHED = 10 * ROUNDING  # an eigenvalue, as a share of the largest, from which the unknowns touch its direction
+
+Check = Callable[[NormClaim, Array, list[Array]], Certificate | None]
+"""`certify`, or a function that certifies what follows from the claim."""
 
 
 def truncated(claim: NormClaim) -> Loop:
@@ -71,8 +74,9 @@ class ReductionEngine(Exchange):
     squared bound that is given up for slack.
     """
 
-    def __init__(self, claim: NormClaim, small: Loop, tol: float, solver: str | None):
+    def __init__(self, claim: NormClaim, small: Loop, tol: float, solver: str | None, check: Check):
         super().__init__(claim, None, solver)
+        self.check = check
         self.reduced = replace(claim, loop=small, scaling=replace(claim.scaling, exponents=np.zeros(0, int)))
         self.tol = self.inward = tol
         self.spectrum = Spectrum(claim, Problem())
@@ -133,7 +137,8 @@ class ReductionEngine(Exchange):
         assert isinstance(claim, NormClaim)
         values, storages = solution.values, _least if self.impulses else _greatest
         found = storages(claim, values, margin, claim.level**2, self.tol)
-        return next(filter(None, (_closed(scaled, values, P, self.tol) for scaled, P in found if P is not None)), None)
+        proofs = (_closed(scaled, values, P, self.tol, self.check) for scaled, P in found if P is not None)
+        return next(filter(None, proofs), None)
 
 
 Storages = Iterator[tuple[NormClaim, Array | None]]
@@ -180,7 +185,7 @@ def _greatest(claim: NormClaim, values: Array, margin: float, ratio: float, tol:
         yield mixed, None if P is None else -P
 
 
-def _closed(claim: NormClaim, values: Array, P: Array, tol: float) -> Certificate | None:
+def _closed(claim: NormClaim, values: Array, P: Array, tol: float, check: Check) -> Certificate | None:
     """Solve the inequalities at one instant, with all else fixed up to one common factor."""
     program, flow = Problem(), claim.flow(Replay(values))._replace(P=P)
     program.require(program.positive())
@@ -195,16 +200,16 @@ def _closed(claim: NormClaim, values: Array, P: Array, tol: float) -> Certificat
     least = least_ratio(program, cost, gain, tol / SOLVE_SHARE, None)
     if least is None:
         return None
-    return checked(claim, np.r_[values, least.values[1:] / least.values[0]], P, least.ratio)
+    return checked(claim, np.r_[values, least.values[1:] / least.values[0]], P, least.ratio, check)
 
 
-def checked(claim: NormClaim, values: Array, P: Array, ratio: float) -> Certificate | None:
+def checked(claim: NormClaim, values: Array, P: Array, ratio: float, check: Check) -> Certificate | None:
     """The certificate for the level that a ratio of cost and gain stands for."""
     storages = [P]
     if claim.needs_path:
         system = claim.flow(Replay(values)).system
         storages.append(nominal_storage(system.motion[:, : system.n], claim.time))
-    return certify(replace(claim, level=math.sqrt(ratio) * ROUNDED_UP), values, storages)
+    return check(replace(claim, level=math.sqrt(ratio) * ROUNDED_UP), values, storages)
 
 
 def _condensed(M: Linear) -> Linear:

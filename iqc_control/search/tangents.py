@@ -9,6 +9,7 @@ import numpy as np
 
 from ..kernel.check import certify
 from ..kernel.lmi import Replay
+from ..kernel.theorems.deadzones import clips
 from ..kernel.theorems.regional import LocalClaim, on_shape
 from ..multipliers.basis import Basis
 from ..numerics.budget import affords, cut_short, effort
@@ -17,7 +18,7 @@ from ..sdp.backends import SolverFailure
 from ..sdp.factored import FactoredProblem
 from ..sdp.least_ratio import Least, least_ratio
 from ..sdp.problem import Problem
-from .lmi_engine import EFFORT_ROOT, direct_work
+from .lmi_engine import EFFORT_ROOT, ratio_work
 from .reduction import ROUNDED_UP
 from .strategy import Proposal, Span, Strategy
 
@@ -26,9 +27,9 @@ LONGEST = 4.0  # step of a tangent's logarithm
 LEAP = 8.0  # the factor on the tangents while they are on their plateau
 WIDEST = 1e12  # how far the squared bound may move from its first value, where it can grow without end
 FILTER_STATES = 12  # that an automatic basis may add to those of the constant multipliers
-MOST_ORDER = 24  # past this many states in all, a solve takes seconds, and an automatic basis stays constant
+MOST_ORDER = 36  # past this many states in all, each basis takes seconds, and an automatic basis stays constant
 SPARE_ENERGY = 0.9  # the share of the bearable energy that may be used, so that the gain's search starts inside
-FEWEST_SOLVES = 6  # about how many one basis takes
+SOLVES, MOST_WORK = 12, 8.0  # about how many the first basis takes, and the most nominal seconds that they are granted
 LEAPS = STEPS // 3  # the most that leave the plateau
 TOUCHING = 10  # the tangents touch once no logarithm is pulled by more than tol over this
 NO_PULL = 1e-9  # keeps a stride finite
@@ -105,7 +106,9 @@ class TangentSearch(Strategy):
         return replace(self, claim=claim)
 
     def least_work(self, span: Span) -> float:
-        return FEWEST_SOLVES * direct_work(_order(self.claim))
+        order = _order(self.claim)
+        work = SOLVES * ratio_work(order, self.solver, order * len(clips(self.claim.local)))
+        return min(work, MOST_WORK) if self.solver is None else work
 
     def _descend(self, aim: str, enough: float) -> None:
         """Moving each tangent to where it touches never hurts. A secant rule lengthens those steps.

@@ -20,10 +20,11 @@ from ..numerics.statespace import Array
 from .factored import Products, products_of, symmetric, triangle
 from .problem import Problem
 
+STEP_CALLS, PER_PRODUCT, PER_EIGENVALUE = 60, 12, 30  # of a Newton step's work (measured)
 PADDING = 1e6  # operations that may be wasted to handle one more matrix together with others, in place of further calls
 
 
-class Block(NamedTuple):
+class DiagonalBlock(NamedTuple):
     """One inequality, or several on a diagonal: the plain unknowns that it has, their terms, and its products with P.
 
     `first` is its first row in the stack, counted through all matrices.
@@ -51,7 +52,7 @@ class Batch(NamedTuple):
     stored: list[tuple[int, int, Array, Array]]
 
 
-class Inequalities:
+class LinearMap:
     """Maps unknowns to a stack of matrices of one order, which hold the inequalities as diagonal blocks.
 
     What is left of a matrix holds `filler`, a scalar that must be positive anyway.
@@ -123,10 +124,14 @@ class Inequalities:
     @property
     def work(self) -> float:
         """The nominal seconds of one Newton step."""
-        copies, order, _ = self.shape
         plain = sum(len(terms) * _operations(*terms.shape[1:3]) for _, _, terms, _ in self.batches)
-        operations = plain + self.count**3 / 6 + 20 * self.n**4 + 300 * copies * order**2 * (1 + order / 10)
-        return (60 + 2 * self.n) * CALL + operations * OPERATION / 2
+        return step_work(self.count, self.n, *self.shape[:2]) + plain * OPERATION / 2
+
+
+def step_work(unknowns: int, states: int, matrices: int, order: int) -> float:
+    """The nominal seconds of a Newton step without the plain terms: calls, Cholesky, products and eigenvalues."""
+    operations = unknowns**3 / 12 + PER_PRODUCT * states**4 + PER_EIGENVALUE * matrices * order**2 * (order + 10)
+    return (STEP_CALLS + 2 * states) * CALL + operations * OPERATION
 
 
 def _operations(unknowns: int, order: int) -> int:
@@ -150,7 +155,7 @@ def _flat(matrices: Array) -> Array:
     return matrices.reshape(*matrices.shape[:-2], -1)
 
 
-def _blocks(program: Problem) -> Iterator[Block]:
+def _blocks(program: Problem) -> Iterator[DiagonalBlock]:
     for group, excused in ((program.strict, False), (program.semidefinite, True)):
         for M in group:
             if not isinstance(M, Linear):
@@ -159,21 +164,21 @@ def _blocks(program: Problem) -> Iterator[Block]:
                 M = M[rows, rows]
             if M.shape[0]:
                 used = np.flatnonzero(M.terms.any(axis=(1, 2)))
-                yield Block(M.start + used, M.terms[used], products_of(M))
+                yield DiagonalBlock(M.start + used, M.terms[used], products_of(M))
     for M in program.entrywise:
         yield from _entries(M) if isinstance(M, Linear) else ()
 
 
-def _entries(M: Linear) -> Iterator[Block]:
+def _entries(M: Linear) -> Iterator[DiagonalBlock]:
     for column in _flat(M.terms).T:
         if len(used := column.nonzero()[0]):
-            yield Block(M.start + used, column[used, None, None])
+            yield DiagonalBlock(M.start + used, column[used, None, None])
 
 
-def _packed(blocks: list[Block], filler: Block) -> list[list[Block]]:
+def _packed(blocks: list[DiagonalBlock], filler: DiagonalBlock) -> list[list[DiagonalBlock]]:
     """The blocks of each matrix. Each goes to the first that has room, and the largest come first."""
     order = blocks[0].order
-    matrices, rooms = list[list[Block]](), list[int]()
+    matrices, rooms = list[list[DiagonalBlock]](), list[int]()
     for block in blocks:
         k = next((k for k, room in enumerate(rooms) if room >= block.order), len(rooms))
         if k == len(rooms):
@@ -183,11 +188,11 @@ def _packed(blocks: list[Block], filler: Block) -> list[list[Block]]:
         rooms[k] -= block.order
     for k, room in enumerate(rooms):
         if room:
-            matrices[k].append(Block(filler.unknowns, filler.terms * np.eye(room), (), (k + 1) * order - room))
+            matrices[k].append(DiagonalBlock(filler.unknowns, filler.terms * np.eye(room), (), (k + 1) * order - room))
     return matrices
 
 
-def _joined(held: list[Block], order: int) -> list[Block]:
+def _joined(held: list[DiagonalBlock], order: int) -> list[DiagonalBlock]:
     """A matrix's blocks as one, if that wastes little."""
     if len(held) == 1:
         return held
@@ -199,11 +204,11 @@ def _joined(held: list[Block], order: int) -> list[Block]:
         rows = slice(at := block.first % order, at + block.order)
         terms[unknowns.searchsorted(block.unknowns), rows, rows] = block.terms
         products += [(placed(L, (len(L), order), 0, at), placed(R, (len(R), order), 0, at)) for L, R in block.products]
-    return [Block(unknowns, terms, tuple(products), held[0].first)]
+    return [DiagonalBlock(unknowns, terms, tuple(products), held[0].first)]
 
 
-def _batches(blocks: list[Block], order: int) -> Iterator[Batch]:
-    groups: list[list[Block]] = []
+def _batches(blocks: list[DiagonalBlock], order: int) -> Iterator[Batch]:
+    groups: list[list[DiagonalBlock]] = []
     for block in sorted(blocks, key=lambda block: (block.order, -len(block.unknowns))):
         leader = groups[-1][0] if groups else None
         own = _operations(len(block.unknowns), block.order)
