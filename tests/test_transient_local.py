@@ -276,8 +276,8 @@ def test_bad_energies_and_sizes_are_refused():
     for energy, error in ((0, ValueError), (math.nan, ValueError), ("1", TypeError)):
         with pytest.raises(error, match="energy"):
             pi_loop(0).gain(energy=energy)
-    with pytest.raises(ValueError, match=r"states for region\(\): 41, and the limit is 40"):
-        iqc.Feedback(ct.ss(np.eye(41), np.ones((41, 1)), np.ones((1, 41)), 0), iqc.Saturation(1)).region()
+    with pytest.raises(ValueError, match=r"states for region\(\): 61, and the limit is 60"):
+        iqc.Feedback(ct.ss(np.eye(61), np.ones((61, 1)), np.ones((1, 61)), 0), iqc.Saturation(1)).region()
 
 
 def test_a_delay_leaves_room_for_a_dynamic_multiplier():

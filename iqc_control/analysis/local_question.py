@@ -31,8 +31,7 @@ from . import reasons
 from .divisible import DivisibleQuestion
 from .loop_question import LoopQuestion
 
-MOST_STATES = 60
-MOST_DEVICES = 10
+MOST_STATES = {3: 60, 6: 50, 10: 40}  # for up to so many devices, each of which has an unknown for each state
 INTEGRATOR = 1e-13  # a pole this near the boundary may be a rounded integrator, for which no global proof is tried
 
 
@@ -52,8 +51,10 @@ class LocalQuestion(DivisibleQuestion):
         super().__init__(loop, options)
         devices = is_local * sum(block.facts.device is not None for block in loop.delta)
         if devices:
-            within(f"states for {call}", len(loop.plant.A), MOST_STATES)
-            within(f"devices for {call}", devices, MOST_DEVICES)
+            within(f"devices for {call}", devices, max(MOST_STATES))
+            most = next(states for count, states in MOST_STATES.items() if devices <= count)
+            within(f"states for {call}" + f" with {devices} devices" * (devices > 1), len(loop.plant.A), most)
+            within("states with P as an unknown", len(loop.plant.A) + sum(b.facts.rate_limit for b in loop.delta))
             if options.engine == "frequency":
                 raise ValueError(f"{call} constrains P itself, so its engine must be 'auto' or 'direct'")
         self.local = clipped(loop) if devices else None

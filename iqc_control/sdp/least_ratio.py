@@ -18,7 +18,6 @@ from .path_following import Iterate, LeastCost, Outcome, cold_start, follow
 from .problem import Problem
 from .solve import maximize_last, solve_work
 
-USUAL_STEPS, MOST_STEPS = 30, 80  # with the structure: more than the first are a sign of a thin cone
 CHEAP = 0.3  # nominal seconds below which a thin cone is at once written out
 FITS = 8  # rounds of the fit of units; it has mostly settled after three
 ROUGH_FITS = 2  # the same for the start of the method that keeps the structure, which corrects its own scale
@@ -77,8 +76,7 @@ def least_ratio(
     values = inner = known
     if solver is None and program.storages and known is None:
         goal, work = LeastCost(top, bottom, math.inf if cost is gain else accuracy, rival), _work_written_out(program)
-        steps = USUAL_STEPS if work < CHEAP else MOST_STEPS
-        values, inner, settled, warm = _with_structure(LinearMap(program, gain), goal, warm, steps)
+        values, inner, settled, warm = _with_structure(LinearMap(program, gain), goal, warm, work > CHEAP)
         if settled or work == math.inf or not (work < CHEAP or affords(work)):
             if values is None or inner is None:
                 return None
@@ -104,12 +102,12 @@ def least_ratio(
     return Least(float(top @ values), values, float(top @ inner), inner)
 
 
-def _with_structure(system: LinearMap, goal: LeastCost, warm: Iterate | None, steps: int) -> Outcome:
+def _with_structure(system: LinearMap, goal: LeastCost, warm: Iterate | None, patient: bool) -> Outcome:
     fits = warm is not None and (warm.x.shape, warm.S.shape) == (goal.top.shape, system.shape)
-    if warm is not None and fits and (outcome := follow(system, goal, warm, steps)).settled:
+    if warm is not None and fits and (outcome := follow(system, goal, warm, False)).settled:
         return outcome
     units, rows = _factors(system.entries(), system.plain + system.n, math.prod(system.shape[:2]), ROUGH_FITS)
-    return follow(system, goal, cold_start(goal, units, rows.reshape(system.shape[:2])), steps)
+    return follow(system, goal, cold_start(goal, units, rows.reshape(system.shape[:2])), patient)
 
 
 def _work_written_out(program: Problem) -> float:

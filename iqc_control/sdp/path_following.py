@@ -19,11 +19,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
-from ..numerics.budget import spend
+from ..numerics.budget import affords, spend
 from ..numerics.statespace import Array
 from .interior_point import LEAST_TARGET, MEHROTRA
 from .linear_map import LinearMap
 
+USUAL_STEPS, MOST_STEPS = 30, 80  # more than the first are a sign of a very thin cone
 START = 1e3  # the first slack and dual, in fitted units; the method is slow from below its solution
 REACH = 1e8  # by how much the slack may outgrow its start; the bound keeps solutions finite where the best is a limit
 TO_BOUNDARY, NEARER = 0.9, 0.09  # the share of the way to the boundary that a step goes; more after a long predictor
@@ -75,13 +76,13 @@ def cold_start(goal: LeastCost, units: Array, rows: Array) -> Iterate:
     return Iterate(goal.bottom / (goal.bottom @ goal.bottom), eye / (squares * gain), eye * (squares * cost), 0.0)
 
 
-def follow(system: LinearMap, goal: LeastCost, point: Iterate, steps: int) -> Outcome:
-    """Take at most so many steps. With an infinite accuracy, the first strict solution settles it."""
+def follow(system: LinearMap, goal: LeastCost, point: Iterate, patient: bool) -> Outcome:
+    """With an infinite accuracy, the first strict solution settles it. Only if `patient` does it take unusually long."""
     (top, bottom, accuracy, rival), found, rescalings = goal, Outcome(), 0
     usual, work = abs(point.x) if point.lower else None, system.work  # a warm start knows the unknowns' sizes
     with contextlib.suppress(np.linalg.LinAlgError, FloatingPointError), np.errstate(all="raise", under="ignore"):
         weight = np.linalg.inv(point.S) / REACH
-        for step in range(steps):
+        for step in range(MOST_STEPS):
             x, S, Z, lower, kappa = point
             residual, unpaid = system.at(x) - S, top - system.adjoint(Z) - lower * bottom
             cost, gap = float(top @ x), float(np.vdot(S, Z))
@@ -93,6 +94,8 @@ def follow(system: LinearMap, goal: LeastCost, point: Iterate, steps: int) -> Ou
             near = found.values is not None and top @ found.values - cost + error <= accuracy * cost
             if near or (step and lower - DOUBTED * abs(unpaid) @ (abs(x) if usual is None else usual) > rival):
                 return found._replace(settled=True)
+            if step >= USUAL_STEPS and not (patient and affords()):
+                break
             spend(work)
             point = point._replace(kappa=(kappa or gap / S[..., 0].size) * (rescalings > 0))
             point, length = _step(system, goal, point, residual, weight)

@@ -13,6 +13,7 @@ from ..kernel.theorems.deadzones import clips
 from ..kernel.theorems.regional import LocalClaim, on_shape
 from ..multipliers.basis import Basis
 from ..numerics.budget import affords, cut_short, effort
+from ..numerics.floats import NEAR_ZERO, NONZERO
 from ..numerics.statespace import Array
 from ..sdp.backends import SolverFailure
 from ..sdp.factored import FactoredProblem
@@ -25,6 +26,7 @@ from .strategy import Proposal, Span, Strategy
 STEPS = 24  # of the tangents, for one basis
 LONGEST = 4.0  # step of a tangent's logarithm
 LEAP = 8.0  # the factor on the tangents while they are on their plateau
+SHORT_OF = 4  # the factor by which the first time at least stays below the loop's time constant
 WIDEST = 1e12  # how far the squared bound may move from its first value, where it can grow without end
 FILTER_STATES = 12  # that an automatic basis may add to those of the constant multipliers
 MOST_ORDER = 36  # past this many states in all, each basis takes seconds, and an automatic basis stays constant
@@ -119,9 +121,9 @@ class TangentSearch(Strategy):
         if start is None:
             return
         claim = replace(self.claim, tangents=start.claim.tangents if len(start.claim.tangents) else start.touching)
-        if (best := self._solved(aim, claim)) is None:
+        best = self._solved(aim, claim) if self.best else self._off_the_plateau(aim, claim, start.limits, enough)
+        if best is None:
             return
-        best = best if self.best else self._off_the_plateau(aim, best, enough)
         stride, idle, rival = np.ones(len(best.touching)), 0.0, self.best[aim].ratio if aim in self.best else math.inf
         enough = max(enough, min(best.ratio, rival) / WIDEST)
         for step in range(STEPS):
@@ -152,17 +154,25 @@ class TangentSearch(Strategy):
             idle = 0 if trial.ratio * (1 + self.tol) < best.ratio else idle + (IDLE_IF_CREEPING if creeping else 1)
             best = trial
 
-    def _off_the_plateau(self, aim: str, best: Point, enough: float) -> Point:
+    def _off_the_plateau(self, aim: str, claim: LocalClaim, limits: Array, enough: float) -> Point | None:
         """All small tangents prove the linear range and touch their own solutions, so no descent would leave them.
 
         A tangent divided by its device's limit is a time, whatever the units. So give all devices the same time, and
-        lengthen it for as long as that costs nothing.
+        lengthen it for as long as that costs nothing. The best is mostly near the loop's time constant, so the leaps
+        that stay well short of that are made at once.
         """
-        time = np.exp(np.log(best.claim.tangents / best.limits).mean())
+        time = np.exp(np.log(claim.tangents / limits).mean())
+        skipped, best = LEAP ** math.floor(math.log(_time_constant(claim) / SHORT_OF / time, LEAP)), None
+        if skipped > 1:
+            best = self._solved(aim, replace(claim, tangents=time * skipped * limits), insist=False)
+        if best is not None:
+            time *= skipped
+        elif (best := self._solved(aim, claim)) is None:
+            return None
         for _ in range(LEAPS if best.ratio > enough else 0):
             time *= LEAP
-            trial = self._solved(aim, replace(best.claim, tangents=time * best.limits), best)
-            if trial is None or trial.ratio > best.ratio * (1 + self.tol) or not affords():
+            trial = self._solved(aim, replace(claim, tangents=time * limits), best) if affords() else None
+            if trial is None or trial.ratio > best.ratio * (1 + self.tol):
                 break
             best = trial
         return best
@@ -207,6 +217,13 @@ class TangentSearch(Strategy):
 def with_basis(claim: LocalClaim, basis: Basis) -> LocalClaim:
     """The claim with these multipliers. The cheapest search, with constant ones, skips the first step's conditions."""
     return replace(claim, basis=basis, first_step=basis != Basis())
+
+
+def _time_constant(claim: LocalClaim) -> float:
+    """The longest for small signals or, if that is shorter, that of the growth with all devices at their limits."""
+    closed, opened = claim.local.response.poles, np.linalg.eigvals(claim.loop.plant.A)
+    rates = [np.log(abs(poles) + NONZERO) if claim.time.discrete else poles.real for poles in (closed, opened)]
+    return 1 / max(-rates[0].max(), rates[1].max(), NEAR_ZERO)
 
 
 def _order(claim: LocalClaim) -> int:
