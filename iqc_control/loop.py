@@ -547,7 +547,7 @@ class Feedback(Review, TunableLoop):
         Raises
         ------
         ValueError
-            If `shape` does not fit the states, or the loop has more than 40 states or 10 devices.
+            If `shape` does not fit the states, or the loop is too large: 60 states with 3 devices, 40 with 10.
 
         References
         ----------

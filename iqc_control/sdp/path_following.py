@@ -77,7 +77,7 @@ def cold_start(goal: LeastCost, units: Array, rows: Array) -> Iterate:
 
 
 def follow(system: LinearMap, goal: LeastCost, point: Iterate, patient: bool) -> Outcome:
-    """With an infinite accuracy, the first strict solution settles it. Only if `patient` does it take unusually long."""
+    """With an infinite accuracy, the first strict solution settles it. Only if `patient` may it take long."""
     (top, bottom, accuracy, rival), found, rescalings = goal, Outcome(), 0
     usual, work = abs(point.x) if point.lower else None, system.work  # a warm start knows the unknowns' sizes
     with contextlib.suppress(np.linalg.LinAlgError, FloatingPointError), np.errstate(all="raise", under="ignore"):
