@@ -9,6 +9,7 @@ import control as ct
 import numpy as np
 from numpy.polynomial.legendre import legvander
 
+from ..kernel.lmi import repeated
 from ..kernel.sets.linear import DeadTimeRestSet, DelaySet
 from ..numerics.floats import JUST_BELOW
 from ..numerics.limits import within
@@ -155,7 +156,7 @@ class Delay(DelaySet, Block):
         if not member:
             return super().realize(1.0, dt)
         matrices = self._register(int(member)) if dt else _pade(float(member))
-        A, B, C, D = (np.kron(M, np.eye(self.size)) for M in matrices)
+        A, B, C, D = (repeated(np.array(M, float, ndmin=2), self.size) for M in matrices)
         return Realization(A, B, C, D, dt)
 
     def system(self, member: Member, dt: float) -> ct.NonlinearIOSystem:

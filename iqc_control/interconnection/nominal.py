@@ -4,7 +4,7 @@ import numpy as np
 
 from ..kernel.timebase import Time
 from ..numerics.lyapunov import cost_to_go
-from ..numerics.poles import Poles, enclosed
+from ..numerics.poles import Poles
 from ..numerics.scaling import balancing_scale
 from ..numerics.statespace import Array
 from ..numerics.stiff import Boundary, bounded_poles
@@ -18,8 +18,8 @@ def nominal_stability(loop: Loop, time: Time) -> bool | None:
     """
     boundary = Boundary.of(time)
     response = loop.response
-    if response.modes is not None:  # mostly the eigenvectors that the response has already decide
-        verdict = _verdict(enclosed(*response.interconnection.rounded(), response.modes), boundary)
+    if response.enclosed_poles is not None:  # mostly the eigenvectors that the response has already decide
+        verdict = _verdict(response.enclosed_poles, boundary)
         if verdict is not None:
             return verdict
     return _verdict(bounded_poles(response.interconnection, boundary), boundary)

@@ -88,7 +88,7 @@ class Interconnection(Generic[Plant, Operators]):
         require_alike(block, others)
         return self.repeated(block, 1 + len(others))
 
-    @property
+    @cached_property
     def blocks(self) -> tuple[Operators, ...]:
         return tuple(port.block for port in self.ports)
 

@@ -48,7 +48,7 @@ def enclosed(A: Array, doubt: Array | float = 0.0, modes: tuple[Array, Array] | 
             return Poles(values, np.full(n, np.inf))
         gaps = abs(values - values[:, None])
         room = gaps - radii - radii[:, None]
-        np.fill_diagonal(room, np.inf)
+        room.flat[:: n + 1] = np.inf
         errors = F.diagonal() + radii * np.fmin((F / room).max(axis=0, initial=0), 1)
     if (touching := room <= 0).any():
         reach = ((gaps + radii) * _mutual(touching)).max(axis=1)

@@ -4,6 +4,7 @@ The slow dynamics are then small differences of huge entries. A change of states
 separates the time scales, and leaves a block diagonal matrix that can be rounded without harm.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import flint
@@ -153,6 +154,11 @@ class NominalResponse(Response):
     @property
     def modes(self) -> tuple[Array, Array] | None:
         return super().modes if self.mixing is None else None
+
+    @cached_property
+    def enclosed_poles(self) -> Poles | None:
+        """The poles with bounds on their errors, if `modes` gives them."""
+        return None if self.modes is None else enclosed(*self.interconnection.rounded(), self.modes)
 
 
 def resolved(system: StaticFeedback, rounded: Realization, poles: Array) -> tuple[Realization, Array] | None:

@@ -10,6 +10,8 @@ from . import backends, interior_point
 
 CLARABEL_WORK = 5e4
 """Operations in a step of Clarabel above which our own interior-point method is faster (measured: 2x to 7x)."""
+ROUGH = 0.5
+"""From this accuracy on, our method needs so few steps that Clarabel is faster only on small linear programs."""
 TYPICAL_STEPS = 12
 """Of an interior-point method, for counting work."""
 PER_CONE = 2000
@@ -26,7 +28,7 @@ def maximize_last(
     """
     stacks = [stack.real if stack.shape[-1] == 1 else stack for stack in stacks]
     spend(solve_work(len(unit), sum(stack[0].size * stack.itemsize // 8 for stack in stacks)))
-    if solver is None and _clarabel_work(stacks) > CLARABEL_WORK:
+    if solver is None and _clarabel_work(stacks) > (CLARABEL_WORK if accuracy < ROUGH else PER_CONE):
         return interior_point.maximize_last(unit, stacks, start(), dual, accuracy)
     return backends.minimize(-np.eye(1, len(unit), len(unit) - 1)[0], unit, stacks, solver)
 

@@ -190,7 +190,7 @@ class Family:
         for part, ratio in zip(self.parts, ratios, strict=True):
             if (part.terms is not None and not part.unbounded) or part.block.is_delay:
                 u[..., part.u] = self.middle[part.u] + (u[..., part.u] - self.middle[part.u]) * ratio
-        return u.clip(0, 1)
+        return np.minimum(np.maximum(u, 0), 1)
 
     def is_multiple(self, other: "Family", factor: float, growing: Sequence[bool]) -> bool:
         """Whether the growing blocks are boxes of gains, each this many times as large as the other family's."""
@@ -311,16 +311,15 @@ class Family:
     def seen(self, U: Array, points: Array, rows: Array, columns: Array, plant: Array | None = None) -> Array:
         """The closed loops' responses from some inputs to some outputs of the plant."""
         plant = self.plant(points) if plant is None else plant
+        seen = plant.take(rows, -2)
         if not self.freedom and not self.others and not any(part.gains(U).any() for part in self.parts):
-            return np.broadcast_to(
-                plant[..., rows[:, None], columns], (len(U), points.shape[1], len(rows), len(columns))
-            )
+            return seen.take(columns, -1).repeat(len(U) // len(seen), 0)
         nv, nw = self.loop.nv, self.loop.nw
         each = CALL * (0.02 + (nw > 1) * 0.2) + 20 * (nw + len(columns)) * nw * (nv + nw) * OPERATION
         spend((12 + 3 * len(self.parts)) * CALL + len(U) * points.shape[1] * each)
         looped = self.deviations(U, points) @ plant[..., :nv, :]
-        inputs = solved(looped[..., :nw], looped[..., columns])
-        return plant[..., rows[:, None], columns] + plant[..., rows, :nw] @ inputs
+        inputs = solved(looped[..., :nw], looped.take(columns, -1))
+        return seen.take(columns, -1) + seen[..., :nw] @ inputs
 
     def direct(self, U: Array, parts: Sequence[BlockCoordinates]) -> Array:
         """The direct gains of some parts, less their centres, indexed (member, w, v)."""

@@ -7,7 +7,7 @@ Optimal Control, 1996).
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import control as ct
 import numpy as np
@@ -44,16 +44,16 @@ class PowerIteration:
         self.nv, self.nw, self.performance = sum(map(len, rows)), sum(map(len, columns)), bool(e)
         if self.performance:
             rows, columns = [*rows, e], [*columns, d]
-        self.rows, self.columns = np.concatenate(rows), np.concatenate(columns)
-        ends = np.cumsum([[0, 0], *([part.block.nw, part.block.nv] for part in parts)], axis=0)
-        self._places = [(slice(a[0], b[0]), slice(a[1], b[1])) for a, b in pairwise(ends)]
+        self.rows, self.columns = (np.array([k for group in groups for k in group]) for groups in (rows, columns))
+        of_w, of_v = (pairwise(accumulate(map(len, groups[: len(parts)]), initial=0)) for groups in (columns, rows))
+        self._places = [(slice(*w), slice(*v)) for w, v in zip(of_w, of_v, strict=True)]
         self._repeated = [
             (p.block, *at) for p, at in zip(parts, self._places, strict=True) if p.block.one is not p.block
         ]
         self._single = len(parts) == 1 and not self.performance and not self._repeated
         if parts:
-            self._v = np.repeat(np.eye(len(rows)), [len(group) for group in rows], axis=0)
-            self._w = np.repeat(np.eye(len(rows)), [len(group) for group in columns], axis=0)
+            eye = np.eye(len(rows))
+            self._v, self._w = (eye.repeat([len(group) for group in groups], 0) for groups in (rows, columns))
             self._radii = self._w[: self.nw, : len(parts)] @ [part.block.ball for part in parts]
             self._pattern = self._w[: self.nw] @ self._v[: self.nv].T * self._radii[:, None]
 

@@ -1,6 +1,7 @@
 """The largest value over frequency that members reach: a gain, or a structured singular value."""
 
 from collections.abc import Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -26,7 +27,8 @@ _RESONANCES, _BESIDE = 6, np.array([-0.5, 1e-3, 0.5])  # of each member, and poi
 _MOST_PROMISE = 4  # a parabola may promise to lower 1 / value² by this factor
 _INWARD = 0.01  # the step from a vertex that tells whether a value falls, as a share of the way to the middle
 _PEAKS = 3  # that a quick search refines if it does not know the member's poles
-_ABOUT_VERTEX = np.array([-0.15, 0, 0.15])  # new points about a parabola's vertex, in its mean distance from the old
+_ABOUT_VERTEX = np.full((3, 1), 0.05) * [-1, 0, 1]  # new points about a vertex, by its distances from the old three
+_AROUND_LEAST = np.arange(6).clip(1, 4)[:, None] + np.arange(-1, 2)  # the three of those six about each
 
 
 class GainObjective:
@@ -39,10 +41,24 @@ class GainObjective:
         self.steps = _THOROUGH_STEPS if thorough else _QUICK_STEPS
         self.by_poles = family.freedom > 0 and family.order <= _BY_POLES[thorough] and not family.long_delays
         per_decade = (_PER_DECADE_BY_POLES if self.by_poles else _PER_DECADE) * (2 if thorough else 1)
-        self.grid = family.grid(family.time, per_decade, hints, turns or _TURNS)
-        self._points = family.time.point(self.grid)[None]
-        self._plant = family.sweep(self._points)
-        self._ends = self.grid[1] / _BEYOND_GRID, self.grid[-2] * _BEYOND_GRID
+        self._grid_of = partial(family.grid, family.time, per_decade, hints, turns or _TURNS)
+
+    @cached_property
+    def grid(self) -> Array:
+        """The frequencies that a search looks at. Values at a known frequency need none."""
+        return self._grid_of()
+
+    @cached_property
+    def _points(self) -> Array:
+        return self.family.time.point(self.grid)[None]
+
+    @cached_property
+    def _plant(self) -> Array:
+        return self.family.sweep(self._points)
+
+    @property
+    def _ends(self) -> tuple[float, float]:
+        return self.grid[1] / _BEYOND_GRID, self.grid[-2] * _BEYOND_GRID
 
     @property
     def cost(self) -> float:
@@ -64,10 +80,10 @@ class GainObjective:
             first, second = map(self, np.array_split(U, 2))
             return np.append(first[0], second[0]), np.append(first[1], second[1])
         values = self.iteration.values(self._seen(U, self._points, self._plant), self.steps)
-        nu = np.broadcast_to(self.grid, values.shape)
+        nu = self.grid[None].repeat(len(U), 0)
         if self.by_poles:
             own = self._resonances(U)
-            nu, values = _ordered(np.hstack([nu, own]), np.hstack([values, self.at(U, own)]))
+            nu, values = _ordered(np.concatenate([nu, own], 1), np.concatenate([values, self.at(U, own)], 1))
         return self._refined(U, nu, values)
 
     def falls_inward(self, u: Array, nu: float) -> bool:
@@ -104,26 +120,27 @@ class GainObjective:
         """Sharpen the most promising local maxima, by parabolas through 1 / value², which suit resonances."""
         rows = np.arange(len(U))[:, None]
         spend(150 * CALL)
-        x, y = nu.clip(max=np.maximum(_BEYOND_GRID * nu[:, -2:-1], self._ends[1])), 1 / (values**2 + NONZERO)
+        x, y = np.minimum(nu, np.maximum(_BEYOND_GRID * nu[:, -2:-1], self._ends[1])), 1 / (values**2 + NONZERO)
         low = _vertex(x[:, :-2], x[:, 1:-1], x[:, 2:], y[:, :-2], y[:, 1:-1], y[:, 2:])[1]
         is_peak = (y[:, 1:-1] <= y[:, :-2]) & (y[:, 1:-1] <= y[:, 2:])
         promise = np.where(is_peak, np.fmax(low, y[:, 1:-1] / _MOST_PROMISE), np.inf)
         count = (2 if self.by_poles else _PEAKS) + 2 * self.thorough
-        picks = (np.argsort(promise, axis=1)[:, :count].reshape(-1, 1) + np.arange(3)).reshape(len(U), -1)
+        picks = (promise.argsort(axis=1)[:, :count].reshape(-1, 1) + np.arange(3)).reshape(len(U), -1)
         x, y = x[rows, picks].reshape(-1, 3), y[rows, picks].reshape(-1, 3)
         found, reached, each = [nu], [values], np.arange(len(x))[:, None]
         for left in range((1 if self.by_poles else 2) + 2 * self.thorough, -1, -1):
             top = _vertex(*x.T, *y.T)[0]
-            top = np.where(np.isfinite(top), top, x[:, 1]).clip(x[:, 0], x[:, 2])[:, None]
-            new = top + abs(x - top).mean(axis=1, keepdims=True) * _ABOUT_VERTEX
-            new = new.clip(x[:, :1], x[:, 2:]) if left else top
+            top = np.minimum(np.maximum(np.where(np.isfinite(top), top, x[:, 1]), x[:, 0]), x[:, 2])[:, None]
+            new = top + abs(x - top) @ _ABOUT_VERTEX
+            new = np.minimum(np.maximum(new, x[:, :1]), x[:, 2:]) if left else top
             found.append(new.reshape(len(U), -1))
             reached.append(self.at(U, found[-1]))
             if left:
-                x, y = _ordered(np.hstack([x, new]), np.hstack([y, 1 / (reached[-1].reshape(-1, 3) ** 2 + NONZERO)]))
-                picks = y.argmin(axis=1).clip(1, 4)[:, None] + np.arange(-1, 2)
+                more = 1 / (reached[-1].reshape(-1, 3) ** 2 + NONZERO)
+                x, y = _ordered(np.concatenate([x, new], 1), np.concatenate([y, more], 1))
+                picks = _AROUND_LEAST[y.argmin(axis=1)]
                 x, y = x[each, picks], y[each, picks]
-        nu, values = np.hstack(found), np.fmax(np.hstack(reached), 0)
+        nu, values = np.concatenate(found, 1), np.fmax(np.concatenate(reached, 1), 0)
         k = values.argmax(axis=1)
         return values[rows[:, 0], k], nu[rows[:, 0], k]
 
@@ -158,7 +175,7 @@ class GainObjective:
 
 
 def _ordered(x: Array, y: Array) -> tuple[Array, Array]:
-    rows, order = np.arange(len(x))[:, None], np.argsort(x, axis=1)
+    rows, order = np.arange(len(x))[:, None], x.argsort(axis=1)
     return x[rows, order], y[rows, order]
 
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..filters import orthogonal
+from ..lmi import repeated
 from ..signals import Signal, Signals
 from ..timebase import Time
 
@@ -75,8 +76,7 @@ def arc_disc(s: Signals, longest: float) -> tuple[Signal, float]:
 
 def change(s: Signals, A: Array, B: Array, states: Signal, drive: Signal) -> Signal:
     """The derivative or increment of a filter's states, as seen after they are weighted by the rate."""
-    eye = np.eye(s.nv)
-    motion = np.kron(A, eye) @ states + np.kron(B, eye) @ drive
+    motion = repeated(A, s.nv) @ states + repeated(B, s.nv) @ drive
     return motion / s.time.rho - states if s.time.discrete else motion + s.time.decay * states
 
 
