@@ -24,6 +24,9 @@ DEFINITE = 1e-13  # the share added to a diagonal so that a Cholesky factorizati
 GOLDEN = 0.618  # its multiples, less their whole parts, are as unlike each other as can be
 GROUP_INPUTS, GROUP_SOURCES = 8, 32  # up to which blocks are handled as one, since NumPy's calls then outweigh its work
 AT_ONCE = 4_000_000  # entries of a product with a weight, so that a long basis fits in memory
+# Measured, for counting work: how much slower small complex products are than large real ones; the passes over a
+# filter's response and over the inequality; and a state's share in the plant's response.
+SLOWER, PASSES, PASSES_IN_TEST, PER_STATE = 40, 20, 50, 0.1
 FEW_ROWS = 24  # up to which, for the same reason, a group's terms are joined into one
 
 
@@ -185,9 +188,9 @@ class Spectrum:
         self._picks = np.zeros((1, at + ne + nd, self.size), complex)
         for row, column in (*picks, *((at + ne + i, loop.nw + i) for i in range(nd))):
             self._picks[0, row, column] = 1
-        filters = sum([group.direct.size * (len(group.direct) + 20) for group in self.groups])
-        # About the operations that it takes to sample one frequency and to test a solution there, as measured.
-        self._operations = 40 * (filters + self.size**2 * (self.size + len(loop.plant.A) / 10 + 50))
+        filters = sum([group.direct.size * (len(group.direct) + PASSES) for group in self.groups])
+        plant = self.size**2 * (self.size + len(loop.plant.A) * PER_STATE + PASSES_IN_TEST)
+        self._operations = SLOWER * (filters + plant)  # to sample one frequency and to test a solution there
 
     @cached_property
     def entries(self) -> "_Entries":
