@@ -91,7 +91,7 @@ class CyclicEngine:
         for _ in range(ROUNDS):
             signals = self._framed(system.signals(self.grid[self.active]), self.active)
             stack = -adjoint(signals) @ (system.terms[:, None] @ signals.view(float)).view(complex)
-            sizes = abs(stack).max(axis=(1, 2, 3))
+            sizes = abs(stack).reshape(len(stack), -1).max(axis=1)
             signs = np.diag(np.where(sizes > 0, sizes, 1))[:, :, None, None]
             slack, values, duals = centre([stack, signs], self.solver, [1.0, WEIGHTS_SHARE], ACCURACY)
             self._last = signals[:, len(system.motion) :], values, duals[0], slack

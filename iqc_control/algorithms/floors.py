@@ -22,7 +22,7 @@ from ..search.question import Attained
 from ..search.reduction import ROUNDED_UP
 from ..search.strategy import Proposal, Span, Strategy, Tightness
 from .quadratics import worst_floor
-from .rates import BestRate, Convergence, Method, MethodQuestion
+from .rates import BOUND_DIGITS, BestRate, Convergence, Method, MethodQuestion
 
 FARTHEST = 35  # the floor is sought at rates whose 1 - ρ is up to exp(35) times smaller than the best
 ACCURACY = 1e-8  # of each floor; the lowest is flat in the rate, so the rate gets half as many digits
@@ -51,7 +51,7 @@ class Floor(MethodQuestion):
         return worst_floor(self.subject.sampling) if certificate else (None, self.method.worst[1])
 
     def details(self, certificate: Certificate | None) -> Rows:
-        return () if certificate is None else (("rate", rounded(certificate.rho, True, 7)),)
+        return () if certificate is None else (("rate", rounded(certificate.rho, True, BOUND_DIGITS)),)
 
 
 class RateOfFloor(BestRate):
@@ -73,7 +73,11 @@ class RateOfFloor(BestRate):
 
     def details(self, certificate: Certificate | None) -> Rows:
         claim = None if certificate is None else certificate.claim
-        return (("floor", rounded(claim.floor or math.inf, True, 7)),) if isinstance(claim, SampledClaim) else ()
+        return (
+            (("floor", rounded(claim.floor or math.inf, True, BOUND_DIGITS)),)
+            if isinstance(claim, SampledClaim)
+            else ()
+        )
 
     def proven(self, certificate: Certificate, attained: float | None) -> str:
         return "This is the rate of the lowest floor; a higher floor= buys a faster one." * (self.floor is None)
@@ -82,7 +86,7 @@ class RateOfFloor(BestRate):
         lowest = None if self.lowest.result is None else self.lowest.result.bound
         if lowest is None:
             return super().unproven(search, stop, witness)
-        return f"No rate was proven for that floor. The lowest is {rounded(lowest, True, 7)}."
+        return f"No rate was proven for that floor. The lowest is {rounded(lowest, True, BOUND_DIGITS)}."
 
 
 @dataclass

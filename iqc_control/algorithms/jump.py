@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import control as ct
 import numpy as np
@@ -292,7 +291,7 @@ class JumpSystem:
             yield Basis(poles=(max(1 - speed, 0.0) if loop.time.discrete else -speed,))
 
 
-def _plants(modes: Any) -> list[Realization]:
+def _plants(modes: Iterable[ct.StateSpace]) -> list[Realization]:
     if isinstance(modes, ct.InputOutputSystem) or not isinstance(modes, Iterable):
         raise TypeError("modes must be a list of StateSpace systems")
     given = list(modes)
@@ -307,12 +306,12 @@ def _plants(modes: Any) -> list[Realization]:
     return [replace(plant, dt=dt) for plant in plants]
 
 
-def _transition(count: int, discrete: bool, probabilities: Any, transition: Any) -> Array:
+def _transition(count: int, discrete: bool, probabilities: ArrayLike | None, transition: ArrayLike | None) -> Array:
     if transition is None:
         if not discrete:
             raise ValueError("continuous modes need transition=, the rates of the jumps between them")
         row = np.full(count, 1 / count) if probabilities is None else matrix(probabilities, "probabilities").ravel()
-        if row.size != count or (probabilities is not None and np.squeeze(probabilities).ndim > 1):
+        if probabilities is not None and (row.size != count or np.squeeze(probabilities).ndim > 1):
             raise ValueError(
                 f"probabilities must have one entry for each of the {count} modes, not shape {np.shape(probabilities)}"
             )
@@ -320,4 +319,4 @@ def _transition(count: int, discrete: bool, probabilities: Any, transition: Any)
         return np.tile(row, (count, 1))
     if probabilities is not None:
         raise ValueError("give probabilities or transition, not both")
-    return transition
+    return matrix(transition, "transition")

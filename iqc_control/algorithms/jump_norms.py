@@ -3,7 +3,6 @@
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -31,7 +30,7 @@ FINER = 20  # the attained gain is found to tol over this
 SETTLED, SETTLED_AT_0 = 1e-7, 1e-9  # the change of a policy that ends its iteration: by entry, and of the largest
 
 
-class JumpNorm(Question[Any]):
+class JumpNorm(Question[object]):
     """A subclass gives the quantity, and its value for a linear member that is stable."""
 
     quantity: Quantity

@@ -15,8 +15,9 @@ from ..numerics.wording import rounded
 from ..search.answer import answer
 from ..search.options import RATE_TOLERANCE, Options
 from .questions import WrittenRate
+from .rates import BOUND_DIGITS
 from .tracing import Traced
-from .wording import BOUND_DIGITS, linear
+from .wording import linear
 
 DIGITS = 9  # of a coefficient: a proof near the best rate has little slack
 TILTED = "The value f(y) of each term stands for f(y) - f(x*) - <f'(x*), y - x*>."

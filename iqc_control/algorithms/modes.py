@@ -25,6 +25,7 @@ from ..numerics.statespace import Realization
 from ..numerics.validation import matrix
 from .inputs import store
 
+ROW_ROUNDING = 1e-9  # the share by which typed rates may miss the sum zero, as probabilities may miss one
 MOST_MODES = 200
 MOST_INPUTS = 100  # of one inequality: the blocks' outputs times the number of distinct [C D]
 
@@ -53,7 +54,7 @@ class Modes(MarkovModes):
         for i, row in enumerate(self.transition):
             if self.time.discrete:
                 distribution(row, f"the probabilities in row {i} of transition")
-            elif not ((np.delete(row, i) >= 0).all() and abs(row.sum()) <= -1e-9 * row[i]):
+            elif not ((np.delete(row, i) >= 0).all() and abs(row.sum()) <= -ROW_ROUNDING * row[i]):
                 raise ValueError(f"row {i} of transition must hold rates that are not negative, and sum to zero")
         within("inputs over all distinct [C D]", first.nw * len(set(self.views)) * self.time.discrete, MOST_INPUTS)
         self.within_size(len(first.plant.A))

@@ -1,11 +1,11 @@
 """The exact mean-square rates of a jump system's linear members, which give its worst case."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import scipy.linalg
+from numpy.typing import ArrayLike
 
 from ..blocks.base import Member
 from ..interconnection.loop import Loop
@@ -13,7 +13,8 @@ from .modes import Modes
 from .quadratics import moment_change, moment_rate
 from .rates import Example
 
-MOMENTS_OF_A_WITNESS = 700
+MOMENTS_OF_A_WITNESS = 700  # second moments over all modes; their eigenvalues then take half a second
+DECIMALS = 12  # of a member as it is shown, which hides the rounding of its corner
 ALL_CORNERS, DRAWN = 3, 6  # coordinates up to which all corners are tried, and how many are drawn beyond
 
 
@@ -29,7 +30,7 @@ def worst_member(modes: Modes) -> tuple[float | None, Example | None]:
 
 def example(loop: Loop, members: Sequence[Member]) -> Example:
     """One member for each port, as a witness."""
-    shown = (f"{loop.label(k)} = {np.round(member, 12).tolist()}" for k, member in enumerate(members))
+    shown = (f"{loop.label(k)} = {np.round(member, DECIMALS).tolist()}" for k, member in enumerate(members))
     return Example(loop.per_entry(members), ", ".join(shown) or "the linear system itself")
 
 
@@ -59,7 +60,7 @@ def _linear_rate(modes: Modes, members: Sequence[Member]) -> float | None:
 def corners(loop: Loop) -> Iterator[list[Member]]:
     """The blocks' linear members at the corners of their cubes: all of them, or a fixed sample."""
     ends = np.cumsum([0, *(block.freedom for block in loop.blocks)])
-    points: Any = itertools.product((0.0, 1.0), repeat=ends[-1])
+    points: Iterable[ArrayLike] = itertools.product((0.0, 1.0), repeat=ends[-1])
     if ends[-1] > ALL_CORNERS:
         points = [np.zeros(ends[-1]), np.ones(ends[-1]), *np.random.default_rng(0).integers(2, size=(DRAWN, ends[-1]))]
     for u in points:

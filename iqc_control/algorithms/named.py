@@ -141,11 +141,10 @@ def _of_taps(claim: LoopTapsClaim, program: Replay) -> tuple[Multiplier, ...]:
     p, q = np.array([-m, 1]), np.array([L, -1])
     A, B = block_diag([np.eye(size, k=-1) for size in (behind, ahead)]), np.zeros((n, 2))
     B[:behind][:1], B[behind:][:1] = q, p
-    C, later = np.zeros((4, n)), claim.lags > 0
-    C[2 + later, abs(claim.lags) - 1 + behind * later] = program.values[1:] * faded
-    M = np.zeros((4, 4))
-    M[0, 1], M[0, 2], M[1, 3] = lead, -1, -1
-    psi = Realization(A, B, C, np.array([p, q, 0 * p, 0 * p]), claim.time.dt if n else None)
+    taps, later = np.zeros((2, n)), claim.lags > 0
+    taps[later.astype(int), abs(claim.lags) - 1 + behind * later] = program.values[1:] * faded
+    M = np.block([[np.array([[0, lead], [0, 0]]), -np.eye(2)], [np.zeros((2, 2))] * 2])
+    psi = Realization(A, B, np.vstack([0 * taps, taps]), np.array([p, q, 0 * p, 0 * p]), claim.time.dt if n else None)
     return (Multiplier.from_factors(psi, (M + M.T) / 2, 1),)
 
 

@@ -5,6 +5,8 @@ from ..numerics.validation import number
 from ..numerics.wording import rounded
 from ..result import Rows
 
+DIGITS = 6  # of c, as of a result's bound
+
 
 class Passes:
     """A method of which n iterations make one pass."""
@@ -39,4 +41,4 @@ class Passes:
     def _per_pass(self, certificate: Certificate | None) -> Rows:
         if certificate is None or not certificate.claim.time.weighted:
             return ()
-        return (("c", f"{rounded(self.c(certificate.rho), False, 6)}, in rho^2 = 1 - c/n"),)
+        return (("c", f"{rounded(self.c(certificate.rho), False, DIGITS)}, in rho^2 = 1 - c/n"),)

@@ -16,6 +16,8 @@ from .averaged import Sampling
 from .rates import Example
 from .tables import Table, Terms, mean_curvature
 
+MOST_SPLIT = 8  # classes after each is split in two; the moments cost their sixth power, so more split only one
+
 
 def moment_change(change: Array) -> Array:
     """The step of the second moments, minus the identity, when the step of the state is the identity plus `change`.
@@ -66,7 +68,7 @@ def _quadratic_classes(table: Table) -> Iterator[tuple[Terms, ...]]:
             parts = (steep, terms.L), (terms.count - steep, terms.m)
             uneven += [Terms(count, terms.probability, curvature, curvature) for count, curvature in parts if count]
         yield tuple(even)
-        if len(even) < len(uneven) <= 8 and table.m <= mean_curvature(tuple(uneven), "L") <= table.L:
+        if len(even) < len(uneven) <= MOST_SPLIT and table.m <= mean_curvature(tuple(uneven), "L") <= table.L:
             yield tuple(uneven)
         if len(even) > 1:
             yield from _steepest_first(table, target - lo, rounded)

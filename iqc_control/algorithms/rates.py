@@ -22,6 +22,7 @@ from ..search.strategy import Span, Strategy, Tightness, closeness
 
 STEPS = Time(1.0)  # the timebase of a method
 SLOWEST = 25.0  # how far below the attained strength a rate is sought: 1 - ρ has then lost eleven digits
+BOUND_DIGITS = 7  # of a bound in a sentence: more than its tolerance resolves
 TIMID = 0.3  # the share of the way to the attained rate that a first success leaves out; the next its square
 MARGINAL = 1e-14  # a ρ this near 1 cannot be told from it
 
@@ -32,7 +33,7 @@ class Example(WorstCase):
 
     tag = "witness.example/1"
 
-    values: tuple[Any, ...]
+    values: tuple[object, ...]
     description: str
 
     def __str__(self) -> str:

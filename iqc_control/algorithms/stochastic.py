@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..kernel.rounding import LIBRARY_ERROR
 from ..kernel.theorems.sgd import SampledClaim
 from ..numerics.statespace import Array
 from ..numerics.validation import at_rate, matrix, number, one_of, positive, tolerance
@@ -222,7 +223,9 @@ class Stochastic:
         proof, start = result.certificate, self.sampling.update.rest * distance
         left = proof.rho ** (2 * steps)
         spent = -np.expm1(2 * steps * math.log(proof.rho))
-        return (left * (start @ proof.P @ start) / proof.values[0] + spent * result.bound * variance) * (1 + 1e-12)
+        return (left * (start @ proof.P @ start) / proof.values[0] + spent * result.bound * variance) * (
+            1 + LIBRARY_ERROR
+        )
 
     def _method(self, lmi: str) -> Method:
         sampling, lifted = self.sampling, one_of(lmi, "lmi", ("lifted", "thesis")) == "lifted"

@@ -13,7 +13,8 @@ from .inputs import curvatures, store
 from .updates import Update, named_update
 
 MOST_TERMS = 1e12  # beyond this, double precision cannot tell rho² = 1 - c/n from its neighbours to 1e-4 of c
-MOST_CLASSES = 16
+MOST_CLASSES = 16  # the work grows as their fifth power
+MEAN_ROUNDING = 1e-14  # the share by which a mean of typed curvatures may miss m or L
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Table(StoredGradients):
         within("terms", count(self.n, "n"), MOST_TERMS)
         _ = self.update, self.chances
         lo, hi = (float(mean_curvature(self.classes, side)) for side in "mL")
-        slack = 1e-14 * max(max(-terms.m, terms.L) for terms in self.classes)
+        slack = MEAN_ROUNDING * max(max(-terms.m, terms.L) for terms in self.classes)
         if lo > L + slack or hi < m - slack:
             raise ValueError(f"terms with curvatures from {lo:g} to {hi:g} cannot have a mean in F({m:g}, {L:g})")
 
@@ -87,7 +88,9 @@ def mean_curvature(classes: tuple[Terms, ...], side: str) -> Fraction:
     return total / Fraction(sum(terms.count for terms in classes))
 
 
-def given_classes(n: Any, L: Any, component_m: Any, component_L: Any, classes: Any = None) -> tuple[Terms, ...]:
+def given_classes(
+    n: int, L: float, component_m: float, component_L: float | None, classes: Iterable[object] | None = None
+) -> tuple[Terms, ...]:
     """The classes that a user's arguments describe."""
     n = count(n, "n")
     if classes is None:

@@ -35,11 +35,11 @@ ClaimWith = Callable[[float, Array, Array], TapsClaim]
 
 FIRST_LAGS = (-1, 1, 2, 3)  # the off-by-one multiplier, and the taps that the heavy ball needs to converge at all
 COARSE, FINE, NODES = 20, 500, 300  # angles of the program, of the search for those that it misses, and of the check
-EVEN, WIDTH = 32, 2.0  # further angles of the program, evenly up to this many times the run's mean angle
+EVEN, WIDEST = 32, 0.7  # further angles of the program about the run's mean, and their largest spacing per 1 - rho
 ROOT_STEPS = np.sinh(np.arange(-12.0, 13.0))  # angles about a root, in units of its distance from the circle
 NEAR_ROOT = 0.2  # the share of a root's angle over which they reach; further off the other angles are dense enough
 NEW_ANGLES, NEW_LAGS = 4, 5  # the worst that are added in a round, each with two neighbours
-BESIDE = 0.3  # the distance of a lag's neighbours, in time constants 1 / (1 - rho)
+BESIDE, TURN = 0.3, 2.0  # the most distance of a lag's neighbours: in time constants, and in radians of the run
 KEPT_LAGS = 28  # the tightest; the least squares cost the cube of their number
 PULL = 1e-7  # the weight of the taps' squares, which makes the linear program a least squares; far below any tol
 STEP = 1e-6  # of the difference quotient in the rate
@@ -53,10 +53,12 @@ QUICK_LAGS, WIDENING = 50, 20
 """Once the programs have had so many lags in all, times the effort, each further WIDENING doubles the tolerance. A slow
 method's last hundredths of a percent take dozens of spirals, and cost more than all the rest."""
 FADED = 0.25  # of the tolerance: lags are sampled until r is that small, and a bound covers the others
-SIDE = 32  # the square root of the number of lags that are sampled at first
+SIDE, LONGEST_SIDE = 32, 128  # the square root of the number of lags that are sampled at first, at least and at most
+SAMPLED_TURN = 0.3  # the radians by which the run may turn between them
 MOST_LAGS = 2_000_000  # that are sampled between those, at 20 ms
 ROUNDING = 1e-14  # of a condition, before it is divided by 1 - r²
 CONFIRMATIONS, SPARE = 3, 1 / 16  # ever faster rates at which a run is tried, and the share of tol that each adds
+SHARED = 0.25  # of what the sampled lags have to spare, which each sign may use up between them
 KEPT_SLACK = 0.25  # of the program's value, which must remain at all other angles for the check
 MOST_PARTS, MORE_PARTS = 12, 1.5  # into which an arc is cut at once, and the factor on as many as seem to be needed
 
@@ -84,6 +86,11 @@ class LinearOptimum(NamedTuple):
     def room(self) -> float:
         """The share by which 1 - rho could grow until the value is 0."""
         return self.value / self.slope if self.slope > 0 else math.copysign(math.inf, self.value)
+
+    @property
+    def centre(self) -> float:
+        """The run's mean angle."""
+        return float(self.angles @ self.amplitudes)
 
     @property
     def weights(self) -> Array:
@@ -142,13 +149,19 @@ class TapsEngine:
     def _slowest(self, known: float, tol: float) -> Spirals | None:
         """Newton's method on the rate, with one exchange of lags and angles in each step."""
         nearest, rho, work = faster(known, -tol / 2), 1 - FIRST_GUESS * (1 - known), 0
+        proven, failed = 1.0, nearest
         runs = list[tuple[float, LinearOptimum]]()  # each with the share of 1 - rho that it is estimated to lack
         for rounds in range(ROUNDS):
             best, work = self._solved(rho), work + len(self.lags)
             room, wanted = best.room, tol / 2 * 2 ** max((work - QUICK_LAGS * effort()) / WIDENING, 0)
             step = math.log1p(min(room, 1)) if room > 0 else -math.log1p(min(-room, LONGEST_STEP))
-            self.estimate = rho = max(faster(rho, step), nearest)
-            if best.rho == rho:
+            proven, failed = (rho, failed) if best.value > 0 else (proven, rho)
+            failed = nearest if faster(proven, SETTLED / 2) < failed else failed  # it may have had fewer lags
+            rho = max(faster(rho, step), nearest)
+            if abs(room) > SETTLED and not failed < rho < proven:  # Newton's method may overshoot from afar
+                rho = 1 - math.sqrt((1 - failed) * (1 - proven))
+            self.estimate = rho
+            if best.value > 0 and best.rho <= nearest:
                 break
             if abs(room) < SETTLED or rounds >= UNSETTLED_ROUNDS:
                 self._add_angles(best)
@@ -254,7 +267,8 @@ class TapsEngine:
         R, S = self._terms(best.rho, angles, best.lags)
         slack = best.taps @ R - S
         near = angles.take(_dips(slack, math.inf, NEW_ANGLES)[:, None] + [-1, 0, 1], mode="clip")
-        even = np.arange(EVEN) * (WIDTH / EVEN * best.angles @ best.amplitudes)
+        spacing = min(2 * best.centre / EVEN, WIDEST * (1 - best.rho))
+        even = best.centre + spacing * (np.arange(EVEN) - EVEN / 2)
         self.angles = np.concatenate([best.angles, near.ravel(), even])
         return float(slack.min())
 
@@ -264,9 +278,10 @@ class TapsEngine:
         lags, sums = _sampled(logs, weights, tol)
         known, new = self._terms(best.rho, best.angles, self.lags)[0] @ best.amplitudes, list[int]()
         levels = [known[side].max(initial=0) for side in (self.lags > 0, self.lags < 0)]
+        reach = 1 / max((1 - best.rho) / BESIDE, best.centre / TURN)
         for sign, row, level in zip((1, -1), sums, levels, strict=True):
             for lag in lags[_dips(-row, -level, NEW_LAGS)].tolist():
-                beside = max(1, round(min(abs(self.lags - sign * lag).min() / 2, BESIDE / (1 - best.rho))))
+                beside = max(1, round(min(abs(self.lags - sign * lag).min() / 2, reach)))
                 new += [sign * max(lag - beside, 1), sign * lag, sign * (lag + beside)]
         kept = self.lags[np.argsort(np.where(self.lags > 0, *levels) - known)[:KEPT_LAGS]]
         self.lags = np.array(sorted({*kept.tolist(), *new}))
@@ -334,7 +349,9 @@ def _sums(logs: Array, weights: Array, starts: Array, offsets: Array) -> tuple[A
 def _sampled(logs: Array, weights: Array, tol: float) -> tuple[Array, Array]:
     """The same at evenly spaced lags from 1 to the horizon."""
     longest = max(math.log(FADED * tol) / logs[0].real, 2)
-    offsets = math.ceil(longest / SIDE**2) * np.arange(min(SIDE, math.ceil(math.sqrt(longest))))
+    side = min(max(math.sqrt(longest * (logs.imag @ abs(weights)) / SAMPLED_TURN), SIDE), LONGEST_SIDE)
+    stride = math.ceil(longest / side**2)
+    offsets = stride * np.arange(math.ceil(math.sqrt(longest / stride)))
     return _sums(logs, weights, 1 + len(offsets) * offsets, offsets)
 
 
@@ -348,7 +365,7 @@ def _level(logs: Array, weights: Array, tol: float) -> tuple[float, float]:
     stride, faded = lags[1] - lags[0], np.exp(-decay * lags)
     tops = np.maximum(sums.max(axis=1), 2 * faded[-1] / (1 - faded[-1]))
     if stride > 1 and tops.sum() < S:
-        tops += (S - tops.sum()) / 4
+        tops += (S - tops.sum()) * SHARED
         spare = ((tops[:, None] - sums) * (1 - faded**2)).min(axis=0)
         sag = faded[:-1] * (abs(weights) @ np.minimum(abs(logs * stride) ** 2 / 8, 2) + (decay * stride) ** 2)
         doubtful = lags[:-1][np.minimum(spare[1:], spare[:-1]) <= sag]

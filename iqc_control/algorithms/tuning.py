@@ -10,7 +10,7 @@ from ..lft.tunable import Tunable, chosen
 from ..loop import Feedback
 from ..multipliers.basis import Basis
 from ..numerics.validation import count, number, positive, tolerance
-from ..quantities import QUANTITIES, Contraction
+from ..quantities import QUANTITIES
 from ..result import Result
 
 SEARCH_LAGS = 4
@@ -89,7 +89,7 @@ def tune(
 
     quick = tuner({**fixed, **options, "tol": min(tol / QUICK_SHARE, COARSEST)})
     first = quick.judge(quick.start)
-    if first is not None and not isinstance(QUANTITIES[first.result.question], Contraction):
+    if first is not None and QUANTITIES[first.result.question].lower:  # a decay rate
         raise ValueError("only a method in discrete time can be tuned")
     found = quick.run(evaluations=evaluations, tol=tol)
     final = tuner(options).judge(found.values)

@@ -13,6 +13,9 @@ from ..numerics.statespace import Array
 from ..numerics.validation import matrix, number, one_of, positive
 from .inputs import store
 
+ROUNDING, LARGEST_MISS = 1e-13, 1e-6
+"""A fixed point may be missed by the first share of its terms, but never by the second, which huge terms would hide."""
+
 
 @dataclass(frozen=True, eq=False)
 class Update(UpdateMatrices):
@@ -41,7 +44,9 @@ class Update(UpdateMatrices):
         units, A, _, C, _ = self._balanced()
         conditions, wanted = np.vstack([C, A - eye]), np.eye(len(A) + 1)[0]
         rest = np.linalg.lstsq(conditions, wanted)[0]
-        if not abs(conditions @ rest - wanted).max() < min(1e-13 * (1 + abs(A).max()) * abs(rest).sum(), 1e-6):
+        if not abs(conditions @ rest - wanted).max() < min(
+            ROUNDING * (1 + abs(A).max()) * abs(rest).sum(), LARGEST_MISS
+        ):
             raise ValueError("the method cannot rest at the minimizer: it needs a state x with A x = x and C x = 1")
         return rest * units
 

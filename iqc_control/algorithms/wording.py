@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from .tracing import Traced
 
 DIGITS = 6  # of a printed coefficient
-BOUND_DIGITS = 7  # of a bound in a sentence, so that 1 - rho shows
 WORDS = {
     "distance": "|x_N - x*|^2",
     "value": "f(x_N) - f*",
