@@ -118,6 +118,7 @@ def test_a_named_method_is_its_written_step(tmp_path):
     result = named.rate()
     assert result.bound == pytest.approx(own.rate().bound, abs=1e-6) and result.witness.named == {"gradient": 1.0}
     assert named.analyze(rho=result.bound).verify(exact=True) and not named.analyze(rho=result.attained)
+    assert "It is false" in named.analyze(rho=0.92).reason
     assert result.bound < result.lyapunov().bound < 0.928 and own.rate("value").bound < 0.9274
     (multiplier,) = result.certificate.multipliers
     angles = np.linspace(0, np.pi, 25)

@@ -20,8 +20,9 @@ from ..multipliers.multiplier import Multiplier
 from ..numerics.limits import within
 from ..numerics.statespace import Array, Realization
 from ..numerics.validation import at_rate
+from ..numerics.wording import rounded
 from ..quantities import RATE, STABILITY
-from ..result import Result, Rows
+from ..result import Result, Rows, WorstCase
 from ..search.answer import answer
 from ..search.driver import Search
 from ..search.options import RATE_TOLERANCE, Options, rate_tolerance
@@ -31,6 +32,7 @@ from ..worstcase import Worst
 from ..worstcase.witness import Witness
 from .lyapunov import Lyapunov, lyapunov
 from .questions import AT_ONE, NOT_LINEAR
+from .rates import BOUND_DIGITS
 from .spirals import Spirals, slowest_spirals, spirals_near
 from .taps import TapsEngine
 from .tracing import Traced
@@ -163,10 +165,28 @@ def _taps_engine(question: Rate | Stability) -> TapsEngine | None:
 class _MethodLoopStability(Stability):
     """analyze(rho=), which proves every rate that rate() does."""
 
-    def refinements(self, search: Search) -> Iterator[Strategy]:
+    slower: Spirals | None = None
+
+    @cached_property
+    def _engine(self) -> TapsEngine | None:
+        """It has looked for the slowest run."""
         if (engine := _taps_engine(self)) is not None:
-            engine.slowest(0.0, RATE_TOLERANCE)
-            yield replace(engine.line_search(0.0, search.tol)[1], claim_at=lambda *_: self.time.rho)
+            run = engine.slowest(0.0, RATE_TOLERANCE)
+            self.slower = run if run is not None and run.rho > self.time.rho else None
+        return engine
+
+    def look_harder(self, proven: float | None, tight: Tightness | None) -> None:
+        super().look_harder(proven, tight)
+        self.refuted = self.refuted or (self._engine is not None and self.slower is not None)
+
+    def refinements(self, search: Search) -> Iterator[Strategy]:
+        if not self.refuted and self._engine is not None and self.slower is None:
+            yield replace(self._engine.line_search(0.0, search.tol)[1], claim_at=lambda *_: self.time.rho)
+
+    def unproven(self, search: Search, stop: str, witness: WorstCase | None) -> str:
+        if self.slower is None or witness is not None:
+            return super().unproven(search, stop, witness)
+        return f"It is false: the rate {rounded(self.slower.rho, False, BOUND_DIGITS)} is attained by {self.slower}."
 
 
 class _MethodLoopRate(Rate):

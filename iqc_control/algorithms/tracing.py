@@ -146,9 +146,18 @@ def _rows(step: Iteration) -> Array:
     return np.vstack([step.following, step.points])
 
 
+def _missed(step: Iteration, rest: Array) -> Array:
+    """By how much the next states and the calls' points miss that rest."""
+    given, wanted = at_rest(step, rest)
+    return wanted - times(_rows(step), given)
+
+
 def _rest(steps: Sequence[Iteration], oracles: int) -> Array:
     """The states at a solution, up to the rounding of the coefficients."""
     n = len(steps[0].following)
+    plain = np.eye(1, oracles, dtype=object)[[0] * n]  # all at x*, which is how they start
+    if not any(_missed(step, plain).any() for step in steps):
+        return plain
     left, right, terms = [], [], []
     for step in steps:
         given, wanted = at_rest(step, np.zeros((n, oracles), object))
@@ -159,7 +168,6 @@ def _rest(steps: Sequence[Iteration], oracles: int) -> Array:
         right += [driven[n:], driven[:n]]
         terms += np.roll((rows != 0).sum(axis=1), -n).tolist()
     A, B = np.vstack(left), np.vstack(right)
-    plain = np.eye(1, oracles, dtype=object)[[0] * n]  # all at x*, which is how they start
     if (abs(times(A, plain) - B) <= ROUNDING * (times(abs(A), plain) + abs(B) + plain[:1])).all():
         return plain
     if (rest := solution(A, B)) is not None:
@@ -173,10 +181,9 @@ def _rest(steps: Sequence[Iteration], oracles: int) -> Array:
 
 def _resting(step: Iteration, rest: Array) -> Iteration:
     """The step itself or, if it misses that rest by rounding, one whose coefficients are moved by no more."""
-    rows, (given, wanted) = _rows(step), at_rest(step, rest)
-    missed = wanted - times(rows, given)
-    if not missed.any():
+    if not (missed := _missed(step, rest)).any():
         return step
+    rows, given = _rows(step), at_rest(step, rest)[0]
     for row, miss in zip(rows, missed, strict=True):
         used = sorted(np.flatnonzero(row), key=lambda j: -abs(row[j]))
         change = solution(given[used].T, miss[:, None])
