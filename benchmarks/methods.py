@@ -13,7 +13,6 @@ import PEPit
 from autolyap import IterationIndependent, SolverOptions
 from PEPit import functions, operators
 from PEPit.primitive_steps import proximal_step
-from speed import gap, header, row, show, timed
 
 from iqc_control.algorithms import Cocoercive, Convex, Monotone, Smooth, method
 
@@ -195,6 +194,8 @@ def by_pepit(oracles, build, steps, measure):
 
 
 def main():
+    from speed import gap, header, row, show, timed
+
     warnings.simplefilter("ignore")
     oracles, build, algorithm = RATES["heavy ball"]
     by_autolyap(oracles, algorithm), by_pepit(oracles, build, 1, "value"), method(build(*oracles)).rate()  # loads all

@@ -157,30 +157,27 @@ def large(rng, options):
 
 
 def rates(rng, options):
-    """Nesterov's rate, beside AutoLyap with Clarabel, bisecting to 1e-5."""
-    from autolyap import IterationIndependent, SolverOptions
-    from autolyap.algorithms import NesterovConstant
-    from autolyap.problemclass import InclusionProblem, SmoothStronglyConvex
+    """Rates of momentum methods, from the call that names one, beside AutoLyap with Clarabel; best of three."""
+    import autolyap.algorithms as named
+    from methods import by_autolyap
 
-    def theirs(ratio):
-        method, search = NesterovConstant(1, ratio), IterationIndependent.LinearConvergence
-        P, p, T, t = search.get_parameters_distance_to_solution(method)
-        problem, solver = (
-            InclusionProblem([SmoothStronglyConvex(1, ratio)]),
-            SolverOptions("cvxpy", cvxpy_solver="CLARABEL"),
-        )
+    def best(function, *arguments):
+        return min((timed(function, *arguments) for _ in range(3)), key=lambda run: run[0])
+
+    ours, jitter = iqc.algorithms, lambda ratios: np.array(ratios) * rng.uniform(1, 1.5, len(ratios))
+    cases = [("Nesterov", L, ours.nesterov, named.NesterovConstant(1, L)) for L in jitter(10.0 ** np.r_[1:5, 6, 8])]
+    cases += [("triple momentum", L, ours.triple_momentum, named.TripleMomentum(1, L)) for L in jitter([10, 1e4])]
+    for L in jitter([3, 10]):
+        root = math.sqrt(L)
+        theirs = named.HeavyBallMethod(4 / (root + 1) ** 2, ((root - 1) / (root + 1)) ** 2)
+        cases.append(("heavy ball", L, ours.heavy_ball, theirs))
+    header("method", "L/m", "AutoLyap", "its rate", "ours", "our rate", "gap", "ratio")
+    for name, L, method, theirs in cases:
         with warnings.catch_warnings(action="ignore"):
-            squared = search.bisection_search_rho(
-                problem, method, P, T, p, t, tol=1e-5, solver_options=solver, verbosity=0
-            )["rho"]
-        return "none" if squared is None else f"{math.sqrt(squared):.6f}"
-
-    header("L/m", "AutoLyap", "its rate", "ours", "our rate", "ratio")
-    theirs(3), iqc.algorithms.nesterov(1, 3).rate()  # loads both
-    for ratio in 10.0 ** np.array([1, 2, 3, 4, 6]) * rng.uniform(1, 2, 5):
-        slow, rho = timed(theirs, ratio)
-        ours, result = timed(lambda ratio=ratio: iqc.algorithms.nesterov(1, ratio).rate())
-        row(f"{ratio:.3g}", show(slow), rho, show(ours), f"{result.bound:.6f}", f"{slow / ours:.1f}x")
+            slow, rho = best(by_autolyap, [ours.Smooth(1, L)], theirs)
+        seconds, result = best(lambda L=L, method=method: method(1, L).rate())
+        rates = f"{rho:.6f}" if rho else "none", show(seconds), f"{result.bound:.6f}"
+        row(name, f"{L:.3g}", show(slow), *rates, gap(result), f"{slow / seconds:.1f}x")
 
 
 def blocks(rng, options):

@@ -155,3 +155,8 @@ def test_printed_details_are_rounded_to_the_safe_side(step):
     assert floor.certificate.rho <= float(dict(floor.details)["rate"]) < 1
     assert float(dict(rate.details)["floor"]) >= rate.certificate.claim.floor
     assert float(dict(method.rate(floor=0.012345674).details)["floor"]) >= 0.012345674
+
+
+def test_the_floor_of_a_slow_momentum_method_is_found():
+    floor = sgd(1, 1000, 1e-7, momentum=0.5, momentum_form="nesterov").floor()
+    assert floor.attained <= floor.bound < 2.31e-7

@@ -14,6 +14,7 @@ from ..numerics.wording import rounded
 from ..quantities import FLOOR
 from ..result import Rows, WorstCase
 from ..sdp.least_ratio import Least, least_ratio
+from ..sdp.path_following import Iterate
 from ..sdp.problem import Problem
 from ..search.derived import Derived
 from ..search.driver import Search
@@ -96,6 +97,7 @@ class LowestFloor(Strategy):
     proof: Certificate
     slower: bool
     options: Options
+    _warm: Iterate | None = None
 
     def propose(self, span: Span) -> Proposal | None:
         solved = cache(self._solved)
@@ -127,10 +129,13 @@ class LowestFloor(Strategy):
                 lambda step: proposal(least.relaxed(math.expm1(step))),
             )
 
-        if claim.time.weighted:  # a proof of a rate is one of every slower rate too
+        if claim.time.weighted:
             noise, unit = claim.state_rate(program)[1]
-            known = program.joined(proof.values, [proof.P])
-            least = least_ratio(program, noise, unit, ACCURACY, self.options.solver, known=known)
+            least = least_ratio(program, noise, unit, ACCURACY, self.options.solver, warm=self._warm)
+            if least is None:  # a proof of a rate is one of every slower rate too, but a poor start
+                known = program.joined(proof.values, [proof.P])
+                least = least_ratio(program, noise, unit, ACCURACY, self.options.solver, known=known)
+            self._warm = None if least is None else least.warm
         return None if least is None else proposal(least.relaxed(self.options.tol / SPARE))
 
 
