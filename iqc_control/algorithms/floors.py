@@ -103,8 +103,8 @@ class LowestFloor(Strategy):
         solved = cache(self._solved)
 
         def height(by: float) -> float:
-            proposal = solved(by)
-            return math.log(_own_floor(self.proof)) + by if proposal is None else -proposal.strength
+            found = solved(by)
+            return math.log(_own_floor(self.proof)) + by if found is None else math.log(found[0])
 
         by = 0.0
         if self.slower:
@@ -113,10 +113,10 @@ class LowestFloor(Strategy):
                 by, far = min(by, far, key=height), far + 1
             bounds, settings = (max(by - 1, 0), by + 1), {"xatol": self.options.tol / FINER}
             by = min(float(scipy.optimize.minimize_scalar(height, bounds=bounds, options=settings).x), by, key=height)
-        return solved(by)
+        return None if (found := solved(by)) is None else found[1]
 
-    def _solved(self, by: float) -> Proposal | None:
-        """The least floor when 1 - ρ is smaller by the factor exp(by)."""
+    def _solved(self, by: float) -> tuple[float, Proposal] | None:
+        """The least floor when 1 - ρ is smaller by the factor exp(by), and a proposal a little above it."""
         program, least, proof = Problem(), None, self.proof
         assert isinstance(proof.claim, SampledClaim)
         claim = replace(proof.claim, time=Time(1.0, 1 - (1 - proof.rho) * math.exp(-by))) if by else proof.claim
@@ -136,7 +136,9 @@ class LowestFloor(Strategy):
                 known = program.joined(proof.values, [proof.P])
                 least = least_ratio(program, noise, unit, ACCURACY, self.options.solver, known=known)
             self._warm = None if least is None else least.warm
-        return None if least is None else proposal(least.relaxed(self.options.tol / SPARE))
+        if least is None:
+            return None
+        return least.ratio * float(claim.floor_per_noise), proposal(least.relaxed(self.options.tol / SPARE))
 
 
 def _own_floor(proof: Certificate) -> float:
