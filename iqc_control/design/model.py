@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -17,9 +17,10 @@ from ..result import Result
 from ..sweeps import sweep
 from .descent import POWERS, Descent
 from .goals import Design, shortfall, strength
+from .multipliers import ProvenDiscs, shared_ports
 from .sampling import Sampled
 from .targets import ALL_VERTICES, Target
-from .tuner import Tuner, Values
+from .tuner import TOLERANCE, Tuner, Values, cost
 
 STARTS = 4
 """The default number of starts."""
@@ -31,6 +32,9 @@ TIE = 1e-3  # starts whose costs are this close are equally good
 SPREAD, FLIPPED = 1.2, 0.15  # of random starts: the deviation of log(size), and the share that change sign
 MOST_COST = 700.0  # its exponential is still finite
 TIGHTENED, SPARE = 0.1, 1e-3  # the largest miss of a limit that aiming further inside can mend, and by how much more
+
+ALTERNATIONS, ALTERNATING = 20, 8.0
+"""The most descents with a proof's multipliers, and the nominal seconds for them and their analyses."""
 
 AGREEMENT = 0.01
 """An analysis that is this near to the estimate confirms it."""
@@ -86,7 +90,7 @@ class SampledModel:
     _show: Callable[[str], None] = field(default=lambda text: None)
 
     def proposals(self, tuner: Tuner) -> Iterator[Values]:
-        self._show = tuner.show
+        self._show, origins = tuner.show, {}
         for circles in (False, True)[: 1 + self.circles]:
             descent = self.starts(self, circles)
             descent.watch, self.leader = self.watch, self.leader or descent
@@ -99,6 +103,7 @@ class SampledModel:
                     break
                 if self.suffices(design):
                     return
+                origins[design] = [each.target for each in descent.sampled], descent.x
                 with allowance(ROUGH, descent.sampled[0].target, self.effort.factor):
                     if descent.add(self._missed(descent, design), POWERS[2]):
                         descent.power = POWERS[1]
@@ -107,6 +112,36 @@ class SampledModel:
                 descent.finished = 0.0
             if tuner.best is None or not tuner.best.result.certified:  # the optimum may be too extreme to prove
                 yield unpolished
+        if tuner.best in origins:
+            yield from self._with_multipliers(tuner, *origins[tuner.best])
+
+    def _with_multipliers(self, tuner: Tuner, targets: list[Target], x: Array) -> Iterator[Values]:
+        """Descents that keep the last proof's multipliers, each followed by an analysis that finds new ones."""
+        with allowing(math.inf) as budget:  # each analysis keeps its own allowance
+            for _ in range(ALTERNATIONS):
+                assert tuner.best is not None
+                last, sampled = tuner.best, []
+                for k, target in zip(self.goals, targets, strict=True):
+                    level = 1.0 if k is None else math.exp(-strength(last.results[k], last.results[k].bound))
+                    proven = None if k is None else ProvenDiscs.of(last.results[k], target.loop, level)
+                    sampled.append(Sampled(replace(target, circles={}, proven=proven) if proven else target, level))
+                if not any(each.target.proven for each in sampled) or budget.spent > ALTERNATING * budget.effort * self.effort.factor:
+                    return
+                with allowance(ROUGH, targets[0], self.effort.factor):
+                    descent = Descent(sampled, x).run(POWERS[1:2])
+                step = descent.x - x
+                while math.isfinite(descent.cost):  # new multipliers follow the step, so a longer one is often better
+                    yield (values := self.named(descent))
+                    import os
+                    if os.environ.get("TR"): d = tuner.judge(values); print("   est", descent.level, d and d.result.bound, abs(descent.x - x).max(), budget.spent)
+                    if tuner.judge(values) is not tuner.best or descent.x is x or not step.any():
+                        break
+                    x, step = descent.x, 2 * step
+                    descent.x = (x + step).clip(descent.gains.lo, descent.gains.hi)
+                    if budget.spent > ALTERNATING * self.effort.factor or np.array_equal(descent.x, x):
+                        break
+                if cost(tuner.best) > cost(last) - TOLERANCE or self.suffices(tuner.best):
+                    return
 
     def shortlisted(self, descents: Sequence[Descent]) -> Descent:
         """The best of some starts after a rough descent from each. The first wins a near tie."""
@@ -181,9 +216,8 @@ class SampledModel:
 
 def _witnessed(sampled: Sampled, result: Result) -> list[Array]:
     """The result's witness as a member of a target, if its blocks are the target's."""
-    witness, blocks = result.witness, sampled.target.loop.blocks
-    ports = getattr(getattr(witness, "loop", None), "ports", ())
-    if witness is None or [(p.block.name, p.block.nv) for p in ports] != [(b.name, b.nv) for b in blocks]:
+    witness = result.witness
+    if witness is None or not (ports := shared_ports(getattr(witness, "loop", None), sampled.target.loop)):
         return []
     members = [witness.values[port.entries[0]] for port in ports]
     return [sampled.target.coordinates(members, sampled.target.blocks(sampled.level))]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 
 from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.freqresp import Response
@@ -24,6 +25,8 @@ CLOSEST, WIDEST, RESOLUTION = (
     0.1,
 )  # the range of the distances that count, and the step on which they are taken
 PASSES, WARM_PASSES, COLD_PASSES = 1, 6, 15  # Newton steps on the scalings: in a trial, on a new grid, and at first
+MULTIPLIER_DISTANCE = 0.7  # the most with a multiplier's discs, whose centres have poles that are not computed
+WIDEST_SCALING = 40.0  # the largest log scaling that is tried for them
 CURVED = 0.1  # lower points than this share of the highest add no curvature
 SCALING_SIZE = 0.1  # the squared change of the closed loop that a unit step in a constant log scaling counts as
 
@@ -292,9 +295,11 @@ class Sampled:
         return closed, responses
 
     def _grid(self, poles: Array, p: float) -> MemberFrequencies:
-        sizes = abs(poles).clip(SLOWEST_POLE, FASTEST_POLE) if len(poles) else np.ones(1)
+        every = np.r_[poles, self.time.warp(self.target.proven.poles)] if self.target.proven else poles
+        sizes = abs(every).clip(SLOWEST_POLE, FASTEST_POLE) if len(every) else np.ones(1)
         t = np.arange(math.log(sizes.min() / BEYOND), math.log(sizes.max() * BEYOND) + RESOLUTION, RESOLUTION)
-        counted = np.cumsum(RESOLUTION / _distances(t, poles)) / (ROUGH_SPACING if p <= ROUGH_POWER else FINE_SPACING)
+        distances = _distances(t, every).clip(max=MULTIPLIER_DISTANCE if self.target.proven else None)
+        counted = np.cumsum(RESOLUTION / distances) / (ROUGH_SPACING if p <= ROUGH_POWER else FINE_SPACING)
         spread = np.exp(np.interp(np.linspace(counted[0], counted[-1], math.ceil(counted[-1]) + 1), counted, t))
         fixed = np.unique(np.r_[0, spread, np.inf, self.target.band])
         sharp = poles[(poles.imag > 0) & (-poles.real < SHARP * abs(poles))]
@@ -333,24 +338,35 @@ class Sampled:
         elif now.z.shape[1] > 1:
             now.z = target.structure.balancing(M)
             now.z[:, target.constant] = np.median(now.z[:, target.constant], axis=0)
+            if target.proven:
+                now.z = self._as_proven(M, now.z, p)
         now.z, now.values = improved(
             M, now.z, target.structure, target.free, self._power(p), WARM_PASSES if self._known else COLD_PASSES
         )
         self._remember(now)
         return now
 
+    def _as_proven(self, M: Array, z: Array, p: float) -> Array:
+        """The scalings with one constant for all multipliers, since a proof has weighted those against each other."""
+        target = self.target
+
+        def highest(common: float) -> float:
+            z[:, target.constant] = common
+            return math.log(improved(M, z, target.structure, target.free, self._power(p), WARM_PASSES)[1].max())
+
+        highest(minimize_scalar(highest, bounds=(-WIDEST_SCALING, WIDEST_SCALING)).x)
+        return z
+
     def _matrices(self, responses: list[Response], points: list[MemberFrequencies]) -> Array:
         parts = []
         for response, own in zip(responses, points, strict=True):
             nu = own.following(self.time.warp(response.poles))[0]
-            parts.append(self._in_band(response(self.time.point(nu)), nu))
+            parts.append(self._response(response, nu))
             spend(20 * CALL + len(nu) * len(response.poles) * (200 + 8 * response.D.size) * OPERATION)
         return np.concatenate(parts)
 
-    def _in_band(self, M: Array, nu: Array) -> Array:
-        low, high = self.target.band
-        M[(nu < low) | (nu > high), M.shape[1] - self.target.performance[0] :] = 0
-        return M
+    def _response(self, response: Response, nu: Array) -> Array:
+        return self.target.shaped(response(self.time.point(nu)), nu, self.level)
 
     def _changes(
         self, closed: Realization, response: Response, points: MemberFrequencies
@@ -361,9 +377,9 @@ class Sampled:
         """
         gains, (p, m), poles = self.gains, response.D.shape, self.time.warp(response.poles)
         nu, nearest = points.following(poles)
-        at, moving = self.time.point(nu), np.flatnonzero(points.anchor)
+        moving = np.flatnonzero(points.anchor)
         whole = Response(closed.A, closed.B, closed.C, closed.D)
-        T = whole(at)
+        T = self._response(whole, nu)
         spend(
             80 * CALL + (3000 + 100 * len(poles)) * len(poles) ** 2 * OPERATION + 10 * T.size * len(poles) * OPERATION
         )
@@ -371,14 +387,13 @@ class Sampled:
         losses = np.zeros((len(moving), len(gains.rows)))
         if len(moving) and (modes := response.modes) is not None:
             step = NUDGE * abs(poles[nearest].real)
-            ahead, behind = (response(self.time.point(nu[moving] + sign * step)) for sign in (1, -1))
+            ahead, behind = np.split(self._response(response, np.r_[nu[moving] + step, nu[moving] - step]), 2)
             along[moving] = (ahead - behind) / (2 * step[:, None, None])
             slopes = gains.pole_slopes(closed, modes[1])[nearest] + 0j
             slopes *= 2 / (modes[0][nearest, None] + 1) ** 2 if self.time.discrete else 1
             speeds[moving] = slopes.imag - points.nu[moving, None] * slopes.real
             losses = slopes.real / self.target.least_decay(poles[nearest, None])
-        self._in_band(T[:, :p], nu)
-        return T, self._in_band(along, nu), speeds, losses
+        return T, along, speeds, losses
 
 
 def _distances(t: Array, poles: Array) -> Array:

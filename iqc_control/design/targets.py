@@ -18,6 +18,7 @@ from ..numerics.limits import TooLarge
 from ..numerics.statespace import Array, Realization, balance
 from ..worstcase import worst_gain, worst_margin
 from .gains import Gains
+from .multipliers import ProvenDiscs
 from .scalings import Structure
 
 ALL_VERTICES = 3
@@ -61,6 +62,7 @@ class Target:
     band : the range of `nu` in which d -> e counts.
     circles : ports whose range of gains is also taken as a disc, and the share of its radius that counts. By the circle
         criterion that is enough to prove a nonlinear or time-varying gain, whose linear members may promise too much.
+    proven : multipliers that make discs of further ports. Those that grow have their radius at its level.
     """
 
     loop: Loop
@@ -71,10 +73,15 @@ class Target:
     separate: bool = False
     band: tuple[float, float] = (0.0, math.inf)
     circles: Mapping[int, float] = field(default_factory=dict)
+    proven: ProvenDiscs | None = None
+
+    @property
+    def _shaped(self) -> Mapping[int, object]:
+        return self.proven.multipliers if self.proven else {}
 
     @cached_property
     def discs(self) -> list[int]:
-        return [k for k, block in enumerate(self.loop.blocks) if block.ball or k in self.circles]
+        return [k for k, block in enumerate(self.loop.blocks) if block.ball or k in self.circles or k in self._shaped]
 
     @cached_property
     def sampled(self) -> list[int]:
@@ -122,7 +129,7 @@ class Target:
     @property
     def proportional(self) -> bool:
         """Whether the level only divides the singular value."""
-        return self.gain is None and self.growing == set(self.discs) and not (self.circles and self.growing)
+        return self.gain is None and self.growing == set(self.discs) and not ((self.circles or self.proven) and self.growing)
 
     def first_members(self) -> list[Array]:
         n = self.freedom
@@ -139,7 +146,9 @@ class Target:
         radii, inputs = np.ones(len(G.D)), np.ones(G.D.shape[1], bool)
         radii[loop.nv : loop.nv + ne], outputs = 1 / (self.gain or level), np.ones(len(G.D), bool)
         for k, (block, port) in enumerate(zip(blocks, loop.ports, strict=True)):
-            if k in self.discs:
+            if k in self._shaped:
+                system = Block.realize(block, loop.blocks[k].centre, dt)
+            elif k in self.discs:
                 lo, hi = (not block.ball and (block.facts.sector or block.facts.interval)) or (-block.ball, block.ball)
                 system = Block.realize(block, (lo + hi) / 2 * np.eye(block.nw, block.nv), dt)
                 radii[port.v] = (hi - lo) / 2 * self.circles.get(k, 1.0)
@@ -153,6 +162,26 @@ class Target:
         rows, columns = np.flatnonzero(outputs), np.flatnonzero(inputs)
         whole = Realization(A, B[:, columns], C[rows] * radii[rows, None], D[rows][:, columns] * radii[rows, None], dt)
         return balance(whole)[0]
+
+    def shaped(self, M: Array, nu: Array, level: float) -> Array:
+        """The response of `plant`, with the `proven` multipliers as discs and with e only in the band."""
+        rows = len(self.structure.rows)
+        M[(nu < self.band[0]) | (nu > self.band[1]), rows - self.performance[0] : rows] = 0
+        if self.proven is None:
+            return M
+        M = self.proven.applied(M, nu, self.loop.time, self._places)
+        for k in self.growing.intersection(self._shaped):
+            M[:, self._places[k][0]] *= self.proven.level / level
+        return M
+
+    @cached_property
+    def _places(self) -> dict[int, tuple[slice, slice, Array]]:
+        """For each disc its rows and columns in `plant`, and its block's centre."""
+        found, v, w = {}, 0, 0
+        for k in self.discs:
+            block = self.loop.blocks[k]
+            found[k] = slice(v, v := v + block.nv), slice(w, w := w + block.nw), block.centre
+        return found
 
     def worst(self, x: Array, level: float, thorough: bool) -> list[Array]:
         """Members that the searches for worst cases find for these gains."""
