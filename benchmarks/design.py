@@ -1,7 +1,7 @@
 """Synthesis on published problems, beside dkpy: python benchmarks/design.py FOLDER [NAME ...] [--dkpy PYTHON].
 
 FOLDER holds cases/design.json, and under models/ the plants that a case names. PYTHON is an interpreter that has dkpy;
-it may be this one, after `pip install -e ".[benchmark]"`. Its figure is mu on its own grid, and no proof.
+it may be this one, after `pip install -e ".[benchmark]"`. Both controllers are then judged by mu on dkpy's grid.
 """
 
 import argparse
@@ -35,6 +35,23 @@ def blocks(case):
     return [getattr(iqc, spec["kind"])(**{k: v for k, v in spec.items() if k != "kind"}) for spec in case["blocks"]]
 
 
+def for_dkpy(case):
+    """The case as dkpy can take it, with its one real parameter as complex. It picks its own order."""
+    shapes = [spec.get("shape") for spec in case["blocks"]]
+    if case["order"] is not None or not any(shapes) or any(spec.get("size", 1) > 1 for spec in case["blocks"]):
+        return None
+    complex_blocks = [{"kind": "Dynamics", "bound": 1, "shape": shape or [1, 1]} for shape in shapes]
+    return case | {"blocks": complex_blocks, "objective": "robust_performance"}
+
+
+def by_us(folder, case):
+    import iqc_control as iqc
+
+    problem, synthesize = (plant(folder, case), blocks(case), case["measurements"], case["controls"]), iqc.synthesize
+    start = time.process_time()
+    return synthesize(*problem, case["order"], case["objective"], progress=False), time.process_time() - start
+
+
 def by_dkpy(folder, case):
     """Three D-K iterations with scalings of order 4 on 61 frequencies, as in dkpy's first example."""
     import dkpy
@@ -52,17 +69,20 @@ def by_dkpy(folder, case):
 
 
 def beside(python, folder, case):
-    """The cells of the table for dkpy, which takes only complex blocks and picks its own order."""
-    if not python or case["order"] is not None or {spec["kind"] for spec in case["blocks"]} != {"Dynamics"}:
-        return ""
+    """A row of the second table."""
     command = [python, __file__, folder, case["id"], "--as-dkpy"]
     try:
         run = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, check=True)
-    except subprocess.SubprocessError as error:
-        return f" {type(error).__name__} |"
-    found = json.loads(run.stdout.splitlines()[-1])
-    K = ct.ss(*found["K"])
-    return f" {mu_on_grid(plant(folder, case), K, case):.4f}, {K.nstates} states, {found['seconds']:.0f} s |"
+    except subprocess.TimeoutExpired:
+        return f"| {case['id']} | no answer in {PATIENCE} s | | |"
+    except subprocess.CalledProcessError as error:
+        return f"| {case['id']} | {error.stderr.strip().splitlines()[-1]} | | |"
+    found, (design, seconds) = json.loads(run.stdout.splitlines()[-1]), by_us(folder, case)
+    cells = [
+        f"{mu_on_grid(plant(folder, case), K, case):.4f}, {K.nstates} states, {spent:.1f} s"
+        for K, spent in ((ct.ss(*found["K"]), found["seconds"]), (design.controller, seconds))
+    ]
+    return f"| {case['id']} | {' | '.join(cells)} | {found['seconds'] / seconds:.0f}x |"
 
 
 def mu_on_grid(P, K, case):
@@ -84,20 +104,20 @@ def main():
     given = parser.parse_args()
     known = cases(given.folder)
     if given.as_dkpy:
-        return by_dkpy(given.folder, known[given.names[0]])
-    import iqc_control as iqc
-
-    print("| Problem | Proven | Best known | States | Time |" + " dkpy |" * bool(given.dkpy))
-    times = []
-    for name in given.names or [name for name, case in known.items() if case["order"] != "pid"]:
-        case, start = known[name], time.process_time()
-        problem = plant(given.folder, case), blocks(case), case["measurements"], case["controls"]
-        design = iqc.synthesize(*problem, case["order"], case["objective"], progress=False)
-        times.append(time.process_time() - start)
+        by_dkpy(given.folder, for_dkpy(known[given.names[0]]))
+        return
+    chosen, times = [known[name] for name in given.names or known if known[name]["order"] != "pid"], []
+    print("| Problem | Proven | Best known | States | Time |\n|---|---|---|---|---|")
+    for case in chosen:
+        design, seconds = by_us(given.folder, case)
+        times.append(seconds)
         cells = f"{design.result.bound or np.nan:.5g} | {case['target']:.5g} | {design.controller.nstates}"
-        print(f"| {name} | {cells} | {times[-1]:.1f} s |" + beside(given.dkpy, given.folder, case), flush=True)
+        print(f"| {case['id']} | {cells} ({case['reference_order']}) | {seconds:.1f} s |", flush=True)
     print(f"median {statistics.median(times):.1f} s, longest {max(times):.1f} s", file=sys.stderr)
-    return None
+    if given.dkpy:
+        print("\n| Problem | dkpy | Ours | Faster |\n|---|---|---|---|")
+        for case in filter(None, map(for_dkpy, chosen)):
+            print(beside(given.dkpy, given.folder, case), flush=True)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from scipy.optimize import minimize_scalar
 
 import iqc_control as iqc
 from iqc_control.design import descent, scalings
+from iqc_control.design.multipliers import ProvenDiscs
 
 s = ct.tf("s")
 
@@ -89,7 +90,7 @@ def test_a_constraint_on_another_channel():
     assert design and design.values["k"] == pytest.approx(3, rel=0.01)
 
 
-def test_a_question_without_a_fast_model():
+def test_the_least_h2_norm():
     """The square of the H2 norm is (1 + k² / 4) / (2 (k - 1)), least at k = 1 + sqrt(5)."""
     design = scalar_loop(iqc.Tunable(0, name="k")).tune("h2")
     assert design.result.bound == pytest.approx(((1 + 5**0.5) / 4) ** 0.5, rel=4e-3)
@@ -217,6 +218,57 @@ def test_robust_performance_beside_a_grid():
     assert static.result.bound == pytest.approx(minimize_scalar(mu, bounds=(0, 20)).fun, rel=5e-3)
     assert mu(dynamic.controller(x)) == pytest.approx(dynamic.result.bound, rel=5e-3)
     assert dynamic.controller.nstates == 2 and dynamic.result.bound < 0.95 * static.result.bound
+
+
+def resonant_plant(dt=0):
+    """From the actuator's output w, r and u to its input, the weighted error and effort, and the error."""
+    G, W = (ct.ss(part) for part in (1 / (s**2 + 0.3 * s + 1), (0.5 * s + 0.5) / (s + 0.1)))
+    parts = [
+        ct.ss(G.sample(dt) if dt else G, inputs="w", outputs="out"),
+        ct.ss(W.sample(dt) if dt else W, inputs="y", outputs="e1"),
+        ct.ss([], [], [], [[1], [0.1]], inputs="u", outputs=["v", "e2"]),
+        ct.summing_junction(["r", "-out"], "y"),
+    ]
+    return ct.ss(ct.interconnect(parts, inputs=["w", "r", "u"], outputs=["v", "e1", "e2", "y"]))
+
+
+@pytest.mark.parametrize("dt", [0, 0.2])
+def test_synthesis_gains_from_dynamic_multipliers(dt):
+    """A controller that is best by the circle criterion wastes what is known of the slopes."""
+    P, slopes = resonant_plant(dt), iqc.SlopeRestricted(0.2, 1)
+    by_circle = iqc.synthesize(P, iqc.Parameter(0.2, 1, rate=np.inf), 1, 1, 2, starts=1, effort=0.1).controller
+    design = iqc.synthesize(P, slopes, 1, 1, 2, starts=1, effort=0.3)
+    assert design.result.bound < 0.95 * iqc.Feedback(P.lft(by_circle, 1, 1), slopes).gain().bound
+
+
+def test_an_iqc_is_a_disc():
+    """The sector from 1 to 3 has the centre 2 and the radius 1, so M becomes M / (1 - 2 M)."""
+    sector, M = iqc.Multiplier([[-3, 2], [2, -1]], nv=1), np.full((2, 1, 1), 0.3 + 0.1j)
+    places, time = {0: (slice(1), slice(1), np.zeros((1, 1)))}, LOOP.time
+    assert ProvenDiscs({0: sector}, 1).applied(M, np.array([1, np.inf]), time, places) == pytest.approx(M / (1 - 2 * M))
+
+
+def second_order(k, dt=0):
+    a = iqc.Parameter(1, 2, name="a")
+    plant = iqc.tf([1], [1, a, 0]) if not dt else iqc.tf([0.25 * a], [1, -1, 0], dt)
+    return iqc.interconnect(iqc.feedback(k * plant, 1))
+
+
+def test_a_limit_on_the_overshoot():
+    """The damping is 1 / (2 sqrt(k)) at worst, and exp(-pi z / sqrt(1 - z²)) is 10% at z = 0.5912."""
+    loop = second_order(iqc.Tunable(0.2, lo=0.01, name="k"))
+    design = loop.tune("rate", iqc.Goal("step_info.overshoot", at_most=10))
+    assert design and design.values["k"] == pytest.approx(1 / (2 * 0.5912) ** 2, rel=0.02)
+
+
+def test_the_best_rate_in_discrete_time():
+    """The poles of z² - z + k a / 4: the real one at a = 1 is as slow as the complex ones at a = 2."""
+
+    def radius(k):
+        return max(abs(np.roots([1, -1, k * a / 4])).max() for a in (1, 2))
+
+    design = second_order(iqc.Tunable(3, name="k"), True).tune("rate")
+    assert design.result.bound == pytest.approx(minimize_scalar(radius, bounds=(0, 2)).fun, rel=3e-3)
 
 
 def test_a_plant_that_cannot_be_stabilized_is_reported():

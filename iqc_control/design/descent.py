@@ -158,7 +158,9 @@ class Descent:
             else np.append(found.values, 1)
             for each, found in zip(self.sampled, evaluations, strict=True)
         ]
-        danger = np.concatenate([*map(Sampled.danger, self.sampled, evaluations), [0.0]])
+        danger = np.concatenate(
+            [*(each.danger(found) for each, found in zip(self.sampled, evaluations, strict=True)), [0.0]]
+        )
         return [*groups, DANGER_PRICE * danger, np.append(self.gains.excess_speeds(x), 0) / SPEED_UNIT]
 
     def _round(self, p: float) -> float:
@@ -166,7 +168,7 @@ class Descent:
         objective, evaluations = self.sampled[0], [each.now for each in self.sampled]
         self._reference = max(self.tops[0], NEAR_ZERO)
         self._unit = np.full(len(objective.now.values), self._reference)
-        if not objective.target.growing and objective.target.discs and LOW < self.tops[0] < HIGH:
+        if objective.target.beside_discs and LOW < self.tops[0] < HIGH:
             self._reference, self._unit = 1.0, objective.shares(p).clip(LEAST_SHARE, 1)  # each value measures the gain
         groups = self._groups(evaluations, self.x)
         prices = [1.0 if each.target.limit is None else PENALTY for each in self.sampled]

@@ -8,6 +8,9 @@ import numpy as np
 from ..kernel.interconnection import shift
 from ..numerics.statespace import Array, Realization
 
+STRIDES = 100.0
+"""A tunable's stride is this many times its start."""
+
 SLOW = 0.1
 """Poles below this share of `Gains.fastest` all count as equally slow."""
 

@@ -3,7 +3,7 @@
 import html
 import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,25 +71,35 @@ class Goal:
 def goals_for(subject: object, given: Sequence[Goal | str]) -> list[Goal]:
     """An objective and its constraints, after the checks that need no analysis."""
     goals = [Goal(goal) if isinstance(goal, str) else goal for goal in given]
-    for k, goal in enumerate(goals):
+    for goal in goals:
         if not isinstance(goal, Goal):
             raise TypeError(f"each goal must be an iqc.Goal, as a separate argument, not {goal!r}")
         name = goal.question.partition(".")[0]
-        if name == "tune" or not inspect.ismethod(method := getattr(subject, name, None)):
+        if not inspect.ismethod(method := getattr(subject, name, None)):
             raise ValueError(f"{type(subject).__name__} has no question {name!r}{suggestion(name, dir(subject))}")
         try:
             inspect.signature(method).bind(**goal.keywords)
         except TypeError as error:
             raise TypeError(f"{goal!r} does not fit {name}(): {error}") from None
-        if k and goal.limit is None and name != "analyze":
-            raise ValueError(f"only the first goal is optimized, so {goal!r} needs at_most= or at_least=")
     return goals
 
 
-def ask(goal: Goal, subject: object) -> Result:
-    """The ordinary analysis."""
+def answers(goals: Sequence[Goal], subject: object) -> tuple[Result, ...]:
+    """The ordinary analysis. Goals that name parts of one answer share it."""
+    found: dict[Hashable, object] = {}
+    results = []
+    for k, goal in enumerate(goals):
+        name = goal.question.partition(".")[0]
+        if (key := (name, tuple((word, id(x)) for word, x in goal.keywords.items()))) not in found:
+            found[key] = getattr(subject, name)(**goal.keywords)
+        results.append(result := _result(goal, found[key]))
+        if k and goal.limit is None and QUANTITIES[result.question].is_number:
+            raise ValueError(f"only the first goal is optimized, so {goal!r} needs at_most= or at_least=")
+    return tuple(results)
+
+
+def _result(goal: Goal, found: object) -> Result:
     name, _, part = goal.question.partition(".")
-    found = getattr(subject, name)(**goal.keywords)
     if not isinstance(result := getattr(found, part, None) if part else found, Result):
         parts = [
             f"{name}.{key}"
@@ -197,6 +207,7 @@ class Design:
         return f"<pre>{html.escape(repr(self))}</pre>"
 
 
+_DIGITS = 6  # of a printed bound
 _LISTED = 12  # values that still read well on one line
 
 
@@ -204,4 +215,4 @@ def _verdict(result: Result) -> str:
     if result.bound is None:
         return "certified" if result.certified else "not certified"
     lower = QUANTITIES[result.question].lower
-    return f"{'at least' if lower else 'at most'} {rounded(result.bound, not lower, 6)}"
+    return f"{'at least' if lower else 'at most'} {rounded(result.bound, not lower, _DIGITS)}"

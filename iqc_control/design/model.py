@@ -17,6 +17,7 @@ from ..result import Result
 from ..sweeps import sweep
 from .descent import POWERS, Descent
 from .goals import Design, shortfall, strength
+from .measured import sampled
 from .multipliers import ProvenDiscs, shared_ports
 from .sampling import Sampled
 from .targets import ALL_VERTICES, Target
@@ -36,8 +37,8 @@ TIGHTENED, SPARE = 0.1, 1e-3  # the largest miss of a limit that aiming further 
 ALTERNATIONS, ALTERNATING = 20, 8.0
 """The most descents with a proof's multipliers, and the nominal seconds for them and their analyses."""
 
-AGREEMENT = 0.01
-"""An analysis that is this near to the estimate confirms it."""
+AGREEMENT, MEASURED_AGREEMENT = 0.01, 0.03
+"""An analysis that is this near to the estimate confirms it. Proofs in the time domain are seldom as tight."""
 
 CORRECTIONS = 5
 """How often members that the analysis has found may lead to a further descent."""
@@ -118,28 +119,25 @@ class SampledModel:
     def _with_multipliers(self, tuner: Tuner, targets: list[Target], x: Array) -> Iterator[Values]:
         """Descents that keep the last proof's multipliers, each followed by an analysis that finds new ones."""
         with allowing(math.inf) as budget:  # each analysis keeps its own allowance
+            most = ALTERNATING * self.effort.factor
             for _ in range(ALTERNATIONS):
-                assert tuner.best is not None
-                last, sampled = tuner.best, []
-                for k, target in zip(self.goals, targets, strict=True):
-                    level = 1.0 if k is None else math.exp(-strength(last.results[k], last.results[k].bound))
-                    proven = None if k is None else ProvenDiscs.of(last.results[k], target.loop, level)
-                    sampled.append(Sampled(replace(target, circles={}, proven=proven) if proven else target, level))
-                if not any(each.target.proven for each in sampled) or budget.spent > ALTERNATING * budget.effort * self.effort.factor:
+                last = tuner.best
+                assert last is not None
+                chosen = [
+                    _proven(t, None if k is None else last.results[k]) for k, t in zip(self.goals, targets, strict=True)
+                ]
+                if budget.spent > most or not any(each.target.proven for each in chosen):
                     return
                 with allowance(ROUGH, targets[0], self.effort.factor):
-                    descent = Descent(sampled, x).run(POWERS[1:2])
+                    descent = Descent(chosen, x).run(POWERS[1:2])
                 step = descent.x - x
-                while math.isfinite(descent.cost):  # new multipliers follow the step, so a longer one is often better
+                while math.isfinite(descent.cost) and not np.array_equal(descent.x, x):
                     yield (values := self.named(descent))
-                    import os
-                    if os.environ.get("TR"): d = tuner.judge(values); print("   est", descent.level, d and d.result.bound, abs(descent.x - x).max(), budget.spent)
-                    if tuner.judge(values) is not tuner.best or descent.x is x or not step.any():
+                    if tuner.judge(values) is not tuner.best or budget.spent > most:
                         break
-                    x, step = descent.x, 2 * step
+                    x, step = descent.x, 2 * step  # new multipliers follow a step, so a longer one is often better
                     descent.x = (x + step).clip(descent.gains.lo, descent.gains.hi)
-                    if budget.spent > ALTERNATING * self.effort.factor or np.array_equal(descent.x, x):
-                        break
+                assert tuner.best is not None
                 if cost(tuner.best) > cost(last) - TOLERANCE or self.suffices(tuner.best):
                     return
 
@@ -184,12 +182,14 @@ class SampledModel:
         if set(self.goals) - {None} != set(range(len(design.goals))):
             return False
         for k, each, top in zip(self.goals, self.leader.sampled, self.leader.tops, strict=True):
-            assert k is not None
+            if k is None:
+                continue
             result, missed = design.results[k], top > 1 + AGREEMENT
             if each.target.limit is not None:
                 agrees = missed or not shortfall(design.goals[k], result)
             else:
-                agrees = -strength(result, result.bound) <= math.log(max(self.leader.level, NEAR_ZERO)) + AGREEMENT
+                near = MEASURED_AGREEMENT if each.target.measure else AGREEMENT
+                agrees = -strength(result, result.bound) <= math.log(max(self.leader.level, NEAR_ZERO)) + near
                 agrees = agrees if result.certified else missed
             if not agrees:
                 return False
@@ -214,13 +214,22 @@ class SampledModel:
         ]
 
 
-def _witnessed(sampled: Sampled, result: Result) -> list[Array]:
+def _proven(target: Target, result: Result | None) -> Sampled:
+    """The target with the multipliers of its goal's proof, where that shows any."""
+    if result is None or target.measure:
+        return sampled(target)
+    level = math.exp(-strength(result, result.bound))
+    proven = ProvenDiscs.of(result, target.loop, level)
+    return Sampled(replace(target, circles={}, proven=proven) if proven else target, level)
+
+
+def _witnessed(each: Sampled, result: Result) -> list[Array]:
     """The result's witness as a member of a target, if its blocks are the target's."""
     witness = result.witness
-    if witness is None or not (ports := shared_ports(getattr(witness, "loop", None), sampled.target.loop)):
+    if witness is None or not (ports := shared_ports(getattr(witness, "loop", None), each.target.loop)):
         return []
     members = [witness.values[port.entries[0]] for port in ports]
-    return [sampled.target.coordinates(members, sampled.target.blocks(sampled.level))]
+    return [each.target.coordinates(members, each.target.blocks(each.level))]
 
 
 def scattered(x: Array, lo: Array, hi: Array, count: int) -> list[Array]:

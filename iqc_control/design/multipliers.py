@@ -1,8 +1,8 @@
 """A proof's multipliers as discs that depend on frequency.
 
-With N = -Π22 positive, the IQC of Π says that w - N⁻¹ Π21 v, weighted by the root of N, is no larger than v, weighted by
-the root of Π11 + Π12 N⁻¹ Π21. That is the J-spectral factorization, one frequency at a time. It turns any IQC into a
-bound on a norm, as a D scaling does (Veenman and Scherer, "IQC-synthesis with general dynamic multipliers", 2014).
+With N = -Π22 positive, the IQC of Π says that w - N⁻¹ Π21 v, weighted by the root of N, is no larger than v, weighted
+by the root of Π11 + Π12 N⁻¹ Π21. That is the J-spectral factorization, one frequency at a time. It turns any IQC into
+a bound on a norm, as a D scaling does (Veenman and Scherer, "IQC-synthesis with general dynamic multipliers", 2014).
 """
 
 from collections.abc import Mapping
@@ -38,7 +38,10 @@ class ProvenDiscs:
     @classmethod
     def of(cls, result: Result, loop: Loop, level: float) -> "ProvenDiscs | None":
         """Those of the blocks whose linear members may promise too much. `None` if the proof does not show them all."""
-        wanted, ports = [k for k, block in enumerate(loop.blocks) if not block.facts.lti], shared_ports(result.loop, loop)
+        wanted, ports = (
+            [k for k, block in enumerate(loop.blocks) if not block.facts.lti],
+            shared_ports(result.loop, loop),
+        )
         if not (wanted and ports and result.certificate):
             return None
         shown, found = result.certificate.multipliers, {}

@@ -16,6 +16,9 @@ from .controllers import modal
 
 Coefficient = float | Tunable | None
 
+SHORTEST_FILTER = 0.1
+"""The share of its start down to which Tf is tuned. Most goals would take it to 0, and the pole to infinity."""
+
 
 def tunable_pid(
     kp: Coefficient = 1.0,
@@ -72,7 +75,7 @@ def tunable_pid(
     if ki is not None:
         terms.append(tunable(ki, "ki") * (ct.ss(1, step, 1, step, step) if step else ct.ss(0, 1, 1, 0)))
     if kd is not None and Tf is not None:
-        speed = 1 / (tunable(Tf, "Tf", positive(getattr(Tf, "start", Tf), "Tf") / 10) + step)
+        speed = 1 / (tunable(Tf, "Tf", positive(getattr(Tf, "start", Tf), "Tf") * SHORTEST_FILTER) + step)
         rate = ss(1 - step * speed, step * speed, -speed, speed, step) if step else ss(-speed, speed, -speed, speed)
         terms.append(tunable(kd, "kd") * rate)
     if not terms:

@@ -83,6 +83,7 @@ class MemberFrequencies(NamedTuple):
 class Evaluation:
     """A target at some gains. `M`, the log scalings `z` and the `values` have one row for each point of each member."""
 
+    x: Array
     closed: list[Realization]
     responses: list[Response]
     points: list[MemberFrequencies]
@@ -149,8 +150,8 @@ class Sampled:
             return math.inf
         closed, responses = found
         points = [self._grid(self.time.warp(response.poles), p) for response in responses]
-        now = self._scaled(closed, responses, points, p)
-        self.now = self._scaled(closed, responses, list(map(_refined, *self._profiles(now))), p)
+        now = self._scaled(x, closed, responses, points, p)
+        self.now = self._scaled(x, closed, responses, list(map(_refined, *self._profiles(now))), p)
         return float(self.now.values.max())
 
     def settle(self, x: Array, p: float, steps: int) -> float:
@@ -208,7 +209,7 @@ class Sampled:
         if not abs(M).max() < HUGE:
             return None
         return Evaluation(
-            *found, self.now.points, M, *improved(M, z, target.structure, target.free, self._power(p), PASSES)
+            x, *found, self.now.points, M, *improved(M, z, target.structure, target.free, self._power(p), PASSES)
         )
 
     def accept(self, evaluation: Evaluation) -> None:
@@ -298,7 +299,7 @@ class Sampled:
         every = np.r_[poles, self.time.warp(self.target.proven.poles)] if self.target.proven else poles
         sizes = abs(every).clip(SLOWEST_POLE, FASTEST_POLE) if len(every) else np.ones(1)
         t = np.arange(math.log(sizes.min() / BEYOND), math.log(sizes.max() * BEYOND) + RESOLUTION, RESOLUTION)
-        distances = _distances(t, every).clip(max=MULTIPLIER_DISTANCE if self.target.proven else None)
+        distances = _distances(t, every).clip(max=MULTIPLIER_DISTANCE if self.target.proven else WIDEST)
         counted = np.cumsum(RESOLUTION / distances) / (ROUGH_SPACING if p <= ROUGH_POWER else FINE_SPACING)
         spread = np.exp(np.interp(np.linspace(counted[0], counted[-1], math.ceil(counted[-1]) + 1), counted, t))
         fixed = np.unique(np.r_[0, spread, np.inf, self.target.band])
@@ -324,11 +325,11 @@ class Sampled:
         ]
 
     def _scaled(
-        self, closed: list[Realization], responses: list[Response], points: list[MemberFrequencies], p: float
+        self, x: Array, closed: list[Realization], responses: list[Response], points: list[MemberFrequencies], p: float
     ) -> Evaluation:
         M, target = self._matrices(responses, points), self.target
         now = Evaluation(
-            closed, responses, points, M, np.zeros((len(M), target.structure.rows.shape[1])), np.ones(len(M))
+            x, closed, responses, points, M, np.zeros((len(M), target.structure.rows.shape[1])), np.ones(len(M))
         )
         if self._known:
             for k, (nu, z) in enumerate(zip(self._profiles(now)[1], now.by_member(now.z), strict=True)):
@@ -414,7 +415,7 @@ def _refined(points: MemberFrequencies, nu: Array, values: Array) -> MemberFrequ
     rise, fall = (y[k] - y[k - 1]) / (t[k] - t[k - 1]), (y[k] - y[k + 1]) / (t[k + 1] - t[k])
     tops = np.exp((t[k - 1] + t[k]) / 2 + rise / (rise + fall) * (t[k + 1] - t[k - 1]) / 2)
     tops = np.r_[tops, np.exp((t[k - 1] + t[k]) / 2), np.exp((t[k] + t[k + 1]) / 2)]
-    anchors = np.tile(points.anchor[order[k]], 3)
+    anchors = np.resize(points.anchor[order[k]], len(tops))
     tops = np.where(anchors == 0, tops, (tops - anchors.imag) / np.where(anchors == 0, 1, abs(anchors.real)))
     kept = (points.nu == 0) | (points.anchor.imag == 0) | (values > NOTICEABLE)
     nu, anchor = np.r_[points.nu[kept], tops], np.r_[points.anchor[kept], anchors]

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -36,6 +36,10 @@ DAMPING_SHARE, NO_DECAY = 0.1, 1e-6  # of the plant's least damping; what stands
 LEAST_MARGIN = 1e-3  # keeps a set that is shrunk to its margin from becoming a point
 
 
+Measure = Callable[[Realization, Array], Array]
+"""Numbers of a member's d -> e that must stay below the level, given its poles or those of a member next to it."""
+
+
 class PlantPoles(NamedTuple):
     """The least damping that a design should keep, and the plant's slowest decay, slowest pole and fastest pole."""
 
@@ -62,6 +66,7 @@ class Target:
     band : the range of `nu` in which d -> e counts.
     circles : ports whose range of gains is also taken as a disc, and the share of its radius that counts. By the circle
         criterion that is enough to prove a nonlinear or time-varying gain, whose linear members may promise too much.
+    measure : if given, it replaces the singular value, and the discs stay at their centres.
     proven : multipliers that make discs of further ports. Those that grow have their radius at its level.
     """
 
@@ -73,6 +78,7 @@ class Target:
     separate: bool = False
     band: tuple[float, float] = (0.0, math.inf)
     circles: Mapping[int, float] = field(default_factory=dict)
+    measure: Measure | None = None
     proven: ProvenDiscs | None = None
 
     @property
@@ -105,12 +111,12 @@ class Target:
     @cached_property
     def constant(self) -> Array:
         """The scalings that must be the same at all frequencies, since their blocks do not commute with filters."""
-        return np.flatnonzero([not self.loop.blocks[k].facts.lti for k in self.discs])
+        return np.flatnonzero([not (self.measure or self.loop.blocks[k].facts.lti) for k in self.discs])
 
     @cached_property
     def free(self) -> Array:
         """The others, but for the last, which stays 1."""
-        return np.setdiff1d(np.arange(self.structure.rows.shape[1] - 1), self.constant)
+        return np.setdiff1d(np.arange(0 if self.measure else self.structure.rows.shape[1] - 1), self.constant)
 
     def least_decay(self, poles: Array) -> Array:
         """For warped poles, the distances from the edge of instability that a design should keep."""
@@ -127,9 +133,18 @@ class Target:
         return PlantPoles(min(LEAST_DAMPING, damping), decay, speed, abs(poles).max() if len(poles) else 1.0)
 
     @property
+    def beside_discs(self) -> bool:
+        """Whether the level divides only d -> e, while other discs stay as they are."""
+        return bool(self.discs and not (self.growing or self.measure))
+
+    @property
     def proportional(self) -> bool:
         """Whether the level only divides the singular value."""
-        return self.gain is None and self.growing == set(self.discs) and not ((self.circles or self.proven) and self.growing)
+        return (
+            self.gain is None
+            and self.growing == set(self.discs)
+            and not ((self.circles or self.proven) and self.growing)
+        )
 
     def first_members(self) -> list[Array]:
         n = self.freedom
@@ -223,4 +238,4 @@ class Target:
             ends, share = block.facts.sector or block.facts.interval, constant if block.facts.lti else 1.0
             if share and ends is not None and ends[0] < ends[1] < math.inf:
                 circles[k] = share
-        return replace(self, circles=circles)
+        return self if self.measure else replace(self, circles=circles)

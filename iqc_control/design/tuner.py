@@ -15,11 +15,16 @@ from ..lft.tunable import Tunable
 from ..numerics.budget import allowing
 from ..numerics.statespace import Array
 from ..numerics.validation import flag
-from .goals import STRONGEST, Design, Goal, ask, goals_for, shortfall, strength
+from .goals import STRONGEST, Design, Goal, answers, goals_for, shortfall, strength
 
 EVALUATIONS, TOLERANCE = 200, 2e-3  # the defaults of a search
-FIRST_SIMPLEX_IF_MODELLED, NEXT_SIMPLEX = 0.2, 0.1  # sizes: after a model's descent, and at each restart
+FIRST_SIMPLEX, FIRST_SIMPLEX_IF_MODELLED, NEXT_SIMPLEX = (
+    0.5,
+    0.2,
+    0.1,
+)  # sizes: at first, after a model's descent, and at each restart
 SHRUNK = 5  # a simplex search ends at its first size over this
+FAR = 1e9  # an attained value counts as at most this, so that an unstable member's cost is finite
 RETREAT = 4  # by which factor the values fall while nothing is proven
 AT_LIMIT = 0.05  # a value within this share of its limit is searched on the scale of one far from it
 
@@ -61,7 +66,7 @@ def cost(design: Design) -> float:
         if result.certified:
             total += PENALTY * shortfall(goal, result) if goal is not design.goals[0] else 0.0
         else:
-            total += UNPROVEN + math.log1p(min(abs(result.attained or 1), 1e9))
+            total += UNPROVEN + math.log1p(min(abs(result.attained or 1), FAR))
     return total
 
 
@@ -119,7 +124,7 @@ class Tuner:
                 if self.tunables and not (model and self.best is not None and model.suffices(self.best)):
                     most = len(self.judged) + evaluations
                     with allowing(math.inf) as budget:  # each analysis keeps its own allowance
-                        size = FIRST_SIMPLEX_IF_MODELLED if model else 0.5
+                        size = FIRST_SIMPLEX_IF_MODELLED if model else FIRST_SIMPLEX
                         self._simplex_search(lambda: len(self.judged) >= most or budget.spent > work, tol, size)
         except KeyboardInterrupt:
             interrupted = True
@@ -138,7 +143,7 @@ class Tuner:
             except (ValueError, ZeroDivisionError):
                 self.judged[key] = None
                 return None
-            design = Design(values, None, subject, self.goals, tuple(ask(goal, subject) for goal in self.goals))
+            design = Design(values, None, subject, self.goals, answers(self.goals, subject))
             self.judged[key], self.best = design, min(design if self.best is None else self.best, design, key=rank)
             self.show("nothing proven" if self.best.result.bound is None else f"proven {self.best.result.bound:.5g}")
         return self.judged[key]
