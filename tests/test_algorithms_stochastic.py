@@ -55,7 +55,7 @@ def test_closed_forms(assumption, formula, step):
 def test_reference_floors(options, lmi, squared, floor, other_squared, other_floor):
     method = sgd(1, 10, 0.01, **options)
     result, rate = method.floor(lmi=lmi), method.rate(lmi=lmi)
-    assert result.attained <= floor <= result.bound <= floor * 1.001
+    assert result.attained <= floor - 5e-8 <= result.bound <= floor * 1.001  # the reference has seven decimals
     assert rate.attained <= rate.bound == result.certificate.rho
     assert 1 - rate.bound**2 == pytest.approx(1 - squared, rel=1e-3)
     assert other_floor <= method.floor(math.sqrt(other_squared), lmi=lmi).bound <= other_floor * 1.001
