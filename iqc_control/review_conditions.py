@@ -27,6 +27,8 @@ from .quantities import (
     ROBUST_PERFORMANCE,
 )
 
+DIGITS = 3  # of decibels and degrees, as a review quotes them
+
 
 def disk_holds(size: float, skew: float) -> tuple[float, float, float]:
     """The least and the largest gain in a disk of factors, and the largest phase in degrees at a gain of 1.
@@ -42,7 +44,7 @@ def disk_holds(size: float, skew: float) -> tuple[float, float, float]:
 
 def in_decibels(factor: float, up: bool) -> str:
     """A gain, rounded to its safe side."""
-    return f"{rounded(20 * math.log10(factor), up, 3) if factor > 0 else '-inf'} dB"
+    return f"{rounded(20 * math.log10(factor), up, DIGITS) if factor > 0 else '-inf'} dB"
 
 
 @singledispatch

@@ -204,3 +204,10 @@ def test_what_each_block_costs_a_margin_and_a_band():
         list(loop.stability_margins("u").phase.sensitivity()) == list(loop.disk_margin("u").sensitivity()) == ["k", "a"]
     )
     assert loop.gain(band=(0, 0.01)).sensitivity()["k"] > 0.05  # there the gain is ω a / k
+
+
+@pytest.mark.parametrize("outputs", [None, "y"])
+def test_a_loop_of_one_state_without_inputs(outputs):
+    parts = [ct.tf(2, [1, 1], inputs="u", outputs="y"), ct.tf(-1, 1, inputs="y", outputs="u")]
+    loop = iqc.interconnect(parts, outputs=outputs)
+    assert loop.G.nstates == 1 and loop.stability_margins("u").phase.bound == pytest.approx(120, rel=2e-3)

@@ -141,3 +141,22 @@ def test_the_picture_of_a_peak_shows_its_input():
     plot = plots.plot(result)
     assert list(line(plot, "worst found"))[1].max() == pytest.approx(result.attained, rel=2e-3)
     assert set(plot.lines[1, 0][0].get_ydata()) == {-2, 2}
+
+
+@pytest.mark.parametrize("dt", [0, 0.1])
+def test_mu_and_disks_take_a_system(dt):
+    P = ct.c2d(ct.tf(1, [1, 2, 1, 0]), dt) if dt else ct.tf(1, [1, 2, 1, 0])
+    omega = np.geomspace(0.01, 30, 3000)
+    alpha = min(ct.disk_margins(k * P, omega)[0] for k in (0.2, 0.5))
+    L = iqc.Parameter(0.2, 0.5, name="k") * P
+    label = iqc.plots.disk(L, samples=2, title="$L$").axes[0, 0].get_legend().get_texts()[0].get_text()
+    assert float(label.split()[-1]) == pytest.approx(alpha, rel=3e-3)
+    T = ct.feedback(0.3 * P, 1)
+    closed = iqc.feedback(0.3 * P * (1 + iqc.Dynamics(0.5, name="D")), 1)
+    hertz, decibels = (
+        iqc.plots.mu(closed, dB=True, Hz=True, omega_limits=[0.01, 1], omega_num=9).lines[0, 0][0].get_data()
+    )
+    assert np.allclose(hertz, np.geomspace(0.01, 1, 9))
+    assert np.allclose(decibels, ct.mag2db(0.5 * T.frequency_response(2 * np.pi * hertz).magnitude), atol=0.1)
+    with pytest.raises(ValueError, match="at="):
+        iqc.plots.disk(iqc.interconnect(closed))

@@ -10,6 +10,8 @@ from ..result import Result
 from ..review_conditions import in_decibels
 from ..worstcase.witness import Witness
 
+UNLIMITED = "no member was found that limits it"
+
 
 @dataclass(frozen=True, repr=False)
 class StabilityMargins:
@@ -51,7 +53,11 @@ class StabilityMargins:
         ):
             proven, attained = _shown(result.bound, units, not lower), _shown(result.attained, units, lower)
             frequency = None if result.witness is None else result.witness.frequency
-            where = "" if frequency is None else at_frequency(frequency, result.loop.plant.dt)
+            where = (
+                UNLIMITED * (result.witness is None)
+                if frequency is None
+                else at_frequency(frequency, result.loop.plant.dt)
+            )
             rows.append((label, proven, attained, where if result.certified else result.reason))
         return rows
 

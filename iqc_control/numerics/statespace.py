@@ -46,6 +46,12 @@ class Realization(Matrices):
 
     def system(self, **names: object) -> ct.StateSpace:
         """The same matrices as a python-control system, with every state kept."""
+        if (1, 0) in (self.B.shape, self.D.shape):  # python-control reads this shape as (0, 0), and then refuses it
+            B, D = (np.zeros((len(M), 1)) for M in (self.B, self.D))
+            system = Realization(self.A, B, self.C, D, self.dt).system(**{**names, "inputs": 1})
+            system.B, system.D = self.B.copy(), self.D.copy()
+            system.set_inputs(0)
+            return system
         return ct.StateSpace(self.A, self.B, self.C, self.D, self.dt, remove_useless_states=False, **names)
 
 

@@ -1,6 +1,6 @@
 """Pictures of results. Each takes `ax=`, returns a `control.ControlPlot`, and leaves showing it to the caller."""
 
-from .bode import bode
+from .bode import bode, mu
 from .choice import plot
 from .criteria import nyquist
 from .decays import decay
@@ -23,6 +23,7 @@ __all__ = [
     "decay",
     "disk",
     "envelope",
+    "mu",
     "nyquist",
     "plot",
     "region",

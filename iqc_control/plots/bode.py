@@ -1,4 +1,4 @@
-"""The worst-case Bode plot."""
+"""The worst-case Bode plot, and that of μ."""
 
 import contextlib
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from ..interconnection.nominal import nominal_stability
 from ..interconnection.signals import Signals
 from ..loop import Feedback
 from ..numerics.drawing import (
-    NOMINAL,
+    MINOR_GRID,
     PROVEN,
     SAMPLED,
     WORST,
@@ -24,6 +24,7 @@ from ..numerics.drawing import (
     panels,
     setting,
 )
+from ..numerics.floats import NONZERO
 from ..numerics.statespace import Array
 from ..numerics.validation import count, flag, matrix
 from ..worstcase import worst_gain
@@ -41,10 +42,15 @@ from .common import (
     shortened,
     statement,
 )
+from .layout import DASHED_NOMINAL, LINEAR_MEMBERS, PANEL, TALL_PANEL
 from .responses import LOWEST
 
 ENVELOPE_POINTS = 150
 """At how many frequencies the envelope is proven, beside the peaks of the members that are drawn."""
+PEAK_POINTS = 30  # of those peaks
+LEVEL_LENGTH = 20  # the points are even along the curve, whose width counts as this many factors of e in height
+LEADING, STEP = 6, 0.1  # so many members are followed until no step between frequencies is above this share
+ENVELOPE = {**PROVEN, "linewidth": 3}  # it shows beside the worst member, which it touches
 
 
 def bode(
@@ -116,28 +122,28 @@ def bode(
             "bode() needs an input and an output beside the blocks' signals; name them with inputs=, outputs="
         )
     time, units, degrees = loop.time, FrequencyAxes.of(dB, Hz, loop.plant.dt), setting("deg", deg)
-    drawn = members.sampled(loop, sample_count(samples, 40), generator(seed))
+    drawn = members.sampled(loop, sample_count(samples, LINEAR_MEMBERS), generator(seed))
     nominal, worst = members.nominal(loop), worst_gain(loop) if nominal_stability(loop, time) else None
     if worst is not None and not (worst.value < np.inf and loop.blocks and members.linear(loop, worst.members)):
         worst = None
     marked = [] if worst is None or worst.nu is None else [worst.nu]
     curves = [*filter(None, [worst and worst.members]), *([] if nominal is None else [nominal]), *drawn]
-    nu = _frequencies(loop, omega, omega_limits, omega_num, units.Hz, marked, curves[:6])
+    nu = _frequencies(loop, omega, omega_limits, omega_num, units.Hz, marked, curves[:LEADING])
     points = time.point(nu)
     G = loop.response(points)
     responses = [members.responses(loop, chosen, points, G) for chosen in curves]
     styles = [] if worst is None else [{"label": f"highest peak found: {_level(worst.value, units)}", **WORST}]
-    styles += [] if nominal is None else [{"label": "nominal", "dashes": (4, 2), **NOMINAL, "zorder": 6}]
+    styles += [] if nominal is None else [DASHED_NOMINAL]
     styles += [{"label": None if k else f"{len(drawn)} random members", **SAMPLED} for k in range(len(drawn))]
 
     roles = ["the magnitude", "the phase"][: 1 + (flag(plot_phase, "plot_phase") and loop.nd == loop.ne == 1)]
-    size = (7.2, 2.8 + 1.6 * len(roles))
+    size = TALL_PANEL if len(roles) > 1 else PANEL
     axes = panels(ax, roles, nrows=len(roles), sharex=True, height_ratios=[2, 1][: len(roles)], figsize=size)
     x, magnitudes = units.x(time.omega(nu)), [members.largest(response) for response in responses]
     lines: list[list[Line2D]] = [[], []]
     if (envelope := _envelope(loop, nu, magnitudes, units)) is not None:
         label, frequencies, bound = envelope
-        lines[0] += axes[0].plot(units.x(frequencies), units.y(bound), label=label, **{**PROVEN, "linewidth": 3})
+        lines[0] += axes[0].plot(units.x(frequencies), units.y(bound), label=label, **ENVELOPE)
     for magnitude, style in zip(magnitudes, styles, strict=True):
         lines[0] += axes[0].plot(x, units.y(magnitude), **style)
     if title is None:
@@ -149,11 +155,53 @@ def bode(
         for phase, style in zip(np.degrees(phases) if degrees else phases, styles, strict=True):
             lines[1] += below.semilogx(x, phase, **{**style, "label": None})
         describe(below, units.label, "Phase [deg]" if degrees else "Phase [rad]")
-        below.grid(True, which="minor", alpha=0.1)
+        below.grid(True, which="minor", alpha=MINOR_GRID)
         axes[0].set_xlabel("")
     for one in axes:
         one.set_xlim(x[x > 0][0], x[-1])
     return finished(axes, lines[: len(axes)], legend(axes[0]))
+
+
+def mu(
+    subject: System,
+    omega: ArrayLike | None = None,
+    *,
+    ax: AxesLike = None,
+    dB: bool | None = None,
+    Hz: bool | None = None,
+    omega_limits: ArrayLike | None = None,
+    omega_num: int | None = None,
+    title: str | None = None,
+) -> ct.ControlPlot:
+    """Draw the upper and the lower bound on the structured singular value μ, as `Feedback.mu` gives them.
+
+    Parameters
+    ----------
+    subject : uncertain system or Feedback
+    omega, ax, dB, Hz, omega_limits, omega_num, title
+        As for `bode`. By default the frequencies hold the peak that `margin` finds; a grid of your own may miss it.
+
+    Returns
+    -------
+    control.ControlPlot
+
+    Raises
+    ------
+    ValueError
+        If there is no block, or one is nonlinear or varies with time.
+
+    Examples
+    --------
+    >>> import iqc_control as iqc
+    >>> G = iqc.feedback(iqc.tf([1], [1, 1]) * (1 + iqc.Dynamics(0.5, name="error")), 1)
+    >>> iqc.plots.mu(G, Hz=True, omega_limits=[0.01, 10]).axes[0, 0].get_xlabel()
+    'Frequency [Hz]'
+    """
+    loop = as_loop(subject, "mu")
+    if not (omega is omega_limits is omega_num is None):
+        number = ENVELOPE_POINTS if omega_num is None else omega_num
+        omega = loop.time.omega(_frequencies(loop, omega, omega_limits, number, setting("Hz", Hz), [], ()))
+    return loop.mu(omega).plot(ax=ax, dB=dB, Hz=Hz, title=title)
 
 
 def _level(gain: float, units: FrequencyAxes) -> str:
@@ -196,7 +244,7 @@ def _frequencies(
     if omega is None and marked:  # a response that has a peak is shown down to a share of it
         first, last = np.flatnonzero(heights >= LOWEST * heights.max())[[0, -1]]
         nu = nu[max(first - 1, 0) : last + 2]
-    return refined(nu, outlines, 0.1, LOWEST * heights.max())
+    return refined(nu, outlines, STEP, LOWEST * heights.max())
 
 
 def _envelope(
@@ -211,11 +259,11 @@ def _envelope(
             if result.bound is None
             else (f"proven: {statement('gain', result.bound)}", omega, result.bound + 0 * nu)
         )
-    highest = np.log(np.max([1e-300 + 0 * omega, *magnitudes], axis=0))
-    travelled = np.cumsum(np.hypot(np.diff(highest, prepend=highest[0]), 20 / len(nu)))
+    highest = np.log(np.max([NONZERO + 0 * omega, *magnitudes], axis=0))
+    travelled = np.cumsum(np.hypot(np.diff(highest, prepend=highest[0]), LEVEL_LENGTH / len(nu)))
     picks = np.searchsorted(travelled, np.linspace(0, travelled[-1], ENVELOPE_POINTS)).clip(max=len(nu) - 1)
     peaks = 1 + np.flatnonzero((highest[1:-1] > highest[:-2]) & (highest[1:-1] > highest[2:]))
-    picks = np.union1d(picks, peaks[np.argsort(-highest[peaks])[: ENVELOPE_POINTS // 5]])
+    picks = np.union1d(picks, peaks[np.argsort(-highest[peaks])[:PEAK_POINTS]])
     with contextlib.suppress(ValueError):
         curve = loop.gain_curve(omega[picks] if len(nu) > ENVELOPE_POINTS else omega)
         if np.isfinite(curve.bound).any():

@@ -24,6 +24,7 @@ from ..numerics.wording import rounded
 from ..quantities import DECAY_RATE, H2, PEAK, QUANTITIES, RATE, REGION
 from ..result import Result
 from . import members
+from .layout import TITLE_WIDTH
 
 AxesLike = Axes | Sequence[Axes] | Array | None
 System: TypeAlias = Feedback | UncertainSystem | ct.LTI
@@ -40,6 +41,14 @@ MOST_FREQUENCIES = 8000
 """Where the refinement of a curve stops. A long delay would otherwise ripple for ever."""
 
 _NAMES = {H2.name: "H2 norm", PEAK.name: "peak gain", REGION.name: "radius"}
+RANGE_POINTS, DEFAULT_POINTS, PER_DECADE = 1000, 500, 8
+"""Evenly spread over a user's range and over the default one, which also gets a grid that follows the poles."""
+BELOW_POLES, ABOVE_POLES, NEAR_NYQUIST = 20, 10, 100
+"""The factors by which the default range passes the poles, and the `nu` that a discrete one reaches at least."""
+SLOWEST_POLE = 1e-12  # as a share of the fastest; a slower one is a rounded integrator
+REFINEMENTS = 8  # each halves the steps that are too coarse
+FEWEST_STEPS, INSTANTS = 10, 601  # of a simulation in discrete and in continuous time
+VISIBLE_MODES = 10  # a mode that decays so many times faster than the slowest is gone before its ringing matters
 
 
 def as_loop(subject: object, picture: str, inputs: Signals = None, outputs: Signals = None) -> Feedback:
@@ -93,7 +102,7 @@ def channel_names(loop: Loop) -> tuple[str, str]:
 
 
 def shortened(title: str, lines: int = 2) -> str:
-    return textwrap.fill(title, 80, max_lines=lines, placeholder=" …")
+    return textwrap.fill(title, TITLE_WIDTH, max_lines=lines, placeholder=" …")
 
 
 def sample_count(samples: int | None, default: int) -> int:
@@ -114,7 +123,7 @@ def given_frequencies(omega: ArrayLike, time: Time) -> Array:
     if isinstance(omega, list | tuple) and len(values) == 2:
         if values[0] == 0:
             raise ValueError("a range of frequencies must start above 0")
-        values = np.geomspace(values[0], values[1], 1000)
+        values = np.geomspace(values[0], values[1], RANGE_POINTS)
     nu = np.unique(time.nu(values))
     if len(nu) < 2:
         raise ValueError(f"omega must start below the Nyquist frequency, {math.pi / time.dt:g}")
@@ -125,11 +134,12 @@ def default_frequencies(time: Time, poles: Array, marked: Collection[float] = ()
     """Positive values of `nu` that resolve these poles and hold the marked ones. A discrete range ends at infinity."""
     warped = time.warp(poles)
     sizes = np.r_[abs(warped), list(marked)]
-    sizes = sizes[(sizes > 0) & (sizes < (1e3 if time.discrete else 1e100))]
-    sizes = sizes[sizes > 1e-12 * sizes.max(initial=0)]
+    sizes = sizes[(sizes > 0) & (sizes < members.fastest_shown(time))]
+    sizes = sizes[sizes > SLOWEST_POLE * sizes.max(initial=0)]
     low, high = (sizes.min(), sizes.max()) if len(sizes) else (1.0, 1.0)
-    low, high = (min(low, 1) / 20, max(10 * high, 100)) if time.discrete else (low / 20, high * 10)
-    nu = np.r_[frequency_grid(warped, 8, tuple(marked)), np.geomspace(low, high, 500)]
+    low, high = (min(low, 1), max(high, NEAR_NYQUIST / ABOVE_POLES)) if time.discrete else (low, high)
+    low, high = low / BELOW_POLES, high * ABOVE_POLES
+    nu = np.r_[frequency_grid(warped, PER_DECADE, tuple(marked)), np.geomspace(low, high, DEFAULT_POINTS)]
     nu = np.unique(nu[(low <= nu) & (nu <= high)])
     return np.append(nu, np.inf) if time.discrete else nu
 
@@ -137,7 +147,7 @@ def default_frequencies(time: Time, poles: Array, marked: Collection[float] = ()
 def refined(nu: Array, curve: Callable[[Array], Array], step: float, floor: float = 0.0) -> Array:
     """`nu` with more points wherever a curve, indexed by frequency first, moves by `step` of its size plus `floor`."""
     values = curve(nu).reshape(len(nu), -1)
-    for _ in range(8):
+    for _ in range(REFINEMENTS):
         size = np.maximum(abs(values[1:]), abs(values[:-1])) + floor
         coarse = np.flatnonzero((abs(np.diff(values, axis=0)) > step * size).any(axis=1) & np.isfinite(nu[1:]))
         if not len(coarse) or len(nu) + len(coarse) > MOST_FREQUENCIES:
@@ -156,10 +166,10 @@ def simulated_times(loop: Feedback, timepts: ArrayLike | None, duration: float) 
             raise ValueError("timepts must be two or more increasing times, from 0")
         return times
     if dt := loop.time.dt:
-        return dt * np.arange(math.ceil(np.clip(duration / dt, 10, MOST_STEPS)) + 1)
+        return dt * np.arange(math.ceil(np.clip(duration / dt, FEWEST_STEPS, MOST_STEPS)) + 1)
     poles = members.poles(loop)
-    ringing = abs(poles.imag[poles.real > 10 * poles.real.max()]).max(initial=0)
-    return np.linspace(0, min(duration, 2 * math.pi * MOST_PERIODS / ringing) if ringing else duration, 601)
+    ringing = abs(poles.imag[poles.real > VISIBLE_MODES * poles.real.max()]).max(initial=0)
+    return np.linspace(0, min(duration, 2 * math.pi * MOST_PERIODS / ringing) if ringing else duration, INSTANTS)
 
 
 def critical(result: Result) -> list[float]:

@@ -17,12 +17,23 @@ from ..lft.systems import UncertainSystem
 from ..loop import Feedback
 from ..multipliers.multiplier import Multiplier
 from ..numerics.drawing import GUIDE, NOMINAL, PROVEN, WORST, describe, finished, legend, panels
+from ..numerics.floats import NEAR_ZERO
 from ..numerics.freqresp import Response
 from ..numerics.statespace import Array, balance
 from ..result import Result
 from .common import AxesLike, as_loop, default_frequencies, given_frequencies, refined, statement
+from .layout import CIRCLE_POINTS, FAR_AWAY, SHADE, TALL_PANEL, THIN
 
-_FORBIDDEN: dict[str, Any] = {"facecolor": (WORST["color"], 0.18), "edgecolor": WORST["color"], "zorder": 1}
+_FORBIDDEN: dict[str, Any] = {"facecolor": (WORST["color"], SHADE), "edgecolor": WORST["color"], "zorder": 1}
+TO_THE_ENDS = np.geomspace(1e-4, 1, 20)  # factors that take a locus on to its points at 0 and at infinity
+STEP, SMALL, TYPICAL = 0.04, 0.15, 0.8
+"""A locus moves by at most the first share of its size plus its second quantile. The third is its typical size."""
+PLANE, LABELS = 4.5, 1.0  # the widths of a panel and of the labels beside it, in inches
+NEAR_END, SHOWN_END = 4, 3
+"""The view holds the forbidden set's far end shrunk by the first; an end is marked within the second of the locus."""
+WHOLE, PART, BROKEN = 25, 6, 30
+"""In units of what matters: a locus within the first is shown whole, else up to the second. It breaks at the third."""
+MARGIN = 1.15  # of the view about the locus
 
 
 def nyquist(
@@ -93,7 +104,7 @@ def nyquist(
     def mapped(nu: Array) -> Array:
         L = opened(nu)
         below = 1 + lo * L
-        return (1 + hi * L if hi < math.inf else L) / np.where(below == 0, 1e-100, below)
+        return (1 + hi * L if hi < math.inf else L) / np.where(below == 0, NEAR_ZERO, below)
 
     def turned(nu: Array) -> Array:
         assert certificate is not None
@@ -105,15 +116,16 @@ def nyquist(
         if omega is not None:
             return function(given_frequencies(omega, time))
         nu = default_frequencies(time, response.poles)
-        ends = np.geomspace(1e-4, 1, 20)
-        nu = np.union1d(nu, np.r_[nu[0] * ends, nu[-1] / ends])
-        return function(refined(nu, function, 0.04, float(np.quantile(abs(function(nu)), 0.15))))
+        nu = np.union1d(nu, np.r_[nu[0] * TO_THE_ENDS, nu[-1] / TO_THE_ENDS])
+        return function(refined(nu, function, STEP, float(np.quantile(abs(function(nu)), SMALL))))
 
     sector_only = block.facts.slopes is None
     dynamic = lo < hi and not (sector_only and (not block.facts.time_invariant or time.discrete))
     roles = ["the circle criterion", "the multiplier"][: 1 + dynamic]
     L = curve(opened)
-    axes = panels(ax, roles, ncols=len(roles), figsize=(1 + 4.5 * len(roles), 5.2), layout="compressed")
+    axes = panels(
+        ax, roles, ncols=len(roles), figsize=(LABELS + PLANE * len(roles), TALL_PANEL[1]), layout="compressed"
+    )
     verdict = "nothing is proven" if claim is None else f"{statement(result.question, claim.bound)} is proven"
     name = "L = G" if loop.sign < 0 else "L = −G"
     if time.weighted:
@@ -141,11 +153,11 @@ def _phase(Pi: Multiplier, lo: float, hi: float, points: Array) -> Array:
 
 def _circle_panel(ax: Axes, L: Array, lo: float, hi: float, name: str, verdict: str) -> list[Line2D]:
     ends = np.array([-1 / slope for slope in (lo, hi) if slope])
-    typical, sizes = float(np.quantile(abs(L), 0.8)) or 1.0, abs(ends[ends != 0])
-    reach = _reach(L, max(sizes.min(), sizes.max() / 4) if len(sizes) else typical)
-    near = ends[abs(ends) <= max(3 * abs(L).max(), abs(ends).min(initial=math.inf))]
-    lines, far = _locus(ax, L, reach, name, NOMINAL), 1e3 * max(reach, typical)
-    turn = np.exp(2j * np.pi * np.linspace(0, 1, 721))
+    typical, sizes = float(np.quantile(abs(L), TYPICAL)) or 1.0, abs(ends[ends != 0])
+    reach = _reach(L, max(sizes.min(), sizes.max() / NEAR_END) if len(sizes) else typical)
+    near = ends[abs(ends) <= max(SHOWN_END * abs(L).max(), abs(ends).min(initial=math.inf))]
+    lines, far = _locus(ax, L, reach, name, NOMINAL), FAR_AWAY * max(reach, typical)
+    turn = np.exp(2j * np.pi * np.linspace(0, 1, CIRCLE_POINTS + 1))
     if len(ends) == 2:
         outline = ends.mean() + abs(ends[1] - ends[0]) / 2 * turn
         outline = np.r_[outline, far * turn[::-1]] if lo < 0 < hi else outline
@@ -167,14 +179,14 @@ def _circle_panel(ax: Axes, L: Array, lo: float, hi: float, name: str, verdict: 
 
 
 def _plane_panel(ax: Axes, mapped: Array, turned: Array | None, lo: float, hi: float) -> list[Line2D]:
-    reach = _reach(mapped, float(abs(mapped[-1]) if hi < math.inf else np.quantile(abs(mapped), 0.8)) or 1.0)
+    reach = _reach(mapped, float(abs(mapped[-1]) if hi < math.inf else np.quantile(abs(mapped), TYPICAL)) or 1.0)
     formula = "(1 + hi L)" if hi < math.inf else "L"
     lines = _locus(ax, mapped, reach, f"{formula} / (1 + lo L)" if lo else formula.strip("()"), NOMINAL)
     if turned is not None:
         lines += _locus(ax, turned, reach, "turned by the multiplier", PROVEN)
     points = np.r_[mapped, [] if turned is None else turned]
     _frame(ax, np.r_[points[abs(points) <= reach], 0])
-    far = 1e3 * reach
+    far = FAR_AWAY * reach
     ax.add_artist(Rectangle((-far, -far), far, 2 * far, label="forbidden", **_FORBIDDEN))
     legend(ax, "below")
     return lines
@@ -182,20 +194,20 @@ def _plane_panel(ax: Axes, mapped: Array, turned: Array | None, lo: float, hi: f
 
 def _reach(values: Array, unit: float) -> float:
     """How far from 0 a curve is shown: whole, unless that would hide what happens at the size of `unit`."""
-    return unit * (25 if abs(values).max() <= 25 * unit else 6)
+    return unit * (WHOLE if abs(values).max() <= WHOLE * unit else PART)
 
 
 def _locus(ax: Axes, values: Array, reach: float, label: str, style: dict[str, Any]) -> list[Line2D]:
     """Positive frequencies solid and negative ones dashed, broken where the curve passes through infinity."""
-    values = np.where(abs(values) <= 30 * reach, values, np.nan)
+    values = np.where(abs(values) <= BROKEN * reach, values, np.nan)
     lines = ax.plot(values.real, values.imag, label=label, **style)
-    return lines + ax.plot(values.real, -values.imag, "--", **{**style, "linewidth": 0.8})
+    return lines + ax.plot(values.real, -values.imag, "--", **{**style, "linewidth": THIN})
 
 
 def _frame(ax: Axes, points: Array) -> None:
     """A square view of these points and their mirror images."""
     middle = (points.real.max() + points.real.min()) / 2
-    half = 1.15 * max(np.ptp(points.real) / 2, abs(points.imag).max()) or 1.0
+    half = MARGIN * max(np.ptp(points.real) / 2, abs(points.imag).max()) or 1.0
     ax.axhline(0, **GUIDE)
     ax.axvline(0, **GUIDE)
     ax.set(xlim=(middle - half, middle + half), ylim=(-half, half), aspect="equal")

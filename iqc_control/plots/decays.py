@@ -16,9 +16,12 @@ from ..result import Result
 from . import members
 from .common import AxesLike, generator, proven, sample_count, simulated_times
 from .envelopes import QUESTIONS, NoEnvelope, envelope, exponent
+from .layout import PANEL, SIMULATED_MEMBERS, affordable_members
 
 DEPTH = 1e4
 """By how much the rate shrinks a state over the default times: four decades show the slope past the transient."""
+LAST_PART, BELOW, LOWEST = 10, 30, 1e-10
+"""The axis ends this factor `BELOW` the curves' last tenth, and above the rounding of a simulation."""
 
 
 def decay(
@@ -68,7 +71,7 @@ def decay(
     """
     loop, claim = proven(result, "decay", QUESTIONS)
     n, rng, witness = len(loop.plant.A), generator(seed), result.witness
-    count = sample_count(samples, 12 if n <= 100 else 3) * loop.has_members
+    count = sample_count(samples, affordable_members(n, SIMULATED_MEMBERS)) * loop.has_members
     try:
         found = envelope(result, concede)
     except NoEnvelope:
@@ -87,7 +90,7 @@ def decay(
     if witness is not None and all(map(partial(members.quick, loop), loop.delta, witness.values)):
         worst = [norms(witness.values, _worst_start(result, times, rng))]
 
-    (ax,) = panels(ax, ["the decays"], figsize=(7.2, 4.4))
+    (ax,) = panels(ax, ["the decays"], figsize=PANEL)
     law = f"{rounded(time.rho, True)}ᵏ" if time.discrete else f"exp(−{rounded(time.decay, False)} t)"
     ceiling, lines = constant * np.exp(-exponent(time) * times), []
     if found is not None:
@@ -99,8 +102,8 @@ def decay(
         lines += ax.plot(times, curve, label="slowest member found", **WORST)
     for k, curve in enumerate(curves):
         lines += ax.plot(times, curve, label=None if k else f"{count} random members", **SAMPLED)
-    last = max((curve[-len(times) // 10 :].max() for curve in curves + worst), default=ceiling[-1])
-    bottom = np.clip(min(last, ceiling[-1] / constant) / 30, 1e-10, 1)
+    last = max((curve[-len(times) // LAST_PART :].max() for curve in curves + worst), default=ceiling[-1])
+    bottom = np.clip(min(last, ceiling[-1] / constant) / BELOW, LOWEST, 1)
     ax.set(xlim=(0, times[-1]), ylim=(bottom, 2 * ax.dataLim.ymax), yscale="log")
     describe(ax, time_label(loop.plant.dt), "‖x‖ / ‖x₀‖" + " (no constant is proven)" * (found is None))
     return finished([ax], [lines], legend(ax, "above"))

@@ -13,15 +13,20 @@ from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
 from ..blocks.base import Member
-from ..numerics.drawing import GUIDE, NOMINAL, PROVEN, SAMPLED, WORST, describe, finished, legend, panels
+from ..interconnection.signals import Signals
+from ..loop import Feedback
+from ..modelling.interconnect import interconnect
+from ..modelling.uncertain import ss
+from ..numerics.drawing import GUIDE, PROVEN, SAMPLED, WORST, describe, finished, legend, panels
 from ..numerics.statespace import Array
 from ..numerics.wording import rounded
 from ..quantities import DISK_MARGIN
 from ..result import Result
-from ..review_conditions import disk_holds, in_decibels
+from ..review_conditions import DIGITS, disk_holds, in_decibels
 from . import members
 from .common import (
     AxesLike,
+    System,
     critical,
     default_frequencies,
     generator,
@@ -31,18 +36,25 @@ from .common import (
     sample_count,
     shortened,
 )
+from .layout import CIRCLE_POINTS, DASHED_NOMINAL, FAR_AWAY, LINEAR_MEMBERS, SHADE
 
 FARTHEST = 4.0
 """How far the picture reaches from the origin at most. A large disk excludes a half plane, or more."""
+LEAST_VIEW, MARGIN = (-2.0, 1.2), 1.25  # the real parts that are always shown, and the room about the region
+SQUARE = (6.4, 6.0)  # the figure, in inches
+STEP, FLOOR = 0.03, 0.3  # a curve moves between frequencies by at most the first share of its size plus the second
+BROKEN = 100 * FARTHEST  # a curve that goes farther is on its way through infinity
 
 
 def disk(
-    result: Result,
+    result: Result | System,
     *,
+    at: Signals = None,
     ax: AxesLike = None,
     omega: ArrayLike | None = None,
     samples: int | None = None,
     seed: int | None = 0,
+    title: str | None = None,
 ) -> ct.ControlPlot:
     """Draw the region about -1 that a disk margin keeps every member's Nyquist curve out of, with some of the curves.
 
@@ -52,8 +64,11 @@ def disk(
 
     Parameters
     ----------
-    result : Result
-        A certified result of `disk_margin()`.
+    result : Result, Feedback or uncertain system
+        A certified result of `disk_margin()`, or a loop that is asked for one. A system is the loop transfer L under
+        negative feedback, as in `control.disk_margins`, and is broken at all its inputs.
+    at : str or list of str, optional
+        The break points of a loop.
     ax : Axes, optional
         Where to draw. By default a new figure.
     omega : array_like, optional
@@ -62,6 +77,8 @@ def disk(
         How many random members to draw.
     seed : int or None, optional
         The seed of the random members. `None` draws new ones each time.
+    title : str, optional
+        In place of the one that gives the margins in gain and phase.
 
     Returns
     -------
@@ -84,9 +101,10 @@ def disk(
     >>> iqc.plots.disk(loop.disk_margin("u")).axes[0, 0].get_xlabel()
     'Re L'
     """
+    result = _disk_margin(result, at)
     loop, claim = proven(result, "disk", [DISK_MARGIN.name])
     time, nominal, worst = loop.time, members.nominal(loop), members.worst(result)
-    drawn = members.sampled(loop, sample_count(samples, 30), generator(seed))
+    drawn = members.sampled(loop, sample_count(samples, LINEAR_MEMBERS), generator(seed))
 
     def loci(chosen: Sequence[Member], nu: Array) -> Array:
         """The eigenvalues of L, from those of -T = -L / (1 + L)."""
@@ -100,42 +118,62 @@ def disk(
         else given_frequencies(omega, time)
     )
     for chosen in (nominal, worst) if omega is None else ():
-        nu = nu if chosen is None else refined(nu, partial(loci, chosen), 0.03, 0.3)
+        nu = nu if chosen is None else refined(nu, partial(loci, chosen), STEP, FLOOR)
 
-    (ax,) = panels(ax, ["the Nyquist plane"], figsize=(6.4, 6.0))
+    (ax,) = panels(ax, ["the Nyquist plane"], figsize=SQUARE)
+    circle = np.exp(2j * np.pi * np.linspace(0, 1, CIRCLE_POINTS + 1))
     edge, outside = _region(claim.bound, claim.setting)
-    left, right = max(min(1.25 * edge.real.min(), -2.0), -FARTHEST), min(max(1.25 * edge.real.max(), 1.2), FARTHEST)
+    spanned = np.r_[MARGIN * edge.real, LEAST_VIEW].clip(-FARTHEST, FARTHEST)
+    left, right = spanned.min(), spanned.max()
     if outside:  # a frame far away, traced the other way round, leaves the hole
-        frame = 1e3 * np.exp(-2j * np.pi * np.linspace(0, 1, 9)) * edge[0] / abs(edge[0])
+        frame = FAR_AWAY * circle[::-1] * edge[0] / abs(edge[0])
         edge = np.r_[edge if _area(edge) > 0 else edge[::-1], frame]
     label = f"excluded: disk margin \N{GREATER-THAN OR EQUAL TO} {rounded(claim.bound, False)}"
-    colours: dict[str, Any] = {"facecolor": (PROVEN["color"], 0.2), "edgecolor": "none" if outside else PROVEN["color"]}
+    colours: dict[str, Any] = {
+        "facecolor": (PROVEN["color"], SHADE),
+        "edgecolor": "none" if outside else PROVEN["color"],
+    }
     ax.add_patch(Polygon(np.c_[edge.real, edge.imag], label=label, zorder=1, **colours))
-    circle = np.exp(2j * np.pi * np.linspace(0, 1, 181))
     ax.plot(circle.real, circle.imag, linestyle=":", **GUIDE)
-    ax.plot(-1, 0, "+", color="black", zorder=7)
+    ax.plot(-1, 0, "+", color="black", zorder=DASHED_NOMINAL["zorder"] + 1)
 
-    curves = [(worst, "worst found", WORST), (nominal, "nominal", NOMINAL | {"dashes": (4, 2), "zorder": 6})]
+    curves = [(worst, "worst found", WORST), (nominal, "nominal", DASHED_NOMINAL)]
     curves += [(chosen, "" if k else f"{len(drawn)} random members", SAMPLED) for k, chosen in enumerate(drawn)]
     lines = []
     for chosen, name, style in curves:
         if chosen is not None:
             L = np.pad(loci(chosen, nu), ((0, 1), (0, 0)), constant_values=np.nan).T.ravel()
-            L[abs(L) > 100 * FARTHEST] = np.nan
-            lines += ax.plot(L.real, L.imag, label=name or None, **style)
+            L[abs(L) > BROKEN] = np.nan
+            lines += ax.plot(L.real, L.imag, **{**style, "label": name or None})
     least, most, phase = disk_holds(claim.bound, claim.setting)
-    at = ", ".join(loop.G.input_labels[loop.nw :])
+    places = ", ".join(loop.G.input_labels[loop.nw :])
     gains = f"{in_decibels(least, True)} to {in_decibels(most, False)}"
-    title = f"At {at}: gain {gains}, phase ±{rounded(phase, False, 3)}°"
+    margins = f"At {places}: gain {gains}, phase ±{rounded(phase, False, DIGITS)}°"
     what = "L" if loop.nd == 1 else "eigenvalues of L"
-    describe(ax, f"Re {what}", f"Im {what}", shortened(title))
+    describe(ax, f"Re {what}", f"Im {what}", shortened(margins) if title is None else title)
     ax.set(xlim=(left, right), ylim=((left - right) / 2, (right - left) / 2), aspect="equal")
     return finished([ax], [lines], legend(ax, loc="upper left"))
 
 
+def _disk_margin(subject: Result | System, at: Signals) -> Result:
+    if isinstance(subject, Feedback) != (at is not None):
+        raise ValueError(
+            "disk() takes a result of disk_margin(), a loop with its break points at=, or a system L alone"
+        )
+    if isinstance(subject, Feedback):
+        return subject.disk_margin(at)
+    if not isinstance(subject, System):
+        return subject
+    if (count := subject.ninputs) != subject.noutputs:
+        raise ValueError(f"a loop transfer L has as many outputs as inputs, not {subject.noutputs} and {count}")
+    u, y = ([f"{name}[{k}]" for k in range(count)] if count > 1 else [name] for name in "uy")
+    back = ct.ss([], [], [], -np.eye(count), inputs=y, outputs=u)
+    return interconnect([ss(subject, inputs=u, outputs=y), back]).disk_margin(u)
+
+
 def _region(size: float, skew: float) -> tuple[Array, bool]:
     """The circle of -1 / f for |δ| = size, and whether the region is its outside, as it is once f can be 0."""
-    c, turn = (1 + skew) / 2, np.exp(2j * math.pi * (np.arange(1441) + 0.5) / 1440)
+    c, turn = (1 + skew) / 2, np.exp(2j * math.pi * (np.arange(2 * CIRCLE_POINTS + 1) + 0.5) / (2 * CIRCLE_POINTS))
     return -(1 - c * size * turn) / (1 + (1 - c) * size * turn), abs(1 - c) * size > 1
 
 

@@ -13,6 +13,7 @@ from ..quantities import QUANTITIES
 from ..result import Result
 from ..sweeps import Sweep
 from .common import AxesLike, quantity
+from .layout import DOT, PANEL
 
 _MARKS: dict[str, dict[str, Any]] = {
     "certified": {"marker": "o", "color": PROVEN["color"]},
@@ -20,6 +21,9 @@ _MARKS: dict[str, dict[str, Any]] = {
     "refuted by a member": {"marker": "x", "color": WORST["color"]},
     "failed with an error": {"marker": "^", "color": "black"},
 }
+LONGEST_LABEL = 24  # characters of a tick
+WIDE_AXIS, WIDE_VALUES = 10, 100  # the ratios from which on an axis, and the bounds, may be logarithmic
+MARK, ALL_MARKS = 6, 150  # the size of a mark, and that of a whole row of them, in points
 
 
 def sweep(swept: Sweep, *, ax: AxesLike = None) -> ct.ControlPlot:
@@ -65,7 +69,7 @@ def sweep(swept: Sweep, *, ax: AxesLike = None) -> ct.ControlPlot:
     bound, attained, status = (array.reshape(shape) for array in (swept.bound, swept.attained, _status(swept)))
     name = quantity(*questions) if questions else ""
 
-    (ax,) = panels(ax, ["the sweep"], figsize=(7.2, 4.4))
+    (ax,) = panels(ax, ["the sweep"], figsize=PANEL)
     places = [_places(axis, ax, which) for axis, which in zip(axes.values(), "xy", strict=False)]
     if len(axes) == 1:
         lines = _curve(ax, places[0], bound, attained, status, name)
@@ -106,12 +110,12 @@ def _places(values: Array, ax: Axes, which: str) -> Array:
     )
     if not (numbers and np.isfinite(values.astype(float)).all() and len(set(values.tolist())) == len(values)):
         labels = [" ".join(str(value).split()) for value in values.tolist()]
-        labels = [label if len(label) <= 24 else label[:23] + "…" for label in labels]
+        labels = [label if len(label) <= LONGEST_LABEL else label[: LONGEST_LABEL - 1] + "…" for label in labels]
         getattr(ax, f"set_{which}ticks")(range(len(values)), labels, **LITERAL)
         return np.arange(len(values), dtype=float)
     places = values.astype(float)
     ordered = np.sort(places)
-    if len(places) > 2 and 0 < 10 * ordered[0] <= ordered[-1]:
+    if len(places) > 2 and 0 < WIDE_AXIS * ordered[0] <= ordered[-1]:
         even, geometric = (np.std(steps) / np.mean(steps) for steps in (np.diff(ordered), np.diff(np.log(ordered))))
         if geometric < even:
             ax.set(**{f"{which}scale": "log"})
@@ -123,7 +127,7 @@ def _curve(ax: Axes, x: Array, bound: Array, attained: Array, status: Array, nam
     x, bound, attained, status = (array[order] for array in (x, bound, attained, status))
     lines = []
     if np.isfinite(bound).any():
-        lines += ax.plot(x, bound, "o-", markersize=4, label="proven" if name else "value", **PROVEN)
+        lines += ax.plot(x, bound, "o-", markersize=DOT, label="proven" if name else "value", **PROVEN)
     if np.isfinite(attained).any():
         lines += ax.plot(x, attained, ".--", label="attained by a member", **{**WORST, "linewidth": 1})
     heights = np.r_[bound, attained]
@@ -132,7 +136,9 @@ def _curve(ax: Axes, x: Array, bound: Array, attained: Array, status: Array, nam
     elif _spans_decades(heights):
         ax.set_yscale("log")
     level = np.full(len(x), 0 if lines else 0.5)  # on the axis itself, so that it is not read as a value
-    return lines + _marks(ax, x, level, status, transform=ax.get_xaxis_transform(), clip_on=False, zorder=5)
+    return lines + _marks(
+        ax, x, level, status, transform=ax.get_xaxis_transform(), clip_on=False, zorder=WORST["zorder"]
+    )
 
 
 def _map(ax: Axes, x: Array, y: Array, bound: Array, status: Array, name: str) -> list[Line2D]:
@@ -141,7 +147,7 @@ def _map(ax: Axes, x: Array, y: Array, bound: Array, status: Array, name: str) -
         cells = np.ma.masked_invalid(bound[np.ix_(np.argsort(x), np.argsort(y))].T)
         mesh = ax.pcolormesh(*edges, cells, norm="log" if _spans_decades(bound) else None)
         ax.figure.colorbar(mesh, ax=ax).set_label(f"Proven {name}" if name else "Value")
-    size = min(6, 150 / max(len(x), len(y)))
+    size = min(MARK, ALL_MARKS / max(len(x), len(y)))
     return _marks(ax, *np.meshgrid(x, y, indexing="ij"), status, markersize=size)
 
 
@@ -162,4 +168,4 @@ def _edges(places: Array, scale: str) -> Array:
 
 def _spans_decades(values: Array) -> bool:
     values = values[np.isfinite(values)]
-    return bool(0 < 100 * values.min() < values.max())
+    return bool(0 < WIDE_VALUES * values.min() < values.max())

@@ -8,12 +8,18 @@ from ..blocks.base import Block, Member
 from ..blocks.members import Schedule, shares
 from ..interconnection.closure import completed
 from ..interconnection.loop import Loop
+from ..kernel.timebase import Time
+from ..numerics.floats import NEAR_INFINITY, NEAR_ZERO
 from ..numerics.stacks import closed_response
 from ..numerics.statespace import Array
+from ..numerics.transients import DEAD
 from ..result import Result
 from ..worstcase.delays import deviation
 from ..worstcase.gramians import AllPassMembers
 from ..worstcase.witness import Witness
+
+AT_NYQUIST = 1e3  # in discrete time, a pole with a larger `nu` counts as one at the Nyquist frequency
+BEYOND_POLES = 3  # random dynamics have their poles within this factor of the loop's
 
 
 def small_signal(block: Block, dt: float) -> Member:
@@ -34,8 +40,8 @@ def sampled(loop: Loop, count: int, rng: np.random.Generator) -> list[list[Membe
     if all(block.is_device for block in loop.blocks) or not loop.has_members:
         return []
     dt = loop.time.dt
-    sizes = abs(loop.time.warp(loop.response.poles)).clip(1e-100, 1e3 if loop.time.discrete else 1e100)
-    band = (sizes.min() / 3, sizes.max() * 3) if len(sizes) else (0.3, 3.0)
+    sizes = abs(loop.time.warp(loop.response.poles)).clip(NEAR_ZERO, fastest_shown(loop.time))
+    band = (sizes.min() / BEYOND_POLES, sizes.max() * BEYOND_POLES) if len(sizes) else (1 / BEYOND_POLES, BEYOND_POLES)
 
     def draw(block: Block) -> Member:
         if block.ball:
@@ -66,10 +72,15 @@ def poles(loop: Loop) -> Array:
     return loop.response.poles if closed is None else np.linalg.eigvals(closed.A)
 
 
+def fastest_shown(time: Time) -> float:
+    """The largest `nu` of a pole that a range of frequencies follows."""
+    return AT_NYQUIST if time.discrete else NEAR_INFINITY
+
+
 def slowest(loop: Loop) -> float:
     """The rate per time unit at which the nominal loop settles."""
     dt, found = loop.time.dt, poles(loop)
-    return float(abs(np.log(max(abs(found).max(), 1e-3)) / dt if dt else found.real.max())) or 1.0
+    return float(abs(np.log(max(abs(found).max(), DEAD)) / dt if dt else found.real.max())) or 1.0
 
 
 def worst(result: Result) -> list[Member] | None:

@@ -15,6 +15,7 @@ from ..numerics.statespace import Array
 from ..result import Result
 from . import members
 from .common import AxesLike, generator, proven, sample_count, simulated_times, statement
+from .layout import CIRCLE_POINTS, DOT, PANEL, SIMULATED_MEMBERS, TALL_PANEL, THIN
 
 DURATIONS = (10, 40, 160)
 """The lengths of simulation to try, in the slowest time constant. A trajectory from the edge may linger there."""
@@ -23,6 +24,8 @@ RETURNED = 0.03
 """The share of the region's width within which a trajectory looks as if it has reached the origin."""
 
 _FILL: dict[str, Any] = {"facecolor": (PROVEN["color"], 0.12), "edgecolor": PROVEN["color"], "linewidth": 2}
+NEAR, MARGIN, DIVERGED = 8, 1.1, 1e6
+"""In sizes of the view: the farthest start of an escape that is shown, the room about it, and where its curve ends."""
 
 
 def region(
@@ -81,7 +84,7 @@ def region(
         raise ValueError(f"states must be one or two different indices from 0 to {n - 1}, not {states!r}")
     bounded, flat = claim.bound < math.inf, len(chosen) == 2
     edge = _axes(np.asarray(result.ellipsoid)[np.ix_(chosen, chosen)]) if bounded else np.eye(len(chosen))
-    count = sample_count(samples, 12 if flat else 6) * loop.has_members
+    count = sample_count(samples, SIMULATED_MEMBERS // (2 - flat)) * loop.has_members
     starts = np.zeros((count, n))
     starts[:, chosen] = (edge @ _circle(count)).T if flat else edge * (-1.0) ** np.arange(count)[:, None]
     half, drawn = np.linalg.norm(edge, axis=1), [members.any_member(loop, rng) for _ in starts]
@@ -92,33 +95,33 @@ def region(
             break
     view = np.max([half, *(abs(path).max(axis=1) for path in paths)], axis=0)
     escape = None if result.witness is None else result.witness.simulate()
-    if escape is not None and (abs(escape.x[chosen, 0]) <= 8 * view).all():
-        view = 1.2 * np.maximum(view, abs(escape.x[chosen, 0]))
+    if escape is not None and (abs(escape.x[chosen, 0]) <= NEAR * view).all():
+        view = MARGIN**2 * np.maximum(view, abs(escape.x[chosen, 0]))
 
     def place(time: Array, path: Array) -> Sequence[Array]:
         return list(path) if flat else [time, path[0]]
 
-    (ax,) = panels(ax, ["the region"], figsize=(7.2, 5.2 if flat else 4.4))
+    (ax,) = panels(ax, ["the region"], figsize=TALL_PANEL if flat else PANEL)
     label = "proven to return" + (", with the other states at 0" if n > len(chosen) else "")
     if not bounded:
         ax.fill([0, 1, 1, 0], [0, 0, 1, 1], transform=ax.transAxes, label="proven to return: every state", **_FILL)
     elif flat:
-        ax.fill(*edge @ _circle(400), label=label, **_FILL)
+        ax.fill(*edge @ _circle(CIRCLE_POINTS), label=label, **_FILL)
     else:
         ax.axhspan(-half[0], half[0], label=label, **_FILL)
     lines = []
     if bounded and flat and (ball := _ball(claim.shape, chosen)) is not None:
-        outline = claim.bound * ball @ _circle(400)
-        lines += ax.plot(*outline, "--", label=statement("region", claim.bound), **{**NOMINAL, "linewidth": 1.2})
-    dots: dict[str, Any] = {"marker": "o", "markersize": 3, "markevery": [0]}
+        outline = claim.bound * ball @ _circle(CIRCLE_POINTS)
+        lines += ax.plot(*outline, "--", label=statement("region", claim.bound), **{**NOMINAL, "linewidth": THIN})
+    dots: dict[str, Any] = {"marker": "o", "markersize": DOT, "markevery": [0]}
     for k, path in enumerate(paths):
         style = {**SAMPLED, **dots, "color": "0.45"}
         lines += ax.plot(*place(times, path), label=None if k else "trajectories", **style)
     if escape is not None:
-        inside = np.logical_and.accumulate((abs(escape.x[chosen]) < 1e6 * view[:, None]).all(axis=0))
+        inside = np.logical_and.accumulate((abs(escape.x[chosen]) < DIVERGED * view[:, None]).all(axis=0))
         label = f"does not return, from radius {result.attained:.4g}" + " (projected)" * (n > len(chosen))
         lines += ax.plot(*place(escape.time[inside], escape.x[chosen][:, inside]), label=label, **dots, **WORST)
-    limits = [(-1.1 * size, 1.1 * size) for size in view]
+    limits = [(-MARGIN * size, MARGIN * size) for size in view]
     ax.set(xlim=limits[0] if flat else (0, times[-1]), ylim=limits[-1])
     names = [loop.state_labels[k] for k in chosen]
     describe(ax, names[0] if flat else time_label(loop.plant.dt), names[-1])

@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 from ..blocks.base import Member
 from ..interconnection.loop import Loop
 from ..numerics.drawing import (
-    NOMINAL,
     PROVEN,
     SAMPLED,
     WORST,
@@ -30,6 +29,7 @@ from ..result import Result
 from ..worstcase.gramians import gramian
 from . import members
 from .common import (
+    FEWEST_STEPS,
     AxesLike,
     System,
     as_loop,
@@ -44,6 +44,7 @@ from .common import (
     shortened,
     statement,
 )
+from .layout import DASHED_NOMINAL, HEADROOM, LINEAR_MEMBERS, PANEL, affordable_members
 
 Curve = Callable[[Sequence[Member]], Array]
 
@@ -57,6 +58,10 @@ LOWEST = 1e-3
 
 SETTLED = 2e-3
 """The share of the energy that may still be to come at the end of the time axis. It moves a norm by 0.1%."""
+STEP, FLOOR = 0.03, 0.01
+"""Between frequencies a curve moves by at most the first share of its size plus the second of the bound."""
+FLAT, INTO_FLAT = 0.02, 3  # a curve within this share of its peak from its end is flat, and shown for this factor more
+DOUBLINGS = 60  # of the time, until a response has settled
 
 
 def bound(
@@ -114,7 +119,7 @@ def bound(
     by_frequency = not isinstance(norm, CovarianceNorm)
     if omega is not None and not by_frequency:
         raise ValueError(f"omega applies to a gain, and a result of {result.question}() is drawn over time")
-    affordable = 40 if by_frequency else int(np.clip(1e8 // (len(loop.plant.A) + 1) ** 3, 2, 25))
+    affordable = LINEAR_MEMBERS if by_frequency else affordable_members(len(loop.plant.A))
     drawn = members.sampled(loop, sample_count(samples, affordable), generator(seed))
     leading = [chosen for chosen in (nominal, worst) if chosen is not None]
     x, curve = (
@@ -122,7 +127,7 @@ def bound(
     )
     x, y = (units.x(x), units.y) if by_frequency else (x, np.asarray)
 
-    (ax,) = panels(ax, ["the responses"], figsize=(7.2, 4.4))
+    (ax,) = panels(ax, ["the responses"], figsize=PANEL)
     steps: dict[str, Any] = {"drawstyle": "steps-post"} if loop.time.discrete and not by_frequency else {}
     level, label = float(y(claim.bound)), f"proven: {statement(result.question, claim.bound)}"
     if (band := getattr(claim, "band", (0, np.inf))) == (0, np.inf):
@@ -139,7 +144,7 @@ def bound(
             for frequency in units.x(loop.time.omega(np.array(critical(result) if by_frequency else []))):
                 lines += _peak(ax, frequency, height, x, beyond=omega is None)
     if nominal is not None:
-        lines += ax.plot(x, y(curve(nominal)), label="nominal", dashes=(4, 2), **steps, **{**NOMINAL, "zorder": 6})
+        lines += ax.plot(x, y(curve(nominal)), **steps, **DASHED_NOMINAL)
     for k, chosen in enumerate(drawn):
         lines += ax.plot(x, y(curve(chosen)), label=None if k else f"{len(drawn)} random members", **steps, **SAMPLED)
 
@@ -153,7 +158,7 @@ def bound(
         ax.set_ylim(bottom=max(ax.get_ylim()[0], float(y(LOWEST * claim.bound))))
     else:
         describe(ax, time_label(loop.plant.dt), _ylabel(loop, result.question), title)
-        ax.set(xlim=(0, x[-1]), ylim=(0, max(1.08 * claim.bound, ax.dataLim.ymax)))
+        ax.set(xlim=(0, x[-1]), ylim=(0, max(HEADROOM * claim.bound, ax.dataLim.ymax)))
     return finished([ax], [lines], legend(ax))
 
 
@@ -187,7 +192,7 @@ def _over_frequency(result: Result, omega: ArrayLike | None, leading: list[list[
     else:
         nu = default_frequencies(time, loop.response.poles, critical(result))
         if leading:
-            nu = refined(_trimmed(nu, outlines(nu), time.discrete), outlines, 0.03, 0.01 * (result.bound or 0))
+            nu = refined(_trimmed(nu, outlines(nu), time.discrete), outlines, STEP, FLOOR * (result.bound or 0))
     points = time.point(nu)
     G = loop.response(points)
     return time.omega(nu), lambda chosen: members.gains(loop, chosen, points, G)
@@ -195,11 +200,11 @@ def _over_frequency(result: Result, omega: ArrayLike | None, leading: list[list[
 
 def _trimmed(nu: Array, heights: Array, to_end: bool) -> Array:
     """`nu` without most of the flat stretches at its ends."""
-    left, right = (np.flatnonzero(abs(heights - heights[k]).max(axis=1) > 0.02 * heights.max()) for k in (0, -1))
+    left, right = (np.flatnonzero(abs(heights - heights[k]).max(axis=1) > FLAT * heights.max()) for k in (0, -1))
     if not (len(left) and len(right)):
         return nu
     low, high = sorted([nu[left[0] - 1], nu[right[-1]]])
-    return nu[(nu >= low / 3) & ((nu <= high * 3) | to_end)]
+    return nu[(nu >= low / INTO_FLAT) & ((nu <= high * INTO_FLAT) | to_end)]
 
 
 def _over_time(loop: Loop, norm: CovarianceNorm, leading: list[list[Member]]) -> tuple[Array, Curve]:
@@ -222,7 +227,7 @@ def _over_time(loop: Loop, norm: CovarianceNorm, leading: list[list[Member]]) ->
     def settling(system: Realization, W: Array) -> float:
         span = time.dt or 1 / (np.linalg.norm(system.A) or 1.0)
         step, whole = transition(system.A, span, time.dt), np.trace(system.C @ W @ system.C.T)
-        for _ in range(60):
+        for _ in range(DOUBLINGS):
             if np.trace(system.C @ step @ W @ step.T @ system.C.T) <= SETTLED * whole:
                 break
             step, span = step @ step, 2 * span
@@ -234,5 +239,5 @@ def _over_time(loop: Loop, norm: CovarianceNorm, leading: list[list[Member]]) ->
 
     duration = max((settling(*prepared(chosen)) for chosen in leading), default=1.0)
     span = time.dt * np.ceil(duration / time.dt / INSTANTS) if time.discrete else duration / INSTANTS
-    times = span * np.arange(min(max(round(duration / span), 10), INSTANTS) + 1)
+    times = span * np.arange(min(max(round(duration / span), FEWEST_STEPS), INSTANTS) + 1)
     return times, curve

@@ -1,5 +1,7 @@
 """The picture of what each block costs."""
 
+from typing import Any
+
 import control as ct
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,6 +12,11 @@ from ..numerics.drawing import LITERAL, PROVEN, WORST, describe, finished, panel
 from ..numerics.wording import rounded
 from ..result import Result
 from .common import AxesLike, is_upper, loop_of, quantity, statement
+from .layout import AROUND_BARS, BAR, TITLE, WIDTH
+
+SHORTEST_AXIS = 1e-3  # as a share of the bound, so that rounding does not look like a cost
+BAR_STYLE: dict[str, Any] = {"height": 0.6, "alpha": 0.55}
+GAP, ROOM = 0.02, 1.18  # in lengths of the longest bar: between a bar and its number, and the axis with that number
 
 
 class Costs(ct.ControlPlot):
@@ -74,7 +81,7 @@ def costs(result: Result, factor: float = 0.5, *, ax: AxesLike = None) -> Costs:
     """
     loop = loop_of(result, "costs")
     asked = Shrinking(result, factor)
-    (ax,) = panels(ax, ["the costs"], figsize=(7.2, 1.6 + 0.3 * len(loop.ports)))
+    (ax,) = panels(ax, ["the costs"], figsize=(WIDTH, TITLE + AROUND_BARS + BAR * len(loop.ports)))
     return Costs(finished([ax], [draw_costs(ax, asked)]), asked)
 
 
@@ -83,14 +90,14 @@ def draw_costs(ax: Axes, asked: Shrinking) -> list[Line2D]:
     labels, up, style = list(ranked)[::-1], is_upper(question), PROVEN if found.proven else WORST
     values = np.array([found.shrunk[label] for label in labels])
     whole = found.whole if np.isfinite(found.whole) else 0.0
-    reach = max(abs(values - whole)[np.isfinite(values)].max(initial=0), 1e-3 * whole) or 1.0
+    reach = max(abs(values - whole)[np.isfinite(values)].max(initial=0), SHORTEST_AXIS * whole) or 1.0
     lengths, side = np.minimum(abs(values - whole), reach) * (whole == found.whole), -1 if up else 1
-    ax.barh(range(len(labels)), side * lengths, 0.6, whole, color=style["color"], alpha=0.55)
+    ax.barh(range(len(labels)), side * lengths, left=whole, color=style["color"], **BAR_STYLE)
     for k, (value, length) in enumerate(zip(values, lengths, strict=True)):
         text = rounded(value, up) if found.proven else f"{value:.4g}"
-        ax.text(whole + side * (length + 0.015 * reach), k, text, ha="right" if up else "left", va="center", size=8)
+        ax.text(whole + side * (length + GAP * reach), k, text, ha="right" if up else "left", va="center", size="small")
     ax.set_yticks(range(len(labels)), labels, **LITERAL)
-    ax.set_xlim(*sorted([whole - 0.03 * side * reach, whole + 1.18 * side * reach]))
+    ax.set_xlim(*sorted([whole - GAP * side * reach, whole + ROOM * side * reach]))
     ax.ticklabel_format(axis="x", useOffset=False)
     now = statement(question, found.whole) if found.proven else f"worst {quantity(question)} {found.whole:.4g}"
     size = "half" if asked.factor == 0.5 else f"{asked.factor:g} times"

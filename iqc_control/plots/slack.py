@@ -32,7 +32,13 @@ from .common import (
     refined,
     statement,
 )
+from .layout import AROUND_BARS, BAR, TITLE, WIDTH
 from .sensitivity import draw_costs
+
+SLACK_HEIGHT = 3.2  # of that panel, in inches
+AT_ONCE = 500_000  # entries of the matrices of one batch of frequencies
+STEP = 0.15  # the share by which the slack may move between frequencies
+BELOW, TOP = 3, 1.5  # the axis runs from this factor below the least slack to a little above its most, which is 1
 
 
 def tightness(
@@ -84,8 +90,8 @@ def tightness(
             f"tightness() has nothing to show: this proof of {result.question!r} has no inequality over frequency, "
             "and no block with a cost"
         )
-    heights = [3.2 if role == "the slack" else 1.0 + 0.3 * len(loop.ports) for role in drawers]
-    axes = panels(ax, list(drawers), nrows=len(drawers), height_ratios=heights, figsize=(7.2, sum(heights) + 0.6))
+    heights = [SLACK_HEIGHT if role == "the slack" else AROUND_BARS + BAR * len(loop.ports) for role in drawers]
+    axes = panels(ax, list(drawers), nrows=len(drawers), height_ratios=heights, figsize=(WIDTH, sum(heights) + TITLE))
     lines = [draw(one, result) for one, draw in zip(axes, drawers.values(), strict=False)]
     return finished(axes, lines, axes[0].get_legend())
 
@@ -94,7 +100,7 @@ def _rational_slack(claim: LoopClaim, values: Array, nu: Array) -> Array:
     claim.extended(program := Replay(values))
     values = values[: program.count]  # those of further boxes follow
     spectrum, parts = Spectrum(claim, Replay(values)), []
-    for chunk in np.array_split(nu, 1 + len(nu) * spectrum.size**2 // 500_000):
+    for chunk in np.array_split(nu, 1 + len(nu) * spectrum.size**2 // AT_ONCE):
         samples = spectrum.at(chunk)
         frames = samples.frames(samples.magnitudes(values, values[-1]), claim.level)
         parts.append(np.linalg.eigvalsh(adjoint(frames) @ samples.slack(values, claim.level) @ frames))
@@ -139,11 +145,11 @@ def _slack(ax: Axes, result: Result, nu: Array | None, units: FrequencyAxes) -> 
         poles = np.concatenate([poles, np.array(claim.basis.poles)])
 
     def slack(nu: Array) -> Array:
-        return _SLACKS[type(claim)](claim, values, nu).clip(1e-16)
+        return _SLACKS[type(claim)](claim, values, nu).clip(np.finfo(float).eps)
 
     marked = critical(result)
     if nu is None:
-        nu = refined(default_frequencies(time, poles, marked), slack, 0.15)
+        nu = refined(default_frequencies(time, poles, marked), slack, STEP)
     omega, least = units.x(time.omega(nu)), slack(nu)
     lines = ax.loglog(omega, least, label="slack of the certificate", **NOMINAL)
     k = least.argmin()
@@ -154,7 +160,7 @@ def _slack(ax: Axes, result: Result, nu: Array | None, units: FrequencyAxes) -> 
         if omega[0] <= frequency <= omega[-1]:
             lines.append(ax.axvline(frequency, linestyle=":", label=f"worst case, at {frequency:.4g}", **WORST))
     ax.margins(x=0)
-    ax.set_ylim(least[k] / 3, 1.5)
+    ax.set_ylim(least[k] / BELOW, TOP)
     title = f"Where the proof of {statement(result.question, result.bound)} is tight"
     title += "" if claim is whole else ", on its tightest box"
     describe(ax, units.label, "Relative slack", title)

@@ -13,7 +13,7 @@ from ..analysis.step_info import StepInfo
 from ..blocks.base import Member
 from ..interconnection.signals import Signals
 from ..loop import Feedback
-from ..numerics.drawing import NOMINAL, PROVEN, SAMPLED, WORST, describe, finished, legend, panels, time_label
+from ..numerics.drawing import PROVEN, SAMPLED, WORST, describe, finished, legend, panels, time_label
 from ..numerics.statespace import Array
 from ..numerics.transients import SETTLED, StepResponse
 from ..quantities import OVERSHOOT, PEAK_AMPLITUDE, SETTLING_TIME
@@ -34,6 +34,7 @@ from .common import (
     simulated_times,
     statement,
 )
+from .layout import DASHED_NOMINAL, HEADROOM, PANEL, SHADE, SIMULATED_MEMBERS, TALL_PANEL, affordable_members
 
 STEP_QUESTIONS = (OVERSHOOT.name, SETTLING_TIME.name)
 SLOWEST = {**WORST, "color": "#8e3f97"}
@@ -41,6 +42,10 @@ AFTER = 1.3
 """The time axis is this many times as long as the slowest member takes to settle."""
 TYPICAL = 8
 """How many random members, beside the worst, show that time and the spread of the final value."""
+TIME_CONSTANTS = 5  # of the nominal loop, for which it runs if no member is known to settle
+LEAST_OVERSHOOT = 0.005  # in percent: a smaller one has no peak to mark
+SAME_FINAL, DWARFED = 1e-6, 1.5  # final values within this share are one; a line so many times higher is left out
+INPUT_STRIP = [3, 1]  # the heights of a response and of its input
 
 
 def steps(
@@ -102,7 +107,7 @@ def steps(
     if not loop.has_members:
         raise ValueError("steps() draws real members, and a block of this loop is known only by its IQCs")
     rng, linear = generator(seed), all(block.facts.lti for block in loop.blocks)
-    count = sample_count(samples, int(np.clip(1e8 // (len(loop.plant.A) + 1) ** 3, 2, 40)) if linear else 8)
+    count = sample_count(samples, affordable_members(len(loop.plant.A)) if linear else SIMULATED_MEMBERS)
     drawn = (
         [loop.per_entry(chosen) for chosen in members.sampled(loop, count, rng)]
         if linear
@@ -114,7 +119,7 @@ def steps(
     typical += filter(None, (step_response(loop, chosen) for chosen in members.sampled(loop, TYPICAL, rng)))
     times = simulated_times(loop, timepts, _duration(loop, typical, bounds.get(SETTLING_TIME.name, 0.0)))
 
-    (ax,) = panels(ax, ["the responses"], figsize=(7.2, 4.6))
+    (ax,) = panels(ax, ["the responses"], figsize=PANEL)
     style: dict[str, Any] = {"drawstyle": "steps-post"} if loop.time.discrete else {}
 
     def curve(values: Sequence[Member]) -> Array:
@@ -128,8 +133,8 @@ def steps(
         names.append(shortened(f"{label.split(':')[0].capitalize()}: {members.described(loop, chosen)}", 1))
         if column == transients.SETTLING:
             band = response.final.item() * (1 + SETTLED * np.array([-1, 1]))
-            ax.axhspan(*band, color=colours["color"], alpha=0.12, linewidth=0)
-    lines += ax.plot(times, curve(()), label="nominal", dashes=(4, 2), **style, **{**NOMINAL, "zorder": 6})
+            ax.axhspan(*band, color=colours["color"], alpha=SHADE, linewidth=0)
+    lines += ax.plot(times, curve(()), **style, **DASHED_NOMINAL)
     for k, values in enumerate(drawn):
         lines += ax.plot(times, curve(values), label=None if k else f"{len(drawn)} random members", **style, **SAMPLED)
     lines += _bounds(ax, bounds, [response.final.item() for response in typical])
@@ -164,8 +169,8 @@ def _duration(loop: Feedback, responses: list[StepResponse], proven: float) -> f
     for response in responses:
         left = abs(response.values - response.final).ravel()
         ends.append(response.times[np.flatnonzero(left >= SETTLED * left.max()).max()])
-    end = AFTER * max(ends, default=0.0) or 5 / members.slowest(loop)
-    return max(end, 1.05 * proven) if proven < 2 * end else end
+    end = AFTER * max(ends, default=0.0) or TIME_CONSTANTS / members.slowest(loop)
+    return max(end, HEADROOM * proven) if proven < 2 * end else end
 
 
 def _mark(
@@ -177,7 +182,7 @@ def _mark(
         return f"longest settling time: {value:.4g}", (value, float(np.interp(value, times, y))), SLOWEST
     if column == transients.OVERSHOOT:
         k = response.error.argmax()
-        return f"largest overshoot: {value:.3g}%", (times[k] if value > 0.005 else np.nan, y[k]), WORST
+        return f"largest overshoot: {value:.3g}%", (times[k] if value > LEAST_OVERSHOOT else np.nan, y[k]), WORST
     k = abs(y).argmax()
     return f"largest peak: {y[k]:.4g}", (times[k], y[k]), WORST
 
@@ -186,10 +191,10 @@ def _bounds(ax: Axes, bounds: dict[str, float], finals: list[float]) -> list[Lin
     """The overshoot has a line only if the members share their final value, and the line does not dwarf them."""
     lines = []
     if (bound := bounds.get(OVERSHOOT.name)) is not None:
-        shared = finals and np.ptp(finals) <= 1e-6 * abs(finals[0])
+        shared = finals and np.ptp(finals) <= SAME_FINAL * abs(finals[0])
         height = finals[0] * (1 + bound / 100) if shared else np.inf
         label = f"proven: {statement(OVERSHOOT.name, bound)}%"
-        fits = abs(height) < 1.5 * abs(ax.dataLim.intervaly).max()
+        fits = abs(height) < DWARFED * abs(ax.dataLim.intervaly).max()
         lines += [ax.axhline(height, label=label, **PROVEN)] if fits else ax.plot([], [], " ", label=label)
     if (bound := bounds.get(SETTLING_TIME.name)) is not None:
         lines += [ax.axvline(bound, linestyle=":", label=f"proven: {statement(SETTLING_TIME.name, bound)}", **PROVEN)]
@@ -199,7 +204,9 @@ def _bounds(ax: Axes, bounds: dict[str, float], finals: list[float]) -> list[Lin
 def worst_input(result: Result, *, ax: AxesLike = None) -> ct.ControlPlot:
     """The proven peak over the witness' response, and below it the input that drives it there."""
     loop, claim = proven(result, "plot", [PEAK_AMPLITUDE.name])
-    axes = panels(ax, ["the response", "the input"], nrows=2, sharex=True, height_ratios=[3, 1], figsize=(7.2, 4.8))
+    axes = panels(
+        ax, ["the response", "the input"], nrows=2, sharex=True, height_ratios=INPUT_STRIP, figsize=TALL_PANEL
+    )
     (source, target), top = channel_names(loop), axes[0]
     lines = [[top.axhline(claim.bound, label=f"proven: {statement(result.question, claim.bound)}", **PROVEN)], []]
     if result.witness is not None:
@@ -211,8 +218,7 @@ def worst_input(result: Result, *, ax: AxesLike = None) -> ct.ControlPlot:
             lines[1] += below.plot(response.t, response.u.T, drawstyle=style, linewidth=1)
             describe(below, ylabel=source)
     lines[0] += [top.axhline(-claim.bound, **PROVEN)] if loop.ne == 1 else []
-    top.set_ylim(-1.08 * claim.bound * (loop.ne == 1), 1.08 * claim.bound)
-    top.margins(x=0.01)
+    top.set_ylim(-HEADROOM * claim.bound * (loop.ne == 1), HEADROOM * claim.bound)
     describe(top, ylabel=target if loop.ne == 1 else f"|{target}|")
     describe(top, title=shortened(f"Worst case: {result.witness}") * bool(result.witness))
     describe(axes[-1], time_label(loop.plant.dt))

@@ -13,6 +13,7 @@ from ..numerics.drawing import NOMINAL, PROVEN, describe, finished, legend, pane
 from ..numerics.validation import positive
 from ..result import Result
 from .common import statement
+from .layout import SHADE
 
 if TYPE_CHECKING:
     from ..numerics.drawing import AxesLike
@@ -61,7 +62,7 @@ def tube(result: Result, energy: float = 1.0, *, ax: AxesLike = None) -> ct.Cont
     names = ["e"] if first.ne == 1 else [f"e[{i}]" for i in range(min(first.ne, MOST_PANELS))]
     axes, lines = panels(ax, names, nrows=len(names), sharex=True), []
     for one, name, centre in zip(axes, names, centres, strict=False):
-        one.fill_between(times, centre - width, centre + width, color=PROVEN["color"], alpha=0.15, linewidth=0)
+        one.fill_between(times, centre - width, centre + width, color=PROVEN["color"], alpha=SHADE, linewidth=0)
         own = one.plot(times, centre + width, label=f"proven, for an energy of {energy:g}", **PROVEN)
         own += one.plot(times, centre - width, **PROVEN)
         lines.append(own + ([] if G.outputs is None else one.plot(times, centre, label="trajectory", **NOMINAL)))
