@@ -9,7 +9,7 @@ import numpy as np
 
 from .conditions import Rows, conditions, loop_conditions
 from .kernel.check import Claim
-from .kernel.echoes import HORIZON, in_disc
+from .kernel.echoes import HORIZON
 from .kernel.theorems.added_block import AddedBlockClaim
 from .kernel.theorems.conditional_dead_times import ConditionalDeadTimeClaim
 from .kernel.theorems.cover import CoverClaim
@@ -88,7 +88,7 @@ def _of_curve(claim: CurveClaim) -> Rows:
 
 @review_conditions.register
 def _of_expansion(claim: ExpandedClaim) -> Rows:
-    count, limited = len(claim.boxes), any(map(in_disc, claim.loop.blocks))
+    count, limited = len(claim.boxes), any(len(box.bands) for box in claim.boxes)
     text = f"an expansion in the parameters, on {count} box{'es' * (count > 1)}"
     return *loop_conditions(claim.loop, claim.loop.time), ("proof", text + f", up to the time {HORIZON:g}" * limited)
 

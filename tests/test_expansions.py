@@ -11,8 +11,9 @@ import pytest
 from scipy.linalg import expm
 
 import iqc_control as iqc
+from iqc_control.kernel.pade import approximated, shortfall
 from iqc_control.kernel.taylor import TaylorModel, fixed_point, monomials
-from iqc_control.search.expansions import ExpandedBox
+from iqc_control.search.expanded_box import ExpandedBox
 
 s = ct.tf("s")
 STEPS = pytest.mark.parametrize("dt", [0, 0.1])
@@ -162,3 +163,47 @@ def test_unmodelled_dynamics_under_integral_action(dt, size, uncapped, tmp_path)
     claim = info.overshoot.certificate.claim
     larger = iqc.interconnect(iqc.feedback(L * (1 + W * iqc.Dynamics(1.5, name="D")), 1))
     assert not replace(info.overshoot.certificate, claim=replace(claim, loop=larger)).verify()
+
+
+@pytest.mark.parametrize("order", [2, 4, 8, 16])
+def test_the_approximation_of_a_delay(order):
+    loop = iqc.interconnect(iqc.Delay(0.5, min=0.25, name="T") * (1 / (s + 1)))
+    model, omega = approximated(loop, loop.blocks, [order]), np.geomspace(0.1, 300, 200)
+    G = ct.ss(*(getattr(model.plant, name) for name in "ABCD"))
+    for delay in (0.25, 0.4):
+        gains = np.diag([1, *[1 / delay] * order, 0])
+        ours = ct.feedback(G, ct.ss([], [], [], gains), 1)[-1, -1](1j * omega) * (1j * omega + 1)
+        assert np.allclose(ours, ct.tf(*ct.pade(delay, order))(1j * omega))
+        error, bound = abs(ours - np.exp(-1j * omega * delay)), shortfall(order, omega * delay)
+        assert (error <= bound + 1e-12).all() and (error / bound)[error > 1e-9].max() > 0.1
+
+
+def delayed_integrator(delay, t):
+    """The step response of y' = 1 - y(t - delay), by the method of steps."""
+    return sum((-1) ** k * np.maximum(t - k * delay, 0) ** (k + 1) / math.factorial(k + 1) for k in range(45))
+
+
+def test_a_range_of_delays(uncapped, tmp_path):
+    loop = iqc.interconnect(iqc.feedback(1 / s, iqc.Delay(0.6, min=0.4, name="T")))
+    info, t = loop.step_info(effort=0.3), np.linspace(0, 8, 4001)
+    errors = np.array([delayed_integrator(delay, t) - 1 for delay in np.linspace(0.4, 0.6, 9)])
+    assert 100 * errors.max() <= info.overshoot.bound < 100 * errors.max() + 1
+    settling = t[(abs(errors) > 0.02).any(axis=0)][-1]
+    assert settling <= info.settling_time.bound < 1.1 * settling
+    info.overshoot.save(tmp_path / "proof.json")
+    assert iqc.load(tmp_path / "proof.json").verify(exact=True)
+    certificate, claim = info.overshoot.certificate, info.overshoot.certificate.claim
+    longer = iqc.interconnect(iqc.feedback(1 / s, iqc.Delay(0.62, min=0.4, name="T")))
+    assert not replace(certificate, claim=replace(claim, loop=longer)).verify()
+
+
+def test_delays_of_whole_steps(uncapped):
+    P = ct.tf(0.1, [1, -1], 0.1)
+    loop = iqc.interconnect(iqc.feedback(P * iqc.Delay(7, min=2, name="T"), 1))
+    truth = np.max([measured(ct.feedback(P * ct.tf(1, [1] + [0] * k, 0.1), 1), 30) for k in range(2, 8)], axis=0)
+    info = loop.step_info()
+    for result, worst in zip((info.overshoot, info.settling_time, loop.peak(amplitude=1)), truth, strict=True):
+        assert worst <= result.bound * (1 + 1e-12) < 1.01 * worst
+    certificate, claim = info.overshoot.certificate, info.overshoot.certificate.claim
+    shorter = tuple(replace(box, orders=(2,)) for box in claim.boxes)
+    assert not replace(certificate, claim=replace(claim, boxes=shorter)).verify()

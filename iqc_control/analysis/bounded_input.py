@@ -21,7 +21,7 @@ from ..multipliers.basis import Basis
 from ..numerics.validation import positive
 from ..quantities import PEAK_AMPLITUDE
 from ..search.driver import Search
-from ..search.expansions import ExpandedBox
+from ..search.expanded_box import ExpandedBox
 from ..search.options import Options
 from ..search.question import Unanswerable
 from ..search.rate_search import RateSearch

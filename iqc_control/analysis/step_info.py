@@ -25,7 +25,7 @@ from ..numerics.transients import SETTLED, VANISHING
 from ..numerics.wording import rounded
 from ..quantities import OVERSHOOT, SETTLING_TIME
 from ..result import Result
-from ..search.expansions import ExpandedBox
+from ..search.expanded_box import ExpandedBox
 from ..search.options import Options
 from ..search.question import Unanswerable
 from ..search.reference import fitted, overshoot_within, settling_within

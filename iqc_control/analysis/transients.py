@@ -15,7 +15,7 @@ from ..interconnection.loop import Loop
 from ..interconnection.parts import Restriction
 from ..kernel.check import Certificate, Claim, certify
 from ..kernel.theorems.dead_times import DeadTimeClaim, dead_time
-from ..kernel.theorems.expansions import ExpandedClaim, expands
+from ..kernel.theorems.expansions import ExpandedClaim
 from ..kernel.theorems.feedthrough import bounded_by_states, reaching_e, with_memory
 from ..kernel.theorems.h2_peak import NormClaim
 from ..kernel.theorems.partition import about, tightest
@@ -27,7 +27,8 @@ from ..numerics.transients import StepResponse, rates_of
 from ..result import Rows
 from ..search.basis_selection import richer_bases
 from ..search.driver import Search
-from ..search.expansions import ExpandedBox, Expansions
+from ..search.expanded_box import ExpandedBox
+from ..search.expansions import Expansions
 from ..search.norm_search import affordable
 from ..search.options import Options
 from ..search.question import Attained, Unanswerable
@@ -56,6 +57,7 @@ ACCURACY = 5e-3
 PER_DELAY = 5  # about the states of the IQCs of each further delayed signal
 EXPANDED_STATES = 200
 """The most for an expansion in the parameters, whose products of matrices then take seconds."""
+TOO_WIDE_WITH_DELAYS = 0.025  # as `too_wide`: an echo never fades, and IQCs at a rate may then do better
 BOXES_IF_LARGE = 4  # of a plant with more than STEP_STATES
 BASES = 4  # the most that are tried, the constant one included, where no boxes can be cut
 SPARE_STATES = CHEAP_STATES / 4  # that a basis may add to a plant of any size
@@ -137,7 +139,7 @@ class Transient(DivisibleQuestion):
             yield Expansions(self, self.whole, blank, self.look_at_tube, self.near_expanded)
             if not self.limit - search.proven < self.near_expanded[1]:
                 self.seek_worst(None, None)
-            if self.limit - search.proven < (self.near_enough[0] if self._has_delays else self.too_wide):
+            if self.limit - search.proven < (TOO_WIDE_WITH_DELAYS if self._has_delays else self.too_wide):
                 return
             self.refuse()
         try:
@@ -156,7 +158,7 @@ class Transient(DivisibleQuestion):
     def _expands(self) -> bool:
         """Whether an expansion is tried first. A `basis=` or a `solver=` asks for IQCs."""
         wanted = self.automatic and self.options.solver is None and not self.is_part
-        return wanted and expands(self.loop, self.whole.impulse) and len(self.loop.plant.A) <= EXPANDED_STATES
+        return wanted and len(self.loop.plant.A) <= EXPANDED_STATES and self.whole.is_promising
 
     @property
     def _has_delays(self) -> bool:

@@ -1,21 +1,22 @@
 """Parts of a loop's set that together cover it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .interconnection import AnyLoop
 
 Cuts = tuple[tuple[int, int], ...]
 """Each (box, port) halves that port's set in that box. The upper half becomes a new, last box."""
+Halving = Callable[[Sequence[Any], int], list[tuple[Any, ...]]]
 
 
-def cut(blocks: Sequence[Any], cuts: Cuts) -> list[tuple[Any, ...]]:
+def cut(blocks: Sequence[Any], cuts: Cuts, halve: Halving | None = None) -> list[tuple[Any, ...]]:
     """The sets of each box. Since each cut replaces a box by two that cover it, they leave no gap."""
     boxes = [tuple(blocks)]
     for box, port in cuts:
         if not 0 <= box < len(boxes):
             raise ValueError("a cut names a box that does not exist")
-        boxes[box], upper = halved(boxes[box], port)
+        boxes[box], upper = (halve or halved)(boxes[box], port)
         boxes.append(upper)
     return boxes
 

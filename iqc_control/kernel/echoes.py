@@ -10,6 +10,7 @@ For a ball of dynamics the bound is nearly attained at late times: a member can 
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from .discs import Discs, above
 from .interconnection import AnyLoop
 from .interval import TINY
 from .modal import Modal
+from .pade import shortfall
 from .sets.base import OperatorSet
 from .taylor import SPARE
 from .theorems.feedthrough import reached_by_d, reaching_e
@@ -42,14 +44,17 @@ def in_disc(block: OperatorSet) -> bool:
     return facts.lti and (facts.delay is not None or facts.norm is not None) and facts.allow_centre(block.centre)
 
 
-def echo(loop: AnyLoop, modal: Modal, nu: Array) -> Echo:
-    """What the blocks that are not parameters add, for a loop that is stable with them at their centres.
+def echo(loop: AnyLoop, modal: Modal, nu: Array, orders: Sequence[int]) -> Echo:
+    """What the blocks that are not parameters add to a stable loop that has them `approximated` to these orders.
 
     `modal` is the loop about all centres, with the response M, and `nu` parts the frequencies into bands. On each, let
-    R bound the blocks' deviations entry by entry. If R |M| has a spectral radius below 1, no member has a pole there
-    (the small-gain theorem), and the series of its response converges. b is the sum of the series' terms that pass one
-    of those blocks, each in absolute value. On the last band in continuous time |M| is at most |M(∞)| plus a multiple
-    of 1 / ω. No term is constant unless d reaches e at an instant through such a block, so ω b(ω) does not rise there.
+    R bound the deviations of the members and of their approximations, entry by entry. If R |M| has a spectral radius
+    below 1, no loop between the two has a pole there (the small-gain theorem), and its response's series converges.
+    The two responses differ by the member's from w to e, times the blocks' differences, times the approximation's from
+    d to v. b takes each term of these in absolute value.
+
+    On the last band in continuous time |M| is at most |M(∞)| plus a multiple of 1 / ω. No term is constant unless d
+    reaches e at an instant through such a block, so ω b(ω) does not rise there.
     """
     discrete, nv, nw = loop.time.discrete, loop.nv, loop.nw
     if not (
@@ -59,21 +64,21 @@ def echo(loop: AnyLoop, modal: Modal, nu: Array) -> Echo:
     if passes_discs(loop):
         raise ValueError("a block with memory passes d on to e at an instant")
     M, highs = _magnitudes(modal, nu), np.r_[nu, math.inf]
-    R, of_discs = np.zeros((2, len(M), nw, nv))
-    for block, _, v, w in loop.ports:
-        facts = block.facts
+    R, approximate, difference = np.zeros((3, len(M), nw, nv))
+    for (block, _, v, w), order in zip(loop.ports, orders, strict=True):
+        facts, eye = block.facts, np.eye(block.nv)
         if facts.interval is not None:
-            R[:, w, v] = np.eye(block.nv) * abs(np.array(facts.interval) - block.centre[0, 0]).max() * SPARE
-        elif facts.delay is not None:  # |exp(-jφ) - 1| is at most φ and 2, and the angle of a step is at most 2ν
-            lags = highs * (1 + discrete) * facts.delay * SPARE if facts.delay else np.zeros(len(M))
-            of_discs[:, w, v] = np.eye(block.nv) * np.minimum(lags, 2)[:, None, None]
-        else:
-            of_discs[:, w, v] = facts.norm * np.kron(
-                np.eye(facts.copies), np.ones(block.centre.shape)[:: facts.copies, :: facts.copies]
-            )
+            R[:, w, v] = approximate[:, w, v] = eye * abs(np.array(facts.interval) - block.centre[0, 0]).max() * SPARE
+        elif facts.delay:  # the angle of a step is at most 2ν, and a register is exact
+            lags = (highs * (1 + discrete) * facts.delay * SPARE)[:, None, None]
+            R[:, w, v], approximate[:, w, v] = eye * shortfall(0, lags), eye * shortfall(0, lags) * bool(order)
+            difference[:, w, v] = 0 if discrete and order else eye * shortfall(order, lags)
+        elif facts.delay is None:
+            one = np.ones((block.nw // facts.copies, block.nv // facts.copies))
+            R[:, w, v] = difference[:, w, v] = facts.norm * np.kron(np.eye(facts.copies), one)
     inner, given = M[:, :nv, :nw], M[:, :nv, nw:]
-    v = given + above(inner, _series(above(R, inner), above(R, given)))
-    b = above(M[:, nv:, :nw], _series(above(R + of_discs, inner), above(of_discs, v)))[:, 0, 0]
+    v = given + above(inner, _series(above(approximate, inner), above(approximate, given)))
+    b = above(M[:, nv:, :nw], _series(above(R, inner), above(difference, v)))[:, 0, 0]
     weights = np.log(nu[1:] / nu[:-1]) + (SPARE - 1), 1.0
     if discrete:
         weights = weights[0] / np.hypot(1, nu[:-1]), 1 / nu[-1]

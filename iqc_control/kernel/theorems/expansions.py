@@ -1,19 +1,21 @@
 """Bounds in time for a linear time-invariant loop, from the expansion of its response in the parameters on boxes."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Array
-from ..boxes import Cuts, cut, halved, with_blocks
+from ..boxes import Cuts, cut, with_blocks
 from ..check import Claim, Inequality
 from ..echoes import echo, in_disc
 from ..interconnection import AnyLoop, assume_declared_facts, shift
 from ..interval import Ball
 from ..lmi import Matrix, Program, Replay, block, hstack, vstack
+from ..pade import approximated, narrowed
 from ..responses import Tube, free_response
 from ..sets.base import OperatorSet, equal
 from ..taylor import SPARE, TaylorModel, fixed_point, monomials, pairs_of
@@ -46,6 +48,7 @@ class Expansion:
     vectors, sizes : a basis of the states, and how many of them belong to each cluster of poles.
     samples : as `free_response` takes it.
     modes, bands : if some blocks are not parameters, a basis for `Modal` and the frequencies for `echo`.
+    orders : for each port, that of its delay's approximation. By default all are 0.
     """
 
     tag = "expansion/1"
@@ -59,13 +62,23 @@ class Expansion:
     samples: int
     modes: Array
     bands: Array
+    orders: tuple[int, ...] = ()
 
     @cached_property
     def blocks(self) -> tuple[OperatorSet, ...]:
         blocks = self.loop.blocks
         for port, side in self.path:
-            blocks = halved(blocks, port)[bool(side)]
+            blocks = narrowed(blocks, port, self.loop.time.dt)[bool(side)]
         return blocks
+
+    @cached_property
+    def _orders(self) -> tuple[int, ...]:
+        return self.orders or (0,) * len(self.blocks)
+
+    @cached_property
+    def model(self) -> AnyLoop:
+        """The loop that is expanded, with the blocks that are not parameters at their centres."""
+        return approximated(self.loop, self.blocks, self._orders)
 
     @cached_property
     def in_double_precision(self) -> Enclosure:
@@ -78,9 +91,11 @@ class Expansion:
         Let the state x rest with e = 1 under a constant d, which cannot be 0 in a stable loop. Then y∞ = 1 / d, and
         y / y∞ - 1 is the free response from -x. The loop at the box's centre is formed in the program's arithmetic.
         """
-        loop, n, discs = self.loop, len(self.loop.plant.A), any(map(in_disc, self.blocks))
+        loop, n, discs = self.loop, len(self.model.plant.A), inexact(self.blocks, self._orders, self.loop.time)
+        if discs and self.impulse:
+            raise ValueError("an echo bounds no area")
         (A, B, C, D), delta = self._centred(program)
-        m, model = len(delta.rad), self._model
+        m, model = len(delta.rad), self._in_basis
         starts = B[:, m:]
         if not self.impulse:  # at rest with e = 1, the state and d are linear in w and 1
             resting = block([[A - np.eye(n) * float(loop.time.discrete), starts], [C[m:, :], D[m:, m:]]])
@@ -99,8 +114,10 @@ class Expansion:
 
         # With |d| <= ρ, the other blocks turn y / y∞ into (y / y∞ + ρ change) / (1 + ρ change of the final value).
         d, box = TaylorModel.of(delta.basis, rest[n:, :]), with_blocks(loop, self.blocks)
-        modal = modal_form(program, box, np.zeros(n, int), self.modes, loop.time)
-        response, final = np.array(echo(box, modal, self.bands)) * (d[:, m:] + d[:, :m] @ at_rest).size.item() * SPARE
+        modal = modal_form(program, box, np.zeros(len(loop.plant.A), int), self.modes, loop.time)
+        response, final = (
+            np.array(echo(box, modal, self.bands, self._orders)) * (d[:, m:] + d[:, :m] @ at_rest).size.item() * SPARE
+        )
         if not final < 1 / 2:
             raise ValueError("the final value is not proven to differ from 0")
         largest = 1 + abs(tube.ends).sum(axis=0).max() + tube.width.max() + tube.tail
@@ -109,9 +126,9 @@ class Expansion:
 
     def _centred(self, program: Program) -> tuple[tuple[Matrix, ...], TaylorModel]:
         """The loop at the box's centre with the channels of the parameters that vary, and their deviations."""
-        loop, G, n = self.loop, self.loop.ordered, len(self.loop.plant.A)
+        loop, G, n = self.model, self.model.ordered, len(self.model.plant.A)
         centre, rows, columns, halves = loop.centre.copy(), list[int](), list[int](), list[list[float]]()
-        for own, (_, _, v, w) in zip(self.blocks, loop.ports, strict=True):
+        for own, _, v, w in loop.ports:
             if (ends := own.facts.interval) is not None:
                 centre[w, v] = (middle := ends[0] / 2 + ends[1] / 2) * np.eye(own.nv)
                 if ends[0] != middle or ends[1] != middle:
@@ -119,7 +136,7 @@ class Expansion:
                     halves.append([max(ends[1] - middle, middle - ends[0]) * SPARE] * own.nv)
         entries = pairs_of(len(halves), min(abs(self.degree), MOST_DEGREE)) * (n + len(rows) + 1)
         if not (
-            expands(loop, self.impulse)
+            expands(self.loop)
             and self.vectors.shape == (n, n) == (sum(self.sizes),) * 2
             and self.vectors.dtype in (float, complex)
             and min(self.sizes, default=1) > 0
@@ -135,7 +152,7 @@ class Expansion:
         terms = (owners == np.arange(len(halves) + 1)[:, None]) * np.concatenate([[], *halves])
         return (A, B[:, w], C[v, :], D[v, w]), TaylorModel(monomials(len(halves), self.degree), terms[..., None])
 
-    def _model(
+    def _in_basis(
         self, program: Program, like: TaylorModel, of_w: Matrix, of_x: Matrix, rest: Matrix, of_states: bool
     ) -> TaylorModel:
         """The rows [of_w, of_x, rest] with x in the basis. Those `of_states` are put into the basis too."""
@@ -164,7 +181,7 @@ class ExpandedClaim(Claim):
     its response in a tube whose width falls as a power of the box's size. The tube's edges bound the overshoot and the
     settling time. The peak is at most the amplitude times the feedthrough and the area under the impulse response.
 
-    If some blocks are not parameters, the statement is about the times up to `echoes.HORIZON`.
+    If some blocks are `inexact`, the statement is about the times up to `echoes.HORIZON`.
     """
 
     tag = "expanded/1"
@@ -197,7 +214,9 @@ class ExpandedClaim(Claim):
         if not (self.time == loop.time and self.value < math.inf):
             raise ValueError("the claim's fields contradict each other")
         assume_declared_facts(program, loop)
-        for blocks, box in zip(cut(loop.blocks, self.cuts), self.boxes, strict=True):
+        for blocks, box in zip(
+            cut(loop.blocks, self.cuts, partial(narrowed, dt=loop.time.dt)), self.boxes, strict=True
+        ):
             box = box if box.loop is loop else replace(box, loop=loop)
             if not (equal(blocks, box.blocks) and box.impulse == (self.amplitude > 0)):
                 raise ValueError("an expansion is not about its box")
@@ -207,10 +226,18 @@ class ExpandedClaim(Claim):
         return Inequality(*[program.storage(0)] * 3)
 
 
-def expands(loop: AnyLoop, impulse: bool) -> bool:
-    """Whether there is one input and one output, and each block is a constant parameter or, for a step, in a disc."""
+def inexact(blocks: Sequence[OperatorSet], orders: Sequence[int], time: Time) -> bool:
+    """Whether some block is neither a parameter nor a register."""
+    return any(
+        in_disc(own) and not (time.discrete and (order or own.facts.delay == 0))
+        for own, order in zip(blocks, orders, strict=True)
+    )
+
+
+def expands(loop: AnyLoop) -> bool:
+    """Whether there is one input and one output, and each block is a constant parameter or lies in a disc."""
     kinds = (
-        in_disc(own) and not impulse
+        in_disc(own)
         if own.facts.interval is None
         else own.facts.lti and own.nv == own.nw and own.facts.allow_centre(own.centre) and not in_disc(own)
         for own in loop.blocks
