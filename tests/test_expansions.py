@@ -172,7 +172,7 @@ def test_the_approximation_of_a_delay(order):
     G = ct.ss(*(getattr(model.plant, name) for name in "ABCD"))
     for delay in (0.25, 0.4):
         gains = np.diag([1, *[1 / delay] * order, 0])
-        ours = ct.feedback(G, ct.ss([], [], [], gains), 1)[-1, -1](1j * omega) * (1j * omega + 1)
+        ours = ct.feedback(G, ct.ss([], [], [], gains), 1)(1j * omega)[-1, -1] * (1j * omega + 1)
         assert np.allclose(ours, ct.tf(*ct.pade(delay, order))(1j * omega))
         error, bound = abs(ours - np.exp(-1j * omega * delay)), shortfall(order, omega * delay)
         assert (error <= bound + 1e-12).all() and (error / bound)[error > 1e-9].max() > 0.1

@@ -14,6 +14,7 @@ from scipy.optimize import linear_sum_assignment
 
 from ..blocks.base import Member
 from ..interconnection.signals import Signals
+from ..lft.systems import UncertainSystem
 from ..loop import Feedback
 from ..modelling.interconnect import interconnect
 from ..modelling.uncertain import ss
@@ -162,7 +163,7 @@ def _disk_margin(subject: Result | System, at: Signals) -> Result:
         )
     if isinstance(subject, Feedback):
         return subject.disk_margin(at)
-    if not isinstance(subject, System):
+    if not isinstance(subject, UncertainSystem | ct.LTI):
         return subject
     if (count := subject.ninputs) != subject.noutputs:
         raise ValueError(f"a loop transfer L has as many outputs as inputs, not {subject.noutputs} and {count}")

@@ -62,4 +62,4 @@ class ConditionalDeadTimeClaim(DeadTimeClaim):
         if (states := added_states(self.loop, self.orders)) > len(getattr(getattr(proof, "proof", proof), "modes", ())):
             program.make_room(states)
         plant, blocks, _ = self.expanded
-        return about(proof, Interconnection(plant, blocks, 1)).state(program)  # type: ignore[type-var]
+        return about(proof, Interconnection(plant, blocks, 1)).state(program)
