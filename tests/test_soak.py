@@ -150,3 +150,12 @@ def test_a_plant_in_steps_says_that_it_takes_a_dead_time_from_zero():
 
 def test_a_failed_check_beside_an_unbounded_sector_names_it():
     assert "try a finite hi" in soak.run(70236, effort=0.1).note
+
+
+def test_a_schedule_that_its_steps_do_not_resolve_refutes_no_rate():
+    assert soak.run(73026, effort=0.1).verdict == "proven"
+
+
+@pytest.mark.parametrize("seed", [102066, 103137])
+def test_repeated_dynamics_where_no_frequency_is_left_to_try(seed):
+    assert soak.passed([soak.run(seed, effort=0.1)])

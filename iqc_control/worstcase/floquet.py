@@ -35,6 +35,7 @@ _THROUGH_PORTS = 10  # in the choice of directions, d -> e weighs this many time
 _BY_SVD = 12  # rows or columns up to which a norm is computed in full
 _POWER_STEPS, _FINE_POWER_STEPS = 8, 30  # for larger ones: to compare members, and to report one
 _GROWTH_STEPS, _GAIN_STEPS = (96, 192), (192, 384)  # of a period; the change from the first estimates the error
+_UNRESOLVED = 1.0  # if that changes a multiplier's logarithm by more, the steps are too long for it to be an estimate
 _ROUNDING, _ROUNDING_PER_NORM = 1e-11, 10 * EPS  # taken off a multiplier's logarithm; the second per |A| and period
 _COARSE_STEPS, _ANGLES = 48, 17  # of a period, and the starts, in the search for the angle of the largest gain
 _ANGLE_SEARCH = SearchSize(0, 1, 4, 2)  # one short climb from the best of them
@@ -221,6 +222,8 @@ def periodic_growth(loop: Loop, members: Sequence[Member]) -> float:
     if min(sizes) <= NONZERO:  # it has underflowed, so no slower decay is shown
         return -math.inf
     logs = np.log(sizes)
+    if abs(logs[-1] - logs[0]) > _UNRESOLVED:
+        return -math.inf
     rounding = _ROUNDING + _ROUNDING_PER_NORM * abs(system.lifting.G.A).max(initial=0) * system.period
     return float(logs[-1] - abs(logs[-1] - logs[0]) - rounding) / system.period
 

@@ -167,7 +167,8 @@ def _shared(block: Block, v: Array, w: Array) -> Array:
     That is the polar factor of the sum of w v* over the copies. For a scalar it is the phase of that sum.
     """
     nw, nv = block.one.nw, block.one.nv
-    product = finite(w.reshape(*w.shape[:-1], -1, nw).mT @ v.reshape(*v.shape[:-1], -1, nv).conj())
+    copies = block.nv // nv
+    product = finite(w.reshape(*w.shape[:-1], copies, nw).mT @ v.reshape(*v.shape[:-1], copies, nv).conj())
     spend(8 * CALL + product.size * CALL / 3)
     if min(nw, nv) == 1:
         size = np.linalg.norm(product, axis=(-2, -1), keepdims=True)
@@ -175,7 +176,7 @@ def _shared(block: Block, v: Array, w: Array) -> Array:
     else:
         left, _, right = np.linalg.svd(product, full_matrices=False)
         polar = left @ right
-    return np.kron(np.eye(block.nv // nv), polar)
+    return np.kron(np.eye(copies), polar)
 
 
 def is_real(matrix: Array) -> bool:
