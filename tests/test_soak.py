@@ -7,6 +7,7 @@ import control as ct
 import networks
 import numpy as np
 import pytest
+import scipy.linalg
 import simulated
 import soak
 import written_questions as written
@@ -159,3 +160,10 @@ def test_a_schedule_that_its_steps_do_not_resolve_refutes_no_rate():
 @pytest.mark.parametrize("seed", [102066, 103137])
 def test_repeated_dynamics_where_no_frequency_is_left_to_try(seed):
     assert soak.passed([soak.run(seed, effort=0.1)])
+
+
+def test_a_chain_whose_far_end_a_short_horizon_does_not_reach():
+    chain = ct.c2d(ct.ss(np.eye(16, k=-1) - np.eye(16), np.eye(16, 1) * [1, 1], np.eye(1, 16) * [[1], [1]], 0), 0.05)
+    result = iqc.Feedback(iqc.TimeVarying([chain] * 6), iqc.Parameter(-0.5, 0.5)).gain(tol=0.02)
+    truth = ct.forced_response(ct.feedback(chain[0, 0], -0.5), inputs=np.eye(1, 6)[0]).outputs
+    assert result.bound == pytest.approx(np.linalg.norm(scipy.linalg.toeplitz(truth, 0 * truth), 2), rel=0.03)

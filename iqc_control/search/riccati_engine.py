@@ -27,8 +27,9 @@ NOISE = 3e-3
 """For a peak, each state gets a further disturbance of this size over the root of the steps, or its P is infinite."""
 BUILDING = 60 * CALL  # the work of one step's extended system
 SHORT_HORIZON = 100  # steps; the noise on each falls with the root of their number from here on
-LEAST_REACHED = 1e-3
-"""No state is smaller than this share of the terms that feed it. Those may cancel, or come after a short horizon."""
+MOST_GROWTH, RAISED, RAISINGS = 1e3, 10, 8
+"""A storage covers all states, also those that a short horizon hardly reaches. If noise of size 1 on each state makes
+one grow this much more than another, its unit is raised, by the second factor beyond that, and at most so often."""
 NARROWEST = 1e-6  # the least share of the bound that a tube claims at any step
 
 
@@ -225,5 +226,10 @@ def _sizes(claim: GraphClaim, parts: Parts, motion: Array, sources: Array, perio
                 inputs[unknown[k] - n : unknown[k + 1] - n] = inputs[port.w].max()
     reach = abs(motion[:, states > 0, :n] / states[states > 0, None]).max(axis=(0, 1), initial=0)
     states = np.where(states > 0, states, 1 / np.where(reach > 0, reach, 1))
-    states = np.maximum(states, LEAST_REACHED * (abs(motion[..., :n]) @ states).max(axis=0))
+    for _ in range(RAISINGS):
+        covariance = steady(motion[..., :n], np.broadcast_to(np.diag(states**2), (len(motion), n, n)), periodic)
+        growth = np.sqrt(np.einsum("kjj->kj", abs(covariance)).max(axis=0)) / states
+        if not growth.max() > MOST_GROWTH * growth.min():
+            break
+        states = states * np.maximum(RAISED * growth / (MOST_GROWTH * growth.min()), 1)
     return power_of_two(np.r_[states, inputs])
