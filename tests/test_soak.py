@@ -162,6 +162,10 @@ def test_repeated_dynamics_where_no_frequency_is_left_to_try(seed):
     assert soak.passed([soak.run(seed, effort=0.1)])
 
 
+def test_the_rate_of_a_large_loop_with_members_beyond_every_rate():
+    assert soak.passed([soak.run(103326)])
+
+
 def test_a_chain_whose_far_end_a_short_horizon_does_not_reach():
     chain = ct.c2d(ct.ss(np.eye(16, k=-1) - np.eye(16), np.eye(16, 1) * [1, 1], np.eye(1, 16) * [[1], [1]], 0), 0.05)
     result = iqc.Feedback(iqc.TimeVarying([chain] * 6), iqc.Parameter(-0.5, 0.5)).gain(tol=0.02)

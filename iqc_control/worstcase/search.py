@@ -278,15 +278,16 @@ def _slowest_sample(family: Family, U: Array) -> Worst:
     nominal = float(sizes.max())
     low, high, step = -math.inf, math.inf, abs(nominal) / _FIRST_STEP or _STEP_AT_0
     criterion, exponent = None, nominal + step / _FIRST_RATE
+    top = -math.log(_DEADBEAT) if time.discrete else math.inf  # members that are ill-posed are beyond every rate
     for _ in range(_BISECTIONS):
         criterion = Nyquist(
             family, replace(time, rho=math.exp(exponent)) if time.discrete else replace(time, decay=-exponent)
         )
         slower = criterion(U)[0] >= 0
         low, high, U = (exponent, high, U[slower]) if slower.any() else (low, exponent, U)
-        if len(U) == 1 or low == -math.inf or not affords():
+        if len(U) == 1 or not -math.inf < low < top or not affords():
             break
-        exponent, step = (low + high) / 2 if high < math.inf else low + step, _WIDER * step
+        exponent, step = (low + high) / 2 if high < math.inf else min(low + step, top), _WIDER * step
     assert criterion is not None
     return criterion.worst(U[0] if low > -math.inf else family.middle, 0.0)
 
