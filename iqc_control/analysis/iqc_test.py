@@ -169,7 +169,9 @@ class IQCTest(DivisibleQuestion):
         span = self._span(True)
         if (search.certificate is None or search.proven + search.tol < span.first) and (cover := cells()) is not None:
             self.span = span._replace(weakest=max(span.weakest, search.proven + search.tol))
-            yield cover
+            tight = None if search.certificate is None else search.tightness
+            if tight is None or not cover.is_hopeless(self.span.weakest, float(tight.nu[0])):
+                yield cover
 
     def _last_resorts(self, search: Search, claim: LoopClaim, nominal: bool, direct: bool) -> Iterator[Strategy]:
         """Those with P as an unknown: the same test if it has lacked precision, and then the hard one."""

@@ -129,6 +129,15 @@ class BranchAndBound(Strategy):
                 return best
             aim, stride = min(aim + stride, self._top - AIM * self.tol), 2 * stride
 
+    def is_hopeless(self, strength: float, nu: float) -> bool:
+        """Whether a delay between two whole steps rules a claim out at this frequency. Every cover holds such delays."""
+        claim = self.claim_at(strength)
+        if not (claim.time.discrete and any(isinstance(part, Delays) for part in claim.whole.parts)):
+            return False
+        path, t = _narrowing(claim.whole.band, float(claim.whole.band.share(np.array([nu]))[0]))
+        leaf = Leaf(path, claim.forms(cell_at(claim.whole, path)), np.array([t]))
+        return not solved(self.engine, [leaf])[0].holds and explained(diagnosed(self.engine, [leaf])[0].mismatches)
+
     def least_work(self, span: Span) -> float:
         return (self._size(span.first) - 1) * sum(SHARES)
 
