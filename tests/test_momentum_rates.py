@@ -167,3 +167,8 @@ def test_the_constant_at_the_exact_rate_bounds_the_runs():
         A = (G.A + curvature * G.B[:, :1] @ G.C[:1]) / found.rho
         assert 1 < max(np.linalg.norm(np.linalg.matrix_power(A, k), 2) for k in range(60)) < found.constant
     assert iqc.plots.tightness(result).lines[0, 0][0].get_ydata().min() > 1e-9
+
+
+@pytest.mark.parametrize("loop", [algorithms.nesterov(1, 1e30), algorithms.heavy_ball(1, 10, 1e100, 0.5)])
+def test_numbers_out_of_range_prove_nothing(loop):
+    assert not loop.rate() and not loop.analyze(rho=0.5)

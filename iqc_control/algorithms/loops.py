@@ -27,13 +27,13 @@ Faults = Mapping[str, Block]
 
 
 def loop_of(method: Traced, faults: Faults) -> tuple[Realization, list[Block]]:
-    """The first state stays, and the others become their lag behind it, over a power of two near 1 - their own pole.
+    """The first state stays, and those that move with x* become their lag behind it, over a power of two near 1 - their own pole.
 
     So the integrator survives rounding, and all states are about equally large along a run. The error is that of the
     iterate or, if that rests elsewhere than at x*, of the point at which the first smooth function is called.
     """
     step, (n, order) = method.step, method.span.shape
-    signs = np.diag([1] + [-1] * (order - 1)).astype(object)
+    signs = np.diag([1, *(-1 if share else 1 for share in method.coordinates[1:, 0])]).astype(object)
     change = np.eye(n + len(step.callees), order + len(step.callees), order - n, object)
     change[:n] = 0
     change[:n, :order] = times(method.span, signs)

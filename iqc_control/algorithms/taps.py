@@ -45,6 +45,7 @@ PULL = 1e-7  # the weight of the taps' squares, which makes the linear program a
 STEP = 1e-6  # of the difference quotient in the rate
 FIRST_GUESS = 0.72  # of the quadratics' 1 - rho, if that is out of reach; about Nesterov's share
 LONGEST_STEP = 9.0  # a step of Newton's method divides 1 - rho by at most one more than this
+LEAST_GAP = 1e-10  # of 1 - rho; a double resolves no tolerance of a smaller one
 NO_RATE = 1e-3  # of the quadratics' 1 - rho: below it the method is taken to have no rate
 SETTLED, UNSETTLED_ROUNDS = 0.15, 4  # lags are exchanged once the rate moves by less, or after that many rounds
 DRIFT = 0.05  # by how much the conditions that are not tight may move, per move of the rate
@@ -123,7 +124,8 @@ class TapsEngine:
     def of(cls, polynomials: Callable[[], Characteristic], claim_with: ClaimWith) -> "TapsEngine | None":
         """`None` if the theorem does not apply, or the numbers are out of range."""
         try:
-            return cls(polynomials(), claim_with)
+            with np.errstate(all="ignore"):
+                return cls(polynomials(), claim_with)
         except (ValueError, OverflowError):
             return None
 
@@ -134,7 +136,7 @@ class TapsEngine:
         """
         known, self.lags = max([known, *map(abs, self.roots)]), np.array([-1, 1])
         with np.errstate(all="ignore"), contextlib.suppress(SolverFailure):
-            if known < 1 and not self._solved(faster(known, -tol / 2)).value > 0:
+            if known < 1 - LEAST_GAP and not self._solved(faster(known, -tol / 2)).value > 0:
                 self.lags = np.array(FIRST_LAGS)
                 return self._slowest(known, tol)
         return None
