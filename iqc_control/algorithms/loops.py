@@ -27,8 +27,9 @@ Faults = Mapping[str, Block]
 
 
 def loop_of(method: Traced, faults: Faults) -> tuple[Realization, list[Block]]:
-    """The first state stays, and those that move with x* become their lag behind it, over a power of two near 1 - their own pole.
+    """The first state stays, and each other that moves with x* becomes its lag behind it.
 
+    All but the first are divided by a power of two near 1 - their own pole.
     So the integrator survives rounding, and all states are about equally large along a run. The error is that of the
     iterate or, if that rests elsewhere than at x*, of the point at which the first smooth function is called.
     """
