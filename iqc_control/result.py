@@ -79,7 +79,7 @@ class Result(Generic[Subject, Member]):
         """The proven value, on the safe side. `None` if nothing is proven, or the question has no number."""
         if self.certificate is None or self.rejected or not self._quantity.is_number:
             return None
-        return self.certificate.claim.bound
+        return None if (bound := self.certificate.claim.bound) is None else float(bound)
 
     @property
     def ellipsoid(self) -> Array | None:

@@ -44,7 +44,7 @@ def concluded(search: Search, interrupted: bool = False) -> Result:
         reason = question.unproven(search, _why_nothing(search), witness)
     else:
         reason = question.proven(certificate, attained) or _why_no_more(search, certificate, attained, gap)
-    details = question.details(certificate)
+    details, attained = question.details(certificate), None if attained is None else float(attained)
     return Result(question.quantity.name, question.subject, certificate, attained, witness, reason, details)
 
 
