@@ -172,3 +172,10 @@ def test_the_constant_at_the_exact_rate_bounds_the_runs():
 @pytest.mark.parametrize("loop", [algorithms.nesterov(1, 1e30), algorithms.heavy_ball(1, 10, 1e100, 0.5)])
 def test_numbers_out_of_range_prove_nothing(loop):
     assert not loop.rate() and not loop.analyze(rho=0.5)
+
+
+def test_a_loop_is_called_flat_only_if_all_its_functions_are():
+    f, g, steep = Smooth(0, 1), Smooth(0, 2), Smooth(1, 25)
+    assert "sublinear()" in method(lambda x: x - 0.1 * (f.grad(x) + g.grad(x))).loop.rate().reason
+    cycling = method(lambda x, p: (x + 4 / 9 * (x - p) - (steep.grad(x) + f.grad(x)) / 10, x)).loop.analyze()
+    assert not cycling and "sublinear()" not in cycling.reason

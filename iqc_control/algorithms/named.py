@@ -38,6 +38,7 @@ from .taps import TapsEngine
 from .tracing import Traced
 from .written import WrittenMethod
 
+FLAT = {"gradient": 0, "prox": 1}  # by a word in its name, the slope of a block whose function is flat
 SHORT_LAGS = 8  # the longest that a search with a storage, such as that for an envelope, takes over from the taps
 
 Equations = Callable[[], WrittenMethod]
@@ -119,8 +120,8 @@ class MethodLoop(Feedback):
 
     def _explained(self, result: Result) -> Result:
         """A flat function keeps a method where it is. As a loop that is a pole at 1, but it is no divergence."""
-        ends = {block.name: block.facts.slopes or () for block in self.blocks}
-        if result.certified or not (0 in ends.get("gradient", ()) or 1 in ends.get("smooth prox", ())):
+        calls = ((slope, block) for word, slope in FLAT.items() for block in self.blocks if word in (block.name or ""))
+        if result.certified or not all(slope in (block.facts.slopes or (slope,)) for slope, block in calls):
             return result
         corners = product(*([b.member(np.full(b.freedom, end), 1.0) for end in (0.0, 1.0)] for b in self.blocks))
         closed = ((system, members) for members in corners if (system := self.closed(members)) is not None)

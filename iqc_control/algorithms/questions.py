@@ -165,7 +165,8 @@ class LeastLevel(Strategy):
             )
 
         least = least_ratio(program, cost, unit, tol / SOLVE_SHARE, self.options.solver)
-        return None if least is None else proposal(least.relaxed(tol / SPARE_SHARE))
+        found = None if least is None else proposal(least.relaxed(tol / SPARE_SHARE))
+        return found if found is not None and found.strength > span.weakest else None
 
 
 class Bound(Question[Traced]):
@@ -197,6 +198,8 @@ class Bound(Question[Traced]):
     def strategies(self, search: Search) -> Iterator[Strategy]:
         for claim in () if self.refuted else self.claims:
             before = search.proven
+            if self.endless:  # a longer history makes a Lyapunov function harder to read, so it must gain something
+                self.span = Span(before + search.tol)
             yield LeastLevel(claim, self.quantity, self.options)
             if self.endless and search.certificate is not None and search.proven < before + search.tol:
                 return

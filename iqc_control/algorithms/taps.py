@@ -25,8 +25,10 @@ from ..numerics.budget import CALL, OPERATION, cut_short, effort, spend
 from ..numerics.statespace import Array
 from ..quantities import RATE
 from ..sdp.backends import SolverFailure
+from ..search.frequencies import local_minima
 from ..search.line_search import LineSearch
 from ..search.strategy import AIM, Span
+from .lag_conditions import level_and_violation, sampled
 from .rates import SLOWEST
 from .spirals import Spirals, faster
 
@@ -53,13 +55,7 @@ ROUNDS = 16  # of either search; they take 4 to 8
 QUICK_LAGS, WIDENING = 50, 20
 """Once the programs have had so many lags in all, times the effort, each further WIDENING doubles the tolerance. A slow
 method's last hundredths of a percent take dozens of spirals, and cost more than all the rest."""
-FADED = 0.25  # of the tolerance: lags are sampled until r is that small, and a bound covers the others
-SIDE, LONGEST_SIDE = 32, 128  # the square root of the number of lags that are sampled at first, at least and at most
-SAMPLED_TURN = 0.3  # the radians by which the run may turn between them
-MOST_LAGS = 2_000_000  # that are sampled between those, at 20 ms
-ROUNDING = 1e-14  # of a condition, before it is divided by 1 - r²
 CONFIRMATIONS, SPARE = 3, 1 / 16  # ever faster rates at which a run is tried, and the share of tol that each adds
-SHARED = 0.25  # of what the sampled lags have to spare, which each sign may use up between them
 KEPT_SLACK = 0.25  # of the program's value, which must remain at all other angles for the check
 MOST_PARTS, MORE_PARTS = 12, 1.5  # into which an arc is cut at once, and the factor on as many as seem to be needed
 
@@ -277,7 +273,7 @@ class TapsEngine:
     def _add_lags(self, best: LinearOptimum, tol: float) -> float:
         """From now on, look at the lags whose conditions the run violates most. Returns by how much it fails in all."""
         logs, weights = self._spirals(best, best.rho)
-        lags, sums = _sampled(logs, weights, tol)
+        lags, sums = sampled(logs, weights, tol)
         known, new = self._terms(best.rho, best.angles, self.lags)[0] @ best.amplitudes, list[int]()
         levels = [known[side].max(initial=0) for side in (self.lags > 0, self.lags < 0)]
         reach = 1 / max((1 - best.rho) / BESIDE, best.centre / TURN)
@@ -299,7 +295,7 @@ class TapsEngine:
         for _ in range(CONFIRMATIONS):
             if (rho := faster(best.rho, share)) <= known:
                 return None
-            level, violation = _level(*self._spirals(best, rho), tol)
+            level, violation = level_and_violation(*self._spirals(best, rho), tol)
             if violation < 0:
                 (low, high), (m, L) = self._values(rho, best.angles), self.polynomials[2:]
                 sizes = best.amplitudes / abs(low * high)
@@ -335,45 +331,6 @@ class TapsEngine:
 
 def _dips(values: Array, below: float, most: int) -> Array:
     """The places of the lowest local minima."""
-    padded = np.concatenate([[math.inf], values, [math.inf]])
-    at = np.flatnonzero((values < padded[:-2]) & (values <= padded[2:]) & (values < below))
+    at = local_minima(values)
+    at = at[values[at] < below]
     return at[values[at].argsort()[:most]]
-
-
-def _sums(logs: Array, weights: Array, starts: Array, offsets: Array) -> tuple[Array, Array]:
-    """The lags t = start + offset, and the rows R_t a and R_-t a."""
-    first, second = np.exp(starts[:, None] * logs), np.exp(logs[:, None] * offsets)
-    squared = (abs(first[:, :1]) ** 2 * abs(second[0]) ** 2).ravel()
-    turned = (np.concatenate([first * weights, first * weights.conj()]) @ second).real.reshape(2, -1)
-    return (starts[:, None] + offsets).ravel(), (turned - squared * weights.real.sum()) / (1 - squared)
-
-
-def _sampled(logs: Array, weights: Array, tol: float) -> tuple[Array, Array]:
-    """The same at evenly spaced lags from 1 to the horizon."""
-    longest = max(math.log(FADED * tol) / logs[0].real, 2)
-    side = min(max(math.sqrt(longest * (logs.imag @ abs(weights)) / SAMPLED_TURN), SIDE), LONGEST_SIDE)
-    stride = math.ceil(longest / side**2)
-    offsets = stride * np.arange(math.ceil(math.sqrt(longest / stride)))
-    return _sums(logs, weights, 1 + len(offsets) * offsets, offsets)
-
-
-def _level(logs: Array, weights: Array, tol: float) -> tuple[float, float]:
-    """A level of the run's function values, and by how much the conditions at all lags fail; they hold if negative.
-
-    Beyond the horizon |R_t a| <= 2 r / (1 - r). Between two sampled lags, (1 - r²) times a condition sags below its
-    chord by no more than its second derivative or its size allows. Where that leaves a doubt, every lag is sampled.
-    """
-    decay, S, (lags, sums) = -logs[0].real, weights.real.sum(), _sampled(logs, weights, tol)
-    stride, faded = lags[1] - lags[0], np.exp(-decay * lags)
-    tops = np.maximum(sums.max(axis=1), 2 * faded[-1] / (1 - faded[-1]))
-    if stride > 1 and tops.sum() < S:
-        tops += (S - tops.sum()) * SHARED
-        spare = ((tops[:, None] - sums) * (1 - faded**2)).min(axis=0)
-        sag = faded[:-1] * (abs(weights) @ np.minimum(abs(logs * stride) ** 2 / 8, 2) + (decay * stride) ** 2)
-        doubtful = lags[:-1][np.minimum(spare[1:], spare[:-1]) <= sag]
-        if len(doubtful) * stride > MOST_LAGS:
-            return 0.0, math.inf
-        side = np.arange(math.ceil(math.sqrt(stride)))
-        between = _sums(logs, weights, (doubtful[:, None] + len(side) * side).ravel(), side)[1]
-        tops = np.maximum(tops, between.max(axis=1, initial=0))
-    return float(S - tops[0] + tops[1]) / 2, float(tops.sum() - S + ROUNDING / decay)
