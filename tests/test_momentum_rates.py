@@ -177,5 +177,5 @@ def test_numbers_out_of_range_prove_nothing(loop):
 def test_a_loop_is_called_flat_only_if_all_its_functions_are():
     f, g, steep = Smooth(0, 1), Smooth(0, 2), Smooth(1, 25)
     assert "sublinear()" in method(lambda x: x - 0.1 * (f.grad(x) + g.grad(x))).loop.rate().reason
-    cycling = method(lambda x, p: (x + 4 / 9 * (x - p) - (steep.grad(x) + f.grad(x)) / 10, x)).loop.analyze()
+    cycling = method(lambda x, p: (x + 4 / 9 * (x - p) - (steep.grad(x) + f.grad(x)) / 9, x)).loop.analyze()
     assert not cycling and "sublinear()" not in cycling.reason
