@@ -116,7 +116,7 @@ def _work_written_out(program: Problem) -> float:
     return 2 * solve_work(program.size, entries) if program.size * entries < MOST_COEFFICIENTS else math.inf
 
 
-class Descent(NamedTuple):
+class RatioDescent(NamedTuple):
     """A solution with a denominator of 1, the stacks' duals, and by which share the least ratio may be lower still."""
 
     values: Array
@@ -133,7 +133,7 @@ def descend(
     solver: str | None,
     reach: float = REACH,
     resolution: float = ROUNDING,
-) -> Descent:
+) -> RatioDescent:
     """One solve for the least `top @ x / bottom @ x`, from a strict solution at which the stacks are near identities.
 
     The total trace may grow to `reach` times its value there, a bound that also makes the identity a dual solution.
@@ -154,7 +154,7 @@ def descend(
     gap = sum(np.vdot(changed(cone, z[:, None]), Z).real for cone, Z in zip(cones, duals, strict=True))
     values = change @ z[:-1]
     doubt = max(gap / 2, duals[-1][0].real.item() * most) / max(abs(cost @ z[:-1]), NOTHING)
-    return Descent(values / (bottom @ values), duals[:-1], doubt)
+    return RatioDescent(values / (bottom @ values), duals[:-1], doubt)
 
 
 def _inside(stacks: list[Array], solver: str | None, insist: bool) -> Array | None:

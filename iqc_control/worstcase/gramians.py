@@ -173,7 +173,7 @@ def _worst_of(loop: Loop, norm: CovarianceNorm, thorough: bool, enough: float) -
         short = np.tile(family.middle, (samples * (1 + thorough), 1))
         for k, delay in family.delays.items():
             least = 1 / delay / (1 if discrete else sizes.max(initial=1 / delay))
-            short[:, family.parts[k].u.start] = np.geomspace(min(least, 0.5), 0.5, len(short))
+            short[:, family.parts[k].u] = np.geomspace(min(least, 0.5), 0.5, len(short))[:, None]
         starts = np.vstack([starts, short])
     maximum = ascend(objective, np.unique(starts, axis=0), size, enough)
     members, attained = family.members(maximum.u), value(maximum.u) if together else maximum.value
