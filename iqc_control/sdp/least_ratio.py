@@ -20,7 +20,7 @@ from .solve import maximize_last, solve_work
 
 CHEAP = 0.3  # nominal seconds below which a thin cone is at once written out
 FITS = 8  # rounds of the fit of units; it has mostly settled after three
-ROUGH_FITS = 2  # the same for the start of the method that keeps the structure, which corrects its own scale
+FITS_IF_SCALED = 2  # the same for a program that comes in about the right units
 RESTARTS = 6  # solves from the last solution; each can lower the ratio by several decades
 NOTHING = 1e-15  # a ratio that has fallen this far is on its way to 0
 REACH = 1e3  # by how much the slack may grow in one solve; the bound keeps solutions finite where the best is a limit
@@ -106,7 +106,7 @@ def _with_structure(system: LinearMap, goal: LeastCost, warm: Iterate | None, pa
     fits = warm is not None and (warm.x.shape, warm.S.shape) == (goal.top.shape, system.shape)
     if warm is not None and fits and (outcome := follow(system, goal, warm, False)).settled:
         return outcome
-    units, rows = _factors(system.entries(), system.plain + system.n, math.prod(system.shape[:2]), ROUGH_FITS)
+    units, rows = _factors(system.entries(), system.plain + system.n, math.prod(system.shape[:2]), True)
     return follow(system, goal, cold_start(goal, units, rows.reshape(system.shape[:2])), patient)
 
 
@@ -200,17 +200,18 @@ def _equilibrated(stacks: Sequence[Array]) -> tuple[Array, list[Array]]:
         first = first + copy * stack.shape[2]
         entries.append((unknown, first + i, first + j, abs(stack[unknown, copy, i, j])))
     units, rows = _factors(
-        [np.concatenate(part) for part in zip(*entries, strict=True)], len(stacks[0]), ends[-1], FITS
+        [np.concatenate(part) for part in zip(*entries, strict=True)], len(stacks[0]), ends[-1], False
     )
     scales = [d.reshape(-1, stack.shape[2], 1) for stack, d in zip(stacks, np.split(rows, ends[1:-1]), strict=True)]
     return units, [M * units[:, None, None, None] * (d * d.mT) for M, d in zip(stacks, scales, strict=True)]
 
 
-def _factors(entries: Sequence[Array], unknowns: int, rows: int, rounds: int) -> tuple[Array, Array]:
+def _factors(entries: Sequence[Array], unknowns: int, rows: int, scaled: bool) -> tuple[Array, Array]:
     """One factor for each unknown and each row, where an entry takes those of its unknown, its row and its column.
 
     `entries` holds those three and the size. A fit in logarithms undoes any change of units exactly. It is repeated
-    with ever more weight on the large entries.
+    with ever more weight on the large entries. If the program is roughly `scaled`, as a claim's coordinates make it,
+    small entries count little from the start: many are rounding errors.
     """
     (unknown, i, j, sizes), count = entries, unknowns + rows
     if not np.isfinite(sizes).all():
@@ -218,7 +219,9 @@ def _factors(entries: Sequence[Array], unknowns: int, rows: int, rounds: int) ->
     i, j = unknowns + i, unknowns + j
     owners, pairs = np.r_[unknown, i, j], np.r_[unknown * count + i, unknown * count + j, i * count + j]
     logs, weights, misfit = np.zeros(count), np.ones(len(sizes)), np.log(sizes)
-    for _ in range(rounds):
+    if scaled:
+        weights = (1 + np.minimum(misfit, 0) ** 2) ** -FADING
+    for _ in range(FITS_IF_SCALED if scaled else FITS):
         normal = np.bincount(pairs, thrice := np.tile(weights, 3), count**2).reshape(count, count)  # its upper half
         diagonal = np.einsum("ii->i", normal)
         diagonal[:] = (2 * diagonal + np.bincount(owners, thrice, count)) * (1 + DAMPING) + UNUSED
