@@ -130,7 +130,7 @@ class BranchAndBound(Strategy):
             aim, stride = min(aim + stride, self._top - AIM * self.tol), 2 * stride
 
     def is_hopeless(self, strength: float, nu: float) -> bool:
-        """Whether a delay between two whole steps rules a claim out at this frequency. Every cover holds such delays."""
+        """Whether a delay between two whole steps rules a claim out at this frequency. Every cover holds those."""
         claim = self.claim_at(strength)
         if not (claim.time.discrete and any(isinstance(part, Delays) for part in claim.whole.parts)):
             return False
