@@ -29,13 +29,18 @@ def balanced_scaling(loop: Loop, blocks: Sequence[Block], time: Time, gain: floa
         columns += range(groups, groups + nw) if diagonal else [groups] * nw
         radii += [radius] * nv
         groups += nw if diagonal else 1
+    exponents = np.frexp(loop.shifted[1])[1].astype(int) - 1
+    if groups < 2:  # there is nothing to balance
+        return Scaling(np.ones(len(columns)), exponents)
     warped = time.warp(loop.response.poles)
     peaks = abs(loop.response(time.point(frequency_grid(warped, PER_DECADE)))).max(axis=0)[: len(rows), : len(columns)]
     coupling = np.zeros((groups, groups))
-    np.maximum.at(coupling, np.ix_(rows, columns), np.minimum(peaks * np.array(radii)[:, None], NEAR_INFINITY))
-    channels = _balance(coupling)[columns]
-    states = loop.shifted[1]
-    return Scaling(channels, np.frexp(states)[1].astype(int) - 1)
+    np.maximum.at(
+        coupling,
+        (np.array(rows, int)[:, None], np.array(columns, int)),
+        np.minimum(peaks * np.array(radii)[:, None], NEAR_INFINITY),
+    )
+    return Scaling(_balance(coupling)[columns], exponents)
 
 
 def _balance(Z: Array) -> Array:

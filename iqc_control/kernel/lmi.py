@@ -368,9 +368,9 @@ class Replay(Program):
         """Whether every inequality provably holds."""
 
         def used(M: Matrix) -> Matrix:
-            nonzero = M.magnitude() != 0
-            if nonzero.diagonal().all():
+            if M.mid.diagonal().all():
                 return M
+            nonzero = M.magnitude() != 0
             rows = np.flatnonzero((nonzero | nonzero.T).any(axis=0))
             return M if len(rows) == M.shape[0] else M[rows, rows]
 

@@ -29,7 +29,7 @@ SHARE = 0.3  # of the slack that the margin uses; the rest is for frequencies be
 SMALLEST_USE = 1e-3  # of the slack by the states, so that the margin stays finite
 RETREAT = 50  # by how much a margin shrinks if the Riccati equation has no solution with it
 VISIBLE = 1e-13  # the share of its diagonal by which a matrix must be definite to pass a test in double precision
-MANY_STATES = 80  # from which an iteration in modal coordinates is faster than the Schur form of the Hamiltonian
+MANY_STATES = 36  # from which an iteration in modal coordinates is faster than the Schur form of the Hamiltonian
 RETRIES = 3  # tests of P in double precision, with a correction between two
 
 Stated = TypeVar("Stated", bound=LoopClaim)

@@ -98,7 +98,10 @@ def worst_gain(
                 float(peaks(maximum.u[None])[1][0]),
                 key=lambda nu: peaks.at(maximum.u[None], np.array([[nu]])).item(),
             )
-        worst = peaks.realized(maximum.u, nu)
+        if family.norm_bounded or family.long_delays:
+            worst = peaks.realized(maximum.u, nu)
+        else:
+            worst = Worst(float(np.divide(-1, maximum.value)), family.members(maximum.u), nu)
         if thorough and worst.value < enough:
             for varied in _schedules(
                 family, worst.members, _pumping_frequency(family, hints, worst.nu), loop.time, True
