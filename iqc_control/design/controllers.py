@@ -35,7 +35,7 @@ def descent_from(plain: Target, K: Realization, like: Sampled | None = None) -> 
     fastest = FASTEST * plain.scales.fastest if not G.dt else np.inf
     unlimited = np.full(len(rows), np.inf)
     owners, strides = np.arange(len(rows)), _strides(K)[rows, columns]
-    gains = Gains(np.zeros(M.shape), rows, columns, owners, -unlimited, unlimited, strides, n, fastest)
+    gains = Gains(np.zeros(M.shape), rows, columns, owners, -unlimited, unlimited, strides, n, fastest, plain.gains.ceiling)
     # The controller's states join the plant: further inputs give their next values, and further outputs read them.
     (p, m), eye = G.D.shape, np.eye(n)
     outputs, inputs = np.r_[: p - ny, p : p + n, p - ny : p], np.r_[: m - nu, m : m + n, m - nu : m]

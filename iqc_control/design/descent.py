@@ -33,6 +33,7 @@ DANGER_PRICE = 0.05
 
 SPEED_PRICE = 1e-3
 """The share of the objective that a controller must gain for each factor e by which a pole exceeds `Gains.fastest`."""
+CEILING_PRICE = 10.0  # the same beyond `Gains.ceiling`. It exceeds the plant's relative degree, so no pole goes there
 SETTLING, FIRST_SETTLING = 3, 12  # steps toward the level: as a rule, and while no cost is known
 SLIGHT, SLIGHT_PER_SECOND = 1e-3, 8e-3  # a round's gain is slight if it is below both, so cheap rounds go on for longer
 LEAST_GAIN = 0.05  # over p: any lesser gain is slight, since the smoothing changes more
@@ -161,7 +162,9 @@ class Descent:
         danger = np.concatenate(
             [*(each.danger(found) for each, found in zip(self.sampled, evaluations, strict=True)), [0.0]]
         )
-        return [*groups, DANGER_PRICE * danger, np.append(self.gains.excess_speeds(x), 0) / SPEED_UNIT]
+        speeds = self.gains.excess_speeds(x)
+        beyond = speeds + math.log(max(self.gains.fastest / self.gains.ceiling, NEAR_ZERO)) if len(speeds) else speeds
+        return [*groups, DANGER_PRICE * danger, np.append(speeds, 0) / SPEED_UNIT, np.append(beyond, 0)]
 
     def _round(self, p: float) -> float:
         """Steps on the present grids and level. Returns the share by which they lowered the smoothed cost."""
@@ -172,7 +175,7 @@ class Descent:
             self._reference, self._unit = 1.0, objective.shares(p).clip(LEAST_SHARE, 1)  # each value measures the gain
         groups = self._groups(evaluations, self.x)
         prices = [1.0 if each.target.limit is None else PENALTY for each in self.sampled]
-        cost = SmoothedMaxima([*prices, 1.0, SPEED_PRICE * SPEED_UNIT], list(map(len, groups)), p)
+        cost = SmoothedMaxima([*prices, 1.0, SPEED_PRICE * SPEED_UNIT, CEILING_PRICE], list(map(len, groups)), p)
         first = now = Trial(self.x, evaluations, values := np.concatenate(groups), cost(values))
         weights = cost.weights(values, min(p, FIRST_POWER))
         for _ in range(STEPS):
@@ -205,8 +208,10 @@ class Descent:
             metric[square] += found.sizes
             follow.append(found.follow)
             danger.append(found.danger)
-        slopes[-2][:-1, :n] = DANGER_PRICE * np.concatenate(danger)
-        slopes[-1][:-1, :n] = gains.speed_slopes(self.x) / SPEED_UNIT
+        *_, by_danger, by_speed, by_ceiling = (rows[:-1, :n] for rows in slopes)
+        by_danger[:] = DANGER_PRICE * np.concatenate(danger)
+        by_ceiling[:] = gains.speed_slopes(self.x)
+        by_speed[:] = by_ceiling / SPEED_UNIT
         if not (metric.any() and np.isfinite(curvature).all()):
             return None
         metric += np.diag(DIAGONAL * metric.diagonal() + np.pad(1 / gains.strides**2, (0, count - n)))

@@ -25,6 +25,7 @@ class Gains:
     strides : changes of x that are large even if, to first order, they do nothing.
     states : the size of the leading part of K that is a controller's matrix A.
     fastest : the speed beyond which that controller's poles must earn their place.
+    ceiling : the speed that they keep below, whatever more would gain.
     """
 
     offset: Array
@@ -36,6 +37,7 @@ class Gains:
     strides: Array
     states: int = 0
     fastest: float = np.inf
+    ceiling: float = np.inf
 
     @cached_property
     def sums(self) -> Array:

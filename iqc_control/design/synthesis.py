@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any
 
 import control as ct
@@ -44,6 +45,10 @@ GROWTH, EACH_ORDER, CHEAP = 5.0, 1.0, 0.3
 """The nominal seconds for the search for an order, for a descent on one member, and up to which it tries all starts."""
 
 UNTUNED = 0.02  # a reduced controller is the better start if it is within this share of a tuned one of lower order
+CEILING = 30.0
+"""No pole is this many times as fast as those of the plant and of D-K iteration. In a singular problem ever faster
+ones may gain without end, until nothing can be proven."""
+
 GAIN_SHARE = 0.2  # random static gains are this share of the inverse of the plant's, so most leave it stable
 SETTLING, FIRST_SETTLING = 2, 8  # steps toward a reduced controller's level: from a similar one's, and from none
 
@@ -165,12 +170,17 @@ class _Starts:
         with allowance(FINE, self.target, self.effort):
             rounded = {str(each.circles): each for each in map(self.target.with_circles, REAL_SHARES)}
             full = [K for each in rounded.values() if (K := iterated(each, self.model.note)) is not None]
+        self._limit_speeds(full)
         if order is None:
             return self._of_low_order(full)
         found = self._reduced(full, order)[: self.model.effort.starts]
         if not (found and math.isfinite(found[0].cost)):
             found += self._static()
         return self.model.shortlisted([enlarged(self.target, each, order) for each in found])
+
+    def _limit_speeds(self, full: list[Realization]) -> None:
+        fastest = max([self.target.scales.fastest, *(abs(np.linalg.eigvals(K.A)).max(initial=0) for K in full)])
+        self.target = replace(self.target, gains=replace(self.target.gains, ceiling=CEILING * fastest))
 
     def _static(self) -> Iterator[Descent]:
         """No feedback, and random gains about as large as the plant's are small."""
