@@ -271,6 +271,24 @@ def test_the_best_rate_in_discrete_time():
     assert design.result.bound == pytest.approx(minimize_scalar(radius, bounds=(0, 2)).fun, rel=3e-3)
 
 
+def test_a_long_cable_under_a_dynamic_controller_is_proven():
+    """With finite elements A is dense and fades along the cable, which must not mislead the units of the states."""
+    n = 60
+    near = np.eye(n, k=1) + np.eye(n, k=-1)
+    mass, stiffness = (4 * np.eye(n) + near) / 6 / n, n * (2 * np.eye(n) - near)
+    spring, force = np.linalg.solve(mass, stiffness), np.linalg.solve(mass, np.eye(n)[:, -1:])
+    A = np.block([[0 * near, np.eye(n)], [-spring, -0.01 * np.eye(n)]])
+    cable = ct.ss(A, np.vstack([0 * force, force]), np.eye(2 * n)[-1:], 0)
+    closed = ct.feedback(cable, ct.ss(0.1 * (s + 1) / (s + 2)))
+    assert iqc.Feedback(closed, []).gain().bound == pytest.approx(ct.linfnorm(closed)[0], rel=2e-3)
+
+
+def test_poles_have_a_ceiling_where_faster_ones_gain_without_end():
+    P = ct.ss(ct.tf([[[1], [-1]], [[1], [-1]]], [[[1, 0.1], [1, 2.1, 1.2, 0.1]], [[1], [1, 2, 1]]]))
+    design = iqc.synthesize(P, [], 1, 1, order=2, starts=1)
+    assert design.result.bound < 0.01 and abs(design.controller.poles()).max() < 1e6
+
+
 def test_a_plant_that_cannot_be_stabilized_is_reported():
     design = iqc.synthesize(ct.ss(np.diag([1, -1]), [[1, 0], [0, 1]], np.ones((2, 2)), 0), [], 1, 1)
     assert not design and "unstable" in design.reason

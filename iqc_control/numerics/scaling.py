@@ -84,8 +84,9 @@ def state_scale(A: Array, B: Array, C: Array, discrete: bool, unitless_channels:
     if into.max() * out.max() > _IMBALANCE * max(1, (into * out).max()):
         t *= power_of_two(np.exp(_least_norms(abs(a), into, out)))
     if n >= LONG_CHAIN and t.max() > DRIFT * t.min():
-        own = state_scale(A, B[:, :0], C[:0], False)
-        t = own if _blurs_poles(A / own[:, None] * own / level, t / own) else t
+        # The fit of A alone can drift too, where its entries fade along a dense chain. Then the given units serve.
+        for own in (state_scale(A, B[:, :0], C[:0], False), balancing_scale(A)):
+            t = own if _blurs_poles(A / own[:, None] * own / level, t / own) else t
     return t * power_of_two(np.sqrt(abs(B / t[:, None]).max()) / np.sqrt(abs(C * t).max()))
 
 
