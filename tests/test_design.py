@@ -241,6 +241,12 @@ def test_synthesis_gains_from_dynamic_multipliers(dt):
     assert design.result.bound < 0.95 * iqc.Feedback(P.lft(by_circle, 1, 1), slopes).gain().bound
 
 
+def test_a_controller_rolls_off_before_a_fast_delay():
+    P = ct.ss(-1, [[1, 1, 0]], [[0], [1], [0], [1]], [[0, 0, 1], [0, 0, 0], [0, 0, 0.3], [0, 0.1, 0]])
+    design = iqc.synthesize(P, iqc.Delay(0.2, rate=np.inf), 1, 1, 1, starts=1, effort=0.3)
+    assert design.result.bound < 0.7 and not design.controller.D.any()  # without feedback the gain is 1
+
+
 def test_an_iqc_is_a_disc():
     """The sector from 1 to 3 has the centre 2 and the radius 1, so M becomes M / (1 - 2 M)."""
     sector, M = iqc.Multiplier([[-3, 2], [2, -1]], nv=1), np.full((2, 1, 1), 0.3 + 0.1j)

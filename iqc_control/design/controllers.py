@@ -30,12 +30,14 @@ def descent_from(plain: Target, K: Realization, like: Sampled | None = None) -> 
     (K, pattern), loop, n = modal(K), plain.loop, len(K.A)
     M, (nu, ny), G = K.system_matrix, K.D.shape, loop.plant
     free = np.ones(M.shape, bool)
-    free[:n, :n] = pattern
+    free[:n, :n], free[n:, n:] = pattern, not (n and plain.needs_roll_off)
     rows, columns = np.nonzero(free)
     fastest = FASTEST * plain.scales.fastest if not G.dt else np.inf
     unlimited = np.full(len(rows), np.inf)
     owners, strides = np.arange(len(rows)), _strides(K)[rows, columns]
-    gains = Gains(np.zeros(M.shape), rows, columns, owners, -unlimited, unlimited, strides, n, fastest, plain.gains.ceiling)
+    gains = Gains(
+        np.zeros(M.shape), rows, columns, owners, -unlimited, unlimited, strides, n, fastest, plain.gains.ceiling
+    )
     # The controller's states join the plant: further inputs give their next values, and further outputs read them.
     (p, m), eye = G.D.shape, np.eye(n)
     outputs, inputs = np.r_[: p - ny, p : p + n, p - ny : p], np.r_[: m - nu, m : m + n, m - nu : m]

@@ -21,7 +21,7 @@ from .measured import sampled
 from .multipliers import ProvenDiscs, shared_ports
 from .sampling import Sampled
 from .targets import ALL_VERTICES, Target
-from .tuner import TOLERANCE, Tuner, Values, cost
+from .tuner import TOLERANCE, Tuner, Values, cost, rank
 
 STARTS = 4
 """The default number of starts."""
@@ -33,6 +33,9 @@ TIE = 1e-3  # starts whose costs are this close are equally good
 SPREAD, FLIPPED = 1.2, 0.15  # of random starts: the deviation of log(size), and the share that change sign
 MOST_COST = 700.0  # its exponential is still finite
 TIGHTENED, SPARE = 0.1, 1e-3  # the largest miss of a limit that aiming further inside can mend, and by how much more
+
+SPARE_MARGIN, FAR_OFF = 1.3, 10.0
+"""On the way to a first proof: the margin that is sought, and the factor by which the gain may rise for it."""
 
 ALTERNATIONS, ALTERNATING = 20, 8.0
 """The most descents with a proof's multipliers, and the nominal seconds for them and their analyses."""
@@ -93,6 +96,7 @@ class SampledModel:
     def proposals(self, tuner: Tuner) -> Iterator[Values]:
         self._show, origins = tuner.show, {}
         for circles in (False, True)[: 1 + self.circles]:
+            self._seen = math.inf, None  # estimates with circles and without cannot be compared
             descent = self.starts(self, circles)
             descent.watch, self.leader = self.watch, self.leader or descent
             unpolished = self.named(descent)
@@ -113,33 +117,45 @@ class SampledModel:
                 descent.finished = 0.0
             if tuner.best is None or not tuner.best.result.certified:  # the optimum may be too extreme to prove
                 yield unpolished
-        if tuner.best in origins:
-            yield from self._with_multipliers(tuner, *origins[tuner.best])
+        if origins and tuner.best is not None:
+            last = tuner.best if tuner.best in origins else next(reversed(origins))
+            with allowing(math.inf) as budget:  # each analysis keeps its own allowance
+                yield from self._with_multipliers(tuner, last, *origins[last], budget)
 
-    def _with_multipliers(self, tuner: Tuner, targets: list[Target], x: Array) -> Iterator[Values]:
-        """Descents that keep the last proof's multipliers, each followed by an analysis that finds new ones."""
-        with allowing(math.inf) as budget:  # each analysis keeps its own allowance
-            most = ALTERNATING * self.effort.factor
-            for _ in range(ALTERNATIONS):
-                last = tuner.best
-                assert last is not None
-                chosen = [
-                    _proven(t, None if k is None else last.results[k]) for k, t in zip(self.goals, targets, strict=True)
-                ]
-                if budget.spent > most or not any(each.target.proven for each in chosen):
+    def _with_multipliers(
+        self, tuner: Tuner, last: Design, targets: list[Target], x: Array, budget: Budget
+    ) -> Iterator[Values]:
+        """Descents that keep the last proof's multipliers, each followed by an analysis that finds new ones.
+
+        As long as a goal has no proof, they are those of the loop's margin, and the descent raises that.
+        """
+        most, reached = ALTERNATING * self.effort.factor, 0.0
+        for _ in range(ALTERNATIONS * any(not block.facts.lti for block in targets[0].loop.blocks)):
+            if proven := all(last.results):
+                results = [None if k is None else last.results[k] for k in self.goals]
+                chosen = list(map(_proven, targets, results))
+            else:
+                assert self.leader is not None
+                margin, more = _more_robust(targets[0], last, FAR_OFF * self.leader.level)
+                if margin <= reached * (1 + AGREEMENT):
                     return
-                with allowance(ROUGH, targets[0], self.effort.factor):
-                    descent = Descent(chosen, x).run(POWERS[1:2])
-                step = descent.x - x
-                while math.isfinite(descent.cost) and not np.array_equal(descent.x, x):
-                    yield (values := self.named(descent))
-                    if tuner.judge(values) is not tuner.best or budget.spent > most:
-                        break
-                    x, step = descent.x, 2 * step  # new multipliers follow a step, so a longer one is often better
-                    descent.x = (x + step).clip(descent.gains.lo, descent.gains.hi)
-                assert tuner.best is not None
-                if cost(tuner.best) > cost(last) - TOLERANCE or self.suffices(tuner.best):
-                    return
+                chosen, reached = [more], margin
+            if budget.spent > most or not any(each.target.proven for each in chosen):
+                return
+            with allowance(ROUGH, targets[0], self.effort.factor):
+                descent = Descent(chosen, x).run(POWERS[1:2])
+            step, before = descent.x - x, cost(last)
+            while math.isfinite(descent.cost) and not np.array_equal(descent.x, x):
+                yield (values := self.named(descent))
+                if (design := tuner.judge(values)) is None or (proven and rank(design) >= rank(last)):
+                    break
+                last, x, step = design, descent.x, 2 * step
+                if not proven or budget.spent > most:
+                    break
+                # New multipliers follow a step, so a longer one is often better.
+                descent.x = (x + step).clip(descent.gains.lo, descent.gains.hi)
+            if proven and (cost(last) > before - TOLERANCE or self.suffices(last)):
+                return
 
     def shortlisted(self, descents: Sequence[Descent]) -> Descent:
         """The best of some starts after a rough descent from each. The first wins a near tie."""
@@ -221,6 +237,16 @@ def _proven(target: Target, result: Result | None) -> Sampled:
     level = math.exp(-strength(result, result.bound))
     proven = ProvenDiscs.of(result, target.loop, level)
     return Sampled(replace(target, circles={}, proven=proven) if proven else target, level)
+
+
+def _more_robust(target: Target, design: Design, gain: float) -> tuple[float, Sampled]:
+    """The design's proven margin at this gain, and the target that asks for a `SPARE_MARGIN` by its multipliers."""
+    whole = not (target.separate or target.gain) and target.performance == (design.loop.ne, design.loop.nd)
+    margin = (whole and design.loop.margin(gain=gain)) or design.loop.margin()
+    proven = ProvenDiscs.of(margin, target.loop, 1 / margin.bound) if margin.bound else None
+    growing = frozenset(proven.multipliers if proven else ())
+    target = replace(target, limit=1 / SPARE_MARGIN, growing=growing, gain=target.gain or gain, measure=None)
+    return margin.bound or 0.0, Sampled(replace(target, circles={}, proven=proven))
 
 
 def _witnessed(each: Sampled, result: Result) -> list[Array]:

@@ -209,7 +209,8 @@ class _Starts:
             static = self.model.shortlisted(list(self._static()))
             return self._grown(static, static, [])
         descent = highest = self._reduced(full, max(len(K.A) for K in full))[0]
-        for order in [0, 1, *range(2, highest.gains.states, 2)][: highest.gains.states]:
+        orders = [0, 1, *range(2, highest.gains.states, 2)]
+        for order in orders[self.target.needs_roll_off : highest.gains.states]:
             if (found := self._reduced(full, order, highest)[0]).cost < highest.cost + NEARLY:
                 descent = found
                 break

@@ -132,6 +132,14 @@ class Target:
         decay, speed = (decays.min(), abs(poles).min()) if len(poles) else (NO_DECAY, NO_DECAY)
         return PlantPoles(min(LEAST_DAMPING, damping), decay, speed, abs(poles).max() if len(poles) else 1.0)
 
+    @cached_property
+    def needs_roll_off(self) -> bool:
+        """Whether a feedthrough of the controller would reach a hold or a fast delay, whose input must be smooth."""
+        (nu, ny), D = self.gains.offset.shape, self.loop.ordered.D
+        facts = [(port.block.facts, port.v) for port in self.loop.ports]
+        reached = any(D[v, -nu:].any() for own, v in facts if own.hold or (own.delay and own.rate >= 1))
+        return reached and not self.loop.time.discrete and bool(D[-ny:].any())
+
     @property
     def beside_discs(self) -> bool:
         """Whether the level divides only d -> e, while other discs stay as they are."""
