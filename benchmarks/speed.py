@@ -198,6 +198,21 @@ def blocks(rng, options):
         row(name, *(" / ".join(milliseconds(part, question) for part in loops) for question in questions))
 
 
+def saturated_loop(rng, states):
+    """A plant with one unstable mode, under a saturated linear-quadratic regulator."""
+    A, B, _, _ = stable_plant(rng, "plain", states - 1, 1, 1, 0)
+    A, B = np.pad(A, (1, 0)), np.vstack([rng.normal(size=(1, 1)), B])
+    A[0, 0] = rng.uniform(0.1, 0.5)
+    return iqc.Feedback(ct.ss(A, B, -ct.lqr(A, B, np.eye(states), 1)[0], 0), iqc.Saturation(1))
+
+
+def delayed_loop(rng, states, dt):
+    """Three parameters, and a delay whose channel has half their gain."""
+    G = parameter_plant(rng, states, 4, dt)
+    G = ct.ss(G.A, G.B, G.C * np.array([[1], [1], [1], [0.5], [1]]), 0, dt)
+    return iqc.Feedback(G, [iqc.Parameter(-1, 1)] * 3 + [iqc.Delay(3 if dt else 0.3)])
+
+
 def corners(rng, options):
     """Inputs that are large in one respect."""
 
@@ -221,6 +236,9 @@ def corners(rng, options):
         "h2(), 100 states": loop(100, [one]).h2,
         "peak(), 100 states": loop(100, [one]).peak,
         "region(), 2 states": saturated.region,
+        "region(), 40 states": saturated_loop(rng, 40).region,
+        "peak(), 3 parameters and a delay, 20 states": delayed_loop(rng, 20, 0).peak,
+        "the same in discrete time": delayed_loop(rng, 20, 1).peak,
     }
     table(work)
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dposv
 
 from ..kernel.lmi import MOST_COEFFICIENTS, Linear
 from ..numerics.budget import affords
@@ -17,19 +16,14 @@ from .linear_map import LinearMap
 from .path_following import Iterate, LeastCost, Outcome, cold_start, follow
 from .problem import Problem
 from .solve import maximize_last, solve_work
+from .units import fitted_units, in_fitted_units
 
-CHEAP = 0.3  # nominal seconds below which a thin cone is at once written out
-FITS = 8  # rounds of the fit of units; it has mostly settled after three
-FITS_IF_SCALED = 2  # the same for a program that comes in about the right units
+CHEAP = 0.3  # nominal seconds below which a very thin cone is soon written out, and then gets every try
 RESTARTS = 6  # solves from the last solution; each can lower the ratio by several decades
+FAR_RESTARTS = 3 * RESTARTS  # the same from a known solution
 NOTHING = 1e-15  # a ratio that has fallen this far is on its way to 0
 REACH = 1e3  # by how much the slack may grow in one solve; the bound keeps solutions finite where the best is a limit
-FITTED = 2.5  # the logarithm of the largest entry at which the fit of units is good enough
-DAMPING = 1e-9  # of that fit, whose normal matrix is singular: a row's factor can be traded against an unknown's
-FAR_RESTARTS = 3 * RESTARTS  # the same from a known solution
 START_SHARE = 10  # the first point's slack is the largest allowed over this
-UNUSED = 1e-30  # on the diagonal of the fit's normal matrix, for a row or an unknown that has no entry
-FADING = 1.5  # the power by which a small entry's weight falls with its misfit
 
 
 class Least(NamedTuple):
@@ -73,17 +67,18 @@ def least_ratio(
     unsettled is written out and made orthonormal, which resolves much thinner cones at a much higher cost.
     """
     top, bottom = (scalar.dense(program.size).ravel() for scalar in (cost, gain))
-    values = inner = known
+    values, inner, costly = known, known, False
     if solver is None and program.storages and known is None:
         goal, work = LeastCost(top, bottom, math.inf if cost is gain else accuracy, rival), _work_written_out(program)
-        values, inner, settled, warm = _with_structure(LinearMap(program, gain), goal, warm, work > CHEAP)
-        if settled or work == math.inf or not (work < CHEAP or affords(work)):
+        costly = work > CHEAP
+        values, inner, settled, warm = _with_structure(LinearMap(program, gain), goal, warm, costly)
+        if settled or work == math.inf or (costly and not affords(work)):
             if values is None or inner is None:
                 return None
             return Least(float(top @ values), values, float(top @ inner), inner, warm)
     stacks = program.stacks()
     if values is None or inner is None:
-        values = inner = _inside(stacks, solver, insist)
+        values = inner = _inside(stacks, solver, insist and not costly)
     if values is None or inner is None:
         return None
     values, inner = values / (bottom @ values), inner / (bottom @ inner)
@@ -97,7 +92,7 @@ def least_ratio(
         if not 0 < top @ lower < top @ values:
             break
         values, before = lower, values
-        if settled or not nothing < top @ values < top @ before * (1 - accuracy):
+        if settled or not nothing < top @ values < top @ before * (1 - accuracy) or (costly and not affords()):
             break
     return Least(float(top @ values), values, float(top @ inner), inner)
 
@@ -106,7 +101,7 @@ def _with_structure(system: LinearMap, goal: LeastCost, warm: Iterate | None, pa
     fits = warm is not None and (warm.x.shape, warm.S.shape) == (goal.top.shape, system.shape)
     if warm is not None and fits and (outcome := follow(system, goal, warm, False)).settled:
         return outcome
-    units, rows = _factors(system.entries(), system.plain + system.n, math.prod(system.shape[:2]), True)
+    units, rows = fitted_units(system.entries(), system.plain + system.n, math.prod(system.shape[:2]), True)
     return follow(system, goal, cold_start(goal, units, rows.reshape(system.shape[:2])), patient)
 
 
@@ -159,7 +154,7 @@ def descend(
 
 def _inside(stacks: list[Array], solver: str | None, insist: bool) -> Array | None:
     """A strict solution. Fitted units suit most problems whatever their own; weak couplings can mislead the fit."""
-    units, fitted = _equilibrated(stacks)
+    units, fitted = in_fitted_units(stacks)
     slack, values, _ = centre(fitted, solver, accuracy=ROUGHLY)
     if slack > (BARELY if insist else RESOLVED):
         return values * units
@@ -189,47 +184,3 @@ def _recentred_descent(
 
 def _lowest(stacks: Sequence[Array], x: Array) -> float:
     return min(np.linalg.eigvalsh(changed(stack, x[:, None])).min() for stack in stacks)
-
-
-def _equilibrated(stacks: Sequence[Array]) -> tuple[Array, list[Array]]:
-    """Units for the unknowns, and the stacks in them, with rows of one size."""
-    ends = np.cumsum([0, *(stack.shape[1] * stack.shape[2] for stack in stacks)])
-    entries = []
-    for stack, first in zip(stacks, ends, strict=False):
-        unknown, copy, i, j = np.triu(stack).nonzero()
-        first = first + copy * stack.shape[2]
-        entries.append((unknown, first + i, first + j, abs(stack[unknown, copy, i, j])))
-    units, rows = _factors(
-        [np.concatenate(part) for part in zip(*entries, strict=True)], len(stacks[0]), ends[-1], False
-    )
-    scales = [d.reshape(-1, stack.shape[2], 1) for stack, d in zip(stacks, np.split(rows, ends[1:-1]), strict=True)]
-    return units, [M * units[:, None, None, None] * (d * d.mT) for M, d in zip(stacks, scales, strict=True)]
-
-
-def _factors(entries: Sequence[Array], unknowns: int, rows: int, scaled: bool) -> tuple[Array, Array]:
-    """One factor for each unknown and each row, where an entry takes those of its unknown, its row and its column.
-
-    `entries` holds those three and the size. A fit in logarithms undoes any change of units exactly. It is repeated
-    with ever more weight on the large entries. If the program is roughly `scaled`, as a claim's coordinates make it,
-    small entries count little from the start: many are rounding errors.
-    """
-    (unknown, i, j, sizes), count = entries, unknowns + rows
-    if not np.isfinite(sizes).all():
-        raise SolverFailure("the problem's data are not finite")
-    i, j = unknowns + i, unknowns + j
-    owners, pairs = np.r_[unknown, i, j], np.r_[unknown * count + i, unknown * count + j, i * count + j]
-    logs, weights, misfit = np.zeros(count), np.ones(len(sizes)), np.log(sizes)
-    if scaled:
-        weights = (1 + np.minimum(misfit, 0) ** 2) ** -FADING
-    for _ in range(FITS_IF_SCALED if scaled else FITS):
-        normal = np.bincount(pairs, thrice := np.tile(weights, 3), count**2).reshape(count, count)  # its upper half
-        diagonal = np.einsum("ii->i", normal)
-        diagonal[:] = (2 * diagonal + np.bincount(owners, thrice, count)) * (1 + DAMPING) + UNUSED
-        pull = np.bincount(owners, np.tile(weights * misfit, 3), count)
-        step = -dposv(normal.T, pull, lower=True, overwrite_a=True)[1]
-        logs, misfit = logs + step, misfit + step[unknown] + step[i] + step[j]
-        if misfit.max() < FITTED:
-            break
-        weights = 1 + misfit**2
-        weights = np.where(misfit > 0, weights, weights**-FADING)
-    return np.exp(logs[:unknowns]), np.exp(logs[unknowns:])

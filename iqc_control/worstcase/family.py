@@ -328,6 +328,18 @@ class Family:
             delta[:, part.w, part.v] = part.gains(U[:, part.u])
         return delta
 
+    def member_states(self, U: Array, idle: float) -> tuple[Array, Array, Array]:
+        """The members' A, B and C, from v to w. The states that one of them lacks have the pole `idle`."""
+        systems = [[part.system(u[part.u]) for u in U] for part in self.others]
+        ends = np.cumsum([0, *(max(len(system.A) for system in column) for column in systems)])
+        K, n = len(U), ends[-1] + (ends[-1] == len(self.loop.plant.A) == 0)
+        A, B, C = np.tile(idle * np.eye(n), (K, 1, 1)), np.zeros((K, n, self.loop.nv)), np.zeros((K, self.loop.nw, n))
+        for part, column, first in zip(self.others, systems, ends, strict=False):
+            for k, system in enumerate(column):
+                x = slice(first, first + len(system.A))
+                A[k, x, x], B[k, x, part.v], C[k, part.w, x] = system.A, system.B, system.C
+        return A, B, C
+
     def poles(self, U: Array) -> Array:
         """The closed loops' poles. Rows that have fewer are filled with very fast ones."""
         G, D = self.loop.response.system, self.direct(U, self.parts)
@@ -336,15 +348,7 @@ class Family:
         wx = feedback(D, Dvw, D @ Cv)
         if not self.others:
             return eigenvalues(G.A + Bw @ wx)
-        systems = [[part.system(u[part.u]) for u in U] for part in self.others]
-        ends = np.cumsum([0, *(max(len(system.A) for system in column) for column in systems)])
-        K, n = len(U), ends[-1] + (ends[-1] == len(G.A) == 0)
-        A, B, C = np.zeros((K, n, n)), np.zeros((K, n, nv)), np.zeros((K, nw, n))
-        if not self.time.discrete:
-            A -= np.eye(n) * (_FILLER * abs(self.loop.response.poles).max(initial=0) or NEAR_INFINITY)
-        for part, column, first in zip(self.others, systems, ends, strict=False):
-            for k, system in enumerate(column):
-                x = slice(first, first + len(system.A))
-                A[k, x, x], B[k, x, part.v], C[k, part.w, x] = system.A, system.B, system.C
+        fast = _FILLER * abs(self.loop.response.poles).max(initial=0) or NEAR_INFINITY
+        A, B, C = self.member_states(U, 0.0 if self.time.discrete else -fast)
         wz = feedback(D, Dvw, C)
         return eigenvalues(np.block([[G.A + Bw @ wx, Bw @ wz], [B @ (Cv + Dvw @ wx), A + B @ Dvw @ wz]]))

@@ -82,27 +82,16 @@ def norms_together(family: Family, U: Array, norm: CovarianceNorm, rate: float) 
 
 
 def _closed_loops(family: Family, U: Array, idle: float) -> tuple[Array, Array, Array, Array]:
-    """The matrices from d to e of many members. The states that one of them lacks have the pole `idle`.
-
-    Each member is one gain [[D, C], [B, A]] from its input and state to its output and the state's motion.
-    """
+    """The matrices from d to e of many members. The states that one of them lacks have the pole `idle`."""
     G, nv, nw = family.loop.response.system, family.loop.nv, family.loop.nw
-    systems = [[part.system(u[part.u]) for u in U] for part in family.others]
-    ends = np.cumsum([0, *(max(len(system.A) for system in column) for column in systems)])
-    n, more = len(G.A), ends[-1]
-    gains = np.zeros((len(U), nw + more, nv + more))
-    gains[:, :nw, :nv], gains[:, nw:, nv:] = family.direct(U, family.parts), idle * np.eye(more)
-    for part, column, first in zip(family.others, systems, ends, strict=False):
-        for gain, system in zip(gains, column, strict=True):
-            motion, state = (slice(at + first, at + first + len(system.A)) for at in (nw, nv))
-            gain[motion, state], gain[motion, part.v], gain[part.w, state] = system.A, system.B, system.C
-    spend(30 * CALL + len(U) * len(systems) * CALL)
-    between = [n] * more  # the members' states follow the plant's
-    free = np.insert(np.insert(np.block([[G.A, G.B[:, nw:]], [G.C[nv:], G.D[nv:, nw:]]]), between, 0, 0), between, 0, 1)
-    driven = np.hstack([np.insert(np.vstack([G.B[:, :nw], G.D[nv:, :nw]]), between, 0, 0), np.eye(len(free), more, -n)])
-    seen = np.vstack([np.insert(np.hstack([G.C[:nv], G.D[:nv, nw:]]), between, 0, 1), np.eye(more, len(free.T), n)])
-    M = free + driven @ feedback(gains, np.pad(G.D[:nv, :nw], (0, more)), gains @ seen)
-    n += more
+    (A, B, C), D = family.member_states(U, idle), family.direct(U, family.parts)
+    spend(30 * CALL + len(U) * len(family.others) * CALL)
+    first, n = len(G.A), len(G.A) + A.shape[-1]
+    own = np.eye(n - first, n + family.loop.nd, first)  # each matrix below acts on G's states, the members', and d
+    motion, outputs = (np.hstack([X, np.zeros((len(X), n - first)), Y[:, nw:]]) for X, Y in ((G.A, G.B), (G.C, G.D)))
+    w = feedback(D, G.D[:nv, :nw], D @ outputs[:nv] + C @ own)
+    y = outputs + G.D[:, :nw] @ w
+    M = np.concatenate([motion + G.B[:, :nw] @ w, A @ own + B @ y[:, :nv], y[:, nv:]], axis=1)
     return M[:, :n, :n], M[:, :n, n:], M[:, n:, :n], M[:, n:, n:]
 
 
