@@ -18,7 +18,8 @@ from .problem import Problem
 from .solve import maximize_last, solve_work
 from .units import fitted_units, in_fitted_units
 
-CHEAP = 0.3  # nominal seconds below which a very thin cone is soon written out, and then gets every try
+CHEAP = 0.3  # nominal seconds below which a very thin cone is soon written out, whatever the budget
+INSISTING = 5  # times the usual work, for all the tries at a first solution
 RESTARTS = 6  # solves from the last solution; each can lower the ratio by several decades
 FAR_RESTARTS = 3 * RESTARTS  # the same from a known solution
 NOTHING = 1e-15  # a ratio that has fallen this far is on its way to 0
@@ -78,7 +79,7 @@ def least_ratio(
             return Least(float(top @ values), values, float(top @ inner), inner, warm)
     stacks = program.stacks()
     if values is None or inner is None:
-        values = inner = _inside(stacks, solver, insist and not costly)
+        values = inner = _inside(stacks, solver, insist and (not costly or affords(INSISTING * work)))
     if values is None or inner is None:
         return None
     values, inner = values / (bottom @ values), inner / (bottom @ inner)
