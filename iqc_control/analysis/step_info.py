@@ -31,7 +31,7 @@ from ..search.question import Unanswerable
 from ..search.reference import fitted, overshoot_within, settling_within
 from ..worstcase import Hint, Worst, transients
 from ..worstcase.transients import Transients, WitnessWithInput, attained_step, step_measures
-from .transients import STEP_STATES, Transient, ringing
+from .transients import EXPANDED_STATES, STEP_STATES, Transient, ringing
 
 Subject = TypeVar("Subject")
 
@@ -116,7 +116,12 @@ class StepQuestion(Transient):
             raise Unanswerable(f"{tried} proof by IQCs takes up to {STEP_STATES} states, not {len(loop.plant.A)}.")
 
     def _why_no_echo(self, label: str) -> str:
-        return f"The loop gain through {label} and the other blocks is not proven to be below 1 at each frequency."
+        if self._expands:
+            return f"Nothing was proven about the loop through {label}. A larger effort= may prove it."
+        return (
+            f"{label} has only a bound on its norm. That takes a loop gain below 1 through it and through each delay, "
+            f"only parameters and constant delays beside it, up to {EXPANDED_STATES} states, and no basis= or solver=."
+        )
 
     @cached_property
     def _reference(self) -> tuple[Exponentials, float]:
@@ -170,7 +175,7 @@ class SettlingTime(StepQuestion):
         return settling_within(self._reference[0], level, time)
 
     def _why_no_echo(self, label: str) -> str:
-        echoes = [box.enclosure.echo for box in self.whole.leaves() if box.enclosure is not None]
+        echoes = [box.enclosure.echo for box in self.whole.leaves() if self._expands and box.enclosure is not None]
         if max(echoes, default=0) < SETTLED:
             return super()._why_no_echo(label)
         return (

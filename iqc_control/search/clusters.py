@@ -1,5 +1,6 @@
 """The coordinates in which a response is expanded: clusters of poles that stay apart over a box, each balanced."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from ..numerics.floats import NONZERO
 from ..numerics.statespace import Array, Realization
 from ..numerics.transients import rates_of
 
+ONE_SCALE, DAMPED = 40, 8
+"""Many poles make one cluster if each is within these factors of the slowest decay rate, and of its own."""
 CLOSING = 0.6
 """Two poles belong together if the parameters may close this share of the distance between them."""
 PARALLEL = 0.999
@@ -53,6 +56,9 @@ def clusters(system: Realization, poles: Array, vectors: Array, moves: Array) ->
 def _labels(poles: Array, vectors: Array, moves: Array, dt: float) -> Array:
     """A pole's series in the parameters converges until it meets another, by its own moves or by their coupling."""
     sizes, own, rates = abs(moves).sum(axis=0), moves.diagonal(0, 1, 2), rates_of(poles, dt)
+    most = np.minimum(ONE_SCALE * -rates.real.max(initial=-math.inf), DAMPED * -rates.real)
+    if len(poles) > FEW_POLES and (abs(rates) < most).all():
+        return np.zeros(len(poles), int)
     closing = abs(own[:, None] - own[:, :, None]).sum(axis=0) + 2 * np.sqrt(sizes * sizes.T)
     apart = abs(rates - rates[:, None]) / np.minimum(-rates.real, -rates.real[:, None])
     joined = ~(closing < CLOSING * abs(poles - poles[:, None])) | (abs(vectors.conj().T @ vectors) > PARALLEL)

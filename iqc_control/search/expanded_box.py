@@ -15,7 +15,7 @@ from ..kernel.echoes import in_disc, passes_discs
 from ..kernel.interconnection import AnyLoop, shift
 from ..kernel.pade import approximated, delays, narrowed, shortfall
 from ..kernel.taylor import pairs_of
-from ..kernel.theorems.expansions import Enclosure, Expansion, expands, inexact
+from ..kernel.theorems.expansions import MOST_SAMPLES, Enclosure, Expansion, expands, inexact
 from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.floats import NONZERO
 from ..numerics.modal_basis import modal_basis
@@ -27,9 +27,11 @@ DEGREES, PAIRS = range(2, 9), 700
 """The degree is the highest at which a product of two polynomials has at most so many terms."""
 GOOD_DEGREE, MOST_PAIRS, MOST_ENTRIES = 4, 3500, 1.2e5
 """Below this degree it rises further, up to so many terms, and so many for all entries of A. That saves many boxes."""
+MOST_OPERATIONS = 3e8  # of one product of two such matrices, which keeps a box of a large loop to about a second
 SAMPLES = range(5, 9)
 """The exponents of 2 for a tube's samples: the second at first, or the first for long polynomials. One more is taken
 each time that all parameters have been halved."""
+FEWEST_CUTS = 3  # that count as such a round
 CRUDE = 0.1  # the width of a tube, as a share of its height, from which on its polynomials say little
 PER_DECADE, BEYOND_POLES, BELOW_POLES = 100, 30, 1e-12
 """The bands of an echo: so many to a decade within this factor of the poles; then octaves, down to that share."""
@@ -151,16 +153,18 @@ class ExpandedBox:
         if not time.holds(self._modes[0]).all():
             raise ValueError("the box's centre is not stable")
         (basis, sizes), n, count = clusters(system, *self._modes), len(system.A), len(channels)
-        most = [min(MOST_PAIRS, MOST_ENTRIES / (n + 1) ** 2) * (p <= GOOD_DEGREE) for p in DEGREES]
-        fitting = (p for p, more in zip(DEGREES, most, strict=True) if pairs_of(count, p) <= max(PAIRS, more))
-        pairs = pairs_of(count, degree := max(fitting, default=DEGREES[0]))
-        samples = SAMPLES[min((pairs <= PAIRS) + len(self.path) // count, len(SAMPLES) - 1) if count else -1]
+        pairs = pairs_of(count, degree := _degree(count, n))
+        samples = (
+            SAMPLES[min((pairs <= PAIRS) + len(self.path) // max(count, FEWEST_CUTS), len(SAMPLES) - 1)]
+            if count
+            else MOST_SAMPLES
+        )
         modes, bands = np.zeros((0, 0)), np.zeros(0)
         if inexact(self.box.blocks, self._orders, time):
             centred, units = self.box.shifted
             modes, bands = units[:, None] * modal_basis(centred.A), self._bands
-        sampling, decoupling = sum(size * (size + 3) for size in sizes) * 2**samples, n**3 * (len(sizes) > 1)
-        spend(3000 * len(set(sizes)) * CALL + pairs * (100 * sampling + 150 * decoupling) * OPERATION)
+        spend(2**samples * pairs * sum(100 * size * (min(size, 20) + 3) for size in sizes) * OPERATION)
+        spend(3000 * len(set(sizes)) * CALL + 25 * pairs * n**2 * (n + 60) * (len(sizes) > 1) * OPERATION)
         return Expansion(
             self.loop,
             self.path,
@@ -230,3 +234,11 @@ class ExpandedBox:
         for port, side in reversed(self.path):
             shares[port] = (side + shares.get(port, 1 / 2)) / 2
         return shares
+
+
+def _degree(parameters: int, states: int) -> int:
+    def fits(degree: int) -> bool:
+        most = max(PAIRS, min(MOST_PAIRS, MOST_ENTRIES / (states + 1) ** 2) * (degree <= GOOD_DEGREE))
+        return pairs_of(parameters, degree) <= min(most, MOST_OPERATIONS / (states + 1) ** 3)
+
+    return max(filter(fits, DEGREES), default=DEGREES[0])

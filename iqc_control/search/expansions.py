@@ -16,7 +16,7 @@ from .reduction import ROUNDED_UP
 from .strategy import Proposal, Span, Strategy, closeness
 
 WORK = 2.0
-"""The nominal seconds for cutting at `effort=1`. Twice as many are allowed while some box has no bound."""
+"""The nominal seconds for cutting at `effort=1`, or what a few boxes need. Twice that while some box has no bound."""
 FEW_BOXES = 8
 """From this many on a wider gap is accepted, and the search ends if doubling their number gains little."""
 PROGRESS = 0.1  # the share of the gap that such a doubling must close
@@ -43,9 +43,10 @@ class Expansions(Strategy):
 
     def propose(self, span: Span) -> Proposal | None:
         question, tol = self.question, closeness(self.question.options.tol)
-        boxes, values, cuts = [self.whole], [self._value(self.whole)], list[tuple[int, int]]()
         best, before = self.blank, math.inf
         with allowing(math.inf) as budget:
+            boxes, values, cuts = [self.whole], [self._value(self.whole)], list[tuple[int, int]]()
+            work = max(WORK, FEW_BOXES * budget.spent)
             while True:
                 k = max(range(len(boxes)), key=lambda k: (values[k], -len(boxes[k].path)))
                 if values[k] < best.value:
@@ -61,7 +62,7 @@ class Expansions(Strategy):
                     left = found.echo if found is not None and gap == math.inf else self._gap(values[k])
                     slow, before = (1 - PROGRESS / effort()) * before < left < math.inf, left
                     stalled = many and slow and not boxes[k].wide_delays
-                allowed = WORK * effort() * (1 + (best.value == math.inf))
+                allowed = work * effort() * (1 + (best.value == math.inf))
                 if gap <= self.near_enough[many] / effort() or stalled or budget.spent > allowed or not affords():
                     cut_short()
                     break
