@@ -481,12 +481,14 @@ class Feedback(Review, TunableLoop):
         """Prove that every member is stable, and bound the worst overshoot and settling time of the step response.
 
         Each member counts against its own final value, as in `control.step_info`. The results prove nothing, and say
-        why, if some member's final value is 0, or if a block is nonlinear or varies in time.
+        why, if some member's final value is 0, or if a block varies in time or is a device. `Dynamics` has a bound
+        only where it leaves the final value alone, as under integral action.
 
         Parameters
         ----------
         inputs, outputs, tol, solver, basis, engine, effort, progress
-            As for every question; see the notes of `Feedback`. The engine is always the direct one.
+            As for every question; see the notes of `Feedback`. A `basis` or a `solver` asks for a proof by IQCs, in
+            place of an expansion in the parameters.
 
         Returns
         -------
@@ -508,7 +510,7 @@ class Feedback(Review, TunableLoop):
         --------
         >>> import iqc_control as iqc
         >>> info = iqc.interconnect(iqc.tf([1], [1, iqc.Parameter(1, 1.2, name="c"), 1])).step_info()
-        >>> round(info.overshoot.attained, 1), info.overshoot.witness.named, info.overshoot.bound < 23
+        >>> round(info.overshoot.attained, 1), info.overshoot.witness.named, info.overshoot.bound < 16.5
         (16.3, {'c': 1.0}, True)
         """
         loop, options = self.between(inputs, outputs), Options(tol, solver, basis, engine, effort, progress)

@@ -38,7 +38,8 @@ class BoundedInput(Transient):
 
     quantity, title = PEAK_AMPLITUDE, "peak"
     amplitude: float
-    compares, too_wide = False, math.log(1.2)
+    compares = False
+    too_wide = math.log(5)  # a wide gap comes from lightly damped modes, for which IQCs at a rate are worse still
 
     def __init__(self, loop: Loop, options: Options, amplitude: float):
         super().__init__(loop, options, "peak()")

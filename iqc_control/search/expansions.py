@@ -10,6 +10,7 @@ from ..interconnection.loop import Loop
 from ..kernel.check import certify
 from ..kernel.theorems.expansions import Enclosure, ExpandedClaim
 from ..numerics.budget import affords, allowing, cut_short, effort
+from ..numerics.statespace import Array
 from .expanded_box import ExpandedBox
 from .question import Question
 from .reduction import ROUNDED_UP
@@ -43,10 +44,10 @@ class Expansions(Strategy):
 
     def propose(self, span: Span) -> Proposal | None:
         question, tol = self.question, closeness(self.question.options.tol)
-        best, before = self.blank, math.inf
+        best, before = self.blank, np.full(2, math.inf)
         with allowing(math.inf) as budget:
             boxes, values, cuts = [self.whole], [self._value(self.whole)], list[tuple[int, int]]()
-            work = max(WORK, FEW_BOXES * budget.spent)
+            work = max(WORK * (1 + self.whole.impulse), FEW_BOXES * budget.spent)  # a step's two questions share boxes
             while True:
                 k = max(range(len(boxes)), key=lambda k: (values[k], -len(boxes[k].path)))
                 if values[k] < best.value:
@@ -58,10 +59,9 @@ class Expansions(Strategy):
                     break
                 stalled = False
                 if len(boxes).bit_count() == 1:
-                    found = boxes[k].enclosure  # a tube that gives no bound at all waits for its echo to shrink
-                    left = found.echo if found is not None and gap == math.inf else self._gap(values[k])
-                    slow, before = (1 - PROGRESS / effort()) * before < left < math.inf, left
-                    stalled = many and slow and not boxes[k].wide_delays
+                    left = self._left(boxes[k], values[k])
+                    slow, before = ((1 - PROGRESS / effort()) * before < left) & (left < math.inf), left
+                    stalled = many and bool(slow.any()) and not boxes[k].wide_delays
                 allowed = work * effort() * (1 + (best.value == math.inf))
                 if gap <= self.near_enough[many] / effort() or stalled or budget.spent > allowed or not affords():
                     cut_short()
@@ -82,6 +82,10 @@ class Expansions(Strategy):
         tube = tube._replace(width=tube.width * ROUNDED_UP + (ROUNDED_UP - 1) * abs(tube.ends[0, 0]))
         value = self.blank.measure(Enclosure(tube._replace(tail=tube.tail * ROUNDED_UP), direct * ROUNDED_UP))
         return value if value < math.inf else math.inf
+
+    def _left(self, box: ExpandedBox, value: float) -> Array:
+        """What cuts should shrink: a box's gap and, if its tube gives no bound at all, its echo. Else infinity."""
+        return np.array([self._gap(value), box.enclosure.echo if box.enclosure and value == math.inf else math.inf])
 
     def _gap(self, value: float) -> float:
         limit, strength = self.question.limit, self.question.quantity.strength(value)
