@@ -60,7 +60,7 @@ class Expansions(Strategy):
                 stalled = False
                 if len(boxes).bit_count() == 1:
                     left = self._left(boxes[k], values[k])
-                    slow, before = ((1 - PROGRESS / effort()) * before < left) & (left < math.inf), left
+                    slow, before = (before < (1 + PROGRESS / effort()) * left) & (left < math.inf), left
                     stalled = many and bool(slow.any()) and not boxes[k].wide_delays
                 allowed = work * effort() * (1 + (best.value == math.inf))
                 if gap <= self.near_enough[many] / effort() or stalled or budget.spent > allowed or not affords():
