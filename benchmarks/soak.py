@@ -114,7 +114,7 @@ def omega_of(result):
 def false_witness(result):
     """What is false about the witness, if anything."""
     loop, question, attained, members = result.loop, result.question, result.attained, result.witness.values
-    factor = attained * (1 + 1e-5) if question == "margin" and attained else 1
+    factor = (attained if question == "margin" and attained else 1) * (1 + 1e-5)  # a slow all-pass rounds so much
     if any(member is None for member in members) or factor > 1e3:
         return None
     for block, member in zip(loop.delta, members, strict=True):

@@ -171,3 +171,11 @@ def test_a_chain_whose_far_end_a_short_horizon_does_not_reach():
     result = iqc.Feedback(iqc.TimeVarying([chain] * 6), iqc.Parameter(-0.5, 0.5)).gain(tol=0.02)
     truth = ct.forced_response(ct.feedback(chain[0, 0], -0.5), inputs=np.eye(1, 6)[0]).outputs
     assert result.bound == pytest.approx(np.linalg.norm(scipy.linalg.toeplitz(truth, 0 * truth), 2), rel=0.03)
+
+
+def test_the_h2_norm_of_a_member_whose_delays_close_a_weak_loop():
+    assert soak.run_written(63303, "h2", 0.1).verdict == "proven"
+
+
+def test_the_h2_norm_of_a_stiff_loop_with_a_dead_time():
+    assert soak.passed([soak.run(72169, effort=0.1)])

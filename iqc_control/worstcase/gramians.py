@@ -40,8 +40,28 @@ OFF_CENTRE = 0.499  # so that the middle of the cube is not the zero matrix
 
 
 def gramian(A: Array, B: Array, time: Time) -> Array:
-    """The controllability Gramian of a stable system."""
+    """The controllability Gramian of a stable system.
+
+    In discrete time it is summed, since a Schur form mixes states whose sizes may differ vastly along a delay.
+    """
+    if time.discrete and not time.weighted:
+        return _summed(A[None], B[None])[0][0]
     return cost_to_go(A.T, B @ B.T, time)
+
+
+def _summed(A: Array, B: Array) -> tuple[Array, Array]:
+    """Discrete Gramians by Smith's iteration, which doubles their horizon with each product, and which have settled.
+
+    Source: Smith, "Matrix equation XA + BX = C" (1968).
+    """
+    W = B @ B.mT
+    for _ in range(DOUBLINGS):
+        spend(6 * CALL + len(A) * (CALL / 4 + 3 * A.shape[-1] ** 3 * OPERATION))
+        W, A = W + A @ W @ A.mT, A @ A
+        left = np.einsum("kij,kij->k", A, A)
+        if not ((left > DECAYED) & (left < NEAR_INFINITY)).any():
+            break
+    return W, left <= DECAYED
 
 
 def linear_norm(system: Realization, norm: CovarianceNorm) -> float:
@@ -59,25 +79,19 @@ def linear_norm(system: Realization, norm: CovarianceNorm) -> float:
 
 
 def norms_together(family: Family, U: Array, norm: CovarianceNorm, rate: float) -> Array:
-    """The norms of many members by Smith's iteration, which doubles the horizon of their Gramians with each product.
+    """The norms of many members at once.
 
     It gives NaN where a member passes an impulse or has not decayed. Continuous time goes through the bilinear map
-    about a typical `rate`. Source: Smith, "Matrix equation XA + BX = C" (1968).
+    about a typical `rate`.
     """
     A, B, C, D = _closed_loops(family, U, 0.0 if family.time.discrete else -rate)
     n = A.shape[-1]
     if not family.time.discrete:
         resolvent = solved(A / rate, np.eye(n))
         A, B = 2 * resolvent - np.eye(n), resolvent @ B * math.sqrt(2 / rate)
-    W = B @ B.mT
-    for _ in range(DOUBLINGS):
-        spend(6 * CALL + len(U) * (CALL / 4 + 3 * n**3 * OPERATION))
-        W, A = W + A @ W @ A.mT, A @ A
-        left = np.einsum("kij,kij->k", A, A)
-        if not ((left > DECAYED) & (left < NEAR_INFINITY)).any():
-            break
+    W, settled = _summed(A, B)
     spread = C @ W @ C.mT + D @ D.mT
-    known = (left <= DECAYED) & np.isfinite(spread).all(axis=(1, 2)) & (family.time.discrete | ~D.any(axis=(1, 2)))
+    known = settled & np.isfinite(spread).all(axis=(1, 2)) & (family.time.discrete | ~D.any(axis=(1, 2)))
     return np.where(known, np.sqrt(norm.squared(np.where(known[:, None, None], spread, 0))), np.nan)
 
 
