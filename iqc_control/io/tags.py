@@ -64,7 +64,7 @@ def rebuilt(cls: Any, values: dict[str, Any]) -> Any:
         if not conforms(value, declared[name].type):
             raise ValueError(f"the field {name} of {what} cannot be this {type(value).__name__}")
         if tag_of(cls) and isinstance(value, np.ndarray) and value.dtype == complex and name not in _COMPLEX:
-            raise ValueError(f"the field {name} of {what} cannot be complex")
+            raise ValueError(f"the field {name} of {what} must be real")
     values = {name: _widened(value) for name, value in values.items()} if tag_of(cls) else values
     return getattr(cls, "_from_fields", cls)(**{name: value for name, value in values.items() if declared[name].init})
 
