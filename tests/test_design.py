@@ -96,6 +96,12 @@ def test_the_least_h2_norm():
     assert design.result.bound == pytest.approx(((1 + 5**0.5) / 4) ** 0.5, rel=4e-3)
 
 
+def test_a_question_without_a_fast_model():
+    """The gain of a loop without nonlinear blocks holds for inputs of any energy."""
+    design = scalar_loop(iqc.Tunable(1, name="k"), iqc.Parameter(-3, -2, name="a")).tune(iqc.Goal("gain", energy=1))
+    assert design.result.bound == pytest.approx(2**0.5 / 4, rel=5e-3)
+
+
 def test_a_margin_against_real_parameters():
     """The pole a - k of a discrete loop is furthest from the circle at k = 1.3."""
     design = scalar_loop(iqc.Tunable(0.9, name="k"), iqc.Parameter(1.1, 1.5, name="a"), True).tune("margin")
@@ -237,13 +243,13 @@ def test_synthesis_gains_from_dynamic_multipliers(dt):
     """A controller that is best by the circle criterion wastes what is known of the slopes."""
     P, slopes = resonant_plant(dt), iqc.SlopeRestricted(0.2, 1)
     by_circle = iqc.synthesize(P, iqc.Parameter(0.2, 1, rate=np.inf), 1, 1, 2, starts=1, effort=0.1).controller
-    design = iqc.synthesize(P, slopes, 1, 1, 2, starts=1, effort=0.3)
+    design = iqc.synthesize(P, slopes, 1, 1, 2, starts=1, effort=0.15)
     assert design.result.bound < 0.95 * iqc.Feedback(P.lft(by_circle, 1, 1), slopes).gain().bound
 
 
 def test_a_controller_rolls_off_before_a_fast_delay():
     P = ct.ss(-1, [[1, 1, 0]], [[0], [1], [0], [1]], [[0, 0, 1], [0, 0, 0], [0, 0, 0.3], [0, 0.1, 0]])
-    design = iqc.synthesize(P, iqc.Delay(0.2, rate=np.inf), 1, 1, 1, starts=1, effort=0.3)
+    design = iqc.synthesize(P, iqc.Delay(0.2, rate=np.inf), 1, 1, 1, starts=1, effort=0.1)
     assert design.result.bound < 0.7 and not design.controller.D.any()  # without feedback the gain is 1
 
 

@@ -4,12 +4,11 @@ import math
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import replace
-from typing import Any
 
 import control as ct
 import numpy as np
 
-from ..interconnection.loop import Loop
+from ..interconnection.loop import Delta, Loop, Plant
 from ..loop import Feedback
 from ..numerics.budget import affords
 from ..numerics.state_names import extended
@@ -54,8 +53,8 @@ SETTLING, FIRST_SETTLING = 2, 8  # steps toward a reduced controller's level: fr
 
 
 def synthesize(
-    P: Any,
-    delta: Any,
+    P: Plant,
+    delta: Delta,
     nmeas: int,
     ncon: int,
     order: int | None = None,
@@ -224,9 +223,9 @@ class _Starts:
             descent = self._descended(descent)
             while affords():
                 order, behind = descent.gains.states, _priced(descent) > _priced(highest)
-                if order >= (most := highest.gains.states if behind else low):
+                if order + 1 >= (most := highest.gains.states if behind and order + 1 >= low else low):
                     break
-                order = min(order + step, most)
+                order = most if order + step + 1 >= most else order + step  # a single state is not worth a descent
                 starts = [descent, *self._reduced(full, order, descent)]
                 tried: list[Descent] = []
                 for start in sorted(starts, key=lambda each: each.cost + UNTUNED * (each is descent)):
