@@ -179,3 +179,9 @@ def test_a_loop_is_called_flat_only_if_all_its_functions_are():
     assert "sublinear()" in method(lambda x: x - 0.1 * (f.grad(x) + g.grad(x))).loop.rate().reason
     cycling = method(lambda x, p: (x + 4 / 9 * (x - p) - (steep.grad(x) + f.grad(x)) / 9, x)).loop.analyze()
     assert not cycling and "sublinear()" not in cycling.reason
+
+
+def test_the_heavy_ball_is_exact_up_to_where_it_cycles():
+    for L in np.linspace(2, 17.5, 32):
+        result = algorithms.heavy_ball(1, L).rate()
+        assert (result.bound - result.attained) / (1 - result.bound) < 2e-3, L

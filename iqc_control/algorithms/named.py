@@ -205,7 +205,7 @@ class _MethodLoopRate(Rate):
             elif engine.finds_no_rate:
                 self.seek_unstable(None)
                 self._sought_unstable = self.refuted  # a failed proof may still point to a cycle
-        if search.certificate is None and not self.refuted:
+        if (search.certificate is None or self.run is None) and not self.refuted:
             yield from super().strategies(search)
 
     def look(self) -> None:

@@ -35,9 +35,17 @@ from .spirals import Spirals, faster
 ClaimWith = Callable[[float, Array, Array], TapsClaim]
 """The claim at a rate, with lags and nodes."""
 
-FIRST_LAGS = (-1, 1, 2, 3)  # the off-by-one multiplier, and the taps that the heavy ball needs to converge at all
+FIRST_LAGS = (
+    -1,
+    1,
+    2,
+    3,
+    4,
+    5,
+)  # the off-by-one multiplier, and the taps that the heavy ball needs near where it cycles
 COARSE, FINE, NODES = 20, 500, 300  # angles of the program, of the search for those that it misses, and of the check
 EVEN, WIDEST = 32, 0.7  # further angles of the program about the run's mean, and their largest spacing per 1 - rho
+ALL_AROUND = np.linspace(0, math.pi, 24)  # angles that resolve the first lags everywhere
 ROOT_STEPS = np.sinh(np.arange(-12.0, 13.0))  # angles about a root, in units of its distance from the circle
 NEAR_ROOT = 0.2  # the share of a root's angle over which they reach; further off the other angles are dense enough
 NEW_ANGLES, NEW_LAGS = 4, 5  # the worst that are added in a round, each with two neighbours
@@ -48,8 +56,9 @@ STEP = 1e-6  # of the difference quotient in the rate
 FIRST_GUESS = 0.72  # of the quadratics' 1 - rho, if that is out of reach; about Nesterov's share
 LONGEST_STEP = 9.0  # a step of Newton's method divides 1 - rho by at most one more than this
 LEAST_GAP = 1e-10  # of 1 - rho; a double resolves no tolerance of a smaller one
-NO_RATE = 1e-3  # of the quadratics' 1 - rho: below it the method is taken to have no rate
-SETTLED, UNSETTLED_ROUNDS = 0.15, 4  # lags are exchanged once the rate moves by less, or after that many rounds
+NO_RATE = 1e-5  # of the quadratics' 1 - rho: below it the method is taken to have no rate
+SETTLED, MISSED = 0.15, 0.05
+"""Lags are exchanged once 1 - rho moves by less than the first share, and missed angles cost less than the second."""
 DRIFT = 0.05  # by how much the conditions that are not tight may move, per move of the rate
 ROUNDS = 16  # of either search; they take 4 to 8
 QUICK_LAGS, WIDENING = 50, 20
@@ -114,6 +123,7 @@ class TapsEngine:
         self.roots = [1 + complex(root) for row in self.coefficients for root in polyroots(row) if root.imag >= 0]
         self.lags, self.angles = np.array(FIRST_LAGS), np.zeros(0)
         self.estimate, self.finds_no_rate = 1.0, False
+        self._missed = np.zeros(0)  # angles that the search for a proof keeps
         self._last: LinearOptimum | None = None
 
     @classmethod
@@ -147,24 +157,26 @@ class TapsEngine:
     def _slowest(self, known: float, tol: float) -> Spirals | None:
         """Newton's method on the rate, with one exchange of lags and angles in each step."""
         nearest, rho, work = faster(known, -tol / 2), 1 - FIRST_GUESS * (1 - known), 0
-        proven, failed = 1.0, nearest
+        failed = nearest
         runs = list[tuple[float, LinearOptimum]]()  # each with the share of 1 - rho that it is estimated to lack
-        for rounds in range(ROUNDS):
+        for _ in range(ROUNDS):
             best, work = self._solved(rho), work + len(self.lags)
             room, wanted = best.room, tol / 2 * 2 ** max((work - QUICK_LAGS * effort()) / WIDENING, 0)
             step = math.log1p(min(room, 1)) if room > 0 else -math.log1p(min(-room, LONGEST_STEP))
-            proven, failed = (rho, failed) if best.value > 0 else (proven, rho)
-            failed = nearest if faster(proven, SETTLED / 2) < failed else failed  # it may have had fewer lags
+            if not best.value > 0:
+                failed = rho
+            elif faster(rho, SETTLED / 2) < failed:  # that failure may have had fewer lags
+                failed = nearest
             rho = max(faster(rho, step), nearest)
-            if abs(room) > SETTLED and not failed < rho < proven:  # Newton's method may overshoot from afar
-                rho = 1 - math.sqrt((1 - failed) * (1 - proven))
+            if room > SETTLED and rho <= failed:  # Newton's method overshoots from afar
+                rho = 1 - math.sqrt((1 - failed) * (1 - best.rho))
             self.estimate = rho
             if best.value > 0 and best.rho <= nearest:
                 break
-            if abs(room) < SETTLED or rounds >= UNSETTLED_ROUNDS:
-                self._add_angles(best)
+            if (
+                abs(room) < SETTLED and best.value - self._add_angles(best) < MISSED * best.slope
+            ):  # else its run is a poor guide
                 violation = self._add_lags(best, tol) - best.value
-            if abs(room) < SETTLED:
                 runs.append((violation / best.slope + DRIFT * abs(room), best))
                 lacking, nearly = min(runs, key=lambda run: run[0])
                 if lacking < wanted and (found := self._confirmed(nearly, lacking, known, tol)) is not None:
@@ -187,6 +199,7 @@ class TapsEngine:
             best = self._solved(rho)
             if not best.value > 0:
                 return None
+            self._missed = np.union1d(self._missed, best.angles)  # so that the exchange cannot cycle
             if self._add_angles(best) > KEPT_SLACK * best.value and (proof := self._checked(best)) is not None:
                 return proof
         return None
@@ -222,7 +235,7 @@ class TapsEngine:
     def _grid(self, rho: float, count: int) -> Array:
         """Angles on the scale of 1 - rho and of their own size, more about each root near the circle, and the added."""
         gap = 1 - rho
-        parts = [gap * np.sinh(np.arange(count) * (math.asinh(math.pi / gap) / count)), [math.pi], self.angles]
+        parts = [gap * np.sinh(np.arange(count) * (math.asinh(math.pi / gap) / count)), ALL_AROUND, self.angles]
         for root in self.roots:
             angle, distance = abs(math.atan2(root.imag, root.real)), abs(1 - abs(root) / rho)
             if distance < (reach := NEAR_ROOT * (gap + angle)):
@@ -264,10 +277,13 @@ class TapsEngine:
         angles = self._grid(best.rho, FINE)
         R, S = self._terms(best.rho, angles, best.lags)
         slack = best.taps @ R - S
-        near = angles.take(_dips(slack, math.inf, NEW_ANGLES)[:, None] + [-1, 0, 1], mode="clip")
+        around = (_dips(slack, math.inf, NEW_ANGLES)[:, None] + [-1, 0, 1]).clip(0, len(angles) - 1)
+        near, slopes = angles[around], np.diff(slack[around]) / np.diff(angles[around])
+        lowest = (near[:, 0] + near[:, 1] - (near[:, 2] - near[:, 0]) * slopes[:, 0] / np.diff(slopes)[:, 0]) / 2
+        lowest = lowest[np.isfinite(lowest)]  # the vertices of the parabolas, where a dip has two sides
         spacing = min(2 * best.centre / EVEN, WIDEST * (1 - best.rho))
         even = best.centre + spacing * (np.arange(EVEN) - EVEN / 2)
-        self.angles = np.concatenate([best.angles, near.ravel(), even])
+        self.angles = np.concatenate([best.angles, near.ravel(), lowest, even, self._missed])
         return float(slack.min())
 
     def _add_lags(self, best: LinearOptimum, tol: float) -> float:
@@ -282,7 +298,7 @@ class TapsEngine:
                 beside = max(1, round(min(abs(self.lags - sign * lag).min() / 2, reach)))
                 new += [sign * max(lag - beside, 1), sign * lag, sign * (lag + beside)]
         kept = self.lags[np.argsort(np.where(self.lags > 0, *levels) - known)[:KEPT_LAGS]]
-        self.lags = np.array(sorted({*kept.tolist(), *new}))
+        self.lags = np.array(sorted({*FIRST_LAGS, *kept.tolist(), *new}))
         return float(np.maximum(levels, sums.max(axis=1)).sum() - weights.real.sum())
 
     def _spirals(self, best: LinearOptimum, rho: float) -> tuple[Array, Array]:
@@ -320,6 +336,7 @@ class TapsEngine:
                 break
             (model, error), angles = claim.unproven, 2 * np.arctan(nodes)
             if len(missed := _dips(model + error, 0, NEW_ANGLES)):
+                self._missed = np.append(self._missed, angles[missed])
                 self.angles = np.append(self.angles, angles[missed])
                 return None
             parts = np.ceil(MORE_PARTS * np.cbrt(error / np.maximum(model, error / MOST_PARTS**3)))
