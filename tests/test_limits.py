@@ -35,7 +35,7 @@ for ask in [
     lambda: lags(41, iqc.Saturation(1)).region(),
     lambda: lags(1, iqc.Delay(3001, min=3001), 1).gain(),
     lambda: lags(1, iqc.Delay(10**9, min=10**9), 1).robust_performance(),
-    lambda: lags(1, iqc.Delay(10**9, min=10**9), 1).step_info(),
+    lambda: lags(1, iqc.Delay(10**9, min=10**9), 1).step_info(basis=iqc.Basis()),
     lambda: lags(1, iqc.Periodic(-1, 1, 501), 1).analyze(),
     lambda: lags(1, p).sample(100_001),
     lambda: iqc.TimeVarying([lags(1, p, 1).G] * 100_001),

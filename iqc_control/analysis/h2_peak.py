@@ -52,6 +52,13 @@ RESONANT_GAP = 1.5  # a bound this many times the worst member's is a sign that 
 LARGE, BOXES_IF_REDUCED, BOXES_IF_LARGE = 200, 8, 4  # states; the most boxes of a reduced loop up to there, and beyond
 
 
+def require_norm_size(loop: Loop, call: str) -> None:
+    """Refuse a loop without a channel from d to e, or one that is too large for a proof that constrains P."""
+    need_performance(loop, call)
+    within(f"states for {call}", len(loop.plant.A), MOST_STATES)
+    within(f"entries of d or e for {call}", max(loop.nd, loop.ne), MOST_CHANNELS)
+
+
 class Norm(DivisibleQuestion):
     """Chooses the route to a proof, and the member that is set beside the bound."""
 
@@ -61,10 +68,7 @@ class Norm(DivisibleQuestion):
     _route, _resonates = "", False  # for the boxes
 
     def __init__(self, loop: Loop, options: Options):
-        call = f"{self.quantity.name}()"
-        need_performance(loop, call)
-        within(f"states for {call}", len(loop.plant.A), MOST_STATES)
-        within(f"entries of d or e for {call}", max(loop.nd, loop.ne), MOST_CHANNELS)
+        require_norm_size(loop, f"{self.quantity.name}()")
         super().__init__(loop, options)
         self.infinite = False
         self._time_scales: dict[str, TimeScales] = {}

@@ -31,7 +31,8 @@ from ..search.question import Unanswerable
 from ..search.reference import fitted, overshoot_within, settling_within
 from ..worstcase import Hint, Worst, transients
 from ..worstcase.transients import Transients, WitnessWithInput, attained_step, step_measures
-from .transients import EXPANDED_STATES, STEP_STATES, Transient, ringing
+from .hard_at_rate import STEP_STATES
+from .transients import EXPANDED_STATES, Transient, ringing
 
 Subject = TypeVar("Subject")
 
@@ -112,8 +113,10 @@ class StepQuestion(Transient):
             if not settles(block):
                 raise Unanswerable(f"{loop.label(k)} is neither a gain nor a delay, so its value at rest is unknown.")
         if len(loop.plant.A) > STEP_STATES:
-            tried = "The expansion in the parameters proves nothing, and a" if self._expands else "A"
-            raise Unanswerable(f"{tried} proof by IQCs takes up to {STEP_STATES} states, not {len(loop.plant.A)}.")
+            raise Unanswerable(
+                f"A proof by IQCs takes up to {STEP_STATES} states, and an expansion in constant parameters and delays "
+                f"up to {EXPANDED_STATES}. This loop has {len(loop.plant.A)}."
+            )
 
     def _why_no_echo(self, label: str) -> str:
         if self._expands:

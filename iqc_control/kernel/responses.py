@@ -8,7 +8,7 @@ import numpy as np
 
 from .arrays import Array
 from .interval import EPS, TINY
-from .taylor import SPARE, Monomials, TaylorModel, fixed_point
+from .taylor import SPARE, MonomialBasis, TaylorModel, fixed_point
 
 FIRST_ANGLE, SERIES = 1 / 16, 6
 """The most that the first spacing of the samples times the norm of A may be, and the terms of its exponential."""
@@ -28,7 +28,7 @@ class Tube(NamedTuple):
     the area that is left is at most 2 T `tail`.
     """
 
-    basis: Monomials
+    basis: MonomialBasis
     times: Array
     ends: Array
     width: Array

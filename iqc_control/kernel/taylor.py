@@ -26,7 +26,7 @@ WIDENING = 1.3  # of a trial enclosure; an iteration must contract by more than 
 GRID = 2200  # the most points at which a polynomial is evaluated
 
 
-class Monomials:
+class MonomialBasis:
     """Those of up to a total degree in so many parameters, in the order of their degrees."""
 
     def __init__(self, parameters: int, degree: int):
@@ -92,7 +92,7 @@ class Monomials:
         return values, 2 / (count - 1) * SPARE
 
 
-monomials = lru_cache(maxsize=16)(Monomials)
+monomials = lru_cache(maxsize=16)(MonomialBasis)
 
 
 def pairs_of(parameters: int, degree: int) -> int:
@@ -106,12 +106,12 @@ class TaylorModel:
     `terms` holds the coefficients, indexed (monomial, ..., row, column). It may end after any degree.
     """
 
-    def __init__(self, basis: Monomials, terms: Array, rad: Array | None = None, cap: Array | float = math.inf):
+    def __init__(self, basis: MonomialBasis, terms: Array, rad: Array | None = None, cap: Array | float = math.inf):
         self.basis, self.terms, self.cap = basis, terms, cap
         self.rad = np.zeros(terms.shape[1:]) if rad is None else rad
 
     @classmethod
-    def of(cls, basis: Monomials, real: Matrix, imaginary: Matrix | None = None) -> "TaylorModel":
+    def of(cls, basis: MonomialBasis, real: Matrix, imaginary: Matrix | None = None) -> "TaylorModel":
         """A constant, from interval matrices of any precision."""
         mid, rad = real.mid, (real - real.mid).magnitude()
         if imaginary is not None:

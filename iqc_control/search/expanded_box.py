@@ -15,7 +15,7 @@ from ..kernel.echoes import in_disc, passes_discs
 from ..kernel.interconnection import AnyLoop, shift
 from ..kernel.pade import approximated, delays, narrowed, shortfall
 from ..kernel.taylor import pairs_of
-from ..kernel.theorems.expansions import MOST_SAMPLES, Enclosure, Expansion, expands, inexact
+from ..kernel.theorems.expansions import MOST_SAMPLES, BoxExpansion, Enclosure, expands, inexact
 from ..numerics.budget import CALL, OPERATION, spend
 from ..numerics.floats import NONZERO
 from ..numerics.modal_basis import modal_basis
@@ -67,14 +67,16 @@ class ExpandedBox:
     def is_promising(self) -> bool:
         """Whether small boxes may get a tube: where an echo is needed, its loop gain must be below 1 at the centre."""
         loop, dt = self.loop, self.loop.time.dt
-        if not expands(loop):
+        try:
+            if not expands(loop):
+                return False
+            discs = self._discs
+        except np.linalg.LinAlgError:
             return False
-        if not any(
-            in_disc(block) and not (dt and (delays(block, dt) or (0, math.inf))[1] <= MOST_STEPS)
-            for block in loop.blocks
-        ):
+        steps = [delays(loop.blocks[k], dt) if dt else None for k in discs]
+        if all(ends and ends[1] <= MOST_STEPS for ends in steps):
             return True
-        return not (self.impulse or passes_discs(loop)) and all(gain < 1 for gain, _ in self._discs.values())
+        return not (self.impulse or passes_discs(loop)) and all(gain < 1 for gain, _ in discs.values())
 
     @cached_property
     def _bands(self) -> Array:
@@ -90,10 +92,13 @@ class ExpandedBox:
         return np.r_[low / octaves[::-1], np.geomspace(low, high, count), high * octaves]
 
     @cached_property
+    @np.errstate(all="ignore")
     def _discs(self) -> dict[int, tuple[float, Array]]:
         """For each port in a disc, estimates at the centre: its own loop gain, and its echo at each of the orders."""
+        if not any(map(in_disc, self.loop.blocks)):
+            return {}
         box, found, nu = self.box, {}, self._bands[::COARSE]
-        M, omega = box.response(box.time.point(nu)), box.time.omega(nu) * (box.time.dt or 1)
+        M, omega = np.nan_to_num(box.response(box.time.point(nu))), box.time.omega(nu) * (box.time.dt or 1)
         for k, (block, _, v, w) in enumerate(box.ports):
             if in_disc(block):
                 facts, through = block.facts, norms(M[:, -1:, w]) * norms(M[:, v, -1:]) / (abs(M[0, -1, -1]) + NONZERO)
@@ -148,7 +153,7 @@ class ExpandedBox:
         return poles, vectors, moves
 
     @cached_property
-    def expansion(self) -> Expansion:
+    def expansion(self) -> BoxExpansion:
         (system, scale, channels), time = self._centred, self.loop.time
         if not time.holds(self._modes[0]).all():
             raise ValueError("the box's centre is not stable")
@@ -165,7 +170,7 @@ class ExpandedBox:
             modes, bands = units[:, None] * modal_basis(centred.A), self._bands
         spend(2**samples * pairs * sum(100 * size * (min(size, 20) + 3) for size in sizes) * OPERATION)
         spend(3000 * len(set(sizes)) * CALL + 25 * pairs * n**2 * (n + 60) * (len(sizes) > 1) * OPERATION)
-        return Expansion(
+        return BoxExpansion(
             self.loop,
             self.path,
             self.impulse,

@@ -36,7 +36,7 @@ class Enclosure(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Expansion:
+class BoxExpansion:
     """How y / y∞ - 1 after a step, or the response to an `impulse`, is enclosed for the members of one box.
 
     Any values of the fields from `degree` on are sound.
@@ -177,7 +177,7 @@ def _closed(v: TaylorModel, delta: TaylorModel) -> TaylorModel:
 class ExpandedClaim(Claim):
     """The statement of `StepClaim`, or that of `PeakToPeak` with the bound `value`, for one input and one output.
 
-    Theorem. Each member lies in one of the boxes that `cuts` makes. There an `Expansion` proves it stable, and keeps
+    Theorem. Each member lies in one of the boxes that `cuts` makes. There a `BoxExpansion` proves it stable, and keeps
     its response in a tube whose width falls as a power of the box's size. The tube's edges bound the overshoot and the
     settling time. The peak is at most the amplitude times the feedthrough and the area under the impulse response.
 
@@ -191,7 +191,7 @@ class ExpandedClaim(Claim):
     time: Time
     value: float
     cuts: Cuts
-    boxes: tuple[Expansion, ...]
+    boxes: tuple[BoxExpansion, ...]
     amplitude: float = 0.0
 
     @property
