@@ -32,7 +32,7 @@ for ask in [
     lambda: lags(1001, p).h2(),
     lambda: lags(1001, p).peak(amplitude=1),
     lambda: lags(1001, p).step_info(),
-    lambda: lags(41, iqc.Saturation(1)).region(),
+    lambda: lags(61, iqc.Saturation(1)).region(),
     lambda: lags(1, iqc.Delay(3001, min=3001), 1).gain(),
     lambda: lags(1, iqc.Delay(10**9, min=10**9), 1).robust_performance(),
     lambda: lags(1, iqc.Delay(10**9, min=10**9), 1).step_info(basis=iqc.Basis()),

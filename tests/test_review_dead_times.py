@@ -71,3 +71,11 @@ def test_a_region_and_a_local_gain(dt, uncapped, tmp_path):
     gain = known.gain(energy=0.01)
     assert gain.attained <= gain.bound < 1.05 * gain.attained and "at most 0.01" in repr(gain)
     saved_and_tampered(gain, tmp_path)
+
+
+@pytest.mark.parametrize("shortest", [0, 0.5])
+def test_an_ill_posed_loop_gets_a_reason(shortest):
+    loop = iqc.Feedback(ct.ss(-1, [[1, 1]], [[1], [1]], [[1, 0], [0, 0]]), iqc.Delay(1, min=shortest))
+    results = loop.gain(), loop.rate(), loop.gain(band=(0, 1)), loop.region(), loop.peak(amplitude=1)
+    for result in (*results, loop.step_info().overshoot):
+        assert not result and "ill-posed" in result.reason

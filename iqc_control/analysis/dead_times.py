@@ -79,6 +79,7 @@ class DeadTimes(Question[Loop]):
         loop = self.subject
         if loop.time.discrete:
             within("states for dead times", sum(dead_time(block) * block.nv for block in loop.blocks), MOST_STATES)
+        self.real.nominal()  # it need not be stable without its delays, but well-posed
         self.real.look()
         orders = first_orders(loop, time := self.real.time)
         for tries in itertools.count(1):
@@ -142,7 +143,7 @@ class DeadTimes(Question[Loop]):
         return self.real.proven(certificate, attained)
 
     def unproven(self, search: Search, stop: str, witness: WorstCase | None) -> str:
-        if self.real.unstable is not None:
+        if self.real.unstable is not None and search.obstacle != reasons.ILL_POSED:
             nominal = expanded_loop(self.subject, first_orders(self.subject, self.real.time))[0]
             return reasons.unstable(nominal, self.real.time, witness)
         result = None if self.last is None else self.last.result
@@ -176,6 +177,7 @@ class DecayWithDeadTimes(DeadTimes):
     def strategies(self, search: Search) -> Iterator[Strategy]:
         loop, real, test = self.subject, self.real, self.real.test_of_decay()
         assert test is not None
+        real.nominal()
         real.look()
         nominal = expanded_loop(loop, first_orders(loop, real.time))[0].response.poles
         top = min(-nominal.real.max(), INSIDE * MOST_GROWTH / max(map(dead_time, loop.blocks)))

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -57,7 +58,8 @@ class StepQuestion(Transient):
         self.whole = ExpandedBox(loop, (), impulse=False) if shared is None else shared.whole
         self.members: Transients | None = None if shared is None else shared.members
         if shared is None and loop.has_members and all(block.facts.lti or settles(block) for block in loop.blocks):
-            self.members = Transients(loop, step_measures, transients.COLUMNS)
+            with suppress(np.linalg.LinAlgError):  # the question reports an ill-posed loop
+                self.members = Transients(loop, step_measures, transients.COLUMNS)
 
     def worst_member(self, loop: Loop, hints: list[Hint], thorough: bool, bound: float | None) -> Worst | None:
         if self.members is None:
