@@ -6,6 +6,11 @@ import pytest
 import scipy.linalg
 
 import iqc_control as iqc
+from iqc_control.kernel.discs import Discs
+from iqc_control.kernel.interval import Ball
+from iqc_control.kernel.lmi import Replay
+from iqc_control.kernel.modal import Modal
+from iqc_control.kernel.timebase import Time
 from iqc_control.numerics.modal_riccati import ModalForm, cascade_modes
 from iqc_control.search import recovery
 
@@ -49,3 +54,16 @@ def test_a_large_loop_needs_no_hamiltonian(dt, monkeypatch):
     worst = max(ct.linfnorm(G[::-1, ::-1].lft(ct.ss([], [], [], delta, dt), 1, 1))[0] for delta in (-1, 1))
     assert worst <= result.bound <= 1.002 * worst
     assert result.verify()
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_the_kernels_modal_form_keeps_the_response(turned):
+    """With conjugate pairs it is found in real arithmetic. Turning the columns by unlike angles spoils the pairs."""
+    rng = np.random.default_rng(2)
+    system = stable(rng, 7), rng.normal(size=(7, 2)), rng.normal(size=(3, 7)), np.zeros((3, 2))
+    poles, basis = np.linalg.eig(system[0])
+    basis = basis * np.exp(1j * np.arange(7) * turned)
+    program = Replay(np.zeros(0), kind=Ball)
+    modal = Modal(program, tuple(map(program.constant, system)), basis, Time(0.0), Discs)
+    assert poles.imag.any() and np.allclose(modal.poles, poles) and modal.doubt.max() < 1e-12
+    assert np.allclose(basis @ modal.B.mid, system[1])

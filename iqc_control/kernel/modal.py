@@ -29,9 +29,7 @@ class Modal:
     def __init__(self, program: Program, system: tuple[Matrix, ...], basis: Array, time: Time, kind: type[Discs]):
         A, B, C, D = system
         n, real, imaginary = len(basis), program.constant(basis.real), program.constant(basis.imag)
-        right = vstack([hstack([A @ real, B]), hstack([A @ imaginary, B * 0.0])])
-        solved = block([[real, -imaginary], [imaginary, real]]).solve(right) if n else right
-        both = kind.of_parts(solved[:n, :], solved[n:, :])
+        both = kind.of_parts(*_in_basis(A, B, real, imaginary, _conjugates(basis)))
         self.B, self.C, self.D = both[:, n:], kind.of_parts(C @ real, C @ imaginary), kind.of_parts(D, D * 0.0)
         self.time, self.kind, near = time, kind, both[:, :n].mid
         self.poles = poles = near.diagonal().copy()
@@ -90,3 +88,31 @@ class Modal:
                 diagonal[..., J, None] * np.eye(len(J)) - den * self.N, drive[..., J, :]
             )
         return states
+
+
+def _conjugates(basis: Array) -> Array | None:
+    """The place of each column's exact conjugate, if complex columns come in pairs, as `eig` gives them."""
+    places = np.arange(len(basis))
+    pairs = np.flatnonzero(basis.imag.any(axis=0))
+    if len(pairs) % 2:
+        return None
+    places[pairs] = pairs.reshape(-1, 2)[:, ::-1].ravel()
+    return places if np.array_equal(basis[:, places], basis.conj()) else None
+
+
+def _in_basis(A: Matrix, B: Matrix, X: Matrix, Y: Matrix, conjugates: Array | None) -> tuple[Matrix, Matrix]:
+    """The real and the imaginary part of V⁻¹ [A V, B], for V = X + jY.
+
+    If a swap Π of columns gives the conjugate of V, real matrices of half the order will do. For then V = (X + Y) J
+    with J = ((1 + j) I + (1 - j) Π) / 2, whose inverse is its conjugate. With [Z, W] = (X + Y)⁻¹ [A (X + Y), B],
+    2 J⁻¹ Z J = Z + ΠZΠ + j (ΠZ - ZΠ), and 2 J⁻¹ W = W + ΠW + j (ΠW - W).
+    """
+    n = A.shape[0]
+    if conjugates is None or not n:
+        right = vstack([hstack([A @ X, B]), hstack([A @ Y, B * 0.0])])
+        solved = block([[X, -Y], [Y, X]]).solve(right) if n else right
+        return solved[:n, :], solved[n:, :]
+    T = X + Y
+    plain = T.solve(hstack([A @ T, B]))
+    swapped = plain[:, [*conjugates, *range(n, plain.shape[1])]]
+    return (plain + swapped[conjugates, :]) * 0.5, (plain[conjugates, :] - swapped) * 0.5
