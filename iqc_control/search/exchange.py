@@ -6,11 +6,11 @@ applications*, 1993). P then comes from a Riccati equation.
 """
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from ..kernel.check import Certificate
+from ..kernel.check import Certificate, Claim
 from ..kernel.theorems.stability import LoopClaim
 from ..numerics.budget import affords
 from ..numerics.freqresp import distinct
@@ -41,13 +41,24 @@ class Solution(NamedTuple):
     slack: float = 1.0
 
 
-class Exchange(ABC):
-    """The exchange and the recovery of P. A subclass says what to solve for on the active frequencies."""
+class Sampled(Protocol):
+    """What the exchange asks of a solution: its claim, and the frequencies at which it fails, the worst first."""
 
-    def __init__(self, claim: LoopClaim, critical: float | None, solver: str | None):
-        self.solver, self.frequencies = solver, Frequencies(claim, critical)
+    @property
+    def claim(self) -> Any: ...
 
-    def propose(self, claim: LoopClaim) -> Solution | None:
+    @property
+    def missed(self) -> Array: ...
+
+
+Claimed = TypeVar("Claimed", bound=Claim)
+Solved = TypeVar("Solved", bound=Sampled)
+
+
+class Exchange(ABC, Generic[Claimed, Solved]):
+    """The exchange. A subclass holds the frequencies, and says what to solve for on the active ones."""
+
+    def propose(self, claim: Claimed) -> Solved | None:
         """A solution at all frequencies looked at, or `None` if these multipliers have none."""
         for _ in range(ROUNDS):
             solution = self._on_active(claim)
@@ -57,27 +68,52 @@ class Exchange(ABC):
                 break
         return None
 
-    def certify(self, proposal: Solution) -> Certificate | None:
+    def certify(self, proposal: Solved) -> Certificate | None:
         """Find P and check the claim. Raises `Retracted` if frequencies that the grid missed rule it out."""
-        solution: Solution | None = proposal
+        solution: Solved | None = proposal
         for _ in range(CROSSINGS):
             if solution is None:
                 raise Retracted
             try:
                 return self._recover(solution)
             except Crossing as crossing:
-                missed = np.r_[crossing.nu, _between(crossing.nu)]
-                self.frequencies.grid = distinct(self.frequencies.grid, missed)
-                if not self.frequencies.activate(missed):
+                if not self._extend(np.r_[crossing.nu, _between(crossing.nu)]):
                     break
                 solution = self.propose(solution.claim)
         return None
 
-    def _recover(self, solution: Solution) -> Certificate | None:
-        """Raises `Crossing` if the inequality fails between the frequencies looked at.
+    @abstractmethod
+    def _on_active(self, claim: Claimed) -> Solved | None:
+        """Solve on the active frequencies, and test the solution on the dense grid."""
 
-        P solves a Riccati equation with a margin added to the supply. The margin is the identity in coordinates in
-        which each state and input uses an equal share of the slack. If scaling them is not enough, they are mixed.
+    @abstractmethod
+    def _activate(self, missed: Array) -> bool:
+        """Prepare the next round. False if it would be the same."""
+
+    @abstractmethod
+    def _extend(self, nu: Array) -> bool:
+        """Add frequencies to the grid, and make them active. False if they were so already."""
+
+    @abstractmethod
+    def _recover(self, solution: Solved) -> Certificate | None:
+        """Find P, and run the check. Raises `Crossing` if the inequality fails between the frequencies looked at."""
+
+
+class LoopExchange(Exchange[LoopClaim, Solution]):
+    """The exchange for a claim about a loop, with the recovery of its P."""
+
+    def __init__(self, claim: LoopClaim, critical: float | None, solver: str | None):
+        self.solver, self.frequencies = solver, Frequencies(claim, critical)
+
+    def _extend(self, nu: Array) -> bool:
+        self.frequencies.grid = distinct(self.frequencies.grid, nu)
+        return self.frequencies.activate(nu)
+
+    def _recover(self, solution: Solution) -> Certificate | None:
+        """P solves a Riccati equation with a margin added to the supply.
+
+        The margin is the identity in coordinates in which each state and input uses an equal share of the slack. If
+        scaling them is not enough, they are mixed.
         """
         dense, nu = solution.dense, distinct(solution.dips, self.frequencies.resonances())
         samples = dense if len(nu) == len(dense.nu) and (nu == dense.nu).all() else dense.spectrum.at(nu)
@@ -99,10 +135,6 @@ class Exchange(ABC):
         return None
 
     @abstractmethod
-    def _on_active(self, claim: LoopClaim) -> Solution | None:
-        """Solve on the active frequencies, and test the solution on the dense grid."""
-
-    @abstractmethod
     def _slack(self, solution: Solution, samples: SampledSpectrum) -> Array:
         """At each frequency, a matrix that is positive definite where the inequality holds."""
 
@@ -111,7 +143,6 @@ class Exchange(ABC):
         """Find P in the coordinates of `claim`, and run the check."""
 
     def _activate(self, missed: Array) -> bool:
-        """Prepare the next round. False if it would be the same."""
         return self.frequencies.activate(missed[:PER_ROUND])
 
     def _frames(self, solution: Solution, white: Array) -> Array:

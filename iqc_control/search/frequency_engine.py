@@ -17,7 +17,7 @@ from ..numerics.statespace import Array
 from ..sdp.centring import Centre, centre
 from ..sdp.least_ratio import descend
 from ..sdp.problem import Problem
-from .exchange import Exchange, Solution
+from .exchange import LoopExchange, Solution
 from .frequencies import dips
 from .hard_factors import refactoring
 from .kyp import SampledSpectrum, Spectrum
@@ -62,7 +62,7 @@ class _Step(NamedTuple):
     duals: Array
 
 
-class FrequencyEngine(Exchange):
+class FrequencyEngine(LoopExchange):
     """Solves a sequence of related claims. The frequencies and the scale of the last solution carry over.
 
     Its cost grows as the cube of the states. While `at_goal`, nobody asks for the `room` after a success.

@@ -26,7 +26,7 @@ from ..sdp.factored import FactoredProblem
 from ..sdp.least_ratio import least_ratio
 from ..sdp.problem import Problem
 from ..worstcase.gramians import gramian
-from .exchange import Exchange, Solution
+from .exchange import LoopExchange, Solution
 from .frequencies import dips
 from .kyp import SampledSpectrum, Spectrum
 from .recovery import storage_with_margin
@@ -67,7 +67,7 @@ def truncated(claim: NormClaim) -> Loop:
     return Loop(Realization(down @ G.A @ up, down @ G.B, G.C @ up, G.D, G.dt), loop.blocks)
 
 
-class ReductionEngine(Exchange):
+class ReductionEngine(LoopExchange):
     """Proves one claim with the multipliers that are best for its truncation `small`.
 
     The unknowns of the frequency-domain inequality are the first of `NormClaim.flow`. `inward` is the share of the
