@@ -12,7 +12,6 @@ import numpy as np
 import scipy.linalg
 
 from ..interconnection.loop import Loop
-from ..interconnection.nominal import nominal_storage
 from ..interconnection.units import typical_gain
 from ..kernel.check import Certificate
 from ..kernel.lmi import Linear, Matrix, Replay
@@ -29,7 +28,7 @@ from ..worstcase.gramians import gramian
 from .exchange import LoopExchange, Solution
 from .frequencies import dips
 from .kyp import SampledSpectrum, Spectrum
-from .recovery import storage_with_margin
+from .recovery import modal_form, nominal_beside, storage_with_margin
 
 ORDER = 16  # of the truncation: a solve with P as an unknown then takes a few hundredths of a second
 MOST_INWARD = 1e6  # a solution this far inside is the centre, and moving on changes nothing
@@ -148,9 +147,14 @@ def _least(claim: NormClaim, values: Array, margin: float, ratio: float, tol: fl
     """The least P, with a margin that costs little of the bound."""
     flow = claim.flow(Replay(values))
     n, motion = flow.system.n, flow.system.motion
-    energy = gramian(motion[:, :n], motion @ np.linalg.pinv(flow.system.d), claim.time).trace() + NONZERO
+    A, B = motion[:, :n], motion @ np.linalg.pinv(flow.system.d)
+    modal = modal_form(claim, A)
+    if modal is None:
+        energy = gramian(A, B, claim.time).trace() + NONZERO
+    else:
+        energy = np.vdot(B, modal.lyapunov(claim.time.continuous(A, A[:, :0], np.eye(n))[2]) @ B) + NONZERO
     margin = min(margin, MARGIN_COST * tol * ratio * values[-1] / energy)
-    yield claim, storage_with_margin(claim.time, flow.motion, flow.supply, margin)
+    yield claim, storage_with_margin(claim.time, flow.motion, flow.supply, margin, modal)
 
 
 def _greatest(claim: NormClaim, values: Array, margin: float, ratio: float, tol: float) -> Storages:
@@ -208,7 +212,8 @@ def checked(claim: NormClaim, values: Array, P: Array, ratio: float, check: Chec
     storages = [P]
     if claim.needs_path:
         system = claim.flow(Replay(values)).system
-        storages.append(nominal_storage(system.motion[:, : system.n], claim.time))
+        A = system.motion[:, : system.n]
+        storages.append(nominal_beside(claim.time, A, P, modal_form(claim, A)))
     return check(replace(claim, level=math.sqrt(ratio) * ROUNDED_UP), values, storages)
 
 
