@@ -153,20 +153,25 @@ class DeadTimes(Question[Loop]):
 
 
 class ConditionalDeadTimes(DeadTimes):
-    """Where the expanded loop is too large for the question, the delays are taken from 0."""
+    """Where no member shows how good the bound is, or the expanded loop is too large, delays from 0 are tried too."""
 
     theorem = ConditionalDeadTimeClaim
 
     def strategies(self, search: Search) -> Iterator[Strategy]:
         self.real.require_meaning()
+        self.real.nominal()
+        self.real.look()
+        strength, unlimited = self.quantity.strength, self.worst is None
+        plain = Derived(self.ask(self.subject), lambda proof: proof, lambda proof: strength(proof.claim.bound or 0))
+        if unlimited:
+            yield plain
         try:
-            yield from super().strategies(search)
+            yield from itertools.islice(super().strategies(search), 1 if search.certificate else None)
         except TooLarge:
-            if search.certificate is None:
-                yield from self.real.strategies(search)
+            yield from [plain] * (not unlimited and search.certificate is None)
 
     def unproven(self, search: Search, stop: str, witness: WorstCase | None) -> str:
-        if self.last is None or search.obstacle:
+        if self.last is None or search.obstacle or self.real.unstable is not None:
             return self.real.unproven(search, stop, witness)
         return super().unproven(search, stop, witness)
 
