@@ -41,7 +41,7 @@ ALL = tuple(dict.fromkeys([*QUESTIONS, *written.KINDS, *written.DESIGNS, "step b
 SHARES = np.array([3, 2, 4, 4, 3, 1, 1, 1])
 DEVICES = ("Saturation", "Deadzone", "RateLimit")
 WITHOUT_RATE = ("Dynamics", "NormBounded", "Constraint", "RateLimit")
-REFUSALS = ("needs a block that can grow", "the hold cannot be bounded", "too many block channels")
+REFUSALS = ("no size that could", "the hold cannot be bounded", "too many block channels")
 """The stated limits that a written model may meet."""
 FEW_WEIGHTS = 300  # the exact check of a cover with more takes seconds
 STEPPED = 16  # one written seed in this many is a plant that is given step by step

@@ -16,6 +16,7 @@ import iqc_control as iqc
 from iqc_control.kernel import exact_discs
 from iqc_control.quantities import QUANTITIES
 from iqc_control.search.driver import uncapped
+from iqc_control.worstcase.mu_lower import interpolant
 
 
 @pytest.mark.parametrize("first", (0, 10, 80, 90))
@@ -179,3 +180,8 @@ def test_the_h2_norm_of_a_member_whose_delays_close_a_weak_loop():
 
 def test_the_h2_norm_of_a_stiff_loop_with_a_dead_time():
     assert soak.passed([soak.run(72169, effort=0.1)])
+
+
+def test_a_discrete_all_pass_near_the_frequency_zero_is_stable_and_in_its_ball():
+    member = interpolant(np.array([[-1 + 1e-8j]]), 1e-8, 0.1)
+    assert abs(member.A.item()) < 1 and abs(member.dcgain()) == pytest.approx(1, rel=1e-9)

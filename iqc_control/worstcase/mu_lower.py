@@ -27,6 +27,7 @@ _DAMPED = 0.25  # the power of the imbalance in a step of the balancing, in whic
 _SHORTEST = 1e-140  # added to the lengths of vectors, so that their ratios and squares stay finite
 INSIDE = 1 - 1e-13  # keeps a member within its ball in spite of rounding
 _IS_REAL = 1e-11  # a relative imaginary part that is rounding
+_SLOWEST = 1 - 1e-10  # of the poles of a discrete all-pass, which must not round onto the unit circle
 _RANK_ONE = 1e-14  # a relative second singular value that is rounding
 
 
@@ -218,8 +219,8 @@ def _all_passes(values: Array, nu: float, dt: float) -> tuple[Array, Array, Arra
     turning = np.flatnonzero(abs(values.imag) > _IS_REAL * abs(values))
     sizes = abs(values[turning]) * -np.sign(values[turning].imag)
     corners = nu / np.tan(-np.angle(values[turning] / sizes) / 2)
-    poles = (1 - corners) / (1 + corners) if dt else -corners
-    drives = 2 * np.sqrt(corners) / (1 + corners) if dt else math.sqrt(2) * np.sqrt(corners)
+    poles = ((1 - corners) / (1 + corners)).clip(-_SLOWEST, _SLOWEST) if dt else -corners
+    drives = np.sqrt((1 - poles) * (1 + poles)) if dt else math.sqrt(2) * np.sqrt(corners)
     direct, pick = values.real.copy(), np.eye(len(values))[turning]
     direct[turning] = -sizes * (poles if dt else 1)
     return np.diag(poles), drives[:, None] * pick, pick.T * (drives * sizes), direct
