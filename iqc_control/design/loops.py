@@ -20,12 +20,12 @@ from .descent import Descent
 from .gains import STRIDES, Gains
 from .goals import Design, Goal
 from .measured import covariance_norm, of_step, sampled, time_constants
-from .model import Effort, SampledModel, scattered
+from .model import WORK, Effort, SampledModel, scattered
 from .targets import Measure, Target
 from .tuner import Tuner
 
-ANALYSES, WORK = 40, 8.0
-"""The search on the analysis itself ends after so many analyses for each tunable, or so many nominal seconds."""
+ANALYSES = 40
+"""The search on the analysis itself ends after so many analyses for each tunable."""
 
 HALO = 0.02
 """Real members have no singular value that shows how near to instability they are. So in a goal without d -> e each

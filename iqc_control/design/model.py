@@ -37,8 +37,11 @@ TIGHTENED, SPARE = 0.1, 1e-3  # the largest miss of a limit that aiming further 
 SPARE_MARGIN, FAR_OFF = 1.3, 10.0
 """On the way to a first proof: the margin that is sought, and the factor by which the gain may rise for it."""
 
-ALTERNATIONS, ALTERNATING = 20, 8.0
-"""The most descents with a proof's multipliers, and the nominal seconds for them and their analyses."""
+ALTERNATIONS = 20
+"""The most descents with a proof's multipliers."""
+
+WORK, CORRECTING = 14.0, 0.5
+"""The nominal seconds of all analyses after which no further design is proposed, and the share for corrections."""
 
 AGREEMENT, MEASURED_AGREEMENT = 0.01, 0.03
 """An analysis that is this near to the estimate confirms it. Proofs in the time domain are seldom as tight."""
@@ -109,6 +112,8 @@ class SampledModel:
                 if self.suffices(design):
                     return
                 origins[design] = [each.target for each in descent.sampled], descent.x
+                if tuner.exhausted(CORRECTING):
+                    break
                 with allowance(ROUGH, descent.sampled[0].target, self.effort.factor):
                     if descent.add(self._missed(descent, design), POWERS[2]):
                         descent.power = POWERS[1]
@@ -119,17 +124,14 @@ class SampledModel:
                 yield unpolished
         if origins and tuner.best is not None:
             last = tuner.best if tuner.best in origins else next(reversed(origins))
-            with allowing(math.inf) as budget:  # each analysis keeps its own allowance
-                yield from self._with_multipliers(tuner, last, *origins[last], budget)
+            yield from self._with_multipliers(tuner, last, *origins[last])
 
-    def _with_multipliers(
-        self, tuner: Tuner, last: Design, targets: list[Target], x: Array, budget: Budget
-    ) -> Iterator[Values]:
+    def _with_multipliers(self, tuner: Tuner, last: Design, targets: list[Target], x: Array) -> Iterator[Values]:
         """Descents that keep the last proof's multipliers, each followed by an analysis that finds new ones.
 
         As long as a goal has no proof, they are those of the loop's margin, and the descent raises that.
         """
-        most, reached = ALTERNATING * self.effort.factor, 0.0
+        reached = 0.0
         for _ in range(ALTERNATIONS * any(not block.facts.lti for block in targets[0].loop.blocks)):
             if proven := all(last.results):
                 results = [None if k is None else last.results[k] for k in self.goals]
@@ -140,7 +142,7 @@ class SampledModel:
                 if margin <= reached * (1 + AGREEMENT):
                     return
                 chosen, reached = [more], margin
-            if budget.spent > most or not any(each.target.proven for each in chosen):
+            if not any(each.target.proven for each in chosen):
                 return
             with allowance(ROUGH, targets[0], self.effort.factor):
                 descent = Descent(chosen, x).run(POWERS[1:2])
@@ -150,11 +152,11 @@ class SampledModel:
                 if (design := tuner.judge(values)) is None or (proven and rank(design) >= rank(last)):
                     break
                 last, x, step = design, descent.x, 2 * step
-                if not proven or budget.spent > most:
+                if not proven or tuner.exhausted():
                     break
                 # New multipliers follow a step, so a longer one is often better.
                 descent.x = (x + step).clip(descent.gains.lo, descent.gains.hi)
-            if proven and (cost(last) > before - TOLERANCE or self.suffices(last)):
+            if tuner.exhausted() or (proven and (cost(last) > before - TOLERANCE or self.suffices(last))):
                 return
 
     def shortlisted(self, descents: Sequence[Descent]) -> Descent:
@@ -242,7 +244,10 @@ def _proven(target: Target, result: Result | None) -> Sampled:
 def _more_robust(target: Target, design: Design, gain: float) -> tuple[float, Sampled]:
     """The design's proven margin at this gain, and the target that asks for a `SPARE_MARGIN` by its multipliers."""
     whole = not (target.separate or target.gain) and target.performance == (design.loop.ne, design.loop.nd)
-    margin = (whole and design.loop.margin(gain=gain)) or design.loop.margin()
+    try:
+        margin = (whole and design.loop.margin(gain=gain)) or design.loop.margin()
+    except ValueError:  # not every set can grow
+        return 0.0, sampled(target)
     proven = ProvenDiscs.of(margin, target.loop, 1 / margin.bound) if margin.bound else None
     growing = frozenset(proven.multipliers if proven else ())
     target = replace(target, limit=1 / SPARE_MARGIN, growing=growing, gain=target.gain or gain, measure=None)

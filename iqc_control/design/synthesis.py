@@ -21,7 +21,7 @@ from .dk import iterated
 from .gains import Gains
 from .goals import Design
 from .hinfinity import bilinear, closed, reductions, sizes
-from .model import FINE, Effort, SampledModel, allowance, scattered
+from .model import FINE, WORK, Effort, SampledModel, allowance, scattered
 from .targets import Target
 from .tuner import Tuner, Values
 
@@ -145,7 +145,7 @@ def synthesize(
         return _Starts(target.with_circles() if circles else target, model).best(order)
 
     model = SampledModel(start, _entries, [0], bool(target.with_circles().circles), Effort.of(starts, executor, effort))
-    return Tuner(build, [objective], [], controller).run(model, progress=progress)
+    return Tuner(build, [objective], [], controller).run(model, progress=progress, work=WORK * model.effort.factor)
 
 
 def _entries(descent: Descent) -> Values:

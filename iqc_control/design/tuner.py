@@ -103,6 +103,7 @@ class Tuner:
         self.goals = tuple(goals_for(build(self.start), goals))
         self.judged: dict[tuple[tuple[str, float], ...], Design | None] = {}
         self.best: Design | None = None
+        self._spent, self._work = 0.0, math.inf
         self.show: Callable[[str], None] = lambda text: None
 
     def run(
@@ -113,19 +114,18 @@ class Tuner:
         progress: bool | None = None,
         work: float = math.inf,
     ) -> Design:
-        """The best design. The search on the analysis ends at a relative gain of `tol`, or after so many analyses, or
-        when they have done so many nominal seconds of `work`.
+        """The best design. The search on the analysis ends at a relative gain of `tol`, or after so many analyses. The
+        whole search ends when all analyses together have done so many nominal seconds of `work`.
         """
-        interrupted = False
+        interrupted, self._work = False, work
         try:
             with self._showing(progress):
                 for values in model.proposals(self) if model else ():
                     self.judge(values)
                 if self.tunables and not (model and self.best is not None and model.suffices(self.best)):
                     most = len(self.judged) + evaluations
-                    with allowing(math.inf) as budget:  # each analysis keeps its own allowance
-                        size = FIRST_SIMPLEX_IF_MODELLED if model else FIRST_SIMPLEX
-                        self._simplex_search(lambda: len(self.judged) >= most or budget.spent > work, tol, size)
+                    size = FIRST_SIMPLEX_IF_MODELLED if model else FIRST_SIMPLEX
+                    self._simplex_search(lambda: len(self.judged) >= most or self.exhausted(), tol, size)
         except KeyboardInterrupt:
             interrupted = True
             if model and (promising := model.promising()) is not None:
@@ -135,6 +135,10 @@ class Tuner:
         assert best is not None
         return Design(best.values, self.controller(best.values), best.loop, best.goals, best.results, interrupted)
 
+    def exhausted(self, share: float = 1.0) -> bool:
+        """Whether the analyses have done this share of the work that they may."""
+        return self._spent > share * self._work
+
     def judge(self, values: Values) -> Design | None:
         """The analysis of every goal at these values, or `None` if they make no model."""
         if (key := tuple(values.items())) not in self.judged:
@@ -143,7 +147,9 @@ class Tuner:
             except (ValueError, ZeroDivisionError):
                 self.judged[key] = None
                 return None
-            design = Design(values, None, subject, self.goals, answers(self.goals, subject))
+            with allowing(math.inf) as budget:  # each analysis keeps its own allowance
+                design = Design(values, None, subject, self.goals, answers(self.goals, subject))
+            self._spent += budget.spent
             self.judged[key], self.best = design, min(design if self.best is None else self.best, design, key=rank)
             self.show("nothing proven" if self.best.result.bound is None else f"proven {self.best.result.bound:.5g}")
         return self.judged[key]
@@ -156,7 +162,8 @@ class Tuner:
         lo, hi = np.transpose([(tunable.lo, tunable.hi) for tunable in self.tunables])
 
         def at(x: Array) -> float:
-            design = self.judge(dict(zip(self.start, x.clip(lo, hi).tolist(), strict=True)))
+            values = dict(zip(self.start, x.clip(lo, hi).tolist(), strict=True))
+            design = None if spent() else self.judge(values)
             return 2 * UNPROVEN * len(self.goals) if design is None else cost(design)
 
         def stop(_: Array) -> None:
