@@ -253,6 +253,13 @@ def test_a_controller_rolls_off_before_a_fast_delay():
     assert design.result.bound < 0.9 and not design.controller.D.any()  # without feedback the gain is 1
 
 
+def test_a_block_that_is_only_an_iqc():
+    """x' = -x + d + u + w with |w| <= |u| / 2. The gain to (x, u / 2) is least for k = 2, and without w for k = 4."""
+    P = ct.ss(-1, [[1, 1, 1]], [[0], [1], [0], [1]], [[0, 0, 1], [0, 0, 0], [0, 0, 0.5], [0, 0, 0]])
+    block = iqc.Multiplier(np.diag([0.25, -1]), nv=1)
+    assert iqc.synthesize(P, block, 1, 1, 0, starts=1).result.bound == pytest.approx(0.5**0.5, rel=0.01)
+
+
 def test_an_iqc_is_a_disc():
     """The sector from 1 to 3 has the centre 2 and the radius 1, so M becomes M / (1 - 2 M)."""
     sector, M = iqc.Multiplier([[-3, 2], [2, -1]], nv=1), np.full((2, 1, 1), 0.3 + 0.1j)
