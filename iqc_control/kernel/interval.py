@@ -242,6 +242,8 @@ class Ball(Operand):
         n = len(self.mid)
         if n == 0:
             return True
+        if n == 1 and self.rad is None and self.low is None:  # one exact number
+            return bool(self.mid[0, 0] > 0)
         scale = _unit_scale(self.mid.diagonal())
         M, rad = self.mid * scale, self.radius * scale
         del scale  # on a large plant the peak of memory is here
@@ -345,7 +347,7 @@ def _rounded(fractions: Array) -> tuple[Array, Array]:
     except OverflowError:
         raise FloatingPointError("a number is too large for double-precision intervals") from None
     tiny = abs(near) < TINY
-    if fractions[tiny].any():
+    if tiny.any() and fractions[tiny].any():
         tiny &= fractions != 0
         return np.where(tiny, np.copysign(TINY, near), near), np.where(tiny, TINY, EPS * abs(near))
     return near, EPS * abs(near)

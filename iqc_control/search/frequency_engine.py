@@ -85,7 +85,7 @@ class FrequencyEngine(LoopExchange):
         if not self._spectrum.size:  # without inputs there is nothing to find
             return Solution(claim, np.zeros(0), self._dense, self.frequencies.grid, np.zeros(0), 1.0)
         samples, frames, stacks = self._problem(claim.level, self.frequencies.active)
-        slack, values, duals = self._centre(stacks, FEASIBLE if self.at_goal or claim.performance else CENTRED)
+        slack, values, duals = self._centre(stacks, FEASIBLE if self.at_goal else CENTRED)
         self._last = _Step(claim, samples, frames, slack, values, duals[0])
         if not slack > SMALLEST_SLACK:
             return None
