@@ -12,6 +12,7 @@ from scipy.optimize import minimize_scalar
 import iqc_control as iqc
 from iqc_control.design import descent, model, scalings
 from iqc_control.design.multipliers import ProvenDiscs
+from iqc_control.design.tuner import Tuner
 
 s = ct.tf("s")
 
@@ -88,6 +89,13 @@ def test_a_constraint_on_another_channel():
     loop = scalar_loop(iqc.Tunable(20, name="k"), iqc.Parameter(-3, -2, name="a"))
     design = loop.tune(iqc.Goal("gain", outputs="x"), iqc.Goal("gain", outputs="effort", at_most=0.3))
     assert design and design.values["k"] == pytest.approx(3, rel=0.01)
+
+
+def test_values_at_which_a_question_is_refused_are_passed_over():
+    """At k = 0 the loop has no block left, and so no margin."""
+    k = iqc.Tunable(1, lo=0, name="k")
+    tuner = Tuner(lambda values: second_order(1) if values["k"] else iqc.Feedback(1 / (s + 1), []), ["margin"], [k])
+    assert tuner.judge({"k": 1}) and tuner.judge({"k": 0}) is None
 
 
 def test_the_least_h2_norm():

@@ -140,15 +140,17 @@ class Tuner:
         return self._spent > share * self._work
 
     def judge(self, values: Values) -> Design | None:
-        """The analysis of every goal at these values, or `None` if they make no model."""
+        """The analysis of every goal at these values, or `None` if they make no model that takes the questions."""
         if (key := tuple(values.items())) not in self.judged:
             try:
-                subject = self.build(values)
+                with allowing(math.inf) as budget:  # each analysis keeps its own allowance
+                    subject = self.build(values)
+                    design = Design(values, None, subject, self.goals, answers(self.goals, subject))
             except (ValueError, ZeroDivisionError):
+                if not self.judged:  # then the fault is in a goal, and not in these values
+                    raise
                 self.judged[key] = None
                 return None
-            with allowing(math.inf) as budget:  # each analysis keeps its own allowance
-                design = Design(values, None, subject, self.goals, answers(self.goals, subject))
             self._spent += budget.spent
             self.judged[key], self.best = design, min(design if self.best is None else self.best, design, key=rank)
             self.show("nothing proven" if self.best.result.bound is None else f"proven {self.best.result.bound:.5g}")
