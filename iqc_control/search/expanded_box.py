@@ -37,6 +37,8 @@ PER_DECADE, BEYOND_POLES, BELOW_POLES = 100, 30, 1e-12
 """The bands of an echo: so many to a decade within this factor of the poles; then octaves, down to that share."""
 ORDERS, SMALL_ECHO = (0, 2, 4, 8, 16), np.array([1e-4, 1e-4, 3e-4, 4e-3, np.inf])
 """A delay gets the lowest order whose echo seems below its share of the response. Higher ones need smaller boxes."""
+NARROW, LOW_ORDER = 1.05, 4
+"""Beside parameters, a range whose ends are further apart gets at most this order. More needs too many boxes."""
 MOST_STEPS = 30  # of a register; a longer delay is left to the IQCs
 COARSE = 8  # of the bands, one in so many serves for estimates
 
@@ -114,7 +116,9 @@ class ExpandedBox:
             if dt:
                 orders[k] = int(low) * (low == high <= MOST_STEPS)
             elif high <= 2 * low > 0:  # over a wider range the series in 1 / τ converge too slowly
-                orders[k] = ORDERS[int((self._discs[k][1] < SMALL_ECHO).argmax())]
+                wanted = ORDERS[int((self._discs[k][1] < SMALL_ECHO).argmax())]
+                alone = not constant_parameters(self.loop)
+                orders[k] = wanted if alone or high <= NARROW * low else min(wanted, LOW_ORDER)
         return tuple(orders)
 
     @cached_property
