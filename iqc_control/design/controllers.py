@@ -12,7 +12,7 @@ from ..numerics.statespace import Array, Realization
 from .descent import Descent
 from .gains import Gains
 from .hinfinity import bilinear
-from .sampling import HUGE, Sampled
+from .sampling import HUGE, SampledTarget
 from .targets import Target
 
 FASTEST = 3.0
@@ -25,7 +25,7 @@ FOCUS = 20.0  # the power that weights the frequencies for it, before any descen
 STRIDE = 10  # a large change of an entry of A or B, in multiples of its mode's speed or drive
 
 
-def descent_from(plain: Target, K: Realization, like: Sampled | None = None) -> Descent:
+def descent_from(plain: Target, K: Realization, like: SampledTarget | None = None) -> Descent:
     """The descent on K's entries. `plain` is the target for a static gain, and `like` lends members and a level."""
     (K, pattern), loop, n = modal(K), plain.loop, len(K.A)
     M, (nu, ny), G = K.system_matrix, K.D.shape, loop.plant
@@ -45,7 +45,9 @@ def descent_from(plain: Target, K: Realization, like: Sampled | None = None) -> 
     plant = Realization(A, B[:, inputs], C[outputs], D[np.ix_(outputs, inputs)], G.dt)
     target = replace(plain, loop=Loop(plant, loop.delta, loop.sign), gains=gains)
     vars(target)["scales"] = plain.scales  # those of the plant, without the controller's states
-    return Descent([Sampled(target, like.level, like.members) if like else Sampled(target)], M[rows, columns])
+    return Descent(
+        [SampledTarget(target, like.level, like.members) if like else SampledTarget(target)], M[rows, columns]
+    )
 
 
 def _strides(K: Realization) -> Array:

@@ -17,7 +17,7 @@ from ..numerics.budget import CALL, OPERATION, affords, allowing, spend
 from ..numerics.floats import NEAR_ZERO
 from ..numerics.statespace import Array
 from .minimax import WORTH_A_STEP, SmoothedMaxima
-from .sampling import HIGH, LEAST_SHARE, LOW, Evaluation, Sampled
+from .sampling import HIGH, LEAST_SHARE, LOW, Evaluation, SampledTarget
 from .scalings import LONGEST
 from .stabilizing import stabilized
 from .tuner import PENALTY
@@ -88,7 +88,9 @@ class Descent:
     power, finished : the last p that was begun, and the last at which nothing is left to do.
     """
 
-    def __init__(self, sampled: list[Sampled], x: Array, watch: Callable[["Descent"], None] = lambda descent: None):
+    def __init__(
+        self, sampled: list[SampledTarget], x: Array, watch: Callable[["Descent"], None] = lambda descent: None
+    ):
         self.sampled, self.gains, self.x, self.watch = sampled, sampled[0].gains, x, watch
         self.tops, self.damping, self.power = [math.inf] * len(sampled), 1.0, 0.0
         self.finished, self._reference, self._unit = 0.0, 1.0, np.ones(0)

@@ -13,7 +13,7 @@ from ..numerics.statespace import Array, Realization, series
 from .controllers import descent_from
 from .descent import Descent
 from .hinfinity import balanced_in_loop, bilinear, central, sizes
-from .sampling import Sampled
+from .sampling import SampledTarget
 from .scalings import Expansion
 from .targets import Target
 
@@ -38,11 +38,11 @@ CONSTANT_STEPS = np.sinh(np.linspace(-2, 2, 21)) / 2  # that are tried for a con
 def iterated(target: Target, watch: Callable[[Descent], None]) -> Realization | None:
     """The best controller for the target's discs and middle member, in continuous time and `balanced_in_loop`."""
     nu, ny = target.gains.offset.shape
-    sampled = Sampled(target, None, target.first_members()[:1])
+    sampled = SampledTarget(target, None, target.first_members()[:1])
     gains = sizes(bilinear(sampled.plants[0], 0))[:, :-ny, :-nu]
     if not target.growing:
         ne, nd = target.performance
-        sampled = Sampled(target, float(np.median(gains[:, -ne:, -nd:].max(axis=(1, 2)))), sampled.members)
+        sampled = SampledTarget(target, float(np.median(gains[:, -ne:, -nd:].max(axis=(1, 2)))), sampled.members)
     balanced = _first_scalings(bilinear(target.plant(sampled.members[0], sampled.level), 0), target)
     starts = [[0 * fit for fit in balanced], balanced][: 1 + bool(target.discs)]  # the user's units may be the better
     best, least = None, math.inf
@@ -63,8 +63,8 @@ def iterated(target: Target, watch: Callable[[Descent], None]) -> Realization | 
 
 
 def _controller_step(
-    target: Target, last: Sampled, fits: list[Array], watch: Callable[[Descent], None]
-) -> tuple[float, Realization, Sampled, list[Array]] | None:
+    target: Target, last: SampledTarget, fits: list[Array], watch: Callable[[Descent], None]
+) -> tuple[float, Realization, SampledTarget, list[Array]] | None:
     """The controller for these scalings, after its highest value, and before its samples and the scalings."""
     G, (nu, ny) = (
         _scaled(bilinear(target.plant(last.members[0], last.level), 0), target, fits),
@@ -89,7 +89,7 @@ def _first_scalings(G: Realization, target: Target) -> list[Array]:
     return [np.array([each]) for each in z - z[-1]]
 
 
-def _fitted(sampled: Sampled, fits: list[Array], overshoot: float) -> list[Array]:
+def _fitted(sampled: SampledTarget, fits: list[Array], overshoot: float) -> list[Array]:
     """The scalings as filters. Each frequency counts by how much an error there would raise the highest value."""
     now, target = sampled.now, sampled.target
     nu = now.points[0].following(sampled.time.warp(now.responses[0].poles))[0]
@@ -106,7 +106,7 @@ def _fitted(sampled: Sampled, fits: list[Array], overshoot: float) -> list[Array
     return found
 
 
-def _constant(sampled: Sampled, b: int) -> float:
+def _constant(sampled: SampledTarget, b: int) -> float:
     """The constant log scaling of one block with the least highest value."""
     now, structure = sampled.now, sampled.target.structure
     trials = [now.z + step * np.eye(now.z.shape[1])[b] for step in CONSTANT_STEPS]

@@ -14,7 +14,7 @@ from ..numerics.statespace import Array, Realization
 from ..numerics.transients import StepResponse, rates_of, segments
 from ..quantities import CovarianceNorm
 from .gains import STRIDES
-from .sampling import HUGE, Evaluation, Linearization, Sampled
+from .sampling import HUGE, Evaluation, Linearization, SampledTarget
 from .targets import Measure, Target
 
 ANGLE = 0.05
@@ -59,7 +59,7 @@ def of_step(number: Callable[[StepResponse], float]) -> Measure:
     return measure
 
 
-class Measured(Sampled):
+class Measured(SampledTarget):
     """A target with a `measure`. Its curvature is the update of Broyden, Fletcher, Goldfarb and Shanno."""
 
     def __init__(self, target: Target, level: float | None = None, members: list[Array] | None = None):
@@ -133,6 +133,6 @@ class Measured(Sampled):
         return Linearization(now, curvature, np.zeros((0, 0, n)), np.diag(1 / sizes**2), none, none, none)
 
 
-def sampled(target: Target, level: float | None = None) -> Sampled:
+def sampled(target: Target, level: float | None = None) -> SampledTarget:
     """The samples that suit a target."""
-    return (Measured if target.measure else Sampled)(target, level)
+    return (Measured if target.measure else SampledTarget)(target, level)

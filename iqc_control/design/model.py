@@ -19,7 +19,7 @@ from .descent import POWERS, Descent
 from .goals import Design, shortfall, strength
 from .measured import sampled
 from .multipliers import ProvenDiscs, shared_ports
-from .sampling import Sampled
+from .sampling import SampledTarget
 from .targets import ALL_VERTICES, Target
 from .tuner import TOLERANCE, Tuner, Values, cost, rank
 
@@ -232,16 +232,16 @@ class SampledModel:
         ]
 
 
-def _proven(target: Target, result: Result | None) -> Sampled:
+def _proven(target: Target, result: Result | None) -> SampledTarget:
     """The target with the multipliers of its goal's proof, where that shows any."""
     if result is None or target.measure:
         return sampled(target)
     level = math.exp(-strength(result, result.bound))
     proven = ProvenDiscs.of(result, target.loop, level)
-    return Sampled(replace(target, circles={}, proven=proven) if proven else target, level)
+    return SampledTarget(replace(target, circles={}, proven=proven) if proven else target, level)
 
 
-def _more_robust(target: Target, design: Design, gain: float) -> tuple[float, Sampled]:
+def _more_robust(target: Target, design: Design, gain: float) -> tuple[float, SampledTarget]:
     """The design's proven margin at this gain, and the target that asks for a `SPARE_MARGIN` by its multipliers."""
     whole = not (target.separate or target.gain) and target.performance == (design.loop.ne, design.loop.nd)
     try:
@@ -251,10 +251,10 @@ def _more_robust(target: Target, design: Design, gain: float) -> tuple[float, Sa
     proven = ProvenDiscs.of(margin, target.loop, 1 / margin.bound) if margin.bound else None
     growing = frozenset(proven.multipliers if proven else ())
     target = replace(target, limit=1 / SPARE_MARGIN, growing=growing, gain=target.gain or gain, measure=None)
-    return margin.bound or 0.0, Sampled(replace(target, circles={}, proven=proven))
+    return margin.bound or 0.0, SampledTarget(replace(target, circles={}, proven=proven))
 
 
-def _witnessed(each: Sampled, result: Result) -> list[Array]:
+def _witnessed(each: SampledTarget, result: Result) -> list[Array]:
     """The result's witness as a member of a target, if its blocks are the target's."""
     witness = result.witness
     if witness is None or not (ports := shared_ports(getattr(witness, "loop", None), each.target.loop)):

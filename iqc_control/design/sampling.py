@@ -99,7 +99,7 @@ class Linearization(NamedTuple):
     """The values' gradients and the weighted sum of their Hessians, in the gains and then the constant scalings.
 
     `follow` gives the change of the other scalings for a change of those. The quadratic form `sizes` is the
-    mean square of the closed loop's change. `danger` has the gradients of `Sampled.danger`. A change
+    mean square of the closed loop's change. `danger` has the gradients of `SampledTarget.danger`. A change
     dK at one point changes the weighted sum by the real part of trace(`pulls` dK), and `effects` has the squared change
     of the closed loop for each entry. Both are indexed (point, column of K, row of K).
     """
@@ -113,7 +113,7 @@ class Linearization(NamedTuple):
     effects: Array
 
 
-class Sampled:
+class SampledTarget:
     """A target at a level, with the members so far.
 
     Attributes

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from ..numerics.budget import CALL, OPERATION, affords, spend
 from ..numerics.floats import NONZERO
 from ..numerics.statespace import Array
-from .sampling import Sampled
+from .sampling import SampledTarget
 
 DEPTHS, DEEP_ENOUGH = (0.3, 0.03, 0.003), 10  # decay rates aimed at, as shares; it stops at one of them over this
 EVALUATIONS = 150  # for each depth
@@ -20,7 +20,7 @@ NO_EXCESS = 1e-12  # keeps the root of the squared excesses differentiable
 NO_PULL, LEAST_UNIT, MOST_UNIT = 1e-9, 1e-9, 1e9  # a relative slope that gives a gain no unit, and the units' range
 
 
-def stabilized(sampled: Sequence[Sampled], x: Array) -> Array:
+def stabilized(sampled: Sequence[SampledTarget], x: Array) -> Array:
     """Gains near x at which every member is stable, or else the nearest to that which were found.
 
     It minimizes the squares of the distances by which poles lie beyond a line just inside the stable region.
