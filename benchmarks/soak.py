@@ -111,6 +111,16 @@ def omega_of(result):
     return found * (result.loop.G.dt or 1) if found and found < math.inf else 1.0
 
 
+def holds(block, member, dt):
+    """A witness's all-passes may be too stiff for `control.linfnorm`, so a grid about their poles stands in."""
+    if not hasattr(member, "poles"):
+        return block.contains(member, dt)
+    poles = (member.poles() - 1) / (member.poles() + 1) if dt else member.poles()
+    s = 1j * np.outer(abs(poles), np.geomspace(0.01, 100, 9)).ravel()
+    responses = member((1 + s) / (1 - s) if dt else s, squeeze=False).transpose(2, 0, 1)
+    return (poles.real < 0).all() and np.linalg.norm(responses, 2, axis=(1, 2)).max(initial=0) <= block.bound
+
+
 def false_witness(result):
     """What is false about the witness, if anything."""
     loop, question, attained, members = result.loop, result.question, result.attained, result.witness.values
@@ -118,7 +128,7 @@ def false_witness(result):
     if any(member is None for member in members) or factor > 1e3:
         return None
     for block, member in zip(loop.delta, members, strict=True):
-        if type(block).__name__ not in DEVICES and not block.grown(factor).contains(member, loop.G.dt):
+        if type(block).__name__ not in DEVICES and not holds(block.grown(factor), member, loop.G.dt):
             return f"the witness's {member} is outside {block}"
     lags = [x for block, x in zip(loop.delta, members, strict=True) if isinstance(block, iqc.Delay) and not moves(x)]
     if any(lag * (1 if loop.G.dt else 25 * omega_of(result)) > 200 for lag in lags):

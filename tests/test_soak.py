@@ -182,6 +182,18 @@ def test_the_h2_norm_of_a_stiff_loop_with_a_dead_time():
     assert soak.passed([soak.run(72169, effort=0.1)])
 
 
+def test_the_exact_check_of_a_rate_limit_behind_a_dead_time():
+    blocks = iqc.RateLimit(1, 10, name="valve"), iqc.Delay(0.1, min=0.1, name="pipe")
+    loop = iqc.interconnect(iqc.feedback(ct.tf(1, [1, 1]) * blocks[1] * blocks[0]))
+    assert loop.gain(energy=0.01, effort=0.05).verify(exact=True)
+
+
+def test_mu_at_frequencies_where_no_member_has_a_pole():
+    plant = iqc.tf([1], [1, iqc.Parameter(1, 2, name="a"), 2]) * iqc.Delay(0.1, min=0.1, name="T")
+    assert 0 < iqc.interconnect(iqc.feedback(plant)).mu([0, 0.7]).bound.max() < 1e-5
+    assert soak.run_written(63671, "mu", 0.1).verdict == "proven"
+
+
 def test_a_discrete_all_pass_near_the_frequency_zero_is_stable_and_in_its_ball():
     member = interpolant(np.array([[-1 + 1e-8j]]), 1e-8, 0.1)
     assert abs(member.A.item()) < 1 and abs(member.dcgain()) == pytest.approx(1, rel=1e-9)

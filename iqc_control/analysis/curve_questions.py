@@ -32,6 +32,7 @@ from . import reasons
 from .by_cells import coordinates, require_cells
 from .loop_question import need_performance
 
+MOST_GROWTH = 1e12  # of the blocks; a smaller mu is rounding, as where a parameter has no effect
 NEIGHBOURS = (1, 2, 4, 8)  # by so many places, in turn, a member that has gained is tried at other frequencies
 FEW_STEPS = 10  # in the climb of a neighbour's member, which starts near a maximum
 WORTH_A_CLIMB = 10  # a neighbour's member must start higher than the best by tol over this
@@ -199,7 +200,7 @@ class Mu(CurveQuestion):
     @property
     def least(self) -> float:  # type: ignore[override]
         """A sampled plant's remainder is bounded only up to some growth."""
-        return -math.log(min(block.furthest_growth for block in self.subject.blocks))
+        return -math.log(min(MOST_GROWTH, *(block.furthest_growth for block in self.subject.blocks)))
 
     def objective(self) -> Objective:
         return mu(self.members)

@@ -23,7 +23,7 @@ def clipped(loop: AnyLoop) -> AnyLoop:
         if port.block.facts.rate_limit:
             n, k = len(A), port.w.start
             A = np.block([[A, B[:, [k]]], [np.zeros((1, n)), float(loop.time.discrete)]])
-            B, C = np.pad(B, ((0, 1), (0, 0))), np.hstack([C, D[:, [k]]])
+            B, C = np.vstack([B, np.zeros(B.shape[1])]), np.hstack([C, D[:, [k]]])
             B[:, k], D[:, k] = port.block.facts.device.lag(dt)[1] * np.eye(n + 1)[n], 0
             C, D = np.insert(C, port.v.stop, np.eye(n + 1)[n], axis=0), np.insert(D, port.v.stop, 0, axis=0)
     if any(b.facts.device and (b.nv, b.nw) != (1, 1) for b in loop.blocks):
