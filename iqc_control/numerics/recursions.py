@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from .statespace import Array
 DOUBLINGS = 48  # of a period; a sum that has not settled by then belongs to a marginal system
 FORGOTTEN = 1e-14  # the share of its first value below which an unknown's effect on X is dropped
 CACHE, LONGEST_RUN = 200_000, 64  # entries and steps that are handled in one batch
+PER_ENTRY = 200  # operations that take as long as gathering and copying an entry of a large Hessian
 DECAYED = 1e-30  # a power of A with entries below this adds nothing to that sum
 
 
@@ -80,8 +82,10 @@ class RiccatiRecursion:
     Attributes
     ----------
     start : the term of each unknown in X[0].
-    periodic : whether the last X must be below X[0].
+    periodic : whether the last X must be below X[0]. Then X[0] has a `free` part, whose entries are the first unknowns
+        and have no terms.
     closing : further forms, on the states and other variables, which must be negative definite with X[k] added.
+    unit : of those entries.
     """
 
     motion: Array
@@ -89,6 +93,12 @@ class RiccatiRecursion:
     start: Array
     periodic: bool
     closing: StepForms | None = None
+    unit: float = 1.0
+
+    @cached_property
+    def free(self) -> tuple[Array, ...]:
+        """The rows and columns of the entries of X[0] that are unknowns."""
+        return np.triu_indices(self.motion.shape[1] * self.periodic)
 
     @property
     def pivots(self) -> int:
@@ -98,7 +108,9 @@ class RiccatiRecursion:
 
     def solve(self, x: Array) -> RiccatiSolution | None:
         """`None` if these unknowns are not strictly feasible."""
+        (i, j), entries, x = self.free, x[: -len(self.start)], x[-len(self.start) :]
         (steps, n, size), Q, X = self.motion.shape, self.forms.at(x), np.tensordot(x, self.start, 1)
+        X[i, j] = X[j, i] = X[i, j] + self.unit * entries
         spend(steps * (3 * CALL + 10 * size**3 * OPERATION))
         storages, roots = np.empty((steps + 1, n, n)), np.empty((steps, size - n, size - n))
         storages[0], crosses = X, np.empty((steps, size - n, n))
@@ -143,6 +155,7 @@ class RiccatiRecursion:
         noise = moved[:, :, n:] @ moved[:, :, n:].mT + (0 if ends is None else ends[:, :n] @ ends[:, :n].mT)
         covariance = accumulated(moved[::-1, :, :n], noise[::-1], 0.0 if last is None else last @ last.T)[-2::-1]
         gradient, hessian, X, alive = np.zeros(count), np.zeros((count, count)), self.start, np.arange(count)
+        first = _FirstStorage(moved, count) if self.periodic else None
 
         def add(U: Array, W: Array | None = None, covariance: Array | None = None) -> None:
             """From stacks over the steps and the unknowns that are `alive`."""
@@ -166,12 +179,20 @@ class RiccatiRecursion:
             X = np.zeros(X.shape)
             X[alive] = own
             add(F[..., n:, n:], F[..., n:, :n], covariance[run, None])
+            if first is not None:
+                first.add_steps(run, alive, F[..., n:, :], covariance[run])
             if self.closing is not None and ends is not None:
-                add(_terms(self.closing, run, ends, alive) + ends[run, None, :n].mT @ before @ ends[run, None, :n])
-        if last is not None:
-            alive = np.arange(count)
-            add((last.T @ (X - self.start) @ last)[None])
-        return gradient, hessian
+                U = _terms(self.closing, run, ends, alive) + ends[run, None, :n].mT @ before @ ends[run, None, :n]
+                add(U)
+                if first is not None:
+                    first.add(first.transitions[run] @ ends[run, :n], alive, U)
+        if first is None or last is None:
+            return gradient, hessian
+        alive, U = np.arange(count), (last.T @ (X - self.start) @ last)[None]
+        add(U)
+        first.add_last(last, U)
+        slope, square, mixed = first.derivatives(*self.free, self.unit)
+        return np.r_[slope, gradient], np.block([[square, mixed.T], [mixed, hessian]])
 
     def _runs(self) -> list[Array]:
         """The steps, in stretches that lie in one segment and whose arrays fit the processor's cache."""
@@ -179,6 +200,60 @@ class RiccatiRecursion:
         longest = min(max(CACHE // (len(self.start) * size**2), 1), LONGEST_RUN)
         cuts = np.union1d(np.flatnonzero(np.diff(self.forms.segments)) + 1, np.arange(longest, steps, longest))
         return np.split(np.arange(steps), cuts.astype(int))
+
+
+class _FirstStorage:
+    """The barrier's derivatives in the entries of X[0], at a cost of n^4 and not n^5 for each step.
+
+    A change D of X[0] changes X[k] by T' D T, where T is the closed loop's transition matrix. So each U is b' D b and
+    each W is b' D a. The gradient is then tr(D `slope`), the derivative in D and in another unknown is tr(D `mixed`),
+    and that in D and D is a sum of tr(D L D R') over some `pairs` (L, R).
+    """
+
+    def __init__(self, moved: Array, count: int):
+        steps, n, _ = moved.shape
+        self.moved, self.transitions = moved, np.zeros((steps + 1, n, n))
+        self.transitions[0] = np.eye(n)
+        for k, step in enumerate(moved):
+            self.transitions[k + 1] = self.transitions[k] @ step[:, :n]
+        self.transitions[abs(self.transitions) < DECAYED] = 0
+        self.slope, self.mixed = np.zeros((n, n)), np.zeros((count, n, n))
+        self.pairs: list[tuple[Array, Array]] = []
+
+    def add(self, b: Array, unknowns: Array, U: Array, sign: int = 1) -> Array:
+        """The terms of U = sign b' D b, beside the U of other unknowns. All are stacks over steps. Returns b b'."""
+        spread = b @ b.mT
+        self.slope += sign * spread.sum(axis=0)
+        self.mixed[unknowns] += sign * np.tensordot(U @ b.mT[:, None], b, ((0, 2), (0, 2)))
+        self.pairs.append((spread, spread))
+        return spread
+
+    def add_steps(self, run: Array, unknowns: Array, WU: Array, covariance: Array) -> None:
+        n, a = len(self.slope), self.transitions[run + 1]
+        b, weighted = self.transitions[run] @ self.moved[run, :, n:], 2 * covariance @ a.mT
+        spread = self.add(b, unknowns, WU[..., n:])
+        self.mixed[unknowns] += np.tensordot(WU[..., :n] @ weighted[:, None], b, ((0, 2), (0, 2)))
+        self.pairs[-1] = spread, spread + a @ weighted
+
+    def add_last(self, frame: Array, U: Array) -> None:
+        """The last X minus the first changes by T' D T - D."""
+        every, b = np.arange(len(self.mixed)), self.transitions[-1:] @ frame
+        self.add(b, every, U)
+        self.add(frame[None], every, U, -1)
+        both = np.concatenate([b @ frame.T, frame @ b.mT])
+        self.pairs.append((both, -both))
+
+    def derivatives(self, i: Array, j: Array, unit: float) -> tuple[Array, Array, Array]:
+        """The gradient, the Hessian, and the mixed derivatives, where an unknown is the entries [i, j] and [j, i]."""
+        weights = np.where(i == j, unit / 2, unit)
+
+        def entries(M: Array) -> Array:
+            return (M[..., i, j] + M[..., j, i]) * weights
+
+        L, R = (np.concatenate(side).transpose(1, 0, 2) for side in zip(*self.pairs, strict=True))
+        spend(len(i) ** 2 * (PER_ENTRY + 4 * L.shape[1] + len(i) / 3) * OPERATION)
+        rows = [entries(L[k].T @ R[k:] + L[k:].mT @ R[k]) for k in range(len(L))]
+        return entries(self.slope), np.concatenate(rows) * weights[:, None], entries(self.mixed)
 
 
 def _frame(M: Array) -> Array:

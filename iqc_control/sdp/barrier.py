@@ -18,6 +18,7 @@ FACTOR, STAGES = 8.0, 16  # the growth of the cost's weight from one centre to t
 NEWTON_STEPS, HALVINGS = 25, 12  # for one centre, and for one step
 CENTRED, LOOSE = 0.5, 300  # a centre has a squared Newton decrement below the first, or 1 for so many pivots
 RADIUS = 1e4  # by how much the unknowns may outgrow their start; some have no other bound
+RIDGE = 1e-13  # on the unit diagonal of a Hessian, which rounding may leave singular
 SHARE = 50  # the small inequalities count once for so many pivots, or else the path would hug their boundary
 
 
@@ -34,15 +35,18 @@ def central_path(
 ) -> Iterator[PathPoint]:
     """Strict solutions of ever lower `cost @ x`, from the strict solution x. They keep `unit @ x` as it is.
 
+    The stacks have terms for the last unknowns, as the recursion has.
+
     The cost is plus or minus one unknown, and raising it leads away from the boundary. Over many steps the barrier is
     weak, and straight Newton steps would creep along that curved boundary. So each step bends away from it by its
     curvature, and moves away further if the barrier pushes much harder than the cost pulls.
     """
     radius, weight = RADIUS * np.linalg.norm(x), max(recursion.pivots / SHARE, 1.0)
+    own = slice(-len(recursion.start), None)
     order = recursion.pivots + weight * sum(stack.shape[1] * stack.shape[2] for stack in stacks)
 
     def barrier(x: Array) -> tuple[float, RiccatiSolution | None]:
-        room, small = 1 - x @ x / radius**2, [np.linalg.eigvalsh(np.tensordot(x, stack, 1)) for stack in stacks]
+        room, small = 1 - x @ x / radius**2, [np.linalg.eigvalsh(np.tensordot(x[own], stack, 1)) for stack in stacks]
         if room <= 0 or any(values.min() <= 0 for values in small) or (found := recursion.solve(x)) is None:
             return math.inf, None
         return found.value - math.log(room) - weight * sum(np.log(values).sum() for values in small), found
@@ -50,12 +54,14 @@ def central_path(
     def derivatives(x: Array, solution: RiccatiSolution) -> tuple[Array, Array]:
         gradient, hessian = recursion.derivatives(solution)
         pull = 2 / (radius**2 - x @ x)
-        gradient, hessian = gradient + pull * x, hessian + pull * np.eye(len(x)) + pull**2 * np.outer(x, x)
+        gradient += pull * x
+        hessian += np.outer(pull**2 * x, x)
+        hessian[np.diag_indices(len(x))] += pull
         for stack in stacks:
-            root = np.linalg.inv(np.linalg.cholesky(np.tensordot(x, stack, 1)))
+            root = np.linalg.inv(np.linalg.cholesky(np.tensordot(x[own], stack, 1)))
             terms = root @ stack @ root.mT
-            gradient -= weight * np.einsum("ikjj->i", terms)
-            hessian += weight * (flat := terms.reshape(len(x), -1)) @ flat.T
+            gradient[own] -= weight * np.einsum("ikjj->i", terms)
+            hessian[own, own] += weight * (flat := terms.reshape(len(stack), -1)) @ flat.T
         return gradient, hessian
 
     (value, solution), tau, before = barrier(x), order / abs(float(cost @ x)), math.inf
@@ -94,6 +100,7 @@ def central_path(
 
 def _newton_step(gradient: Array, hessian: Array, unit: Array) -> Array:
     scale = 1 / np.sqrt(hessian.diagonal())
-    scaled = hessian * scale * scale[:, None] + 1e-13 * np.eye(len(scale))
+    scaled = hessian * scale * scale[:, None]
+    scaled[np.diag_indices(len(scale))] += RIDGE
     free, along = (np.linalg.solve(scaled, np.c_[gradient, unit] * scale[:, None]) * scale[:, None]).T
     return along * (unit @ free) / (unit @ along) - free

@@ -122,9 +122,10 @@ def feasible_recursion(recursion: RiccatiRecursion, stacks: Sequence[Array]) -> 
     inside, x, _ = centre(stacks, None)
     if inside <= 0:
         return None
-    x, slack = x / abs(x).max(), np.eye(len(x))[-1]
+    free = (len(recursion.free[0]), 0)
+    x, slack = np.pad(x / abs(x).max(), free), np.pad(np.eye(len(x))[-1], free)
     start = next((x - t * slack for t in START_SLACKS if recursion.solve(x - t * slack)), None)
-    trace = np.sum([np.einsum("ikjj->i", stack) for stack in stacks], axis=0)
+    trace = np.pad(np.sum([np.einsum("ikjj->i", stack) for stack in stacks], axis=0), free)
     for found in () if start is None else central_path(recursion, stacks, -slack, trace, start):
         if found.x[-1] > 0:
             return found

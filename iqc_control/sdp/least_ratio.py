@@ -1,15 +1,17 @@
 """The second front end: the least ratio of two weights, subject to strict homogeneous inequalities of any scale."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ..kernel.lmi import MOST_COEFFICIENTS, Linear
 from ..numerics.budget import affords
+from ..numerics.recursions import RiccatiRecursion
 from ..numerics.statespace import Array
 from .backends import SolverFailure
+from .barrier import PathPoint, central_path
 from .centring import ROUGHLY, ROUNDING, centre, changed, orthonormal, whitener
 from .feasible import BARELY, CLEARLY, RESOLVED, Feasibility
 from .linear_map import LinearMap
@@ -46,6 +48,21 @@ class Least(NamedTuple):
             return self._replace(ratio=self.inner_ratio, values=self.inner)
         values = self.values + share * self.ratio / room * (self.inner - self.values)
         return self._replace(ratio=self.ratio * (1 + share), values=values)
+
+
+def least_ratio_recursion(
+    recursion: RiccatiRecursion, stacks: Sequence[Array], known: Array, accuracy: float
+) -> Iterator[PathPoint]:
+    """Strict solutions of a recursion and some stacks with ever lower cost / gain, down to a relative accuracy.
+
+    The last three unknowns are the gain, the cost and the slack, which stays positive. It starts from a `known` one.
+    """
+    gain, cost, slack = np.eye(3, len(known), len(known) - 3)
+    positive = slack[-len(recursion.start) :, None, None, None]
+    for found in central_path(recursion, [*stacks, positive], cost, gain, known):
+        yield found
+        if found.gap < accuracy * (cost @ found.x):
+            break
 
 
 def least_ratio(

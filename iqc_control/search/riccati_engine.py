@@ -18,8 +18,9 @@ from ..numerics.budget import CALL, spend
 from ..numerics.recursions import RiccatiRecursion, StepForms, steady
 from ..numerics.scaling import power_of_two
 from ..numerics.statespace import Array
-from ..sdp.barrier import PathPoint, central_path
+from ..sdp.barrier import PathPoint
 from ..sdp.feasible import feasible_recursion
+from ..sdp.least_ratio import least_ratio_recursion
 from ..sdp.problem import Problem
 from .reduction import ROUNDED_UP
 
@@ -41,7 +42,7 @@ class StepwiseSolution(NamedTuple):
 
     @property
     def level(self) -> float:
-        a, b = (self.centre.x * self.problem.units)[-3:-1]
+        a, b = self.centre.x[-3:-1] * self.problem.units[-3:-1]
         return math.sqrt(b / a) * ROUNDED_UP
 
 
@@ -66,8 +67,8 @@ class RiccatiEngine:
 
 
 class StepwiseProblem:
-    """A claim as a recursion. Its unknowns, in `units`, are the multipliers', the first storage of a period, the
-    weights on e and on d, and the slack. With `peak` it bounds e at each step, and runs forward in time.
+    """A claim as a recursion. Its unknowns, in `units`, are the multipliers', the weights on e and on d, and the
+    slack. A period's first storage precedes them. With `peak` it bounds e at each step, and runs forward in time.
 
     Raises `LinAlgError` if the nominal loop is ill-posed or, where that matters, unstable.
     """
@@ -79,7 +80,6 @@ class StepwiseProblem:
         systems, self.soft, steps = parts.systems, parts.graph.soft, len(parts.systems)
         spend(steps * BUILDING)
         self.multipliers, n, rho = program.count, parts.graph.states, claim.time.rho
-        first = program.unknown("symmetric", n * self.periodic)
         for _ in range(2):
             program.require(program.unknown("full", 1))
         count = program.count + 1
@@ -106,7 +106,6 @@ class StepwiseProblem:
             closing = [(self.e, on_e), *supply[not reach :], (self.motion if reach else eye[:, :n], -end)]
             columns = np.flatnonzero(reach | (np.arange(eye.shape[1]) < n) | d[0].any(axis=0))
             self.recursion = self._forward(supply, _forms(closing, segments), columns, slack - on_d, segments)
-            start = self.recursion.start
         else:
             forms = _forms([*supply, (self.e, on_e)], segments)
             backward = StepForms(forms.signals[::-1], forms.terms, segments[::-1])
@@ -114,8 +113,8 @@ class StepwiseProblem:
                 self.motion[::-1], backward, slack[:, None, None] * np.eye(n) - end, self.periodic
             )
         if self.periodic:
-            self.recursion.start = _terms(first, count)
-            self.units[self.multipliers : -3] = self.units[-2] * (abs(start).max() if self.peak else 1)
+            self.recursion.unit = self.units[-2] * (abs(self.recursion.start).max() if self.peak else 1)
+            self.recursion.start = np.zeros((count, n, n))
         for forms in filter(None, (self.recursion.forms, self.recursion.closing)):
             forms.terms[:] *= self.units[:, None, None]
         self.recursion.start = self.recursion.start * self.units[:, None, None]
@@ -146,11 +145,10 @@ class StepwiseProblem:
         """Solutions for ever smaller norms, until one is within `tol` of the goal or of the least."""
         if (first := self.feasible()) is None:
             return []
-        found, (on_e, on_d, slack) = [first], np.eye(len(self.units))[-3:]
-        stacks = [*self.stacks, slack[:, None, None, None]]
-        for each in central_path(self.recursion, stacks, on_d, on_e, first.centre.x):
+        found = [first]
+        for each in least_ratio_recursion(self.recursion, self.stacks, first.centre.x, tol):
             found.append(StepwiseSolution(self, each))
-            if found[-1].level < goal * math.exp(tol) or each.gap < tol * each.x[-2]:
+            if found[-1].level < goal * math.exp(tol):
                 break
         return found
 
@@ -164,13 +162,13 @@ class StepwiseProblem:
             storages += list((nominal + nominal.mT)[:0:-1])
         if claim.performance:
             claim = replace(claim, level=found.level, tube=self._tube(found) if self.peak else None)
-        values = x * self.units
+        values = x[-len(self.units) :] * self.units
         return certify(claim, np.r_[values[: self.multipliers], values[-3:-1][: 2 * claim.performance]], storages)
 
     def _tube(self, found: StepwiseSolution) -> Array:
         """The bound on |e| that each step's storage gives, with half the slack kept."""
         assert self.recursion.closing is not None
-        x, e = found.centre.x, self.recursion.closing.signals[:, : self.e.shape[1]]
+        x, e = found.centre.x[-len(self.units) :], self.recursion.closing.signals[:, : self.e.shape[1]]
         held = -self.recursion.closing_forms(found.centre.solution.X, x * np.r_[np.ones(len(x) - 3), 0, 1, 0.5])
         squares = np.linalg.eigvalsh(e @ np.linalg.solve(held, e.mT))[:, -1] * x[-2] * self.units[-2]
         return np.clip(np.sqrt(abs(squares)) * ROUNDED_UP, NARROWEST * found.level, found.level)
