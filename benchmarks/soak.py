@@ -2,7 +2,7 @@
 
     python benchmarks/soak.py [COUNT] [--first SEED] [--workers N] [--only QUESTION] [--variants] [--written]
 
-With --written the loops are physical models in equations, and python-control alone judges bounds and witnesses.
+With --written the loops are physical models in equations. python-control and simulations judge bounds and witnesses.
 
 The exit status is 0 only if no certificate is false, nothing crashes, and under 1% of the easy loops stay unproven.
 A loop is easy if the small-gain test proves it stable with a factor of two to spare. Each search also tries a

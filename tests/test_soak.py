@@ -31,6 +31,11 @@ def test_written_models(question):
     assert soak.passed([outcome]), outcome
 
 
+@pytest.mark.parametrize("design", written.DESIGNS)
+def test_designs(design):
+    assert soak.run_written(2, design, effort=0.05).verdict == "proven"
+
+
 @pytest.mark.parametrize("question", ["gain", "margin", "rate", "disk margin", "robust performance", "gain in a band"])
 def test_the_judge_sees_a_bound_that_is_too_good(question):
     answer, rng = written.ask(question, written.written_case(3, question), 0.05), np.random.default_rng(0)
