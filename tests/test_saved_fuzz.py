@@ -167,6 +167,7 @@ def asked(result):
 
 DAMAGE = {
     "coordinates that overflow": ("cover", ("proof", "theorem", "exponents", "values", 0), 400),
+    "modes that underflow": ("band", ("proof", "theorem", "modes", "values", 0, "complex", 0), 1e-300),
     "complex units": ("copies", ("proof", "theorem", "scaling", "channels", "array"), "complex128"),
     "a ragged hold": ("phase margin", ("problem", "delta", 1, "error", "exponent", 0, 0), []),
     "a hold of another parameter": ("phase margin", ("problem", "delta", 1, "error", "parameters", 0, 0), "b"),

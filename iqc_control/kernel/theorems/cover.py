@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -154,14 +153,14 @@ def modal_form(program: Program, loop: AnyLoop, exponents: Array, modes: Array, 
     up = powers_of_two(exponents)
     down = 1 / up[:, None]
     system = scaled(widened := scaled(A, up), down), scaled(B, down), scaled(C, up), D
-    kind: Any = Discs
-    if not isinstance(A, Ball):
-        from ..exact_discs import ExactDiscs
+    if isinstance(A, Ball):
+        return Modal(program, system, modes, time, Discs)
+    from ..exact_discs import ExactDiscs
 
-        kind = ExactDiscs
-        if not all((abs(M) <= HUGE).all() for M in (modes, *(M.mid for M in (widened, *system)))):
-            raise ValueError("the bounds on the cells are doubles, which these coordinates would overflow")
-    return Modal(program, system, modes, time, kind)
+    modal = Modal(program, system, modes, time, ExactDiscs)
+    if not all((abs(M) <= HUGE).all() for M in (modes, *(M.mid for M in (widened, *system, modal.B, modal.C)))):
+        raise ValueError("the bounds on the cells are doubles, which these coordinates would overflow")
+    return modal
 
 
 def refute(program: Program, modal: Modal) -> None:
