@@ -185,3 +185,10 @@ def test_the_heavy_ball_is_exact_up_to_where_it_cycles():
     for L in np.linspace(2, 17.5, 32):
         result = algorithms.heavy_ball(1, L).rate()
         assert (result.bound - result.attained) / (1 - result.bound) < 2e-3, L
+
+
+def test_a_long_multiplier_is_shown_or_refused_with_a_remedy():
+    (multiplier,) = algorithms.nesterov(1, 1e5).rate().certificate.multipliers
+    assert len(multiplier.psi.A) > 1000
+    with pytest.raises(ValueError, match='engine="frequency"'):
+        _ = algorithms.nesterov(1, 1e7).rate().certificate.multipliers

@@ -17,7 +17,7 @@ from ..kernel.theorems.gradient_rate import Characteristic, LoopTapsClaim
 from ..loop import Feedback
 from ..multipliers.basis import Basis
 from ..multipliers.multiplier import Multiplier
-from ..numerics.limits import within
+from ..numerics.limits import LIMITS, within
 from ..numerics.statespace import Array, Realization
 from ..numerics.validation import at_rate
 from ..numerics.wording import rounded
@@ -140,7 +140,7 @@ def _of_taps(claim: LoopTapsClaim, program: Replay) -> tuple[Multiplier, ...]:
     """p (h_0 q - the taps' sum of past q) - q (their sum of past p), with one shift register for each."""
     (m, L), lead, faded = claim.loop.delta[0].facts.slopes, program.values[0], claim.time.rho ** abs(claim.lags)
     behind, ahead = (int((sign * claim.lags).max(initial=0)) for sign in (-1, 1))
-    within("states", n := behind + ahead)
+    within('states in this multiplier (engine="frequency" gives a short one)', n := behind + ahead, LIMITS["states"])
     p, q = np.array([-m, 1]), np.array([L, -1])
     A, B = block_diag([np.eye(size, k=-1) for size in (behind, ahead)]), np.zeros((n, 2))
     B[:behind][:1], B[behind:][:1] = q, p

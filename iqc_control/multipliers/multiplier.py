@@ -180,7 +180,8 @@ class Multiplier:
             common_dt(psi.dt, 0, what="psi and the derivative of v")
         split.check_hermitian(M[None], "M is not symmetric, so Pi is not Hermitian")
         rho, decay = _rates(rho, decay, 0 if derivative else psi.dt)
-        if len(psi.A):
+        is_register = psi.dt and not np.triu(psi.A).any()  # all poles are at z = 0, however long it is
+        if len(psi.A) and not is_register:
             A, time = balance(psi)[0].A, Time(psi.dt or 0)
             poles = np.linalg.eigvals(A)
             refuse_boundary_poles(np.eye(len(A)), A, poles, time, "psi")
