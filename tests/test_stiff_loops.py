@@ -3,6 +3,7 @@
 import warnings
 
 import control as ct
+import flint
 import numpy as np
 import pytest
 from scipy.integrate import quad
@@ -68,4 +69,23 @@ def test_the_margins_of_a_delay_of_thousands_of_steps():
     truth = (np.pi / 2 / (2 * np.arcsin(3e-4 / 2)) - 0.5) / 2500  # the phase at the crossover reaches -180 degrees
     assert (
         result.bound <= truth + 1 / 2500 and result.attained == pytest.approx(truth, rel=1e-3) and result.bound > 2.09
+    )
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_many_slow_poles_beside_a_very_fast_one(seed):
+    """An optimal controller for a plant of high order: its slow poles are small differences of entries near 1e10."""
+    rng = np.random.default_rng(seed)
+    G = ct.ss(ct.zpk(-(10 ** rng.uniform(-1, 2, 7)), -(10 ** rng.uniform(-1, 2, 8)), 1))
+    with warnings.catch_warnings(action="ignore"):
+        _, closed, _ = ct.mixsyn(G, ct.ss((s / 2 + 1) / (s + 0.01)), ct.ss((s + 1) / (s + 100)))
+    closed = closed[:, [0]] * ct.ss([], [], [], [[1, 1]])
+    omega = np.r_[0, np.geomspace(1e-3, 1e4, 40)]
+    with flint.ctx.workprec(300):
+        A, B, C = (flint.acb_mat(M.tolist()) for M in (closed.A, closed.B, closed.C))
+        points = (flint.acb_mat((1j * w * np.eye(closed.nstates)).tolist()) for w in omega)
+        M = np.array([(C * (z - A).solve(B)).tolist() for z in points], complex) + closed.D
+    result = iqc.Feedback(closed, iqc.Dynamics(0.2)).margin()
+    assert (
+        result.bound == pytest.approx(5 / abs(M[:, 0, 0]).max(), rel=1e-2) and result.bound < 5 / abs(M[:, 0, 0]).max()
     )

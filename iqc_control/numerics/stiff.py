@@ -24,6 +24,9 @@ from .scaling import balancing_scale, power_of_two
 from .statespace import Array, Realization
 
 SEPARATED = 1e3 * EPS  # entries between two groups of poles that are left out, as a share of the faster one's rate
+DECOUPLINGS = 5  # Newton steps that take those entries to rounding; two mostly do
+ALIKE = 1.02  # blocks whose speeds differ by less are joined, since parting nearly equal poles amplifies rounding
+ONE_SCALE = 10.0  # a block whose poles differ by more is parted further, while passes are left
 RESOLVED = 10 * EPS  # a pole nearer to the boundary than this share of the largest entry may lie on it
 ON_BOUNDARY = 4 * EPS  # the relative distance from it at which a pole whose mirror image is a pole lies on it
 ROOT_ERROR = 2.0**-150  # relative, of a root in high precision
@@ -32,7 +35,7 @@ EXACT_STATES = 40  # up to which a characteristic polynomial in rational arithme
 STIFF = 1e5  # the ratio of the largest entry to the slowest pole below which a change of states gains too little
 ACCURATE = 1e-7  # the error of a pole, as a share of its distance from the boundary, that no tolerance notices
 COUPLING = 100.0  # the largest entry of a transformation that splits two groups of poles; closer ones stay together
-PASSES = 4  # each gains about ten digits
+PASSES = 7  # each gains about ten digits, and the first few may only part some of the poles
 INTEGRATOR = EPS / 100  # the share of the largest entry below which a separated pole is one in any coordinates
 
 
@@ -91,20 +94,37 @@ def separated(system: StaticFeedback, discrete: bool) -> Separated:
             A, B, C, T = moved[:, :n], moved[:, n:], C @ X, T @ X
             return A.mid
 
-        for _ in range(PASSES):
+        for left in reversed(range(PASSES)):
             shift = discrete + midway(abs(np.linalg.eigvals(A.mid) - discrete))  # for the reason in `poles.schur`
             X, blocks = _block_basis(A.mid - discrete * np.eye(n), (A - shift * np.eye(n)).solve(np.eye(n)).mid)
-            M, inside = change(X), blocks == blocks[:, None]
-            rates = ((abs(M) * inside).max(axis=1) * inside).max(axis=1)
-            if (abs(M) * ~inside <= SEPARATED * np.maximum(rates, rates[:, None])).all():
+            M = change(X)
+            speeds = [abs(np.linalg.eigvals(M[np.ix_(own, own)]) - discrete) for own in _masks(blocks)]
+            if left and any(each.max() > ONE_SCALE * each.min() for each in speeds):
+                continue  # in badly scaled states, a pass may not dare to part fast and slow poles
+            order, blocks = _by_speed(np.array([each.max() for each in speeds])[blocks])
+            M = change(np.eye(n)[:, order])
+            for _ in range(DECOUPLINGS):
+                if apart := _are_apart(M := change(_decoupling(M, blocks)), blocks):
+                    break
+            if apart:
                 break
         else:  # the entries between the blocks are too large to be left out
-            blocks, inside = 0 * blocks, np.ones((n, n), bool)
-        M = change(_decoupling(M, blocks))
-        speeds = np.array([abs(np.linalg.eigvals(M[np.ix_(own, own)])).max() for own in _masks(blocks)])
-        order = np.argsort(speeds[blocks], kind="stable")
-        M, inside = M[np.ix_(order, order)], inside[np.ix_(order, order)]
-        return Separated(M * inside, B.mid[order], C.mid[:, order], T.mid[:, order], M * ~inside)
+            blocks = 0 * blocks
+        inside = blocks == blocks[:, None]
+        return Separated(M * inside, B.mid, C.mid, T.mid, M * ~inside)
+
+
+def _are_apart(A: Array, blocks: Array) -> bool:
+    """Whether the entries between the blocks are lost in the rounding of the faster block."""
+    inside = blocks == blocks[:, None]
+    rates = ((abs(A) * inside).max(axis=1) * inside).max(axis=1)
+    return bool((abs(A) * ~inside <= SEPARATED * np.maximum(rates, rates[:, None])).all())
+
+
+def _by_speed(speeds: Array) -> tuple[Array, Array]:
+    """The order of the states from slow to fast, and new numbers of their blocks, which join those of like speed."""
+    order = np.argsort(speeds, kind="stable")
+    return order, np.cumsum(np.r_[False, speeds[order][1:] > ALIKE * speeds[order][:-1]])
 
 
 def _masks(blocks: Array) -> Array:
@@ -114,7 +134,8 @@ def _masks(blocks: Array) -> Array:
 def _decoupling(A: Array, blocks: Array) -> Array:
     """The change I + Y that removes, to first order, the small entries between the blocks of A."""
     inside = blocks == blocks[:, None]
-    S, U = scipy.linalg.schur(A * inside)  # block by block, since the zeros are exact
+    forms = (scipy.linalg.schur(A[np.ix_(own, own)]) for own in _masks(blocks))  # one of the whole would permute them
+    S, U = (scipy.linalg.block_diag(*parts) for parts in zip(*forms, strict=True))
     rest, Y = U.T @ (A * ~inside) @ U, np.zeros(A.shape)
     for own in _masks(blocks) if blocks.any() else ():
         between = np.ix_(own, ~own)
