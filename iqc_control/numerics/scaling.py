@@ -21,6 +21,7 @@ _FILL = 1e-60  # of the largest square, added to all of a pencil's, so that the 
 _PENCIL_SWEEPS, _PENCIL_SETTLED = 200, 0.05  # the most of those, and the relative change that ends them
 _NOISE_RATE = 1e-12  # a rate this far below the fastest is rounding noise, and does not count towards the typical one
 _PROBE = 0.61 + 0.79j  # where the response is sampled: at the typical rate, and away from stable poles
+_SQUARABLE = 1e50  # a larger entry overflows in the descent; the fit drifts so far only along a very long chain
 _IMBALANCE = 32  # B and C are rescaled only if they are this much larger than the response needs
 _TRUST = 1e8  # the weight of a strong two-way coupling in the fit, beside that of a one-way coupling
 _FADING_BITS = 6  # an entry more than 2^6 below the typical rate starts to fade from the fit
@@ -81,7 +82,7 @@ def state_scale(A: Array, B: Array, C: Array, discrete: bool, unitless_channels:
             if abs(np.log2(units)).max() < 1:
                 break
     into, out = abs(b).max(axis=1), abs(c).max(axis=0)
-    if into.max() * out.max() > _IMBALANCE * max(1, (into * out).max()):
+    if max(into.max(), out.max()) < _SQUARABLE and into.max() * out.max() > _IMBALANCE * max(1, (into * out).max()):
         t *= power_of_two(np.exp(_least_norms(abs(a), into, out)))
     if n >= LONG_CHAIN and t.max() > DRIFT * t.min():
         # The fit of A alone can drift too, where its entries fade along a dense chain. Then the given units serve.
