@@ -96,7 +96,7 @@ class RiccatiRecursion:
     unit: float = 1.0
 
     @cached_property
-    def free(self) -> tuple[Array, ...]:
+    def free(self) -> tuple[Array, Array]:
         """The rows and columns of the entries of X[0] that are unknowns."""
         return np.triu_indices(self.motion.shape[1] * self.periodic)
 
