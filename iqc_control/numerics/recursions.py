@@ -14,7 +14,7 @@ from .statespace import Array
 DOUBLINGS = 48  # of a period; a sum that has not settled by then belongs to a marginal system
 FORGOTTEN = 1e-14  # the share of its first value below which an unknown's effect on X is dropped
 CACHE, LONGEST_RUN = 200_000, 64  # entries and steps that are handled in one batch
-PER_ENTRY = 200  # operations that take as long as gathering and copying an entry of a large Hessian
+PER_ENTRY = 100  # operations that take as long as gathering and copying an entry of a large Hessian
 DECAYED = 1e-30  # a power of A with entries below this adds nothing to that sum
 
 
@@ -251,7 +251,8 @@ class _FirstStorage:
             return (M[..., i, j] + M[..., j, i]) * weights
 
         L, R = (np.concatenate(side).transpose(1, 0, 2) for side in zip(*self.pairs, strict=True))
-        spend(len(i) ** 2 * (PER_ENTRY + 4 * L.shape[1] + len(i) / 3) * OPERATION)
+        # the last term is for the solve that follows
+        spend(len(i) ** 2 * (PER_ENTRY + 2 * L.shape[1] + len(i) / 6) * OPERATION)
         rows = [entries(L[k].T @ R[k:] + L[k:].mT @ R[k]) for k in range(len(L))]
         return entries(self.slope), np.concatenate(rows) * weights[:, None], entries(self.mixed)
 

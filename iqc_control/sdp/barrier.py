@@ -31,17 +31,17 @@ class PathPoint(NamedTuple):
 
 
 def central_path(
-    recursion: RiccatiRecursion, stacks: Sequence[Array], cost: Array, unit: Array, x: Array
+    recursion: RiccatiRecursion, stacks: Sequence[Array], cost: Array, unit: Array, x: Array, radius: float
 ) -> Iterator[PathPoint]:
     """Strict solutions of ever lower `cost @ x`, from the strict solution x. They keep `unit @ x` as it is.
 
-    The stacks have terms for the last unknowns, as the recursion has.
+    Their norm stays below `radius`. The stacks have terms for the last unknowns, as the recursion has.
 
     The cost is plus or minus one unknown, and raising it leads away from the boundary. Over many steps the barrier is
     weak, and straight Newton steps would creep along that curved boundary. So each step bends away from it by its
     curvature, and moves away further if the barrier pushes much harder than the cost pulls.
     """
-    radius, weight = RADIUS * np.linalg.norm(x), max(recursion.pivots / SHARE, 1.0)
+    weight = max(recursion.pivots / SHARE, 1.0)
     own = slice(-len(recursion.start), None)
     order = recursion.pivots + weight * sum(stack.shape[1] * stack.shape[2] for stack in stacks)
 

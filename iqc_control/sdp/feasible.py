@@ -10,7 +10,7 @@ from ..kernel.cells import Layout
 from ..kernel.interval import EPS
 from ..numerics.recursions import RiccatiRecursion
 from ..numerics.statespace import Array
-from .barrier import PathPoint, central_path
+from .barrier import RADIUS, PathPoint, central_path
 from .centring import ROUGHLY, centre, changed, whitener
 from .low_rank import Centres, LowRankInequalities, Stop, centre_all, matrices_at
 
@@ -23,6 +23,7 @@ LIFT, LEAST_LIFT = 4.0, 1e-6  # a warm start is raised by the first times its sh
 KEPT, THIN = 0.03, 1e-2  # it gives up below the first share of its old slack, or the second slack if that is less
 FEASIBLE = 20.0  # the duality gap, in slacks, at which it ends: any solution will do
 START_SLACKS = 10.0 ** np.arange(13)  # by which the slack is lowered, in turn, until a recursion has a solution
+FADED = 1e-5  # a slack within this share of a warm start's from 0 only tends to 0, as some multipliers vanish
 HOPELESS = 3  # a slack this many gaps below 0 will not reach it
 
 
@@ -117,21 +118,35 @@ def feasible_batch(
     return Centres(lowest / mean, found.most - enough, found.values / mean[:, None, None], duals)
 
 
-def feasible_recursion(recursion: RiccatiRecursion, stacks: Sequence[Array]) -> PathPoint | None:
-    """A strict solution of a recursion and some stacks, by raising the slack, its last unknown, from far below 0."""
+def feasible_recursion(
+    recursion: RiccatiRecursion, stacks: Sequence[Array], warm: Array | None = None
+) -> PathPoint | None:
+    """A strict solution of a recursion and some stacks, by raising the slack, its last unknown, from below 0.
+
+    `warm` solves a similar program. It shortens the path, within the same bounds on the unknowns.
+    """
     inside, x, _ = centre(stacks, None)
-    if inside <= 0:
-        return None
     free = (len(recursion.free[0]), 0)
-    x, slack = np.pad(x / abs(x).max(), free), np.pad(np.eye(len(x))[-1], free)
-    start = next((x - t * slack for t in START_SLACKS if recursion.solve(x - t * slack)), None)
+    if inside <= 0 or (start := _lowered(recursion, np.pad(x / abs(x).max(), free), 1.0)) is None:
+        return None
+    slack, radius, least = np.pad(np.eye(len(x))[-1], free), RADIUS * float(np.linalg.norm(start)), 0.0
     trace = np.pad(np.sum([np.einsum("ikjj->i", stack) for stack in stacks], axis=0), free)
-    for found in () if start is None else central_path(recursion, stacks, -slack, trace, start):
+    if warm is not None and min(np.linalg.eigvalsh(M).min() for M in _at(stacks, warm[-len(x) :])) > 0:
+        warm = warm * (trace @ start) / (trace @ warm)
+        near, least = _lowered(recursion, warm, max(warm[-1], BARELY)), FADED * warm[-1]
+        if near is not None and np.linalg.norm(near) < radius and near[-1] > start[-1]:
+            start = near * np.where(slack, LIFT, 1)
+    for found in central_path(recursion, stacks, -slack, trace, start, radius):
         if found.x[-1] > 0:
             return found
-        if found.x[-1] + HOPELESS * found.gap < 0:
+        if found.x[-1] + HOPELESS * found.gap < 0 or max(-found.x[-1], found.gap) < least:
             break
     return None
+
+
+def _lowered(recursion: RiccatiRecursion, x: Array, first: float) -> Array | None:
+    """x with a slack of -`first`, or as many decades below that as the recursion needs."""
+    return next(filter(recursion.solve, (np.r_[x[:-1], -first * t] for t in START_SLACKS)), None)
 
 
 def _fits(frames: Sequence[Array], stacks: Sequence[Array]) -> bool:

@@ -11,7 +11,7 @@ from ..numerics.budget import affords
 from ..numerics.recursions import RiccatiRecursion
 from ..numerics.statespace import Array
 from .backends import SolverFailure
-from .barrier import PathPoint, central_path
+from .barrier import RADIUS, PathPoint, central_path
 from .centring import ROUGHLY, ROUNDING, centre, changed, orthonormal, whitener
 from .feasible import BARELY, CLEARLY, RESOLVED, Feasibility
 from .linear_map import LinearMap
@@ -59,7 +59,7 @@ def least_ratio_recursion(
     """
     gain, cost, slack = np.eye(3, len(known), len(known) - 3)
     positive = slack[-len(recursion.start) :, None, None, None]
-    for found in central_path(recursion, [*stacks, positive], cost, gain, known):
+    for found in central_path(recursion, [*stacks, positive], cost, gain, known, RADIUS * math.hypot(*known)):
         yield found
         if found.gap < accuracy * (cost @ found.x):
             break

@@ -47,14 +47,18 @@ class StepwiseSolution(NamedTuple):
 
 
 class RiccatiEngine:
-    """Serves a `LineSearch` on claims without a norm."""
+    """Serves a `LineSearch` on claims without a norm. Each solve starts from the last solution."""
+
+    last: StepwiseSolution | None = None
 
     def propose(self, claim: GraphClaim) -> StepwiseSolution | None:
         with np.errstate(all="ignore"):
             try:
-                return StepwiseProblem(claim).feasible()
+                found = StepwiseProblem(claim).feasible(self.last)
             except np.linalg.LinAlgError:
                 return None
+        self.last = found or self.last
+        return found
 
     def certify(self, proposal: StepwiseSolution) -> Certificate | None:
         return proposal.problem.certify(proposal)
@@ -118,6 +122,8 @@ class StepwiseProblem:
         for forms in filter(None, (self.recursion.forms, self.recursion.closing)):
             forms.terms[:] *= self.units[:, None, None]
         self.recursion.start = self.recursion.start * self.units[:, None, None]
+        i, j = self.recursion.free
+        self.all_units = np.r_[self.recursion.unit / (sizes[i] * sizes[j]), self.units]
         self.stacks = [_balanced(np.concatenate([M, 0 * M[:1]]), self.units) for M in program.stacks()]
 
     def _forward(
@@ -137,8 +143,11 @@ class StepwiseProblem:
             change[:, :n], forms, start, self.periodic, closing._replace(signals=closing.signals[..., columns])
         )
 
-    def feasible(self) -> StepwiseSolution | None:
-        found = feasible_recursion(self.recursion, self.stacks)
+    def feasible(self, near: StepwiseSolution | None = None) -> StepwiseSolution | None:
+        """Any solution, sought from that of a similar claim if it has the same unknowns."""
+        fits = near is not None and near.problem.all_units.shape == self.all_units.shape
+        warm = near.centre.x * near.problem.all_units / self.all_units if near and fits else None
+        found = feasible_recursion(self.recursion, self.stacks, warm)
         return None if found is None else StepwiseSolution(self, found)
 
     def least(self, goal: float, tol: float) -> list[StepwiseSolution]:
