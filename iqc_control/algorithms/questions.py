@@ -32,7 +32,7 @@ from .worst_runs import SOLVE_SHARE, SPARE_SHARE, worst_final, worst_sum
 
 ERROR, SUBLINEAR, NOISE = Quantity("error"), Quantity("sublinear"), Quantity("noise")
 HISTORIES = (1, 2, 4)  # the past steps in the storage, in the order tried
-WORTHWHILE = 10  # tolerances that a longer history must gain on a rate, and a dear witness on a sum
+WORTHWHILE = 10  # tolerances that a longer history must gain on a rate, and a costly witness on a sum
 MOST_SAMPLES = 12  # in the storage's window; the conditions grow as the square of their number
 OUT_OF_RANGE = 1e16  # a growth of the squared distance at which a failed proof is not tried again
 DIVERGENT = (1.02, 1.002)  # the rates at which a nonlinear run that grows is sought

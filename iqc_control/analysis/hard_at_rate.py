@@ -175,13 +175,13 @@ class HardAtRate(DivisibleQuestion):
         return whole.basis
 
     def refinements(self, search: Search) -> Iterator[Strategy]:
-        """If boxes prove nothing, the basis that was too dear for them is tried on the whole range."""
+        """If boxes prove nothing, the basis that was too costly for them is tried on the whole range."""
         last = search.last
         yield from super().refinements(search)
         if search.certificate is None and self.can_cut and self.automatic and isinstance(last, RateSearch):
-            dear = [basis for basis in islice(richer_bases(self.loop), 1, 2) if not self._is_cheap(basis, True)]
-            if dear and affordable(self._claim_at_share(0.5, dear[0])):
-                yield replace(last, basis=dear[0], odds=LAST_RESORT, explores=False, bases=iter(()))
+            costly = [basis for basis in islice(richer_bases(self.loop), 1, 2) if not self._is_cheap(basis, True)]
+            if costly and affordable(self._claim_at_share(0.5, costly[0])):
+                yield replace(last, basis=costly[0], odds=LAST_RESORT, explores=False, bases=iter(()))
 
     def restrict(self, restrict: Restriction) -> None:
         super().restrict(restrict)

@@ -29,7 +29,7 @@ from ..search.branch_and_bound import BranchAndBound
 from ..search.cell_engine import CellEngine
 from ..search.driver import Search
 from ..search.frequency_engine import BLURRED, FrequencyEngine
-from ..search.line_search import DEAREST, Aim, LoopSearch, Refactored
+from ..search.line_search import MOST_COST, Aim, LoopSearch, Refactored
 from ..search.lmi_engine import LoopLmiEngine
 from ..search.options import Options
 from ..search.strategy import AIM, Span, Strategy, closeness
@@ -47,7 +47,7 @@ from .switching import richer_storages, storage_rows
 
 TESTS = {"auto": "auto", "soft": "soft", "hard": "hard", "rho-hard": "hard", "soft-positive": "positive"}
 SMALL = 12  # states, the multipliers' included, up to which the direct engine costs little
-GOOD_SHARE = 0.25  # of a gap: if boxes close that much, a dearer basis on the whole range would not
+GOOD_SHARE = 0.25  # of a gap: if boxes close that much, a costlier basis on the whole range would not
 WIDE = math.log(1e6)  # how far a search goes from its first guess where nothing else bounds it
 
 Stated = TypeVar("Stated", LoopClaim, CoverClaim)
@@ -115,7 +115,7 @@ class IQCTest(DivisibleQuestion):
         return not all(block.facts.lti for block in self.loop.blocks) and super().can_cut
 
     def refinements(self, search: Search) -> Iterator[Strategy]:
-        """Boxes with a cheap basis go before a dear basis on the whole range, which follows if they gain little."""
+        """Boxes with a cheap basis go before a costly basis on the whole range, which follows if they gain little."""
         last, before = search.last, search.proven
         if self.test == "auto":
             yield from richer_storages(self, search, lambda: partial(self.at, self._first_claim()))
@@ -126,7 +126,7 @@ class IQCTest(DivisibleQuestion):
                 if search.proven - before > GOOD_SHARE * (self.span.strongest - before) or before == -math.inf:
                     return
                 self.span = self.span._replace(weakest=search.proven + search.tol, first=search.proven + search.tol)
-            yield replace(last, basis=last.deferred, dearest=DEAREST, deferred=None)
+            yield replace(last, basis=last.deferred, most_cost=MOST_COST, deferred=None)
 
     def inherited_basis(self, search: Search) -> Basis | None:
         if search.certificate is not None:
@@ -220,8 +220,8 @@ class IQCTest(DivisibleQuestion):
 
         options = self.options
         solver = engine or LoopLmiEngine(options.solver)
-        tol, grows, dearest = closeness(options.tol), options.basis is None, 1 if self.can_cut else DEAREST
-        return LoopSearch(solver, claim_at, tol, claim.basis, self.stride, grows=grows, dearest=dearest)
+        tol, grows, most_cost = closeness(options.tol), options.basis is None, 1 if self.can_cut else MOST_COST
+        return LoopSearch(solver, claim_at, tol, claim.basis, self.stride, grows=grows, most_cost=most_cost)
 
     def _first_claim(self) -> LoopClaim:
         loop, test = self.loop, "soft" if self.test == "auto" else self.test

@@ -22,7 +22,7 @@ from .strategy import AIM, BREAKDOWNS, Proposal, Span, Strategy, Tightness
 
 CHEAP = 1.5e8
 """Operations in a step of the solver at which a solve takes about a tenth of a second."""
-DEAREST = 6
+MOST_COST = 6
 """How many times that a solve may cost if the last basis gained much."""
 FEW_SIGNALS = 21
 """Filtered signals up to which solves cost so little that an estimate of their work is not worth its own."""
@@ -100,11 +100,11 @@ class LineSearch(Strategy):
 class LoopSearch(LineSearch):
     """A line search on a `LoopClaim`. If it `grows`, its basis gains poles and lags where the proof is tight.
 
-    A solve may cost up to `dearest` cheap ones. `deferred` is a richer basis that was left out for that reason alone.
+    A solve may cost up to `most_cost` cheap ones. `deferred` is a richer basis that was left out for that reason alone.
     """
 
     grows: bool = True
-    dearest: float = DEAREST
+    most_cost: float = MOST_COST
     deferred: Basis | None = None
 
     def _attempt(self, x: float, span: Span) -> Attempt[Any]:
@@ -114,10 +114,10 @@ class LoopSearch(LineSearch):
 
     def richer(self, strength: float, stalled: bool, promise: float) -> "LoopSearch | None":
         basis = self._next_basis(strength, stalled)
-        dearest = self.dearest if self.basis.poles else DEAREST  # no number of boxes is as good as a first pole
-        if basis is not None and self._costs_at_most(strength, basis, min(max(promise, 1), dearest) * effort()):
+        most_cost = self.most_cost if self.basis.poles else MOST_COST  # no number of boxes is as good as a first pole
+        if basis is not None and self._costs_at_most(strength, basis, min(max(promise, 1), most_cost) * effort()):
             return replace(self, basis=basis)
-        if basis is not None and self._costs_at_most(strength, basis, min(max(promise, 1), DEAREST) * effort()):
+        if basis is not None and self._costs_at_most(strength, basis, min(max(promise, 1), MOST_COST) * effort()):
             self.deferred = basis
         if basis is not None:
             cut_short()
