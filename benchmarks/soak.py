@@ -131,7 +131,8 @@ def false_witness(result):
         if type(block).__name__ not in DEVICES and not holds(block.grown(factor), member, loop.G.dt):
             return f"the witness's {member} is outside {block}"
     lags = [x for block, x in zip(loop.delta, members, strict=True) if isinstance(block, iqc.Delay) and not moves(x)]
-    if any(lag * (1 if loop.G.dt else 25 * omega_of(result)) > 200 for lag in lags):
+    omega = abs(loop.G.poles()).max(initial=1) if question in ("h2", "peak") else omega_of(result)
+    if any(lag > 200 if loop.G.dt else lag * omega > 8 for lag in lags):  # too many states, or beyond the approximant
         return None
     if (closed := network(loop, members)).schedules or closed.nonlinear:
         return simulated.false_witness(closed, question, result, omega_of(result), attained)
