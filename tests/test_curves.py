@@ -153,3 +153,12 @@ def test_a_frequency_that_fails_the_check_is_mended_alone(monkeypatch):
     monkeypatch.setattr(curve_search, "certify", spoiling)
     excess = loop.gain_curve(omega).bound * abs(1j * omega + 3) - 1
     assert 2e-3 < excess[0] < 2e-2 and np.all((excess[1:] > 0) & (excess[1:] < 1e-3))
+
+
+def test_mu_is_the_same_between_any_signals():
+    parts = [
+        iqc.tf([1], [1, iqc.Parameter(3, 8, name="a")], inputs="u", outputs="y"),
+        ct.summing_junction(["r", "-y"], "u"),
+    ]
+    curve = iqc.interconnect(parts, inputs="r", outputs="y").mu([0], inputs="r", outputs="u")
+    assert curve.bound == pytest.approx(2.5 / 6.5, rel=2e-3)  # the pole -1 - a reaches 0

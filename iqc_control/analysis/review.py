@@ -228,7 +228,14 @@ class Review(WithSignals):
         return Curve(answer(GainCurve(loop, options, omega, note)))
 
     def mu(
-        self, omega: ArrayLike | None = None, *, tol: float = TOLERANCE, effort: float = 1.0, progress: bool = False
+        self,
+        omega: ArrayLike | None = None,
+        *,
+        inputs: Signals = None,
+        outputs: Signals = None,
+        tol: float = TOLERANCE,
+        effort: float = 1.0,
+        progress: bool = False,
     ) -> Curve:
         """Bound the structured singular value μ at each frequency, for linear time-invariant blocks.
 
@@ -240,7 +247,7 @@ class Review(WithSignals):
         omega : array_like, optional
             In radians per time unit. By default they resolve the loop's poles, and hold the peak that `margin` finds.
             With real parameters that peak can be too narrow for any other grid.
-        tol, effort, progress
+        inputs, outputs, tol, effort, progress
             As for every question; see the notes of `Feedback`.
 
         Returns
@@ -265,16 +272,17 @@ class Review(WithSignals):
         [0.5 0.3]
         """
         options = Options(tol, effort=effort, progress=progress)
-        Mu.check(self, options)
+        loop = self.between(inputs, outputs)
+        Mu.check(loop, options)
         if omega is None:
-            whole = answer(with_dead_times(self, lambda loop: Margin(loop, options)))
+            whole = answer(with_dead_times(loop, lambda asked: Margin(asked, options)))
             note = "" if whole else f"No margin is proven, whatever mu is. {whole.reason}"
-            peak = None if whole.witness is None else peak_of_mu(self, whole.witness, whole.attained)
-            omega = chosen_frequencies(self, None if peak is None else float(self.time.omega(peak.nu[0])))
-            return Curve(answer(Mu(self, options, omega, note, peak)))
-        stable = any(block.shortest for block in self.blocks) or _nominally_stable(self)
+            peak = None if whole.witness is None else peak_of_mu(loop, whole.witness, whole.attained)
+            omega = chosen_frequencies(loop, None if peak is None else float(loop.time.omega(peak.nu[0])))
+            return Curve(answer(Mu(loop, options, omega, note, peak)))
+        stable = any(block.shortest for block in loop.blocks) or _nominally_stable(loop)
         note = "" if stable else "The nominal loop is not stable, so a small mu shows no robustness."
-        return Curve(answer(Mu(self, options, _frequencies(self, omega), note)))
+        return Curve(answer(Mu(loop, options, _frequencies(loop, omega), note)))
 
 
 def asked_again(claim: Claim, loop: Loop, options: Options) -> Question[Any] | None:
