@@ -31,11 +31,19 @@ class PathPoint(NamedTuple):
 
 
 def central_path(
-    recursion: RiccatiRecursion, stacks: Sequence[Array], cost: Array, unit: Array, x: Array, radius: float
+    recursion: RiccatiRecursion,
+    stacks: Sequence[Array],
+    cost: Array,
+    unit: Array,
+    x: Array,
+    radius: float,
+    spring: float = 0.0,
 ) -> Iterator[PathPoint]:
     """Strict solutions of ever lower `cost @ x`, from the strict solution x. They keep `unit @ x` as it is.
 
-    Their norm stays below `radius`. The stacks have terms for the last unknowns, as the recursion has.
+    Their norm stays below `radius`. The stacks have terms for the last unknowns, as the recursion has. The barrier
+    would inflate a period's first storage in states that are hardly reached, until rounding spoils the Newton steps.
+    A `spring` holds its entries back, by a quadratic term that the cost outweighs in the end.
 
     The cost is plus or minus one unknown, and raising it leads away from the boundary. Over many steps the barrier is
     weak, and straight Newton steps would creep along that curved boundary. So each step bends away from it by its
@@ -43,20 +51,22 @@ def central_path(
     """
     weight = max(recursion.pivots / SHARE, 1.0)
     own = slice(-len(recursion.start), None)
+    springs = spring * (np.arange(len(x)) < len(recursion.free[0]))
     order = recursion.pivots + weight * sum(stack.shape[1] * stack.shape[2] for stack in stacks)
 
     def barrier(x: Array) -> tuple[float, RiccatiSolution | None]:
         room, small = 1 - x @ x / radius**2, [np.linalg.eigvalsh(np.tensordot(x[own], stack, 1)) for stack in stacks]
         if room <= 0 or any(values.min() <= 0 for values in small) or (found := recursion.solve(x)) is None:
             return math.inf, None
-        return found.value - math.log(room) - weight * sum(np.log(values).sum() for values in small), found
+        held = springs @ x**2 / 2 - math.log(room)
+        return found.value + held - weight * sum(np.log(values).sum() for values in small), found
 
     def derivatives(x: Array, solution: RiccatiSolution) -> tuple[Array, Array]:
         gradient, hessian = recursion.derivatives(solution)
         pull = 2 / (radius**2 - x @ x)
-        gradient += pull * x
+        gradient += (pull + springs) * x
         hessian += np.outer(pull**2 * x, x)
-        hessian[np.diag_indices(len(x))] += pull
+        hessian[np.diag_indices(len(x))] += pull + springs
         for stack in stacks:
             root = np.linalg.inv(np.linalg.cholesky(np.tensordot(x[own], stack, 1)))
             terms = root @ stack @ root.mT
@@ -92,7 +102,7 @@ def central_path(
             gradient, hessian = derivatives(x, solution)
             if stuck := not affords():
                 break
-        yield PathPoint(x, solution, min(order / tau, abs(before - float(cost @ x)) / 3))
+        yield PathPoint(x, solution, min((order + springs @ x**2) / tau, abs(before - float(cost @ x)) / 3))
         if stuck:
             return
         tau, before = tau * FACTOR, float(cost @ x)

@@ -26,6 +26,7 @@ RESTARTS = 6  # solves from the last solution; each can lower the ratio by sever
 FAR_RESTARTS = 3 * RESTARTS  # the same from a known solution
 NOTHING = 1e-15  # a ratio that has fallen this far is on its way to 0
 REACH = 1e3  # by how much the slack may grow in one solve; the bound keeps solutions finite where the best is a limit
+STORAGE = 50.0  # a period's first storage is held near so many times the other unknowns, unless it gains to be larger
 START_SHARE = 10  # the first point's slack is the largest allowed over this
 
 
@@ -59,7 +60,8 @@ def least_ratio_recursion(
     """
     gain, cost, slack = np.eye(3, len(known), len(known) - 3)
     positive = slack[-len(recursion.start) :, None, None, None]
-    for found in central_path(recursion, [*stacks, positive], cost, gain, known, RADIUS * math.hypot(*known)):
+    radius, spring = RADIUS * math.hypot(*known), (STORAGE * math.hypot(*known[-len(positive) :])) ** -2
+    for found in central_path(recursion, [*stacks, positive], cost, gain, known, radius, spring):
         yield found
         if found.gap < accuracy * (cost @ found.x):
             break
