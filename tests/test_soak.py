@@ -199,6 +199,12 @@ def test_mu_at_frequencies_where_no_member_has_a_pole():
     assert soak.run_written(63671, "mu", 0.1).verdict == "proven"
 
 
+def test_the_multipliers_of_robust_performance_with_a_dead_time():
+    plant = iqc.Delay(2, min=1, rate=1, name="T") * ct.tf(0.2, [1, -0.5], 1)
+    result = iqc.interconnect(iqc.feedback(plant)).robust_performance(effort=0.1)
+    assert len(result.certificate.multipliers) == 2
+
+
 def test_a_discrete_all_pass_near_the_frequency_zero_is_stable_and_in_its_ball():
     member = interpolant(np.array([[-1 + 1e-8j]]), 1e-8, 0.1)
     assert abs(member.A.item()) < 1 and abs(member.dcgain()) == pytest.approx(1, rel=1e-9)

@@ -7,6 +7,7 @@ from ..blocks.base import Block
 from ..blocks.delay import DeadTimeRest, Delay
 from ..blocks.parameter import Parameter
 from ..kernel.check import Claim, shown_multipliers
+from ..kernel.interconnection import Interconnection
 from ..kernel.lmi import Replay
 from ..kernel.sets.base import OperatorSet
 from ..kernel.theorems.dead_times import DeadTimeClaim, expanded
@@ -43,4 +44,6 @@ def as_searched(claim: Claim) -> Any:
 @shown_multipliers.register
 def _of_expanded_loop(claim: DeadTimeClaim, program: Replay) -> tuple[Any, ...]:
     """One for each block of the expanded loop: those of the loop with their dead times taken out, then the new ones."""
-    return shown_multipliers(as_searched(claim), program)
+    G, sets, _ = expanded(claim.loop, claim.orders, claim.time.decay)  # an added block is only a set of the kernel
+    plant = realization(*(M.astype(float) for M in (G.A, G.B, G.C, G.D)), G.dt)
+    return shown_multipliers(about(claim.proof, Interconnection(plant, sets, 1)), program)
