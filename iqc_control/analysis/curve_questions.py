@@ -34,7 +34,7 @@ from .loop_question import need_performance
 
 MOST_GROWTH = 1e12  # of the blocks; a smaller mu is rounding, as where a parameter has no effect
 NEIGHBOURS = (1, 2, 4, 8)  # by so many places, in turn, a member that has gained is tried at other frequencies
-FEW_STEPS = 10  # in the climb of a neighbour's member, which starts near a maximum
+FEW_STEPS = 10  # in the climb from a neighbour's member or from a dual solution, which start near a maximum
 WORTH_A_CLIMB = 10  # a neighbour's member must start higher than the best by tol over this
 
 
@@ -109,23 +109,23 @@ class CurveQuestion(Question[Loop]):
             p, at = tried.only(best), best % count
             if self.peak is not None:
                 p, at = Points.joined(p, self.peak), np.r_[at, abs(self.omega - loop.time.omega(self.peak.nu)).argmin()]
-            self._climb(p, at, NEIGHBOURS[:1], np.arange(count))
+            self._climb(p, at, NEIGHBOURS[:1], np.arange(count), STEPS)
         blank = CurveClaim(loop, self.quantity.name, loop.time, self.nu, self.nu, self.nu, exponents, modes)
         yield CurveSearch(engine, blank, self.cell_at, self.logs, self._look, closeness(self.options.tol), self.least)
 
     def _look(self, at: Array, inputs: Array, levels: Array, gaps: Array) -> None:
         growth = np.exp(-levels) if self.is_level else np.ones(len(at))
-        self._climb(self.members.fitted(self.nu[at], inputs, growth), at, NEIGHBOURS, gaps)
+        self._climb(self.members.fitted(self.nu[at], inputs, growth), at, NEIGHBOURS, gaps, FEW_STEPS)
         self._spread = self.logs.copy()
 
-    def _climb(self, p: Points, at: Array, reaches: Sequence[int], gaps: Array) -> None:
-        """Improve members at the frequencies of some indices.
+    def _climb(self, p: Points, at: Array, reaches: Sequence[int], gaps: Array, steps: int) -> None:
+        """Improve members at the frequencies of some indices, in at most so many steps.
 
         Then try those that have gained at other frequencies, in turn so many places away, if these have `gaps`.
         """
         order = np.argsort(self.nu)
         for turn, reach in enumerate((*reaches, len(order)) if self.subject.has_members else ()):
-            p = self.members.climb(self.objective(), p, FEW_STEPS if turn else STEPS, self.is_level) if len(at) else p
+            p = self.members.climb(self.objective(), p, FEW_STEPS if turn else steps, self.is_level) if len(at) else p
             met = abs(p.value.imag) < MET
             values = np.where(met, np.nan_to_num(p.value.real, nan=-np.inf, neginf=-np.inf), -np.inf)
             np.maximum.at(self.logs, at, values)

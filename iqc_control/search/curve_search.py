@@ -28,11 +28,12 @@ STRIDES = 3.0  # the growth of the steps that seek a bracket
 FARTHEST = math.log(1e16)  # from the first guess
 DEPTH = math.log(1e4)  # below the curve's peak, where a level without a member is left as it is
 NOISE_FLOOR = math.log(1e10)  # below the peak, where a level is lost in the rounding of the response, as at a zero
-SHARE, COARSEST = 0.1, 0.01  # a bisection ends within this share of the gap to the member, and within 1%
+SHARE, COARSEST = 0.25, 0.01  # a bisection ends within this share of the gap to the member, and within 1%
 FIRST_STRIDE = 3  # in multiples of COARSEST, while no neighbour gives a guess
 AT_THE_PEAK, ELSEWHERE = 0.9, 0.3  # nominal seconds for the cuts that bring the peak down, and for all others
-OVERRUN = 1.5  # a step of the ceiling that has begun may take this many times what was left
+OVERRUN = 1.2  # a step of the ceiling that has begun may take this many times what was left
 FIRST_DROP, LONGER_DROP = 0.15, 1.5  # of the ceiling, and its growth from step to step
+SETBACK = 3  # a step in which cuts were given up counts this many times, since the next is likely to fare no better
 LEAST_DROP = 0.03  # a step that costs too much is halved, down to this
 ECONOMY = 0.7  # the power of its cells with which a step's work grows, since neighbours help each other
 MORE_CELLS, FEW_CELLS = 3, 13  # one attempt may multiply a frequency's cells by the first, and add the second
@@ -163,7 +164,8 @@ class CurveSearch(Strategy):
             with allowing(OVERRUN * left / effort()) as budget:
                 self._step_down(chosen, aims)
                 self._look()
-            left, each, drop = left - budget.spent, budget.spent / cells, drop * LONGER_DROP
+            left -= budget.spent * (1 if (self._failed[chosen] == -math.inf).all() else SETBACK)
+            each, drop = budget.spent / cells, drop * LONGER_DROP
         return each
 
     def _next_aims(self, to_peak: bool, drop: float) -> Array:
