@@ -6,21 +6,26 @@ from typing import Any
 from ..blocks.base import Block
 from ..blocks.delay import DeadTimeRest, Delay
 from ..blocks.parameter import Parameter
+from ..kernel.arrays import Matrices
 from ..kernel.check import Claim, shown_multipliers
 from ..kernel.interconnection import Interconnection
 from ..kernel.lmi import Replay
 from ..kernel.sets.base import OperatorSet
 from ..kernel.theorems.dead_times import DeadTimeClaim, expanded
 from ..kernel.theorems.partition import about
-from ..numerics.statespace import realization
+from ..numerics.statespace import Realization, realization
 from .loop import Loop
 
 
 def expanded_loop(loop: Loop, orders: Sequence[int], decay: float = 0.0) -> tuple[Loop, tuple[int, ...]]:
     """The loop of `expanded`, and the port that each of its blocks comes from."""
     G, sets, ports = expanded(loop, orders, decay)
+    return Loop(_rounded(G), [_block(operators) for operators in sets]), ports
+
+
+def _rounded(G: Matrices) -> Realization:
     A, B, C, D = (M.astype(float) for M in (G.A, G.B, G.C, G.D))
-    return Loop(realization(A, B, C, D, G.dt), [_block(operators) for operators in sets]), ports
+    return realization(A, B, C, D, G.dt)
 
 
 def _block(operators: OperatorSet) -> Block:
@@ -45,5 +50,4 @@ def as_searched(claim: Claim) -> Any:
 def _of_expanded_loop(claim: DeadTimeClaim, program: Replay) -> tuple[Any, ...]:
     """One for each block of the expanded loop: those of the loop with their dead times taken out, then the new ones."""
     G, sets, _ = expanded(claim.loop, claim.orders, claim.time.decay)  # an added block is only a set of the kernel
-    plant = realization(*(M.astype(float) for M in (G.A, G.B, G.C, G.D)), G.dt)
-    return shown_multipliers(about(claim.proof, Interconnection(plant, sets, 1)), program)
+    return shown_multipliers(about(claim.proof, Interconnection(_rounded(G), sets, 1)), program)
