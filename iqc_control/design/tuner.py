@@ -18,11 +18,8 @@ from ..numerics.validation import flag
 from .goals import STRONGEST, Design, Goal, answers, goals_for, shortfall, strength
 
 EVALUATIONS, TOLERANCE = 200, 2e-3  # the defaults of a search
-FIRST_SIMPLEX, FIRST_SIMPLEX_IF_MODELLED, NEXT_SIMPLEX = (
-    0.5,
-    0.2,
-    0.1,
-)  # sizes: at first, after a model's descent, and at each restart
+FIRST_SIMPLEX, FIRST_SIMPLEX_IF_MODELLED = 0.5, 0.2  # its size, without and after a model's descent
+NEXT_SIMPLEX = 0.1  # its size at each restart
 SHRUNK = 5  # a simplex search ends at its first size over this
 FAR = 1e9  # an attained value counts as at most this, so that an unstable member's cost is finite
 RETREAT = 4  # by which factor the values fall while nothing is proven

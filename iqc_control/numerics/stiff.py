@@ -102,7 +102,8 @@ def separated(system: StaticFeedback, discrete: bool) -> Separated:
             if left and any(each.max() > ONE_SCALE * each.min() for each in speeds):
                 continue  # in badly scaled states, a pass may not dare to part fast and slow poles
             order, blocks = _by_speed(np.array([each.max() for each in speeds])[blocks])
-            M = change(np.eye(n)[:, order])
+            A, B, C, T = A[order, :][:, order], B[order, :], C[:, order], T[:, order]
+            M = A.mid
             for _ in range(DECOUPLINGS):
                 if apart := _are_apart(M := change(_decoupling(M, blocks)), blocks):
                     break

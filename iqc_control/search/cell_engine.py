@@ -89,12 +89,12 @@ class CellEngine:
         A cell starts from the scalings `near` it, if it has some. If that leads to scalings that are too close to
         failing, it starts afresh.
         """
-        found = self._in_batches(forms, nodes, near or [None] * len(forms), False)
-        if thin := [
-            k
-            for k, one in enumerate(near)
-            if one and one.slack > WELL_INSIDE and not found[k].holds and found[k].most > 0
-        ]:
+        starts = [
+            one if one and one.layout is form.layout and one.slack > WELL_INSIDE else None
+            for form, one in zip(forms, near or [None] * len(forms), strict=True)
+        ]
+        found = self._in_batches(forms, nodes, starts, False)
+        if thin := [k for k, start in enumerate(starts) if start and not found[k].holds and found[k].most > 0]:
             for k, one in zip(thin, self.solve([forms[k] for k in thin], [nodes[k] for k in thin]), strict=True):
                 found[k] = one
         return found
@@ -108,13 +108,9 @@ class CellEngine:
         return self._in_batches(forms, nodes, [None] * len(forms), True)
 
     def _in_batches(
-        self, forms: Sequence[Forms], nodes: Sequence[Array], near: Sequence[CellSolution | None], diagnose: bool
+        self, forms: Sequence[Forms], nodes: Sequence[Array], starts: Sequence[CellSolution | None], diagnose: bool
     ) -> list[CellSolution]:
         found: dict[int, CellSolution] = {}
-        starts = [
-            one if one and one.layout is form.layout and one.slack > WELL_INSIDE else None
-            for form, one in zip(forms, near, strict=True)
-        ]
         for chosen in _batches(forms, [start is None for start in starts]):
             count = max(len(nodes[k]) for k in chosen)
             t = np.array([np.resize(nodes[k], count) for k in chosen])

@@ -71,10 +71,10 @@ class CurveSearch(Strategy):
         self._proven, self._sizes = np.full(len(self.attained), math.inf), sizes(self.blank.loop)
         self._place = np.argsort(np.argsort(self.blank.nu))
         self._rejections = np.zeros(len(self.attained), int)
+        self._failed = np.full(len(self.attained), -math.inf)  # the level at which the last cuts were given up
         for chosen in self._in_turn(np.arange(len(self.attained))):
             self._bisect(chosen)
         self._look()
-        self._failed = np.full(len(self.attained), -math.inf)  # the level at which the last cuts were given up
         self._lower(False, ELSEWHERE, self._lower(True, AT_THE_PEAK, 0.0))
         return self._proposal()
 
