@@ -367,3 +367,12 @@ LOOP = scalar_loop(iqc.Tunable(2, lo=0, name="k"))
 def test_bad_input(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize(("dt", "best", "least"), [(0, 3.0, 6.8**-0.5), (1, 0.4, 0.96**-0.5)])
+def test_the_peak_gain_as_a_goal(dt, best, least):
+    """With the pole p, the peak gain of a lag is 1 / sqrt(-2 p), or 1 / sqrt(1 - p²) in discrete time."""
+    pole = iqc.Parameter(0.2, 0.6, name="a") - iqc.Tunable(0.1, lo=0, hi=3, name="k") - (1 - dt)
+    design = iqc.interconnect(iqc.ss([[pole]], [[1]], [[1]], 0, dt=dt)).tune("peak")
+    assert design.values["k"] == pytest.approx(best, rel=1e-2)
+    assert least <= design.result.bound <= 1.002 * least
